@@ -24,7 +24,9 @@ dependencies:
   - libpng>=1.6,<2
   - libjpeg-turbo>=3,<4
   - libopencv>=4.10,<6 headless*
-  - libarchive>=3.7,<4
+  - libarchive>=3.7,<4 lgpl*
+  - libheif>=1.19,<2 lgpl*
+  - libutf8proc>=2.9,<3
   - pcre2>=10.42,<11
   - zlib>=1.3,<2
   - openmpi>=5,<6

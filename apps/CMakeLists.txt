@@ -24,6 +24,7 @@ add_library(millrace_setup OBJECT
   profile.cpp
   tokenize.cpp
   train.cpp
+  detail/about.cpp
   detail/announcements.cpp
   detail/app.cpp
   detail/counting.cpp
@@ -35,6 +36,9 @@ add_library(millrace_setup OBJECT
   detail/monitor_choice.cpp
   detail/option_checks.cpp
   detail/photo_app.cpp
+  detail/photo_data.cpp
+  detail/photo_weights.cpp
+  detail/pixel_reading.cpp
   detail/probabilities.cpp
   detail/quantities.cpp
   detail/report_json.cpp
@@ -45,6 +49,7 @@ add_library(millrace_setup OBJECT
   detail/run_summary.cpp
   detail/saved_model.cpp
   detail/scaling.cpp
+  detail/scoring.cpp
   detail/settings.cpp
   detail/team.cpp
   detail/tokenizer_choice.cpp

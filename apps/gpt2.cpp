@@ -130,21 +130,19 @@ class Gpt2App final : public App {
             .fingerprint = fingerprint_of_windows(text, model.context),
             .train = text.train,
             .val = text.held_out,
-            .model = model.to_json()};
+            .model = model.to_json(),
+            .train_tokens = text.train_tokens};
   }
 
   Data placeholder(const TrainOptions& options) const override {
     return {.model = describe_gpt2(options, {}).to_json()};
   }
 
-  // A text has no test set: `options.split` alone picks the part.
-  DatasetPtr load_part(const UseOptions& options, const Json& saved, const std::string& trained_on,
-                       bool /*is_test*/) const override {
+  Data load_part(const UseOptions& options, const Json& saved, const std::string& trained_on,
+                 Part part) const override {
     const auto model = Gpt2Description::from_json(saved);
     const bool is_own = options.data.empty();
-    if (is_own && (trained_on.empty() || options.split == "test")) {
-      throw InputError("name the text to score with --data");
-    }
+    if (is_own && trained_on.empty()) throw InputError("name the text to score with --data");
     TextSource source{is_own ? trained_on : options.data, options.text.encoding,
                       options.text.dialogues};
     std::error_code missing;
@@ -154,16 +152,15 @@ class Gpt2App final : public App {
     if (model.dialogues && !holds_tokens(source.path)) source.dialogues = true;
     const Tokenizer tokenizer = tokenizer_of_model(model);
 
-    const bool is_usual = is_own && options.split.empty();
-    if (is_usual || options.split == "train" || options.split == "val") {
-      const TextData text = open_parts(source, tokenizer, model);
-      if (options.split == "train") return text.train;
-      if (text.held_out) return text.held_out;
-      if (!is_usual)
-        throw InputError("this model was trained with no held-out text; see --val-split");
-      notice("Nothing was held out, so these are scores on the training text.");
+    if (part == Part::all) {
+      return {.source = source.path.string(),
+              .train = open_whole_text(source, tokenizer, static_cast<int>(model.context))};
     }
-    return open_whole_text(source, tokenizer, static_cast<int>(model.context));
+    const TextData text = open_parts(source, tokenizer, model);
+    return {.source = source.path.string(),
+            .fingerprint = fingerprint_of_windows(text, model.context),
+            .train = text.train,
+            .val = text.held_out};
   }
 
   DatasetPtr load_inputs(const UseOptions& /*options*/, const Json& /*model*/,

@@ -5,7 +5,7 @@
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
 #include <millrace/apps/detail/probabilities.hpp>
-#include <millrace/apps/detail/saved_model.hpp>
+#include <millrace/apps/detail/scoring.hpp>
 #include <millrace/apps/detail/settings.hpp>
 #include <millrace/apps/detail/team.hpp>
 #include <millrace/apps/inference.hpp>
@@ -18,14 +18,25 @@ DatasetPtr load_split(const detail::App& app, const UseOptions& options,
                       const detail::About& about) {
   const auto extensions = detail::extensions_of(options.plugins, options.extensions);
   const auto load = [&](Split part) {
-    return detail::extended(
-        extensions, app.load_part(options, about.model, about.data, part == Split::test), part);
+    using detail::Part;
+    const Part held = options.split == "test" ? Part::test : Part::val;
+    const auto data =
+        app.load_part(options, about.model, about.data, part == Split::test ? held : Part::train);
+    DatasetPtr set = data.train;
+    if (part == Split::test)
+      set = data.test && (held == Part::test || !data.val) ? data.test : data.val;
+    return detail::extended(extensions, set, part);
   };
   const std::string& split = options.split;
   if (!split.empty() && split != "test" && split != "val" && split != "train" && split != "all") {
     throw InputError("--split must be one of test|val|train|all, not '" + split + "'");
   }
-  if (app.is_for_text()) return load(Split::test);
+  if (app.is_for_text() &&
+      (split == "all" || (!options.data.empty() && split != "val" && split != "train"))) {
+    return app.load_part(options, about.model, about.data, detail::Part::all).train;
+  }
+  if (app.is_for_text())
+    return load(split == "train" || about.val_split == 0 ? Split::train : Split::test);
   // Without --val-split, the image apps validate on the part that came with the data.
   const bool is_given_part = split == "val" && app.is_for_photos() && about.val_split == 0;
   if (split.empty() || split == "test" || is_given_part) {
@@ -124,10 +135,10 @@ Scores evaluate(const UseOptions& given) {
       options.probabilities.empty() ? detail::Team::launched() : detail::Team();
   const Devices devices = detail::open_devices_for(options, team.ranks());
   const detail::SavedModel saved = load_for_all(app, options, team);
-  if (options.data.empty()) {
-    // The run's own data is read as the run read it.
-    if (options.source.val_labels.empty()) options.source.val_labels = saved.about.val_labels;
-    if (saved.about.skips_bad_samples) options.source.on_bad_sample = "skip";
+  std::error_code missing;
+  if (options.data.empty() ||
+      std::filesystem::equivalent(options.data, saved.about.data, missing)) {
+    saved.about.read_as_the_run_did(options);
   }
   DatasetPtr samples;
   team.load_in_turns([&] { samples = load_split(app, options, saved.about); });

@@ -143,7 +143,7 @@ class Mnist final : public App {
     data.model = describe_mlp(options, *train, saved);
     data.fingerprint = train->fingerprint();
     data.train = checked(train, data.model, data.source);
-    if (!options.no_eval) data.test = load_part({}, data.model, data.source, true);
+    if (!options.no_eval) data.test = load_part({}, data.model, data.source, Part::test).test;
     return data;
   }
 
@@ -153,11 +153,15 @@ class Mnist final : public App {
     return {.train = blank, .model = describe_mlp(options, *blank, {})};
   }
 
-  DatasetPtr load_part(const UseOptions& options, const Json& model, const std::string& source,
-                       bool is_test) const override {
+  Data load_part(const UseOptions& options, const Json& model, const std::string& source,
+                 Part part) const override {
     const std::string& from = options.data.empty() ? source : options.data;
     if (from == drawn_source && !options.from.empty()) notice("These are " + from + ".");
-    return checked(load_images(from, is_test ? Split::test : Split::train), model, from);
+    if (part == Part::val || part == Part::test) {
+      return {.source = from, .test = checked(load_images(from, Split::test), model, from)};
+    }
+    const Images train = checked(load_images(from, Split::train), model, from);
+    return {.source = from, .fingerprint = train->fingerprint(), .train = train};
   }
 
   DatasetPtr load_inputs(const UseOptions& /*options*/, const Json& model,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <millrace/apps/extension.hpp>
+#include <millrace/datasets/reading.hpp>
 
 namespace millrace {
 
@@ -17,6 +18,16 @@ struct ImageSourceOptions {
   std::string val_labels;
   std::string on_bad_sample = "fail";
   std::optional<std::int64_t> max_bad_samples;
+  std::string labels, label_column;
+  std::optional<std::string> class_order;
+  std::string background;
+  std::optional<std::int64_t> pixel_range;
+};
+
+/// How the `regression` app reads a table; other apps refuse any of it.
+struct TableOptions {
+  std::vector<std::string> ignore;
+  std::optional<std::string> header;
 };
 
 /// What those two apps do to images. Their recipes set what they use; other apps refuse any of it.
@@ -29,12 +40,14 @@ struct ImageOptions {
   std::vector<double> mean, deviation;
   std::string cache;
   bool fast_decode = false;
+  std::optional<std::string> interpolation, stem_pool;
 };
 
-/// How the `gpt2` app reads text.
+/// How the `gpt2` app reads text. The encoding is also that of tables and label files.
 struct TextSourceOptions {
   std::string encoding;
   bool dialogues = false;
+  std::string text_field;
 };
 
 /// The `gpt2` app's own options; other apps refuse any of them. A size replaces that of `model`.
@@ -56,7 +69,11 @@ struct TrainOptions {
   std::string target;
   std::string decimal = "auto";
   double val_split = 0;
+  std::string val_data;
   ImageSourceOptions source;
+  TableOptions table;
+  /// A resumed run sets it to its own. It has no flag.
+  ReadingRules reading = ReadingRules::version_2;
   std::string out;
   std::string init;
   std::string resume;
@@ -161,6 +178,10 @@ struct UseOptions {
   std::string probabilities;
   std::string decimal = "auto";
   ImageSourceOptions source;
+  TableOptions table;
+  /// `evaluate` sets it to the run's own for the run's own data. It has no flag.
+  ReadingRules reading = ReadingRules::version_2;
+  std::optional<std::string> interpolation, stem_pool;
   /// By default those that the model was saved with.
   std::optional<std::int64_t> eval_size, eval_resize, context;
   TextSourceOptions text;

@@ -18,6 +18,8 @@ struct PackOptions {
   std::int64_t quality = 90;
   ImageSourceOptions source;
   std::int64_t threads = 0;
+  /// Of label files.
+  std::string encoding;
 };
 
 struct PackSummary {

@@ -108,12 +108,13 @@ class Regression final : public App {
     return {.train = table, .model = describe_linear(options, *table, {})};
   }
 
-  DatasetPtr load_part(const UseOptions& options, const Json& model, const std::string& source,
-                       bool is_test) const override {
-    if (is_test) return nullptr;
+  Data load_part(const UseOptions& options, const Json& model, const std::string& source,
+                 Part /*part*/) const override {
     const std::string& from = options.data.empty() ? source : options.data;
-    return from == synthetic_source ? synthetic_rows()
-                                    : read_csv(from, columns_of(model, options.decimal));
+    const auto table = from == synthetic_source
+                           ? synthetic_rows()
+                           : read_csv(from, columns_of(model, options.decimal));
+    return {.source = from, .fingerprint = table->fingerprint(), .train = table};
   }
 
   DatasetPtr load_inputs(const UseOptions& options, const Json& model,

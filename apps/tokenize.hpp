@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include <millrace/apps/options.hpp>
 
@@ -22,6 +23,7 @@ struct TokenizeSummary {
   /// "char" or "bpe".
   std::string tokenizer;
   std::int64_t vocabulary = 0;
+  std::vector<LeftOut> left_out;
 };
 
 /// `millrace tokenize`: writes a text's ids and its tokenizer into one file, which `--data` takes.

@@ -10,6 +10,7 @@
 #include <millrace/apps/detail/run_changes.hpp>
 #include <millrace/apps/detail/run_report.hpp>
 #include <millrace/apps/detail/run_summary.hpp>
+#include <millrace/apps/detail/scoring.hpp>
 #include <millrace/apps/detail/settings.hpp>
 #include <millrace/apps/detail/team.hpp>
 #include <millrace/apps/detail/tuning.hpp>
@@ -61,6 +62,7 @@ class Run {
     }
     team_.share(start_);
     const detail::Json saved = start_.saved ? start_.saved->about.model : detail::Json();
+    if (start_.resumes) options_.reading = start_.saved->about.reading;
     detail::keep_batch_size(options_, start_);
     options_ = detail::resolved(options_, devices_, saved);
     data_ = team_.load_data(*app_, options_, saved);
@@ -143,15 +145,10 @@ class Run {
   }
 
   detail::About about() const {
-    return {options_.app,
-            options_.recipe,
-            data_.source,
-            data_.fingerprint,
-            options_.seed,
-            options_.val_split,
-            data_.model,
-            options_.source.val_labels,
-            options_.source.on_bad_sample == "skip"};
+    detail::About about{options_.app,  options_.recipe,    data_.source, data_.fingerprint,
+                        options_.seed, options_.val_split, data_.model};
+    about.keep_reading(options_);
+    return about;
   }
 
   RunState resumed() const {

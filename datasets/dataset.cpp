@@ -23,29 +23,45 @@ class Subset final : public Dataset {
     return whole_->get(indices_[index]);
   }
 
+  std::int32_t label(std::int64_t index) const override {
+    detail::check_index(index, size());
+    return whole_->label(indices_[index]);
+  }
+
  private:
   DatasetPtr whole_;
   std::vector<std::int64_t> indices_;
 };
 
+DatasetSplit split_by(const DatasetPtr& dataset, const std::vector<bool>& is_held) {
+  std::vector<std::int64_t> kept;
+  std::vector<std::int64_t> held;
+  for (std::int64_t index = 0; index < dataset->size(); ++index) {
+    (is_held[index] ? held : kept).push_back(index);
+  }
+  return {.kept = std::make_shared<Subset>(dataset, std::move(kept)),
+          .held_out = std::make_shared<Subset>(dataset, std::move(held))};
+}
+
 }  // namespace
 
-DatasetSplit hold_out(const DatasetPtr& dataset, std::int64_t count, std::uint64_t seed) {
-  const std::int64_t size = dataset->size();
+std::vector<bool> draw_held_out(std::int64_t size, std::int64_t count, std::uint64_t seed) {
   if (count < 0 || count > size) {
     throw InputError(
         std::format("cannot hold out {} of {} samples; ask for 0 to {}", count, size, size));
   }
   // Selection sampling: each sample is taken with the chance (still needed) / (still to come).
   Random random = random_for(seed, RandomUse::split);
-  std::vector<std::int64_t> kept;
-  std::vector<std::int64_t> held;
+  std::vector<bool> is_held(size);
   for (std::int64_t index = 0; index < size; ++index) {
-    const bool take = std::cmp_less(random.below(size - index), count - std::ssize(held));
-    (take ? held : kept).push_back(index);
+    is_held[index] = std::cmp_less(random.below(size - index), count);
+    if (is_held[index]) --count;
   }
-  return {.kept = std::make_shared<Subset>(dataset, std::move(kept)),
-          .held_out = std::make_shared<Subset>(dataset, std::move(held))};
+  return is_held;
+}
+
+DatasetSplit hold_out(const DatasetPtr& dataset, std::int64_t count, std::uint64_t seed) {
+  return split_by(dataset, draw_held_out(dataset->size(), count, seed));
 }
 
 }  // namespace millrace

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace millrace {
 
@@ -31,6 +32,8 @@ class Dataset {
   virtual std::int64_t size() const = 0;
   /// Throws `InputError` if this one sample cannot be read.
   virtual Record get(std::int64_t index) const = 0;
+  /// The label of `get(index)`. Override it where that can be told without reading the sample.
+  virtual std::int32_t label(std::int64_t index) const { return get(index).label; }
 };
 
 using DatasetPtr = std::shared_ptr<const Dataset>;
@@ -42,5 +45,8 @@ struct DatasetSplit {
 
 /// Holds out `count` samples, chosen by `seed` alone. Both parts keep the original order.
 DatasetSplit hold_out(const DatasetPtr& dataset, std::int64_t count, std::uint64_t seed);
+
+/// For each of `size` samples, whether `hold_out` takes it.
+std::vector<bool> draw_held_out(std::int64_t size, std::int64_t count, std::uint64_t seed);
 
 }  // namespace millrace

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
+#include <millrace/datasets/reading.hpp>
 
 namespace millrace {
 
@@ -32,6 +33,12 @@ struct ImageDataOptions {
   bool wants_val = true;
   /// Of a validation and a test folder, `val` is then the second.
   bool prefers_test = false;
+  /// A table of labels for flat folders, and its column. If empty, they are looked for.
+  std::filesystem::path labels;
+  std::string label_column;
+  /// "text" or "number": how class folders with numbers for names are sorted.
+  std::string class_order;
+  TextDecoding decoding;
 };
 
 /// Labelled images. A record is an image file's bytes, or raw pixels.
@@ -42,6 +49,9 @@ struct ImageData {
   std::vector<ImageClass> classes;
   /// 16 hexadecimal digits that tell one training set from another, wherever it lies.
   std::string fingerprint;
+  /// A labelled test set beside `val`; else null.
+  DatasetPtr test;
+  std::vector<LeftOut> left_out;
 };
 
 /// Opens CIFAR-10 or CIFAR-100, class folders, ImageNet, HDF5 arrays or a pack; docs/image-data.md

@@ -42,7 +42,7 @@ void refuse_option(bool is_given, const std::string& flag, const TrainOptions& o
 void refuse_text_options(const UseOptions& options) {
   const TrainOptions of_app{.app = options.app};
   refuse_option(options.context.has_value(), "--context", of_app);
-  refuse_option(!options.text.encoding.empty(), "--encoding", of_app);
+  refuse_option(!options.text.text_field.empty(), "--text-field", of_app);
   refuse_option(options.text.dialogues, "--dialogues", of_app);
 }
 
@@ -72,9 +72,9 @@ void run_graph(Graph& graph, const RunOptions& options, const std::string& cure)
   }
 }
 
-DatasetSplit split_for_validation(const DatasetPtr& samples, double val_split, std::uint64_t seed) {
-  if (val_split == 0) return {samples, nullptr};
-  const auto size = static_cast<double>(samples->size());
+std::int64_t validation_count(std::int64_t samples, double val_split) {
+  if (val_split == 0) return 0;
+  const auto size = static_cast<double>(samples);
   const double count = val_split < 1 ? std::max(std::round(val_split * size), 1.0) : val_split;
   if (count != std::floor(count) || count >= size) {
     throw InputError(
@@ -82,7 +82,12 @@ DatasetSplit split_for_validation(const DatasetPtr& samples, double val_split, s
                     "whole number that leaves some to train on",
                     val_split, size));
   }
-  return hold_out(samples, static_cast<std::int64_t>(count), seed);
+  return static_cast<std::int64_t>(count);
+}
+
+DatasetSplit split_for_validation(const DatasetPtr& samples, double val_split, std::uint64_t seed) {
+  if (val_split == 0) return {samples, nullptr};
+  return hold_out(samples, validation_count(samples->size(), val_split), seed);
 }
 
 DatasetSplit parts_of_run(const Data& data, const TrainOptions& options) {

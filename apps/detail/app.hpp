@@ -35,7 +35,12 @@ struct Data {
   DatasetPtr val, test;
   /// All that rebuilds the model and prepares its input. It is stored with the weights.
   Json model;
+  std::vector<LeftOut> left_out;
+  /// Of a text: how many tokens each part has.
+  std::int64_t train_tokens = 0, val_tokens = 0;
 };
+
+enum class Part : std::uint8_t { train, val, test, all };
 
 /// One run of an app's graph: training, evaluation or prediction.
 struct Job {
@@ -82,10 +87,12 @@ class App {
   virtual Data load(const TrainOptions& options, const Json& saved) const = 0;
   /// Enough to draw the graph, with no file read.
   virtual Data placeholder(const TrainOptions& options) const = 0;
-  /// The training or the test set, for a saved model; null if the app has no test set. Without
-  /// `options.data` it is what the program made or downloaded, as `source` tells.
-  virtual DatasetPtr load_part(const UseOptions& options, const Json& model,
-                               const std::string& source, bool is_test) const = 0;
+  /// `options.data` for a saved model, with at least the wanted part if the data has it. Without
+  /// `options.data` it is the run's own `source`. Data that is not divided is `train`, and so is
+  /// a whole text, which `Part::all` asks for. With `train` comes the fingerprint that `load`
+  /// gives.
+  virtual Data load_part(const UseOptions& options, const Json& model, const std::string& source,
+                         Part part) const = 0;
   virtual DatasetPtr load_inputs(const UseOptions& options, const Json& model,
                                  const std::filesystem::path& file) const = 0;
 
@@ -132,6 +139,9 @@ inline constexpr const char* cure_for_training_memory =
 
 /// Runs a graph. To a failure for want of memory it adds `cure`.
 void run_graph(Graph& graph, const RunOptions& options, const std::string& cure);
+
+/// How many of `samples` --val-split holds out.
+std::int64_t validation_count(std::int64_t samples, double val_split);
 
 /// Holds `val_split` of the samples out. With 0, `held_out` is null.
 DatasetSplit split_for_validation(const DatasetPtr& samples, double val_split, std::uint64_t seed);

@@ -80,10 +80,10 @@ void check_app_options(const TrainOptions& o) {
   };
   const App& app = find_app(o.app);
   if (!app.is_for_text()) add_language_options(o.language, refuse);
+  if (app.has_classes() || app.is_for_text()) add_table_options(o.table, refuse);
   if (app.is_for_photos()) return check_value({.flags = "--width", .most = 1024}, o.width);
   add_image_options(o.images, refuse);
-  refuse_option(!o.source.classes.empty(), "--classes", o);
-  refuse_option(!o.source.val_labels.empty(), "--val-labels", o);
+  add_image_reading_options(o.source, refuse);
   refuse_option(o.width && !app.is_for_text(), "--width", o);
 }
 

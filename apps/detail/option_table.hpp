@@ -45,6 +45,13 @@ inline constexpr Option eval_size_option{
 inline constexpr Option eval_resize_option{
     "--eval-resize", "N", "The short side before that crop", "", 1, most_side};
 
+inline constexpr Option interpolation_option{"--interpolation", "", "Of resizing",
+                                             "bilinear|bicubic"};
+inline constexpr Option stem_pool_option{"--stem-pool", "",
+                                         "Whether a max-pool follows a ResNet's stem", "yes|no"};
+
+inline constexpr Option encoding_option{
+    "--encoding", "NAME", "Of text, tables and label files, such as gbk; by default UTF-8"};
 inline constexpr Option tokenizer_option{
     "--tokenizer", "KIND", "char, bpe for GPT-2's, or the path of a tokenizer or a saved model"};
 inline constexpr Option context_option{"--context", "N", "The tokens in a sample", "", 1, 1 << 20};
@@ -52,8 +59,14 @@ inline constexpr Option context_option{"--context", "N", "The tokens in a sample
 // clang-format off
 template <class Text, class Add>
 void add_text_options(Text& o, const Add& add) {
-  add(o.encoding, {"--encoding", "NAME", "Of the text, such as gbk; by default UTF-8"});
   add(o.dialogues, {"--dialogues", "", "Blank lines separate conversations; each line is a turn"});
+  add(o.text_field, {"--text-field", "NAME", "Of JSON Lines; by default text"});
+}
+
+template <class Table, class Add>
+void add_table_options(Table& o, const Add& add) {
+  add(o.ignore, {"--ignore", "COLUMN", "Leave this column of a table out"});
+  add(o.header, {"--header", "", "Whether a table's first row names its columns", "yes|no"});
 }
 
 template <class Language, class Add>
@@ -66,10 +79,21 @@ void add_language_options(Language& o, const Add& add) {
   add(o.recompute, {"--recompute", "", "Run each block again in backward, to save memory"});
 }
 
+/// Those that only the image apps take.
+template <class Source, class Add>
+void add_image_reading_options(Source& o, const Add& add) {
+  add(o.classes, classes_option);
+  add(o.class_order, {"--class-order", "", "Of class folders with numbers for names", "text|number"});
+  add(o.labels, {"--labels", "FILE", "A table of labels for flat folders"});
+  add(o.label_column, {"--label-column", "NAME", "The column of that table that holds the class"});
+  add(o.val_labels, {"--val-labels", "FILE", "The labels of a flat validation folder"});
+  add(o.background, {"--background", "COLOUR", "Behind transparent pixels: white, black or #RRGGBB"});
+  add(o.pixel_range, {"--pixel-range", "N", "The value of white in 16-bit images", "", 1, 65535});
+}
+
 template <class Source, class Add>
 void add_source_options(Source& o, const Add& add) {
-  add(o.classes, classes_option);
-  add(o.val_labels, {"--val-labels", "FILE", "The labels of a flat validation folder"});
+  add_image_reading_options(o, add);
   add(o.on_bad_sample, {"--on-bad-sample", "",
                         "For an image that cannot be decoded; a damaged IDX or CSV file always fails",
                         "fail|skip"});
@@ -83,6 +107,8 @@ void add_image_options(Images& o, const Add& add) {
   add(o.image_size, {"--image-size", "N", "The side of a training image", "", 1, most_side});
   add(o.eval_size, eval_size_option);
   add(o.eval_resize, eval_resize_option);
+  add(o.interpolation, interpolation_option);
+  add(o.stem_pool, stem_pool_option);
   add(o.crop_padding, {"--crop-padding", "N", "Around cifar's random crop", "", 0, most_side});
   add(o.min_crop_area, {"--min-crop-area", "X", "Of imagenet's random resized crop", "", 1e-6, 1});
   add(o.flip, {"--flip", "P", "The chance of a mirror image", "", 0, 1});
@@ -106,7 +132,10 @@ void for_each_train_option(Options& o, const Visit& visit) {
   add(o.recipe, {"--recipe", "NAME", "The defaults to start from"});
   add(o.data, {"--data,-d,--dataset", "PATH", "The data; without it, the app's own"});
   add(o.target, {"--target", "NAME", "A CSV file's target column; by default the last"});
+  add_table_options(o.table, add);
   add(o.decimal, decimal_option);
+  add(o.language.text.encoding, encoding_option);
+  add(o.val_data, {"--val-data", "PATH", "A separate validation set"});
   add(o.val_split, {"--val-split", "X", "Samples or tokens held out: a fraction, or a count"});
   add_source_options(o.source, add);
   add(o.out, {"--out", "DIR", "The run folder; if it holds a run, that run resumes"});
@@ -193,10 +222,14 @@ template <class Options, class Visit>
 void for_each_use_option(Options& o, const Visit& visit) {
   const auto add = [&](auto& field, const Option& option) { visit("Options", option, field); };
   add(o.from, from_option);
+  add_table_options(o.table, add);
   add(o.decimal, decimal_option);
+  add(o.text.encoding, encoding_option);
   add_source_options(o.source, add);
   add(o.eval_size, eval_size_option);
   add(o.eval_resize, eval_resize_option);
+  add(o.interpolation, interpolation_option);
+  add(o.stem_pool, stem_pool_option);
   add(o.context, context_option);
   add_text_options(o.text, add);
   add(o.devices, devices_option);
@@ -241,6 +274,7 @@ void for_each_pack_option(Options& o, const Visit& visit) {
       {"--format", "", "Raw is faster to read, and about ten times as large", "jpeg|raw"});
   add(o.quality, {"--quality", "N", "Of JPEG", "", 1, 100});
   add_source_options(o.source, add);
+  add(o.encoding, encoding_option);
   add(o.threads, threads_option);
 }
 
@@ -265,6 +299,7 @@ void for_each_tokenize_option(Options& o, const Visit& visit) {
   add(o.data, {"--data,-d,--dataset", "PATH", "A text file, or a folder of them"});
   add(o.to, {"--to,--out", "FILE", "The token file to make"});
   add(o.tokenizer, tokenizer_option);
+  add(o.text.encoding, encoding_option);
   add_text_options(o.text, add);
 }
 

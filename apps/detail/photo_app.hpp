@@ -19,8 +19,8 @@ class PhotoApp : public App {
 
   Data load(const TrainOptions& options, const Json& saved) const final;
   Data placeholder(const TrainOptions& options) const final;
-  DatasetPtr load_part(const UseOptions& options, const Json& model, const std::string& source,
-                       bool is_test) const final;
+  Data load_part(const UseOptions& options, const Json& model, const std::string& source,
+                 Part part) const final;
   DatasetPtr load_inputs(const UseOptions& options, const Json& model,
                          const std::filesystem::path& file) const final;
 
@@ -41,8 +41,7 @@ class PhotoApp : public App {
   Json describe(const TrainOptions& options, const std::vector<ImageClass>& classes) const;
 };
 
-/// The short side to `resize`, then the centre.
-std::vector<Transform> evaluation_transforms(int resize, int size);
+ImageDataOptions image_data_options(const ImageSourceOptions& source, TextDecoding decoding);
 
 /// Adds the flip and the augmentation that the options ask for.
 std::vector<Transform> with_augmentation(std::vector<Transform> transforms,

@@ -13,6 +13,10 @@
 namespace millrace::detail {
 namespace {
 
+std::vector<Transform> evaluation_transforms(int resize, int size) {
+  return {Resize{resize}, CenterCrop{size}};
+}
+
 ResidentBatcher resident_batcher(const Job& job, const BatchShape& shape,
                                  const std::vector<Transform>& fit) {
   const ImageOptions& images = job.options.images;

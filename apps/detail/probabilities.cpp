@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include <millrace/apps/detail/probabilities.hpp>
+#include <millrace/apps/detail/scoring.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace::detail {

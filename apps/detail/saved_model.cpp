@@ -2,8 +2,6 @@
 
 #include <millrace/apps/detail/gpt2_exchange.hpp>
 #include <millrace/apps/detail/saved_model.hpp>
-#include <millrace/apps/detail/settings.hpp>
-#include <millrace/apps/detail/team.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/models/safetensors.hpp>
@@ -89,33 +87,6 @@ SavedModel load_any_checkpoint(const fs::path& file) {
 
 }  // namespace
 
-// These names are part of the checkpoint format.
-std::string About::to_note() const {
-  const Json json{{"app", app},
-                  {"recipe", recipe},
-                  {"data", data},
-                  {"fingerprint", fingerprint},
-                  {"seed", seed},
-                  {"val_split", val_split},
-                  {"model", model},
-                  {"val_labels", val_labels},
-                  {"skips_bad_samples", skips_bad_samples}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-About About::from_note(const std::string& note) {
-  const Json json = Json::parse(note);
-  return {json.at("app"),
-          json.at("recipe"),
-          json.at("data"),
-          json.at("fingerprint"),
-          json.at("seed"),
-          json.at("val_split"),
-          json.at("model"),
-          json.value("val_labels", ""),
-          json.value("skips_bad_samples", false)};
-}
-
 SavedModel load_checkpoint(const fs::path& file, const std::string& app) {
   if (!is_checkpoint(file)) {
     throw InputError(file.string() +
@@ -138,54 +109,6 @@ SavedModel load_saved_model(const std::string& from, const std::string& app) {
                  (find_app(app).is_for_photos() && find_app(saved.about.app).is_for_photos()),
              saved, app);
   return saved;
-}
-
-void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,
-                     bool predicts, const UseOptions& options, const Devices& devices,
-                     const BadSamples& bad_samples, const std::function<void(const Step&)>& on_step,
-                     RunOptions running) {
-  const App& app = find_app(saved.about.app);
-  SamplerOptions sampling{
-      .batch_size = options.batch_size.value_or(app.inference_batch_size(devices)),
-      .epochs = 0,
-      .replicas = static_cast<int>(devices.size()),
-      .remote = devices[0]->remote()};
-  for (int i = 0; i < std::ssize(datasets); ++i) {
-    sampling.evaluations.push_back({"the model", i, datasets[i]->size(), predicts});
-  }
-  const auto config = saved.state.notes.find("config");
-  if (options.plugins.empty() && config != saved.state.notes.end() &&
-      config->second.find("\nplugin = [\"/") != std::string::npos) {
-    notice("This model was trained with a plug-in; if that changed the model, pass --plugin.");
-  }
-  Graph graph;
-  app.wire(graph, {.model = saved.about.model,
-                   .sampler = Sampler(0, sampling),
-                   .datasets = datasets,
-                   .devices = devices,
-                   .training = {.real = real_type(options.precision),
-                                .initial = ModelState{saved.state.weights}},
-                   .options = {.plugins = options.plugins, .extensions = options.extensions},
-                   .bad_samples = bad_samples})
-      .sink("collect", on_step);
-  running.threads = static_cast<int>(options.threads);
-  run_graph(graph, Team(sampling.remote.ranks).share_of_host(running),
-            "lower the batch size of evaluation");
-  bad_samples.finish_counting();
-}
-
-std::vector<Scores> score_saved_model(const SavedModel& saved,
-                                      const std::vector<DatasetPtr>& datasets,
-                                      const UseOptions& options, const Devices& devices,
-                                      const BadSamples& bad_samples, const RunOptions& running) {
-  std::vector<Scores> scores;
-  run_saved_model(
-      saved, datasets, false, options, devices, bad_samples,
-      [&](const Step& step) {
-        if (step.scores) scores.push_back(*step.scores);
-      },
-      running);
-  return scores;
 }
 
 }  // namespace millrace::detail

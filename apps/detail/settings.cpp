@@ -61,8 +61,13 @@ Devices open_devices_for(const UseOptions& options, const std::shared_ptr<Ranks>
 }
 
 TrainOptions with_absolute_paths(TrainOptions options) {
-  std::vector paths{&options.data, &options.init, &options.resume, &options.source.classes,
-                    &options.source.val_labels};
+  std::vector paths{&options.data,
+                    &options.init,
+                    &options.resume,
+                    &options.source.classes,
+                    &options.source.val_labels,
+                    &options.source.labels,
+                    &options.val_data};
   std::string& tokenizer = options.language.tokenizer;
   if (tokenizer != "char" && tokenizer != "bpe") paths.push_back(&tokenizer);
   for (std::string& plugin : options.plugins) {

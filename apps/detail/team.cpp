@@ -16,10 +16,10 @@ namespace millrace::detail {
 namespace {
 
 // These change no result, or are paths, whose contents are compared instead.
-constexpr std::array<std::string_view, 19> options_of_one_rank{
-    "cache", "classes",   "concurrency",    "data",    "devices",       "init",   "memory-budget",
-    "out",   "plugin",    "no-cuda-graphs", "no-tune", "prefetch",      "resume", "threads",
-    "trace", "tokenizer", "val-labels",     "timeout", "data-on-device"};
+constexpr std::array<std::string_view, 21> options_of_one_rank{
+    "cache", "classes",   "concurrency",    "data",    "devices",        "init",   "memory-budget",
+    "out",   "plugin",    "no-cuda-graphs", "no-tune", "prefetch",       "resume", "threads",
+    "trace", "tokenizer", "val-labels",     "timeout", "data-on-device", "labels", "val-data"};
 
 /// Both are objects of texts. Empty if they are equal.
 std::string differences(const Json& own, const Json& leaders) {

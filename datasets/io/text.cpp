@@ -54,7 +54,8 @@ std::string from_narrow(std::string_view bytes) {
 
 }  // namespace
 
-std::string to_utf8(std::string_view bytes, const std::filesystem::path& file) {
+std::string to_utf8(std::string_view bytes, const std::filesystem::path& file,
+                    const TextDecoding& /*decoding*/) {
   std::string text;
   if (const char* encoding = wide_encoding(bytes)) {
     if (const std::size_t taken = convert(bytes, encoding, text); taken < bytes.size()) {
@@ -71,12 +72,13 @@ std::string to_utf8(std::string_view bytes, const std::filesystem::path& file) {
   return text;
 }
 
-std::string read_text_file(const std::filesystem::path& file, int mebibytes) {
+std::string read_text_file(const std::filesystem::path& file, int mebibytes,
+                           const TextDecoding& decoding) {
   InputFile input(file);
   if (const std::string_view kind = kind_of_file(input.head()); !kind.empty()) {
     refuse(file, std::format("is {}; name a file of plain text or CSV", kind));
   }
-  std::string text = to_utf8(as_text(input.read_all(mebibytes)), file);
+  std::string text = to_utf8(as_text(input.read_all(mebibytes)), file, decoding);
   if (text.find('\0') != std::string::npos) {
     refuse(file, "is not text; name a file of plain text or CSV");
   }

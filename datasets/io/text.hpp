@@ -8,15 +8,19 @@
 #include <string_view>
 #include <vector>
 
+#include <millrace/datasets/reading.hpp>
+
 namespace millrace::detail {
 
 /// A text file's bytes as valid UTF-8 with no byte order mark. They may be UTF-8, UTF-16 or
 /// UTF-32; anything else is taken as Windows-1252. Throws InputError.
-std::string to_utf8(std::string_view bytes, const std::filesystem::path& file);
+std::string to_utf8(std::string_view bytes, const std::filesystem::path& file,
+                    const TextDecoding& decoding = {});
 
 /// The content of a text file, as `to_utf8` gives it. Throws InputError if it is something else, or
 /// longer than `mebibytes`.
-std::string read_text_file(const std::filesystem::path& file, int mebibytes);
+std::string read_text_file(const std::filesystem::path& file, int mebibytes,
+                           const TextDecoding& decoding = {});
 
 /// Without the blanks around it, no-break spaces and stray byte order marks included.
 std::string_view trimmed(std::string_view text);

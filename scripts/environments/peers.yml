@@ -12,3 +12,4 @@ dependencies:
   - safetensors>=0.4,<1
   - transformers>=4.50,<6
   - tensorboard>=2.16,<3
+  - timm>=1.0,<2

@@ -1,11 +1,23 @@
 
 # These run the real program.
+add_library(millrace_test_program STATIC program.cpp)
+target_link_libraries(millrace_test_program PUBLIC millrace_dataset_helpers)
+target_compile_definitions(millrace_test_program
+  PUBLIC MILLRACE_PROGRAM="$<TARGET_FILE:millrace_cli>")
+millrace_share_precompiled(millrace_test_support millrace_test_program)
+add_dependencies(millrace_test_program millrace_cli)
+
+# Data and weights in the forms that users have them in.
+millrace_test(user_data_test PARTS 2
+  SOURCES user_data/digits_test.cpp user_data/image_layouts_test.cpp user_data/pixels_test.cpp
+          user_data/tables_test.cpp user_data/text_test.cpp user_data/tokenizers_test.cpp
+          user_data/weights_test.cpp
+  LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server)
+
 millrace_test(program_test HAS_FULL PARTS 6
-  SOURCES image_input_test.cpp mnist_test.cpp program.cpp regression_test.cpp resnet_test.cpp
+  SOURCES image_input_test.cpp mnist_test.cpp regression_test.cpp resnet_test.cpp
           resume_test.cpp usage_test.cpp
-  LIBRARIES millrace_dataset_helpers millrace_fixtures millrace_loopback_server)
-target_compile_definitions(program_test PRIVATE MILLRACE_PROGRAM="$<TARGET_FILE:millrace_cli>")
-add_dependencies(program_test millrace_cli)
+  LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server)
 if(MILLRACE_HAS_CUDA)
   target_sources(program_test PRIVATE cuda_test.cpp)
   target_compile_definitions(program_test PRIVATE

@@ -1,0 +1,67 @@
+#include <millrace/apps/detail/about.hpp>
+
+namespace millrace::detail {
+
+void About::keep_reading(const TrainOptions& options) {
+  val_labels = options.source.val_labels;
+  skips_bad_samples = options.source.on_bad_sample == "skip";
+  reading = options.reading;
+  reading_options = {{"labels", options.source.labels},
+                     {"label-column", options.source.label_column},
+                     {"encoding", options.language.text.encoding},
+                     {"text-field", options.language.text.text_field},
+                     {"decimal", options.decimal},
+                     {"header", options.table.header.value_or("")},
+                     {"val-data", options.val_data}};
+}
+
+void About::read_as_the_run_did(UseOptions& options) const {
+  const auto fill = [&](std::string& field, const char* key) {
+    if (field.empty()) field = reading_options.value(key, "");
+  };
+  fill(options.source.labels, "labels");
+  fill(options.source.label_column, "label-column");
+  fill(options.text.encoding, "encoding");
+  fill(options.text.text_field, "text-field");
+  if (options.decimal == "auto") options.decimal = reading_options.value("decimal", "auto");
+  if (const std::string header = reading_options.value("header", "");
+      !options.table.header && !header.empty()) {
+    options.table.header = header;
+  }
+  if (options.source.val_labels.empty()) options.source.val_labels = val_labels;
+  if (skips_bad_samples) options.source.on_bad_sample = "skip";
+  options.reading = reading;
+}
+
+// These names are part of the checkpoint format.
+std::string About::to_note() const {
+  const Json json{{"app", app},
+                  {"recipe", recipe},
+                  {"data", data},
+                  {"fingerprint", fingerprint},
+                  {"seed", seed},
+                  {"val_split", val_split},
+                  {"model", model},
+                  {"val_labels", val_labels},
+                  {"skips_bad_samples", skips_bad_samples},
+                  {"reading", reading},
+                  {"reading_options", reading_options}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+About About::from_note(const std::string& note) {
+  const Json json = Json::parse(note);
+  return {json.at("app"),
+          json.at("recipe"),
+          json.at("data"),
+          json.at("fingerprint"),
+          json.at("seed"),
+          json.at("val_split"),
+          json.at("model"),
+          json.value("val_labels", ""),
+          json.value("skips_bad_samples", false),
+          json.value("reading", ReadingRules::version_1),
+          json.value("reading_options", Json::object())};
+}
+
+}  // namespace millrace::detail

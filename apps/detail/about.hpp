@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include <millrace/apps/detail/app.hpp>
+
+namespace millrace::detail {
+
+/// What an app's checkpoint says of itself, in the note "about".
+struct About {
+  std::string app;
+  std::string recipe;
+  std::string data;
+  std::string fingerprint;
+  std::uint64_t seed = 0;
+  double val_split = 0;
+  Json model;
+  std::string val_labels;
+  bool skips_bad_samples = false;
+  ReadingRules reading = ReadingRules::version_2;
+  /// The options that say how `data` is read, by their keys in config.toml.
+  Json reading_options = Json::object();
+
+  /// Keeps the options that `read_as_the_run_did` needs.
+  void keep_reading(const TrainOptions& options);
+  /// Fills in the options of reading that are not given.
+  void read_as_the_run_did(UseOptions& options) const;
+
+  std::string to_note() const;
+  static About from_note(const std::string& note);
+};
+
+}  // namespace millrace::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+// --background and --pixel-range. A model keeps them, so that `eval` and `predict` see images as
+// training did.
+
+#include <string>
+
+#include <millrace/apps/detail/app.hpp>
+
+namespace millrace::detail {
+
+/// Stores in `model` those that are given, else those of `saved`.
+void set_pixel_reading(Json& model, const ImageSourceOptions& source, const Json& saved = {});
+
+/// Images that decode as `model` says. Null stays null.
+DatasetPtr with_pixel_reading(DatasetPtr images, const Json& model);
+
+/// Throws `InputError` if most of a sample of the images decode to one flat colour.
+void refuse_flat_images(const Dataset& images, const std::string& source);
+
+}  // namespace millrace::detail

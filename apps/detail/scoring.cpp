@@ -1,0 +1,56 @@
+#include <millrace/apps/detail/scoring.hpp>
+#include <millrace/apps/detail/settings.hpp>
+#include <millrace/apps/detail/team.hpp>
+#include <millrace/devices/error.hpp>
+
+namespace millrace::detail {
+
+void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,
+                     bool predicts, const UseOptions& options, const Devices& devices,
+                     const BadSamples& bad_samples, const std::function<void(const Step&)>& on_step,
+                     RunOptions running) {
+  const App& app = find_app(saved.about.app);
+  SamplerOptions sampling{
+      .batch_size = options.batch_size.value_or(app.inference_batch_size(devices)),
+      .epochs = 0,
+      .replicas = static_cast<int>(devices.size()),
+      .remote = devices[0]->remote()};
+  for (int i = 0; i < std::ssize(datasets); ++i) {
+    sampling.evaluations.push_back({"the model", i, datasets[i]->size(), predicts});
+  }
+  const auto config = saved.state.notes.find("config");
+  if (options.plugins.empty() && config != saved.state.notes.end() &&
+      config->second.find("\nplugin = [\"/") != std::string::npos) {
+    notice("This model was trained with a plug-in; if that changed the model, pass --plugin.");
+  }
+  Graph graph;
+  app.wire(graph, {.model = saved.about.model,
+                   .sampler = Sampler(0, sampling),
+                   .datasets = datasets,
+                   .devices = devices,
+                   .training = {.real = real_type(options.precision),
+                                .initial = ModelState{saved.state.weights}},
+                   .options = {.plugins = options.plugins, .extensions = options.extensions},
+                   .bad_samples = bad_samples})
+      .sink("collect", on_step);
+  running.threads = static_cast<int>(options.threads);
+  run_graph(graph, Team(sampling.remote.ranks).share_of_host(running),
+            "lower the batch size of evaluation");
+  bad_samples.finish_counting();
+}
+
+std::vector<Scores> score_saved_model(const SavedModel& saved,
+                                      const std::vector<DatasetPtr>& datasets,
+                                      const UseOptions& options, const Devices& devices,
+                                      const BadSamples& bad_samples, const RunOptions& running) {
+  std::vector<Scores> scores;
+  run_saved_model(
+      saved, datasets, false, options, devices, bad_samples,
+      [&](const Step& step) {
+        if (step.scores) scores.push_back(*step.scores);
+      },
+      running);
+  return scores;
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <millrace/apps/detail/saved_model.hpp>
+#include <millrace/models/scores.hpp>
+
+namespace millrace::detail {
+
+/// Runs the model over each set in turn, and gives every finished batch to `on_step`. The threads
+/// are those of `options`, whatever `running` says.
+void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,
+                     bool predicts, const UseOptions& options, const Devices& devices,
+                     const BadSamples& bad_samples, const std::function<void(const Step&)>& on_step,
+                     RunOptions running = {});
+
+std::vector<Scores> score_saved_model(const SavedModel& saved,
+                                      const std::vector<DatasetPtr>& datasets,
+                                      const UseOptions& options, const Devices& devices,
+                                      const BadSamples& bad_samples,
+                                      const RunOptions& running = {});
+
+}  // namespace millrace::detail
