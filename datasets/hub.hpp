@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include <millrace/datasets/download.hpp>
@@ -12,5 +13,15 @@ namespace millrace {
 /// Throws `InputError` for a name that is malformed, unknown to the hub or closed to this user, and
 /// `DownloadError` for any other failure. Any number of processes may call it at once.
 std::filesystem::path fetch_hub_file(const std::string& model, const std::string& file);
+
+/// The same, but empty if the hub answers 404 for the file. Any other failure throws. Without a
+/// network, only an absence that one of the caches has recorded is known; for any other file that
+/// is not cached it throws `detail::NoNetworkError`, which is a `DownloadError`.
+std::optional<std::filesystem::path> fetch_hub_file_if_there(const std::string& model,
+                                                             const std::string& file);
+
+/// The path of the model's model.safetensors, or else of its model.safetensors.index.json with all
+/// the shards beside it. Throws as `fetch_hub_file` does.
+std::filesystem::path fetch_hub_weights(const std::string& model);
 
 }  // namespace millrace

@@ -8,7 +8,6 @@
 
 #include <millrace/devices/error.hpp>
 #include <millrace/models/detail/atomic_file.hpp>
-#include <millrace/models/detail/safetensors_header.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/models/weight_import.hpp>
@@ -40,15 +39,9 @@ auto parse_json_file(const fs::path& file, Parse parse) {
   }
 }
 
-Weights read_whole_or_shards(const fs::path& folder) {
-  if (is_file(folder / gpt2_weight_file))
-    return read_safetensors(folder / gpt2_weight_file).weights;
-  if (const fs::path index = folder / "model.safetensors.index.json"; is_file(index)) {
-    Weights weights;
-    for (const std::string& shard : parse_json_file(index, detail::parse_shard_names)) {
-      weights.merge(read_safetensors(folder / shard).weights);
-    }
-    return weights;
+fs::path gpt2_weights_in(const fs::path& folder) {
+  for (const char* name : {gpt2_weight_file, "model.safetensors.index.json"}) {
+    if (is_file(folder / name)) return folder / name;
   }
   throw InputError(std::format(
       "{} has no {}; {}", folder.string(), gpt2_weight_file,
@@ -105,7 +98,7 @@ Gpt2Config read_gpt2_config(const fs::path& folder) {
 
 Gpt2Folder read_gpt2_folder(const fs::path& folder) {
   const Gpt2Config config = read_gpt2_config(folder);
-  Weights weights = read_whole_or_shards(folder);
+  Weights weights = read_safetensors(gpt2_weights_in(folder)).weights;
   try {
     weights = with_full_names(std::move(weights));
     tie_classifier(weights);

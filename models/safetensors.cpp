@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <format>
 #include <fstream>
+#include <set>
 #include <span>
 #include <string_view>
 #include <system_error>
@@ -153,14 +154,44 @@ WeightFile read_content(const fs::path& file) {
   return content;
 }
 
-}  // namespace
+std::set<std::string> read_shard_names(const fs::path& index) {
+  std::error_code error;
+  const std::uint64_t size = fs::file_size(index, error);
+  if (error) throw InputError("cannot read it: " + error.message());
+  if (size > max_header_bytes) throw InputError("it is too large: the most is 16 MiB");
+  std::string text(size, 0);
+  std::ifstream in(index, std::ios::binary);
+  read_bytes(in, text.data(), size);
+  return detail::parse_shard_names(text);
+}
 
-WeightFile read_safetensors(const fs::path& file) {
+/// Names the file in any `InputError` of `read`.
+template <class Read>
+auto read_naming_file(const fs::path& file, Read read) {
   try {
-    return read_content(file);
+    return read(file);
   } catch (const InputError& error) {
     throw InputError(file.string() + ": " + error.what());
   }
+}
+
+}  // namespace
+
+WeightFile read_safetensors(const fs::path& file) {
+  if (!file.native().ends_with(".index.json")) return read_naming_file(file, read_content);
+  WeightFile all;
+  for (const std::string& name : read_naming_file(file, read_shard_names)) {
+    WeightFile shard = read_naming_file(file.parent_path() / name, read_content);
+    all.weights.merge(shard.weights);
+    if (!shard.weights.empty()) {
+      throw InputError(std::format("{}: two shards hold '{}'; download or save the model again",
+                                   file.string(), shard.weights.begin()->first));
+    }
+    all.counters.merge(shard.counters);
+    all.metadata.merge(shard.metadata);
+    all.skipped.insert(all.skipped.end(), shard.skipped.begin(), shard.skipped.end());
+  }
+  return all;
 }
 
 void write_safetensors(const fs::path& file, const WeightFile& content) {

@@ -20,7 +20,8 @@ struct WeightFile {
 };
 
 /// Reads F32, F16, BF16 and F64 tensors as f32. Throws `InputError` for a file that is missing,
-/// damaged or of another kind, naming the tensor where one is at fault.
+/// damaged or of another kind, naming the tensor where one is at fault. A file whose name ends
+/// in ".index.json" is an index, and all the shards that it names are read.
 WeightFile read_safetensors(const std::filesystem::path& file);
 
 /// `file` is replaced only once the new one is on the disk.

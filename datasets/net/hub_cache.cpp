@@ -24,6 +24,10 @@ fs::path checksum_file(const fs::path& file) {
   return file.parent_path() / ("." + file.filename().string() + ".checksum");
 }
 
+fs::path absence_file(const fs::path& file) {
+  return file.parent_path() / ("." + file.filename().string() + ".absent");
+}
+
 fs::path hugging_face_cache() {
   const auto under = [](const char* variable, const char* folder) {
     const std::string value = environment(variable);
@@ -38,15 +42,32 @@ fs::path hugging_face_cache() {
   return {};
 }
 
-}  // namespace
-
-fs::path find_in_hugging_face_cache(const std::string& model, const std::string& file) {
+/// `part` is the folder that has one of its own for each commit.
+fs::path find_in_main_branch(const std::string& model, const char* part, const std::string& file) {
   const fs::path cache = hugging_face_cache();
   if (cache.empty()) return {};
   const fs::path folder = cache / ("models--" + model).replace(8 + model.find('/'), 1, "--");
   const std::string commit = first_word_in(folder / "refs" / "main");
-  const fs::path found = folder / "snapshots" / commit / file;
+  const fs::path found = folder / part / commit / file;
   return !commit.empty() && is_file(found) ? found : fs::path();
+}
+
+}  // namespace
+
+fs::path find_in_hugging_face_cache(const std::string& model, const std::string& file) {
+  return find_in_main_branch(model, "snapshots", file);
+}
+
+bool is_absent_in_hugging_face_cache(const std::string& model, const std::string& file) {
+  return !find_in_main_branch(model, ".no_exist", file).empty();
+}
+
+bool was_absent(const fs::path& file) {
+  return is_file(absence_file(file));
+}
+
+void record_absence(const fs::path& file) {
+  const std::ofstream empty(absence_file(file));
 }
 
 bool is_intact(const fs::path& file) {
@@ -61,6 +82,8 @@ void publish_with_checksum(PartialFile& partial, const fs::path& target,
   note.append(checksum + "\n");
   note.publish();
   partial.publish();
+  std::error_code ignored;
+  fs::remove(absence_file(target), ignored);
 }
 
 }  // namespace millrace::detail

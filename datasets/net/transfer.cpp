@@ -116,6 +116,14 @@ Answer answer_of(CURL* curl) {
   return answer;
 }
 
+bool never_connected(CURL* curl, CURLcode result) {
+  curl_off_t microseconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_CONNECT_TIME_T, &microseconds);
+  return result == CURLE_COULDNT_RESOLVE_HOST || result == CURLE_COULDNT_RESOLVE_PROXY ||
+         result == CURLE_COULDNT_CONNECT ||
+         (result == CURLE_OPERATION_TIMEDOUT && microseconds == 0);
+}
+
 }  // namespace
 
 Answer transfer(const Request& request, PartialFile& into) {
@@ -143,7 +151,8 @@ Answer transfer(const Request& request, PartialFile& into) {
     answer.failure =
         TransferFailure{.cause = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result),
                         .silent = result == CURLE_OPERATION_TIMEDOUT ||
-                                  (answer.status == 0 && result != CURLE_FILE_COULDNT_READ_FILE)};
+                                  (answer.status == 0 && result != CURLE_FILE_COULDNT_READ_FILE),
+                        .unreachable = !answer.redirected && never_connected(curl.get(), result)};
   }
   return answer;
 }

@@ -6,9 +6,16 @@
 #include <optional>
 #include <string>
 
+#include <millrace/datasets/download.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 
 namespace millrace::detail {
+
+/// No server was reached, or the environment forbids downloads. A server's error is never this.
+class NoNetworkError : public DownloadError {
+ public:
+  using DownloadError::DownloadError;
+};
 
 struct Request {
   std::string url;
@@ -24,6 +31,9 @@ struct TransferFailure {
   std::string cause;
   /// The server did not answer, so no other address on it is worth trying.
   bool silent = false;
+  /// No connection came about: the name did not resolve, or connecting failed or took too long.
+  /// A server that accepts and then stalls or hangs up is `silent`, but not this.
+  bool unreachable = false;
 };
 
 struct Answer {
