@@ -105,6 +105,10 @@ SpecialTokens Tokenizer::special() const {
   return state_->vocabulary.special;
 }
 
+const DocumentMarks& Tokenizer::document_marks() const {
+  return state_->vocabulary.marks;
+}
+
 const std::string& Tokenizer::fingerprint() const {
   return state_->fingerprint;
 }

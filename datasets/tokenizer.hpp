@@ -22,6 +22,17 @@ struct SpecialTokens {
   bool operator==(const SpecialTokens&) const = default;
 };
 
+/// The ids that a tokenizer wants around each document, as its `post_processor`, `add_bos_token` or
+/// `add_eos_token` says. Hugging Face's ids for a text are `start`, those of `encode`, and `end`.
+/// Both are empty for GPT-2 and for characters.
+struct DocumentMarks {
+  std::vector<std::int32_t> start;
+  std::vector<std::int32_t> end;
+
+  bool empty() const { return start.empty() && end.empty(); }
+  bool operator==(const DocumentMarks&) const = default;
+};
+
 /// Turns text into ids and back. Copies share one vocabulary, and many threads may use it at once.
 /// A special token's name in a text, such as `<|endoftext|>`, gives its id, as in Hugging Face.
 class Tokenizer {
@@ -39,10 +50,13 @@ class Tokenizer {
   /// One more than the highest id.
   std::int32_t size() const;
   SpecialTokens special() const;
+  /// Whoever cuts text into documents puts these around each, once: an `end` that closes with the
+  /// separator takes no second one. A conversation has marks of its own, and none of these.
+  const DocumentMarks& document_marks() const;
   /// 16 hexadecimal digits, the same for tokenizers that give the same ids, however each was made.
   const std::string& fingerprint() const;
 
-  /// Adds no start token. Throws InputError if `text` is not UTF-8.
+  /// Adds no `document_marks`. Throws InputError if `text` is not UTF-8.
   std::vector<std::int32_t> encode(std::string_view text) const;
   /// The bytes of one token, which may be part of a character; a special token's name. Throws
   /// InputError for an id out of range.

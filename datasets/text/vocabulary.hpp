@@ -37,6 +37,7 @@ struct Vocabulary {
   /// In the order of their ids.
   std::vector<AddedToken> added;
   SpecialTokens special;
+  DocumentMarks marks;
 };
 
 struct TokenRole {
