@@ -1,13 +1,26 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 namespace millrace {
+
+/// Red, green, blue.
+using Colour = std::array<std::uint8_t, 3>;
+
+/// How transparent pixels, and samples of more than 8 bits, become 8-bit RGB.
+struct PixelReading {
+  /// What shows through. With none, alpha is dropped.
+  std::optional<Colour> background;
+  /// The sample that becomes white, if there are more than 8 bits. With 0, the largest possible.
+  int range = 0;
+};
 
 /// One sample as it is stored, before decoding.
 struct Record {
@@ -22,6 +35,8 @@ struct Record {
   int channels = 0;
   /// Where it comes from, such as a file's path; empty if the index says it all.
   std::string name;
+  /// For `decode_image`.
+  PixelReading pixel_reading;
 };
 
 /// Samples by index. Many threads call `get` at once.
