@@ -52,6 +52,8 @@ struct ImageData {
   /// A labelled test set beside `val`; else null.
   DatasetPtr test;
   std::vector<LeftOut> left_out;
+  /// Whether `val` is what the data calls its test set.
+  bool val_is_test = false;
 };
 
 /// Opens CIFAR-10 or CIFAR-100, class folders, ImageNet, HDF5 arrays or a pack; docs/image-data.md

@@ -26,6 +26,11 @@ Record FileList::get(std::int64_t index) const {
   return record;
 }
 
+std::int32_t FileList::label(std::int64_t index) const {
+  check_index(index, size());
+  return files_[index].label;
+}
+
 void FileList::add_files(std::string folder, const std::vector<std::string>& names) {
   if (names.empty()) return;
   if (!folder.empty() && !folder.ends_with('/')) folder += '/';

@@ -20,6 +20,7 @@ class FileList final : public Dataset {
 
   std::int64_t size() const override { return std::ssize(files_); }
   Record get(std::int64_t index) const override;
+  std::int32_t label(std::int64_t index) const override;
 
   void add_file(const std::filesystem::path& file);
   /// Adds the images in and below `folder`, unlabelled, in the order of torchvision's ImageFolder.

@@ -97,6 +97,11 @@ class PixelRows final : public Dataset {
   bool needs_library() const { return !stored_; }
   bool is_small() const { return size() <= max_loaded_bytes / geometry_.bytes(); }
 
+  std::int32_t label(std::int64_t index) const override {
+    check_index(index, size());
+    return labels_[index];
+  }
+
   Record get(std::int64_t index) const override {
     check_index(index, size());
     Record record{.label = labels_[index],
@@ -196,6 +201,11 @@ class FileRows final : public Dataset {
         labels_(std::move(labels)) {}
 
   std::int64_t size() const override { return array_.rows(); }
+
+  std::int32_t label(std::int64_t index) const override {
+    check_index(index, size());
+    return labels_[index];
+  }
 
   Record get(std::int64_t index) const override {
     check_index(index, size());

@@ -81,6 +81,11 @@ class PackedPart final : public Dataset {
 
   std::int64_t size() const override { return size_; }
 
+  std::int32_t label(std::int64_t index) const override {
+    check_index(index, size());
+    return labels_[index];
+  }
+
   Record get(std::int64_t index) const override {
     check_index(index, size_);
     const int* shape = &shapes_[3 * index];
