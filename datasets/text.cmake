@@ -8,7 +8,7 @@ add_library(millrace_pcre2 UNKNOWN IMPORTED GLOBAL)
 set_target_properties(millrace_pcre2 PROPERTIES
   IMPORTED_LOCATION ${MILLRACE_PCRE2_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${MILLRACE_PCRE2_INCLUDE})
 set(text_set_up
-  text_data.cpp tokenizer.cpp text/data_files.cpp text/digest.cpp text/likely_encoding.cpp
+  text_data.cpp tokenizer.cpp text/data_files.cpp text/digest.cpp
   text/mapped_file.cpp text/nanogpt_meta.cpp text/open_tokens.cpp text/token_cache.cpp
   text/user_file.cpp text/vocabulary_input.cpp text/vocabulary_output.cpp)
 target_sources(millrace PRIVATE ${text_set_up}

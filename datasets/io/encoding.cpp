@@ -2,10 +2,16 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
+#include <format>
+#include <utility>
 
 #include <iconv.h>
 
 #include <millrace/datasets/io/encoding.hpp>
+#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/text/utf8.hpp>
+#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
@@ -47,13 +53,66 @@ const char* marked_encoding(std::string_view bytes) {
   return bytes.starts_with("\uFEFF") ? "UTF-8" : nullptr;
 }
 
-const char* unmarked_wide_encoding(std::string_view bytes) {
-  const std::size_t length = std::min<std::size_t>(bytes.size(), 4096);
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < length; ++i) zeros.at(i % 2) += bytes[i] == '\0' ? 1 : 0;
-  if (zeros[1] > length / 4 && zeros[0] <= length / 16) return "UTF-16LE";
-  if (zeros[0] > length / 4 && zeros[1] <= length / 16) return "UTF-16BE";
-  return nullptr;
+std::string encoding_name(const std::string& spelling) {
+  std::string name = lower_case(trimmed(spelling));
+  std::string letters = name;
+  std::erase_if(letters, [](char letter) { return letter == '-' || letter == '_'; });
+  if (is_one_of(letters, {"", "utf8", "utf8sig"})) return "UTF-8";
+  if (letters == "latin1") return "iso-8859-1";
+  // Without a mark, iconv's own choice of byte order differs between systems.
+  if (is_one_of(letters, {"utf16", "utf16le"})) return "UTF-16LE";
+  if (letters == "utf16be") return "UTF-16BE";
+  if (letters == "utf32") return "UTF-32LE";
+  // A suffix such as //IGNORE would hide bad bytes.
+  const auto is_known = [&] {
+    return name.find('/') == std::string::npos && Utf8Converter(name).known();
+  };
+  if (!is_known()) std::ranges::replace(name, '_', '-');
+  if (is_known()) return name;
+  throw InputError(std::format(
+      "the encoding {} is unknown; pass --encoding with a name that `iconv -l` lists, such as gbk",
+      excerpt(spelling)));
+}
+
+FileDecoder::FileDecoder(std::filesystem::path file, std::string_view head,
+                         const std::string& encoding)
+    : file_(std::move(file)),
+      encoding_(encoding_name(encoding)),
+      is_marked_(marked_encoding(head) != nullptr) {
+  if (is_marked_) encoding_ = marked_encoding(head);
+  if (encoding_ != "UTF-8" && !converter_.emplace(encoding_).known()) {
+    throw Error(std::format("this system's iconv cannot read {}", encoding_));
+  }
+}
+
+std::size_t FileDecoder::append(std::string_view bytes, bool at_end, std::string& text) {
+  const std::size_t start = text.size();
+  Utf8Converter::Result result;
+  if (converter_) {
+    result = converter_->append(bytes, text);
+    if (at_end) converter_->finish(text);
+  } else {
+    result.taken = valid_utf8_length(bytes);
+    result.bad = !starts_as_utf8(bytes.substr(result.taken));
+    text += bytes.substr(0, result.taken);
+  }
+  if (offset_ == 0 && text.compare(start, 3, "\uFEFF") == 0) text.erase(start, 3);
+  offset_ += static_cast<std::int64_t>(result.taken);
+  line_ += std::ranges::count(std::string_view(text).substr(start), '\n');
+  if (!result.bad && (!at_end || result.taken == bytes.size())) return result.taken;
+
+  refuse(file_, std::format("is not valid {} at byte {} (0x{:02x}, line {}){}; {}", encoding_,
+                            offset_, static_cast<std::uint8_t>(bytes[result.taken]), line_,
+                            result.bad ? "" : ", where it ends within a character",
+                            is_marked_ ? "its byte order mark names that encoding, whatever "
+                                         "--encoding says, so repair the file"
+                                       : "name its encoding with --encoding, or repair the file"));
+}
+
+void refuse_zero_bytes(const std::filesystem::path& file) {
+  refuse(file,
+         "is not text (it holds zero bytes); name a text file, or for text in an encoding such as "
+         "UTF-16 with no byte order mark, name that with --encoding");
 }
 
 }  // namespace millrace::detail

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -31,7 +34,31 @@ class Utf8Converter {
 /// The encoding that a byte order mark at the start of `bytes` names, or null.
 const char* marked_encoding(std::string_view bytes);
 
-/// UTF-16 of the order that the zero bytes of Latin text suggest, or null.
-const char* unmarked_wide_encoding(std::string_view bytes);
+/// iconv's name for an encoding as a user may spell it; UTF-8 for none. Throws InputError.
+std::string encoding_name(const std::string& spelling);
+
+/// Decodes a file from its start, in the encoding that its byte order mark names, or else
+/// `encoding`, or else UTF-8. Throws InputError, with the file and the offset of a bad byte.
+class FileDecoder {
+ public:
+  /// `head` is the start of the file.
+  FileDecoder(std::filesystem::path file, std::string_view head, const std::string& encoding);
+
+  /// Appends the whole characters of `bytes` to `text`, without the mark, and returns how many
+  /// bytes they took. The next call starts with the rest; `at_end`, there must be none.
+  std::size_t append(std::string_view bytes, bool at_end, std::string& text);
+
+ private:
+  std::filesystem::path file_;
+  std::string encoding_;
+  bool is_marked_;
+  /// Empty for UTF-8.
+  std::optional<Utf8Converter> converter_;
+  std::int64_t offset_ = 0;
+  std::int64_t line_ = 1;
+};
+
+/// For a file that should be text, but holds zero bytes.
+[[noreturn]] void refuse_zero_bytes(const std::filesystem::path& file);
 
 }  // namespace millrace::detail

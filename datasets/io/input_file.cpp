@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include <archive.h>
 #include <libdeflate.h>
 #include <zlib.h>
 
@@ -15,6 +16,97 @@
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
+namespace {
+
+constexpr std::size_t input_head_bytes = 512;
+
+/// A compression that libarchive unpacks. gzip is left to zlib, which compares its checksum.
+struct Compression {
+  const char* name;
+  std::size_t offset;
+  std::string_view signature;
+  int (*enable)(archive*);
+};
+
+const Compression* compression_of(std::string_view head) {
+  static constexpr auto known = std::to_array<Compression>({
+      {"bzip2", 4, "1AY&SY", archive_read_support_filter_bzip2},
+      {"bzip2", 4, "\x17\x72\x45\x38\x50\x90", archive_read_support_filter_bzip2},  // of nothing
+      {"xz", 0, "\xfd\x37zXZ", archive_read_support_filter_xz},
+      {"zstd", 0, "\x28\xb5\x2f\xfd", archive_read_support_filter_zstd},
+      {"zstd", 0, "\x50\x2a\x4d\x18", archive_read_support_filter_zstd},  // of pzstd
+  });
+  for (const Compression& each : known) {
+    if (head.size() > each.offset && head.substr(each.offset).starts_with(each.signature)) {
+      return &each;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+class InputFile::Unpacker {
+ public:
+  /// `head` has been read from `file` already.
+  Unpacker(const Compression& compression, std::string head, gzFile file, fs::path path)
+      : name_(compression.name),
+        path_(std::move(path)),
+        file_(file),
+        block_(std::move(head)),
+        archive_(archive_read_new(), archive_read_free) {
+    compression.enable(archive_.get());
+    archive_read_support_format_raw(archive_.get());
+    archive_read_support_format_empty(archive_.get());
+    if (archive_read_open(archive_.get(), this, nullptr, supply, nullptr) != ARCHIVE_OK) fail();
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(archive_.get(), &entry);
+    at_end_ = status == ARCHIVE_EOF;
+    if (status < ARCHIVE_OK) fail();
+  }
+
+  std::size_t read(char* into, std::size_t count) {
+    std::size_t filled = 0;
+    while (filled < count && !at_end_) {
+      const la_ssize_t got = archive_read_data(archive_.get(), into + filled, count - filled);
+      if (got < 0) fail();
+      filled += got;
+      at_end_ = got == 0;
+    }
+    return filled;
+  }
+
+ private:
+  static la_ssize_t supply(archive* reader, void* context, const void** block) {
+    auto& self = *static_cast<Unpacker*>(context);
+    if (std::exchange(self.gave_head_, true)) {
+      self.block_.resize(std::size_t{1} << 16U);
+      const int got = gzread(self.file_, self.block_.data(), self.block_.size());
+      if (got < 0) {
+        archive_set_error(reader, errno, "it cannot be read");
+        return -1;
+      }
+      self.block_.resize(got);
+    }
+    *block = self.block_.data();
+    return std::ssize(self.block_);
+  }
+
+  [[noreturn]] void fail() const {
+    const char* cause = archive_error_string(archive_.get());
+    refuse(path_, std::format("the {} data is damaged or cut off ({}); download or copy the file "
+                              "again, or unpack it first",
+                              name_, cause != nullptr ? cause : "no cause is known"));
+  }
+
+  const char* name_;
+  fs::path path_;
+  gzFile file_;
+  std::string block_;
+  bool gave_head_ = false;
+  bool at_end_ = false;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
 
 void refuse(const fs::path& file, const std::string& problem) {
   throw InputError(file.string() + ": " + problem);
@@ -32,12 +124,21 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)), file_(nullptr, gzc
   if (const auto size = fs::file_size(path_, error); !error) {
     stored_size_ = static_cast<std::int64_t>(size);
   }
-  head_.resize(512);
+  head_.resize(input_head_bytes);
   head_.resize(read(head_.data(), head_.size()));
   gzipped_ = gzdirect(file_.get()) == 0;
+  if (const Compression* compression = compression_of(head_); compression != nullptr && !gzipped_) {
+    unpacker_ = std::make_unique<Unpacker>(*compression, head_, file_.get(), path_);
+    head_.resize(input_head_bytes);
+    head_.resize(read(head_.data(), head_.size()));
+  }
 }
 
+InputFile::InputFile(InputFile&& other) noexcept = default;
+InputFile::~InputFile() = default;
+
 std::size_t InputFile::read(void* into, std::size_t count) {
+  if (unpacker_) return unpacker_->read(static_cast<char*>(into), count);
   const std::size_t got = gzfread(into, 1, count, file_.get());
   const int cause = errno;
   int status = Z_OK;
@@ -114,6 +215,7 @@ std::string_view kind_of_file(std::string_view head) {
       {0, "\x1f\x8b", "gzipped twice"},
       {0, "PK\3\4", "a zip archive or a spreadsheet"},
       {0, "\xd0\xcf\x11\xe0", "an Excel or Word document"},
+      {0, "7z\xbc\xaf\x27\x1c", "a 7z archive"},
       {257, "ustar", "a tar archive"},
       {0, "version https://git-lfs", "a Git LFS pointer"},
       {0, "\x93NUMPY", "a NumPy array"},
@@ -128,6 +230,7 @@ std::string_view kind_of_file(std::string_view head) {
       {4, "ftyp", "a HEIC or AVIF image or a video"},
   });
   if (head.empty()) return "empty";
+  if (compression_of(head) != nullptr) return "a compressed file";
   for (const auto& [offset, bytes, kind] : signatures) {
     if (head.size() > offset && head.substr(offset).starts_with(bytes)) return kind;
   }

@@ -21,17 +21,20 @@ inline std::string_view as_text(const Bytes& bytes) {
 /// Throws InputError with the message `FILE: problem`.
 [[noreturn]] void refuse(const std::filesystem::path& file, const std::string& problem);
 
-/// A file or pipe that the user named, unpacked on the way if it is gzipped. Throws InputError.
+/// A file or pipe that the user named, unpacked on the way if gzip, bzip2, xz or zstd packed it.
+/// Throws InputError.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
+  InputFile(InputFile&& other) noexcept;
+  ~InputFile();
 
   const std::filesystem::path& path() const { return path_; }
   /// The first 512 bytes of the content, or all of a shorter one.
   std::string_view head() const { return head_; }
   bool gzipped() const { return gzipped_; }
   /// The content's size where that is known without reading it, else -1.
-  std::int64_t known_size() const { return gzipped_ ? -1 : stored_size_; }
+  std::int64_t known_size() const { return gzipped_ || unpacker_ ? -1 : stored_size_; }
 
   /// The whole content, or its first `limit + 1` bytes if it is longer than `limit`. Memory grows
   /// with what is really there, not with `limit`. Call it once.
@@ -42,11 +45,15 @@ class InputFile {
   std::size_t read(void* into, std::size_t count);
 
  private:
+  class Unpacker;
+
   /// Empty unless the file is one sound gzip member of exactly `size` bytes.
   Bytes unpack_at_once(std::size_t size) const;
 
   std::filesystem::path path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  /// Null unless the file is packed by bzip2, xz or zstd. It reads from `file_`.
+  std::unique_ptr<Unpacker> unpacker_;
   std::string head_;
   std::int64_t stored_size_ = -1;
   bool gzipped_ = false;

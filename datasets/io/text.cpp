@@ -8,7 +8,7 @@
 #include <millrace/datasets/io/encoding.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/datasets/text/utf8.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -16,35 +16,33 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view byte_order_mark = "\uFEFF";
 
-/// Appends `bytes` to `text` in UTF-8. Returns how many it took: fewer than all at a bad one.
-std::size_t convert(std::string_view bytes, const char* encoding, std::string& text) {
-  Utf8Converter converter(encoding);
-  if (!converter.known()) throw Error(std::format("this system's iconv cannot read {}", encoding));
-  return converter.append(bytes, text).taken;
-}
-
-/// By the byte order mark, or else by the zero bytes of Latin text; null for one-byte units.
-const char* wide_encoding(std::string_view bytes) {
-  if (bytes.starts_with(byte_order_mark)) return nullptr;
-  const char* marked = marked_encoding(bytes);
-  return marked != nullptr ? marked : unmarked_wide_encoding(bytes);
-}
-
-/// Line by line, because programs append to files that others began in another encoding.
-std::string from_narrow(std::string_view bytes) {
-  const auto is_ascii = [](unsigned char byte) { return byte < 0x80; };
+/// Runs of `ReadingRules::version_1` took zero bytes for UTF-16, and each line that is not UTF-8
+/// for Windows-1252.
+std::string text_of_version_1(std::string_view bytes, const std::filesystem::path& file) {
   std::string text;
-  text.reserve(bytes.size());
+  const std::string_view head = bytes.substr(0, 4096);
+  std::array<std::size_t, 2> zeros{};
+  for (std::size_t i = 0; i < head.size(); ++i) zeros.at(i % 2) += head[i] == '\0' ? 1 : 0;
+  const auto [fewer, more] = std::minmax(zeros[0], zeros[1]);
+  const bool is_wide =
+      marked_encoding(head) != nullptr || (more > head.size() / 4 && fewer <= head.size() / 16);
+  if (bytes.starts_with(byte_order_mark)) {
+    bytes.remove_prefix(byte_order_mark.size());
+  } else if (is_wide) {
+    FileDecoder(file, head, zeros[0] == more ? "utf-16be" : "utf-16le").append(bytes, true, text);
+    return text;
+  }
+  Utf8Converter western("WINDOWS-1252");
+  const auto is_ascii = [](unsigned char byte) { return byte < 0x80; };
   while (!bytes.empty()) {
     const std::size_t ascii = std::ranges::find_if_not(bytes, is_ascii) - bytes.begin();
-    text += bytes.substr(0, ascii);
-    bytes.remove_prefix(ascii);
-    std::string_view line = bytes.substr(0, bytes.find_first_of("\r\n"));
+    std::string_view line = bytes.substr(0, bytes.find_first_of("\r\n", ascii));
     bytes.remove_prefix(line.size());
-    const std::size_t start = text.size();
-    if (convert(line, "UTF-8", text) == line.size()) continue;
-    text.resize(start);
-    for (std::size_t taken = 0; (taken = convert(line, "WINDOWS-1252", text)) < line.size();) {
+    if (valid_utf8_length(line) == line.size()) {
+      text += line;
+      continue;
+    }
+    for (std::size_t taken = 0; (taken = western.append(line, text).taken) < line.size();) {
       text += "\uFFFD";
       line.remove_prefix(taken + 1);
     }
@@ -55,20 +53,16 @@ std::string from_narrow(std::string_view bytes) {
 }  // namespace
 
 std::string to_utf8(std::string_view bytes, const std::filesystem::path& file,
-                    const TextDecoding& /*decoding*/) {
+                    const TextDecoding& decoding) {
   std::string text;
-  if (const char* encoding = wide_encoding(bytes)) {
-    if (const std::size_t taken = convert(bytes, encoding, text); taken < bytes.size()) {
-      refuse(file,
-             std::format("is not valid {} at byte {}; save it again as UTF-8", encoding, taken));
-    }
+  if (decoding.rules == ReadingRules::version_1) {
+    text = text_of_version_1(bytes, file);
   } else {
-    text =
-        from_narrow(bytes.substr(bytes.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+    FileDecoder(file, bytes, decoding.encoding).append(bytes, true, text);
   }
-  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
   // DOS programs end a file with Ctrl-Z, and some others pad it with zeros.
   text.resize(text.find_last_not_of("\x1a\0"sv) + 1);
+  if (text.find('\0') != std::string::npos) refuse_zero_bytes(file);
   return text;
 }
 
@@ -78,11 +72,7 @@ std::string read_text_file(const std::filesystem::path& file, int mebibytes,
   if (const std::string_view kind = kind_of_file(input.head()); !kind.empty()) {
     refuse(file, std::format("is {}; name a file of plain text or CSV", kind));
   }
-  std::string text = to_utf8(as_text(input.read_all(mebibytes)), file, decoding);
-  if (text.find('\0') != std::string::npos) {
-    refuse(file, "is not text; name a file of plain text or CSV");
-  }
-  return text;
+  return to_utf8(as_text(input.read_all(mebibytes)), file, decoding);
 }
 
 std::string_view trimmed(std::string_view text) {

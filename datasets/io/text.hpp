@@ -12,8 +12,8 @@
 
 namespace millrace::detail {
 
-/// A text file's bytes as valid UTF-8 with no byte order mark. They may be UTF-8, UTF-16 or
-/// UTF-32; anything else is taken as Windows-1252. Throws InputError.
+/// A text file's bytes as valid UTF-8, with no byte order mark and no zeros. They are in the
+/// encoding that such a mark names, or else that of `decoding`, or else UTF-8. Throws InputError.
 std::string to_utf8(std::string_view bytes, const std::filesystem::path& file,
                     const TextDecoding& decoding = {});
 

@@ -56,7 +56,7 @@ class PieceCutter {
     // A file's end also ends its last line and conversation.
     if (!pending_.empty() && pending_.back() != '\n') pending_ += '\n';
     if (source_.dialogues) pending_ += '\n';
-    reader_.emplace(files_[opened_++], source_.encoding, block_bytes_);
+    reader_.emplace(files_[opened_++], TextDecoding{source_.encoding}, block_bytes_);
     return true;
   }
 
@@ -145,7 +145,7 @@ Tokenizer characters_in(const TextFiles& files, const std::string& encoding) {
   if (files.train.size() > 1 || files.val.size() > 1) characters.add("\n");
   std::string text;
   for (const auto& file : files.all()) {
-    for (TextReader reader(file, encoding); reader.read(text); text.clear()) characters.add(text);
+    for (TextReader reader(file, {encoding}); reader.read(text); text.clear()) characters.add(text);
   }
   return Tokenizer::of_characters(characters.text());
 }

@@ -40,7 +40,7 @@ std::string with_line_ends(std::string_view text, const std::string& end) {
 
 std::string read_in_blocks(const TextSource& source, std::size_t block_bytes) {
   std::string text;
-  for (detail::TextReader reader(source.path, source.encoding, block_bytes); reader.read(text);) {
+  for (detail::TextReader reader(source.path, {source.encoding}, block_bytes); reader.read(text);) {
   }
   return text;
 }
