@@ -27,6 +27,7 @@ add_library(millrace_setup OBJECT
   detail/about.cpp
   detail/announcements.cpp
   detail/app.cpp
+  detail/config_file.cpp
   detail/counting.cpp
   detail/extensions.cpp
   detail/feature_scaling.cpp
@@ -35,6 +36,7 @@ add_library(millrace_setup OBJECT
   detail/hang_guard.cpp
   detail/monitor_choice.cpp
   detail/option_checks.cpp
+  detail/outside_resnet.cpp
   detail/photo_app.cpp
   detail/photo_data.cpp
   detail/photo_weights.cpp
@@ -42,7 +44,9 @@ add_library(millrace_setup OBJECT
   detail/probabilities.cpp
   detail/quantities.cpp
   detail/report_json.cpp
+  detail/resnet_config.cpp
   detail/resnet_description.cpp
+  detail/resnet_names.cpp
   detail/resume.cpp
   detail/run_changes.cpp
   detail/run_report.cpp

@@ -20,7 +20,10 @@ detail::Size size_of(const Image& image, const char* user) {
   return {image.height, image.width};
 }
 
-void check_grey_or_rgb(const Image& image, const char* user) {
+void check_augmentation(const Image& image, Interpolation interpolation, const char* user) {
+  if (interpolation == Interpolation::bicubic) {
+    throw InputError(std::format("{}: the interpolation must be nearest or bilinear", user));
+  }
   const int channels = detail::pixels_of(image, user).channels;
   if (channels == 1 || channels == 3) return;
   throw InputError(std::format(
@@ -29,9 +32,10 @@ void check_grey_or_rgb(const Image& image, const char* user) {
 
 }  // namespace
 
-Image resize(const Image& image, int height, int width) {
+Image resize(const Image& image, int height, int width, Interpolation interpolation) {
   detail::check_size(height, width, "resize");
-  return labelled_as(image, resized(detail::pixels_of(image, "resize"), {height, width}));
+  return labelled_as(image,
+                     resized(detail::pixels_of(image, "resize"), {height, width}, interpolation));
 }
 
 Image crop(const Image& image, const Box& box) {
@@ -50,9 +54,10 @@ Image flip(Image image) {
 
 Image Resize::operator()(Image image, Random& /*random*/) const {
   const auto [height, width] = size_after(*this, size_of(image, "Resize"));
+  detail::check_resampling(interpolation);
   if (height == image.height && width == image.width) return image;
   detail::check_size(height, width, "Resize");
-  return resize(image, height, width);
+  return resize(image, height, width, interpolation);
 }
 
 Image CenterCrop::operator()(Image image, Random& /*random*/) const {
@@ -66,7 +71,7 @@ Image RandomCrop::operator()(Image image, Random& random) const {
 Image RandomResizedCrop::operator()(Image image, Random& random) const {
   const detail::Pixels pixels = detail::pixels_of(image, "RandomResizedCrop");
   const Box box = draw(image.height, image.width, random);
-  return labelled_as(image, resized(pixels.part(box), {size, size}));
+  return labelled_as(image, resized(pixels.part(box), {size, size}, interpolation));
 }
 
 // NOLINTEND(performance-unnecessary-value-param)
@@ -80,7 +85,7 @@ Image Flip::operator()(Image image, Random& random) const {
 }
 
 Image AutoAugment::operator()(Image image, Random& random) const {
-  check_grey_or_rgb(image, "AutoAugment");
+  check_augmentation(image, interpolation, "AutoAugment");
   for (const auto& drawn : detail::draw_from_policy(policy, image.height, image.width, random)) {
     augment(image, drawn, interpolation);
   }
@@ -88,7 +93,7 @@ Image AutoAugment::operator()(Image image, Random& random) const {
 }
 
 Image TrivialAugmentWide::operator()(Image image, Random& random) const {
-  check_grey_or_rgb(image, "TrivialAugmentWide");
+  check_augmentation(image, interpolation, "TrivialAugmentWide");
   augment(image, detail::draw_trivial_wide(random), interpolation);
   return image;
 }

@@ -18,10 +18,12 @@ namespace millrace {
 /// a run stays a function of its seed.
 using Transform = std::function<Image(Image image, Random& random)>;
 
-enum class Interpolation : std::uint8_t { nearest, bilinear };
+/// Resizing takes `bilinear` or `bicubic`, and the augmentations `nearest` or `bilinear`.
+enum class Interpolation : std::uint8_t { nearest, bilinear, bicubic };
 
-/// Bilinear and antialiased, as Pillow's.
-Image resize(const Image& image, int height, int width);
+/// Antialiased, as Pillow's.
+Image resize(const Image& image, int height, int width,
+             Interpolation interpolation = Interpolation::bilinear);
 /// What lies outside the image is black.
 Image crop(const Image& image, const Box& box);
 /// Left to right.
@@ -30,6 +32,7 @@ Image flip(Image image);
 /// The short side becomes `size`.
 struct Resize {
   int size = 0;
+  Interpolation interpolation = Interpolation::bilinear;
 
   Image operator()(Image image, Random& random) const;
 };
@@ -53,6 +56,7 @@ struct RandomResizedCrop {
   /// The crop's share of the image, and its width over its height.
   double least_area = 0.08, most_area = 1;
   double least_ratio = 3.0 / 4, most_ratio = 4.0 / 3;
+  Interpolation interpolation = Interpolation::bilinear;
 
   Box draw(int height, int width, Random& random) const;
   Image operator()(Image image, Random& random) const;

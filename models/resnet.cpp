@@ -101,7 +101,7 @@ Model resnet(const ResNetOptions& options) {
   model.forward = [options, stem, blocks, head](Tape& tape, const Value& input) {
     Value x = normalize_images(tape, input, options.input);
     stem.apply(tape, x);
-    x = max_pool(tape, x, {.size = 3, .stride = 2, .padding = 1});
+    if (options.stem_pool) x = max_pool(tape, x, {.size = 3, .stride = 2, .padding = 1});
     for (const Block& block : blocks) block.apply(tape, x);
     return head(tape, dropout(tape, global_average_pool(tape, x), options.dropout));
   };

@@ -11,13 +11,15 @@ struct ResNetOptions {
   /// 18, 34 or 50.
   int depth = 18;
   std::int64_t classes = 1000;
-  /// A 3x3 first convolution of stride 1, for images as small as CIFAR's. The max-pool stays.
+  /// A 3x3 first convolution of stride 1, for images as small as CIFAR's.
   bool small_stem = false;
   /// The channels of the first stage; each later one doubles them.
   std::int64_t width = 64;
   /// Before the head.
   float dropout = 0;
   ImageInput input;
+  /// Whether a max-pool follows the stem. Most CIFAR ResNets in PyTorch have none.
+  bool stem_pool = true;
 };
 
 /// torchvision's ResNet, with its names and its initialisation. It takes RGB images of any size,

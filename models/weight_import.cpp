@@ -45,6 +45,16 @@ std::set<std::string> families_of(const Weights& weights) {
   return families;
 }
 
+/// The first few, and how many more.
+std::string listed(const Names& items) {
+  constexpr std::size_t most = 4;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(items.size(), most); ++i) {
+    text += (i == 0 ? "" : ", ") + items[i];
+  }
+  return items.size() > most ? std::format("{} and {} more", text, items.size() - most) : text;
+}
+
 /// Both sides of an import, under the model's names.
 class Comparison {
  public:
@@ -82,15 +92,17 @@ class Comparison {
     return names;
   }
 
-  /// Says so if the file has more blocks of a kind than the model; else empty.
+  /// Says so if the file has tensors that the model has no place for; else empty.
   std::string surplus() const {
+    Names unknown = unused();
+    std::erase_if(unknown, [&](const std::string& name) { return is_replaceable(name); });
+    if (unknown.empty()) return {};
     const auto families = families_of(model_);
-    for (const std::string& name : unused()) {
-      if (!is_replaceable(name) && families.contains(family_of(name))) {
-        return "they are of a deeper model, which has '" + name + "' too";
-      }
+    if (std::ranges::all_of(unknown,
+                            [&](auto& name) { return families.contains(family_of(name)); })) {
+      return "they are of a deeper model, which has '" + unknown[0] + "' too";
     }
-    return {};
+    return "they are of another architecture, which has " + listed(unknown) + " too";
   }
 
   /// The likely cause of a misfit.
@@ -99,7 +111,7 @@ class Comparison {
     if (unused().size() == given_.size()) {
       return "no name is the same, and the file's are like '" + given_.begin()->first + "'";
     }
-    if (std::string deeper = surplus(); !deeper.empty()) return deeper;
+    if (std::string other = surplus(); !other.empty()) return other;
     const bool shallower = !given_.contains(name) && families_of(given_).contains(family_of(name));
     return shallower ? "they may be of a shallower model" : "they are of another model";
   }
@@ -127,16 +139,6 @@ class Comparison {
 [[noreturn]] void refuse(const std::string& problem) {
   throw InputError("the weights do not fit: " + problem +
                    "; choose the model that they were saved from, or other weights");
-}
-
-/// The first few, and how many more.
-std::string listed(const Names& items) {
-  constexpr std::size_t most = 4;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(items.size(), most); ++i) {
-    text += (i == 0 ? "" : ", ") + items[i];
-  }
-  return items.size() > most ? std::format("{} and {} more", text, items.size() - most) : text;
 }
 
 }  // namespace

@@ -13,8 +13,9 @@
 namespace millrace::detail {
 namespace {
 
-std::vector<Transform> evaluation_transforms(int resize, int size) {
-  return {Resize{resize}, CenterCrop{size}};
+std::vector<Transform> evaluation_transforms(const Json& model) {
+  return {Resize{model.at("eval_resize"), interpolation_named(model.value("interpolation", ""))},
+          CenterCrop{model.at("eval_size")}};
 }
 
 ResidentBatcher resident_batcher(const Job& job, const BatchShape& shape,
@@ -44,7 +45,7 @@ Flow<Step> PhotoApp::wire(Graph& graph, Job job) const {
   const std::int64_t cached = bytes_of_size("--cache", images.cache);
   DecodeAugment decode{
       .training = images.image_size ? training_transforms(images) : std::vector<Transform>{},
-      .evaluation = evaluation_transforms(job.model.at("eval_resize"), eval_size),
+      .evaluation = evaluation_transforms(job.model),
       .decoding = images.fast_decode ? Decoding::fast : Decoding::exact,
       .bad_samples = job.bad_samples,
       .cache = cached > 0 ? ImageCache(cached) : ImageCache()};

@@ -19,48 +19,52 @@ std::vector<double> for_each_colour(std::vector<double> values, const std::strin
   return values;
 }
 
-// Whatever prefix a wrapper has put before the name.
-const Tensor* find_tensor(const Weights& weights, const std::string& name) {
-  const Tensor* found = nullptr;
-  std::size_t shortest = std::string::npos;
-  for (const auto& [key, tensor] : weights) {
-    if ((key == name || key.ends_with("." + name)) && key.size() < shortest) {
-      found = &tensor;
-      shortest = key.size();
-    }
-  }
-  return found;
-}
-
 }  // namespace
 
 Json describe_resnet(const TrainOptions& options, bool small_stem) {
   const ImageOptions& images = options.images;
-  return {{"depth", depth_of(options.model)},
-          {"width", options.width.value_or(ResNetOptions{}.width)},
-          {"small_stem", small_stem},
-          {"mean", for_each_colour(images.mean, "--mean")},
-          {"deviation", for_each_colour(images.deviation, "--deviation")},
-          {"eval_size", images.eval_size.value()},
-          {"eval_resize", images.eval_resize.value()}};
+  Json model{{"depth", depth_of(options.model)},
+             {"width", options.width.value_or(ResNetOptions{}.width)},
+             {"small_stem", small_stem},
+             {"mean", for_each_colour(images.mean, "--mean")},
+             {"deviation", for_each_colour(images.deviation, "--deviation")},
+             {"eval_size", images.eval_size.value()},
+             {"eval_resize", images.eval_resize.value()}};
+  if (images.interpolation == "bicubic") model["interpolation"] = "bicubic";
+  if (images.stem_pool == "no") model["stem_pool"] = false;
+  // `start_from` needs to know that the user has settled it.
+  if (images.stem_pool == "yes" && !options.init.empty() &&
+      options.reading != ReadingRules::version_1) {
+    model["stem_pool"] = true;
+  }
+  return model;
 }
 
 Json describe_resnet(const Weights& weights, const TrainOptions& recipe) {
-  const Tensor* stem = find_tensor(weights, "conv1.weight");
-  if (stem == nullptr || stem->shape.rank() != 4 || stem->shape.elements() == 0) {
+  const auto shape_of = [&](const char* name, int rank) -> const Shape* {
+    const auto found = weights.find(name);
+    if (found == weights.end()) return nullptr;
+    const Shape& shape = found->second.shape;
+    return shape.rank() == rank && shape.elements() > 0 ? &shape : nullptr;
+  };
+  const Shape* stem = shape_of("conv1.weight", 4);
+  if (stem == nullptr) {
     throw InputError(
-        "conv1.weight is missing or is no convolution's, so this is not a ResNet with "
-        "torchvision's names");
+        "conv1.weight is missing or is no convolution's, so this is not a ResNet-18, -34 or -50 as "
+        "torchvision, timm or transformers saves one");
   }
-  Json model = describe_resnet(recipe, stem->shape[2] == 3);
-  model["width"] = stem->shape[0];
-  if (find_tensor(weights, "layer1.2.conv1.weight") != nullptr) model["depth"] = 34;
-  if (find_tensor(weights, "layer1.0.conv3.weight") != nullptr) model["depth"] = 50;
-  // A backbone has no head; `import_weights` says so where one is needed.
-  const Tensor* head = find_tensor(weights, "fc.weight");
-  const bool has_head = head != nullptr && head->shape.rank() == 2 && head->shape.elements() > 0;
-  model["classes"] = has_head ? head->shape[0] : 1;
+  Json model = describe_resnet(recipe, (*stem)[2] == 3);
+  model["width"] = (*stem)[0];
+  if (weights.contains("layer1.2.conv1.weight")) model["depth"] = 34;
+  if (weights.contains("layer1.0.conv3.weight")) model["depth"] = 50;
+  // A backbone has no head, which only --init can do without.
+  const Shape* head = shape_of("fc.weight", 2);
+  model["classes"] = head != nullptr ? (*head)[0] : 1;
   return model;
+}
+
+Interpolation interpolation_named(const std::string& name) {
+  return name == "bicubic" ? Interpolation::bicubic : Interpolation::bilinear;
 }
 
 void set_classes(Json& model, const std::vector<ImageClass>& classes) {
@@ -76,7 +80,8 @@ ResNetOptions resnet_options(const Json& model, const TrainOptions& options) {
                     .classes = model.at("classes"),
                     .small_stem = model.at("small_stem"),
                     .width = model.at("width"),
-                    .dropout = static_cast<float>(options.dropout)};
+                    .dropout = static_cast<float>(options.dropout),
+                    .stem_pool = model.value("stem_pool", true)};
   for (std::size_t colour = 0; colour < 3; ++colour) {
     net.input.mean.at(colour) = model.at("mean").at(colour);
     net.input.deviation.at(colour) = model.at("deviation").at(colour);

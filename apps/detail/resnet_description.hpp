@@ -1,10 +1,13 @@
 #pragma once
 
 // The `Data::model` of a ResNet. Its keys are part of the checkpoint format.
+// "interpolation" is bilinear and "stem_pool" true where they are absent.
 
+#include <string>
 #include <vector>
 
 #include <millrace/apps/detail/app.hpp>
+#include <millrace/datasets/transforms.hpp>
 
 namespace millrace::detail {
 
@@ -15,6 +18,9 @@ Json describe_resnet(const TrainOptions& options, bool small_stem);
 Json describe_resnet(const Weights& weights, const TrainOptions& recipe);
 
 void set_classes(Json& model, const std::vector<ImageClass>& classes);
+
+/// Of a value of --interpolation; bilinear if it is empty.
+Interpolation interpolation_named(const std::string& name);
 
 /// `options` adds what only training uses.
 ResNetOptions resnet_options(const Json& model, const TrainOptions& options);

@@ -1,8 +1,11 @@
 #include <fstream>
+#include <map>
 
 #include <millrace/apps/detail/gpt2_exchange.hpp>
+#include <millrace/apps/detail/outside_resnet.hpp>
 #include <millrace/apps/detail/saved_model.hpp>
 #include <millrace/datasets/hub.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/stages/run_folder.hpp>
@@ -20,22 +23,20 @@ fs::path file_in(const fs::path& from) {
   if (const auto checkpoints = folder.checkpoints(); !checkpoints.empty())
     return checkpoints.rbegin()->second;
   if (fs::exists(from / usual_weights)) return from / usual_weights;
-  std::vector<fs::path> found;
-  for (const fs::path& file : fs::directory_iterator(from)) {
-    if (file.extension() == ".safetensors" && !file.filename().string().starts_with('.'))
-      found.push_back(file);
+  // An index comes before its shards. A pickle is taken only for the message that refuses it.
+  for (const char* end : {".safetensors.index.json", ".safetensors", "pytorch_model.bin"}) {
+    std::vector<fs::path> found;
+    for (const fs::path& file : fs::directory_iterator(from)) {
+      const std::string name = file.filename().string();
+      if (name.ends_with(end) && !name.starts_with('.')) found.push_back(file);
+    }
+    if (found.size() == 1) return found[0];
+    if (!found.empty())
+      throw InputError(from.string() + " holds several " + end + " files; name one");
   }
-  if (found.size() == 1) return found[0];
   throw InputError(
       from.string() +
-      (found.empty()
-           ? " holds no checkpoint and no .safetensors file; name a run folder or a file of weights"
-           : " holds several .safetensors files; name one"));
-}
-
-fs::path file_of(const std::string& from) {
-  if (from.starts_with("hf:")) return fetch_hub_file(from.substr(3), usual_weights);
-  return fs::is_directory(from) ? file_in(from) : fs::path(from);
+      " holds no checkpoint and no .safetensors file; name a run folder or a file of weights");
 }
 
 // The name decides only for a file that is missing or damaged.
@@ -43,9 +44,10 @@ bool is_checkpoint(const fs::path& file) {
   std::string start(9, '\0');
   std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
   if (start.starts_with("\x89HDF")) return true;
-  const fs::path kind = file.extension();
-  return start.back() != '{' && kind != ".safetensors" && kind != ".pt" && kind != ".pth" &&
-         kind != ".bin";
+  const bool is_pickle = start.starts_with("PK\3\4") || start.starts_with('\x80');
+  return start.back() != '{' && !is_pickle &&
+         !is_one_of(file.extension().string(),
+                    {".safetensors", ".json", ".pt", ".pth", ".bin", ".ckpt"});
 }
 
 void expect_app(bool fits, const SavedModel& saved, const std::string& app) {
@@ -62,27 +64,53 @@ About about_of(const SavedModel& saved) {
   }
 }
 
-SavedModel load_weight_file(const fs::path& file, const std::string& app) {
+bool takes_resnets(const std::string& app) {
+  return app.empty() || find_app(app).is_for_photos();
+}
+
+SavedModel load_weight_file(const fs::path& file, const std::string& app, const FindFile& beside) {
   WeightFile content = read_safetensors(file);
-  SavedModel saved{file, {std::move(content.weights)}};
   if (content.metadata.contains(about_key)) {
+    SavedModel saved{file, {std::move(content.weights)}};
     saved.state.notes["about"] = content.metadata.at(about_key);
     saved.about = about_of(saved);
     return saved;
   }
-  saved.about.app = app.empty() ? "imagenet" : app;
+  const auto config = takes_resnets(app) ? read_resnet_config(beside) : std::nullopt;
   try {
-    saved.about.model = find_app(saved.about.app).describe_weights(saved.state.weights);
+    if (takes_resnets(app)) return load_outside_resnet(file, content, config, app);
+    const Json model = find_app(app).describe_weights(content.weights);
+    return {file, {std::move(content.weights)}, {.app = app, .model = model}};
   } catch (const InputError& error) {
     throw InputError(file.string() + ": " + error.what());
   }
-  return saved;
 }
 
 SavedModel load_any_checkpoint(const fs::path& file) {
   SavedModel saved{file, read_checkpoint(file)};
   saved.about = about_of(saved);
   return saved;
+}
+
+SavedModel load_from_hub(const std::string& model, const std::string& app) {
+  std::map<std::string, std::optional<fs::path>> fetched;
+  const FindFile on_hub = [&](const std::string& name) {
+    if (!fetched.contains(name)) fetched[name] = fetch_hub_file_if_there(model, name);
+    return fetched[name];
+  };
+  // Another architecture is refused before its weights are downloaded.
+  if (takes_resnets(app)) read_resnet_config(on_hub);
+  return load_weight_file(fetch_hub_weights(model), app, on_hub);
+}
+
+SavedModel load_from_disk(const fs::path& from, const std::string& app) {
+  const fs::path file = fs::is_directory(from) ? file_in(from) : from;
+  if (is_checkpoint(file)) return load_any_checkpoint(file);
+  return load_weight_file(file, app, [&](const std::string& name) {
+    const fs::path other = file.parent_path() / name;
+    // A broken link is an error, and no absent file.
+    return fs::exists(fs::symlink_status(other)) ? std::optional(other) : std::nullopt;
+  });
 }
 
 }  // namespace
@@ -102,8 +130,8 @@ SavedModel load_saved_model(const std::string& from, const std::string& app) {
   if (const std::optional<fs::path> folder = find_gpt2_folder(from, app)) {
     saved = import_gpt2_folder(*folder, from);
   } else {
-    const fs::path file = file_of(from);
-    saved = is_checkpoint(file) ? load_any_checkpoint(file) : load_weight_file(file, app);
+    saved =
+        from.starts_with("hf:") ? load_from_hub(from.substr(3), app) : load_from_disk(from, app);
   }
   expect_app(app.empty() || saved.about.app == app ||
                  (find_app(app).is_for_photos() && find_app(saved.about.app).is_for_photos()),

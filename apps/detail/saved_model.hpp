@@ -13,6 +13,9 @@ struct SavedModel {
   std::filesystem::path file;
   ModelState state;
   About about;
+
+  /// Whether no Millrace run made these weights. An export of such weights is still of that kind.
+  bool is_from_outside() const { return about.recipe.empty(); }
 };
 
 /// The key of an `About` among a safetensors file's metadata.

@@ -48,12 +48,15 @@ class Source {
     return cut(part(read), {box.top - read.top, box.left - read.left, box.height, box.width});
   }
 
-  Image resized_crop(const Box& box, Size to) { return resized(part(box, to), to); }
+  Image resized_crop(const Box& box, Size to, Interpolation interpolation) {
+    return resized(part(box, to), to, interpolation);
+  }
 
   /// `box` of the image resized to `to`, black where it lies outside.
-  Image cropped_resize(Size to, const Box& box) {
+  Image cropped_resize(Size to, Interpolation interpolation, const Box& box) {
     const Box window = detail::overlap(box, to.height, to.width);
-    detail::Resampling resampling{.from = size(), .to = to, .window = window};
+    detail::Resampling resampling{
+        .from = size(), .to = to, .interpolation = interpolation, .window = window};
     Image result;
     if (scalable_ && size().height / 2 >= to.height) {
       const Pixels smaller = part({.height = size().height, .width = size().width}, to);
@@ -93,7 +96,7 @@ Image read_through(Source& source, std::span<const Transform>& transforms, Rando
   };
   if (const auto* crop = first.target<RandomResizedCrop>()) {
     const Box box = crop->draw(size.height, size.width, random);
-    return done(1, source.resized_crop(box, {crop->size, crop->size}));
+    return done(1, source.resized_crop(box, {crop->size, crop->size}, crop->interpolation));
   }
   if (const auto* crop = first.target<RandomCrop>()) {
     return done(1, source.crop(box_of(*crop, size, random)));
@@ -104,10 +107,11 @@ Image read_through(Source& source, std::span<const Transform>& transforms, Rando
   if (const auto* resize = first.target<Resize>()) {
     const Size to = size_after(*resize, size);
     if (const auto* crop = transforms.size() > 1 ? transforms[1].target<CenterCrop>() : nullptr) {
-      return done(2, source.cropped_resize(to, box_of(*crop, to)));
+      return done(2, source.cropped_resize(to, resize->interpolation, box_of(*crop, to)));
     }
     detail::check_size(to.height, to.width, "Resize");
-    return done(1, source.cropped_resize(to, {.height = to.height, .width = to.width}));
+    return done(1, source.cropped_resize(to, resize->interpolation,
+                                         {.height = to.height, .width = to.width}));
   }
   return source.whole();
 }

@@ -2,6 +2,7 @@
 
 #include <millrace/datasets/augment/pixels.hpp>
 #include <millrace/datasets/samples.hpp>
+#include <millrace/datasets/transforms.hpp>
 
 namespace millrace::detail {
 
@@ -12,11 +13,12 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-/// The pixels in `window` of an image that is resized as Pillow's bilinear filter does it. The
-/// window lies within the new size.
+/// The pixels in `window` of an image that is resized as Pillow does it. The window lies
+/// within the new size.
 struct Resampling {
   Size from;
   Size to;
+  Interpolation interpolation;
   Box window{.height = to.height, .width = to.width};
 
   /// The part of the image that the window depends on.
@@ -25,6 +27,9 @@ struct Resampling {
   Image apply(const Pixels& source) const;
 };
 
-Image resized(const Pixels& source, Size size);
+/// Throws `InputError` unless it is bilinear or bicubic.
+void check_resampling(Interpolation interpolation);
+
+Image resized(const Pixels& source, Size size, Interpolation interpolation);
 
 }  // namespace millrace::detail
