@@ -1,5 +1,6 @@
 find_package(CLI11 2.4 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 
 # These instantiate the stages' templates, so they are the only ones that a step runs through.
 set(graphs mnist.cpp regression.cpp detail/gpt2_graph.cpp detail/photo_graph.cpp)
@@ -16,6 +17,7 @@ add_library(millrace_setup OBJECT
   gpt2.cpp
   imagenet.cpp
   inference.cpp
+  inspect.cpp
   options.cpp
   output.cpp
   pack.cpp
@@ -31,9 +33,11 @@ add_library(millrace_setup OBJECT
   detail/counting.cpp
   detail/extensions.cpp
   detail/feature_scaling.cpp
+  detail/finetune.cpp
   detail/gpt2_description.cpp
   detail/gpt2_exchange.cpp
   detail/hang_guard.cpp
+  detail/mistakes.cpp
   detail/monitor_choice.cpp
   detail/option_checks.cpp
   detail/outside_resnet.cpp
@@ -49,14 +53,17 @@ add_library(millrace_setup OBJECT
   detail/resnet_names.cpp
   detail/resume.cpp
   detail/run_changes.cpp
+  detail/run_data.cpp
   detail/run_report.cpp
   detail/run_summary.cpp
   detail/saved_model.cpp
   detail/scaling.cpp
+  detail/scored_set.cpp
   detail/scoring.cpp
   detail/settings.cpp
   detail/team.cpp
   detail/tokenizer_choice.cpp
+  detail/trained_samples.cpp
   detail/tuning.cpp
   doctor/all_ranks.cpp
   doctor/bench.cpp
@@ -69,7 +76,7 @@ add_library(millrace_setup OBJECT
 target_compile_options(millrace_setup PRIVATE -O0)
 target_compile_definitions(millrace_setup PRIVATE MILLRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(millrace_setup PRIVATE
-  millrace_headers millrace_warnings nlohmann_json::nlohmann_json)
+  millrace_headers millrace_warnings nlohmann_json::nlohmann_json OpenSSL::Crypto)
 millrace_precompile(millrace_setup <nlohmann/json.hpp>)
 target_link_libraries(millrace PRIVATE millrace_setup)
 

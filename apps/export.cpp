@@ -27,7 +27,13 @@ void export_model(const ExportOptions& options) {
   const detail::App& app = detail::find_app(saved.about.app);
   detail::refuse_option(options.backbone && !app.is_for_photos(), "--backbone",
                         {.app = saved.about.app});
+  if (const std::string warning = saved.about.warning(); !warning.empty()) notice(warning);
   if (to.extension() != ".safetensors") {
+    if (app.is_for_text() && saved.about.needs_plugin) {
+      throw InputError(saved.file.string() +
+                       " needs its plug-in, so it is no GPT-2 for Hugging Face; name a "
+                       ".safetensors file with --to");
+    }
     if (app.is_for_text()) return detail::export_gpt2_folder(saved, to);
     throw InputError("--to must name a file that ends in .safetensors, not '" + options.to + "'");
   }

@@ -1,6 +1,8 @@
 // The `imagenet` app: a ResNet on any folder with a subfolder for each class.
 
+#include <millrace/apps/detail/finetune.hpp>
 #include <millrace/apps/detail/photo_app.hpp>
+#include <millrace/apps/detail/resnet_description.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -8,8 +10,26 @@ namespace {
 class ImageNet final : public PhotoApp {
  public:
   TrainOptions recipe(const std::string& name) const override {
+    if (name == finetune_recipe) {
+      return {.app = "imagenet",
+              .recipe = finetune_recipe,
+              .images = {.min_crop_area = 0.5,
+                         .flip = 0.5,
+                         .erase = 0,
+                         .augment = "none",
+                         .mean = {0.485, 0.456, 0.406},
+                         .deviation = {0.229, 0.224, 0.225}},
+              .model = "resnet18",
+              .epochs = 3,
+              .lr_batch_size = 64,
+              .optimizer = "adamw",
+              .lr = 1e-4,
+              .schedule = "cosine",
+              .schedule_unit = "step",
+              .monitor = "val_loss"};
+    }
     if (!name.empty() && name != "sgd") {
-      throw InputError("imagenet has no recipe '" + name + "'; its one recipe is sgd");
+      throw InputError("imagenet has no recipe '" + name + "'; its recipes are sgd and finetune");
     }
     return {.app = "imagenet",
             .recipe = "sgd",
@@ -34,6 +54,21 @@ class ImageNet final : public PhotoApp {
             .warmup = 10,
             .min_lr = 1e-5,
             .monitor = "val_loss"};
+  }
+
+  std::string recipe_for_init() const override { return finetune_recipe; }
+
+  void choose_model(TrainOptions& options, const Json& saved, DeviceKind kind) const override {
+    if (options.recipe == finetune_recipe && !saved.is_null()) follow_weights(options, saved);
+    PhotoApp::choose_model(options, saved, kind);
+  }
+
+  void fit_to_data(TrainOptions& options, const Data& data) const override {
+    if (options.recipe == finetune_recipe) fit_finetuning(options, data);
+  }
+
+  void adjust(Training& training, const TrainOptions& options) const override {
+    if (options.recipe == finetune_recipe) adjust_for_finetuning(training);
   }
 
   void complete(TrainOptions& options) const override {
@@ -64,6 +99,7 @@ class ImageNet final : public PhotoApp {
   std::vector<Transform> training_transforms(const ImageOptions& options) const override {
     RandomResizedCrop crop{static_cast<int>(options.image_size.value_or(0))};
     crop.least_area = options.min_crop_area.value_or(crop.least_area);
+    crop.interpolation = interpolation_named(options.interpolation.value_or(""));
     return with_augmentation({crop}, options, AutoAugment::Policy::imagenet,
                              Interpolation::bilinear);
   }

@@ -3,61 +3,20 @@
 #include <span>
 
 #include <millrace/apps/detail/extensions.hpp>
+#include <millrace/apps/detail/mistakes.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
+#include <millrace/apps/detail/printable.hpp>
 #include <millrace/apps/detail/probabilities.hpp>
+#include <millrace/apps/detail/scored_set.hpp>
 #include <millrace/apps/detail/scoring.hpp>
 #include <millrace/apps/detail/settings.hpp>
 #include <millrace/apps/detail/team.hpp>
 #include <millrace/apps/inference.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/stages/run_folder.hpp>
 
 namespace millrace {
 namespace {
-
-DatasetPtr load_split(const detail::App& app, const UseOptions& options,
-                      const detail::About& about) {
-  const auto extensions = detail::extensions_of(options.plugins, options.extensions);
-  const auto load = [&](Split part) {
-    using detail::Part;
-    const Part held = options.split == "test" ? Part::test : Part::val;
-    const auto data =
-        app.load_part(options, about.model, about.data, part == Split::test ? held : Part::train);
-    DatasetPtr set = data.train;
-    if (part == Split::test)
-      set = data.test && (held == Part::test || !data.val) ? data.test : data.val;
-    return detail::extended(extensions, set, part);
-  };
-  const std::string& split = options.split;
-  if (!split.empty() && split != "test" && split != "val" && split != "train" && split != "all") {
-    throw InputError("--split must be one of test|val|train|all, not '" + split + "'");
-  }
-  if (app.is_for_text() &&
-      (split == "all" || (!options.data.empty() && split != "val" && split != "train"))) {
-    return app.load_part(options, about.model, about.data, detail::Part::all).train;
-  }
-  if (app.is_for_text())
-    return load(split == "train" || about.val_split == 0 ? Split::train : Split::test);
-  // Without --val-split, the image apps validate on the part that came with the data.
-  const bool is_given_part = split == "val" && app.is_for_photos() && about.val_split == 0;
-  if (split.empty() || split == "test" || is_given_part) {
-    if (DatasetPtr test = load(Split::test)) return test;
-    // Without a test set of its own, the file that the user names is the test set.
-    if (split == "test" && options.data.empty()) {
-      throw InputError("this " + about.app + " model's data has no test set; name one with --data");
-    }
-  }
-  DatasetPtr all = load(Split::train);
-  const bool wants_usual = split.empty() && options.data.empty();
-  const bool wants_val = split == "val" || (wants_usual && about.val_split > 0);
-  if (wants_usual && !wants_val)
-    notice("Nothing was held out, so these are scores on the training data.");
-  if (split != "train" && !wants_val) return all;
-  const DatasetSplit parts = detail::split_for_validation(all, about.val_split, about.seed);
-  if (wants_val && !parts.held_out) {
-    throw InputError("this model was trained with no validation set; see --val-split");
-  }
-  return wants_val ? parts.held_out : parts.kept;
-}
 
 void classify(std::span<const float> logits, const std::vector<ImageClass>& classes,
               Prediction& prediction) {
@@ -102,56 +61,90 @@ std::string file_name_of(const Dataset& files, std::int64_t index) {
   }
 }
 
-detail::SavedModel load_for_use(const detail::App& app, const UseOptions& options) {
-  if (!app.is_for_text()) detail::refuse_text_options(options);
-  detail::SavedModel saved = detail::load_saved_model(options.from, options.app);
+/// Takes the options of `eval` and `predict` into the model's description.
+void ready_for_use(const detail::App& app, const UseOptions& options, detail::SavedModel& saved) {
+  detail::expect_plugin(saved, options.plugins, options.extensions);
+  saved.state.optimizer.reset();
   app.amend(saved, options);
-  return saved;
 }
 
-detail::SavedModel load_for_all(const detail::App& app, const UseOptions& options,
-                                const detail::Team& team) {
-  std::optional<detail::SavedModel> saved;
-  if (team.leads()) {
-    saved = load_for_use(app, options);
-    saved->state.optimizer.reset();
+void name_target(const detail::About& about) {
+  if (!about.model.contains("target")) return;
+  notice(detail::printable("Target: " + about.model.at("target").get<std::string>()));
+}
+
+/// A second pass, for the files that have a line or a picture for each sample.
+void write_samples(const detail::SavedModel& saved, const DatasetPtr& samples,
+                   const Results& results, const UseOptions& options, const Devices& devices,
+                   const BadSamples& bad) {
+  const std::size_t classes = results.per_class.size();
+  detail::Mistakes mistakes;
+  const auto pass = [&](std::ostream* table) {
+    std::int64_t index = 0;
+    detail::run_saved_model(saved, {samples}, true, options, devices, bad, [&](const Step& step) {
+      for (std::size_t at = 0; at < step.outputs.size(); at += classes, ++index) {
+        if (bad.has_skipped(0, index)) continue;
+        const auto probabilities = detail::softmax(std::span(step.outputs).subspan(at, classes));
+        mistakes.add(index, samples->label(index), probabilities);
+        if (table)
+          detail::write_probabilities_row(*table, index, samples->get(index), probabilities);
+      }
+    });
+  };
+  if (options.probabilities.empty()) {
+    pass(nullptr);
+  } else {
+    write_file(options.probabilities, [&](std::ostream& table) {
+      detail::write_probabilities_header(table, results.classes);
+      pass(&table);
+    });
   }
-  team.share(saved);
-  return std::move(saved.value());
+  if (!options.mistakes.empty())
+    write_text_file(options.mistakes, mistakes.page(results, *samples));
 }
 
 }  // namespace
 
-Scores evaluate(const UseOptions& given) {
+Results evaluate(const UseOptions& given) {
   UseOptions options = given;
   const detail::App& app = detail::find_app(options.app);
   detail::check_options(options);
-  if (!options.probabilities.empty()) {
-    detail::refuse_option(!app.has_classes(), "--probabilities", {.app = options.app});
-    detail::check_probabilities_file(options.probabilities);
-  }
-  // The file's rows have one order, so one process writes them.
-  const detail::Team team =
-      options.probabilities.empty() ? detail::Team::launched() : detail::Team();
+  if (!options.probabilities.empty()) detail::check_probabilities_file(options.probabilities);
+  if (!options.mistakes.empty()) detail::check_mistakes_file(options.mistakes);
+  // The files' samples have one order, so one process writes them.
+  const bool writes = !options.probabilities.empty() || !options.mistakes.empty();
+  const detail::Team team = writes ? detail::Team() : detail::Team::launched();
   const Devices devices = detail::open_devices_for(options, team.ranks());
-  const detail::SavedModel saved = load_for_all(app, options, team);
-  std::error_code missing;
-  if (options.data.empty() ||
-      std::filesystem::equivalent(options.data, saved.about.data, missing)) {
-    saved.about.read_as_the_run_did(options);
+  std::optional<detail::SavedModel> shared;
+  detail::Json as_saved;
+  if (team.leads()) {
+    shared = detail::load_saved_model(options.from, options.app);
+    as_saved = shared->about.model;
+    ready_for_use(app, options, *shared);
   }
-  DatasetPtr samples;
-  team.load_in_turns([&] { samples = load_split(app, options, saved.about); });
-  team.expect_same({{"the number of samples", std::to_string(samples->size())},
+  team.share(shared);
+  team.share(as_saved);
+  const detail::SavedModel& saved = shared.value();
+  detail::About about = saved.about;
+  about.model = as_saved;
+  if (options.data.empty() && about.skips_bad_samples) options.source.on_bad_sample = "skip";
+
+  detail::ScoredSet set;
+  team.load_in_turns(
+      [&] { set = detail::load_scored_set(app, options, about, saved.about.model); });
+  team.expect_same({{"the number of samples", std::to_string(set.samples->size())},
                     {"--split", options.split},
                     {"--batch-size", std::to_string(options.batch_size.value_or(0))},
                     {"--precision", options.precision}},
                    "give all ranks the same data and options");
-  const BadSamples bad = detail::bad_samples_for(options.source, samples->size());
+  name_target(about);
+  const BadSamples bad = detail::bad_samples_for(options.source, set.samples->size());
   bad.count_over(team.ranks());
-  if (!options.probabilities.empty())
-    detail::write_probabilities(saved, samples, options, devices, bad);
-  return detail::score_saved_model(saved, {samples}, options, devices, bad).at(0);
+  const Results results = detail::results_of(
+      detail::score_saved_model(saved, {set.samples}, options, devices, bad).at(0), saved.about,
+      set.split);
+  if (writes) write_samples(saved, set.samples, results, options, devices, bad);
+  return results;
 }
 
 std::vector<Prediction> predict(const UseOptions& options, const std::vector<std::string>& files) {
@@ -159,14 +152,18 @@ std::vector<Prediction> predict(const UseOptions& options, const std::vector<std
   detail::check_options(options);
   if (files.empty()) throw InputError("predict needs at least one file");
   const Devices devices = detail::open_devices_for(options);
-  const detail::SavedModel saved = load_for_use(app, options);
+  detail::SavedModel saved = detail::load_saved_model(options.from, options.app);
+  ready_for_use(app, options, saved);
+  name_target(saved.about);
+  const std::string warning = saved.about.warning();
+  if (!warning.empty()) notice(warning);
 
   const auto inputs = std::make_shared<Joined>();
   std::vector<Prediction> predictions;
   for (const std::string& file : files) {
     const DatasetPtr part = app.load_inputs(options, saved.about.model, file);
     inputs->add(part);
-    const bool is_folder = app.is_for_photos() && std::filesystem::is_directory(file);
+    const bool is_folder = std::filesystem::is_directory(file);
     for (std::int64_t item = 0; item < part->size(); ++item) {
       predictions.push_back(is_folder ? Prediction{file_name_of(*part, item)}
                                       : Prediction{file, item});
@@ -185,7 +182,9 @@ std::vector<Prediction> predict(const UseOptions& options, const std::vector<std
       classify(std::span(outputs).subspan(i * width, width), classes, predictions[i]);
     } else {
       predictions[i].value = outputs[i];
+      predictions[i].target = saved.about.model.at("target");
     }
+    predictions[i].warning = warning;
   }
   std::int64_t index = 0;
   std::vector<Prediction> kept;

@@ -5,13 +5,14 @@
 #include <vector>
 
 #include <millrace/apps/options.hpp>
-#include <millrace/models/scores.hpp>
+#include <millrace/apps/results.hpp>
 
 namespace millrace {
 
 /// `millrace eval`. Throws `InputError` for anything wrong with the options or the files. Under
-/// a launcher all ranks call it and share the samples; with `probabilities`, only one does.
-Scores evaluate(const UseOptions& options);
+/// a launcher all ranks call it and share the samples; with `probabilities` or `mistakes`, only
+/// one does.
+Results evaluate(const UseOptions& options);
 
 struct Prediction {
   struct Guess {
@@ -35,6 +36,10 @@ struct Prediction {
 
   /// For a regression.
   double value = 0;
+  std::string target;
+
+  /// As `Results::warning`.
+  std::string warning;
 };
 
 /// `millrace predict`: one prediction for each image or row of each file, in order. For the image
@@ -42,7 +47,9 @@ struct Prediction {
 std::vector<Prediction> predict(const UseOptions& options, const std::vector<std::string>& files);
 
 /// As the commands print them with and without --json.
-std::string to_json(const Scores& scores);
+std::string to_json(const Results& results);
+std::string to_text(const Results& results);
+/// Their first line.
 std::string to_text(const Scores& scores);
 std::string to_json(const std::vector<Prediction>& predictions);
 std::string to_text(const std::vector<Prediction>& predictions);

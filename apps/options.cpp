@@ -46,6 +46,10 @@ TrainOptions recipe(const std::string& app, const std::string& name) {
   return detail::find_app(app).recipe(name);
 }
 
+std::string default_recipe(const std::string& app, bool has_init) {
+  return recipe(app, has_init ? detail::find_app(app).recipe_for_init() : "").recipe;
+}
+
 std::string stored_config(const std::string& out, const std::string& resume) {
   const std::string own = out.empty() ? "" : detail::config_of(out);
   return own.empty() && !resume.empty() ? detail::config_of(resume) : own;

@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,8 @@ struct ImageOptions {
   std::string cache;
   bool fast_decode = false;
   std::optional<std::string> interpolation, stem_pool;
+  /// Fine-tuning keeps the stem of its weights; else it is the app's. It has no flag.
+  std::optional<bool> small_stem;
 };
 
 /// How the `gpt2` app reads text. The encoding is also that of tables and label files.
@@ -86,6 +89,7 @@ struct TrainOptions {
   std::optional<std::int64_t> width;
   double dropout = 0;
   double label_smoothing = 0;
+  std::string balance = "none";
   std::vector<std::string> freeze;
 
   std::int64_t epochs = 1;
@@ -147,11 +151,19 @@ struct TrainOptions {
   std::string monitor = "none";
   std::int64_t patience = 0;
 
+  /// A run fits some defaults to its weights and data, where they are still the recipe's. To keep
+  /// such a value, list its key here, as "epochs". The command line does so for all that it is
+  /// given.
+  std::set<std::string> given;
+
   /// Asked after each step whether to save and end the run. It has no flag.
   std::function<bool()> is_interrupted;
   /// See `RunOptions::on_hang`. It has no flag.
   std::function<void(const std::exception_ptr&)> on_hang;
 };
+
+/// The name of the recipe that `millrace train` takes if it is given none.
+std::string default_recipe(const std::string& app, bool has_init);
 
 /// An app's defaults, for its first recipe if `name` is empty. Throws `InputError` for an app or a
 /// recipe that there is not.
@@ -176,6 +188,8 @@ struct UseOptions {
   std::string split;
   /// For `evaluate`: a CSV file to write each sample's probabilities to.
   std::string probabilities;
+  /// For `evaluate`: an HTML file to show the mistakes in.
+  std::string mistakes;
   std::string decimal = "auto";
   ImageSourceOptions source;
   TableOptions table;

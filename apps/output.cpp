@@ -1,10 +1,13 @@
 // The commands' results as JSON and as text.
 
+#include <algorithm>
 #include <array>
 #include <format>
+#include <numeric>
 
 #include <nlohmann/json.hpp>
 
+#include <millrace/apps/detail/printable.hpp>
 #include <millrace/apps/detail/report_json.hpp>
 #include <millrace/apps/generate.hpp>
 #include <millrace/apps/inference.hpp>
@@ -13,6 +16,7 @@
 #include <millrace/apps/profile.hpp>
 #include <millrace/apps/summary.hpp>
 #include <millrace/apps/tokenize.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/pipeline/verdict.hpp>
 
 namespace millrace {
@@ -25,11 +29,85 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-Json json_of(const std::optional<Scores>& scores) {
-  if (!scores) return nullptr;
-  Json json{{"samples", scores->samples}, {"loss", scores->metrics.at("loss")}};
-  for (const auto& [name, value] : scores->metrics) json[name] = value;
+Json json_of(const std::optional<Results>& results) {
+  if (!results) return nullptr;
+  Json json{{"samples", results->samples}, {"loss", results->metrics.at("loss")}};
+  for (const auto& [name, value] : results->metrics) json[name] = value;
+  json["split"] = results->split;
+  if (!results->target.empty()) json["target"] = results->target;
+  if (!results->warning.empty()) json["warning"] = results->warning;
+  for (std::size_t i = 0; const ClassScores& one : results->per_class) {
+    json["per_class"].push_back({{"class", results->classes.at(i++)},
+                                 {"samples", one.samples},
+                                 {"predicted", one.predicted},
+                                 {"precision", one.precision()},
+                                 {"recall", one.recall()},
+                                 {"f1", one.f1()}});
+  }
   return json;
+}
+
+Json json_of(const std::vector<LeftOut>& left_out) {
+  Json json = Json::array();
+  for (const auto& [what, count, why] : left_out) {
+    json.push_back({{"what", what}, {"count", count}, {"why", why}});
+  }
+  return json;
+}
+
+Json json_of(const DataDescription& of) {
+  const auto present = [](std::initializer_list<std::pair<const char*, std::int64_t>> counts) {
+    Json json = Json::object();
+    for (const auto& [name, count] : counts) {
+      if (count > 0) json[name] = count;
+    }
+    return json;
+  };
+  Json json{{"data", of.source},
+            {"splits", present({{"train", of.train}, {"val", of.val}, {"test", of.test}})},
+            {"classes", of.classes},
+            {"class_counts", of.class_counts},
+            {"target", of.target.empty() ? Json() : Json(of.target)},
+            {"features", of.features},
+            {"left_out", json_of(of.left_out)}};
+  if (of.train_tokens > 0)
+    json["tokens"] = present({{"train", of.train_tokens}, {"val", of.val_tokens}});
+  return json;
+}
+
+/// All classes that occur, or of many those with the lowest recall.
+std::string class_table(const Results& results) {
+  constexpr std::size_t most = 20;
+  const std::vector<ClassScores>& scores = results.per_class;
+  std::vector<std::size_t> shown(scores.size());
+  std::iota(shown.begin(), shown.end(), 0);
+  std::erase_if(shown, [&](std::size_t i) { return scores[i].samples == 0; });
+  if (shown.empty()) return "";
+  std::string text = "precision  recall      f1  samples  class";
+  if (shown.size() > most) {
+    text += std::format(" (the {} of {} with the lowest recall)", most, shown.size());
+    std::ranges::stable_sort(shown, {}, [&](std::size_t i) { return scores[i].recall(); });
+    shown.resize(most);
+  }
+  for (const std::size_t i : shown) {
+    text +=
+        std::format("\n{:9.3f}{:8.3f}{:8.3f}{:9}  {}", scores[i].precision(), scores[i].recall(),
+                    scores[i].f1(), scores[i].samples, detail::printable(results.classes.at(i)));
+  }
+  return text + "\n";
+}
+
+/// The line of scores, and which classes the model has given up on.
+std::string scores_line(const Results& results) {
+  std::string text = std::format("{:<6}", results.split) + to_text(Scores(results));
+  std::vector<std::string> missed;
+  for (std::size_t i = 0; const ClassScores& one : results.per_class) {
+    if (one.samples > 0 && one.predicted == 0) missed.push_back(results.classes.at(i));
+    ++i;
+  }
+  if (missed.empty()) return text;
+  return text + detail::printable("The model never predicts " + detail::some_of(missed) + ".") +
+         "\n";
 }
 
 std::string skipped_line(const std::vector<std::string>& skipped) {
@@ -60,8 +138,17 @@ const char* name_of(Status status) {
 
 }  // namespace
 
-std::string to_json(const Scores& scores) {
-  return dump(json_of(scores), 2) + "\n";
+std::string to_json(const DataDescription& description) {
+  return dump(json_of(description), 2) + "\n";
+}
+
+std::string to_json(const Results& results) {
+  return dump(json_of(results), 2) + "\n";
+}
+
+std::string to_text(const Results& results) {
+  return to_text(Scores(results)) + class_table(results) +
+         (results.warning.empty() ? "" : results.warning + "\n");
 }
 
 std::string to_text(const Scores& scores) {
@@ -77,6 +164,7 @@ std::string to_json(const std::vector<Prediction>& predictions) {
     Json json{{"file", prediction.file}, {"item", prediction.item}};
     if (prediction.probabilities.empty()) {
       json["value"] = prediction.value;
+      json["target"] = prediction.target;
     } else {
       json["index"] = prediction.index;
       json["label"] = prediction.label;
@@ -87,6 +175,7 @@ std::string to_json(const std::vector<Prediction>& predictions) {
       }
       json["probabilities"] = prediction.probabilities;
     }
+    if (!prediction.warning.empty()) json["warning"] = prediction.warning;
     text += (text.empty() ? "\n  " : ",\n  ") + dump(json, -1);
   }
   return "[" + text + "\n]\n";
@@ -98,13 +187,14 @@ std::string to_text(const std::vector<Prediction>& predictions) {
     const Prediction& one = predictions[i];
     const bool has_siblings =
         one.item > 0 || (i + 1 < predictions.size() && predictions[i + 1].item > 0);
-    text += has_siblings ? std::format("{}[{}]", one.file, one.item) : one.file;
+    text += detail::printable(one.file) + (has_siblings ? std::format("[{}]", one.item) : "");
     text += one.top.empty() ? std::format(": {:.7g}", one.value) : ":";
     for (const Prediction::Guess& guess : one.top) {
       // A description lists synonyms; the first will do.
       const std::string words = guess.description.substr(0, guess.description.find(','));
       text += std::format("{} {} ({:.1f}%)", &guess == one.top.data() ? "" : ",",
-                          words.empty() ? guess.label : words, 100 * guess.probability);
+                          detail::printable(words.empty() ? guess.label : words),
+                          100 * guess.probability);
     }
     text += '\n';
   }
@@ -115,6 +205,7 @@ std::string to_json(const Summary& summary) {
   Json json{{"status", name_of(summary.status)}, {"app", summary.app}, {"data", summary.data}};
   if (!summary.error.empty()) json["error"] = summary.error;
   if (!summary.warning.empty()) json["warning"] = summary.warning;
+  if (summary.dataset) json["dataset"] = json_of(*summary.dataset);
   json.update({{"folder", summary.folder.empty() ? Json() : Json(summary.folder.string())},
                {"steps", summary.steps},
                {"epochs", summary.epochs},
@@ -145,8 +236,8 @@ std::string to_text(const Summary& summary) {
       "{} at step {}", openings.at(static_cast<std::size_t>(summary.status)), summary.steps);
   const bool has_trained = summary.samples_per_second > 0;
   text += has_trained ? std::format(" in {:.1f} s.\n", summary.report.seconds) : ".\n";
-  if (summary.val) text += "val   " + to_text(*summary.val);
-  if (summary.test) text += "test  " + to_text(*summary.test);
+  if (summary.val) text += scores_line(*summary.val);
+  if (summary.test) text += scores_line(*summary.test);
   text += skipped_line(summary.skipped);
   text += "The run is in " + summary.folder.string();
   if (!summary.evaluated.empty()) text += "; the scores are of " + summary.evaluated;
@@ -191,12 +282,14 @@ std::string to_json(const TokenizeSummary& summary) {
   const Json json{{"file", summary.file},
                   {"tokens", summary.tokens},
                   {"tokenizer", summary.tokenizer},
-                  {"vocabulary", summary.vocabulary}};
+                  {"vocabulary", summary.vocabulary},
+                  {"left_out", json_of(summary.left_out)}};
   return dump(json, 2) + "\n";
 }
 
 std::string to_text(const TokenizeSummary& summary) {
-  return std::format("Wrote {} tokens to {}, with their {} vocabulary of {}.\n", summary.tokens,
+  return to_text(DataDescription{.left_out = summary.left_out}, summary.left_out.size()) +
+         std::format("Wrote {} tokens to {}, with their {} vocabulary of {}.\n", summary.tokens,
                      summary.file, summary.tokenizer, summary.vocabulary);
 }
 

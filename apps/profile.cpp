@@ -85,7 +85,7 @@ Summary measure(const TrainOptions& given, const ProfileOptions& profiling, Trai
   if (is_cached) {
     if (team.ranks())
       notice("One epoch fills only a part of each rank's cache, so most of it is cold.");
-    warm_up = ((trial.samples->size() - 1) / sampling.batch_size) + 1;
+    warm_up = ((trial.parts.kept->size() - 1) / sampling.batch_size) + 1;
     if (sampling.max_steps) *sampling.max_steps += warm_up;
   }
   // Without the devices nothing keeps ranks in step, so each times its own shares and ends alone.

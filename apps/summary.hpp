@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include <millrace/models/scores.hpp>
+#include <millrace/apps/inspect.hpp>
+#include <millrace/apps/results.hpp>
 #include <millrace/pipeline/report.hpp>
 
 namespace millrace {
@@ -42,11 +43,13 @@ struct Summary {
   std::optional<double> tokens_per_second;
   /// The checkpoint that `val` and `test` are of, within the folder.
   std::string evaluated;
-  std::optional<Scores> val, test;
+  std::optional<Results> val, test;
   /// Why each sample that was left out was.
   std::vector<std::string> skipped;
   GraphReport report;
   std::vector<Scaling> scaling;
+  /// Only `train` sets it.
+  std::optional<DataDescription> dataset;
 };
 
 std::string to_json(const Summary& summary);

@@ -2,6 +2,7 @@
 
 #include <millrace/apps/detail/announcements.hpp>
 #include <millrace/apps/detail/extensions.hpp>
+#include <millrace/apps/detail/finetune.hpp>
 #include <millrace/apps/detail/folder_name.hpp>
 #include <millrace/apps/detail/hang_guard.hpp>
 #include <millrace/apps/detail/monitor_choice.hpp>
@@ -53,55 +54,61 @@ class Run {
   explicit Run(const TrainOptions& given)
       : app_(&detail::find_app(given.app)),
         devices_(detail::open_devices_to_train(given, team_.ranks())),
-        options_(detail::with_absolute_paths(given)),
         folder_(given.out.empty() ? detail::new_folder_name(given.app) : fs::path(given.out)) {
-    options_.out = fs::absolute(folder_.path()).string();
+    run_.options = detail::with_absolute_paths(given);
+    run_.options.out = fs::absolute(folder_.path()).string();
     if (team_.leads()) {
       if (fs::exists(folder_.path())) lock_ = folder_.lock();
-      start_ = detail::find_start(options_, folder_);
+      start_ = detail::find_start(run_.options, folder_);
     }
     team_.share(start_);
     const detail::Json saved = start_.saved ? start_.saved->about.model : detail::Json();
-    if (start_.resumes) options_.reading = start_.saved->about.reading;
-    detail::keep_batch_size(options_, start_);
-    options_ = detail::resolved(options_, devices_, saved);
-    data_ = team_.load_data(*app_, options_, saved);
-    parts_ = detail::parts_of_run(data_, options_);
-    monitor_ = detail::monitor_for(options_, data_.model, parts_.held_out != nullptr);
+    if (start_.resumes) run_.options.reading = start_.saved->about.reading;
+    detail::keep_batch_size(run_.options, start_);
+    if (run_.options.recipe == detail::finetune_recipe && !start_.saved) {
+      throw InputError("--recipe finetune needs weights to start from; name them with --init");
+    }
+    run_ = {team_, run_.options, devices_, saved};
+    monitor_ = detail::monitor_for(run_.options, run_.data.model, run_.parts.held_out != nullptr);
     bad_samples_ = detail::bad_samples_for(
-        options_.source, data_.train->size() + (data_.val ? data_.val->size() : 0));
+        run_.options.source, run_.data.train->size() + (run_.data.val ? run_.data.val->size() : 0));
     bad_samples_.count_over(team_.ranks());
     if (start_.resumes) {
       detail::check_same_run(*start_.saved, about());
       bad_samples_.remember(start_.saved->state.notes);
     } else if (start_.saved) {
-      start_.saved->state = {
-          app_->start_from(*start_.saved, data_.model, options_.seed, import_report_)};
+      detail::SavedModel& from = *start_.saved;
+      detail::expect_plugin(from, run_.options.plugins, run_.options.extensions);
+      from.state = {app_->start_from(from, run_.data.model, run_.options.seed, import_report_)};
     }
     const Position position = resumed().position;
     if (const std::int64_t epoch = position.epochs + (position.samples > 0 ? 1 : 0);
-        options_.epochs < epoch) {
-      throw InputError(
-          std::format("--epochs is {}, but the run has reached epoch {}", options_.epochs, epoch));
+        run_.options.epochs < epoch) {
+      throw InputError(std::format("--epochs is {}, but the run has reached epoch {}",
+                                   run_.options.epochs, epoch));
     }
     // The model checks the patterns and the weights, and the graph what plug-ins did to it.
-    const Graph graph = training_graph(*app_, job(), folder_, {}, {});
+    detail::Job checked = job();
+    checked.on_model_changed = [this] { needs_plugin_ = true; };
+    const Graph graph = training_graph(*app_, std::move(checked), folder_, {}, {});
     graph.check();
-    limits_ = detail::check_tuning(graph, options_, run_options());
+    limits_ = detail::check_tuning(graph, run_.options, run_options());
   }
 
   Summary run() {
     if (team_.leads()) open_folder();
     team_.share_notes(start_);
 
-    Summary summary{.app = options_.app,
-                    .data = data_.source,
-                    .warning = data_.warning,
-                    .folder = folder_.path()};
+    Summary summary{.app = run_.options.app,
+                    .data = run_.data.source,
+                    .warning = run_.data.warning,
+                    .folder = folder_.path(),
+                    .dataset = run_.description()};
     guard_.emplace(run_options(), team_.leads() ? std::optional(folder_) : std::nullopt, summary);
     try {
+      if (fits_head()) fit_head();
       train(summary);
-      if (!options_.no_eval && summary.status != Status::interrupted) evaluate(summary);
+      if (!run_.options.no_eval && summary.status != Status::interrupted) evaluate(summary);
       summary.skipped = bad_samples_.causes();
     } catch (const std::exception& error) {
       guard_->limit_the_end(std::current_exception());
@@ -117,21 +124,24 @@ class Run {
   }
 
  private:
-  RunOptions run_options() const { return team_.share_of_host(detail::run_options_for(options_)); }
+  RunOptions run_options() const {
+    return team_.share_of_host(detail::run_options_for(run_.options));
+  }
 
   void open_folder() {
     if (!lock_) lock_ = folder_.lock();
-    detail::ready_folder(folder_, start_, options_.no_eval ? options_.monitor : monitor_.metric);
-    write_text_file(folder_.config(), to_toml(options_));
-    detail::announce_run(options_, devices_, data_, parts_.kept->size(), monitor_);
+    detail::ready_folder(folder_, start_,
+                         run_.options.no_eval ? run_.options.monitor : monitor_.metric);
+    write_text_file(folder_.config(), to_toml(run_.options));
+    detail::announce_run(run_, devices_, monitor_);
     notice(limits_);
-    detail::announce_start(start_, options_, import_report_);
+    detail::announce_start(start_, run_.options, import_report_);
   }
 
   void record_failure(const Summary& summary) const {
     detail::write_summary_of_failure(folder_, summary);
     if (summary.steps > resumed().position.steps) {
-      detail::write_run_report(summary, options_, resumed().position.steps);
+      detail::write_run_report(summary, run_.options, resumed().position.steps);
     }
   }
 
@@ -140,15 +150,45 @@ class Run {
     if (summary.steps != resumed().position.steps ||
         !detail::records_the_same_end(folder_, summary)) {
       write_text_file(folder_.summary(), to_json(summary));
-      detail::write_run_report(summary, options_, resumed().position.steps);
+      detail::write_run_report(summary, run_.options, resumed().position.steps);
     }
   }
 
   detail::About about() const {
-    detail::About about{options_.app,  options_.recipe,    data_.source, data_.fingerprint,
-                        options_.seed, options_.val_split, data_.model};
-    about.keep_reading(options_);
+    detail::About about{run_.options.app,      run_.options.recipe, run_.data.source,
+                        run_.data.fingerprint, run_.options.seed,   run_.options.val_split,
+                        run_.data.model};
+    about.keep_reading(run_.options);
+    about.needs_plugin = needs_plugin_;
     return about;
+  }
+
+  /// With what `eval` needs to tell this run's samples from others.
+  std::string about_note() const {
+    detail::About note = about();
+    if (app_->has_classes() && team_.leads()) {
+      note.trained = detail::TrainedSamples(*run_.parts.kept);
+      note.val_check = detail::spot_check(run_.parts.held_out);
+      if (!run_.tests_on_validation()) note.test_check = detail::spot_check(run_.test);
+    }
+    return note.to_note();
+  }
+
+  bool fits_head() const {
+    const auto is_head = [](const std::string& pattern) {
+      return name_matches(pattern, "fc.weight");
+    };
+    return run_.options.recipe == detail::finetune_recipe && !start_.resumes && !needs_plugin_ &&
+           std::ranges::none_of(run_.options.freeze, is_head);
+  }
+
+  void fit_head() {
+    detail::fit_head(start_.saved.value().state.weights, run_, team_, devices_, bad_samples_, guarded());
+    team_.share(start_.saved);
+  }
+
+  RunOptions guarded() const {
+    return {.timeout = guard_->run_options().timeout, .on_hang = guard_->run_options().on_hang};
   }
 
   RunState resumed() const {
@@ -157,26 +197,26 @@ class Run {
 
   detail::Job job() const {
     const RunState state = resumed();
-    SamplerOptions sampling = detail::sampling_for(options_, devices_);
+    SamplerOptions sampling = run_.sampling(devices_);
     sampling.start = state.position;
     // A user's stage may have a state, or hold batches back.
-    const bool is_plain = !detail::has_extensions(options_);
+    const bool is_plain = !detail::has_extensions(run_.options);
     sampling.interrupts_evaluation = is_plain;
-    detail::add_evaluations(options_, parts_, sampling);
+    detail::add_evaluations(run_.options, run_.parts, sampling);
     sampling.evaluates_first = app_->is_for_photos() && !sampling.evaluations.empty();
     if (state.best && state.best->metric == monitor_.metric && monitor_.patience > 0 &&
         state.best->epochs_since >= monitor_.patience) {
       sampling.max_steps = state.position.steps;
     }
-    Training training = detail::training_for(options_);
+    Training training = detail::training_for(run_.options);
     if (start_.saved) training.initial = start_.saved->state;
-    return {data_.model,
-            Sampler(parts_.kept->size(), sampling),
-            {parts_.kept, parts_.held_out},
+    return {run_.data.model,
+            Sampler(run_.parts.kept->size(), sampling),
+            {run_.parts.kept, run_.parts.held_out},
             devices_,
             std::move(training),
             monitor_,
-            options_,
+            run_.options,
             bad_samples_,
             is_plain ? RunAhead(static_cast<int>(devices_.size())) : RunAhead()};
   }
@@ -192,14 +232,14 @@ class Run {
       guard_->note(step.ticket.position);
     };
     // An extension may replace `metrics`, which otherwise does this on the side.
-    const bool is_extended = detail::has_extensions(options_);
+    const bool is_extended = detail::has_extensions(run_.options);
     const auto on_step = [&](const Step& step) {
       if (team_.leads()) display(step);
       if (!is_extended) keep_last(step);
     };
     start_.notes.insert(
-        {{"about", about().to_note()}, {"config", to_toml(options_)}, {"origin", start_.origin}});
-    CheckpointOptions checkpoints = detail::checkpoints_for(options_);
+        {{"about", about_note()}, {"config", to_toml(run_.options)}, {"origin", start_.origin}});
+    CheckpointOptions checkpoints = detail::checkpoints_for(run_.options);
     checkpoints.notes = start_.notes;
     checkpoints.bad_samples = bad_samples_;
     Graph graph = training_graph(*app_, job(), folder_,
@@ -227,42 +267,40 @@ class Run {
 
   // From the disk and in fp32, so that the figures are those that `eval` gives for this folder.
   void evaluate(Summary& summary) const {
-    std::vector<DatasetPtr> sets{parts_.held_out, data_.test};
+    const DatasetPtr unseen = run_.tests_on_validation() ? nullptr : run_.test;
+    std::vector<DatasetPtr> sets{run_.parts.held_out, unseen};
     if (sets[0] == sets[1]) sets.pop_back();
     std::erase(sets, nullptr);
     std::optional<detail::SavedModel> saved;
     if (team_.leads() && !sets.empty() && !folder_.checkpoints().empty()) {
-      saved = detail::load_saved_model(folder_.path().string(), options_.app);
+      saved = detail::load_saved_model(folder_.path().string(), run_.options.app);
       saved->state.optimizer.reset();
     }
     team_.share(saved);
     if (!saved) return;
-    const auto scores = detail::score_saved_model(
-        *saved, sets,
-        {.threads = options_.threads,
-         .batch_size = options_.eval_batch_size,
-         .plugins = options_.plugins,
-         .extensions = options_.extensions},
-        devices_, bad_samples_,
-        {.timeout = guard_->run_options().timeout, .on_hang = guard_->run_options().on_hang});
+    const auto scores = detail::score_saved_model(*saved, sets,
+                                                  {.threads = run_.options.threads,
+                                                   .batch_size = run_.options.eval_batch_size,
+                                                   .plugins = run_.options.plugins,
+                                                   .extensions = run_.options.extensions},
+                                                  devices_, bad_samples_, guarded());
     summary.evaluated = saved->file.lexically_relative(folder_.path()).string();
-    if (parts_.held_out) summary.val = scores.front();
-    if (data_.test) summary.test = scores.back();
+    if (run_.parts.held_out) summary.val = detail::results_of(scores.front(), saved->about, "val");
+    if (unseen) summary.test = detail::results_of(scores.back(), saved->about, "test");
   }
 
   std::optional<detail::HangGuard> guard_;  // first, to outlast the devices
   detail::Team team_ = detail::Team::launched();
   const detail::App* app_;
   Devices devices_;
-  TrainOptions options_;
+  detail::RunData run_;
   RunFolder folder_;
   Monitor monitor_;
   std::shared_ptr<void> lock_;
   detail::Start start_;
-  detail::Data data_;
-  DatasetSplit parts_;
   BadSamples bad_samples_;
   std::string import_report_, limits_;
+  bool needs_plugin_ = false;
 };
 
 }  // namespace

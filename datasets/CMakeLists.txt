@@ -15,7 +15,7 @@ find_package(Iconv REQUIRED)
 add_subdirectory(images)
 
 target_sources(millrace PRIVATE
-  dataset.cpp digit_files.cpp download.cpp drawn_digits.cpp image_array.cpp mnist.cpp
+  classes.cpp dataset.cpp digit_files.cpp download.cpp drawn_digits.cpp image_array.cpp mnist.cpp
   sampler.cpp
   formats/idx.cpp formats/mnist_folder.cpp
   images/digit.cpp

@@ -33,17 +33,20 @@ class Subset final : public Dataset {
   std::vector<std::int64_t> indices_;
 };
 
+}  // namespace
+
+DatasetPtr subset(const DatasetPtr& dataset, std::vector<std::int64_t> indices) {
+  return std::make_shared<Subset>(dataset, std::move(indices));
+}
+
 DatasetSplit split_by(const DatasetPtr& dataset, const std::vector<bool>& is_held) {
   std::vector<std::int64_t> kept;
   std::vector<std::int64_t> held;
   for (std::int64_t index = 0; index < dataset->size(); ++index) {
     (is_held[index] ? held : kept).push_back(index);
   }
-  return {.kept = std::make_shared<Subset>(dataset, std::move(kept)),
-          .held_out = std::make_shared<Subset>(dataset, std::move(held))};
+  return {subset(dataset, std::move(kept)), subset(dataset, std::move(held))};
 }
-
-}  // namespace
 
 std::vector<bool> draw_held_out(std::int64_t size, std::int64_t count, std::uint64_t seed) {
   if (count < 0 || count > size) {

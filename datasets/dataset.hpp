@@ -53,10 +53,16 @@ class Dataset {
 
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
+/// These samples, in this order.
+DatasetPtr subset(const DatasetPtr& dataset, std::vector<std::int64_t> indices);
+
 struct DatasetSplit {
   DatasetPtr kept;
   DatasetPtr held_out;
 };
+
+/// Both parts keep the original order.
+DatasetSplit split_by(const DatasetPtr& dataset, const std::vector<bool>& is_held);
 
 /// Holds out `count` samples, chosen by `seed` alone. Both parts keep the original order.
 DatasetSplit hold_out(const DatasetPtr& dataset, std::int64_t count, std::uint64_t seed);

@@ -30,6 +30,24 @@ Sizes batch_sizes(std::int64_t samples, std::int64_t batch_size) {
   return {std::min(samples, batch_size), samples % batch_size};
 }
 
+template <class T>
+void shuffle_with(Random& random, std::vector<T>& items) {
+  for (std::size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[random.below(i)]);
+}
+
+/// Fills `order` from the classes in turn. Within a class, no sample repeats before all have come.
+void deal_by_class(std::vector<std::vector<std::int64_t>> classes, Random& random,
+                   std::vector<std::int64_t>& order) {
+  std::erase(classes, std::vector<std::int64_t>{});
+  if (classes.empty()) throw InputError("there is no labelled sample to balance");
+  shuffle_with(random, classes);
+  for (auto& members : classes) shuffle_with(random, members);
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    const auto& members = classes[i % classes.size()];
+    order[i] = members[i / classes.size() % members.size()];
+  }
+}
+
 void check_at_least(const char* name, std::int64_t value, std::int64_t least) {
   if (value >= least) return;
   throw InputError(std::string(name) + " must be at least " + std::to_string(least) + ", not " +
@@ -141,8 +159,9 @@ void Sampler::plan_step() {
     Random random = random_for(options_.seed, RandomUse::order).fork(epoch);
     order_.resize(size_);
     std::iota(order_.begin(), order_.end(), 0);
-    for (std::size_t i = order_.size(); i > 1; --i)
-      std::swap(order_[i - 1], order_[random.below(i)]);
+    if (!options_.balanced_classes.empty())
+      deal_by_class(options_.balanced_classes, random, order_);
+    shuffle_with(random, order_);
   }
 
   const std::int64_t first = position_.samples;

@@ -108,6 +108,9 @@ struct SamplerOptions {
   RemoteDevices remote;
   /// Micro-batches that each batch is cut into.
   int accumulate = 1;
+  /// If not empty: the samples of each class (see `class_members`). An epoch keeps its length, and
+  /// takes equally many of each, so it repeats some samples and leaves others out.
+  std::vector<std::vector<std::int64_t>> balanced_classes;
 
   /// After each epoch. With no epochs, they are all that the run does.
   std::vector<Evaluation> evaluations;

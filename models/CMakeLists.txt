@@ -4,7 +4,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 target_sources(millrace PRIVATE
   detail/atomic_file.cpp detail/device_tape.cpp detail/layout.cpp detail/parameter_store.cpp
-  detail/metric_sums.cpp detail/replica.cpp detail/script.cpp layers.cpp losses.cpp mlp.cpp optimizers.cpp
+  detail/metric_sums.cpp detail/replica.cpp detail/script.cpp layers.cpp linear_probe.cpp losses.cpp mlp.cpp optimizers.cpp
   parameters.cpp schedules.cpp scores.cpp training.cpp
   checkpoint_reader.cpp checkpoint_writer.cpp detail/hdf5_layout.cpp
   detail/safetensors_header.cpp safetensors.cpp shared_state.cpp weight_import.cpp

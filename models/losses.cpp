@@ -1,3 +1,4 @@
+#include <millrace/devices/sequence_ops.hpp>
 #include <millrace/models/losses.hpp>
 
 namespace millrace {
@@ -27,6 +28,45 @@ void CrossEntropy::operator()(Tape& tape, const LossTensors& tensors) const {
       ops::CrossEntropy{tensors.outputs, tensors.targets.reshaped(tensors.losses.shape),
                         tensors.losses, tensors.predictions, tensors.gradient,
                         tensors.gradient.output ? label_smoothing : 0, tensors.vocabulary});
+}
+
+WeightedCrossEntropy::WeightedCrossEntropy(const Devices& devices,
+                                           const std::vector<float>& class_weights,
+                                           float label_smoothing)
+    : label_smoothing_(label_smoothing) {
+  for (const auto& device : devices) {
+    const Tensor weights = device->allocate({std::ssize(class_weights), 1}, DType::f32);
+    if (device->kind() != DeviceKind::simulated) device->upload(class_weights.data(), weights);
+    weights_[&device->compute_stream()] = weights;
+  }
+}
+
+void WeightedCrossEntropy::operator()(Tape& tape, const LossTensors& tensors) const {
+  if (!tensors.gradient.output) return CrossEntropy{}(tape, tensors);
+  Stream& stream = tape.stream();
+  const std::int64_t rows = tensors.outputs.shape[0];
+  const std::int64_t classes = tensors.outputs.shape[1];
+  const Tensor gradient = tape.take({rows, classes}, DType::f32);
+  stream.run(ops::Convert{tensors.outputs, gradient});
+  stream.run(ops::CrossEntropy{gradient,
+                               tensors.targets.reshaped({rows}),
+                               tensors.losses,
+                               tensors.predictions,
+                               {gradient},
+                               label_smoothing_});
+
+  const Tensor weights = tape.take({rows}, DType::f32);
+  stream.run(ops::Embedding{tensors.targets.reshaped({rows, 1}),
+                            weights_.at(&stream),
+                            {},
+                            weights.reshaped({rows, 1, 1})});
+  // Padding has the loss 0, and has just been given NaN for a weight.
+  stream.run(ops::ReluGradient{tensors.losses, weights, weights});
+  stream.run(ops::Multiply{tensors.losses, weights, tensors.losses});
+  const Tensor factors = tape.take(gradient.shape, DType::f32);
+  stream.run(ops::RepeatAxis{weights.reshaped({rows, 1}), factors.reshaped({rows, classes, 1})});
+  stream.run(ops::Multiply{gradient, factors, gradient});
+  apply_loss_factors(tape, gradient, tensors.gradient);
 }
 
 void MeanSquaredError::operator()(Tape& tape, const LossTensors& tensors) const {

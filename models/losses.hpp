@@ -1,7 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <vector>
 
+#include <millrace/devices/device.hpp>
 #include <millrace/models/tape.hpp>
 
 namespace millrace {
@@ -26,6 +29,21 @@ struct CrossEntropy {
   float label_smoothing = 0;
 
   void operator()(Tape& tape, const LossTensors& tensors) const;
+};
+
+/// `CrossEntropy`, in training times the weight of each row's class. The mean is over the rows, and
+/// not over their weights as in PyTorch, so it does not depend on how a batch is dealt.
+class WeightedCrossEntropy {
+ public:
+  /// `devices` are those of the run, which each get a copy of the weights.
+  WeightedCrossEntropy(const Devices& devices, const std::vector<float>& class_weights,
+                       float label_smoothing = 0);
+
+  void operator()(Tape& tape, const LossTensors& tensors) const;
+
+ private:
+  std::map<const Stream*, Tensor> weights_;  // f32 [classes, 1]
+  float label_smoothing_;
 };
 
 /// Targets are f32, one for each output.

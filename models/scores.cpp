@@ -12,6 +12,18 @@ double share(double part, double whole) {
 
 }  // namespace
 
+double ClassScores::precision() const {
+  return share(static_cast<double>(correct), static_cast<double>(predicted));
+}
+
+double ClassScores::recall() const {
+  return share(static_cast<double>(correct), static_cast<double>(samples));
+}
+
+double ClassScores::f1() const {
+  return share(2 * static_cast<double>(correct), static_cast<double>(predicted + samples));
+}
+
 Scores scores_from(std::span<const double> totals, bool has_classes) {
   using ops::Tally;
   const double count = totals[Tally::count];
@@ -27,14 +39,15 @@ Scores scores_from(std::span<const double> totals, bool has_classes) {
   double targeted = 0;
   std::map<std::string, double> sums;
   for (std::size_t i = 0; i < classes; ++i) {
-    const double hits = counts[i];
-    const double predicted = counts[classes + i];
-    const double actual = counts[(2 * classes) + i];
-    present += predicted + actual > 0 ? 1 : 0;
-    targeted += actual > 0 ? 1 : 0;
-    sums["precision"] += share(hits, predicted);
-    sums["recall"] += share(hits, actual);
-    sums["f1"] += share(2 * hits, predicted + actual);
+    const ClassScores one{.samples = std::llround(counts[(2 * classes) + i]),
+                          .predicted = std::llround(counts[classes + i]),
+                          .correct = std::llround(counts[i])};
+    scores.per_class.push_back(one);
+    present += one.predicted + one.samples > 0 ? 1 : 0;
+    targeted += one.samples > 0 ? 1 : 0;
+    sums["precision"] += one.precision();
+    sums["recall"] += one.recall();
+    sums["f1"] += one.f1();
   }
   for (const auto& [name, sum] : sums) scores.metrics[name] = share(sum, present);
   // With one label a sample, each miss is both a false positive and a false negative.

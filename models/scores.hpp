@@ -4,8 +4,19 @@
 #include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace millrace {
+
+/// How one class fared. 0 / 0 counts as 0.
+struct ClassScores {
+  /// The samples of the class, those predicted as it, and those that are both.
+  std::int64_t samples = 0, predicted = 0, correct = 0;
+
+  double precision() const;
+  double recall() const;
+  double f1() const;
+};
 
 /// A model's metrics over a whole set, from counts and never from a mean of batches.
 struct Scores {
@@ -15,6 +26,8 @@ struct Scores {
   /// and "youden" (adjusted balanced accuracy); for more than 5 classes, "top5". For tokens, only
   /// "loss", "accuracy" and "perplexity". Then those of `Training::metrics`.
   std::map<std::string, double> metrics;
+  /// By class; empty for values and tokens.
+  std::vector<ClassScores> per_class;
 };
 
 /// From totals as `ops::Tally` leaves them, and perhaps the count of top-5 hits behind them. Macro

@@ -139,6 +139,11 @@ void ProgressDisplay::show_epoch(const Step& step) {
     if (step.epoch.contains(metric))
       line += std::format("  {} {:#.4g}", metric, step.epoch.at(metric));
   }
+  // Where the classes are unequal, accuracy alone can hide that a model ignores some of them.
+  if (step.epoch.contains("val_acc") && step.epoch.contains("val_recall") &&
+      step.epoch.at("val_acc") - step.epoch.at("val_recall") > 0.05) {
+    line += std::format("  val_recall {:#.4g}", step.epoch.at("val_recall"));
+  }
   clear();
   write_(std::format("{}  {}  {}{}\n", line, rate_and_time_left(step),
                      busy_shares(step.pace, false), step.is_best ? "  (best)" : ""));

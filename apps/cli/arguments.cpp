@@ -84,6 +84,8 @@ Arguments parse_arguments(const Words& words) {
     return std::string(value.empty() ? "it is empty" : "");
   };
   CLI::App* train = add_command(Command::train, "train", "Train, evaluate and save a model");
+  CLI::App* inspect =
+      add_command(Command::inspect, "inspect", "Say how the data is read, and train nothing");
   CLI::App* eval = add_command(Command::eval, "eval", "Score a saved model on a data set");
   CLI::App* predict = add_command(Command::predict, "predict", "Apply a saved model to files");
   CLI::App* generate = add_command(Command::generate, "generate", "Continue a text with a GPT-2");
@@ -106,7 +108,7 @@ Arguments parse_arguments(const Words& words) {
   generate->add_option("--prompt", parsed.generating.prompt, "The text to go on from")
       ->option_text("TEXT");
   detail::for_each_generate_option(parsed.generating, declarer_on(*generate, given));
-  for (CLI::App* command : {train, profile, preview, graph}) {
+  for (CLI::App* command : {train, inspect, profile, preview, graph}) {
     command->add_option("--config", config_file, "A TOML file of these options")
         ->option_text("FILE")
         ->check(not_empty);
@@ -122,6 +124,10 @@ Arguments parse_arguments(const Words& words) {
       ->option_text("test|val|train|all");
   eval->add_option("--probabilities", parsed.use.probabilities,
                    "Also write each sample's probabilities to this CSV file")
+      ->option_text("FILE")
+      ->check(not_empty);
+  eval->add_option("--mistakes", parsed.use.mistakes,
+                   "Also write the confusion matrix and the worst samples to this HTML file")
       ->option_text("FILE")
       ->check(not_empty);
   predict

@@ -17,6 +17,7 @@ namespace millrace::cli {
 enum class Command : std::uint8_t {
   print,
   train,
+  inspect,
   eval,
   predict,
   generate,

@@ -163,6 +163,7 @@ struct Layers {
       batch_of_rate = weaker["batch-size"];
     }
     drop_if(given.contains("batch-size"), {"batch-per-device"});
+    drop_if(given.contains("val-data"), {"val-split"});
     drop_if(given.contains("init") || given.contains("resume"), {"init", "resume"});
     drop_if(replaces("optimizer"), {"momentum", "beta1", "beta2", "epsilon", "weight-decay"});
     drop_if(replaces("eval-size"), {"eval-resize"});
@@ -211,7 +212,10 @@ TrainOptions train_options(const std::string& app, Given given, const std::strin
   }
   layers.add_weaker(std::move(inherited), "the run to resume");
 
-  TrainOptions options = recipe(app, word_of(layers.given, "recipe"));
+  TrainOptions options = recipe(app, layers.given.contains("recipe")
+                                         ? word_of(layers.given, "recipe")
+                                         : default_recipe(app, layers.given.contains("init")));
+  for (const auto& entry : layers.given) options.given.insert(entry.first);
   detail::for_each_train_option(options, reader_of(layers.given));
   if (!layers.batch_of_rate.empty())
     read_all("--batch-size", layers.batch_of_rate, options.lr_batch_size);

@@ -126,7 +126,8 @@ void meet_ranks(const Words& words) {
 bool takes_all_ranks(const Arguments& arguments) {
   const Command command = arguments.command;
   return command == Command::train || command == Command::profile || command == Command::doctor ||
-         (command == Command::eval && arguments.use.probabilities.empty());
+         (command == Command::eval && arguments.use.probabilities.empty() &&
+          arguments.use.mistakes.empty());
 }
 
 ExitStatus run(Arguments arguments) {
@@ -147,6 +148,11 @@ ExitStatus run(Arguments arguments) {
       break;
     case Command::train:
       return run_training(arguments);
+    case Command::inspect: {
+      const DataDescription description = inspect(arguments.train);
+      std::cout << (arguments.json ? to_json(description) : to_text(description, 1000));
+      break;
+    }
     case Command::eval:
       print(evaluate(arguments.use));
       break;

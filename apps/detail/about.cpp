@@ -29,8 +29,11 @@ void About::read_as_the_run_did(UseOptions& options) const {
     options.table.header = header;
   }
   if (options.source.val_labels.empty()) options.source.val_labels = val_labels;
-  if (skips_bad_samples) options.source.on_bad_sample = "skip";
   options.reading = reading;
+}
+
+std::string About::warning() const {
+  return data.starts_with("built-in digits") ? "This model was trained on " + data + "." : "";
 }
 
 // These names are part of the checkpoint format.
@@ -45,12 +48,20 @@ std::string About::to_note() const {
                   {"val_labels", val_labels},
                   {"skips_bad_samples", skips_bad_samples},
                   {"reading", reading},
-                  {"reading_options", reading_options}};
+                  {"reading_options", reading_options},
+                  {"needs_plugin", needs_plugin},
+                  {"trained_digests", trained.digests},
+                  {"trained_stride", trained.stride},
+                  {"val_check", val_check},
+                  {"test_check", test_check}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 About About::from_note(const std::string& note) {
   const Json json = Json::parse(note);
+  TrainedSamples trained;
+  trained.digests = json.value("trained_digests", trained.digests);
+  trained.stride = json.value("trained_stride", 1.0);
   return {json.at("app"),
           json.at("recipe"),
           json.at("data"),
@@ -61,7 +72,11 @@ About About::from_note(const std::string& note) {
           json.value("val_labels", ""),
           json.value("skips_bad_samples", false),
           json.value("reading", ReadingRules::version_1),
-          json.value("reading_options", Json::object())};
+          json.value("reading_options", Json::object()),
+          json.value("needs_plugin", false),
+          std::move(trained),
+          json.value("val_check", ""),
+          json.value("test_check", "")};
 }
 
 }  // namespace millrace::detail

@@ -3,6 +3,7 @@
 #include <string>
 
 #include <millrace/apps/detail/app.hpp>
+#include <millrace/apps/detail/trained_samples.hpp>
 
 namespace millrace::detail {
 
@@ -20,6 +21,15 @@ struct About {
   ReadingRules reading = ReadingRules::version_2;
   /// The options that say how `data` is read, by their keys in config.toml.
   Json reading_options = Json::object();
+  /// Whether an extension changed the model, or how it sees its input.
+  bool needs_plugin = false;
+  /// Of a classifier.
+  TrainedSamples trained;
+  /// The `spot_check` of the run's validation set and test set.
+  std::string val_check, test_check;
+
+  /// What every result of this model must say; usually empty.
+  std::string warning() const;
 
   /// Keeps the options that `read_as_the_run_did` needs.
   void keep_reading(const TrainOptions& options);

@@ -31,16 +31,31 @@ std::vector<std::string> device_names(const Devices& devices) {
   return names;
 }
 
-void announce_run(const TrainOptions& options, const Devices& devices, const Data& data,
-                  std::int64_t samples, const Monitor& monitor) {
+void announce_data(const DataDescription& description) {
+  std::string text = to_text(description);
+  if (text.empty()) return;
+  text.pop_back();
+  notice(text);
+}
+
+void announce_run(const RunData& run, const Devices& devices, const Monitor& monitor) {
+  const TrainOptions& options = run.options;
+  const Data& data = run.data;
   if (!data.warning.empty()) notice(data.warning);
   notice(std::format(
       "Training {} ({}) on {} in {}, batch {}{}: {} samples{} from {}.", options.app,
       options.recipe, devices_in_words(devices), options.precision, options.batch_size.value_or(0),
-      count_in_all(devices) > 1 ? " in all" : "", samples,
+      count_in_all(devices) > 1 ? " in all" : "", run.parts.kept->size(),
       find_app(options.app).has_classes() ? " of " + data.model.at("classes").dump() + " classes"
                                           : "",
       data.source));
+  announce_data(run.description());
+  if (monitor.metric == "val_youden" && !options.given.contains("monitor")) {
+    notice(
+        std::string("The classes are unequal, so the best epoch is that of the highest val_youden: "
+                    "balanced accuracy, where 0 is chance.") +
+        (options.balance == "none" ? " See --balance." : ""));
+  }
   if (options.schedule == "cosine" && options.schedule_unit == "epoch" &&
       options.warmup >= options.epochs) {
     notice("The whole run lies in the warm-up, so its rate only rises; see --warmup.");

@@ -6,17 +6,20 @@
 #include <vector>
 
 #include <millrace/apps/detail/resume.hpp>
+#include <millrace/apps/detail/run_data.hpp>
 
 namespace millrace::detail {
 
 std::vector<std::string> device_names(const Devices& devices);
 
 /// What is trained where, on `samples` samples, and what in the options may surprise.
-void announce_run(const TrainOptions& options, const Devices& devices, const Data& data,
-                  std::int64_t samples, const Monitor& monitor);
+void announce_run(const RunData& run, const Devices& devices, const Monitor& monitor);
 
 /// What it starts from. `import_report` is that of `App::start_from`.
 void announce_start(const Start& start, const TrainOptions& options,
                     const std::string& import_report);
+
+/// What was read, in a few lines.
+void announce_data(const DataDescription& description);
 
 }  // namespace millrace::detail

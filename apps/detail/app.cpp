@@ -17,13 +17,7 @@ Json App::describe_weights(const Weights& /*weights*/) const {
   throw InputError("these weights were not exported from the " + recipe("").app + " app");
 }
 
-void App::amend(SavedModel& saved, const UseOptions& options) const {
-  const TrainOptions of_app{.app = saved.about.app};
-  refuse_option(!options.source.classes.empty(), "--classes", of_app);
-  refuse_option(!options.source.val_labels.empty(), "--val-labels", of_app);
-  refuse_option(options.eval_size.has_value(), "--eval-size", of_app);
-  refuse_option(options.eval_resize.has_value(), "--eval-resize", of_app);
-}
+void App::amend(SavedModel& /*saved*/, const UseOptions& /*options*/) const {}
 
 const App& find_app(const std::string& name) {
   if (name == "cifar") return cifar_app();
@@ -39,11 +33,18 @@ void refuse_option(bool is_given, const std::string& flag, const TrainOptions& o
   if (is_given) throw InputError(flag + " does not apply to the " + options.app + " app");
 }
 
-void refuse_text_options(const UseOptions& options) {
-  const TrainOptions of_app{.app = options.app};
-  refuse_option(options.context.has_value(), "--context", of_app);
-  refuse_option(!options.text.text_field.empty(), "--text-field", of_app);
-  refuse_option(options.text.dialogues, "--dialogues", of_app);
+bool is_left_to_recipe(const TrainOptions& options, const std::string& key) {
+  return !options.given.contains(key) &&
+         value_in(to_toml(options), key) ==
+             value_in(to_toml(recipe(options.app, options.recipe)), key);
+}
+
+std::string value_in(const std::string& config, const std::string& key) {
+  const std::string start = "\n" + key + " = ";
+  const std::size_t at = config.find(start);
+  if (at == std::string::npos) return "";
+  const std::size_t first = at + start.size();
+  return config.substr(first, config.find('\n', first) - first);
 }
 
 std::vector<ImageClass> classes_of(const Json& model) {
@@ -83,19 +84,6 @@ std::int64_t validation_count(std::int64_t samples, double val_split) {
                     val_split, size));
   }
   return static_cast<std::int64_t>(count);
-}
-
-DatasetSplit split_for_validation(const DatasetPtr& samples, double val_split, std::uint64_t seed) {
-  if (val_split == 0) return {samples, nullptr};
-  return hold_out(samples, validation_count(samples->size(), val_split), seed);
-}
-
-DatasetSplit parts_of_run(const Data& data, const TrainOptions& options) {
-  const double val_split = find_app(options.app).is_for_text() ? 0 : options.val_split;
-  DatasetSplit parts = split_for_validation(data.train, val_split, options.seed);
-  if (!parts.held_out) parts.held_out = data.val;
-  if (options.no_eval) parts.held_out = nullptr;
-  return parts;
 }
 
 }  // namespace millrace::detail

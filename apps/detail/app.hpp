@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include <millrace/apps/options.hpp>
-#include <millrace/datasets/dataset.hpp>
+#include <millrace/datasets/classes.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/sampler.hpp>
 #include <millrace/devices/device.hpp>
@@ -31,13 +31,15 @@ struct Data {
   std::string warning;
   std::string fingerprint;
   DatasetPtr train;
-  /// Each is null if there is none, and they may be the same. --val-split replaces `val`.
+  /// Each is null if the data has none. `RunData` says what the run does with them.
   DatasetPtr val, test;
   /// All that rebuilds the model and prepares its input. It is stored with the weights.
   Json model;
   std::vector<LeftOut> left_out;
   /// Of a text: how many tokens each part has.
   std::int64_t train_tokens = 0, val_tokens = 0;
+  /// The samples of each class in `train`, before any extension. `load_data` counts them.
+  std::vector<std::int64_t> class_counts;
 };
 
 enum class Part : std::uint8_t { train, val, test, all };
@@ -54,6 +56,8 @@ struct Job {
   TrainOptions options;
   BadSamples bad_samples;
   RunAhead run_ahead;
+  /// Told if an extension changes what the model computes, or what it is evaluated on.
+  std::function<void()> on_model_changed = [] {};
 };
 
 struct SavedModel;
@@ -64,6 +68,8 @@ class App {
   virtual ~App() = default;
 
   virtual TrainOptions recipe(const std::string& name) const = 0;
+  /// The default with --init; empty for the first one.
+  virtual std::string recipe_for_init() const { return ""; }
   virtual std::string gpu_precision(const std::string& /*recipe*/) const { return "fp32"; }
   virtual bool has_classes() const = 0;
   /// Whether it reads image files with a ResNet. Such apps take each other's weights, and evaluate
@@ -77,6 +83,10 @@ class App {
                             DeviceKind /*kind*/) const {}
   /// Fills in the defaults that depend on other options, once the batch size is known.
   virtual void complete(TrainOptions& /*options*/) const {}
+  /// Fits the defaults to the data that `load` gave. They are resolved afterwards.
+  virtual void fit_to_data(TrainOptions& /*options*/, const Data& /*data*/) const {}
+  /// Adds what the recipe does to single parameters, once the model is final.
+  virtual void adjust(Training& /*training*/, const TrainOptions& /*options*/) const {}
   /// For `eval` and `predict`.
   virtual std::int64_t inference_batch_size(const Devices& /*devices*/) const { return 1000; }
   /// How the model normalises its images; nothing if it takes none.
@@ -125,8 +135,11 @@ const App& find_app(const std::string& name);
 /// Throws an `InputError` saying that `flag` does nothing for this app, if it `is_given`.
 void refuse_option(bool is_given, const std::string& flag, const TrainOptions& options);
 
-/// Refuses those of `eval` and `predict` that are for text.
-void refuse_text_options(const UseOptions& options);
+/// Whether the option with this key of config.toml has the recipe's value, and was not given.
+bool is_left_to_recipe(const TrainOptions& options, const std::string& key);
+
+/// A key's value in the text of a config.toml; empty if that lacks it.
+std::string value_in(const std::string& config, const std::string& key);
 
 /// A model's classes; they are named by number if it stores no names.
 std::vector<ImageClass> classes_of(const Json& model);
@@ -142,11 +155,5 @@ void run_graph(Graph& graph, const RunOptions& options, const std::string& cure)
 
 /// How many of `samples` --val-split holds out.
 std::int64_t validation_count(std::int64_t samples, double val_split);
-
-/// Holds `val_split` of the samples out. With 0, `held_out` is null.
-DatasetSplit split_for_validation(const DatasetPtr& samples, double val_split, std::uint64_t seed);
-
-/// What a run trains on, and what it validates on.
-DatasetSplit parts_of_run(const Data& data, const TrainOptions& options);
 
 }  // namespace millrace::detail

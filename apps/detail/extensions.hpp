@@ -34,8 +34,15 @@ ImageData open_images_with(const std::vector<Extension>& extensions, const std::
 /// Null stays null.
 DatasetPtr extended(const std::vector<Extension>& extensions, DatasetPtr samples, Split split);
 
+/// Replaces `data.train`, and amends the fingerprint if that changes its size.
+void extend_training(const std::vector<Extension>& extensions, Data& data);
+
 /// `App::load`, with the extensions' data sets.
 Data load_data(const App& app, const TrainOptions& options, const Json& saved);
+
+/// Throws `InputError` if the model is another without its plug-in, and there is none.
+void expect_plugin(const SavedModel& saved, const std::vector<std::string>& plugins,
+                   const std::vector<Extension>& own);
 
 /// The end of every app's graph: `data_parallel`, with the extensions' model and stages.
 Flow<Step> on_devices(Graph& graph, const Flow<Batch>& batches, const BatchShape& shape, Job job);

@@ -79,6 +79,7 @@ void check_app_options(const TrainOptions& o) {
     refuse_option(field != std::remove_cvref_t<decltype(field)>{}, std::string(option.flag()), o);
   };
   const App& app = find_app(o.app);
+  refuse_option(o.balance != "none" && !app.has_classes(), "--balance", o);
   if (!app.is_for_text()) add_language_options(o.language, refuse);
   if (app.has_classes() || app.is_for_text()) add_table_options(o.table, refuse);
   if (app.is_for_photos()) return check_value({.flags = "--width", .most = 1024}, o.width);
@@ -100,12 +101,40 @@ void check_options(const TrainOptions& options) {
     throw InputError(
         "--init starts a new run and --resume goes on with one; give only one of them");
   }
+  if (!options.val_data.empty() && options.val_split > 0 &&
+      !is_left_to_recipe(options, "val-split")) {
+    throw InputError(
+        "--val-data and --val-split each give a validation set; give only one of them");
+  }
   check_none_is_ignored(options);
 }
 
 void check_options(const UseOptions& options) {
   for_each_use_option(options, check_field);
   refuse_simulated(options.devices);
+  if (!options.split.empty()) check_value({"--split", "", "", "test|val|train|all"}, options.split);
+  const App& app = find_app(options.app);
+  const TrainOptions of_app{.app = options.app};
+  const auto refuse = [&](const auto& field, const Option& option) {
+    refuse_option(field != std::remove_cvref_t<decltype(field)>{}, std::string(option.flag()),
+                  of_app);
+  };
+  if (!app.has_classes()) {
+    refuse(options.probabilities, {"--probabilities"});
+    refuse(options.mistakes, {"--mistakes"});
+  }
+  if (app.has_classes() || app.is_for_text()) add_table_options(options.table, refuse);
+  if (!app.is_for_text()) {
+    refuse(options.context, context_option);
+    add_text_options(options.text, refuse);
+  }
+  if (!app.is_for_photos()) {
+    add_image_reading_options(options.source, refuse);
+    refuse(options.eval_size, eval_size_option);
+    refuse(options.eval_resize, eval_resize_option);
+    refuse(options.interpolation, interpolation_option);
+    refuse(options.stem_pool, stem_pool_option);
+  }
   if (options.from.empty()) throw InputError("--from must name a run folder or a file of weights");
 }
 

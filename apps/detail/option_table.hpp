@@ -155,6 +155,7 @@ void for_each_train_option(Options& o, const Visit& visit) {
   add(o.dropout, {"--dropout", "P", "After each hidden layer; before a ResNet's head; throughout GPT-2",
                   "", 0, below_one});
   add(o.label_smoothing, {"--label-smoothing", "X", "Of the training loss", "", 0, 1});
+  add(o.balance, {"--balance", "", "Make unequal classes count equally", "none|loss|sampling"});
   add(o.freeze, {"--freeze", "PATTERN", "Leave these parameters untrained, as fc1 or '*.bias'"});
 
   group = "Run";

@@ -9,9 +9,18 @@ Json PhotoApp::describe(const TrainOptions& options, const std::vector<ImageClas
   refuse_option(!options.hidden.empty(), "--hidden", options);
   refuse_option(has_small_images() && options.images.min_crop_area, "--min-crop-area", options);
   refuse_option(!has_small_images() && options.images.crop_padding, "--crop-padding", options);
-  Json model = describe_resnet(options, has_small_images());
+  Json model = describe_resnet(options, options.images.small_stem.value_or(has_small_images()));
   set_classes(model, classes);
   return model;
+}
+
+void PhotoApp::choose_model(TrainOptions& options, const Json& saved, DeviceKind /*kind*/) const {
+  // The pool belongs to the stem, and so comes with it.
+  ImageOptions& images = options.images;
+  if (!saved.is_null() && !images.stem_pool && !saved.value("stem_pool", true) &&
+      saved.at("small_stem") == images.small_stem.value_or(has_small_images())) {
+    images.stem_pool = "no";
+  }
 }
 
 std::optional<ImageInput> PhotoApp::image_input(const Job& job) const {

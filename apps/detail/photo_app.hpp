@@ -15,6 +15,7 @@ class PhotoApp : public App {
   std::string gpu_precision(const std::string& /*recipe*/) const final { return "bf16"; }
   bool has_classes() const final { return true; }
   bool is_for_photos() const final { return true; }
+  void choose_model(TrainOptions& options, const Json& saved, DeviceKind kind) const override;
   std::optional<ImageInput> image_input(const Job& job) const final;
 
   Data load(const TrainOptions& options, const Json& saved) const final;

@@ -1,11 +1,11 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <fstream>
 
 #include <millrace/apps/detail/probabilities.hpp>
-#include <millrace/apps/detail/scoring.hpp>
-#include <millrace/stages/run_folder.hpp>
+#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -39,30 +39,22 @@ void check_probabilities_file(const std::string& file) {
   }
 }
 
-void write_probabilities(const SavedModel& saved, const DatasetPtr& samples,
-                         const UseOptions& options, const Devices& devices,
-                         const BadSamples& bad_samples) {
-  const std::vector<ImageClass> classes = classes_of(saved.about.model);
-  write_file(options.probabilities, [&](std::ostream& out) {
-    out << sample_columns;
-    for (const ImageClass& one : classes) out << ',' << cell(one.name);
-    out << '\n';
-    std::int64_t index = 0;
-    run_saved_model(saved, {samples}, true, options, devices, bad_samples, [&](const Step& step) {
-      for (std::size_t at = 0; at < step.outputs.size(); at += classes.size(), ++index) {
-        if (bad_samples.has_skipped(0, index)) continue;
-        const Record record = samples->get(index);
-        out << std::to_string(index) << ',' << cell(record.name) << ','
-            << std::to_string(record.label);
-        for (const double value : softmax(std::span(step.outputs).subspan(at, classes.size()))) {
-          std::array<char, 32> text{','};
-          const char* end = std::to_chars(&text[1], &text.back(), static_cast<float>(value)).ptr;
-          out.write(text.data(), end - text.data());
-        }
-        out << '\n';
-      }
-    });
-  });
+void write_probabilities_header(std::ostream& out, const std::vector<std::string>& classes) {
+  out << sample_columns << ",predicted";
+  for (const std::string& name : classes) out << ',' << cell(name);
+  out << '\n';
+}
+
+void write_probabilities_row(std::ostream& out, std::int64_t index, const Record& record,
+                             const std::vector<double>& probabilities) {
+  out << std::to_string(index) << ',' << cell(record.name) << ',' << std::to_string(record.label)
+      << ',' << std::to_string(std::ranges::max_element(probabilities) - probabilities.begin());
+  for (const double value : probabilities) {
+    std::array<char, 32> text{','};
+    const char* end = std::to_chars(&text[1], &text.back(), static_cast<float>(value)).ptr;
+    out.write(text.data(), end - text.data());
+  }
+  out << '\n';
 }
 
 }  // namespace millrace::detail

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <ostream>
 #include <span>
+#include <string>
 #include <vector>
 
-#include <millrace/apps/detail/saved_model.hpp>
+#include <millrace/datasets/dataset.hpp>
 
 namespace millrace::detail {
 
@@ -12,9 +14,8 @@ std::vector<double> softmax(std::span<const float> logits);
 /// Throws `InputError` unless this CSV file is new, or is an earlier one of probabilities.
 void check_probabilities_file(const std::string& file);
 
-/// Writes `options.probabilities`: a CSV row for each sample that was not skipped.
-void write_probabilities(const SavedModel& saved, const DatasetPtr& samples,
-                         const UseOptions& options, const Devices& devices,
-                         const BadSamples& bad_samples);
+void write_probabilities_header(std::ostream& out, const std::vector<std::string>& classes);
+void write_probabilities_row(std::ostream& out, std::int64_t index, const Record& record,
+                             const std::vector<double>& probabilities);
 
 }  // namespace millrace::detail

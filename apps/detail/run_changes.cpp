@@ -8,17 +8,6 @@
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
-namespace {
-
-std::string value_in(const std::string& config, const std::string& key) {
-  const std::string start = "\n" + key + " = ";
-  const std::size_t at = config.find(start);
-  if (at == std::string::npos) return "";
-  const std::size_t first = at + start.size();
-  return config.substr(first, config.find('\n', first) - first);
-}
-
-}  // namespace
 
 void check_same_run(const SavedModel& saved, const About& now) {
   const auto expect = [&](const std::string& what, const Json& before, const Json& given) {

@@ -27,9 +27,14 @@ void fill_summary(const Step& last, const GraphReport& report, const Devices& /*
 bool records_the_same_end(const RunFolder& folder, const Summary& summary) {
   const auto stored = Json::parse(std::ifstream(folder.summary()), nullptr, false);
   const auto now = Json::parse(to_json(summary));
-  return std::ranges::all_of(std::array{"status", "steps", "val", "test"}, [&](const char* key) {
-    return stored.contains(key) && stored[key] == now[key];
-  });
+  const auto is_the_same = [&](const char* path) {
+    const Json::json_pointer key(path);
+    // A start may report less than an earlier one, as with --no-eval.
+    return !now.contains(key) || (stored.contains(key) && stored[key] == now[key]);
+  };
+  return std::ranges::all_of(
+      std::array{"/status", "/steps", "/val/loss", "/val/samples", "/test/loss", "/test/samples"},
+      is_the_same);
 }
 
 void write_summary_of_failure(const RunFolder& folder, const Summary& summary) {

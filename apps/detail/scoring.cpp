@@ -18,11 +18,6 @@ void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& dat
   for (int i = 0; i < std::ssize(datasets); ++i) {
     sampling.evaluations.push_back({"the model", i, datasets[i]->size(), predicts});
   }
-  const auto config = saved.state.notes.find("config");
-  if (options.plugins.empty() && config != saved.state.notes.end() &&
-      config->second.find("\nplugin = [\"/") != std::string::npos) {
-    notice("This model was trained with a plug-in; if that changed the model, pass --plugin.");
-  }
   Graph graph;
   app.wire(graph, {.model = saved.about.model,
                    .sampler = Sampler(0, sampling),
@@ -51,6 +46,16 @@ std::vector<Scores> score_saved_model(const SavedModel& saved,
       },
       running);
   return scores;
+}
+
+Results results_of(const Scores& scores, const About& about, const std::string& split) {
+  Results results{scores, split, {}, about.model.value("target", ""), about.warning()};
+  for (const ImageClass& one : classes_of(about.model)) results.classes.push_back(one.name);
+  // A plug-in's model may have more outputs than the data has classes.
+  while (results.classes.size() < scores.per_class.size()) {
+    results.classes.push_back(std::to_string(results.classes.size()));
+  }
+  return results;
 }
 
 }  // namespace millrace::detail

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <millrace/apps/detail/saved_model.hpp>
-#include <millrace/models/scores.hpp>
+#include <millrace/apps/results.hpp>
 
 namespace millrace::detail {
 
@@ -20,5 +20,7 @@ std::vector<Scores> score_saved_model(const SavedModel& saved,
                                       const UseOptions& options, const Devices& devices,
                                       const BadSamples& bad_samples,
                                       const RunOptions& running = {});
+
+Results results_of(const Scores& scores, const About& about, const std::string& split);
 
 }  // namespace millrace::detail

@@ -5,7 +5,7 @@
 
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/team.hpp>
-#include <millrace/datasets/text/digest.hpp>
+#include <millrace/apps/detail/trained_samples.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
@@ -37,23 +37,6 @@ std::string differences(const Json& own, const Json& leaders) {
                 : std::format(" is {} here, but {} on rank 0", here, there);
   }
   return text;
-}
-
-/// Of 64 evenly spaced samples, with their labels.
-std::string spot_check(const DatasetPtr& set) {
-  const std::int64_t count = set ? std::min<std::int64_t>(set->size(), 64) : 0;
-  std::string digests;
-  for (std::int64_t i = 0; i < count; ++i) {
-    try {
-      const Record record = set->get(i * set->size() / count);
-      digests +=
-          short_digest({reinterpret_cast<const char*>(record.bytes.data()), record.bytes.size()}) +
-          std::to_string(record.label);
-    } catch (const InputError&) {
-      digests += "unreadable";
-    }
-  }
-  return short_digest(digests);
 }
 
 }  // namespace

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <format>
+
+#include <millrace/apps/detail/extensions.hpp>
+#include <millrace/apps/detail/run_data.hpp>
+#include <millrace/apps/detail/settings.hpp>
+#include <millrace/apps/detail/trained_samples.hpp>
+#include <millrace/devices/error.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// Accuracy and the loss then favour a model that ignores the small classes.
+bool are_unequal(std::vector<std::int64_t> counts) {
+  std::erase(counts, 0);
+  return !counts.empty() && std::ranges::max(counts) > 2 * std::ranges::min(counts);
+}
+
+UseOptions reading_of(const TrainOptions& options) {
+  return {.app = options.app,
+          .decimal = options.decimal,
+          .source = options.source,
+          .table = options.table,
+          .text = options.language.text,
+          .plugins = options.plugins,
+          .extensions = options.extensions};
+}
+
+}  // namespace
+
+RunData::RunData(const Team& team, TrainOptions given, const Devices& devices, const Json& saved) {
+  const App& app = find_app(given.app);
+  if (!given.val_data.empty()) given.val_split = 0;
+  data = team.load_data(app, resolved(given, devices, saved), saved);
+  app.fit_to_data(given, data);
+  if (given.reading != ReadingRules::version_1 && are_unequal(data.class_counts) &&
+      given.monitor.starts_with("val_") && is_left_to_recipe(given, "monitor") &&
+      (given.val_split > 0 || !given.val_data.empty() || data.val ||
+       (data.test && app.is_for_photos()))) {
+    given.monitor = "val_youden";
+  }
+  options = resolved(std::move(given), devices, saved);
+
+  parts = split_for_validation(app, data.train, options.val_split, options.seed, options.reading);
+  if (!options.val_data.empty() && !options.no_eval) {
+    team.load_in_turns([&] {
+      parts.held_out = load_val_data(app, reading_of(options), data.model, options.val_data);
+    });
+    refuse_trained(TrainedSamples(*parts.kept), *parts.held_out, "--val-data " + options.val_data,
+                   "name data that the run does not train on");
+  }
+  test = data.test;
+  if (!parts.held_out) {
+    parts.held_out = data.val || !app.is_for_photos() ? data.val : data.test;
+  } else if (data.val && (!test || options.reading == ReadingRules::version_1)) {
+    test = data.val;
+  }
+  if (options.no_eval) parts.held_out = test = nullptr;
+}
+
+SamplerOptions RunData::sampling(const Devices& devices) const {
+  SamplerOptions sampling = sampling_for(options, devices);
+  if (options.balance == "sampling") sampling.balanced_classes = class_members(*parts.kept);
+  return sampling;
+}
+
+DataDescription RunData::description() const {
+  DataDescription description{
+      .source = data.source,
+      .train = parts.kept->size(),
+      .val = parts.held_out ? parts.held_out->size() : 0,
+      .test = test && !tests_on_validation() ? test->size() : 0,
+      .is_val_held_out = options.val_split > 0 && parts.held_out != data.val,
+      .train_tokens = data.train_tokens,
+      .val_tokens = options.val_data.empty() ? data.val_tokens : 0,
+      .class_counts = data.class_counts,
+      .target = data.model.value("target", ""),
+      .features = data.model.value("features", std::vector<std::string>{}),
+      .left_out = data.left_out};
+  for (const ImageClass& one : classes_of(data.model)) description.classes.push_back(one.name);
+  return description;
+}
+
+DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, double val_split,
+                                  std::uint64_t seed, ReadingRules rules) {
+  if (val_split == 0 || app.is_for_text()) return {samples, nullptr};
+  const std::int64_t count = validation_count(samples->size(), val_split);
+  if (!app.is_for_photos() || rules == ReadingRules::version_1)
+    return hold_out(samples, count, seed);
+  DatasetSplit parts = hold_out_by_class(samples, count, seed);
+  if (parts.held_out->size() == count) return parts;
+  throw InputError(std::format(
+      "--val-split {} would leave a class with no image to train on; hold out at most {}",
+      val_split, parts.held_out->size()));
+}
+
+DatasetPtr load_val_data(const App& app, UseOptions options, const Json& model,
+                         const std::string& path) {
+  options.data = path;
+  if (!options.source.val_labels.empty()) options.source.labels = options.source.val_labels;
+  Data data = app.load_part(options, model, "", app.is_for_text() ? Part::all : Part::val);
+  DatasetPtr samples = data.val ? data.val : data.test ? data.test : data.train;
+  if (!samples) samples = app.load_part(options, model, "", Part::all).train;
+  return extended(extensions_of(options.plugins, options.extensions), samples, Split::test);
+}
+
+}  // namespace millrace::detail

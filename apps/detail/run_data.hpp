@@ -1,0 +1,39 @@
+#pragma once
+
+#include <millrace/apps/detail/app.hpp>
+#include <millrace/apps/detail/team.hpp>
+#include <millrace/apps/inspect.hpp>
+
+namespace millrace::detail {
+
+/// A run's data, the parts that the run makes of it, and the options that fit it.
+struct RunData {
+  RunData() = default;
+  /// `saved` is as for `App::load`.
+  RunData(const Team& team, TrainOptions given, const Devices& devices, const Json& saved);
+
+  /// Resolved.
+  TrainOptions options;
+  Data data;
+  /// What the run trains on, and validates on.
+  DatasetSplit parts;
+  /// Scored once at the end. It may be `parts.held_out`, if the data has no other set.
+  DatasetPtr test;
+
+  /// Whether `test` has had a say in the result, and so is no test set.
+  bool tests_on_validation() const { return test == parts.held_out && options.monitor != "none"; }
+  /// For resolved options: those of `sampling_for`, with --balance.
+  SamplerOptions sampling(const Devices& devices) const;
+  DataDescription description() const;
+};
+
+/// Holds `val_split` of the samples out, as a run with these rules does. With 0, `held_out` is
+/// null.
+DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, double val_split,
+                                  std::uint64_t seed, ReadingRules rules);
+
+/// A separate validation set, for a model: all of `path`, or its validation or test part.
+DatasetPtr load_val_data(const App& app, UseOptions options, const Json& model,
+                         const std::string& path);
+
+}  // namespace millrace::detail

@@ -1,0 +1,198 @@
+#include <format>
+#include <utility>
+
+#include <millrace/apps/detail/announcements.hpp>
+#include <millrace/apps/detail/extensions.hpp>
+#include <millrace/apps/detail/run_data.hpp>
+#include <millrace/apps/detail/scored_set.hpp>
+#include <millrace/devices/error.hpp>
+
+namespace millrace::detail {
+namespace {
+
+class SetChooser {
+ public:
+  SetChooser(const App& app, UseOptions options, const About& about, const Json& model)
+      : app_(&app),
+        options_(std::move(options)),
+        about_(&about),
+        model_(&model),
+        extensions_(extensions_of(options_.plugins, options_.extensions)) {
+    std::error_code missing;
+    is_own_ =
+        options_.data.empty() || std::filesystem::equivalent(options_.data, about.data, missing);
+    if (is_own_) about.read_as_the_run_did(options_);
+    if (is_own_) val_data_ = about.reading_options.value("val-data", "");
+  }
+
+  ScoredSet choose() const {
+    const std::string& split = options_.split;
+    if (split == "all") return all();
+    if (split == "train") {
+      return {draws_split() ? drawn().kept : training(load(Part::train)).train, "train"};
+    }
+    if (split == "val") return val();
+    if (split == "test") return test();
+    // A text that is named is scored whole.
+    if (app_->is_for_text() && !options_.data.empty()) return all();
+    const bool prefers_val = app_->is_for_photos() && options_.reading == ReadingRules::version_1;
+    const Data data = load(prefers_val || app_->is_for_text() ? Part::val : Part::test);
+    if (!app_->is_for_text() && (data.test || data.val)) {
+      return given(data, data.val && (prefers_val || !data.test));
+    }
+    if (options_.data.empty() && (about_->val_split > 0 || !val_data_.empty() || data.val))
+      return val();
+    return all();
+  }
+
+ private:
+  std::string source() const { return options_.data.empty() ? about_->data : options_.data; }
+  bool draws_split() const { return about_->val_split > 0 && !app_->is_for_text(); }
+
+  /// Each part is opened once.
+  const Data& load(Part part) const {
+    const auto found = opened_.find(part);
+    if (found != opened_.end()) return found->second;
+    Data data = app_->load_part(options_, *model_, about_->data, part);
+    if (opened_.empty()) announce_data({.left_out = data.left_out});
+    return opened_[part] = std::move(data);
+  }
+
+  Data training(Data data) const {
+    if (!data.train) throw InputError(source() + " has no training samples");
+    extend_training(extensions_, data);
+    return data;
+  }
+
+  ScoredSet all() const {
+    const bool is_undivided =
+        !app_->is_for_text() && !opened_.empty() && opened_.begin()->second.train;
+    const Data data = training(is_undivided ? opened_.begin()->second : load(Part::all));
+    if (options_.split.empty() && options_.data.empty()) {
+      notice(std::format("Nothing was held out, so these are scores on the training {}.",
+                         app_->is_for_text() ? "text" : "data"));
+    } else if (options_.split.empty() && (is_own_ || is_training_data(data))) {
+      notice("These are scores on the data that the model was trained on.");
+    }
+    return {data.train, "all"};
+  }
+
+  bool is_training_data(const Data& data) const {
+    return !data.fingerprint.empty() && data.fingerprint == about_->fingerprint;
+  }
+
+  /// A split can be drawn again only from the very data that the run drew it from.
+  void expect_unchanged(const Data& data) const {
+    if (is_training_data(data)) return;
+    throw InputError(std::format(
+        "{} {}, so the run's validation samples cannot be told from those that it trained on; "
+        "name data that it has not seen with --data, or score everything with --split all",
+        source(),
+        is_own_ ? "has changed since the model was trained"
+                : "is not what the model was trained on"));
+  }
+
+  DatasetSplit drawn() const {
+    const Data data = training(load(Part::train));
+    expect_unchanged(data);
+    return split_for_validation(*app_, data.train, about_->val_split, about_->seed,
+                                about_->reading);
+  }
+
+  ScoredSet val() const {
+    if (!val_data_.empty())
+      return unseen(load_val_data(*app_, options_, *model_, val_data_), "val");
+    if (app_->is_for_text()) return held_out_text();
+    if (draws_split() && is_own_) return {drawn().held_out, "val"};
+    if (draws_split() && is_training_data(load(Part::train))) return {drawn().held_out, "val"};
+    const Data& data = load(Part::val);
+    if (data.val || (data.test && app_->is_for_photos())) return given(data, data.val != nullptr);
+    if (is_own_ || !data.train || is_training_data(data)) {
+      throw InputError("this model was trained with no validation set; see --val-split");
+    }
+    if (draws_split() && about_->trained.digests.empty()) expect_unchanged(data);
+    return unseen(extended(extensions_, data.train, Split::test), "val");
+  }
+
+  ScoredSet held_out_text() const {
+    const Data& data = load(Part::val);
+    if (!data.val)
+      throw InputError("this model was trained with no held-out text; see --val-split");
+    if (!about_->fingerprint.empty()) {
+      // The fingerprint is of windows, so it is taken at the context of training.
+      expect_unchanged(training(
+          options_.context ? app_->load_part(options_, about_->model, about_->data, Part::val)
+                           : data));
+    }
+    return {extended(extensions_, data.val, Split::test), "val"};
+  }
+
+  ScoredSet test() const {
+    const std::string lack = std::format(
+        "{} has no test set; name data that the model has not seen with --data",
+        options_.data.empty() ? "this " + about_->app + " model's data" : options_.data);
+    if (app_->is_for_text()) {
+      if (is_own_) throw InputError(lack);
+      if (!about_->fingerprint.empty() && holds_training_text()) throw InputError(lack);
+      return {extended(extensions_, load(Part::all).train, Split::test), "test"};
+    }
+    const Data& data = load(Part::test);
+    if (data.test) return given(data, false);
+    // A validation folder is the test set of a run that validated on something else.
+    if (data.val && (draws_split() || !val_data_.empty() || !is_own_)) return given(data, true);
+    if (data.val || !data.train || is_own_ || is_training_data(data)) throw InputError(lack);
+    return unseen(extended(extensions_, data.train, Split::test), "test");
+  }
+
+  bool holds_training_text() const {
+    try {
+      return is_training_data(app_->load_part(options_, about_->model, about_->data, Part::train));
+    } catch (const InputError&) {
+      return false;  // it is too short to be split as the run's was
+    }
+  }
+
+  /// A part that came with the data. Its name follows from what the run did with it.
+  ScoredSet given(const Data& data, bool takes_val) const {
+    const DatasetPtr samples = extended(extensions_, takes_val ? data.val : data.test, Split::test);
+    std::string split = takes_val ? "val" : "test";
+    if (!about_->trained.digests.empty()) {
+      const std::string check = spot_check(samples);
+      if (check == about_->test_check) return {samples, "test"};
+      if (check == about_->val_check) split = "val";
+    } else if (is_own_ && app_->is_for_photos() && !about_->recipe.empty()) {
+      split = draws_split() ? "test" : (takes_val || !data.val) ? "val" : "test";
+    }
+    if (split == "val" && options_.split == "test") {
+      notice("This set picked the model's best epoch, so its scores are reported as val.");
+    }
+    return unseen(samples, split);
+  }
+
+  ScoredSet unseen(const DatasetPtr& samples, const std::string& split) const {
+    if (about_->trained.digests.empty() || spot_check(samples) == about_->val_check)
+      return {samples, split};
+    refuse_trained(
+        about_->trained, *samples, std::format("the {} set of {}", split, source()),
+        "name data that the model has not seen, or score a folder as it is with --split all", 0.02);
+    return {samples, split};
+  }
+
+  const App* app_;
+  UseOptions options_;
+  const About* about_;
+  const Json* model_;
+  std::vector<Extension> extensions_;
+  bool is_own_ = false;
+  std::string val_data_;
+  mutable std::map<Part, Data> opened_;
+};
+
+}  // namespace
+
+ScoredSet load_scored_set(const App& app, const UseOptions& options, const About& about,
+                          const Json& model) {
+  return SetChooser(app, options, about, model).choose();
+}
+
+}  // namespace millrace::detail

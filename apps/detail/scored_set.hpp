@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include <millrace/apps/detail/about.hpp>
+
+namespace millrace::detail {
+
+/// What `eval` scores.
+struct ScoredSet {
+  DatasetPtr samples;
+  /// As `Results::split`.
+  std::string split;
+};
+
+/// The set that --data and --split name. `about` is as it was saved, and `model` has the options of
+/// `eval` in it. Throws `InputError` rather than give training samples for "val" or "test".
+ScoredSet load_scored_set(const App& app, const UseOptions& options, const About& about,
+                          const Json& model);
+
+}  // namespace millrace::detail
