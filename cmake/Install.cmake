@@ -1,10 +1,10 @@
 # The components:
 #   runtime        the program, the library and its modules
-#   other_formats  the OpenCV module
+#   other_formats  the OpenCV and libheif modules
 #   development    see Package.cmake
 #   device_tests   the suite that checks a GPU
 #   dependencies   the libraries that those need, but for the C library, NVIDIA's and MPI
-#   other_formats_dependencies   the same for the OpenCV module, which needs many
+#   other_formats_dependencies   the same for those two modules, which need many
 #
 # The last three are installed only by name. Dependencies have a folder of their own, lib/millrace,
 # so that they hide no library of the system's.
@@ -38,6 +38,7 @@ millrace_install(millrace_cuda never_packed COMPONENT runtime OPTIONAL)
 # Its MPI must be the one that the node's launcher belongs to.
 millrace_install(millrace_mpi never_packed COMPONENT runtime)
 millrace_install(millrace_opencv other_formats_dependencies COMPONENT other_formats)
+millrace_install(millrace_heif other_formats_dependencies COMPONENT other_formats)
 millrace_install(millrace_device_tests dependencies COMPONENT device_tests EXCLUDE_FROM_ALL)
 if(NOT MILLRACE_INSTALL)
   return()

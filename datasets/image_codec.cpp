@@ -5,6 +5,7 @@
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/exif.hpp>
+#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace {
@@ -32,6 +33,19 @@ Image rgb_part(Image image, const Box& box) {
   return part;
 }
 
+Image read_pixels(const detail::ImageFile& file, const PixelReading& reading) {
+  using Alpha = detail::StoredImage::Alpha;
+  detail::StoredImage stored = file.decode(file);
+  if (reading.background && stored.alpha == Alpha::lost) {
+    detail::refuse(file.name, std::format("has transparency of a kind that is not read from {} files, so --background cannot apply; save it as PNG", file.format));
+  }
+  const bool has_alpha = stored.has_alpha();
+  const bool premultiplied = stored.alpha == Alpha::premultiplied;
+  Image image = detail::to_8_bits(std::move(stored), reading.range);
+  if (!reading.background || !has_alpha) return image;
+  return detail::on_background(image, *reading.background, premultiplied);
+}
+
 /// The largest of the divisors that libjpeg has fast code for.
 int largest_shrink(const Box& box, int least_height, int least_width) {
   if (least_height <= 0 && least_width <= 0) return 1;
@@ -47,13 +61,14 @@ int largest_shrink(const Box& box, int least_height, int least_width) {
 struct EncodedImage::State {
   detail::ImageFile file;
   Decoding decoding;
+  PixelReading reading;
 };
 
-EncodedImage::EncodedImage(std::span<const std::byte> bytes, std::string name, Decoding decoding)
+EncodedImage::EncodedImage(std::span<const std::byte> bytes, std::string name, Decoding decoding, const PixelReading& reading)
     : state_(std::make_unique<State>(
           State{detail::open_image({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
                                    std::move(name)),
-                decoding})) {}
+                decoding, reading})) {}
 
 EncodedImage::EncodedImage(EncodedImage&&) noexcept = default;
 EncodedImage& EncodedImage::operator=(EncodedImage&&) noexcept = default;
@@ -89,7 +104,7 @@ Image EncodedImage::decode(const Box& box, int least_height, int least_width) co
   const bool exact = state_->decoding == Decoding::exact;
   const int shrink = exact ? 1 : largest_shrink(box, least_height, least_width);
   return detail::upright(file.has_parts ? detail::decode_jpeg_part(file, stored, exact, shrink)
-                                        : rgb_part(file.decode(file), stored),
+                                        : rgb_part(read_pixels(file, state_->reading), stored),
                          file.orientation);
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/dataset.hpp>
 #include <millrace/datasets/samples.hpp>
 
 namespace millrace {
@@ -30,7 +31,7 @@ class EncodedImage {
  public:
   /// `bytes` must outlive the object. `name` is for messages.
   EncodedImage(std::span<const std::byte> bytes, std::string name,
-               Decoding decoding = Decoding::exact);
+               Decoding decoding = Decoding::exact, const PixelReading& reading = {});
   EncodedImage(EncodedImage&&) noexcept;
   EncodedImage& operator=(EncodedImage&&) noexcept;
   ~EncodedImage();
@@ -39,7 +40,7 @@ class EncodedImage {
   int width() const;
   bool is_jpeg() const;
 
-  /// RGB, as Pillow's `convert("RGB")`: alpha is dropped.
+  /// RGB; with the default `PixelReading`, as Pillow's `convert("RGB")`, which drops alpha.
   Image decode() const;
   /// The same bytes as that part of `decode()`, for less work. The box lies within the image. With
   /// `Decoding::fast` the result may be scaled down, to no less than `least_height` by

@@ -26,7 +26,7 @@ std::optional<Record> ImageCache::find(int dataset, std::int64_t index) const {
 
 Record ImageCache::keep(int dataset, std::int64_t index, Record record) const {
   if (!state_ || record.channels > 0) return record;
-  const EncodedImage file(record.bytes, record.name);
+  const EncodedImage file(record.bytes, record.name, Decoding::exact, record.pixel_reading);
   // Tiny images would otherwise take far more than the limit.
   constexpr std::int64_t bookkeeping = 256;
   const std::int64_t cost =

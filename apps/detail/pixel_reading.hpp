@@ -15,7 +15,8 @@ void set_pixel_reading(Json& model, const ImageSourceOptions& source, const Json
 /// Images that decode as `model` says. Null stays null.
 DatasetPtr with_pixel_reading(DatasetPtr images, const Json& model);
 
-/// Throws `InputError` if most of a sample of the images decode to one flat colour.
+/// Decodes a small sample, and throws `InputError` if the pictures are lost: in their transparency,
+/// in a low range of 16 bits, or because most are one and the same flat colour.
 void refuse_flat_images(const Dataset& images, const std::string& source);
 
 }  // namespace millrace::detail

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <millrace/datasets/augment/boxes.hpp>
+#include <millrace/datasets/images/stored_image.hpp>
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/devices/error.hpp>
 
@@ -22,12 +23,16 @@ class Source {
  public:
   Source(const Record& record, Decoding decoding) {
     if (record.height == 0 && record.width == 0 && record.channels == 0) {
-      encoded_.emplace(record.bytes, name_of(record), decoding);
+      encoded_.emplace(record.bytes, name_of(record), decoding, record.pixel_reading);
       scalable_ = decoding == Decoding::fast && encoded_->is_jpeg();
     } else {
       raw_ = detail::pixels_of(reinterpret_cast<const std::uint8_t*>(record.bytes.data()),
                                record.bytes.size(), record.height, record.width, record.channels,
                                record.name.empty() ? std::string_view("image") : record.name);
+      if (record.pixel_reading.background && raw_.channels % 2 == 0) {
+        opaque_ = detail::on_background(whole(), *record.pixel_reading.background);
+        raw_ = detail::pixels_of(opaque_, "decode");
+      }
     }
   }
 
@@ -79,6 +84,8 @@ class Source {
   }
 
   Pixels raw_;
+  /// What `raw_` points into, if the record's own pixels are transparent.
+  Image opaque_;
   std::optional<EncodedImage> encoded_;
   bool scalable_ = false;
   Image decoded_;

@@ -13,7 +13,7 @@ struct Codec {
   std::string_view format;
   bool (*recognises)(std::string_view bytes);
   void (*read_header)(ImageFile&);
-  Image (*decode)(const ImageFile&);
+  StoredImage (*decode)(const ImageFile&);
 };
 
 bool is_pnm(std::string_view bytes) {
@@ -47,6 +47,8 @@ constexpr auto codecs = std::to_array<Codec>({
      decode_gif},
     {"TIFF", is_tiff, read_tiff_header, decode_tiff},
     {"WebP", is_webp, read_webp_header, decode_webp},
+    {"AVIF", is_avif, read_heif_header, decode_heif},
+    {"HEIC", is_heic, read_heif_header, decode_heif},
 });
 
 }  // namespace
@@ -72,11 +74,24 @@ void ImageFile::set_size(std::int64_t claimed_height, std::int64_t claimed_width
   width = static_cast<int>(claimed_width);
 }
 
-Image ImageFile::black_image(int channels) const {
-  return {.height = height,
-          .width = width,
-          .channels = channels,
-          .pixels = Bytes(static_cast<std::size_t>(height) * width * channels)};
+void ImageFile::check_size_of(const Image& decoded) const {
+  if (decoded.height != height || decoded.width != width) refuse_damaged("it states two sizes");
+}
+
+StoredImage ImageFile::black_image(int channels, int white) const {
+  StoredImage stored{.image = {.height = height, .width = width, .channels = channels}};
+  const std::size_t samples = static_cast<std::size_t>(height) * width * channels;
+  if (white > 255) {
+    stored.deep.resize(samples);
+    stored.white = white;
+  } else {
+    stored.image.pixels.resize(samples);
+  }
+  return stored;
+}
+
+std::string ImageFile::format_with_article() const {
+  return std::format("{} {}", format == "AVIF" ? "an" : "a", format);
 }
 
 void ImageFile::refuse_damaged(std::string_view cause) const {
@@ -84,7 +99,7 @@ void ImageFile::refuse_damaged(std::string_view cause) const {
 }
 
 void ImageFile::refuse_cut_off() const {
-  refuse(name, std::format("is a {} file that ends early, after {} bytes; copy it again", format,
+  refuse(name, std::format("is {} file that ends early, after {} bytes; copy it again", format_with_article(),
                            bytes.size()));
 }
 
@@ -97,8 +112,8 @@ ImageFile open_image(std::string_view bytes, std::string name) {
     return file;
   }
   if (bytes.empty()) refuse(name, "is empty; copy it again");
-  const std::string_view kind = kind_of_file(bytes.substr(0, 512));
-  refuse(name, std::format("is {}; save the picture as JPEG, PNG, PNM, BMP, GIF, TIFF or WebP",
+  const std::string_view kind = is_media_container(bytes) ? "a video or a camera's raw file" : kind_of_file(bytes.substr(0, 512));
+  refuse(name, std::format("is {}; save the picture as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
                            kind.empty() ? "not an image of a known format" : kind));
 }
 

@@ -1,15 +1,14 @@
 #pragma once
 
 // Each format has a function that reads its header and one that decodes it. Both throw InputError.
-// A decoder gives the image as it is stored, not yet upright, with 1 (grey), 2 (grey, alpha),
-// 3 (RGB) or 4 (RGBA) channels.
+// A decoder gives the image as it is stored, still to be turned by `ImageFile::orientation`.
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
-#include <millrace/datasets/samples.hpp>
+#include <millrace/datasets/images/stored_image.hpp>
 
 namespace millrace::detail {
 
@@ -24,7 +23,7 @@ struct ImageFile {
   std::string_view bytes;
   std::string name;
   std::string_view format;
-  Image (*decode)(const ImageFile&) = nullptr;
+  StoredImage (*decode)(const ImageFile&) = nullptr;
 
   /// As stored.
   int height = 0;
@@ -36,8 +35,12 @@ struct ImageFile {
 
   /// Refuses a size past the limit.
   void set_size(std::int64_t claimed_height, std::int64_t claimed_width);
-  Image black_image(int channels) const;
+  /// Refuses a decoded image of another size.
+  void check_size_of(const Image& decoded) const;
+  /// Its samples are deep if `white` is over 255.
+  StoredImage black_image(int channels, int white) const;
 
+  std::string format_with_article() const;
   [[noreturn]] void refuse_damaged(std::string_view cause) const;
   [[noreturn]] void refuse_cut_off() const;
 };
@@ -46,7 +49,7 @@ struct ImageFile {
 ImageFile open_image(std::string_view bytes, std::string name);
 
 void read_jpeg_header(ImageFile& file);
-Image decode_jpeg(const ImageFile& file);
+StoredImage decode_jpeg(const ImageFile& file);
 /// RGB of a stored box. If not `exact`, chroma is repeated rather than interpolated, and the image
 /// is scaled down by `shrink`: 1, 2, 4 or 8, and no more than a side of the box.
 Image decode_jpeg_part(const ImageFile& file, const Box& box, bool exact, int shrink);
@@ -54,21 +57,28 @@ Image decode_jpeg_part(const ImageFile& file, const Box& box, bool exact, int sh
 bool jpeg_is_complete(const ImageFile& file);
 
 void read_png_header(ImageFile& file);
-Image decode_png(const ImageFile& file);
+StoredImage decode_png(const ImageFile& file);
 
 void read_pnm_header(ImageFile& file);
-Image decode_pnm(const ImageFile& file);
+StoredImage decode_pnm(const ImageFile& file);
 
 void read_bmp_header(ImageFile& file);
-Image decode_bmp(const ImageFile& file);
+StoredImage decode_bmp(const ImageFile& file);
 
 void read_gif_header(ImageFile& file);
-Image decode_gif(const ImageFile& file);
+StoredImage decode_gif(const ImageFile& file);
 
 void read_tiff_header(ImageFile& file);
-Image decode_tiff(const ImageFile& file);
+StoredImage decode_tiff(const ImageFile& file);
 
 void read_webp_header(ImageFile& file);
-Image decode_webp(const ImageFile& file);
+StoredImage decode_webp(const ImageFile& file);
+
+/// The container of HEIC and AVIF, and of most videos.
+bool is_media_container(std::string_view bytes);
+bool is_avif(std::string_view bytes);
+bool is_heic(std::string_view bytes);
+void read_heif_header(ImageFile& file);
+StoredImage decode_heif(const ImageFile& file);
 
 }  // namespace millrace::detail

@@ -12,6 +12,7 @@ namespace millrace::detail {
 enum class TiffTag : std::uint16_t {
   width = 256,
   height = 257,
+  bits_per_sample = 258,
   orientation = 274,
   extra_samples = 338
 };

@@ -76,19 +76,17 @@ class JpegReader {
     return image;
   }
 
-  Image read_whole() {
+  StoredImage read_whole() {
     read_header();
     jpeg_start_decompress(&info_);
     if (info_.output_components == 2 || info_.output_components > 4) {
       file_.refuse_damaged("its colour space is unknown");
     }
-    Image image = empty_image(file_.height, file_.width, std::min(info_.output_components, 3));
-    if (info_.data_precision == 8) {
-      read_rows(0, image);
-    } else {
-      read_deep_rows(image);
-    }
-    return image;
+    const int channels = std::min(info_.output_components, 3);
+    if (info_.data_precision != 8) return read_deep_rows(channels);
+    StoredImage stored{.image = empty_image(file_.height, file_.width, channels)};
+    read_rows(0, stored.image);
+    return stored;
   }
 
   bool is_complete() {
@@ -184,16 +182,18 @@ class JpegReader {
     }
   }
 
-  void read_deep_rows(Image& image) {
-    if (info_.data_precision != 12 || info_.output_components != image.channels) {
+  StoredImage read_deep_rows(int channels) {
+    if (info_.data_precision != 12 || info_.output_components != channels) {
       file_.refuse_damaged("only 8 bits a sample, or 12 in grey and RGB, are supported");
     }
-    std::vector<J12SAMPLE> samples(static_cast<std::size_t>(image.width) * image.channels);
-    J12SAMPROW row = samples.data();
-    for (int y = 0; y < image.height; ++y) {
+    StoredImage stored = file_.black_image(channels, MAXJ12SAMPLE);
+    stored.truncates = true;
+    const std::size_t stride = static_cast<std::size_t>(file_.width) * channels;
+    for (int y = 0; y < file_.height; ++y) {
+      auto* row = reinterpret_cast<J12SAMPROW>(&stored.deep[y * stride]);
       jpeg12_read_scanlines(&info_, &row, 1);
-      for (const int sample : samples) image.pixels.push_back(sample / 16);
     }
+    return stored;
   }
 
   /// Called before each row of blocks of each scan.
@@ -235,7 +235,7 @@ class JpegReader {
 
 }  // namespace
 
-Image decode_jpeg(const ImageFile& file) {
+StoredImage decode_jpeg(const ImageFile& file) {
   return JpegReader(file).read_whole();
 }
 

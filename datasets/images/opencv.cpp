@@ -1,53 +1,35 @@
 // The formats that OpenCV decodes, and the corrections that make its pixels Pillow's.
 
 #include <array>
-#include <filesystem>
-#include <format>
 #include <string>
 
-#include <dlfcn.h>
-
 #include <millrace/datasets/images/codecs.hpp>
+#include <millrace/datasets/images/decoder_module.hpp>
 #include <millrace/datasets/images/exif.hpp>
 #include <millrace/datasets/images/opencv_module.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/devices/backend/library_folder.hpp>
 
 namespace millrace::detail {
 namespace {
 
-struct Module {
-  decltype(&millrace_opencv_decode) decode = nullptr;
-  std::string problem;
-};
-
-Module load_module() {
-  const std::filesystem::path file = backend::library_folder() / "libmillrace_opencv.so";
-  std::error_code ignored;
-  if (!std::filesystem::exists(file, ignored)) return {.problem = file.string() + " is missing"};
-  void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* entry = library != nullptr ? dlsym(library, "millrace_opencv_decode") : nullptr;
-  if (entry == nullptr) return {.problem = dlerror()};
-  return {.decode = reinterpret_cast<decltype(Module::decode)>(entry)};
-}
-
 enum class Alpha : std::uint8_t { keep, drop };
 
 /// `bytes` are the file's, or a corrected copy.
-Image decode_with_opencv(const ImageFile& file, std::string_view bytes, Alpha alpha = Alpha::keep) {
-  static const Module module = load_module();
-  if (module.decode == nullptr) {
-    refuse(file.name, std::format("is a {} image, which needs Millrace's OpenCV module ({}); save "
-                                  "it as JPEG or PNG, or build Millrace from source",
-                                  file.format, module.problem));
-  }
-  Image image;
-  const char* cause = module.decode(bytes, alpha == Alpha::keep, image);
+StoredImage decode_with_opencv(const ImageFile& file, std::string_view bytes, Alpha alpha = Alpha::keep) {
+  static const DecoderModule module("opencv", "OpenCV");
+  StoredImage stored;
+  const char* cause =
+      module.entry_for<decltype(millrace_opencv_decode)>(file)(bytes, alpha == Alpha::keep, stored);
   if (cause != nullptr) file.refuse_damaged(cause);
-  if (image.height != file.height || image.width != file.width) {
-    file.refuse_damaged("it states two sizes");
+  file.check_size_of(stored.image);
+  return stored;
+}
+
+/// Of an image with four channels.
+bool alpha_is_all_zero(const Image& image) {
+  for (std::size_t at = 3; at < image.pixels.size(); at += 4) {
+    if (image.pixels[at] != 0) return false;
   }
-  return image;
+  return true;
 }
 
 /// Where the byte is whose lowest bit makes a colour of the first frame transparent, or 0.
@@ -67,7 +49,7 @@ std::size_t transparency_flag(std::string_view gif) {
 
 }  // namespace
 
-Image decode_bmp(const ImageFile& file) {
+StoredImage decode_bmp(const ImageFile& file) {
   const auto number = [&](std::size_t at, std::size_t count) {
     return number_at(file.bytes, at, count, ByteOrder::little);
   };
@@ -80,8 +62,11 @@ Image decode_bmp(const ImageFile& file) {
     copy = file.bytes;
     copy[14] = 56;
   }
-  // The fourth byte of a pixel is mostly padding.
-  Image image = decode_with_opencv(file, copy.empty() ? file.bytes : copy, Alpha::drop);
+  // The fourth byte of a pixel is padding, unless a mask says otherwise and it is ever set.
+  const bool has_alpha = pixel_bits == 32 && has_masks && header_bytes >= 56 && number(66, 4) != 0;
+  StoredImage stored = decode_with_opencv(file, copy.empty() ? file.bytes : copy, has_alpha ? Alpha::keep : Alpha::drop);
+  Image& image = stored.image;
+  if (image.channels == 4 && alpha_is_all_zero(image)) stored.alpha = StoredImage::Alpha::padding;
   if (pixel_bits == 16) {
     // OpenCV only shifts the 5 or 6 bits, so that white would be grey.
     const std::array levels{32, has_masks && number(58, 4) == 0x7e0 ? 64 : 32, 32};
@@ -89,37 +74,45 @@ Image decode_bmp(const ImageFile& file) {
       image.pixels[i] = image.pixels[i] * levels[i % 3] / 256 * 255 / (levels[i % 3] - 1);
     }
   }
-  return image;
+  return stored;
 }
 
-Image decode_gif(const ImageFile& file) {
-  Image image = decode_with_opencv(file, file.bytes);
+StoredImage decode_gif(const ImageFile& file) {
+  StoredImage stored = decode_with_opencv(file, file.bytes);
   const std::size_t flag = transparency_flag(file.bytes);
-  if (flag == 0 || image.channels != 4) return image;
+  if (flag == 0 || stored.image.channels != 4) return stored;
   // OpenCV loses the colour of transparent pixels.
   std::string opaque(file.bytes);
   --opaque[flag];
-  const Image colours = decode_with_opencv(file, opaque, Alpha::drop);
+  const Image colours = decode_with_opencv(file, opaque, Alpha::drop).image;
   for (std::size_t i = 0; i < colours.pixels.size(); ++i)
-    image.pixels[i + (i / 3)] = colours.pixels[i];
-  return image;
+    stored.image.pixels[i + (i / 3)] = colours.pixels[i];
+  return stored;
 }
 
-Image decode_tiff(const ImageFile& file) {
+StoredImage decode_tiff(const ImageFile& file) {
+  constexpr std::size_t premultiplied_alpha = 1;
   constexpr std::size_t separate_alpha = 2;
   const TiffField orientation = tiff_field(file.bytes, TiffTag::orientation);
   const TiffField alpha = tiff_field(file.bytes, TiffTag::extra_samples);
-  if (orientation.value <= 1 && alpha.value != separate_alpha) {
-    return decode_with_opencv(file, file.bytes);
+  std::string plain;
+  if (orientation.value > 1 || alpha.value == separate_alpha) {
+    // OpenCV would turn the image itself, and multiply its colours by a separate alpha.
+    plain = file.bytes;
+    if (orientation.value > 1) plain[orientation.lowest_byte] = 1;
+    if (alpha.value == separate_alpha) plain[alpha.lowest_byte] = premultiplied_alpha;
   }
-  // OpenCV would turn the image itself, and multiply its colours by a separate alpha.
-  std::string plain(file.bytes);
-  if (orientation.value > 1) plain[orientation.lowest_byte] = 1;
-  if (alpha.value == separate_alpha) plain[alpha.lowest_byte] = 1;
-  return decode_with_opencv(file, plain);
+  StoredImage stored = decode_with_opencv(file, plain.empty() ? file.bytes : plain);
+
+  if (alpha.value == premultiplied_alpha) stored.alpha = StoredImage::Alpha::premultiplied;
+  if (alpha.value == 0 && alpha.lowest_byte != 0) stored.alpha = StoredImage::Alpha::padding;
+  if (alpha.value != 0 && !stored.has_alpha()) stored.alpha = StoredImage::Alpha::lost;
+  const std::size_t bits = tiff_field(file.bytes, TiffTag::bits_per_sample).value;
+  if (bits > 8 && bits < 16) stored.shift = 16 - static_cast<int>(bits);
+  return stored;
 }
 
-Image decode_webp(const ImageFile& file) {
+StoredImage decode_webp(const ImageFile& file) {
   return decode_with_opencv(file, file.bytes);
 }
 

@@ -1,6 +1,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #include <opencv2/core/utils/logger.hpp>
 #include <opencv2/imgcodecs.hpp>
@@ -11,18 +12,15 @@ namespace {
 
 /// OpenCV's order is blue, green, red.
 template <class Sample>
-void copy_pixels(const cv::Mat& from, millrace::Image& image) {
-  constexpr int white = std::numeric_limits<Sample>::max();
+void copy_samples(const cv::Mat& from, std::vector<Sample>& samples) {
   const int channels = from.channels();
-  image = {.height = from.rows, .width = from.cols, .channels = channels};
-  image.pixels.resize(from.total() * channels);
-  std::uint8_t* out = image.pixels.data();
+  samples.resize(from.total() * channels);
+  Sample* out = samples.data();
   for (int y = 0; y < from.rows; ++y) {
     const auto* pixel = from.ptr<Sample>(y);
     for (int x = 0; x < from.cols; ++x, pixel += channels) {
       for (int channel = 0; channel < channels; ++channel) {
-        const int sample = pixel[channels >= 3 && channel < 3 ? 2 - channel : channel];
-        *out++ = ((sample * 255) + (white / 2)) / white;
+        *out++ = pixel[channels >= 3 && channel < 3 ? 2 - channel : channel];
       }
     }
   }
@@ -31,7 +29,7 @@ void copy_pixels(const cv::Mat& from, millrace::Image& image) {
 }  // namespace
 
 const char* millrace_opencv_decode(std::string_view bytes, bool keep_alpha,
-                                   millrace::Image& image) {
+                                   millrace::detail::StoredImage& stored) {
   // OpenCV would print each failure, without the file's name.
   [[maybe_unused]] static const auto level =
       cv::utils::logging::setLogLevel(cv::utils::logging::LOG_LEVEL_SILENT);
@@ -50,10 +48,12 @@ const char* millrace_opencv_decode(std::string_view bytes, bool keep_alpha,
   if (decoded.empty() || decoded.channels() > 4) {
     return "it ends early, is damaged, or is of a kind that OpenCV lacks";
   }
+  stored.image = {.height = decoded.rows, .width = decoded.cols, .channels = decoded.channels()};
   if (decoded.depth() == CV_8U) {
-    copy_pixels<std::uint8_t>(decoded, image);
+    copy_samples(decoded, stored.image.pixels);
   } else if (decoded.depth() == CV_16U) {
-    copy_pixels<std::uint16_t>(decoded, image);
+    copy_samples(decoded, stored.deep);
+    stored.white = std::numeric_limits<std::uint16_t>::max();
   } else {
     return "its samples are not unsigned numbers of up to 16 bits";
   }

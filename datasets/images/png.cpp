@@ -1,3 +1,4 @@
+#include <bit>
 #include <csetjmp>
 #include <new>
 #include <string>
@@ -26,7 +27,7 @@ class PngReader {
   PngReader& operator=(const PngReader&) = delete;
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Image read() {
+  StoredImage read() {
     if (info_ == nullptr) throw std::bad_alloc();
     // libpng reports errors by longjmp, so what changes from here on lives in members.
     if (setjmp(png_jmpbuf(png_)) != 0) {  // NOLINT
@@ -38,22 +39,22 @@ class PngReader {
     png_set_crc_action(png_, PNG_CRC_QUIET_USE, PNG_CRC_QUIET_USE);
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_read_info(png_, info_);
-    // Of 16 bits Pillow keeps the high byte, except in plain grey, which it would clip.
-    if (png_get_color_type(png_, info_) == PNG_COLOR_TYPE_GRAY) {
-      png_set_scale_16(png_);
-    } else {
-      png_set_strip_16(png_);
-    }
+    const bool is_deep = png_get_bit_depth(png_, info_) == 16;
+    const bool is_grey = png_get_color_type(png_, info_) == PNG_COLOR_TYPE_GRAY;
+    if (std::endian::native == std::endian::little) png_set_swap(png_);
     png_set_expand(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    image_ = file_.black_image(png_get_channels(png_, info_));
+    stored_ = file_.black_image(png_get_channels(png_, info_), is_deep ? 65535 : 255);
+    // Of 16 bits Pillow keeps the high byte, except in plain grey, which it would clip.
+    stored_.truncates = !is_grey;
+    png_bytep rows =
+        is_deep ? reinterpret_cast<png_bytep>(stored_.deep.data()) : stored_.image.pixels.data();
     const std::size_t stride = png_get_rowbytes(png_, info_);
     for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < image_.height; ++y)
-        png_read_row(png_, &image_.pixels[y * stride], nullptr);
+      for (int y = 0; y < file_.height; ++y) png_read_row(png_, rows + (y * stride), nullptr);
     }
-    return std::move(image_);
+    return std::move(stored_);
   }
 
  private:
@@ -72,14 +73,14 @@ class PngReader {
   const ImageFile& file_;
   std::string_view unread_;
   std::string error_;
-  Image image_;
+  StoredImage stored_;
   png_structp png_;
   png_infop info_;
 };
 
 }  // namespace
 
-Image decode_png(const ImageFile& file) {
+StoredImage decode_png(const ImageFile& file) {
   return PngReader(file).read();
 }
 

@@ -24,7 +24,7 @@ class PnmReader {
   std::int64_t height() const { return height_; }
   std::int64_t width() const { return width_; }
 
-  Image read() {
+  StoredImage read() {
     const std::size_t row_bytes =
         bitmap_ ? (width_ + 7) / 8 : width_ * channels_ * (white_ > 255 ? 2 : 1);
     const std::size_t stored = height_ * (binary_ ? row_bytes : width_ * channels_);
@@ -32,17 +32,22 @@ class PnmReader {
     at_ += text_.substr(at_).starts_with("\r\n") && text_.size() >= at_ + 2 + stored ? 2 : 1;
     if (text_.size() < at_ + stored) file_.refuse_cut_off();
 
-    Image image = file_.black_image(channels_);
+    StoredImage result = file_.black_image(channels_, static_cast<int>(white_));
+    auto& pixels = result.image.pixels;
     if (binary_ && white_ == 255) {
-      text_.copy(reinterpret_cast<char*>(image.pixels.data()), stored, at_);
-      return image;
+      text_.copy(reinterpret_cast<char*>(pixels.data()), stored, at_);
+      return result;
     }
-    for (std::size_t i = 0; i < image.pixels.size(); ++i) {
+    for (std::int64_t i = 0; i < height_ * width_ * channels_; ++i) {
       const std::int64_t value = bitmap_ ? 1 - ink(i, row_bytes) : sample(i);
       require(value >= 0 && value <= white_, "a value is too large");
-      image.pixels[i] = ((value * 255) + (white_ / 2)) / white_;
+      if (white_ > 255) {
+        result.deep[i] = value;
+      } else {
+        pixels[i] = ((value * 255) + (white_ / 2)) / white_;
+      }
     }
-    return image;
+    return result;
   }
 
  private:
@@ -100,7 +105,7 @@ void read_pnm_header(ImageFile& file) {
   file.set_size(reader.height(), reader.width());
 }
 
-Image decode_pnm(const ImageFile& file) {
+StoredImage decode_pnm(const ImageFile& file) {
   return PnmReader(file).read();
 }
 

@@ -1,0 +1,32 @@
+#include <filesystem>
+#include <format>
+#include <utility>
+
+#include <dlfcn.h>
+
+#include <millrace/datasets/images/decoder_module.hpp>
+#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/devices/backend/library_folder.hpp>
+
+namespace millrace::detail {
+
+DecoderModule::DecoderModule(const std::string& name, std::string title)
+    : title_(std::move(title)) {
+  const std::filesystem::path file = backend::library_folder() / ("libmillrace_" + name + ".so");
+  std::error_code ignored;
+  if (!std::filesystem::exists(file, ignored)) {
+    problem_ = file.string() + " is missing";
+    return;
+  }
+  void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (library != nullptr) entry_ = dlsym(library, ("millrace_" + name + "_decode").c_str());
+  if (entry_ == nullptr) problem_ = dlerror();
+}
+
+void DecoderModule::refuse_absent(const ImageFile& file) const {
+  refuse(file.name, std::format("is {} image, which needs Millrace's {} module ({}); save it as "
+                                "JPEG or PNG, or build Millrace from source",
+                                file.format_with_article(), title_, problem_));
+}
+
+}  // namespace millrace::detail
