@@ -1,5 +1,6 @@
-// The `mnist` app: an MLP on any data set in MNIST's format.
+// The `mnist` app: an MLP on MNIST or one of its relatives.
 
+#include <algorithm>
 #include <format>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include <millrace/datasets/digit_files.hpp>
 #include <millrace/datasets/drawn_digits.hpp>
 #include <millrace/datasets/mnist.hpp>
+#include <millrace/datasets/net/transfer.hpp>
 #include <millrace/models/mlp.hpp>
 #include <millrace/stages/decode.hpp>
 
@@ -22,18 +24,28 @@ constexpr const char* drawn_source = "built-in digits drawn by the program, not 
 
 Json describe_mlp(const TrainOptions& options, const ImageArray& images, const Json& saved) {
   refuse_option(options.model != "mlp", "--model " + options.model, options);
-  refuse_option(!options.target.empty(), "--target", options);
   refuse_option(options.decimal != "auto", "--decimal", options);
   const bool standardizes = options.recipe == "adam";
   const Json input{{"mean", standardizes ? 0.1307 : 0}, {"deviation", standardizes ? 0.3081 : 1}};
-  return {{"height", images.height()},
-          {"width", images.width()},
-          {"hidden", options.hidden},
-          {"classes", std::max(images.classes(), 10)},
-          {"input", saved.is_null() ? input : saved.at("input")}};
+  Json model{{"height", images.height()},
+             {"width", images.width()},
+             {"hidden", options.hidden},
+             {"classes", std::max(images.classes(), 10)},
+             {"input", saved.is_null() ? input : saved.at("input")}};
+  if (options.reading != ReadingRules::version_1) model["upright"] = true;
+  if (!options.target.empty()) model["target"] = options.target;
+  return model;
+}
+
+/// A model that does not say `upright` has seen EMNIST's images as they are stored.
+MnistOptions reading_for(const Json& model, const UseOptions& options) {
+  return {.target = model.value("target", ""),
+          .upright = model.value("upright", false),
+          .decoding = {options.text.encoding, options.reading}};
 }
 
 Images checked(Images images, const Json& model, const std::string& source) {
+  if (!images) return images;
   const std::string where = source + ": ";
   if (images->height() != model.at("height") || images->width() != model.at("width") ||
       images->channels() != 1) {
@@ -48,20 +60,42 @@ Images checked(Images images, const Json& model, const std::string& source) {
   return images;
 }
 
-// A stray label would otherwise pass for a data set with many classes.
-void check_labels(const ImageArray& images, const std::string& source) {
-  if (images.classes() <= 10) return;
+void check_labels(const ImageArray& images, const std::string& source, ReadingRules rules) {
   std::set<std::int32_t> labels;
-  for (std::int64_t i = 0; i < images.size(); ++i) labels.insert(images.get(i).label);
-  if (2 * std::ssize(labels) > images.classes()) return;
+  for (std::int64_t i = 0; i < images.size(); ++i) labels.insert(images.label(i));
+  if (labels.size() < 2 && rules != ReadingRules::version_1) {
+    throw InputError(
+        std::format("{}: every training image has the label {}; a classifier needs images of at "
+                    "least two classes",
+                    source, *labels.begin()));
+  }
+  // A stray label would otherwise pass for a data set with many classes.
+  if (images.classes() <= 10 || 2 * std::ssize(labels) > images.classes()) return;
   throw InputError(
       std::format("{}: the training labels go up to {}, but only {} different ones "
                   "occur; the labels file is damaged, or its classes are not numbered from 0",
                   source, images.classes() - 1, labels.size()));
 }
 
-Images load_images(const std::string& source, Split split) {
-  return source == drawn_source ? drawn_digits(split) : load_mnist(source, split);
+MnistPart open_digits(const std::string& source, Split split, const MnistOptions& options) {
+  return source == drawn_source ? MnistPart{drawn_digits(split)}
+                                : open_mnist(source, split, options);
+}
+
+/// MNIST, or drawn digits if there is no network to fetch it over.
+Data default_digits() {
+  try {
+    return {.source = fetch_mnist().string()};
+  } catch (const NoNetworkError& error) {
+    return {
+        .source = drawn_source,
+        .warning = std::format("This run uses {}, so its scores are not MNIST's. Pass --data for "
+                               "the real set. The cause: {}",
+                               drawn_source, error.what())};
+  } catch (const DownloadError& error) {
+    throw InputError(std::string("there is no --data, and MNIST cannot be downloaded: ") +
+                     error.what());
+  }
 }
 
 class Mnist final : public App {
@@ -128,22 +162,25 @@ class Mnist final : public App {
   }
 
   Data load(const TrainOptions& options, const Json& saved) const override {
-    Data data{.source = options.data};
-    try {
-      if (data.source.empty()) data.source = fetch_mnist().string();
-    } catch (const DownloadError& error) {
-      data.source = drawn_source;
-      data.warning = std::format(
-          "This run uses {}, so its scores are not MNIST's. Pass --data for "
-          "the real set. The cause: {}",
-          drawn_source, error.what());
+    Data data = options.data.empty() ? default_digits() : Data{.source = options.data};
+    const MnistOptions reading{.target = options.target,
+                               .upright = options.reading != ReadingRules::version_1,
+                               .decoding = {options.language.text.encoding, options.reading}};
+    const MnistPart train = open_digits(data.source, Split::train, reading);
+    if (!options.target.empty() && !train.has_columns) {
+      throw InputError("--target needs a CSV file in --data");
     }
-    const Images train = load_images(data.source, Split::train);
-    check_labels(*train, data.source);
-    data.model = describe_mlp(options, *train, saved);
-    data.fingerprint = train->fingerprint();
-    data.train = checked(train, data.model, data.source);
-    if (!options.no_eval) data.test = load_part({}, data.model, data.source, Part::test).test;
+    check_labels(*train.images, data.source, options.reading);
+    data.model = describe_mlp(options, *train.images, saved);
+    data.fingerprint = train.images->fingerprint();
+    data.train = checked(train.images, data.model, data.source);
+    data.left_out = train.left_out;
+    if (options.no_eval) return data;
+    const MnistPart test = open_digits(data.source, Split::test, reading);
+    data.test = checked(test.images, data.model, data.source);
+    for (const LeftOut& more : test.left_out) {
+      if (std::ranges::count(data.left_out, more) == 0) data.left_out.push_back(more);
+    }
     return data;
   }
 
@@ -157,20 +194,26 @@ class Mnist final : public App {
                  Part part) const override {
     const std::string& from = options.data.empty() ? source : options.data;
     if (from == drawn_source && !options.from.empty()) notice("These are " + from + ".");
-    if (part == Part::val || part == Part::test) {
-      return {.source = from, .test = checked(load_images(from, Split::test), model, from)};
-    }
-    const Images train = checked(load_images(from, Split::train), model, from);
-    return {.source = from, .fingerprint = train->fingerprint(), .train = train};
+    const bool is_test = part == Part::val || part == Part::test;
+    const MnistPart read =
+        open_digits(from, is_test ? Split::test : Split::train, reading_for(model, options));
+    Data data{.source = from, .left_out = read.left_out};
+    (is_test ? data.test : data.train) = checked(read.images, model, from);
+    if (!is_test) data.fingerprint = read.images->fingerprint();
+    return data;
   }
 
-  DatasetPtr load_inputs(const UseOptions& /*options*/, const Json& model,
+  DatasetPtr load_inputs(const UseOptions& options, const Json& model,
                          const std::filesystem::path& file) const override {
+    const int height = model.at("height");
+    const int width = model.at("width");
+    if (std::error_code ignored; is_directory(file, ignored))
+      return digit_folder(file, height, width);
     std::vector<std::uint8_t> pixels;
-    for (const Image& image : read_digit_images(file, model.at("height"), model.at("width"))) {
+    for (const Image& image : read_digit_images(file, height, width, reading_for(model, options))) {
       pixels.insert(pixels.end(), image.pixels.begin(), image.pixels.end());
     }
-    return std::make_shared<ImageArray>(model.at("height"), model.at("width"), 1, std::move(pixels),
+    return std::make_shared<ImageArray>(height, width, 1, std::move(pixels),
                                         std::vector<std::int32_t>{});
   }
 };

@@ -2,26 +2,73 @@
 #include <utility>
 
 #include <millrace/datasets/digit_files.hpp>
-#include <millrace/datasets/formats/idx.hpp>
+#include <millrace/datasets/formats/digit_set.hpp>
+#include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/digit.hpp>
 #include <millrace/datasets/images/exif.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace {
+namespace {
 
-std::vector<Image> read_digit_images(const std::filesystem::path& file, int height, int width) {
-  if (height < 1 || width < 1) throw Error(std::format("{}x{} is not a size", height, width));
-  detail::InputFile input(file);
-  if (!detail::is_idx(input.head())) {
-    constexpr int max_mebibytes = 512;
-    const detail::Bytes bytes = input.read_all(max_mebibytes);
-    const detail::ImageFile picture = detail::open_image(detail::as_text(bytes), file.string());
-    const Image image = detail::upright(picture.decode(picture), picture.orientation);
-    return {detail::as_digit(image, height, width)};
+Image digit_in_file(std::string_view bytes, std::string name, int height, int width) {
+  const detail::ImageFile file = detail::open_image(bytes, std::move(name));
+  const Image image = detail::upright(detail::to_8_bits(file.decode(file)), file.orientation);
+  return detail::as_digit(image, height, width);
+}
+
+class DigitFolder final : public Dataset {
+ public:
+  DigitFolder(DatasetPtr files, int height, int width)
+      : files_(std::move(files)), height_(height), width_(width) {}
+
+  std::int64_t size() const override { return files_->size(); }
+
+  Record get(std::int64_t index) const override {
+    const Record file = files_->get(index);
+    const auto digit = std::make_shared<const Image>(
+        digit_in_file({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()},
+                      file.name, height_, width_));
+    return {.bytes = std::as_bytes(std::span(digit->pixels)),
+            .owner = digit,
+            .height = height_,
+            .width = width_,
+            .channels = 1,
+            .name = file.name};
   }
 
-  const auto all = detail::read_idx_images(std::move(input));
+ private:
+  DatasetPtr files_;
+  int height_;
+  int width_;
+};
+
+void check_digit_size(int height, int width) {
+  if (height < 1 || width < 1) throw Error(std::format("{}x{} is not a size", height, width));
+}
+
+}  // namespace
+
+DatasetPtr digit_folder(const std::filesystem::path& folder, int height, int width) {
+  check_digit_size(height, width);
+  return std::make_shared<DigitFolder>(image_files({folder}), height, width);
+}
+
+std::vector<Image> read_digit_images(const std::filesystem::path& file, int height, int width,
+                                     const MnistOptions& options) {
+  check_digit_size(height, width);
+  detail::IdxImages all;
+  if (detail::has_table_name(file)) {
+    all = detail::read_digit_table(file, options).images;
+  } else if (detail::InputFile input(file); detail::is_idx(input.head())) {
+    all = detail::read_idx_images(std::move(input));
+  } else {
+    constexpr int max_mebibytes = 512;
+    const detail::Bytes bytes = input.read_all(max_mebibytes);
+    return {digit_in_file(detail::as_text(bytes), file.string(), height, width)};
+  }
+  if (options.upright) detail::turn_emnist_upright(all, file);
   constexpr std::int64_t max_images = 1'000'000;
   if (all.count > max_images) {
     detail::refuse(file, std::format("holds {} images, over the limit of {}; split it", all.count,

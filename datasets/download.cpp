@@ -32,9 +32,15 @@ std::optional<detail::TransferFailure> try_url(const std::string& url, const Dow
   return std::nullopt;
 }
 
+[[noreturn]] void fail_download(const std::string& message, bool for_want_of_network) {
+  if (for_want_of_network) throw detail::NoNetworkError(message);
+  throw DownloadError(message);
+}
+
 /// Moves the server that worked to the front, so a dead one costs its time-out only once.
+/// `may_lack_network` is whether nothing so far shows another cause of failure.
 void fetch_file(const Download& download, const RemoteFile& file, const fs::path& folder,
-                std::vector<std::string>& servers, bool mirrored) {
+                std::vector<std::string>& servers, bool mirrored, bool may_lack_network) {
   std::string causes;
   for (auto server = servers.begin(); server != servers.end(); ++server) {
     const std::string url = join_url(*server, file.name);
@@ -45,13 +51,15 @@ void fetch_file(const Download& download, const RemoteFile& file, const fs::path
     }
     causes += std::format("{}{}: {}", causes.empty() ? "" : "; ", detail::without_credentials(url),
                           failure->cause);
+    may_lack_network = may_lack_network && failure->unreachable;
     if (mirrored && failure->silent) break;
   }
-  throw DownloadError(
+  fail_download(
       std::format("cannot download {} ({}); {}, or put the file in {}", file.name,
                   causes.empty() ? "no server is known" : causes,
                   mirrored ? "check MILLRACE_MIRROR" : "check the network, set MILLRACE_MIRROR",
-                  folder.string()));
+                  folder.string()),
+      may_lack_network);
 }
 
 }  // namespace
@@ -66,18 +74,26 @@ fs::path fetch(const Download& download) {
   const auto cached = [&](const RemoteFile& file) {
     return detail::has_checksum(folder / file.name, file.checksum);
   };
-  const auto state = [&](const RemoteFile& file) {
+  const auto is_there = [&](const RemoteFile& file) {
     std::error_code ignored;
-    return fs::exists(folder / file.name, ignored) ? "fails its checksum" : "is missing";
+    return fs::exists(folder / file.name, ignored);
+  };
+  const auto state = [&](const RemoteFile& file) {
+    return is_there(file) ? "fails its checksum" : "is missing";
   };
   // A complete cache is only read, so it may be read-only.
   std::vector<RemoteFile> needed = download.files;
   std::erase_if(needed, cached);
   if (needed.empty()) return folder;
+  const auto damaged = std::ranges::find_if(needed, is_there);
+  bool may_lack_network = damaged == needed.end();
   if (detail::is_switched_on("MILLRACE_OFFLINE")) {
-    throw DownloadError(std::format(
-        "{} {} and MILLRACE_OFFLINE forbids a download; unset it, or put the file there",
-        (folder / needed.front().name).string(), state(needed.front())));
+    const RemoteFile& file = may_lack_network ? needed.front() : *damaged;
+    fail_download(
+        std::format(
+            "{} {} and MILLRACE_OFFLINE forbids a download; unset it, or put the file there",
+            (folder / file.name).string(), state(file)),
+        may_lack_network);
   }
 
   const std::string mirror = environment("MILLRACE_MIRROR");
@@ -87,7 +103,8 @@ fs::path fetch(const Download& download) {
   for (const auto& file : needed) {
     if (cached(file)) continue;
     notice(std::format("{} {}; downloading it", (folder / file.name).string(), state(file)));
-    fetch_file(download, file, folder, servers, !mirror.empty());
+    fetch_file(download, file, folder, servers, !mirror.empty(), may_lack_network);
+    may_lack_network = false;
   }
   return folder;
 }

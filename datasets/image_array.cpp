@@ -34,11 +34,16 @@ ImageArray::ImageArray(int height, int width, int channels, std::vector<std::uin
   classes_ = highest + 1;
 }
 
-Record ImageArray::get(std::int64_t index) const {
+std::int32_t ImageArray::label(std::int64_t index) const {
   detail::check_index(index, size_);
+  return labels_.empty() ? -1 : labels_[index];
+}
+
+Record ImageArray::get(std::int64_t index) const {
+  const std::int32_t its_label = label(index);
   const std::size_t bytes = static_cast<std::size_t>(height_) * width_ * channels_;
   return {.bytes = std::as_bytes(std::span(pixels_)).subspan(index * bytes, bytes),
-          .label = labels_.empty() ? -1 : labels_[index],
+          .label = its_label,
           .height = height_,
           .width = width_,
           .channels = channels_};

@@ -17,6 +17,7 @@ class ImageArray : public Dataset {
 
   std::int64_t size() const override { return size_; }
   Record get(std::int64_t index) const override;
+  std::int32_t label(std::int64_t index) const override;
 
   int height() const { return height_; }
   int width() const { return width_; }

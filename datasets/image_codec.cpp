@@ -37,7 +37,9 @@ Image read_pixels(const detail::ImageFile& file, const PixelReading& reading) {
   using Alpha = detail::StoredImage::Alpha;
   detail::StoredImage stored = file.decode(file);
   if (reading.background && stored.alpha == Alpha::lost) {
-    detail::refuse(file.name, std::format("has transparency of a kind that is not read from {} files, so --background cannot apply; save it as PNG", file.format));
+    detail::refuse(file.name, std::format("has transparency of a kind that is not read from {} "
+                                          "files, so --background cannot apply; save it as PNG",
+                                          file.format));
   }
   const bool has_alpha = stored.has_alpha();
   const bool premultiplied = stored.alpha == Alpha::premultiplied;
@@ -64,7 +66,8 @@ struct EncodedImage::State {
   PixelReading reading;
 };
 
-EncodedImage::EncodedImage(std::span<const std::byte> bytes, std::string name, Decoding decoding, const PixelReading& reading)
+EncodedImage::EncodedImage(std::span<const std::byte> bytes, std::string name, Decoding decoding,
+                           const PixelReading& reading)
     : state_(std::make_unique<State>(
           State{detail::open_image({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
                                    std::move(name)),

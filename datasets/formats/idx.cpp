@@ -9,6 +9,7 @@ namespace millrace::detail {
 namespace {
 
 constexpr char unsigned_bytes = 0x08;
+constexpr char four_byte_integers = 0x0c;
 constexpr std::int64_t max_bytes = std::int64_t{4} << 30U;
 constexpr std::int64_t max_side = 16384;
 constexpr std::int64_t max_channels = 4;
@@ -27,7 +28,7 @@ std::string to_text(const IdxSizes& sizes) {
 }
 
 /// The header is two zero bytes, the type, the rank, then a big-endian 32-bit size for each axis.
-IdxSizes read_header(const InputFile& file) {
+IdxSizes read_header(const InputFile& file, char type = unsigned_bytes) {
   const std::string_view head = file.head();
   if (!is_idx(head)) {
     const std::string_view kind = kind_of_file(head);
@@ -36,7 +37,7 @@ IdxSizes read_header(const InputFile& file) {
         std::format("is {}an IDX file{}; {}", kind.empty() ? "not " : std::string(kind) + ", not ",
                     kind.empty() ? " (it does not start with 00 00 08)" : "", get_again));
   }
-  if (head[2] != unsigned_bytes) {
+  if (head[2] != type) {
     refuse(file.path(), std::format("holds IDX type 0x{:02x}; save it as unsigned bytes (0x08)",
                                     static_cast<int>(head[2])));
   }
@@ -52,8 +53,8 @@ IdxSizes read_header(const InputFile& file) {
   return sizes;
 }
 
-Bytes read_elements(InputFile& file, const IdxSizes& sizes) {
-  std::int64_t count = 1;
+Bytes read_elements(InputFile& file, const IdxSizes& sizes, int element_bytes = 1) {
+  std::int64_t count = element_bytes;
   for (const auto size : sizes) {
     if (size == 0) {
       refuse(file.path(),
@@ -92,6 +93,23 @@ Bytes read_elements(InputFile& file, const IdxSizes& sizes) {
                      to_text(sizes), wanted));
 }
 
+/// QMNIST's labels: a row of 8 numbers for each image, of which the first is the class.
+std::vector<std::int32_t> read_wide_labels(InputFile& file) {
+  const IdxSizes sizes = read_header(file, four_byte_integers);
+  const bool is_qmnist = sizes.size() == 2 && sizes[1] == 8;
+  if (sizes.size() != 1 && !is_qmnist) refuse_role(file, sizes, "labels");
+  const Bytes rows = read_elements(file, sizes, 4);
+  std::vector<std::int32_t> labels;
+  for (std::size_t at = 0; at < rows.size(); at += rows.size() / sizes[0]) {
+    if (rows[at] != 0 || rows[at + 1] != 0 || rows[at + 2] != 0) {
+      refuse(file.path(), std::format("label {} is not from 0 to 255; if the file is damaged, {}",
+                                      labels.size() + 1, get_again));
+    }
+    labels.push_back(rows[at + 3]);
+  }
+  return labels;
+}
+
 }  // namespace
 
 bool is_idx(std::string_view head) {
@@ -118,6 +136,7 @@ IdxImages read_idx_images(InputFile file) {
 }
 
 std::vector<std::int32_t> read_idx_labels(InputFile file) {
+  if (is_idx(file.head()) && file.head()[2] == four_byte_integers) return read_wide_labels(file);
   const IdxSizes sizes = read_header(file);
   if (sizes.size() != 1) refuse_role(file, sizes, "labels");
   const Bytes labels = read_elements(file, sizes);

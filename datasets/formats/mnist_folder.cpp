@@ -5,8 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/mnist_folder.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -20,6 +22,8 @@ constexpr auto known_names = std::to_array<std::pair<std::string_view, int>>({
     {"t10k-labels-idx1-ubyte", 3},
     {"test-images-idx3-ubyte", 2},
     {"test-labels-idx1-ubyte", 3},
+    {"train-labels-idx2-int", 1},
+    {"test-labels-idx2-int", 3},
 });
 
 /// Sorted, so `NAME` comes before `NAME.gz`. Hidden files, such as macOS's `._NAME`, are left out.
@@ -53,12 +57,13 @@ fs::path file_at(const fs::path& entry) {
   return {};
 }
 
-void collect_sets(const fs::path& folder, std::vector<MnistFiles>& sets) {
+void collect_sets(const fs::path& folder, ReadingRules rules, std::vector<MnistFiles>& sets) {
   std::map<std::string, MnistFiles> by_prefix;
   for (const auto& entry : entries_of(folder)) {
     const std::string name = plain_name(entry);
     for (const auto& [ending, place] : known_names) {
       if (!name.ends_with(ending)) continue;
+      if (rules == ReadingRules::version_1 && ending.ends_with("-int")) continue;
       const std::string prefix = name.substr(0, name.size() - ending.size());
       auto& set = by_prefix.try_emplace(prefix, folder, prefix).first->second;
       if (set.paths.at(place).empty()) set.paths.at(place) = file_at(entry);
@@ -69,12 +74,12 @@ void collect_sets(const fs::path& folder, std::vector<MnistFiles>& sets) {
 
 }  // namespace
 
-MnistFiles find_mnist_files(const fs::path& folder) {
+MnistFiles find_mnist_files(const fs::path& folder, ReadingRules rules) {
   const std::array usual{folder, folder / "MNIST" / "raw", folder / "raw"};
   std::vector<MnistFiles> sets;
-  for (const auto& place : usual) collect_sets(place, sets);
+  for (const auto& place : usual) collect_sets(place, rules, sets);
   for (const auto& entry : entries_of(folder)) {
-    if (entry.filename() != "MNIST") collect_sets(entry / "raw", sets);
+    if (entry.filename() != "MNIST") collect_sets(entry / "raw", rules, sets);
   }
   if (sets.empty()) return {.folder = folder};
 
@@ -92,6 +97,38 @@ MnistFiles find_mnist_files(const fs::path& folder) {
     names += (names.empty() ? "" : ", ") + (set.folder / (set.prefix + "*")).string();
   }
   refuse(folder, std::format("holds several data sets ({}); name a folder that holds one", names));
+}
+
+DigitFiles find_digit_files(const fs::path& folder) {
+  DigitFiles files;
+  const auto take = [&](fs::path& place, const fs::path& file) {
+    if (!place.empty()) {
+      refuse(folder,
+             std::format(
+                 "holds several data sets ({}, {}); name one file, or a folder that holds one set",
+                 place.filename().string(), file.filename().string()));
+    }
+    place = file;
+  };
+  for (const auto& entry : entries_of(folder)) {
+    const std::string name = plain_name(entry);
+    if (name.ends_with("-npz")) {
+      take(files.train, entry);
+      take(files.test, entry);
+    } else if (has_table_name(entry)) {
+      if (name_has_word(name, {"train", "training"})) {
+        take(files.train, entry);
+      } else if (name_has_word(name, {"test", "testing"})) {
+        take(files.test, entry);
+      } else {
+        files.unused.push_back(entry);
+      }
+    }
+  }
+  if (files.train.empty() && files.test.empty() && files.unused.size() == 1) {
+    return {.train = files.unused[0]};
+  }
+  return files;
 }
 
 }  // namespace millrace::detail

@@ -99,8 +99,8 @@ void ImageFile::refuse_damaged(std::string_view cause) const {
 }
 
 void ImageFile::refuse_cut_off() const {
-  refuse(name, std::format("is {} file that ends early, after {} bytes; copy it again", format_with_article(),
-                           bytes.size()));
+  refuse(name, std::format("is {} file that ends early, after {} bytes; copy it again",
+                           format_with_article(), bytes.size()));
 }
 
 ImageFile open_image(std::string_view bytes, std::string name) {
@@ -112,9 +112,11 @@ ImageFile open_image(std::string_view bytes, std::string name) {
     return file;
   }
   if (bytes.empty()) refuse(name, "is empty; copy it again");
-  const std::string_view kind = is_media_container(bytes) ? "a video or a camera's raw file" : kind_of_file(bytes.substr(0, 512));
-  refuse(name, std::format("is {}; save the picture as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
-                           kind.empty() ? "not an image of a known format" : kind));
+  const std::string_view kind = is_media_container(bytes) ? "a video or a camera's raw file"
+                                                          : kind_of_file(bytes.substr(0, 512));
+  refuse(name, std::format(
+                   "is {}; save the picture as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
+                   kind.empty() ? "not an image of a known format" : kind));
 }
 
 }  // namespace millrace::detail

@@ -102,10 +102,10 @@ Contrast measure_contrast(const Record& record) {
   Contrast contrast;
   StoredImage stored;
   if (record.channels != 0) {
-    stored.image = cut(pixels_of(reinterpret_cast<const std::uint8_t*>(record.bytes.data()),
-                                 record.bytes.size(), record.height, record.width, record.channels,
-                                 record.name),
-                       {.height = record.height, .width = record.width});
+    stored.image = cut(
+        pixels_of(reinterpret_cast<const std::uint8_t*>(record.bytes.data()), record.bytes.size(),
+                  record.height, record.width, record.channels, record.name),
+        {.height = record.height, .width = record.width});
     contrast.pixels = std::int64_t{record.height} * record.width;
   } else {
     const ImageFile file = open_image(

@@ -14,7 +14,8 @@ namespace {
 enum class Alpha : std::uint8_t { keep, drop };
 
 /// `bytes` are the file's, or a corrected copy.
-StoredImage decode_with_opencv(const ImageFile& file, std::string_view bytes, Alpha alpha = Alpha::keep) {
+StoredImage decode_with_opencv(const ImageFile& file, std::string_view bytes,
+                               Alpha alpha = Alpha::keep) {
   static const DecoderModule module("opencv", "OpenCV");
   StoredImage stored;
   const char* cause =
@@ -30,6 +31,18 @@ bool alpha_is_all_zero(const Image& image) {
     if (image.pixels[at] != 0) return false;
   }
   return true;
+}
+
+/// For a last channel that is not alpha.
+void make_opaque(StoredImage& stored) {
+  if (!stored.has_alpha()) return;
+  const std::size_t channels = stored.image.channels;
+  const auto fill = [&](auto& samples) {
+    for (std::size_t at = channels - 1; at < samples.size(); at += channels)
+      samples[at] = stored.white;
+  };
+  fill(stored.image.pixels);
+  fill(stored.deep);
 }
 
 /// Where the byte is whose lowest bit makes a colour of the first frame transparent, or 0.
@@ -64,9 +77,10 @@ StoredImage decode_bmp(const ImageFile& file) {
   }
   // The fourth byte of a pixel is padding, unless a mask says otherwise and it is ever set.
   const bool has_alpha = pixel_bits == 32 && has_masks && header_bytes >= 56 && number(66, 4) != 0;
-  StoredImage stored = decode_with_opencv(file, copy.empty() ? file.bytes : copy, has_alpha ? Alpha::keep : Alpha::drop);
+  StoredImage stored = decode_with_opencv(file, copy.empty() ? file.bytes : copy,
+                                          has_alpha ? Alpha::keep : Alpha::drop);
   Image& image = stored.image;
-  if (image.channels == 4 && alpha_is_all_zero(image)) stored.alpha = StoredImage::Alpha::padding;
+  if (image.channels == 4 && alpha_is_all_zero(image)) make_opaque(stored);
   if (pixel_bits == 16) {
     // OpenCV only shifts the 5 or 6 bits, so that white would be grey.
     const std::array levels{32, has_masks && number(58, 4) == 0x7e0 ? 64 : 32, 32};
@@ -105,7 +119,7 @@ StoredImage decode_tiff(const ImageFile& file) {
   StoredImage stored = decode_with_opencv(file, plain.empty() ? file.bytes : plain);
 
   if (alpha.value == premultiplied_alpha) stored.alpha = StoredImage::Alpha::premultiplied;
-  if (alpha.value == 0 && alpha.lowest_byte != 0) stored.alpha = StoredImage::Alpha::padding;
+  if (alpha.value == 0 && alpha.lowest_byte != 0) make_opaque(stored);
   if (alpha.value != 0 && !stored.has_alpha()) stored.alpha = StoredImage::Alpha::lost;
   const std::size_t bits = tiff_field(file.bytes, TiffTag::bits_per_sample).value;
   if (bits > 8 && bits < 16) stored.shift = 16 - static_cast<int>(bits);

@@ -14,8 +14,6 @@ struct StoredImage {
   enum class Alpha : std::uint8_t {
     straight,
     premultiplied,
-    /// The last of 2 or 4 channels is not alpha.
-    padding,
     /// The file has alpha that the decoder left out.
     lost
   };
@@ -31,7 +29,7 @@ struct StoredImage {
   bool truncates = false;
   Alpha alpha = Alpha::straight;
 
-  bool has_alpha() const { return image.channels % 2 == 0 && alpha != Alpha::padding; }
+  bool has_alpha() const { return image.channels % 2 == 0; }
 };
 
 /// With the same channels. `range` is that of `PixelReading`.

@@ -1,0 +1,74 @@
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include <millrace/datasets/formats/digit_set.hpp>
+#include <millrace/datasets/io/text.hpp>
+
+namespace millrace::detail {
+namespace {
+
+bool is_byte_value(float value) {
+  return value >= 0 && value <= 255 && value == static_cast<float>(static_cast<int>(value));
+}
+
+}  // namespace
+
+bool has_table_name(const std::filesystem::path& file) {
+  const auto is_table = [](const std::filesystem::path& name) {
+    return is_one_of(name.extension().string(), {".csv", ".tsv"});
+  };
+  return is_table(file) || (is_table(file.stem()) &&
+                            is_one_of(file.extension().string(), {".gz", ".bz2", ".xz", ".zst"}));
+}
+
+std::optional<int> square_side(std::size_t pixels) {
+  const auto side = static_cast<std::size_t>(std::lround(std::sqrt(pixels)));
+  if (side < 2 || side * side != pixels) return std::nullopt;
+  return static_cast<int>(side);
+}
+
+void set_pixels(IdxImages& images, std::span<const float> values, const std::string& place) {
+  const bool is_unit =
+      std::ranges::all_of(values, [](float value) { return value >= 0 && value <= 1; });
+  images.pixels.resize(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!is_unit && !is_byte_value(values[i])) {
+      refuse(place, std::format("image {} has the value {}; save the pixels as whole numbers from "
+                                "0 to 255, or all from 0 to 1",
+                                (i / (values.size() / images.count)) + 1, values[i]));
+    }
+    images.pixels[i] =
+        static_cast<std::uint8_t>(is_unit ? std::lround(values[i] * 255) : values[i]);
+  }
+}
+
+std::vector<std::int32_t> to_labels(std::span<const float> values, const std::string& place) {
+  if (const auto wrong = std::ranges::find_if_not(values, is_byte_value); wrong != values.end()) {
+    refuse(place, std::format("image {} has the label {}; number the classes from 0 to at most 255",
+                              wrong - values.begin() + 1, *wrong));
+  }
+  return {values.begin(), values.end()};
+}
+
+bool turn_emnist_upright(IdxImages& images, const std::filesystem::path& file) {
+  if (!name_has_word(file.filename().string(), {"emnist"})) return false;
+  const std::size_t height = images.height;
+  const std::size_t width = images.width;
+  const std::size_t channels = images.channels;
+  Bytes stored(height * width * channels);
+  for (std::size_t first = 0; first < images.pixels.size(); first += stored.size()) {
+    std::uint8_t* out = &images.pixels[first];
+    std::copy_n(out, stored.size(), stored.begin());
+    for (std::size_t x = 0; x < width; ++x) {
+      for (std::size_t y = 0; y < height; ++y) {
+        for (std::size_t c = 0; c < channels; ++c)
+          *out++ = stored[(((y * width) + x) * channels) + c];
+      }
+    }
+  }
+  std::swap(images.height, images.width);
+  return true;
+}
+
+}  // namespace millrace::detail

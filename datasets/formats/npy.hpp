@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace millrace::detail {
+
+/// An array as `numpy.save` writes it.
+struct NpyArray {
+  /// The byte order, the kind and the size, such as "<f4".
+  std::string type;
+  std::vector<std::int64_t> shape;
+  /// Whether the first axis runs fastest.
+  bool fortran_order = false;
+  /// As many as the type and the shape call for.
+  std::string_view bytes;
+};
+
+/// Throws InputError, which starts with `place`, unless `content` is a whole array of numbers.
+NpyArray parse_npy(std::string_view content, const std::string& place);
+
+}  // namespace millrace::detail
