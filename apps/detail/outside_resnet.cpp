@@ -49,6 +49,11 @@ SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFi
   describe_for(app.empty() ? "imagenet" : app);
   if (app.empty() && about.model.at("small_stem") == true) describe_for("cifar");
   if (config) config->apply(weights, about.model);
+  if (std::vector<ImageClass> classes = classes_of(about.model); are_imagenet_classes(classes)) {
+    // These names list synonyms, and of a description only the first is printed.
+    for (ImageClass& one : classes) rename_class(one, one.name);
+    set_classes(about.model, classes);
+  }
   if (app.empty()) {
     const bool has_head =
         std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });

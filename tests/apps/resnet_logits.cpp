@@ -61,6 +61,7 @@ mr::Tensor logits_of(const mr::Weights& weights, int depth, const mr::Tensor& im
 int main(int count, char** values) try {
   const std::vector<std::string> arguments(values + 1, values + count);
   if (arguments.size() == 1) {
+    mr::fetch_hub_file(arguments[0], "config.json");
     std::cout << mr::fetch_hub_file(arguments[0], "model.safetensors").string();
     return 0;
   }

@@ -1,4 +1,4 @@
-"""ResNets predict as torchvision's do: with published weights, and with those trained here."""
+"""Published ResNets predict as in timm and transformers, and our own as in torchvision."""
 
 import argparse
 import csv
@@ -11,7 +11,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
+import transformers
 from safetensors.numpy import load_file, save_file
 from sklearn import metrics
 from torch import nn
@@ -19,6 +21,7 @@ from torchvision import datasets, models, transforms
 
 SKIPPED = 4
 PUBLISHED = {18: "timm/resnet18.a1_in1k", 50: "timm/resnet50.a1_in1k"}
+MICROSOFT = "microsoft/resnet-50"
 IMAGENET = transforms.Compose(
     [
         transforms.Resize(232),
@@ -46,8 +49,8 @@ def run(*command):
     return done.stdout
 
 
-def load_images(files):
-    return torch.stack([IMAGENET(datasets.folder.pil_loader(file)) for file in files])
+def load_images(files, transform=IMAGENET):
+    return torch.stack([transform(datasets.folder.pil_loader(file)) for file in files])
 
 
 def logits_of(model, images):
@@ -132,31 +135,47 @@ class Checks:
         assert abs(scores["loss"] - loss) < 1e-5 * max(loss, 1), (scores["loss"], loss)
         print(f"  metrics equal scikit-learn's with {' '.join(map(str, options))}: {wanted}")
 
-    def published(self):
-        sample = data_folder("imagenet-sample")
-        files = sorted((sample / "train").glob("*/*"))[: self.given.limit]
-        names = [line.split()[0] for line in (sample / "synset_words.txt").read_text().splitlines()]
-        weights = {}
-        for depth, name in PUBLISHED.items():
-            found = subprocess.run([self.given.driver, name], capture_output=True, check=False)
-            if found.returncode != 0:
-                skip(f"needs {name}; `millrace predict imagenet --from hf:{name} FILE` fetches it")
-            weights[depth] = os.fsdecode(found.stdout)
+    def folder_of(self, name):
+        found = subprocess.run([self.given.driver, name], capture_output=True, check=False)
+        if found.returncode != 0:
+            skip(f"needs {name}; `millrace predict imagenet --from hf:{name} FILE` fetches it")
+        return Path(os.fsdecode(found.stdout)).parent
 
-        images = load_images(files)
+    def same_metrics_by_synset(self, name, files, expected):
+        synsets, data = data_folder("imagenet-sample") / "synset_words.txt", self.scratch / name
+        names = [line.split()[0] for line in synsets.read_text().splitlines()]
+        linked_tree(data / "val", files)
+        (data / "synset_words.txt").symlink_to(synsets.resolve())
+        labels = [names.index(file.parent.name) for file in files]
+        options = ["--batch-size", 7, "--devices", "cpu:2"]
+        self.same_metrics("imagenet", f"hf:{name}", data, labels, expected, *options)
+
+    def published(self):
+        """Each model against its own library, with that library's preprocessing."""
+        files = sorted((data_folder("imagenet-sample") / "train").glob("*/*"))[: self.given.limit]
+        folders = {name: self.folder_of(name) for name in [*PUBLISHED.values(), MICROSOFT]}
         for depth, name in PUBLISHED.items():
             print(name)
-            model = loaded(models.get_model(f"resnet{depth}"), weights[depth])
+            model = timm.create_model(f"local-dir:{folders[name]}", pretrained=True)
+            transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+            images = load_images(files, transform)
             expected = logits_of(model, images)
-            self.same_logits(weights[depth], depth, images[:16], expected[:16])
-            self.same_predictions("imagenet", f"hf:{name}", files, expected, 0.99)
+            self.same_logits(folders[name] / "model.safetensors", depth, images[:16], expected[:16])
+            assert self.same_predictions("imagenet", f"hf:{name}", files, expected, 0.99) < 1e-3
             if depth == 18:
-                some, data = files[:40], self.scratch / "data"
-                linked_tree(data / "val", some)
-                (data / "synset_words.txt").symlink_to((sample / "synset_words.txt").resolve())
-                labels = [names.index(file.parent.name) for file in some]
-                options = ["--batch-size", 7, "--devices", "cpu:2"]
-                self.same_metrics("imagenet", f"hf:{name}", data, labels, expected[:40], *options)
+                self.same_metrics_by_synset(name, files[:40], expected[:40])
+
+        print(MICROSOFT)
+        folder, file = folders[MICROSOFT], self.scratch / "microsoft.safetensors"
+        model = transformers.ResNetForImageClassification.from_pretrained(folder).eval()
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+        images = load_images(files, lambda one: processor(one, return_tensors="pt").pixel_values[0])
+        with torch.inference_mode():
+            expected = torch.cat([model(part).logits for part in images.split(8)])
+        run(self.given.program, "export", "--from", f"hf:{MICROSOFT}", "--to", file)
+        self.same_logits(file, 50, images[:16], expected[:16])
+        assert self.same_predictions("imagenet", f"hf:{MICROSOFT}", files, expected, 0.99) < 1e-3
+        self.same_metrics_by_synset(MICROSOFT, files[:40], expected[:40])
 
     def train_and_check(self, app, data, model, files, images, labels, *options):
         print(f"{app}, trained here")
@@ -203,6 +222,13 @@ class Checks:
         options = ["--max-steps", 15, "--batch-size", 16, "--lr", 2e-4]
         labels = records[:, 0].tolist()
         self.train_and_check("cifar", data, model, files, CIFAR(pixels / 255), labels, *options)
+
+        print("cifar's weights from PyTorch, with no max-pool")
+        model.maxpool = nn.Identity()
+        file = self.scratch / "no-pool.safetensors"
+        save_file({name: t.contiguous().numpy() for name, t in model.state_dict().items()}, file)
+        expected = logits_of(model, CIFAR(pixels / 255))
+        self.same_metrics("cifar", file, data, labels, expected, "--stem-pool", "no")
 
     def trained(self):
         self.trained_cifar()

@@ -66,18 +66,18 @@ TEST_CASE("replaceable tensors that do not fit start as the seed has them") {
   const Parameters parameters = Net{.stem = 3}.parameters();
   Weights given = Net{.classes = 1000}.weights();
   given.erase("fc.bias");
-  given["aux.weight"] = host_tensor({1});
+  given["fc.scale"] = host_tensor({1});
   const auto result = import_weights(parameters, given, 5, {"fc", "conv1"});
 
   parameters.check_fit(result.weights);
   CHECK(result.loaded == Names{"layer1.0.conv1.weight", "layer1.1.conv1.weight"});
   CHECK(result.left_out == Names{"conv1.weight", "fc.weight", "fc.bias"});
-  CHECK(result.unused == Names{"aux.weight"});
+  CHECK(result.unused == Names{"fc.scale"});
   const Weights initial = parameters.initial_weights(5);
   for (const auto& name : result.left_out) CHECK(same(result.weights.at(name), initial.at(name)));
   for (const auto& name : result.loaded) CHECK(same(result.weights.at(name), given.at(name)));
   CHECK(result.report() ==
-        "Loaded 2 of 5 tensors; the model has no use for aux.weight.\n"
+        "Loaded 2 of 5 tensors; the model has no use for fc.scale.\n"
         "Left out, to start from initial values: conv1.weight ([4, 3, 7, 7] in the file, "
         "[4, 3, 3, 3] in the model), fc.weight ([1000, 4] in the file, [10, 4] in the model), "
         "fc.bias (not in the file, [10] in the model).");
@@ -95,6 +95,9 @@ TEST_CASE("the weights of another model are refused, with the tensor at fault") 
   check_misfit(Net{.blocks = 3, .kernel = 1}.weights(), {"[4, 4, 1, 1]", "deeper model"});
   check_misfit(Net{.blocks = 1}.weights(), {"'layer1.1.conv1.weight' is not in", "shallower"});
   check_misfit(prefixed("net.", Net{}.weights()), {"no name is the same", "'net.conv1.weight'"});
+  Weights gated = Net{}.weights();
+  gated["layer1.0.se.weight"] = host_tensor({4});
+  check_misfit(gated, {"another architecture", "layer1.0.se.weight"});
   check_misfit({}, {"no weights"});
   check_refused([] { import_weights(Net{}.parameters(), Net{.classes = 3}.weights(), 0, {}); },
                 {"'fc.weight' is [3, 4] in the file, [10, 4] in the model"});

@@ -28,6 +28,9 @@ void check_fusing(const Record& record) {
   const std::vector<std::vector<Transform>> lists = {
       {RandomResizedCrop{24}, Flip{}, TrivialAugmentWide{Interpolation::bilinear}},
       {RandomCrop{16, 20}, Flip{}, AutoAugment{}},
+      {RandomResizedCrop{.size = 24, .interpolation = Interpolation::bicubic}},
+      {Resize{19, Interpolation::bicubic}, CenterCrop{9}},
+      {Resize{70, Interpolation::bicubic}, CenterCrop{33}},
       {RandomCrop{1}},
       {CenterCrop{9}},
       {CenterCrop{60}},
@@ -42,7 +45,7 @@ void check_fusing(const Record& record) {
   REQUIRE(whole.channels == 3);
   REQUIRE(whole.label == 7);
   for (std::size_t list = 0; list < lists.size(); ++list) {
-    for (int seed = 0; seed < (list < 2 ? 20 : 2); ++seed) {
+    for (int seed = 0; seed < (list < 3 ? 20 : 2); ++seed) {
       CAPTURE(list, seed);
       Random random(seed);
       Image expected = whole;
@@ -145,14 +148,16 @@ TEST_CASE("the evaluation transform gives torchvision's bytes for real photograp
                             [](const auto& file) { return file.path().extension() == ".JPEG"; });
   REQUIRE(left > 0);
   for (std::string path; std::getline(std::cin, path); --left) {
-    Image expected{.height = 224, .width = 224, .channels = 3, .label = 7};
-    expected.pixels.resize(224 * 224 * 3);
-    std::cin.read(reinterpret_cast<char*>(expected.pixels.data()), expected.pixels.size());
-    Random random(0);
-    CAPTURE(path);
-    CHECK(same(
-        decode_image(file_record(read_text(path), path), {Resize{232}, CenterCrop{224}}, random),
-        expected));
+    for (const auto interpolation : {Interpolation::bilinear, Interpolation::bicubic}) {
+      Image expected{.height = 224, .width = 224, .channels = 3, .label = 7};
+      expected.pixels.resize(224 * 224 * 3);
+      std::cin.read(reinterpret_cast<char*>(expected.pixels.data()), expected.pixels.size());
+      Random random(0);
+      CAPTURE(path);
+      CHECK(same(decode_image(file_record(read_text(path), path),
+                              {Resize{232, interpolation}, CenterCrop{224}}, random),
+                 expected));
+    }
   }
   CHECK(left == 0);
 }

@@ -50,6 +50,13 @@ TEST_CASE("resize and flip give Pillow's bytes") {
     CHECK(result.height == line.whole(3));
     CHECK(result.width == line.whole(4));
     CHECK(checksum(result) == line.whole(5));
+    Image image = picture_of(line);
+    const auto bicubic = [&] {
+      return checksum(resize(image, result.height, result.width, Interpolation::bicubic));
+    };
+    CHECK(bicubic() == line.whole(6));
+    for (auto& level : image.pixels) level = 255 * (level / 16 % 2);
+    CHECK(bicubic() == line.whole(7));
   }
   for (const Line& line : torchvision("flip")) {
     CAPTURE(line.words);
@@ -58,15 +65,26 @@ TEST_CASE("resize and flip give Pillow's bytes") {
 }
 
 TEST_CASE("Resize and CenterCrop round and pad as torchvision's do") {
+  const auto [interpolation, column] =
+      GENERATE(std::pair(Interpolation::bilinear, 4), std::pair(Interpolation::bicubic, 5));
   for (const Line& line : torchvision("evaluation")) {
     CAPTURE(line.words);
-    const Resize resize{static_cast<int>(line.whole(2))};
+    const Resize resize{static_cast<int>(line.whole(2)), interpolation};
     const CenterCrop crop{static_cast<int>(line.whole(3))};
     const Image image = picture(line.whole(0), line.whole(1), 3);
     Random random(0);
-    CHECK(checksum(crop(resize(image, random), random)) == line.whole(4));
-    CHECK(checksum(decode_image(raw_record(image), {resize, crop}, random)) == line.whole(4));
+    CHECK(checksum(crop(resize(image, random), random)) == line.whole(column));
+    CHECK(checksum(decode_image(raw_record(image), {resize, crop}, random)) == line.whole(column));
   }
+}
+
+TEST_CASE("RandomResizedCrop resizes its box with its interpolation") {
+  const RandomResizedCrop transform{.size = 20, .interpolation = Interpolation::bicubic};
+  const Image image = picture(53, 75, 3);
+  Random random(4);
+  Random twin(4);
+  const Image box = crop(image, transform.draw(53, 75, twin));
+  CHECK(same(transform(image, random), resize(box, 20, 20, Interpolation::bicubic)));
 }
 
 TEST_CASE("every operation gives torchvision's bytes at every magnitude") {
@@ -122,6 +140,8 @@ TEST_CASE("a setting out of range is refused") {
   };
   refused(Resize{}, {"Resize", "at least 1"});
   refused(Resize{1000}, {"Resize", "375000x1000", "limit"});
+  refused(Resize{8, Interpolation::nearest}, {"bilinear or bicubic"});
+  refused(TrivialAugmentWide{Interpolation::bicubic}, {"nearest or bilinear"});
   refused(CenterCrop{-3}, {"CenterCrop", "at least 1"});
   refused(CenterCrop{2'000'000'000}, {"CenterCrop", "limit"});
   refused(RandomCrop{13, 2}, {"RandomCrop", "does not fit", "3000x8"});

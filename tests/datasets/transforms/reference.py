@@ -46,6 +46,7 @@ EVALUATIONS = [
     (900, 4, 3, 2),
     (2, 300, 16, 14),
 ]
+FILTERS = [transforms.InterpolationMode.BILINEAR, transforms.InterpolationMode.BICUBIC]
 BOX_SIZES = [(375, 500), (400, 90), (7, 5)]
 FALLBACK_SIZES = [(1000, 10), (10, 1001), (2, 300), (303, 2), (1, 1)]
 
@@ -67,16 +68,24 @@ def checksum(images: Iterable[Any]) -> int:
     return zlib.crc32(b"".join(image.tobytes() for image in images))
 
 
-def evaluation(size: int, crop: int) -> Any:
-    return transforms.Compose([transforms.Resize(size), transforms.CenterCrop(crop)])
+def evaluation(size: int, crop: int, mode: Any = FILTERS[0]) -> Any:
+    return transforms.Compose([transforms.Resize(size, mode), transforms.CenterCrop(crop)])
+
+
+def extremes(image: Any) -> Any:
+    """Only black and white, at whose edges a cubic filter overshoots."""
+    return image.point(lambda level: 255 * (level // 16 % 2))
 
 
 def geometry() -> Iterator[Line]:
     for case in RESIZES:
-        yield "resize", *case, checksum([functional.resize(picture(*case[:3]), case[3:])])
+        image = picture(*case[:3])
+        sums = [checksum([functional.resize(image, case[3:], mode)]) for mode in FILTERS]
+        clipped = functional.resize(extremes(image), case[3:], FILTERS[1])
+        yield "resize", *case, *sums, checksum([clipped])
     for height, width, size, crop in EVALUATIONS:
-        result = evaluation(size, crop)(picture(height, width, 3))
-        yield "evaluation", height, width, size, crop, checksum([result])
+        results = [evaluation(size, crop, mode)(picture(height, width, 3)) for mode in FILTERS]
+        yield "evaluation", height, width, size, crop, *(checksum([one]) for one in results)
     for shape in [*OPERATION_SHAPES, (3, 21, 4)]:
         yield "flip", *shape, checksum([functional.hflip(picture(*shape))])
 
@@ -133,15 +142,16 @@ def augmentations() -> Iterator[Line]:
 
 def evaluate(folder: Path) -> None:
     for path in sorted(folder.rglob("*.JPEG")):
-        result = evaluation(232, 224)(Image.open(path).convert("RGB"))
-        sys.stdout.buffer.write(bytes(path) + b"\n" + result.tobytes())
+        image = Image.open(path).convert("RGB")
+        crops = b"".join(evaluation(232, 224, mode)(image).tobytes() for mode in FILTERS)
+        sys.stdout.buffer.write(bytes(path) + b"\n" + crops)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="compare instead of writing")
     parser.add_argument(
-        "--evaluate", type=Path, help="print each image's path and its evaluation crop instead"
+        "--evaluate", type=Path, help="print each image's path and evaluation crops instead"
     )
     options = parser.parse_args()
     if options.evaluate:
