@@ -14,8 +14,14 @@ namespace millrace::detail {
 namespace {
 
 std::vector<Transform> evaluation_transforms(const Json& model) {
-  return {Resize{model.at("eval_resize"), interpolation_named(model.value("interpolation", ""))},
-          CenterCrop{model.at("eval_size")}};
+  const Resize resize{model.at("eval_resize"),
+                      interpolation_named(model.value("interpolation", ""))};
+  const int size = model.at("eval_size");
+  if (!model.value("crop_rounds_down", false)) return {resize, CenterCrop{size}};
+  // transformers' centre crop, which may lie a pixel from torchvision's.
+  return {resize, [size](const Image& image, Random& /*random*/) {
+            return crop(image, {(image.height - size) / 2, (image.width - size) / 2, size, size});
+          }};
 }
 
 ResidentBatcher resident_batcher(const Job& job, const BatchShape& shape,

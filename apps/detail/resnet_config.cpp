@@ -202,7 +202,7 @@ Json read_image_processor(const ConfigFile& config) {
   const bool is_convnext = type.starts_with("ConvNext");
   if (config.flag("do_flip_channel_order", false))
     config.refuse_value("do_flip_channel_order", "false");
-  Json input = Json::object();
+  Json input{{"crop_rounds_down", true}};
   read_processor_crop(config, is_convnext, input);
   // Pillow's numbers for its filters.
   const double filter = config.number("resample", is_convnext ? 3 : -1);

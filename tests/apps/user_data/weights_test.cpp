@@ -244,10 +244,10 @@ TEST_CASE_METHOD(OutsideWeights,
 }
 
 TEST_CASE_METHOD(OutsideWeights, "images are prepared as the config says") {
-  const auto by_hand = [&](Interpolation interpolation) {
-    Random unused(0);
+  const auto by_hand = [&](Interpolation interpolation, int height = 37, int width = 50) {
+    const Image resized = resize(photo(0, 0), height, width, interpolation);
     write_text(millrace_ / "b.png",
-               png(CenterCrop{32}(Resize{37, interpolation}(photo(0, 0), unused), unused)));
+               png(crop(resized, {(height - 32) / 2, (width - 32) / 2, 32, 32})));
     return prediction("plain.safetensors --eval-size 32 --eval-resize 32 b.png")
         .at("probabilities");
   };
@@ -279,6 +279,9 @@ TEST_CASE_METHOD(OutsideWeights, "images are prepared as the config says") {
   };
   process("{}");
   CHECK(prediction("m a.png").at("probabilities") == bicubic);
+  // Of a border of 7, torchvision would cut 4 from the top.
+  CHECK(prediction("m a.png --eval-resize 39").at("probabilities") ==
+        by_hand(Interpolation::bicubic, 39, 53));
   process(R"({"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 37},
     "do_center_crop": true, "crop_size": {"height": 32, "width": 32}, "resample": 2})");
   CHECK(prediction("m a.png").at("probabilities") == bilinear);
