@@ -64,6 +64,19 @@ std::string fingerprint_of_windows(const TextData& text, std::int64_t context) {
   return short_digest(bytes);
 }
 
+TextSource text_source(const std::string& path, const TextSourceOptions& text, ReadingRules rules) {
+  return {path, text.encoding, text.dialogues, text.text_field, rules};
+}
+
+Data data_of_text(const TextSource& source, const TextData& text) {
+  return {.source = source.path.string(),
+          .train = text.train,
+          .val = text.held_out,
+          .left_out = text.left_out,
+          .train_tokens = text.train_tokens,
+          .val_tokens = text.held_out_tokens};
+}
+
 class Gpt2App final : public App {
  public:
   TrainOptions recipe(const std::string& name) const override {
@@ -113,8 +126,9 @@ class Gpt2App final : public App {
   Data load(const TrainOptions& options, const Json& saved) const override {
     const LanguageOptions& language = options.language;
     Gpt2Description model = describe_gpt2(options, saved);
-    const TextSource source{options.data.empty() ? tiny_shakespeare() : options.data,
-                            language.text.encoding, language.text.dialogues};
+    const TextSource source = text_source(options.data.empty() ? tiny_shakespeare() : options.data,
+                                          language.text, options.reading);
+    if (options.val_data.empty()) check_text_field_is_used(source);
     const Tokenizer tokenizer = saved.is_null()
                                     ? tokenizer_for_data(language.tokenizer, source)
                                     : tokenizer_for_tuning(model, language.tokenizer, source);
@@ -126,12 +140,13 @@ class Gpt2App final : public App {
           "The saved model is of dialogues; without --dialogues it goes on as one of plain text.");
     }
     model.dialogues = text.dialogues;
-    return {.source = source.path.string(),
-            .fingerprint = fingerprint_of_windows(text, model.context),
-            .train = text.train,
-            .val = text.held_out,
-            .model = model.to_json(),
-            .train_tokens = text.train_tokens};
+    Data data = data_of_text(source, text);
+    data.fingerprint = fingerprint_of_windows(text, model.context);
+    data.model = model.to_json();
+    if (data.val && !options.val_data.empty()) {
+      data.left_out.push_back({"the data's own validation part", 1, "--val-data replaces it"});
+    }
+    return data;
   }
 
   Data placeholder(const TrainOptions& options) const override {
@@ -143,24 +158,23 @@ class Gpt2App final : public App {
     const auto model = Gpt2Description::from_json(saved);
     const bool is_own = options.data.empty();
     if (is_own && trained_on.empty()) throw InputError("name the text to score with --data");
-    TextSource source{is_own ? trained_on : options.data, options.text.encoding,
-                      options.text.dialogues};
+    TextSource source =
+        text_source(is_own ? trained_on : options.data, options.text, options.reading);
     std::error_code missing;
     if (source.encoding.empty() && std::filesystem::equivalent(source.path, trained_on, missing)) {
       source.encoding = model.encoding;
     }
-    if (model.dialogues && !holds_tokens(source.path)) source.dialogues = true;
+    if (model.dialogues && !holds_tokens(source.path, source.rules)) source.dialogues = true;
     const Tokenizer tokenizer = tokenizer_of_model(model);
 
     if (part == Part::all) {
-      return {.source = source.path.string(),
-              .train = open_whole_text(source, tokenizer, static_cast<int>(model.context))};
+      return data_of_text(source,
+                          open_undivided_text(source, tokenizer, static_cast<int>(model.context)));
     }
     const TextData text = open_parts(source, tokenizer, model);
-    return {.source = source.path.string(),
-            .fingerprint = fingerprint_of_windows(text, model.context),
-            .train = text.train,
-            .val = text.held_out};
+    Data data = data_of_text(source, text);
+    data.fingerprint = fingerprint_of_windows(text, model.context);
+    return data;
   }
 
   DatasetPtr load_inputs(const UseOptions& /*options*/, const Json& /*model*/,

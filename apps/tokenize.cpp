@@ -16,10 +16,15 @@ TokenizeSummary tokenize(const TokenizeOptions& options) {
     throw InputError(options.to +
                      " is not a token file of Millrace's; name another file with --to");
   }
-  const TextSource source{options.data, options.text.encoding, options.text.dialogues};
+  const TextSource source{options.data, options.text.encoding, options.text.dialogues,
+                          options.text.text_field};
+  check_text_field_is_used(source);
   const Tokenizer tokenizer = detail::tokenizer_for_data(options.tokenizer, source);
-  return {options.to, write_token_file(source, tokenizer, to), detail::kind_name(tokenizer),
-          tokenizer.size()};
+  TokenizeSummary summary{.file = options.to,
+                          .tokenizer = detail::kind_name(tokenizer),
+                          .vocabulary = tokenizer.size()};
+  summary.tokens = write_token_file(source, tokenizer, to, &summary.left_out);
+  return summary;
 }
 
 }  // namespace millrace

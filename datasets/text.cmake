@@ -8,11 +8,13 @@ add_library(millrace_pcre2 UNKNOWN IMPORTED GLOBAL)
 set_target_properties(millrace_pcre2 PROPERTIES
   IMPORTED_LOCATION ${MILLRACE_PCRE2_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${MILLRACE_PCRE2_INCLUDE})
 set(text_set_up
-  text_data.cpp tokenizer.cpp text/data_files.cpp text/digest.cpp
+  text_data.cpp tokenizer.cpp text/data_files.cpp text/digest.cpp text/file_parts.cpp
+  text/npy_header.cpp
   text/mapped_file.cpp text/nanogpt_meta.cpp text/open_tokens.cpp text/token_cache.cpp
   text/user_file.cpp text/vocabulary_input.cpp text/vocabulary_output.cpp)
 target_sources(millrace PRIVATE ${text_set_up}
-  io/encoding.cpp text/bpe.cpp text/text_reader.cpp text/token_file.cpp text/token_stream.cpp
+  io/encoding.cpp text/bpe.cpp text/documents.cpp text/json_records.cpp
+  text/text_reader.cpp text/token_file.cpp text/token_stream.cpp
   text/tokenize.cpp text/tokenizer_state.cpp text/utf8.cpp text/windows.cpp text/words.cpp)
 target_link_libraries(millrace PRIVATE
   nlohmann_json::nlohmann_json TBB::tbb millrace_pcre2)

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/text/documents.hpp>
 #include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
@@ -63,12 +64,22 @@ std::int64_t first_held_out_dialogue(const detail::TokenWindows& windows, std::i
 
 }  // namespace
 
-bool holds_tokens(const fs::path& path) {
-  return detail::find_text_files(path).tokens;
+bool holds_tokens(const fs::path& path, ReadingRules rules) {
+  return detail::names_token_files(path, rules);
+}
+
+void check_text_field_is_used(const TextSource& source) {
+  if (source.text_field.empty() || source.reads_all_as_plain_text()) return;
+  const detail::TextFiles files = detail::find_text_files(source);
+  const auto is_json = [&](const fs::path& file) {
+    return detail::DocumentReader(file, source).is_json();
+  };
+  if (files.tokens || std::ranges::any_of(files.all(), is_json)) return;
+  detail::refuse(source.path, "is not JSON Lines, and so has no fields; leave out --text-field");
 }
 
 std::optional<Tokenizer> tokenizer_of(const TextSource& source) {
-  const detail::TextFiles files = detail::find_text_files(source.path);
+  const detail::TextFiles files = detail::find_text_files(source);
   if (files.tokens) return detail::stored_tokenizer(detail::TokenFile(files.train.front()));
   return detail::cached_characters(files, source);
 }
@@ -98,22 +109,30 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
           .held_out = detail::window_range(windows, first_held_out, windows->size()),
           .train_tokens = split,
           .held_out_tokens = all - split,
-          .dialogues = tokens.dialogues};
+          .dialogues = tokens.dialogues,
+          .left_out = tokens.left_out};
 }
 
 DatasetPtr open_whole_text(const TextSource& source, const Tokenizer& tokenizer, int context) {
+  return open_undivided_text(source, tokenizer, context).train;
+}
+
+TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenizer, int context) {
   check_text_options({.context = context});
   const detail::OpenTokens tokens = detail::open_tokens(source, tokenizer);
   const auto windows = cut_windows(tokens, tokens.train_size, tokenizer, context);
   if (windows->size() == 0) {
     detail::refuse(source.path, "has one token, and so none to predict; give more text");
   }
-  return detail::window_range(windows, 0, windows->size());
+  return {.train = detail::window_range(windows, 0, windows->size()),
+          .train_tokens = tokens.stream.size(),
+          .dialogues = tokens.dialogues,
+          .left_out = tokens.left_out};
 }
 
 std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokenizer,
-                              const fs::path& file) {
-  const detail::TextFiles files = detail::find_text_files(source.path);
+                              const fs::path& file, std::vector<LeftOut>* left_out) {
+  const detail::TextFiles files = detail::find_text_files(source);
   if (files.tokens) detail::refuse(source.path, "holds tokens already; name text to tokenize");
   for (const fs::path& text : files.all()) {
     std::error_code ignored;
@@ -121,12 +140,19 @@ std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokeniz
       detail::refuse(file, "is the text itself; name another file for its tokens");
     }
   }
-  std::int64_t count = 0;
+  detail::announce_text_files(files, source.path);
+  detail::TokenizeCounts counts;
   detail::write_user_file(file, [&](detail::PartialFile& output) {
-    count = detail::tokenize_files(files, source, tokenizer, {.store_tokenizer = true}, output);
-    if (count == 0) detail::refuse(source.path, "is empty; name a file or a folder with text");
+    counts = detail::tokenize_files(files, source, tokenizer, {.store_tokenizer = true}, output);
+    if (counts.tokens == 0) {
+      detail::refuse(source.path, "is empty; name a file or a folder with text");
+    }
   });
-  return count;
+  if (left_out != nullptr) {
+    *left_out = files.left_out;
+    detail::leave_out_empty_records(counts.empty_records, *left_out);
+  }
+  return counts.tokens;
 }
 
 TokenSample token_sample(const Record& record) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
+#include <millrace/datasets/reading.hpp>
 #include <millrace/datasets/tokenizer.hpp>
 
 namespace millrace {
@@ -20,14 +21,22 @@ struct TokenSample {
 
 /// Text and how to read it.
 struct TextSource {
-  /// A text file or a folder of them; a token file of Millrace, nanoGPT or llm.c, or a folder of
-  /// them. Files named `train` and `val` in a folder are the data's own two parts.
+  /// A file of plain text or JSON Lines, a token file of Millrace, nanoGPT, llm.c or NumPy, or a
+  /// folder of either kind. Files named `train` and `val` in a folder are the data's own two parts.
   std::filesystem::path path;
-  /// Any name that iconv knows, such as `gbk`. Empty means UTF-8. A byte order mark overrides it.
+  /// Any name that iconv knows, such as `gbk`. Empty means UTF-8. A byte order mark comes first.
   std::string encoding;
   /// Blank lines separate conversations. Each begins with the start token, and each of its lines
   /// ends in the separator.
   bool dialogues = false;
+  /// The field of a JSON record that holds its document. Empty means `text`, and `none` reads JSON
+  /// and tables as plain text.
+  std::string text_field;
+  ReadingRules rules = ReadingRules::version_2;
+
+  bool reads_all_as_plain_text() const {
+    return text_field == "none" || rules == ReadingRules::version_1;
+  }
 };
 
 struct TextOptions {
@@ -50,10 +59,14 @@ struct TextData {
   std::int64_t held_out_tokens = 0;
   /// Whether the samples are conversations. A token file of Millrace's says so itself.
   bool dialogues = false;
+  std::vector<LeftOut> left_out;
 };
 
 /// Whether `path` names token files and not text. Throws InputError if it names neither.
-bool holds_tokens(const std::filesystem::path& path);
+bool holds_tokens(const std::filesystem::path& path, ReadingRules rules = ReadingRules::version_2);
+
+/// Throws InputError if `source` names a text field, and is text with no JSON in it.
+void check_text_field_is_used(const TextSource& source);
 
 /// The tokenizer that the data brings: for text, its characters; for token files, the one stored in
 /// them or in nanoGPT's `meta.pkl`. Empty for token files with none, which are GPT-2's by custom.
@@ -66,10 +79,13 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
 
 /// Opens data for evaluation: each target of all its parts once, however short the text is.
 DatasetPtr open_whole_text(const TextSource& source, const Tokenizer& tokenizer, int context);
+/// The same as `train`, with its count of tokens and what was left out.
+TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenizer, int context);
 
 /// Tokenizes text into `file`, which stores the tokenizer too. Returns the number of tokens.
 std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokenizer,
-                              const std::filesystem::path& file);
+                              const std::filesystem::path& file,
+                              std::vector<LeftOut>* left_out = nullptr);
 
 /// Decodes a record of the data sets above.
 TokenSample token_sample(const Record& record);

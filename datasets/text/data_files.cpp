@@ -1,60 +1,204 @@
 #include <algorithm>
+#include <format>
+#include <map>
 #include <set>
 #include <system_error>
+#include <utility>
 
 #include <millrace/datasets/folders/listing.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/data_files.hpp>
+#include <millrace/datasets/text/file_parts.hpp>
+#include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text/token_file.hpp>
+#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
 namespace fs = std::filesystem;
 
-void collect_text_candidates(const fs::path& path, std::set<fs::path>& visited, FilePaths& files) {
-  std::error_code ignored;
-  if (!visited.insert(fs::canonical(path, ignored)).second) return;
-  const Folder folder = list_folder(path);
-  for (const std::string& name : folder.others) {
-    // Editors leave their backups under such names.
-    if (!name.ends_with('~')) files.push_back(path / name);
+/// All that lies in a folder and below it.
+struct TextListing {
+  FilePaths files, images, leftovers;
+  std::set<fs::path> visited;
+
+  void add_folder(const fs::path& path) {
+    std::error_code ignored;
+    if (!visited.insert(fs::canonical(path, ignored)).second) return;
+    const Folder folder = list_folder(path);
+    std::set<std::string> unlisted;
+    for (const auto& entry : fs::directory_iterator(path, ignored)) {
+      unlisted.insert(entry.path().filename().string());
+    }
+    for (const auto* names : {&folder.others, &folder.images, &folder.folders}) {
+      for (const std::string& name : *names) unlisted.erase(name);
+    }
+    for (const std::string& name : unlisted) leftovers.push_back(path / name);
+    for (const std::string& name : folder.images) images.push_back(path / name);
+    for (const std::string& name : folder.others) {
+      // Editors leave their backups under such names.
+      (name.ends_with('~') ? leftovers : files).push_back(path / name);
+    }
+    for (const std::string& name : folder.folders) add_folder(path / name);
   }
-  for (const std::string& name : folder.folders) {
-    collect_text_candidates(path / name, visited, files);
+};
+
+bool is_text_folder(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) refuse(path, "cannot be opened (" + error.message() + "); check the path");
+  if (!fs::is_regular_file(status) && !fs::is_directory(status)) {
+    refuse(path, "is a pipe or a device, but text is read more than once; save it to a file");
   }
+  return fs::is_directory(status);
 }
 
+TextListing list_text_folder(const fs::path& path) {
+  TextListing listing;
+  listing.add_folder(path);
+  if (listing.files.empty()) refuse(path, "holds no text; name a text file, or a folder of them");
+  return listing;
+}
+
+bool has_text_ending(const fs::path& file, std::initializer_list<std::string_view> endings) {
+  return is_one_of(unpacked_name(file).extension().native(), endings);
+}
+
+/// A file of such a name is never passed over as binary: if it is no text, that is an error.
 bool is_named_as_text(const fs::path& file) {
-  const fs::path name = same_letters(file.extension().native(), ".gz") ? file.stem() : file;
-  return is_one_of(name.extension().native(), {".txt", ".text"});
+  return has_text_ending(file, {".txt", ".text", ".md", ".rst", ".jsonl", ".ndjson"});
 }
 
-/// Moves the files that are named as parts other than `train` out of it, if the data has parts.
-void separate_parts(const fs::path& folder, TextFiles& files) {
-  FilePaths train;
-  FilePaths val;
-  std::vector<std::string> test;
-  bool has_train = false;
-  for (const fs::path& file : files.train) {
-    const std::string name = file.lexically_relative(folder).string();
-    if (file.filename().native().find(' ') != std::string::npos) {  // a title, not a part's name
-      train.push_back(file);
-      continue;
-    }
-    const bool is_train = name_has_word(name, {"train"});
-    has_train = has_train || is_train;
-    if (!is_train && name_has_word(name, {"test"})) {
-      test.push_back(name);
-    } else {
-      (!is_train && name_has_word(name, {"val", "valid", "validation"}) ? val : train)
-          .push_back(file);
-    }
+bool is_readme_or_licence(const fs::path& file) {
+  return is_one_of(file.stem().native(), {"readme", "license", "licence"});
+}
+
+/// What Hugging Face, Kaggle and nanoGPT write beside their data.
+bool is_dataset_metadata(const fs::path& file) {
+  return is_one_of(file.filename().native(),
+                   {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json",
+                    "dataset-metadata.json", "metadata.json", "meta.json", "meta.pkl"});
+}
+
+/// Moves the files that `is_chosen` out of `files`, and returns them.
+template <class Test>
+FilePaths take_files(FilePaths& files, Test is_chosen) {
+  FilePaths taken;
+  for (fs::path& file : std::exchange(files, {})) {
+    (is_chosen(file) ? taken : files).push_back(std::move(file));
   }
-  if (!has_train) return;
-  files.train = std::move(train);
-  files.val = std::move(val);
-  files.ignored.insert(files.ignored.end(), test.begin(), test.end());
+  return taken;
+}
+
+std::uintmax_t bytes_of_files(const FilePaths& files) {
+  std::uintmax_t bytes = 0;
+  std::error_code error;
+  for (const fs::path& file : files) {
+    if (const auto size = fs::file_size(file, error); !error) bytes += size;
+  }
+  return bytes;
+}
+
+std::string names_of_files(const FilePaths& files, const fs::path& folder) {
+  std::vector<std::string> names;
+  names.reserve(files.size());
+  for (const fs::path& file : files) names.push_back(file.lexically_relative(folder).string());
+  return some_of(names);
+}
+
+FilePaths take_token_files(FilePaths& files) {
+  return take_files(
+      files, [](const fs::path& file) { return !is_named_as_text(file) && is_token_file(file); });
+}
+
+/// Beside texts, a `.bin` file is more likely a stray one, or tokens that are out of date, unless
+/// it is named for training.
+bool tokens_are_the_data(const FilePaths& tokens, FilePaths others) {
+  const auto is_for_training = [](const fs::path& file) {
+    return name_has_word(file.filename().string(), {"train"});
+  };
+  if (tokens.empty()) return false;
+  if (std::ranges::any_of(tokens, is_for_training)) return true;
+  std::erase_if(others, is_readme_or_licence);
+  std::erase_if(others, is_dataset_metadata);
+  return std::ranges::none_of(others, is_named_as_text) &&
+         bytes_of_files(others) < bytes_of_files(tokens);
+}
+
+/// Why a file of a folder is not read as text; empty if it is.
+std::string why_not_text(const fs::path& file, const TextSource& source) {
+  if (is_named_as_text(file) || is_named_as_json(file)) return "";
+  const InputFile input(file);
+  const std::string_view head = input.head();
+  const std::string_view kind = kind_other_than_text(head);
+  // Such a pointer stands where data is missing, which the reader reports.
+  if (kind == "a Git LFS pointer") return "";
+  if (!kind.empty()) return std::format("not text, but {}", kind);
+  const std::string encoding = encoding_name(source.encoding);
+  const bool is_wide = marked_encoding(head) != nullptr || encoding.starts_with("UTF-16") ||
+                       encoding.starts_with("UTF-32");
+  const auto is_control = [](unsigned char byte) { return byte < '\a'; };
+  return !is_wide && std::ranges::any_of(head, is_control)
+             ? "not text, or UTF-16 that needs --encoding"
+             : "";
+}
+
+/// Takes all but text out of `files.train`. `tokens` are out of it already.
+void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
+  const fs::path& folder = source.path;
+  files.leave_out(tokens, folder, "binary, beside the text");
+  const FilePaths tables = take_files(files.train, [&](const fs::path& file) {
+    return is_named_as_table(file) && !source.reads_all_as_plain_text();
+  });
+  files.leave_out(tables, folder, "a table, which --text-field none reads as plain text");
+  std::map<std::string, FilePaths> binaries;
+  take_files(files.train, [&](const fs::path& file) {
+    const std::string why = why_not_text(file, source);
+    if (!why.empty()) binaries[why].push_back(file);
+    return !why.empty();
+  });
+  for (const auto& [why, some] : binaries) files.leave_out(some, folder, why);
+
+  // A note beside data that is not read must not pass for that data. Millrace's own token files
+  // do not count, as `tokenize` may have put them there.
+  std::erase_if(tokens, [](const auto& file) { return !has_text_ending(file, {".bin", ".npy"}); });
+  const bool is_outweighed =
+      bytes_of_files(tokens) + bytes_of_files(tables) > 10 * bytes_of_files(files.train);
+  if (!files.left_out.empty() &&
+      (is_outweighed || std::ranges::all_of(files.train, is_readme_or_licence))) {
+    const LeftOut& first = files.left_out.front();
+    refuse(folder, std::format("holds little or no text beside {} ({}); name the file to read with "
+                               "--data, or a folder that has only those to read",
+                               first.what, first.why));
+  }
+}
+
+TextFiles text_files_among(FilePaths found, const TextSource& source) {
+  const fs::path& folder = source.path;
+  FilePaths tokens = take_token_files(found);
+  TextFiles files{.tokens = tokens_are_the_data(tokens, found)};
+  if (files.tokens) {
+    // That one is read, for the tokenizer.
+    std::erase_if(found, [](const fs::path& file) { return file.filename() == "meta.pkl"; });
+    files.leave_out(found, folder, "beside the token files, which are read instead");
+    files.train = std::move(tokens);
+    separate_parts(folder, files);
+    return files;
+  }
+  FilePaths notes = take_files(found, is_dataset_metadata);
+  files.train = std::move(found);
+  keep_texts(files, std::move(tokens), source);
+  if (files.train.empty()) refuse(folder, "holds no text; name a text file, or a folder of them");
+
+  // In a data set they are about the text, and among other texts they are more of it.
+  TextFiles data_set = files;
+  const FilePaths readmes = take_files(data_set.train, is_readme_or_licence);
+  if (separate_parts(folder, data_set) || std::ranges::any_of(data_set.train, is_named_as_json)) {
+    files = std::move(data_set);
+    notes.insert(notes.end(), readmes.begin(), readmes.end());
+  }
+  files.leave_out(notes, folder, "about the data set, and no part of it");
+  return files;
 }
 
 }  // namespace
@@ -65,37 +209,44 @@ FilePaths TextFiles::all() const {
   return both;
 }
 
-TextFiles find_text_files(const fs::path& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) refuse(path, "cannot be opened (" + error.message() + "); check the path");
-  if (fs::is_regular_file(status)) return {.tokens = is_token_file(path), .train = {path}};
-  if (!fs::is_directory(status)) {
-    refuse(path, "is a pipe or a device, but text is read more than once; save it to a file");
-  }
+void TextFiles::leave_out(const FilePaths& files, const fs::path& folder, std::string why) {
+  if (files.empty()) return;
+  left_out.push_back({names_of_files(files, folder), std::ssize(files), std::move(why)});
+}
 
-  std::set<fs::path> visited;
-  FilePaths found;
-  collect_text_candidates(path, visited, found);
-  if (found.empty()) refuse(path, "holds no text; name a text file, or a folder of .txt files");
-  const bool by_name = std::ranges::any_of(found, is_named_as_text);
-  const auto holds_ids = [&](const fs::path& file) {
-    // Beside texts, any other .bin file is more likely a stray one, or tokens that are out of date.
-    const bool may_count =
-        !by_name ||
-        name_has_word(file.filename().string(), {"train", "val", "valid", "validation", "test"});
-    return may_count && !is_named_as_text(file) && is_token_file(file);
-  };
-  TextFiles files{.tokens = std::ranges::any_of(found, holds_ids)};
-  for (const fs::path& file : found) {
-    if (files.tokens ? holds_ids(file) : !by_name || is_named_as_text(file)) {
-      files.train.push_back(file);
-    } else if (file.filename() != "meta.pkl") {
-      files.ignored.push_back(file.lexically_relative(path).string());
-    }
-  }
-  separate_parts(path, files);
+bool is_named_as_json(const fs::path& file) {
+  return has_text_ending(file, {".json", ".jsonl", ".ndjson"});
+}
+
+bool is_named_as_table(const fs::path& file) {
+  return has_text_ending(file, {".csv", ".tsv"});
+}
+
+bool names_token_files(const fs::path& path, ReadingRules rules) {
+  if (!is_text_folder(path)) return is_token_file(path);
+  FilePaths found = list_text_folder(path).files;
+  if (rules == ReadingRules::version_1) return text_files_of_version_1(path, found).tokens;
+  const FilePaths tokens = take_token_files(found);
+  return tokens_are_the_data(tokens, std::move(found));
+}
+
+TextFiles find_text_files(const TextSource& source) {
+  const fs::path& path = source.path;
+  if (!is_text_folder(path)) return {.tokens = is_token_file(path), .train = {path}};
+  const TextListing listing = list_text_folder(path);
+  TextFiles files = source.rules == ReadingRules::version_1
+                        ? text_files_of_version_1(path, listing.files)
+                        : text_files_among(listing.files, source);
+  files.leave_out(listing.images, path, "not text, but an image");
+  files.leave_out(listing.leftovers, path, "hidden, left by a program, or a link to nothing");
   return files;
+}
+
+void announce_text_files(const TextFiles& files, const fs::path& folder) {
+  if (files.train.front() == folder) return;
+  notice(std::format(
+      "Reading {} in {}{}", names_of_files(files.train, folder), folder.string(),
+      files.val.empty() ? "" : ", with " + names_of_files(files.val, folder) + " for validation"));
 }
 
 }  // namespace millrace::detail

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/text_data.hpp>
+
 namespace millrace::detail {
 
 using FilePaths = std::vector<std::filesystem::path>;
@@ -14,13 +16,25 @@ struct TextFiles {
   /// Never empty.
   FilePaths train;
   FilePaths val;
-  /// Those of a folder that are neither used nor hidden.
-  std::vector<std::string> ignored;
+  /// All else in a folder.
+  std::vector<LeftOut> left_out;
 
   FilePaths all() const;
+  /// Adds one entry to `left_out`, unless `files` is empty.
+  void leave_out(const FilePaths& files, const std::filesystem::path& folder, std::string why);
 };
 
 /// Throws InputError.
-TextFiles find_text_files(const std::filesystem::path& path);
+TextFiles find_text_files(const TextSource& source);
+
+/// The `tokens` of `find_text_files`, without its checks of a folder's texts.
+bool names_token_files(const std::filesystem::path& path, ReadingRules rules);
+
+/// Gives a notice of which files of a folder are read, and which of them are held out.
+void announce_text_files(const TextFiles& files, const std::filesystem::path& folder);
+
+// Both look past the ending of a compressed file.
+bool is_named_as_json(const std::filesystem::path& file);
+bool is_named_as_table(const std::filesystem::path& file);
 
 }  // namespace millrace::detail

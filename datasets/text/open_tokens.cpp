@@ -3,7 +3,6 @@
 #include <vector>
 
 #include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/nanogpt_meta.hpp>
 #include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
@@ -44,19 +43,18 @@ std::optional<Tokenizer> stored_tokenizer(const TokenFile& file) {
 }
 
 OpenTokens open_tokens(const TextSource& source, const Tokenizer& tokenizer) {
-  const TextFiles found = find_text_files(source.path);
-  if (!found.ignored.empty()) {
-    notice(std::format("Reading the {} files in {}, and not {}", found.tokens ? "token" : "text",
-                       source.path.string(), some_of(found.ignored)));
-  }
+  const TextFiles found = find_text_files(source);
+  announce_text_files(found, source.path);
+  OpenTokens tokens{.stream = TokenStream(tokenizer.size()),
+                    .dialogues = source.dialogues,
+                    .left_out = found.left_out};
   std::vector<std::shared_ptr<const TokenFile>> files;
   if (found.tokens) {
     for (const auto& path : found.all()) files.push_back(std::make_shared<const TokenFile>(path));
   } else {
-    files.push_back(cached_tokens(found, source, tokenizer));
+    files.push_back(cached_tokens(found, source, tokenizer, tokens.left_out));
   }
 
-  OpenTokens tokens{.stream = TokenStream(tokenizer.size()), .dialogues = source.dialogues};
   std::int64_t unknown = 0;
   for (const auto& file : files) {
     check_same_vocabulary(*file, tokenizer);

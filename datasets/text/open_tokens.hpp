@@ -13,6 +13,7 @@ struct OpenTokens {
   /// The tokens from here on are the data's own val part.
   std::int64_t train_size = 0;
   bool dialogues = false;
+  std::vector<LeftOut> left_out;
 };
 
 /// The tokens of text or of token files. Throws InputError.

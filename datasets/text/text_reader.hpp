@@ -22,6 +22,7 @@ class TextReader {
   TextReader(const std::filesystem::path& file, const TextDecoding& decoding,
              std::size_t block_bytes = text_block_bytes);
 
+  const std::filesystem::path& path() const { return input_.path(); }
   /// Appends the whole characters of the next block, perhaps none. False once all are read.
   bool read(std::string& text);
 

@@ -1,5 +1,6 @@
 #include <chrono>
 #include <format>
+#include <fstream>
 #include <functional>
 #include <system_error>
 
@@ -64,9 +65,10 @@ std::shared_ptr<const TokenFile> cached_token_file(const TextFiles& files, const
   std::error_code ignored;
   // Hosts that share a cache may each have a copy of the text at this path.
   const bool is_own_copy = is_on_this_host(source.path) && !is_on_this_host(cache_folder());
-  const std::string key = std::format("{}{}\n{}\n{}", is_own_copy ? host_name() : "",
-                                      fs::canonical(source.path, ignored).string(),
-                                      encoding_name(source.encoding), purpose);
+  const std::string key =
+      std::format("{}{}\n{}\n{}\n{}\n{}", is_own_copy ? host_name() : "",
+                  fs::canonical(source.path, ignored).string(), encoding_name(source.encoding),
+                  static_cast<int>(source.rules), source.text_field, purpose);
   const fs::path path = cache_folder() / "text" / short_digest(key) / "tokens";
   const std::string stamp = stamp_of_text(files);
   if (auto file = open_if_current(path, stamp)) return file;
@@ -84,21 +86,34 @@ Tokenizer cached_characters(const TextFiles& files, const TextSource& source) {
   // It is kept as a token file with no tokens.
   const auto file = cached_token_file(
       files, source, "characters", [&](const std::string& stamp, PartialFile& output) {
-        tokenize_files({}, {}, characters_in(files, source.encoding),
+        tokenize_files({}, {}, characters_in(files, source),
                        {.stamp = stamp, .store_tokenizer = true}, output);
       });
   return Tokenizer::from_text(file->tokenizer_text(), file->path());
 }
 
 std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const TextSource& source,
-                                               const Tokenizer& tokenizer) {
-  const std::string purpose = tokenizer.fingerprint() + (source.dialogues ? " dialogues" : "");
-  return cached_token_file(files, source, purpose,
-                           [&](const std::string& stamp, PartialFile& output) {
-                             notice(std::format("Tokenizing {} into {}", source.path.string(),
-                                                output.path().parent_path().string()));
-                             tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
-                           });
+                                               const Tokenizer& tokenizer,
+                                               std::vector<LeftOut>& left_out) {
+  std::string purpose = tokenizer.fingerprint() + (source.dialogues ? " dialogues" : "");
+  const DocumentMarks& marks = tokenizer.document_marks();
+  for (const std::int32_t id : marks.start) purpose += std::format(" start {}", id);
+  for (const std::int32_t id : marks.end) purpose += std::format(" end {}", id);
+  // A token file has no place for this count, so it lies beside it.
+  constexpr const char* count_name = "empty-records";
+  auto file =
+      cached_token_file(files, source, purpose, [&](const std::string& stamp, PartialFile& output) {
+        const fs::path folder = output.path().parent_path();
+        notice(std::format("Tokenizing {} into {}", source.path.string(), folder.string()));
+        const auto counts = tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
+        PartialFile count(folder / count_name);
+        count.append(std::to_string(counts.empty_records));
+        count.publish();
+      });
+  std::int64_t empty_records = 0;
+  std::ifstream(file->path().parent_path() / count_name) >> empty_records;
+  leave_out_empty_records(empty_records, left_out);
+  return file;
 }
 
 }  // namespace millrace::detail

@@ -13,7 +13,9 @@ namespace millrace::detail {
 
 Tokenizer cached_characters(const TextFiles& files, const TextSource& source);
 
+/// Adds the records that have no text to `left_out`.
 std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const TextSource& source,
-                                               const Tokenizer& tokenizer);
+                                               const Tokenizer& tokenizer,
+                                               std::vector<LeftOut>& left_out);
 
 }  // namespace millrace::detail

@@ -7,6 +7,7 @@
 
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/text/npy_header.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 #include <millrace/datasets/text/utf8.hpp>
 
@@ -49,10 +50,10 @@ bool has_wide_ids(std::string_view bytes) {
 
 /// Returns the highest.
 template <class Stored>
-std::uint32_t widen_ids(std::string_view bytes, std::span<std::int32_t> ids) {
-  std::uint32_t highest = 0;
+std::uint64_t widen_ids(std::string_view bytes, std::span<std::int32_t> ids) {
+  Stored highest = 0;
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    const std::uint32_t id = stored_value<Stored>(bytes, i);
+    const auto id = stored_value<Stored>(bytes, i);
     ids[i] = static_cast<std::int32_t>(id);
     highest = std::max(highest, id);
   }
@@ -64,7 +65,9 @@ std::uint32_t widen_ids(std::string_view bytes, std::span<std::int32_t> ids) {
 bool is_token_file(const std::filesystem::path& path) {
   std::string head(512, '\0');
   head.resize(std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head)).gcount());
-  if (head.starts_with(token_file_magic) || llmc_magic(head) != 0) return true;
+  if (head.starts_with(token_file_magic) || head.starts_with(npy_magic) || llmc_magic(head) != 0) {
+    return true;
+  }
   const auto is_control = [](unsigned char byte) { return byte < '\t'; };
   return same_letters(path.extension().native(), ".bin") &&
          (std::ranges::any_of(head, is_control) || !starts_as_utf8(head));
@@ -106,7 +109,11 @@ void TokenFile::parse_millrace(std::string_view bytes) {
 }
 
 void TokenFile::parse_foreign(std::string_view bytes) {
-  if (const std::uint32_t magic = llmc_magic(bytes); magic != 0) {
+  if (bytes.starts_with(npy_magic)) {
+    const NpyIds array = find_npy_ids(bytes, path_);
+    header_.id_bytes = array.id_bytes;
+    bytes = array.bytes;
+  } else if (const std::uint32_t magic = llmc_magic(bytes); magic != 0) {
     if (magic != llmc_16_bits && magic != llmc_32_bits) {
       refuse(path_, "is a file of llm.c, but not of training tokens; name or keep only those");
     }
@@ -140,17 +147,22 @@ std::vector<std::int64_t> TokenFile::conversation_starts() const {
 
 void TokenFile::read(std::int64_t first, std::span<std::int32_t> ids, std::int32_t limit,
                      bool release) const {
-  const std::string_view bytes =
-      ids_.substr(first * header_.id_bytes, ids.size() * header_.id_bytes);
-  const std::uint32_t highest = header_.id_bytes == 2 ? widen_ids<std::uint16_t>(bytes, ids)
-                                                      : widen_ids<std::uint32_t>(bytes, ids);
+  const std::size_t width = header_.id_bytes;
+  const std::string_view bytes = ids_.substr(first * width, ids.size() * width);
+  const std::uint64_t highest = width == 2   ? widen_ids<std::uint16_t>(bytes, ids)
+                                : width == 4 ? widen_ids<std::uint32_t>(bytes, ids)
+                                : width == 8 ? widen_ids<std::uint64_t>(bytes, ids)
+                                             : widen_ids<std::uint8_t>(bytes, ids);
   if (release) file_.release(bytes);
   if (std::cmp_less(highest, limit)) return;
-  const auto bad =
-      std::ranges::find_if(ids, [&](std::int32_t id) { return id < 0 || id >= limit; });
-  refuse(path_, std::format("token {} has the id {}, which is out of range for a vocabulary of {}; "
-                            "use the tokenizer that made the file",
-                            first + (bad - ids.begin()), static_cast<std::uint32_t>(*bad), limit));
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    std::int64_t id = 0;
+    std::memcpy(&id, &bytes[i * width], width);
+    if (id >= 0 && id < limit) continue;
+    refuse(path_, std::format("token {} has the id {}, which is out of range for a vocabulary of "
+                              "{}; use the tokenizer that made the file",
+                              first + i, id, limit));
+  }
 }
 
 }  // namespace millrace::detail

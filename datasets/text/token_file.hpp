@@ -41,7 +41,8 @@ struct TokenTrailer {
 /// By its header; or, as nanoGPT's have none, by the name `.bin` and a start that is not text.
 bool is_token_file(const std::filesystem::path& path);
 
-/// A token file of Millrace, llm.c or nanoGPT. Many threads read it at once. Throws InputError.
+/// A token file of Millrace, llm.c, nanoGPT or NumPy. Many threads read it at once. Throws
+/// InputError.
 class TokenFile {
  public:
   explicit TokenFile(std::filesystem::path path);

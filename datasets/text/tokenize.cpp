@@ -8,6 +8,7 @@
 #include <oneapi/tbb/task_arena.h>
 
 #include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/text/documents.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
@@ -18,9 +19,16 @@ namespace {
 
 constexpr std::size_t max_uncut_bytes = std::size_t{64} << 20U;
 
+/// A token that stands before the byte at `offset`, where a document starts or ends.
+struct DocumentMark {
+  std::size_t offset = 0;
+  std::int32_t id = 0;
+};
+
 /// Text that one thread tokenizes, and then what came of it.
 struct TextPiece {
   std::string text;
+  std::vector<DocumentMark> marks;
   /// Whether its first line carries on a conversation.
   bool in_conversation = false;
   std::string stored_ids;
@@ -35,7 +43,9 @@ class PieceCutter {
               std::size_t block_bytes)
       : files_(files), source_(source), tokenizer_(tokenizer), block_bytes_(block_bytes) {}
 
-  /// Its text is empty at the end.
+  std::int64_t empty_records() const { return empty_records_; }
+
+  /// It has neither text nor marks at the end.
   TextPiece next() {
     std::size_t cut = 0;
     for (std::size_t searched = 0; cut == 0;) {
@@ -51,24 +61,60 @@ class PieceCutter {
 
  private:
   bool read() {
-    if (reader_ && reader_->read(pending_)) return true;
-    if (opened_ == files_.size()) return false;
-    // A file's end also ends its last line and conversation.
-    if (!pending_.empty() && pending_.back() != '\n') pending_ += '\n';
-    if (source_.dialogues) pending_ += '\n';
-    reader_.emplace(files_[opened_++], TextDecoding{source_.encoding}, block_bytes_);
+    if (!reader_) {
+      if (opened_ == files_.size()) return false;
+      end_line();
+      reader_.emplace(files_[opened_++], source_, block_bytes_);
+    }
+    const std::size_t start = pending_.size();
+    const bool has_more = reader_->read(pending_);
+    if (pending_.size() > start) {
+      if (!std::exchange(in_document_, true)) mark(start, tokenizer_.document_marks().start);
+      in_line_ = pending_.back() != '\n';
+    } else if (has_more && reader_->is_json()) {
+      ++empty_records_;
+    }
+    if (in_document_ && (!has_more || reader_->is_json())) end_document();
+    if (!has_more) reader_.reset();
     return true;
   }
 
-  /// Windows always leave something pending, which shows how a file ended.
+  /// Also ends a conversation.
+  void end_line() {
+    if (std::exchange(in_line_, false)) pending_ += '\n';
+    if (source_.dialogues) pending_ += '\n';
+  }
+
+  void end_document() {
+    in_document_ = false;
+    const DocumentMarks& own = tokenizer_.document_marks();
+    mark(pending_.size(), own.end);
+    if (!source_.dialogues && !own.empty()) in_line_ = false;
+    if (!reader_->is_json() || (!source_.dialogues && !own.end.empty())) return;
+    // A model of characters never writes the separator, and starts its texts after a line break.
+    if (source_.dialogues || tokenizer_.kind() == TokenizerKind::characters) return end_line();
+    in_line_ = false;
+    const std::int32_t separator = tokenizer_.special().separator;
+    if (own.start.empty() || own.start[0] != separator) mark(pending_.size(), {separator});
+  }
+
+  void mark(std::size_t offset, const std::vector<std::int32_t>& ids) {
+    if (source_.dialogues) return;
+    for (const std::int32_t id : ids) marks_.push_back({offset, id});
+  }
+
   std::size_t last_cut(std::size_t searched) const {
+    if (!marks_.empty() && marks_.back().offset > 0) return marks_.back().offset;
     if (!source_.dialogues) return tokenizer_.state().last_cut(pending_, searched);
     const std::size_t end = std::string_view(pending_).substr(searched).rfind('\n');
     return end == std::string_view::npos ? 0 : searched + end + 1;
   }
 
+  /// No mark lies beyond `count`.
   TextPiece take(std::size_t count) {
-    TextPiece piece{.text = pending_.substr(0, count), .in_conversation = in_conversation_};
+    TextPiece piece{.text = pending_.substr(0, count),
+                    .marks = std::exchange(marks_, {}),
+                    .in_conversation = in_conversation_};
     pending_.erase(0, count);
     if (source_.dialogues && count > 0) {
       const std::string_view lines(piece.text.data(), count - 1);
@@ -82,8 +128,12 @@ class PieceCutter {
   const Tokenizer& tokenizer_;
   std::size_t block_bytes_;
   std::size_t opened_ = 0;
-  std::optional<TextReader> reader_;
+  std::optional<DocumentReader> reader_;
   std::string pending_;
+  std::vector<DocumentMark> marks_;
+  std::int64_t empty_records_ = 0;
+  bool in_document_ = false;
+  bool in_line_ = false;
   bool in_conversation_ = false;
 };
 
@@ -123,7 +173,14 @@ TextPiece encode_piece(TextPiece piece, const Tokenizer& tokenizer, const TokenH
   if (header.dialogues != 0) {
     append_dialogue_ids(piece, tokenizer, ids);
   } else {
-    tokenizer.state().append(piece.text, ids);
+    const std::string_view text = piece.text;
+    std::size_t done = 0;
+    for (const auto& [offset, id] : piece.marks) {
+      tokenizer.state().append(text.substr(done, offset - done), ids);
+      ids.push_back(id);
+      done = offset;
+    }
+    tokenizer.state().append(text.substr(done), ids);
   }
   if (tokenizer.kind() == TokenizerKind::characters) {
     piece.unknown_count = std::count(ids.begin(), ids.end(), tokenizer.special().unknown);
@@ -140,19 +197,21 @@ void append_values(PartialFile& output, const Value* values, std::size_t count) 
 
 }  // namespace
 
-Tokenizer characters_in(const TextFiles& files, const std::string& encoding) {
+Tokenizer characters_in(const TextFiles& files, const TextSource& source) {
   CharacterSet characters;
   if (files.train.size() > 1 || files.val.size() > 1) characters.add("\n");
   std::string text;
   for (const auto& file : files.all()) {
-    for (TextReader reader(file, {encoding}); reader.read(text); text.clear()) characters.add(text);
+    DocumentReader reader(file, source);
+    if (reader.is_json()) characters.add("\n");
+    for (; reader.read(text); text.clear()) characters.add(text);
   }
   return Tokenizer::of_characters(characters.text());
 }
 
-std::int64_t tokenize_files(const TextFiles& files, const TextSource& source,
-                            const Tokenizer& tokenizer, const TokenizeOptions& options,
-                            PartialFile& output) {
+TokenizeCounts tokenize_files(const TextFiles& files, const TextSource& source,
+                              const Tokenizer& tokenizer, const TokenizeOptions& options,
+                              PartialFile& output) {
   const std::string stored = options.store_tokenizer ? tokenizer.to_text() : "";
   TokenHeader header{.tokenizer_bytes = stored.size()};
   header.id_bytes = tokenizer.size() <= 0x10000 ? 2 : 4;
@@ -164,6 +223,7 @@ std::int64_t tokenize_files(const TextFiles& files, const TextSource& source,
   output.append(stored);
 
   TokenTrailer trailer;
+  std::int64_t empty_records = 0;
   std::vector<std::int64_t> starts;
   const auto encode = [&](TextPiece piece) {
     return encode_piece(std::move(piece), tokenizer, header);
@@ -181,7 +241,7 @@ std::int64_t tokenize_files(const TextFiles& files, const TextSource& source,
     PieceCutter cutter(*part, source, tokenizer, options.block_bytes);
     const auto cut = [&](auto& control) {
       TextPiece piece = cutter.next();
-      if (piece.text.empty()) control.stop();
+      if (piece.text.empty() && piece.marks.empty()) control.stop();
       return piece;
     };
     tbb::parallel_pipeline(
@@ -189,11 +249,16 @@ std::int64_t tokenize_files(const TextFiles& files, const TextSource& source,
         tbb::make_filter<void, TextPiece>(tbb::filter_mode::serial_in_order, cut) &
             tbb::make_filter<TextPiece, TextPiece>(tbb::filter_mode::parallel, encode) &
             tbb::make_filter<TextPiece, void>(tbb::filter_mode::serial_in_order, write));
+    empty_records += cutter.empty_records();
   }
   trailer.conversations = starts.size();
   append_values(output, starts.data(), starts.size());
   append_values(output, &trailer, 1);
-  return static_cast<std::int64_t>(trailer.tokens);
+  return {static_cast<std::int64_t>(trailer.tokens), empty_records};
+}
+
+void leave_out_empty_records(std::int64_t count, std::vector<LeftOut>& left_out) {
+  if (count > 0) left_out.push_back({"records", count, "their text is empty or null"});
 }
 
 }  // namespace millrace::detail

@@ -17,12 +17,21 @@ struct TokenizeOptions {
   std::size_t block_bytes = text_block_bytes;
 };
 
-/// The tokenizer of the characters in `files`.
-Tokenizer characters_in(const TextFiles& files, const std::string& encoding);
+struct TokenizeCounts {
+  std::int64_t tokens = 0;
+  /// Records of JSON whose text is empty or null.
+  std::int64_t empty_records = 0;
+};
 
-/// Appends a whole token file to `output`, using all threads, and returns its number of tokens.
-std::int64_t tokenize_files(const TextFiles& files, const TextSource& source,
-                            const Tokenizer& tokenizer, const TokenizeOptions& options,
-                            PartialFile& output);
+/// The tokenizer of the characters in `files`.
+Tokenizer characters_in(const TextFiles& files, const TextSource& source);
+
+/// Appends a whole token file to `output`, using all threads.
+TokenizeCounts tokenize_files(const TextFiles& files, const TextSource& source,
+                              const Tokenizer& tokenizer, const TokenizeOptions& options,
+                              PartialFile& output);
+
+/// Adds the `count` of such records to `left_out`, unless it is 0.
+void leave_out_empty_records(std::int64_t count, std::vector<LeftOut>& left_out);
 
 }  // namespace millrace::detail

@@ -1,3 +1,59 @@
+// Text in the forms that users have it in, through the real program.
+
 #include <catch2/catch_test_macros.hpp>
 
-#include "apps/program.hpp"
+#include <millrace/models/model_state.hpp>
+
+#include "apps/rhymes.hpp"
+
+namespace millrace::testing {
+namespace {
+
+const std::string one_text_step =
+    "gpt2 --layers 1 --heads 1 --width 16 --context 16 -b 4 --max-steps 1";
+
+TEST_CASE_METHOD(Rhymes, "a run on JSON Lines is the run on its documents, and keeps its field") {
+  const std::string line = R"({"id": 7, "body": ")" + rhyme.substr(0, rhyme.size() - 1) + "\"}\n";
+  write_text(millrace_ / "rhyme.jsonl", repeated(line, 40));
+  millrace_.check_refused("train " + one_text_step + " -d rhyme.jsonl", "'body', 'id'");
+  millrace_.check_refused("tokenize -d rhyme.txt --text-field body --to t", "not JSON Lines");
+
+  const Json plain = millrace_.train(one_text_step + " -d rhyme.txt", "plain");
+  const Json records = millrace_.train(one_text_step + " -d rhyme.jsonl --text-field body", "json");
+  CHECK(records["val"] == plain["val"]);
+  CHECK(millrace_("eval gpt2 --from json --json").json()["loss"] ==
+        millrace_("eval gpt2 --from plain --json").json()["loss"]);
+  CHECK(millrace_("eval gpt2 --from json --context 8 --json").json()["samples"] == 127);
+}
+
+TEST_CASE_METHOD(Rhymes, "dev.txt is the validation part, and titles are only text") {
+  for (const char* name : {"train.txt", "test.txt", "val_di_sole.md"}) {
+    write_text(millrace_ / "parts" / name, repeated(rhyme, 3));
+  }
+  write_text(millrace_ / "parts/dev.txt", rhyme);
+  const Json tokenized = millrace_("tokenize -d parts --to t --json").json();
+  CHECK(tokenized["tokens"] == 7 * 32);
+  CHECK(tokenized["left_out"].at(0)["what"] == "test.txt");
+  const Json read = millrace_("inspect gpt2 -d parts --context 16 --json").json();
+  CHECK(read["tokens"] == Json{{"train", 6 * 32}, {"val", 32}});
+  CHECK(read["left_out"] == tokenized["left_out"]);
+  CHECK(millrace_.train(one_text_step + " -d parts", "a")["val"]["samples"] == 31);
+}
+
+TEST_CASE_METHOD(Rhymes, "a run of version 1 still gets the braces that it was trained on") {
+  write_text(millrace_ / "a.jsonl", repeated("{\"text\": \"the mill\"}\n", 40));
+  millrace_.train(one_text_step + " -d a.jsonl --text-field none", "a");
+  const Json scores = millrace_("eval gpt2 --from a --json").json();
+
+  ModelState state = read_checkpoint(millrace_ / "a/checkpoints/step-1.h5");
+  Json about = Json::parse(state.notes.at("about"));
+  about.erase("reading");
+  about.erase("reading_options");
+  state.notes["about"] = about.dump();
+  write_checkpoint(millrace_ / "old.h5", state);
+  CHECK(scores["samples"] == 21 * 4 - 1);
+  CHECK(millrace_("eval gpt2 --from old.h5 --json").json()["loss"] == scores["loss"]);
+}
+
+}  // namespace
+}  // namespace millrace::testing

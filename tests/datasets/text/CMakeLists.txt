@@ -5,6 +5,9 @@ millrace_share_precompiled(millrace_test_support print_tokens)
 millrace_test(text_test
   SOURCES text_data_test.cpp text_reader_test.cpp token_files_test.cpp tokenizer_test.cpp texts.cpp
   LIBRARIES millrace_dataset_helpers millrace_loopback_server)
+find_package(LibArchive REQUIRED)
+target_sources(text_test PRIVATE documents_test.cpp text_folders_test.cpp)
+target_link_libraries(text_test PRIVATE LibArchive::LibArchive)
 target_compile_definitions(text_test PRIVATE PRINT_TOKENS="$<TARGET_FILE:print_tokens>")
 add_dependencies(text_test print_tokens)
 

@@ -107,24 +107,6 @@ TEST_CASE_METHOD(TextRig, "every target of every conversation is in one part, on
   }
 }
 
-TEST_CASE_METHOD(TextRig, "a folder is its text files in order, each on lines of its own") {
-  write("B.TXT", "one");
-  CHECK(text_of({folder.path()}) == "one");
-  write("a.txt", "two");
-  write("empty.txt", "");
-  write("more/c.txt.gz", gzipped("three"));
-  for (const char* other : {".hidden.txt", ".git/x.txt", "__MACOSX/a.txt", "prepare.py"})
-    write(other, "no");
-  fs::create_directory_symlink(folder.path(), folder / "more/loop");
-  CHECK(text_of({folder.path()}) == "one\ntwo\nthree");
-  CHECK(notices.mention("and not prepare.py"));
-  CHECK(text_of({folder.path(), "", true}) == "<|start|>one<|sep|>two<|sep|>three<|sep|>");
-  CHECK(open_whole_text({folder.path(), "", true}, letters, 64)->size() == 3);
-  write("other/notes.md", "any name");
-  CHECK(text_of({folder / "other"}) == "any name");
-  CHECK_FALSE(holds_tokens(folder.path()));
-}
-
 TEST_CASE_METHOD(TextRig, "the data's own val part is held out, and its test part is left alone") {
   write("wiki.train.txt", "abcdef");
   write("wiki.valid.txt", "xyz");
@@ -132,7 +114,8 @@ TEST_CASE_METHOD(TextRig, "the data's own val part is held out, and its test par
   const TextData data = open_text({folder.path()}, letters, {.context = 5});
   CHECK(shown(data.train, letters) == Lines{"abcde>bcdef"});
   CHECK(shown(data.held_out, letters) == Lines{"xy___>yz___"});
-  CHECK(notices.mention("wiki.test.txt"));
+  CHECK(data.left_out.at(0).what == "wiki.test.txt");
+  CHECK(notices.mention("wiki.valid.txt for validation"));
   write_token_file({folder.path()}, letters, cache / "both");
   CHECK(shown(open_text({cache / "both"}, letters, {5}).held_out, letters) == Lines{"xy___>yz___"});
 }

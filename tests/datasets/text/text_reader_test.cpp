@@ -1,5 +1,6 @@
 #include <format>
 
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
@@ -60,11 +61,14 @@ TEST_CASE_METHOD(TextRig, "one text reads the same however it is saved, in block
   }
 }
 
-TEST_CASE_METHOD(TextRig, "a folder may mix the named encoding with files that show their own") {
+TEST_CASE_METHOD(TextRig, "only a byte order mark comes before the named encoding") {
   write("1.txt", chinese_in_gbk);
   write("2.txt", utf16("\uFEFF" + chinese));
-  write("3.txt", chinese + chinese);
-  CHECK(text_of({folder.path(), "gbk"}) == repeated(chinese, 4));
+  CHECK(text_of({folder.path(), "gbk"}) == repeated(chinese, 2));
+  TextSource utf8{write("3", repeated("é", 20)).path, "latin1"};
+  CHECK(text_of(utf8) == repeated("Ã©", 20));
+  utf8.rules = ReadingRules::version_1;
+  CHECK(text_of(utf8) == repeated("é", 20));
   CHECK(text_of({write("4", "caf\xe9").path, "latin_1"}) == "café");
   CHECK(text_of({write("5", utf16("plain")).path, "utf-16"}) == "plain");
   CHECK(text_of({write("6", "\uFEFFplain").path, "utf-8-sig"}) == "plain");
@@ -72,27 +76,40 @@ TEST_CASE_METHOD(TextRig, "a folder may mix the named encoding with files that s
   check_refused([&] { text_of({folder.path(), "gbk//IGNORE"}); }, {"is unknown"});
 }
 
-TEST_CASE_METHOD(TextRig, "bad bytes are reported with file, offset and a likely encoding") {
+TEST_CASE_METHOD(TextRig, "bad bytes are reported with file, offset and the option, and no guess") {
   const auto check = [&](const std::string& bytes, std::vector<std::string> parts) {
     parts.emplace_back("bad.txt");
     check_refused([&] { text_of(write("bad.txt", bytes)); }, parts);
   };
-  check("ab\n" + repeated(chinese_in_gbk, 9), {"byte 5 (0xb6, line 2)", "--encoding gbk"});
-  check(repeated("a\n", 300'000) + chinese_in_gbk, {"byte 600002", "line 300001", "gbk"});
-  check("caf\xe9 au lait", {"byte 3", "--encoding windows-1252"});
-  check("\x82\xb1\x82\xf1\x82\xc9\x82\xbf\x82\xcd", {"byte 0", "--encoding shift_jis"});
-  check("\xbe\xc8\xb3\xe7 \xc7\xcf\xbc\xbc\xbf\xe4", {"--encoding euc-kr"});
-  check("\xa4\x40\xa4\x41\xa4\xa4\xa4\xe5\xa1\x43", {"--encoding big5"});
-  check("\xcf\xf0\xe8\xe2\xe5\xf2 \xec\xe8\xf0 \xec\xe8\xf0", {"--encoding windows-1251"});
-  check(utf16("plain words"), {"byte 1", "--encoding utf-16le"});
-  check(utf16(chinese, true), {"--encoding utf-16be"});
-  check(chinese + "\xff" + chinese, {"byte 19", "damaged"});
+  check("ab\n" + repeated(chinese_in_gbk, 9), {"byte 5 (0xb6, line 2)", "with --encoding, or"});
+  check(repeated("a\n", 300'000) + chinese_in_gbk, {"byte 600002", "line 300001"});
+  check("caf\xe9 au lait", {"byte 3", "with --encoding, or"});
+  check(utf16("plain words"), {"zero bytes", "--encoding"});
+  check(utf16("Привет, мир"), {"zero bytes", "--encoding"});
+  check(chinese + "\xff" + chinese, {"byte 19", "repair"});
   check(chinese + "\xe5\xad", {"byte 19", "ends within a character"});
   check(utf16("\uFEFFab") + "c", {"UTF-16LE at byte 6", "ends within a character"});
   check("%PDF-1.7 and so on", {"a PDF document"});
   check(std::string(100, '\0'), {"is not text"});
   const std::string mustard = std::string(256, ' ') + "mustard";
   CHECK(text_of(write("good.txt", mustard)) == mustard);
+}
+
+TEST_CASE("tables and label files follow the rule of text, and version 1 its own") {
+  using detail::to_utf8;
+  CHECK(to_utf8("caf\xe9 \x80", "a.csv", {"windows-1252"}) == "café €");
+  CHECK(to_utf8(utf16("\uFEFFcafé"), "a.csv", {"gbk"}) == "café");
+  CHECK(to_utf8(utf16("a,b", true), "a.csv", {"utf-16be"}) == "a,b");
+  check_refused([] { to_utf8("a\ncaf\xe9,", "a.csv"); },
+                {"a.csv", "byte 5", "line 2", "--encoding"});
+  check_refused([] { to_utf8(utf16("a,b"), "a.csv"); }, {"a.csv", "zero bytes", "--encoding"});
+
+  const TextDecoding old{.rules = ReadingRules::version_1};
+  CHECK(to_utf8("café\ncaf\xe9\x81\r\nthé", "a.csv", old) == "café\ncafé\uFFFD\r\nthé");
+  for (const bool big_endian : {false, true}) {
+    CHECK(to_utf8(utf16("größe,y", big_endian), "a.csv", old) == "größe,y");
+    CHECK(to_utf8(utf16("\uFEFF" + chinese, big_endian), "a.csv", old) == chinese);
+  }
 }
 
 TEST_CASE_METHOD(TextRig, "mutated text is refused, or read as UTF-8 whatever the block size") {

@@ -1,3 +1,4 @@
+#include <format>
 #include <fstream>
 #include <numeric>
 
@@ -12,7 +13,7 @@ namespace fs = std::filesystem;
 std::string stored(const Ids& ids, int width = 2) {
   std::string bytes;
   for (const std::int32_t id : ids) {
-    for (int i = 0; i < width; ++i) bytes += static_cast<char>(id >> (8 * i));
+    for (int i = 0; i < width; ++i) bytes += static_cast<char>(std::int64_t{id} >> (8 * i));
   }
   return bytes;
 }
@@ -21,6 +22,14 @@ std::string llmc_file(const Ids& ids, int width = 2) {
   Ids header{width == 2 ? 20240520 : 20240801, width == 2 ? 1 : 7, static_cast<int>(ids.size())};
   header.resize(256);
   return stored(header, 4) + stored(ids, width);
+}
+
+std::string npy_file(const std::string& type, const std::string& shape, const Ids& ids,
+                     int version = 1, const char* fortran = "False") {
+  const std::string header = std::format(
+      "{{'descr': '{}', 'fortran_order': {}, 'shape': {}, }}  \n", type, fortran, shape);
+  return "\x93NUMPY" + stored({version}) + stored({static_cast<int>(header.size())}, 2 * version) +
+         header + stored(ids, type[2] - '0');
 }
 
 /// pickle.dumps({"itos": {0: "\n", 1: "a", 2: "学"}}, 2), without its memo.
@@ -96,6 +105,17 @@ TEST_CASE_METHOD(TextRig, "llm.c's shards are read as one") {
   CHECK(ids_of(data.held_out) == Ids{7, 8, 9});
 }
 
+TEST_CASE_METHOD(TextRig, "NumPy's shards are read as one, whatever their integers") {
+  write("shard_train_1.npy", npy_file("<u2", "(2,)", {1, 270}));
+  write("shard_train_2.npy", npy_file("<i4", "(2, 2)", {2, 3, 4, 5}));
+  write("shard_train_3.npy", npy_file("<i8", "(2,)", {6, 260}, 2));
+  write("shard_train_4.npy", npy_file("|u1", "(1,)", {255}));
+  write("shard_val_0.npy", npy_file("<u4", "(3,)", {7, 8, 9}));
+  const TextData data = open_text({folder.path()}, small_bpe(), {.context = 4});
+  CHECK(ids_of(data.train) == Ids{1, 270, 2, 3, 4, 5, 6, 260, 255});
+  CHECK(ids_of(data.held_out) == Ids{7, 8, 9});
+}
+
 TEST_CASE_METHOD(TextRig, "a token file that cannot be right is refused") {
   const Tokenizer bpe = small_bpe();
   const auto check = [&](const std::string& bytes, const std::string& cause) {
@@ -107,6 +127,13 @@ TEST_CASE_METHOD(TextRig, "a token file that cannot be right is refused") {
   check(llmc_file({1, 2, 3}).substr(0, 1028), "cut off");
   check(stored({20240326, 3, 1024}, 4), "not of training tokens");
   check(stored(Ids(99, 7), 4), "more than 16 bits");
+  check(npy_file("<f4", "(2,)", {1, 2}), "of type '<f4'");
+  check(npy_file(">u2", "(2,)", {1, 2}), "little-endian");
+  check(npy_file("<U2", "(1,)", {1, 0, 2, 0}), "of type '<U2'");
+  check(npy_file("|u1", "(1, 1, 2)", {1, 2}), "of shape (1, 1, 2)");
+  check(npy_file("<u2", "(2, 2)", {1, 2, 3, 4}, 1, "True"), "Fortran");
+  check(npy_file("<u2", "(3,)", {1, 2}), "cut off");
+  check(npy_file("<i8", "(2,)", {1, -100}), "token 1 has the id -100");
   check("PK\3\4 and so on", "a zip archive");
   CHECK(text_of(write("b.bin", "only text")) == "only text");
 }
@@ -142,7 +169,10 @@ TEST_CASE_METHOD(TextRig, "mutated token files are refused, or give ids in range
   int read = 0;
   for (int i = 0; i < 1500; ++i) {
     const bool meta = i % 3 == 2;
-    const std::string bytes = i % 3 == 0 ? own : llmc_file({0, 1, 2, 1, 0, 2});
+    const Ids ids{0, 1, 2, 1, 0, 2};
+    const std::string bytes = i % 3 == 0   ? own
+                              : i % 2 == 0 ? llmc_file(ids)
+                                           : npy_file("<u2", "(6,)", ids);
     if (meta) write("2/meta.pkl", mutated(meta_pickle(), random));
     const TextSource source =
         write(meta ? "2/a.bin" : "a.bin", meta ? bytes : mutated(bytes, random));
