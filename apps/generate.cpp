@@ -36,12 +36,26 @@ TokenIds conversation_ids(const std::string& prompt, const Tokenizer& tokenizer)
   return ids;
 }
 
+/// As Hugging Face's tokenizer gives them. An empty prompt only starts a document.
+TokenIds with_document_marks(TokenIds ids, const DocumentMarks& marks) {
+  if (!ids.empty() && !marks.end.empty()) {
+    notice(
+        "The model's tokenizer ends each text with a mark, so the model takes the prompt as "
+        "complete.");
+    ids.insert(ids.end(), marks.end.begin(), marks.end.end());
+  }
+  ids.insert(ids.begin(), marks.start.begin(), marks.start.end());
+  return ids;
+}
+
 TokenIds ids_of_prompt(std::string prompt, const Tokenizer& tokenizer, bool dialogues) {
   TokenIds ids = checked_prompt(prompt, tokenizer);
   const bool has_characters = tokenizer.kind() == TokenizerKind::characters;
   if (dialogues) {
     std::erase(prompt, '\r');
     ids = conversation_ids(prompt, tokenizer);
+  } else {
+    ids = with_document_marks(std::move(ids), tokenizer.document_marks());
   }
   if (const auto unknown = std::ranges::count(ids, tokenizer.special().unknown);
       has_characters && unknown > 0) {

@@ -11,7 +11,8 @@ set(text_set_up
   text_data.cpp tokenizer.cpp text/data_files.cpp text/digest.cpp text/file_parts.cpp
   text/npy_header.cpp
   text/mapped_file.cpp text/nanogpt_meta.cpp text/open_tokens.cpp text/token_cache.cpp
-  text/user_file.cpp text/vocabulary_input.cpp text/vocabulary_output.cpp)
+  text/user_file.cpp text/vocabulary_input.cpp text/vocabulary_output.cpp
+  text/tokenizer_clues.cpp text/vocabulary_file.cpp)
 target_sources(millrace PRIVATE ${text_set_up}
   io/encoding.cpp text/bpe.cpp text/documents.cpp text/json_records.cpp
   text/text_reader.cpp text/token_file.cpp text/token_stream.cpp

@@ -4,6 +4,7 @@
 
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
 #include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/tokenizer.hpp>
@@ -21,38 +22,44 @@ void require_utf8(std::string_view text) {
   }
 }
 
-detail::Vocabulary vocabulary_on_hub(const std::string& model) {
-  std::exception_ptr first_failure;
-  auto vocabulary = detail::read_vocabulary([&](const std::string& name) {
-    try {
-      return std::optional(fetch_hub_file(model, name));
-    } catch (const Error&) {
-      if (!first_failure) first_failure = std::current_exception();
-      return std::optional<fs::path>();
-    }
-  });
-  if (!vocabulary) std::rethrow_exception(first_failure);
-  return std::move(*vocabulary);
+/// Whether the ids are known to be the same without the file, so that a cache which was filled by
+/// hand, or keeps no record of what the hub lacks, serves without a network.
+bool can_do_without(const std::string& model, const std::string& file, bool has_tokenizer_json) {
+  // All forms of OpenAI's tokenizer agree, and its settings add nothing.
+  if (model.starts_with("openai-community/gpt2") || model == "distilbert/distilgpt2") {
+    return file != "vocab.json" && file != "merges.txt";
+  }
+  return has_tokenizer_json && file == "added_tokens.json";  // which repeats a part of that
 }
 
-detail::Vocabulary vocabulary_on_disk(const fs::path& source) {
+std::optional<detail::Vocabulary> vocabulary_on_hub(const std::string& model) {
+  bool has_tokenizer_json = false;
+  return detail::read_vocabulary([&](const std::string& name) -> std::optional<fs::path> {
+    try {
+      auto file = fetch_hub_file_if_there(model, name);
+      has_tokenizer_json = has_tokenizer_json || (file && name == "tokenizer.json");
+      return file;
+    } catch (const detail::NoNetworkError& error) {
+      if (can_do_without(model, name, has_tokenizer_json)) return std::nullopt;
+      if (!has_tokenizer_json) throw;
+      throw detail::NoNetworkError(std::format(
+          "{}. If {} has no {}, one run with the network records that", error.what(), model, name));
+    }
+  });
+}
+
+std::optional<detail::Vocabulary> vocabulary_on_disk(const fs::path& source) {
   std::error_code error;
   if (!fs::exists(source, error)) detail::refuse(source, "does not exist; check the path");
   const bool is_folder = fs::is_directory(source, error);
   const bool is_pair = source.filename() == "vocab.json" || source.filename() == "merges.txt";
-  auto vocabulary = detail::read_vocabulary([&](const std::string& name) {
+  return detail::read_vocabulary([&](const std::string& name) {
     if (!is_folder && name == "tokenizer.json") {
       return is_pair ? std::nullopt : std::optional(source);
     }
     const fs::path file = (is_folder ? source : source.parent_path()) / name;
     return fs::exists(file, error) ? std::optional(file) : std::nullopt;
   });
-  if (!vocabulary) {
-    detail::refuse(source,
-                   "is not a tokenizer; name a folder with tokenizer.json, or with vocab.json and "
-                   "merges.txt");
-  }
-  return std::move(*vocabulary);
 }
 
 }  // namespace
@@ -84,9 +91,18 @@ Tokenizer Tokenizer::of_characters(std::string_view text) {
 }
 
 Tokenizer Tokenizer::load(const fs::path& source) {
+  if (std::optional<Tokenizer> tokenizer = load_if_there(source)) return *std::move(tokenizer);
+  detail::refuse(source,
+                 "is not a tokenizer; name a folder or a model with tokenizer.json, or with "
+                 "vocab.json and merges.txt");
+}
+
+std::optional<Tokenizer> Tokenizer::load_if_there(const fs::path& source) {
   const std::string& name = source.native();
-  return detail::make_tokenizer(name.starts_with("hf:") ? vocabulary_on_hub(name.substr(3))
-                                                        : vocabulary_on_disk(source));
+  auto vocabulary =
+      name.starts_with("hf:") ? vocabulary_on_hub(name.substr(3)) : vocabulary_on_disk(source);
+  if (!vocabulary) return std::nullopt;
+  return detail::make_tokenizer(std::move(*vocabulary));
 }
 
 Tokenizer Tokenizer::from_text(std::string_view text, const fs::path& origin) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -41,8 +42,11 @@ class Tokenizer {
   /// `<|pad|>`, `<|unk|>`, `<|start|>` and `<|sep|>`. Other characters become `<|unk|>`.
   static Tokenizer of_characters(std::string_view text);
   /// From a Hugging Face folder with `tokenizer.json`, or `vocab.json` and `merges.txt`; from one
-  /// of those files; or from the hub, as `hf:OWNER/NAME`. Throws InputError.
+  /// of those files; or from the hub, as `hf:OWNER/NAME`. Throws InputError, or DownloadError if
+  /// the hub fails.
   static Tokenizer load(const std::filesystem::path& source);
+  /// The same, but empty for a folder or a model on the hub that has no such files.
+  static std::optional<Tokenizer> load_if_there(const std::filesystem::path& source);
   /// From what `to_text` gave. Errors start with `origin`. Throws InputError.
   static Tokenizer from_text(std::string_view text, const std::filesystem::path& origin);
 

@@ -39,6 +39,12 @@ class Gpt2Settings {
         all_[key].dump(), allowed[0].dump()));
   }
 
+  /// For a setting whose presence makes it another model.
+  void forbid(const char* key, const char* meaning) const {
+    if (!all_.contains(key) || all_[key].empty()) return;
+    throw InputError(std::format("\"{}\" says that {}; choose a plain GPT-2", key, meaning));
+  }
+
   /// Hugging Face takes either name.
   int size(const char* key, const char* alias, std::int64_t otherwise) const {
     const char* name = all_.contains(alias) ? alias : key;
@@ -73,6 +79,12 @@ class Gpt2Settings {
 Gpt2Config parse_gpt2_config(std::string_view json) {
   const Gpt2Settings settings(json);
   settings.require("model_type", {"gpt2"});
+  const auto only = [](const char* name) { return Gpt2Settings::Json::array({name}); };
+  settings.require("architectures", {only("GPT2LMHeadModel"), only("GPT2Model"),
+                                     only("TFGPT2LMHeadModel"), nullptr});
+  settings.forbid("auto_map", "the model runs code of its own");
+  settings.forbid("quantization_config", "the weights are quantized");
+  settings.forbid("pruned_heads", "heads were removed");
   Gpt2Options options;
   options.layers = settings.size("n_layer", "num_hidden_layers", options.layers);
   options.heads = settings.size("n_head", "num_attention_heads", options.heads);
@@ -88,6 +100,7 @@ Gpt2Config parse_gpt2_config(std::string_view json) {
   settings.require("scale_attn_weights", {true});
   settings.require("scale_attn_by_inverse_layer_idx", {false});
   settings.require("add_cross_attention", {false});
+  settings.require("is_causal", {true});
   settings.require("tie_word_embeddings", {true});
   constexpr int end_of_text = 50256;
   return {options, settings.token("bos_token_id", options.vocabulary, end_of_text),

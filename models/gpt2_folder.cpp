@@ -5,6 +5,7 @@
 #include <iterator>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include <millrace/devices/error.hpp>
 #include <millrace/models/detail/atomic_file.hpp>
@@ -52,11 +53,25 @@ fs::path gpt2_weights_in(const fs::path& folder) {
           : "download it, or save the model there with save_pretrained"));
 }
 
+bool is_attention_mask(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+}
+
+void refuse_unknown_tensors(std::vector<std::string> names) {
+  std::erase_if(names, is_attention_mask);
+  if (names.empty()) return;
+  throw InputError(std::format(
+      "the weights have '{}'{}, which GPT-2 does not have, so they are of another model; choose "
+      "one "
+      "that GPT2LMHeadModel saved",
+      names.front(), names.size() == 1 ? "" : std::format(" and {} more", names.size() - 1)));
+}
+
 Weights with_full_names(Weights stored) {
   constexpr std::array bare{"wte.", "wpe.", "h.", "ln_f."};
   Weights weights;
   for (auto& [name, tensor] : stored) {
-    if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) continue;
+    if (is_attention_mask(name)) continue;
     const bool is_bare =
         std::ranges::any_of(bare, [&](auto start) { return name.starts_with(start); });
     if (!weights.emplace(is_bare ? "transformer." + name : name, std::move(tensor)).second) {
@@ -96,18 +111,25 @@ Gpt2Config read_gpt2_config(const fs::path& folder) {
       gpt2_config_file, gpt2_weight_file));
 }
 
-Gpt2Folder read_gpt2_folder(const fs::path& folder) {
-  const Gpt2Config config = read_gpt2_config(folder);
-  Weights weights = read_safetensors(gpt2_weights_in(folder)).weights;
+Weights read_gpt2_weights(const fs::path& folder, const Gpt2Options& options) {
+  WeightFile stored = read_safetensors(gpt2_weights_in(folder));
   try {
-    weights = with_full_names(std::move(weights));
+    Weights weights = with_full_names(std::move(stored.weights));
     tie_classifier(weights);
-    return {config,
-            import_weights(gpt2(config.options).parameters, std::move(weights), 0, {}).weights};
+    WeightImport fitted = import_weights(gpt2(options).parameters, std::move(weights), 0, {});
+    for (const auto& [name, value] : stored.counters) stored.skipped.push_back(name);
+    refuse_unknown_tensors(fitted.unused);
+    refuse_unknown_tensors(stored.skipped);
+    return std::move(fitted.weights);
   } catch (const InputError& error) {
     throw InputError(
         std::format("{}, read as its config.json describes it: {}", folder.string(), error.what()));
   }
+}
+
+Gpt2Folder read_gpt2_folder(const fs::path& folder) {
+  const Gpt2Config config = read_gpt2_config(folder);
+  return {config, read_gpt2_weights(folder, config.options)};
 }
 
 void write_gpt2_folder(const fs::path& folder, const Gpt2Folder& content) {

@@ -36,7 +36,11 @@ struct Gpt2Folder {
 };
 
 /// Names may lack "transformer.", and the weights may be in shards. Attention's mask buffers are
-/// ignored, and an "lm_head.weight" must equal the token embedding. Throws `InputError` otherwise.
+/// ignored, and an "lm_head.weight" must equal the token embedding. Throws `InputError` otherwise,
+/// and for any tensor that GPT-2 does not have.
+Weights read_gpt2_weights(const std::filesystem::path& folder, const Gpt2Options& options);
+
+/// The config, and the weights that it describes.
 Gpt2Folder read_gpt2_folder(const std::filesystem::path& folder);
 
 /// Writes what `from_pretrained` loads, making the folder if need be. Other files in it stay.

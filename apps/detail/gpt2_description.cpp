@@ -7,16 +7,18 @@ namespace millrace::detail {
 
 // These names are part of the checkpoint format.
 Json Gpt2Description::to_json() const {
-  return {{"layers", network.layers},
-          {"heads", network.heads},
-          {"width", network.width},
-          {"positions", network.context},
-          {"vocabulary", network.vocabulary},
-          {"context", context},
-          {"dialogues", dialogues},
-          {"held_out", held_out},
-          {changeable_key, {{"dropout", network.dropout}, {"encoding", encoding}}},
-          {"tokenizer", tokenizer}};
+  Json json{{"layers", network.layers},
+            {"heads", network.heads},
+            {"width", network.width},
+            {"positions", network.context},
+            {"vocabulary", network.vocabulary},
+            {"context", context},
+            {"dialogues", dialogues},
+            {"held_out", held_out},
+            {changeable_key, {{"dropout", network.dropout}, {"encoding", encoding}}},
+            {"tokenizer", tokenizer}};
+  if (tokenizer.empty() && !tokenizer_doubt.empty()) json["tokenizer_doubt"] = tokenizer_doubt;
+  return json;
 }
 
 Gpt2Description Gpt2Description::from_json(const Json& model) {
@@ -26,6 +28,7 @@ Gpt2Description Gpt2Description::from_json(const Json& model) {
         .network = {model.at("layers"), model.at("heads"), model.at("width"), model.at("positions"),
                     model.at("vocabulary"), latest.at("dropout")},
         .tokenizer = model.at("tokenizer"),
+        .tokenizer_doubt = model.value("tokenizer_doubt", ""),
         .dialogues = model.at("dialogues"),
         .held_out = model.at("held_out"),
         .encoding = latest.at("encoding")};

@@ -16,6 +16,9 @@ struct Gpt2Description {
   std::int64_t context = 0;
   /// From `Tokenizer::to_text`; empty for weights that came with none.
   std::string tokenizer;
+  /// For weights that came with none: why OpenAI's cannot be assumed, if anything but the size says
+  /// so.
+  std::string tokenizer_doubt;
   bool dialogues = false;
   /// The --val-split and the --encoding of the data that it was trained on.
   double held_out = 0.1;

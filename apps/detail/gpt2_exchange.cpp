@@ -8,6 +8,8 @@
 #include <millrace/apps/detail/gpt2_exchange.hpp>
 #include <millrace/apps/detail/tokenizer_choice.hpp>
 #include <millrace/datasets/hub.hpp>
+#include <millrace/datasets/net/transfer.hpp>
+#include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/stages/run_folder.hpp>
 
@@ -32,24 +34,37 @@ bool describes_gpt2(const fs::path& config) {
   return json_object_in(config)["model_type"] == "gpt2";
 }
 
-bool has_tokenizer(const fs::path& folder) {
-  return fs::exists(folder / "tokenizer.json") || fs::exists(folder / "vocab.json");
+/// Without a network, a model whose config.json is not cached cannot load as a GPT-2 anyway.
+bool hub_has_gpt2(const std::string& model) {
+  try {
+    const std::optional<fs::path> config = fetch_hub_file_if_there(model, "config.json");
+    return config && describes_gpt2(*config);
+  } catch (const NoNetworkError&) {
+    return false;
+  }
+}
+
+/// One of the two caches may have the config, and the other the weights.
+Gpt2Config gpt2_config_on_hub(const std::string& model) {
+  return read_gpt2_config(fetch_hub_file(model, "config.json").parent_path());
 }
 
 std::optional<fs::path> gpt2_on_hub(const std::string& model, bool is_expected) {
-  fs::path config;
-  try {
-    config = fetch_hub_file(model, "config.json");
-  } catch (const Error&) {
-    if (is_expected) throw;
-    return std::nullopt;
+  if (!is_expected && !hub_has_gpt2(model)) return std::nullopt;
+  gpt2_config_on_hub(model);  // another model is refused before its weights come
+  return fetch_hub_weights(model).parent_path();
+}
+
+/// For `Gpt2Description::tokenizer_doubt`.
+std::string doubt_about_openai_tokenizer(const Gpt2Config& config, const fs::path& folder,
+                                         const std::string& from) {
+  // Which other files a model on the hub has is not known.
+  if (from.starts_with("hf:")) return from + " may have one in another form";
+  for (const auto& token : {config.start_token, config.end_token}) {
+    if (!token || *token == openai_gpt2.size - 1) continue;
+    return std::format("its config.json starts or ends a text with the id {}", *token);
   }
-  if (!is_expected && !describes_gpt2(config)) return std::nullopt;
-  read_gpt2_config(config.parent_path());  // another model is refused before its weights come
-  fs::path folder = fetch_hub_file(model, "model.safetensors").parent_path();
-  // Hugging Face's own cache may have had the one and not the other.
-  if (!fs::exists(folder / "config.json")) fs::copy_file(config, folder / "config.json");
-  return folder;
+  return clue_against(openai_gpt2, folder).value_or("");
 }
 
 void check_nothing_is_replaced(const fs::path& folder) {
@@ -70,7 +85,9 @@ std::optional<fs::path> find_gpt2_folder(const std::string& from, const std::str
   if (!app.empty() && app != "gpt2") return std::nullopt;
   if (from.starts_with("hf:")) return gpt2_on_hub(from.substr(3), !app.empty());
   const fs::path path = fs::absolute(from);
-  fs::path folder = path.filename() == "model.safetensors" ? path.parent_path() : path;
+  const bool is_weights =
+      path.filename() == "model.safetensors" || path.filename() == "model.safetensors.index.json";
+  fs::path folder = is_weights ? path.parent_path() : path;
   const fs::path config = folder / "config.json";
   const bool is_run = folder == path && fs::exists(RunFolder(folder).config());
   if (is_run || !(app.empty() ? describes_gpt2(config) : fs::exists(config))) return std::nullopt;
@@ -78,19 +95,22 @@ std::optional<fs::path> find_gpt2_folder(const std::string& from, const std::str
 }
 
 SavedModel import_gpt2_folder(const fs::path& folder, const std::string& from) {
-  Gpt2Folder content = read_gpt2_folder(folder);
-  Gpt2Description model{content.config.options, content.config.options.context};
-  if (from.starts_with("hf:")) {
-    model.tokenizer = Tokenizer::load(from).to_text();
-  } else if (has_tokenizer(folder)) {
-    model.tokenizer = Tokenizer::load(folder).to_text();
+  const bool is_on_hub = from.starts_with("hf:");
+  const Gpt2Config config =
+      is_on_hub ? gpt2_config_on_hub(from.substr(3)) : read_gpt2_config(folder);
+  Weights weights = read_gpt2_weights(folder, config.options);
+  Gpt2Description model{config.options, config.options.context};
+  if (const auto tokenizer = Tokenizer::load_if_there(is_on_hub ? fs::path(from) : folder)) {
+    model.tokenizer = tokenizer->to_text();
+  } else {
+    model.tokenizer_doubt = doubt_about_openai_tokenizer(config, folder, from);
   }
   Json note = json_object_in(folder / export_note);
   model.dialogues = note["dialogues"] == true;
   if (const Json context = note["context"]; context.is_number_unsigned()) {
     model.context = std::clamp<std::int64_t>(context.get<std::int64_t>(), 1, model.context);
   }
-  return {folder, {std::move(content.weights)}, {.app = "gpt2", .model = model.to_json()}};
+  return {folder, {std::move(weights)}, {.app = "gpt2", .model = model.to_json()}};
 }
 
 void export_gpt2_folder(const SavedModel& saved, const fs::path& folder) {

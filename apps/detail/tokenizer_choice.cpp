@@ -5,6 +5,7 @@
 #include <millrace/apps/detail/saved_model.hpp>
 #include <millrace/apps/detail/tokenizer_choice.hpp>
 #include <millrace/datasets/download.hpp>
+#include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace::detail {
@@ -19,6 +20,15 @@ Tokenizer openai_tokenizer() {
                     "tokenizer.json, or its vocab.json and merges.txt: {}",
                     error.what()));
   }
+}
+
+/// For token files that bring no tokenizer of their own. `whose` is that of `assumed`.
+void check_tokens_may_be_of(const AssumedTokenizer& assumed, const char* whose,
+                            const std::filesystem::path& tokens, const char* advice) {
+  const auto clue = clue_against(assumed, is_directory(tokens) ? tokens : tokens.parent_path());
+  if (!clue) return;
+  throw InputError(std::format("the tokens of {} may not be {}, because {}; {}", tokens.string(),
+                               whose, *clue, advice));
 }
 
 Tokenizer tokenizer_at(const std::filesystem::path& path) {
@@ -75,17 +85,29 @@ Tokenizer tokenizer_for_data(const std::string& name, const TextSource& source) 
         std::format("the tokens of {} are not of a {} vocabulary; leave out --tokenizer",
                     source.path.string(), name));
   }
-  return own ? *own : openai_tokenizer();
+  if (own) return *own;
+  if (name.empty()) {
+    check_tokens_may_be_of(
+        openai_gpt2, "GPT-2's", source.path,
+        "name their tokenizer with --tokenizer PATH, or pass --tokenizer bpe if they are");
+  }
+  return openai_tokenizer();
 }
 
 Tokenizer tokenizer_of_model(const Gpt2Description& model) {
   if (!model.tokenizer.empty()) {
     return fitted_to(model, Tokenizer::from_text(model.tokenizer, "the saved model's tokenizer"));
   }
-  if (model.network.vocabulary >= Gpt2Options{}.vocabulary) return openai_tokenizer();
-  throw InputError(
-      "the saved model has no tokenizer; put its tokenizer.json, or its vocab.json and merges.txt, "
-      "beside its config.json");
+  const std::string doubt = openai_gpt2.fits(model.network.vocabulary)
+                                ? model.tokenizer_doubt
+                                : std::format("its vocabulary has {} tokens and OpenAI's {}",
+                                              model.network.vocabulary, openai_gpt2.size);
+  if (doubt.empty()) return openai_tokenizer();
+  throw InputError(std::format(
+      "the saved model has no tokenizer, and OpenAI's cannot be assumed, because {}; put its "
+      "tokenizer.json, or its vocab.json and merges.txt, beside its config.json, or in train name "
+      "them with --tokenizer",
+      doubt));
 }
 
 Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& name,
@@ -104,6 +126,11 @@ Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& 
         std::format("the vocabulary of --tokenizer {} differs from the saved model's ({}, {} "
                     "tokens); leave the option out, or train a new model",
                     name, kind_name(tokenizer), tokenizer.size()));
+  }
+  if (name.empty() && holds_tokens(source.path) && !tokenizer_of(source)) {
+    check_tokens_may_be_of(
+        {tokenizer.size(), tokenizer.fingerprint()}, "the saved model's", source.path,
+        "train a new model, or name the saved one with --tokenizer too if they are");
   }
   if (!is_path && tokenizer.kind() == TokenizerKind::characters && !holds_tokens(source.path)) {
     check_characters_are_known(tokenizer, source);

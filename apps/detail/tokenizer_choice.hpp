@@ -15,7 +15,7 @@ std::string kind_name(const Tokenizer& tokenizer);
 /// For a new model. `name` is the value of --tokenizer, and may be empty.
 Tokenizer tokenizer_for_data(const std::string& name, const TextSource& source);
 
-/// The stored one, else OpenAI's if it fits.
+/// The stored one, else OpenAI's if the vocabulary has its size and nothing speaks against it.
 Tokenizer tokenizer_of_model(const Gpt2Description& model);
 
 /// To go on training `model`. Refuses an option or a text that needs another vocabulary.

@@ -27,6 +27,12 @@ std::string vocabulary_fingerprint(const detail::Vocabulary& vocabulary) {
     add(std::ssize(name));
     all += name;
   }
+  // Stored token files hold fingerprints, so that of a tokenizer with no marks must stay as it is.
+  if (!vocabulary.marks.empty()) {
+    add(std::ssize(vocabulary.marks.start));
+    for (const std::int32_t id : vocabulary.marks.start) add(id);
+    for (const std::int32_t id : vocabulary.marks.end) add(id);
+  }
   return detail::short_digest(all);
 }
 
@@ -51,15 +57,28 @@ Tokenizer::State::State(detail::Vocabulary from)
   for (const auto& token : vocabulary.added) {
     const std::string& name = bytes[token.id] = vocabulary.names[token.id];
     auto& rivals = added_[static_cast<std::uint8_t>(name[0])];
-    const auto is_shorter = [&](std::int32_t id) { return bytes[id].size() < name.size(); };
-    rivals.insert(std::find_if(rivals.begin(), rivals.end(), is_shorter), token.id);
+    const auto is_shorter = [&](const detail::AddedToken& rival) {
+      return bytes[rival.id].size() < name.size();
+    };
+    rivals.insert(std::find_if(rivals.begin(), rivals.end(), is_shorter), token);
     longest_added_ = std::max(longest_added_, name.size());
   }
 }
 
+bool Tokenizer::State::unnormalized_starts_within(std::string_view text, std::size_t length) const {
+  for (; length > 0; --length, text.remove_prefix(1)) {
+    for (const detail::AddedToken& token : added_[static_cast<std::uint8_t>(text[0])]) {
+      if (!token.normalized && text.starts_with(bytes[token.id])) return true;
+    }
+  }
+  return false;
+}
+
 std::int32_t Tokenizer::State::added_at_start(std::string_view text) const {
-  for (const std::int32_t id : added_[static_cast<std::uint8_t>(text[0])]) {
-    if (text.starts_with(bytes[id])) return id;
+  for (const detail::AddedToken& token : added_[static_cast<std::uint8_t>(text[0])]) {
+    const std::string& name = bytes[token.id];
+    if (!text.starts_with(name)) continue;
+    if (!token.normalized || !unnormalized_starts_within(text, name.size())) return token.id;
   }
   return -1;
 }
@@ -94,8 +113,9 @@ std::size_t Tokenizer::State::last_cut(std::string_view text, std::size_t search
     }
     return false;
   };
-  // An added token that starts before a cut must be in sight to its end.
-  const std::size_t margin = longest_added_ + 1;
+  // An added token that starts before a cut must be in sight to its end, and so must one that
+  // starts within it.
+  const std::size_t margin = 2 * longest_added_ + 1;
   const std::size_t first = searched - std::min(searched, margin);
   for (std::size_t cut = text.size() - std::min(text.size(), margin); cut > first; --cut) {
     if (detail::continues_character(text[cut])) continue;

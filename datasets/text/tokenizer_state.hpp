@@ -29,12 +29,14 @@ struct Tokenizer::State {
   std::vector<std::string> bytes;
 
  private:
-  /// The longest added token that `text` starts with, or -1.
+  /// The longest added token that `text` starts with, or -1. A normalized one gives way to any
+  /// other that overlaps it.
   std::int32_t added_at_start(std::string_view text) const;
+  bool unnormalized_starts_within(std::string_view text, std::size_t length) const;
   void append_plain(std::string_view text, std::vector<std::int32_t>& ids) const;
 
   /// By first byte, the longest first.
-  std::array<std::vector<std::int32_t>, 256> added_;
+  std::array<std::vector<detail::AddedToken>, 256> added_;
   std::size_t longest_added_ = 0;
   /// By code point, up to the highest that has an id.
   std::vector<std::int32_t> character_ids_;

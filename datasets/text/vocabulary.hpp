@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@ struct AddedToken {
   std::int32_t id = 0;
   /// Whether Hugging Face may leave it out of decoded text.
   bool special = true;
+  /// Hugging Face looks for such tokens only in the text between the other added ones.
+  bool normalized = false;
 };
 
 /// All that defines a tokenizer.
@@ -38,6 +41,10 @@ struct Vocabulary {
   std::vector<AddedToken> added;
   SpecialTokens special;
   DocumentMarks marks;
+  /// Special tokens that Millrace has no use for, and keeps for Hugging Face: those with a role,
+  /// by a key such as "mask_token", and the "additional_special_tokens".
+  std::map<std::string, std::int32_t> other_roles;
+  std::vector<std::int32_t> extra_specials;
 };
 
 struct TokenRole {

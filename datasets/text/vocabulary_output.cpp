@@ -1,4 +1,5 @@
 #include <format>
+#include <set>
 
 #include <millrace/datasets/text/user_file.hpp>
 #include <millrace/datasets/text/utf8.hpp>
@@ -44,8 +45,15 @@ std::string merge_line(const Vocabulary& vocabulary, const TokenMerge& merge) {
 
 std::string added_token_members(const Vocabulary& vocabulary, const AddedToken& token) {
   return std::format(R"("content":{},"single_word":false,"lstrip":false,"rstrip":false,)"
-                     R"("normalized":false,"special":{})",
-                     ascii_json_string(vocabulary.names[token.id]), token.special);
+                     R"("normalized":{},"special":{})",
+                     ascii_json_string(vocabulary.names[token.id]), token.normalized,
+                     token.special);
+}
+
+std::string json_names(const Vocabulary& vocabulary, const std::vector<std::int32_t>& ids) {
+  std::string names;
+  for (const std::int32_t id : ids) add_json_item(names, ascii_json_string(vocabulary.names[id]));
+  return '[' + names + ']';
 }
 
 std::string role_members(const Vocabulary& vocabulary) {
@@ -54,7 +62,46 @@ std::string role_members(const Vocabulary& vocabulary) {
     const std::string& name = vocabulary.names[vocabulary.special.*role.id];
     add_json_item(members, std::format(R"("{}":{})", role.key, ascii_json_string(name)));
   }
-  return members;
+  for (const auto& [key, id] : vocabulary.other_roles) {
+    add_json_item(members, ascii_json_string(key) + ':' + ascii_json_string(vocabulary.names[id]));
+  }
+  if (vocabulary.extra_specials.empty()) return members;
+  return members + R"(,"additional_special_tokens":)" +
+         json_names(vocabulary, vocabulary.extra_specials);
+}
+
+/// A template that puts the marks around a text, and around each of a pair.
+std::string post_processor_json(const Vocabulary& vocabulary) {
+  const DocumentMarks& marks = vocabulary.marks;
+  if (marks.empty()) return "null";
+  const auto around = [&](char text, int type) {
+    std::string pieces;
+    const auto add = [&](const char* kind, const std::string& name) {
+      add_json_item(pieces, std::format(R"({{"{}":{{"id":{},"type_id":{}}}}})", kind,
+                                        ascii_json_string(name), type));
+    };
+    for (const std::int32_t id : marks.start) add("SpecialToken", vocabulary.names[id]);
+    add("Sequence", {text});
+    for (const std::int32_t id : marks.end) add("SpecialToken", vocabulary.names[id]);
+    return pieces;
+  };
+  std::set<std::int32_t> ids(marks.start.begin(), marks.start.end());
+  ids.insert(marks.end.begin(), marks.end.end());
+  std::string tokens;
+  for (const std::int32_t id : ids) {
+    add_json_item(tokens, std::format(R"({0}:{{"id":{0},"ids":[{1}],"tokens":[{0}]}})",
+                                      ascii_json_string(vocabulary.names[id]), id));
+  }
+  return std::format(
+      R"({{"type":"TemplateProcessing","single":[{0}],"pair":[{0},{1}],"special_tokens":{{{2}}}}})",
+      around('A', 0), around('B', 1), tokens);
+}
+
+/// For readers of vocab.json and merges.txt, which have no post_processor.
+std::string mark_flags(const Vocabulary& vocabulary) {
+  return std::format(R"("add_bos_token":{},"add_eos_token":{})",
+                     vocabulary.marks.start == std::vector{vocabulary.special.start},
+                     vocabulary.marks.end == std::vector{vocabulary.special.separator});
 }
 
 /// Characters are BPE with no merges and no splitting into words.
@@ -73,10 +120,11 @@ std::string tokenizer_members(const Vocabulary& vocabulary) {
       R"({"type":"ByteLevel","add_prefix_space":false,"trim_offsets":true,"use_regex":true})";
   return std::format(
       R"("version":"1.0","truncation":null,"padding":null,"added_tokens":[{}],"normalizer":null,)"
-      R"("pre_tokenizer":{},"post_processor":null,"decoder":{},"model":{{"type":"BPE",)"
+      R"("pre_tokenizer":{},"post_processor":{},"decoder":{},"model":{{"type":"BPE",)"
       R"("dropout":null,"unk_token":{},"continuing_subword_prefix":null,)"
       R"("end_of_word_suffix":null,"fuse_unk":false,"vocab":{},"merges":[{}]}})",
-      added, is_bpe ? byte_level : "null", is_bpe ? byte_level : R"({"type":"Fuse"})",
+      added, is_bpe ? byte_level : "null", post_processor_json(vocabulary),
+      is_bpe ? byte_level : R"({"type":"Fuse"})",
       is_bpe ? "null" : ascii_json_string(vocabulary.names[vocabulary.special.unknown]),
       vocab_json(vocabulary), merges);
 }
@@ -88,10 +136,10 @@ std::string tokenizer_config(const Vocabulary& vocabulary) {
                   std::format(R"("{}":{{{}}})", token.id, added_token_members(vocabulary, token)));
   }
   return std::format(
-      R"({{"tokenizer_class":"{}",{},"clean_up_tokenization_spaces":false,)"
+      R"({{"tokenizer_class":"{}",{},{},"clean_up_tokenization_spaces":false,)"
       R"("model_input_names":["input_ids","attention_mask"],"added_tokens_decoder":{{{}}}}})",
       vocabulary.kind == TokenizerKind::bpe ? "GPT2Tokenizer" : "PreTrainedTokenizerFast",
-      role_members(vocabulary), added);
+      role_members(vocabulary), mark_flags(vocabulary), added);
 }
 
 }  // namespace

@@ -1,0 +1,52 @@
+#pragma once
+
+// What the readers of Hugging Face's tokenizer files share. All of it throws InputError.
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+#include <millrace/datasets/tokenizer.hpp>
+
+namespace millrace::detail {
+
+/// One of a tokenizer's files, which errors name.
+class VocabularyFile {
+ public:
+  using Json = nlohmann::json;
+
+  VocabularyFile() = default;
+  explicit VocabularyFile(std::filesystem::path path);
+
+  std::string read() const;
+  Json parse(std::string_view text) const;
+
+  [[noreturn]] void damaged(const std::string& problem) const;
+  /// Refuses the tokenizer for `feature` unless that is `supported`.
+  void allow(bool supported, std::string_view feature) const;
+  void forbid_flags(const Json& json, std::initializer_list<const char*> keys) const;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// Null if `json` is no object or lacks `key`.
+const nlohmann::json& json_member(const nlohmann::json& json, const std::string& key);
+/// Empty unless `json` is a string.
+std::string json_text(const nlohmann::json& json);
+bool json_flag(const nlohmann::json& json, bool otherwise = false);
+/// -1 unless `json` is a whole number.
+std::int64_t json_id(const nlohmann::json& json);
+
+/// What the `post_processor` of a tokenizer.json puts around a single text. `size` is the
+/// vocabulary's.
+DocumentMarks read_post_processor(const nlohmann::json& processor, std::int64_t size,
+                                  const VocabularyFile& file);
+
+}  // namespace millrace::detail
