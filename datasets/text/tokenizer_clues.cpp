@@ -44,14 +44,15 @@ bool is_named_as_tokenizer(const fs::path& file) {
          name_has_word(file.stem(), {"tokenizer", "vocab", "vocabulary", "merges"});
 }
 
-bool is_part_of(const AssumedTokenizer& assumed, const fs::path& file) {
-  if (!is_one_of(file.filename().native(),
-                 {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json",
-                  "special_tokens_map.json", "added_tokens.json"})) {
-    return false;
-  }
+bool is_of_hugging_face(const fs::path& file) {
+  return is_one_of(file.filename().native(),
+                   {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json",
+                    "special_tokens_map.json", "added_tokens.json"});
+}
+
+bool folder_holds(const fs::path& folder, const AssumedTokenizer& assumed) {
   try {
-    return Tokenizer::load(file.parent_path()).fingerprint() == assumed.fingerprint;
+    return Tokenizer::load(folder).fingerprint() == assumed.fingerprint;
   } catch (const InputError&) {
     return false;
   }
@@ -100,10 +101,14 @@ bool AssumedTokenizer::fits(std::int64_t rows) const {
 std::optional<std::string> clue_against(const AssumedTokenizer& assumed, const fs::path& folder) {
   std::set<fs::path> files;
   collect_neighbours(folder.empty() ? "." : folder, 1, files);
+  std::set<fs::path> loaded_folders;
   for (const fs::path& file : files) {
     if (is_named_as_tokenizer(file)) {
-      if (!is_part_of(assumed, file)) return file.string() + " may be of another tokenizer";
-      continue;
+      const fs::path parent = file.parent_path();
+      if (is_of_hugging_face(file) &&
+          (!loaded_folders.insert(parent).second || folder_holds(parent, assumed)))
+        continue;
+      return file.string() + " may be of another tokenizer";
     }
     for (const std::int64_t size : vocab_sizes_in(file)) {
       if (!assumed.fits(size)) return std::format("{} has a vocab_size of {}", file.string(), size);

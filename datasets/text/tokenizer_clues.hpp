@@ -20,7 +20,7 @@ struct AssumedTokenizer {
   bool fits(std::int64_t rows) const;
 };
 
-inline constexpr AssumedTokenizer openai_gpt2{50257, "0000000000000000"};
+inline constexpr AssumedTokenizer openai_gpt2{50257, "0eeb06e4cee5ee13"};
 
 /// What speaks against `assumed` in `folder` or one level below: a file of another tokenizer, or
 /// another `vocab_size`. It is a clause for a message, such as "x/meta.pkl has a vocab_size of 65".

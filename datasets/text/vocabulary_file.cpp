@@ -104,7 +104,7 @@ void VocabularyFile::forbid_flags(const Json& json, std::initializer_list<const 
   for (const char* key : keys) allow(!json_flag(json_member(json, key)), key);
 }
 
-const nlohmann::json& json_member(const nlohmann::json& json, const std::string& key) {
+const nlohmann::json& json_member(const nlohmann::json& json, std::string_view key) {
   static const nlohmann::json null;
   const auto found = json.find(key);
   return found == json.end() ? null : *found;

@@ -37,7 +37,7 @@ class VocabularyFile {
 };
 
 /// Null if `json` is no object or lacks `key`.
-const nlohmann::json& json_member(const nlohmann::json& json, const std::string& key);
+const nlohmann::json& json_member(const nlohmann::json& json, std::string_view key);
 /// Empty unless `json` is a string.
 std::string json_text(const nlohmann::json& json);
 bool json_flag(const nlohmann::json& json, bool otherwise = false);

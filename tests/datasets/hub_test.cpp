@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include <millrace/datasets/hub.hpp>
+#include <millrace/datasets/net/transfer.hpp>
 
 #include "datasets/helpers.hpp"
 #include "datasets/loopback_server.hpp"
@@ -11,7 +12,8 @@ namespace millrace::testing {
 namespace {
 namespace fs = std::filesystem;
 
-const std::string address = "/me/net.v1/resolve/main/model.safetensors";
+const std::string files = "/me/net.v1/resolve/main/";
+const std::string address = files + "model.safetensors";
 /// Of "abc".
 const std::string sha256 = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 const std::string other_hash(64, 'f');
@@ -23,6 +25,17 @@ std::string header(const std::string& name, const std::string& tag) {
 fs::path fetch_model() {
   return fetch_hub_file("me/net.v1", "model.safetensors");
 }
+
+std::optional<fs::path> fetch_if_there() {
+  return fetch_hub_file_if_there("me/net.v1", "model.safetensors");
+}
+
+fs::path fetch_weights() {
+  return fetch_hub_weights("me/net.v1");
+}
+
+const std::string index_name = "model.safetensors.index.json";
+const std::string two_shards = R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors"}})";
 
 /// Empty caches, a hub, and a second server for its large files.
 struct Hub {
@@ -171,6 +184,118 @@ TEST_CASE_METHOD(Hub, "Hugging Face's own cache is used where it lies") {
   fs::remove(home / "hf/hub/models--me--net.v1/blobs/1");
   serve_from_storage({.body = "abc"});
   CHECK(fetch_model() == file);
+}
+
+TEST_CASE_METHOD(Hub, "only a 404 for the file means that it is absent") {
+  for (const int status : {429, 500, 503}) {
+    hub.serve(address, {.status = status});
+    check_refused<DownloadError>(fetch_if_there, {"HTTP " + std::to_string(status)});
+  }
+  for (const int status : {401, 403}) {
+    hub.serve(address, {.status = status});
+    check_refused(fetch_if_there, {"HF_TOKEN"});
+  }
+  hub.serve(address, {.status = 404, .headers = "X-Error-Code: RepoNotFound\r\n"});
+  check_refused(fetch_if_there, {"no such model"});
+  serve_from_storage({.status = 404});
+  check_refused(fetch_if_there, {"HTTP 404"});
+  hub.serve(address, {.hang_up = true});
+  check_refused<DownloadError>(fetch_if_there, {"cannot download"});
+  check_nothing_is_left();
+
+  hub.serve(address, {.status = 404, .headers = "X-Error-Code: EntryNotFound\r\n"});
+  CHECK_FALSE(fetch_if_there());
+  hub.serve("/me/renamed/resolve/main/model.safetensors", {.status = 307, .location = address});
+  CHECK_FALSE(fetch_hub_file_if_there("me/renamed", "model.safetensors"));
+}
+
+TEST_CASE_METHOD(Hub, "a mirror says that a file is absent, by HTTP or as a folder") {
+  const ScopedVariable no_endpoint("HF_ENDPOINT", std::nullopt);
+  CHECK_FALSE(fetch_if_there());
+  const ScopedVariable folder("MILLRACE_MIRROR", "file://" + (home / "mirror").string());
+  check_refused<DownloadError>(fetch_if_there, {"MILLRACE_MIRROR"});
+  write_text(home / "mirror/hub/me/net.v1/config.json", "{}");
+  CHECK_FALSE(fetch_if_there());
+}
+
+TEST_CASE_METHOD(Hub, "without a network, only a recorded absence is known") {
+  const auto offline = [] {
+    const ScopedVariable variable("MILLRACE_OFFLINE", "1");
+    return fetch_if_there();
+  };
+  check_refused<detail::NoNetworkError>(offline, {"MILLRACE_OFFLINE"});
+  CHECK_FALSE(fetch_if_there());
+  CHECK_FALSE(offline());
+  hub.serve(address, {.body = "uploaded since"});
+  CHECK(fetch_if_there() == file);
+  fs::remove(file);
+  check_refused<detail::NoNetworkError>(offline, {"is missing"});
+
+  write_text(home / "theirs/models--me--net.v1/refs/main", "c0ffee");
+  write_text(home / "theirs/models--me--net.v1/.no_exist/0ld/model.safetensors", "");
+  check_refused<detail::NoNetworkError>(offline, {"is missing"});
+  write_text(home / "theirs/models--me--net.v1/.no_exist/c0ffee/model.safetensors", "");
+  CHECK_FALSE(offline());
+}
+
+TEST_CASE_METHOD(Hub, "a server that is gone is no network, and one that hangs up is an error") {
+  const auto is_no_network = [] {
+    try {
+      fetch_model();
+    } catch (const DownloadError& error) {
+      return dynamic_cast<const detail::NoNetworkError*>(&error) != nullptr;
+    }
+    throw Error("the download did not fail");
+  };
+  hub.serve(address, {.hang_up = true});
+  CHECK_FALSE(is_no_network());
+  const std::string closed = LoopbackServer().url();
+  const ScopedVariable gone("HF_ENDPOINT", closed);
+  CHECK(is_no_network());
+}
+
+TEST_CASE_METHOD(Hub, "weights come as one file, or else as an index with all its shards") {
+  check_refused(fetch_weights, {"model.safetensors", "HTTP 404"});
+  hub.serve(files + index_name, {.body = two_shards});
+  hub.serve(files + "a.safetensors", {.body = "first"});
+  hub.serve(address, {.status = 429});
+  check_refused<DownloadError>(fetch_weights, {"HTTP 429"});
+  hub.serve(address, {.status = 404});
+  check_refused(fetch_weights, {"b.safetensors", "HTTP 404"});
+  hub.serve(files + "b.safetensors", {.body = "second"});
+  const fs::path folder = file.parent_path();
+  CHECK(fetch_weights() == folder / index_name);
+  CHECK(read_text(folder / "a.safetensors") + read_text(folder / "b.safetensors") == "firstsecond");
+  const std::size_t asked = hub.requests().size();
+  CHECK(fetch_weights() == folder / index_name);
+  CHECK(hub.requests().size() == asked);
+
+  fs::remove_all(folder);
+  hub.serve(address, {.body = "whole"});
+  CHECK(fetch_weights() == file);
+}
+
+TEST_CASE_METHOD(Hub, "shards are taken from Hugging Face's cache only if all are there") {
+  const fs::path snapshot = home / "theirs/models--me--net.v1/snapshots/c0ffee";
+  write_text(home / "theirs/models--me--net.v1/refs/main", "c0ffee");
+  for (const std::string& name :
+       {index_name, std::string("a.safetensors"), std::string("b.safetensors")}) {
+    write_text(snapshot / name, two_shards);
+    hub.serve(files + name, {.body = two_shards});
+  }
+  CHECK(fetch_weights() == snapshot / index_name);
+  fs::remove(snapshot / "b.safetensors");
+  CHECK(fetch_weights() == file.parent_path() / index_name);
+  CHECK(fs::exists(file.parent_path() / "a.safetensors"));
+}
+
+TEST_CASE_METHOD(Hub, "an index names only files of its own folder") {
+  for (const char* shard : {R"("../a")", R"("/a")", R"("b/a")", R"("..")", R"("")", "7"}) {
+    fs::remove_all(home / "cache");
+    hub.serve(files + index_name, {.body = std::string(R"({"weight_map": {"x": )") + shard + "}}"});
+    check_refused(fetch_weights, {"in the same folder"});
+    CHECK(hub.requests().back() == files + index_name);
+  }
 }
 
 TEST_CASE_METHOD(Hub, "two callers at once both get the whole file") {

@@ -94,6 +94,18 @@ TEST_CASE("GPT-2's weights load however Hugging Face has stored them") {
       tiny.folder / "model.safetensors.index.json",
       R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}})");
   CHECK(are_equal(read_gpt2_folder(tiny.folder.path()).weights, expected));
+  write_safetensors(tiny.folder / "b.safetensors", {expected});
+  CHECK_THROWS_WITH(read_gpt2_folder(tiny.folder.path()), ContainsSubstring("two shards hold"));
+}
+
+TEST_CASE("a tensor that GPT-2 does not have is refused") {
+  const TinyFolder tiny;
+  const std::string name = GENERATE("score.weight", "transformer.h.0.attn.c_attn.lora_A.weight");
+  Weights more = tiny.content.weights;
+  more[name] = host_tensor({2, 16});
+  CHECK_THROWS_WITH(tiny.read_after_storing(more), ContainsSubstring(name));
+  write_safetensors(tiny.folder / "model.safetensors", {tiny.content.weights, {{name, 4}}});
+  CHECK_THROWS_WITH(read_gpt2_folder(tiny.folder.path()), ContainsSubstring(name));
 }
 
 TEST_CASE("a folder that is not such a GPT-2 is refused with the cause") {
@@ -130,7 +142,10 @@ TEST_CASE("a config that asks for other arithmetic is refused by the setting's n
       R"("model_type": "llama")", R"("activation_function": "gelu")", R"("n_inner": 100)",
       R"("layer_norm_epsilon": 1e-6)", R"("scale_attn_weights": false)", R"("n_layer": "12")",
       R"("scale_attn_by_inverse_layer_idx": true)", R"("add_cross_attention": true)",
-      R"("tie_word_embeddings": false)", R"("n_head": 0)", R"("vocab_size": 99999999999)");
+      R"("tie_word_embeddings": false)", R"("n_head": 0)",
+      R"("architectures": ["GPT2ForTokenClassification"])", R"("is_causal": false)",
+      R"("auto_map": {"AutoModel": "own.Model"})", R"("quantization_config": {"bits": 4})",
+      R"("pruned_heads": {"0": [1]})", R"("vocab_size": 99999999999)");
   CHECK_THROWS_WITH(parse_gpt2_config("{\"n_embd\": 768, " + setting + "}"),
                     ContainsSubstring(setting.substr(0, setting.find(':'))));
 }

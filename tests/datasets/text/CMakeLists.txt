@@ -4,6 +4,7 @@ millrace_share_precompiled(millrace_test_support print_tokens)
 
 millrace_test(text_test
   SOURCES text_data_test.cpp text_reader_test.cpp token_files_test.cpp tokenizer_test.cpp texts.cpp
+          tokenizer_settings_test.cpp
   LIBRARIES millrace_dataset_helpers millrace_loopback_server)
 find_package(LibArchive REQUIRED)
 target_sources(text_test PRIVATE documents_test.cpp text_folders_test.cpp)

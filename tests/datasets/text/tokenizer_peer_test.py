@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from tokenizers import processors
 from transformers import AutoTokenizer
 
 SKIPPED = 4
@@ -96,6 +98,70 @@ def load_saved(folder):
     return AutoTokenizer.from_pretrained(folder)
 
 
+def folders_with_settings(plain, scratch):
+    """Folders that differ from `plain` in what they put around a text, or in their special tokens."""
+    end = ("<|endoftext|>", 50256)
+    added = ("<s>", 50257)
+    template = processors.TemplateProcessing(
+        single="<s> <s> $A <|endoftext|>", special_tokens=[added, end]
+    )
+    for name, processor in {
+        "template": template,
+        "sequence": processors.Sequence([processors.ByteLevel(), template]),
+        "roberta": processors.RobertaProcessing(end, added),
+    }.items():
+        tokenizer = AutoTokenizer.from_pretrained(plain)
+        tokenizer.add_special_tokens({"bos_token": "<s>", "extra_special_tokens": ["<user>"]})
+        tokenizer.add_tokens(["x<", "<user>y"])
+        tokenizer.backend_tokenizer.post_processor = processor
+        tokenizer.save_pretrained(scratch / name)
+        yield scratch / name
+
+    roles = {
+        "mask_token": "<mask>",
+        "pad_token": "<pad>",
+        "sep_token": "<|sep|>",
+        "bos_token": "<s>",
+    }
+    extra = {"additional_special_tokens": ["<user>", "<bot>"]}
+    pair = ["vocab.json", "merges.txt"]
+    for name, (kept, files) in {
+        "flags": (
+            pair,
+            {"tokenizer_config": {"add_bos_token": True, "add_eos_token": True, **roles}},
+        ),
+        "extra": (
+            ["tokenizer.json"],
+            {"tokenizer_config": {"image_token": "<img>", **roles, **extra}},
+        ),
+        "map": (
+            pair,
+            {"tokenizer_config": {"pad_token": "<bot>"}, "special_tokens_map": roles | extra},
+        ),
+        "added": (["tokenizer.json"], {"added_tokens": {"<bot>": 50257, "x<": 50258}}),
+    }.items():
+        (scratch / name).mkdir()
+        for file in kept:
+            shutil.copy(plain / file, scratch / name)
+        for file, content in files.items():
+            (scratch / name / f"{file}.json").write_text(json.dumps(content))
+        yield scratch / name
+
+
+def check_settings(program, plain, scratch):
+    text = "x<|endoftext|> x<y <s>a<user>y<bot> <pad><mask><|sep|><img> the end"
+    file = scratch / "settings.txt"
+    file.write_text(text)
+    for folder in folders_with_settings(plain, scratch):
+        theirs = load_saved(folder)
+        ours = millrace_ids(program, file, folder, folder / "saved")
+        compare(folder.name, ours, theirs.encode(text))
+        saved = load_saved(folder / "saved")
+        compare(f"{folder.name}, saved", ours, saved.encode(text))
+        assert set(saved.all_special_ids) == set(theirs.all_special_ids)
+        assert saved.special_tokens_map.items() >= theirs.special_tokens_map.items()
+
+
 def main(program, scratch):
     source, name = find_gpt2()
     gpt2 = AutoTokenizer.from_pretrained(name)
@@ -130,6 +196,7 @@ def main(program, scratch):
     assert saved.encode("\u0416\u0416") == [1, 1]
     pair = millrace_ids(program, mixed, scratch / "bpe" / "vocab.json")
     compare("vocab.json and merges.txt", pair, gpt2.encode(text))
+    check_settings(program, scratch / "bpe", scratch)
 
 
 if __name__ == "__main__":
