@@ -57,14 +57,15 @@ bool is_attention_mask(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
 }
 
-void refuse_unknown_tensors(std::vector<std::string> names) {
-  std::erase_if(names, is_attention_mask);
-  if (names.empty()) return;
-  throw InputError(std::format(
-      "the weights have '{}'{}, which GPT-2 does not have, so they are of another model; choose "
-      "one "
-      "that GPT2LMHeadModel saved",
-      names.front(), names.size() == 1 ? "" : std::format(" and {} more", names.size() - 1)));
+/// These never reach `import_weights`, which refuses the other unknown tensors.
+void refuse_integer_tensors(const WeightFile& file) {
+  std::vector<std::string> names = file.skipped;
+  for (const auto& [name, value] : file.counters) names.push_back(name);
+  const auto unknown = std::ranges::find_if_not(names, is_attention_mask);
+  if (unknown == names.end()) return;
+  throw InputError("'" + *unknown +
+                   "' holds integers, which no tensor of GPT-2 does; choose a plain GPT-2 that is "
+                   "not quantized");
 }
 
 Weights with_full_names(Weights stored) {
@@ -114,13 +115,10 @@ Gpt2Config read_gpt2_config(const fs::path& folder) {
 Weights read_gpt2_weights(const fs::path& folder, const Gpt2Options& options) {
   WeightFile stored = read_safetensors(gpt2_weights_in(folder));
   try {
+    refuse_integer_tensors(stored);
     Weights weights = with_full_names(std::move(stored.weights));
     tie_classifier(weights);
-    WeightImport fitted = import_weights(gpt2(options).parameters, std::move(weights), 0, {});
-    for (const auto& [name, value] : stored.counters) stored.skipped.push_back(name);
-    refuse_unknown_tensors(fitted.unused);
-    refuse_unknown_tensors(stored.skipped);
-    return std::move(fitted.weights);
+    return import_weights(gpt2(options).parameters, std::move(weights), 0, {}).weights;
   } catch (const InputError& error) {
     throw InputError(
         std::format("{}, read as its config.json describes it: {}", folder.string(), error.what()));

@@ -4,7 +4,6 @@
 
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/safetensors.hpp>
-#include <millrace/stages/checkpoint.hpp>
 
 #include "apps/rhymes.hpp"
 #include "datasets/loopback_server.hpp"

@@ -99,7 +99,7 @@ def load_saved(folder):
 
 
 def folders_with_settings(plain, scratch):
-    """Folders that differ from `plain` in what they put around a text, or in their special tokens."""
+    """Copies of `plain` with marks around a text, or with more special tokens."""
     end = ("<|endoftext|>", 50256)
     added = ("<s>", 50257)
     template = processors.TemplateProcessing(
