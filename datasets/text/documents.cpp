@@ -1,6 +1,6 @@
 #include <format>
+#include <span>
 #include <utility>
-#include <vector>
 
 #include <nlohmann/json.hpp>
 
@@ -56,7 +56,9 @@ bool DocumentReader::read(std::string& text) {
 void DocumentReader::append_field(std::string& text) const {
   nlohmann::json record;
   try {
-    record = nlohmann::json::parse(held_);
+    // For a string, the linker would keep the parser that unoptimised sources instantiate.
+    const std::span<const char> bytes(held_);
+    record = nlohmann::json::parse(bytes.begin(), bytes.end());
   } catch (const nlohmann::json::exception& error) {
     records_->refuse_record(std::format("is not valid JSON ({}); repair it, {}",
                                         json_fault(error.what()), or_read_it_as_text));
