@@ -10,7 +10,10 @@
 #include <millrace/apps/detail/saved_model.hpp>
 #include <millrace/apps/detail/tokenizer_choice.hpp>
 #include <millrace/datasets/download.hpp>
+#include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/digest.hpp>
+#include <millrace/datasets/text/tokenizer_clues.hpp>
+#include <millrace/datasets/text/utf8.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -66,6 +69,41 @@ std::string fingerprint_of_windows(const TextData& text, std::int64_t context) {
 
 TextSource text_source(const std::string& path, const TextSourceOptions& text, ReadingRules rules) {
   return {path, text.encoding, text.dialogues, text.text_field, rules};
+}
+
+/// Whether the data is token files with no tokenizer, which are taken for those of OpenAI's.
+/// `option` is --tokenizer.
+bool has_bare_gpt2_ids(const TextSource& source, const std::string& option) {
+  if (!option.empty() && option != "bpe") return false;
+  if (!holds_tokens(source.path, source.rules) || tokenizer_of(source)) return false;
+  const auto folder = is_directory(source.path) ? source.path : source.path.parent_path();
+  return !option.empty() || !clue_against(openai_gpt2, folder);
+}
+
+bool assumes_openai_tokenizer(const Gpt2Description& model) {
+  return model.tokenizer.empty() && model.tokenizer_doubt.empty() &&
+         openai_gpt2.fits(model.network.vocabulary);
+}
+
+bool openai_tokenizer_is_offline() {
+  try {
+    Tokenizer::load("hf:openai-community/gpt2");
+  } catch (const NoNetworkError&) {
+    return true;
+  } catch (const DownloadError&) {
+    return false;  // `tokenizer_for_data` reports it
+  }
+  return false;
+}
+
+/// To read bare ids takes only the size of their vocabulary, and so no download. This has that size
+/// and no other meaning, and is never stored.
+Tokenizer tokenizer_of_openai_size() {
+  std::string characters;
+  for (auto id = Tokenizer::of_characters("").size(); id < openai_gpt2.size; ++id) {
+    characters += utf8_of(0xf0000 + id);
+  }
+  return Tokenizer::of_characters(characters);
 }
 
 Data data_of_text(const TextSource& source, const TextData& text) {
@@ -129,11 +167,19 @@ class Gpt2App final : public App {
     const TextSource source = text_source(options.data.empty() ? tiny_shakespeare() : options.data,
                                           language.text, options.reading);
     if (options.val_data.empty()) check_text_field_is_used(source);
-    const Tokenizer tokenizer = saved.is_null()
+    const bool needs_only_ids =
+        has_bare_gpt2_ids(source, language.tokenizer) &&
+        (saved.is_null() ? openai_tokenizer_is_offline() : assumes_openai_tokenizer(model));
+    const Tokenizer tokenizer = needs_only_ids ? tokenizer_of_openai_size()
+                                : saved.is_null()
                                     ? tokenizer_for_data(language.tokenizer, source)
                                     : tokenizer_for_tuning(model, language.tokenizer, source);
     if (saved.is_null()) model.network.vocabulary = tokenizer.size();
-    if (model.tokenizer.empty()) model.tokenizer = tokenizer.to_text();
+    if (needs_only_ids) {
+      notice("The ids are taken for GPT-2's; generate and export will fetch its tokenizer.");
+    } else if (model.tokenizer.empty()) {
+      model.tokenizer = tokenizer.to_text();
+    }
     const TextData text = open_parts(source, tokenizer, model);
     if (!saved.is_null() && Gpt2Description::from_json(saved).dialogues && !text.dialogues) {
       notice(
@@ -143,9 +189,6 @@ class Gpt2App final : public App {
     Data data = data_of_text(source, text);
     data.fingerprint = fingerprint_of_windows(text, model.context);
     data.model = model.to_json();
-    if (data.val && !options.val_data.empty()) {
-      data.left_out.push_back({"the data's own validation part", 1, "--val-data replaces it"});
-    }
     return data;
   }
 
@@ -165,7 +208,9 @@ class Gpt2App final : public App {
       source.encoding = model.encoding;
     }
     if (model.dialogues && !holds_tokens(source.path, source.rules)) source.dialogues = true;
-    const Tokenizer tokenizer = tokenizer_of_model(model);
+    const Tokenizer tokenizer = assumes_openai_tokenizer(model) && has_bare_gpt2_ids(source, "bpe")
+                                    ? tokenizer_of_openai_size()
+                                    : tokenizer_of_model(model);
 
     if (part == Part::all) {
       return data_of_text(source,

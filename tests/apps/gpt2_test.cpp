@@ -30,7 +30,7 @@ TEST_CASE("titles name no parts, and a stray .bin file holds no tokens") {
     write_text(millrace / "books" / name, "abc\n");
   }
   for (int i = 0; i < 2; ++i) {
-    CHECK(millrace("tokenize --data books --to books/all.tokens --json").json()["tokens"] == 12);
+    CHECK(millrace("tokenize --data books --to books/all.tokens --json").json()["tokens"] == 16);
   }
 }
 

@@ -40,6 +40,23 @@ TEST_CASE_METHOD(Rhymes, "dev.txt is the validation part, and titles are only te
   CHECK(millrace_.train(one_text_step + " -d parts", "a")["val"]["samples"] == 31);
 }
 
+TEST_CASE_METHOD(Rhymes, "NumPy's token shards train, resume and score with no network") {
+  const auto write_shard = [&](const std::string& name, int count) {
+    const std::string header =
+        std::format("{{'descr': '<u2', 'fortran_order': False, 'shape': ({},), }}\n", count);
+    // Each id is 50,256, the last of GPT-2's.
+    write_text(millrace_ / "shards" / name, std::string("\x93NUMPY\1") + '\0' +
+                                                static_cast<char>(header.size()) + '\0' + header +
+                                                repeated("\x50\xc4", count));
+  };
+  write_shard("shard_train_000001.npy", 200);
+  write_shard("shard_val_000000.npy", 10);
+  CHECK(millrace_.train(one_text_step + " -d shards", "a")["val"]["samples"] == 9);
+  millrace_.check_refused("generate --from a", "GPT-2's tokenizer is needed");
+  CHECK(millrace_("eval gpt2 --from a --json").json()["samples"] == 9);
+  CHECK(millrace_.train("gpt2 --max-steps 2", "a")["steps"] == 2);
+}
+
 TEST_CASE_METHOD(Rhymes, "a run of version 1 still gets the braces that it was trained on") {
   write_text(millrace_ / "a.jsonl", repeated("{\"text\": \"the mill\"}\n", 40));
   millrace_.train(one_text_step + " -d a.jsonl --text-field none", "a");
