@@ -4,8 +4,8 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 
 # These instantiate the stages' templates, so they are the only ones that a step runs through.
 set(graphs mnist.cpp regression.cpp detail/gpt2_graph.cpp detail/photo_graph.cpp)
-target_sources(millrace PRIVATE ${graphs})
-millrace_optimise_less(-O1 ${graphs})
+target_sources(millrace PRIVATE ${graphs} detail/table_schedule.cpp)
+millrace_optimise_less(-O1 ${graphs} detail/table_schedule.cpp)
 
 # The rest takes no time to run, and much to optimise. It is linked last, so its slow copies of
 # inline functions never replace fast ones.
@@ -32,7 +32,6 @@ add_library(millrace_setup OBJECT
   detail/config_file.cpp
   detail/counting.cpp
   detail/extensions.cpp
-  detail/feature_scaling.cpp
   detail/finetune.cpp
   detail/gpt2_description.cpp
   detail/gpt2_exchange.cpp
@@ -61,6 +60,8 @@ add_library(millrace_setup OBJECT
   detail/scored_set.cpp
   detail/scoring.cpp
   detail/settings.cpp
+  detail/table_data.cpp
+  detail/table_description.cpp
   detail/team.cpp
   detail/tokenizer_choice.cpp
   detail/trained_samples.cpp

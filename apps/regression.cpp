@@ -1,49 +1,63 @@
 // The `regression` app: one linear layer on a table.
 
-#include <algorithm>
-
 #include <millrace/apps/detail/app.hpp>
 #include <millrace/apps/detail/extensions.hpp>
-#include <millrace/apps/detail/feature_scaling.hpp>
 #include <millrace/apps/detail/plain_batches.hpp>
+#include <millrace/apps/detail/run_data.hpp>
+#include <millrace/apps/detail/table_data.hpp>
+#include <millrace/apps/detail/table_description.hpp>
+#include <millrace/apps/detail/table_schedule.hpp>
 #include <millrace/apps/detail/tuning.hpp>
-#include <millrace/datasets/csv.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/models/layers.hpp>
 #include <millrace/models/mlp.hpp>
+#include <millrace/stages/decode.hpp>
 
 namespace millrace::detail {
 namespace {
 
-constexpr const char* synthetic_source = "built-in rows with a noisy linear target";
-
-// The same rows for every --seed, so that runs can be compared.
-std::shared_ptr<const Table> synthetic_rows() {
-  return synthetic_table(1000, 10, 0);
+/// From standard deviations to the target's own units, in f32. The gradient is divided by the
+/// deviation and not multiplied, so it is that of the standardized loss, and one rate suits any
+/// unit.
+Value in_target_units(Tape& tape, const Value& standard, double deviation, double shift) {
+  Tensor output = tape.take(standard.tensor.shape, DType::f32);
+  tape.stream().run(ops::Convert{standard.tensor, output, static_cast<float>(deviation),
+                                 static_cast<float>(shift)});
+  const auto backward = [entry = standard.entry, deviation](Tape& back, const Tensor& gradient) {
+    Tensor divided = back.take(gradient.shape, back.real());
+    back.stream().run(ops::Convert{gradient, divided, static_cast<float>(1 / deviation)});
+    back.add_gradient({.entry = entry}, std::move(divided));
+  };
+  return tape.record(std::move(output), {standard}, {}, backward);
 }
 
-Decimal decimal_mark(const std::string& name) {
-  if (name == "auto") return Decimal::detect;
-  return name == "comma" ? Decimal::comma : Decimal::point;
+/// It starts from zeros, so weights that the rows leave open stay 0. Samples have centred targets,
+/// so only a model that `predicts` adds their mean.
+Model linear_model(const TableEncoding& encoding, bool predicts) {
+  Model model;
+  const Parameter weight =
+      model.parameters.add("fc1.weight", {1, encoding.inputs()}, filled_with(0));
+  const Parameter bias = model.parameters.add("fc1.bias", {1}, filled_with(0));
+  model.forward = [weight, bias, deviation = encoding.target.scales[0],
+                   shift = predicts ? encoding.target.centers[0] : 0](Tape& tape,
+                                                                      const Value& input) {
+    return in_target_units(tape, linear(tape, normalize(tape, input), weight, bias), deviation,
+                           shift);
+  };
+  return model;
 }
 
-CsvOptions columns_of(const Json& model, const std::string& decimal) {
-  return {.target = model.at("target"),
-          .features = model.at("features"),
-          .decimal = decimal_mark(decimal)};
+/// An encoding's samples need no more scaling.
+DecodeRow decoder_of(const Json& model) {
+  if (has_table_encoding(model)) return {};
+  return {model.at("input").at("centers"), model.at("input").at("scales")};
 }
 
-Json describe_linear(const TrainOptions& options, const Table& table, const DecodeRow& scaling) {
+void refuse_other_models(const TrainOptions& options) {
   refuse_option(options.model != "linear", "--model " + options.model, options);
   refuse_option(!options.hidden.empty(), "--hidden", options);
   refuse_option(options.dropout > 0, "--dropout", options);
   refuse_option(options.label_smoothing > 0, "--label-smoothing", options);
-  return {{"features", table.feature_names()},
-          {"target", table.target_name()},
-          {"input", {{"centers", scaling.centers}, {"scales", scaling.scales}}}};
-}
-
-DecodeRow scaling_of(const Json& model) {
-  return {model.at("input").at("centers"), model.at("input").at("scales")};
 }
 
 class Regression final : public App {
@@ -64,64 +78,52 @@ class Regression final : public App {
 
   bool has_classes() const override { return false; }
 
+  void fit_to_data(TrainOptions& options, const Data& data) const override {
+    if (options.data.empty() || options.reading == ReadingRules::version_1) return;
+    const DatasetSplit parts =
+        split_for_validation(*this, data.train, options.val_split, options.seed, options.reading);
+    const bool is_fitted_here = options.init.empty() && has_table_encoding(data.model);
+    fit_schedule(options, {.records = parts.kept,
+                           .decode = decoder_of(data.model),
+                           .are_white = is_fitted_here && !has_extensions(options) &&
+                                        !data.model.at("encoding").at("whitening").empty()});
+  }
+
   Flow<Step> wire(Graph& graph, Job job) const override {
-    const auto features = static_cast<std::int64_t>(job.model.at("features").size());
-    job.training.model = mlp({.widths = {features, 1}});
+    const ShareSizes sizes = job.sampler.share_sizes();
+    auto inputs = static_cast<std::int64_t>(job.model.at("features").size());
+    if (has_table_encoding(job.model)) {
+      const TableEncoding encoding = table_encoding_of(job.model);
+      inputs = encoding.inputs();
+      job.training.model = linear_model(encoding, !sizes.predict.empty());
+    } else {
+      job.training.model = mlp({.widths = {inputs, 1}});
+    }
     job.training.loss = MeanSquaredError{};
 
-    const BatchShape shape =
-        with_prefetch(row_batches(features, job.sampler.share_sizes()), job.options);
-    const auto batches = plain_batches<Row>(graph, job, shape, scaling_of(job.model));
+    const BatchShape shape = with_prefetch(row_batches(inputs, sizes), job.options);
+    const auto batches = plain_batches<Row>(graph, job, shape, decoder_of(job.model));
     return on_devices(graph, batches, shape, std::move(job));
   }
 
   Data load(const TrainOptions& options, const Json& saved) const override {
-    if (options.data.empty()) {
-      if (!options.target.empty()) throw InputError("--target needs a CSV file in --data");
-      const auto table = synthetic_rows();
-      const DecodeRow scaling = saved.is_null() ? DecodeRow{} : scaling_of(saved);
-      return {.source = synthetic_source,
-              .fingerprint = table->fingerprint(),
-              .train = table,
-              .model = describe_linear(options, *table, scaling)};
-    }
-    CsvOptions columns = saved.is_null() ? CsvOptions{} : columns_of(saved, options.decimal);
-    columns.decimal = decimal_mark(options.decimal);
-    if (!options.target.empty()) columns.target = options.target;
-    if (std::ranges::count(columns.features, columns.target) > 0) {
-      throw InputError("--target " + columns.target + " is one of the saved model's features");
-    }
-    const auto table = read_csv(options.data, columns);
-    const DecodeRow scaling = saved.is_null() ? scaling_for(*table) : scaling_of(saved);
-    if (!scaling.scales.empty()) {
-      notice(
-          "The features are centred and scaled; the model keeps the scaling for eval and predict.");
-    }
-    return {.source = options.data,
-            .fingerprint = table->fingerprint(),
-            .train = table,
-            .model = describe_linear(options, *table, scaling)};
+    refuse_other_models(options);
+    return load_table(options, saved);
   }
 
   Data placeholder(const TrainOptions& options) const override {
-    const auto table = synthetic_rows();
-    return {.train = table, .model = describe_linear(options, *table, {})};
+    refuse_other_models(options);
+    return placeholder_table();
   }
 
   Data load_part(const UseOptions& options, const Json& model, const std::string& source,
                  Part /*part*/) const override {
-    const std::string& from = options.data.empty() ? source : options.data;
-    const auto table = from == synthetic_source
-                           ? synthetic_rows()
-                           : read_csv(from, columns_of(model, options.decimal));
-    return {.source = from, .fingerprint = table->fingerprint(), .train = table};
+    return load_table_part(options, model, source);
   }
 
   DatasetPtr load_inputs(const UseOptions& options, const Json& model,
                          const std::filesystem::path& file) const override {
-    CsvOptions columns = columns_of(model, options.decimal);
-    columns.target_optional = true;
-    return read_csv(file, columns);
+    return load_table_inputs(options, model, file);
   }
 };
 

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/reading.hpp>
 #include <millrace/datasets/table.hpp>
 
 namespace millrace {
@@ -22,10 +24,14 @@ struct CsvOptions {
   /// With `features`: the target is NaN where its column is absent or its cell holds no number.
   bool target_optional = false;
   Decimal decimal = Decimal::detect;
+  /// Whether the first row names the columns. Unset, a row that could be either is refused.
+  std::optional<bool> header;
+  TextDecoding decoding;
 };
 
-/// Reads a table of numbers as spreadsheets and scripts save it (see docs/data.md), whatever the
-/// locale. Names are valid UTF-8. What is left out is told through `notice`. Throws InputError.
+/// Reads a table that has a number in every cell that is used, as spreadsheets and scripts save it
+/// (see docs/tables.md), whatever the locale. Names are valid UTF-8. What is left out is told
+/// through `notice`. For text, dates and gaps, see `fit_table`. Throws InputError.
 std::shared_ptr<const Table> read_csv(const std::filesystem::path& file,
                                       const CsvOptions& options = {});
 

@@ -1,4 +1,9 @@
 # Tables.
-set(table_set_up csv.cpp csv/layout.cpp csv/selection.cpp)
-target_sources(millrace PRIVATE ${table_set_up} table.cpp csv/number.cpp csv/rows.cpp csv/values.cpp)
+set(table_set_up csv.cpp table_encoding.cpp csv/header.cpp csv/layout.cpp csv/selection.cpp)
+set(table_cells
+  csv/cell_forms.cpp csv/cells.cpp csv/column_kind.cpp csv/column_values.cpp csv/date.cpp
+  csv/decimal_mark.cpp)
+target_sources(millrace PRIVATE ${table_set_up} ${table_cells}
+  table.cpp csv/number.cpp csv/rows.cpp csv/standardize.cpp csv/values.cpp)
 millrace_optimise_less(-Og ${table_set_up})
+millrace_optimise_less(-O1 ${table_cells})

@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <format>
 #include <map>
-#include <optional>
 #include <set>
-#include <span>
 
+#include <millrace/datasets/csv/header.hpp>
 #include <millrace/datasets/csv/layout.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/io/input_file.hpp>
@@ -13,128 +12,6 @@
 
 namespace millrace::detail {
 namespace {
-
-using Rows = std::span<const CsvRow>;
-using Places = std::vector<std::size_t>;
-
-bool is_comment(const CsvRow& row) {
-  if (row.cells[0].starts_with("```")) return true;
-  return row.cells[0].starts_with('#') && !is_missing(row.cells[0]) &&
-         std::ranges::none_of(std::span(row.cells).subspan(1), is_number);
-}
-
-bool is_word(std::string_view cell) {
-  return !is_missing(cell) && !is_number(cell);
-}
-
-/// The places that hold numbers in most of the later rows, which are data if any are.
-Places numeric_places(Rows rows) {
-  std::vector<const CsvRow*> candidates;
-  for (const auto& row : rows) {
-    if (std::ranges::any_of(row.cells, is_number)) candidates.push_back(&row);
-  }
-  const auto later = std::span(candidates).subspan(candidates.size() / 2);
-  std::map<std::size_t, std::size_t> numbers;
-  for (const CsvRow* row : later) {
-    for (std::size_t i = 0; i < row->cells.size(); ++i)
-      numbers[i] += is_number(row->cells[i]) ? 1 : 0;
-  }
-  Places places;
-  for (const auto [place, count] : numbers) {
-    if (2 * count >= later.size()) places.push_back(place);
-  }
-  return places;
-}
-
-/// What a row has in the places where data has numbers.
-struct Census {
-  std::size_t numbers = 0;
-  std::size_t words = 0;
-  std::size_t places = 0;
-
-  Census(const CsvRow& row, const Places& numeric) : places(numeric.size()) {
-    for (const auto place : numeric) {
-      numbers += is_number(row.cell(place)) ? 1 : 0;
-      words += is_word(row.cell(place)) ? 1 : 0;
-    }
-    // Among units, a dash stands for none.
-    if (words > 0 && numbers == 0) words += std::ranges::count(row.cells, "-");
-  }
-  bool is_data() const { return numbers == places; }
-  bool only_names() const { return numbers == 0 && 2 * words > places; }
-  bool mostly_names() const { return words > numbers && 2 * words > places; }
-  bool is_title() const { return words > 0 && (numbers == 0 || 2 * (words + numbers) <= places); }
-};
-
-/// pandas calls unnamed columns 0, 1, 2... Only an index column or fractions below tell such a
-/// header from data.
-bool is_numbered_header(const CsvRow& row, const CsvRow& below) {
-  const std::size_t first = row.cells[0].empty() ? 1 : 0;
-  for (std::size_t i = first; i < row.cells.size(); ++i) {
-    if (row.cells[i] != std::to_string(i - first)) return false;
-  }
-  if (first == 1) return below.cells[0] == "0";
-  const auto has_fraction = [](auto cell) { return cell.find_first_of(".,") != cell.npos; };
-  return row.cells.size() >= 3 && std::ranges::all_of(below.cells, has_fraction);
-}
-
-/// Units under the names are in brackets, repeat or have a dash among them; names do not.
-bool is_units(const CsvRow& row) {
-  std::set<std::string_view> seen{"-"};
-  return std::ranges::all_of(
-             row.cells, [](auto cell) { return cell.find_first_of("([") == 0 || cell.empty(); }) ||
-         std::ranges::any_of(row.cells,
-                             [&](auto cell) { return !cell.empty() && !seen.insert(cell).second; });
-}
-
-/// Where blanks part the cells, a comment's `#` is a cell of its own.
-CsvRow as_header(CsvRow row, char delimiter) {
-  if (delimiter == ' ' && row.cells.size() > 1 && row.cells[0] == "#")
-    row.cells.erase(row.cells.begin());
-  return row;
-}
-
-/// What may be the header, the likeliest first.
-enum class Candidate : std::uint8_t { only_names, comment, mostly_names };
-
-struct Top {
-  std::optional<std::size_t> header;
-  std::size_t first_data = 0;
-};
-
-/// A faulty first row of data must not pass for a title, so all rows below the header are data,
-/// and without a header only rows that are nearly bare of numbers are titles.
-Top find_top(Rows rows, const Places& numeric, char delimiter) {
-  const auto census = [&](std::size_t row) { return Census(rows[row], numeric); };
-  std::size_t sound = 0;
-  while (sound + 1 < rows.size() && !census(sound).is_data()) ++sound;
-
-  // NumPy writes the header as a comment; any other comment only looks like one by chance.
-  const auto names = [&](std::size_t row, Candidate candidate) {
-    if (is_comment(rows[row]) != (candidate == Candidate::comment)) return false;
-    if (candidate == Candidate::mostly_names) return census(row).mostly_names();
-    const Census found(as_header(rows[row], delimiter), numeric);
-    return found.only_names() &&
-           (candidate == Candidate::only_names ||
-            as_header(rows[row], delimiter).cells.size() == rows[sound].cells.size());
-  };
-  for (const auto candidate :
-       {Candidate::only_names, Candidate::comment, Candidate::mostly_names}) {
-    for (std::size_t row = sound; row-- > 0;) {
-      if (!names(row, candidate)) continue;
-      const bool above = row > 0 && census(row - 1).only_names() && !is_units(rows[row - 1]) &&
-                         rows[row - 1].cells.size() >= rows[row].cells.size() &&
-                         is_units(rows[row]);
-      return {.header = above ? row - 1 : row, .first_data = row + 1};
-    }
-  }
-  std::size_t first = 0;
-  while (first < sound && (is_comment(rows[first]) || census(first).is_title())) ++first;
-  if (first + 1 < rows.size() && is_numbered_header(rows[first], rows[first + 1])) {
-    return {.header = first, .first_data = first + 1};
-  }
-  return {.first_data = first};
-}
 
 /// On one line, with single quotes and without the `# ` that NumPy puts before a header.
 std::string name_in(const CsvRow& header, std::size_t place) {
@@ -149,7 +26,7 @@ std::string name_in(const CsvRow& header, std::size_t place) {
   return name;
 }
 
-void name_columns(CsvLayout& layout, Rows data) {
+void name_columns(CsvLayout& layout, CsvRows data) {
   const bool has_header = !layout.header.cells.empty();
   std::map<std::string, int> uses;
   for (std::size_t place = 0; place < layout.width; ++place) {
@@ -159,7 +36,7 @@ void name_columns(CsvLayout& layout, Rows data) {
       layout.empty_columns.push_back(place);
     } else if (has_header && layout.columns.empty() &&
                (name.empty() || name.starts_with("Unnamed: 0"))) {
-      layout.notes.push_back(std::format("left out column {}, an index with no name", place + 1));
+      layout.left_out.push_back({default_column_name(place), 1, "it is an index with no name"});
     } else {
       if (name.empty()) name = default_column_name(layout.columns.size());
       const std::string stem = name;
@@ -169,7 +46,7 @@ void name_columns(CsvLayout& layout, Rows data) {
   }
 }
 
-std::size_t commonest_width(Rows rows) {
+std::size_t commonest_width(CsvRows rows) {
   std::map<std::size_t, int> counts;
   std::size_t commonest = 0;
   for (const auto& row : rows) {
@@ -179,13 +56,98 @@ std::size_t commonest_width(Rows rows) {
   return commonest;
 }
 
+/// Unlike the commonest, it counts a last column that has more gaps than values.
+std::size_t fullest_width(CsvRows rows) {
+  const std::size_t usual = usual_width(rows);
+  std::size_t fullest = 0;
+  for (const auto& row : rows) {
+    if (row.width == usual) fullest = std::max(fullest, row.cells.size());
+  }
+  return fullest;
+}
+
+/// For a model of one feature, `1,5` may be that feature alone, or the feature and a target.
+void check_not_one_column(const CsvLayout& layout, const CsvOptions& options,
+                          const std::filesystem::path& file) {
+  if (options.features.size() != 1 || !options.target_optional ||
+      options.decimal != Decimal::detect || layout.data.delimiter() != ',' ||
+      !layout.header.cells.empty() || layout.width != 2) {
+    return;
+  }
+  const auto rows = layout.data.sample();
+  const auto joined = [](const auto& row) {
+    return std::format("{},{}", row.cell(0), row.cell(1));
+  };
+  if (std::ranges::all_of(
+          rows, [&](auto& row) { return is_number(joined(row)) || row.cells.size() == 1; })) {
+    refuse(file, std::format("line {}: the commas may part two columns or be decimal "
+                             "commas; pass --decimal point or --decimal comma",
+                             rows.front().line));
+  }
+}
+
+/// R's `write.table` starts each row with its name, and gives that column no cell in the header.
+bool has_row_names(const CsvRow& header, CsvRows data, char delimiter) {
+  if (data.size() < 2 && delimiter != ' ') return false;
+  std::set<std::string_view> names;
+  return std::ranges::all_of(data, [&](const CsvRow& row) {
+    // Between commas, any other number may be the start of 1,234.
+    return row.width == header.cells.size() + 1 && !header.padded && !row.padded &&
+           names.insert(row.cells[0]).second &&
+           (delimiter == ' ' || delimiter == '\t' || !is_number(row.cells[0]) ||
+            row.cells[0] == std::to_string(names.size()));
+  });
+}
+
 }  // namespace
 
 bool CsvLayout::holds_data(const CsvRow& row) const {
-  return !is_comment(row) && (row.cells != header.cells || is_number(row.cells.back()));
+  // A category may start with the sign of a comment, as #ff0000 does.
+  const bool is_tagged = may_hold_text && row.width == width && !row.cells[0].starts_with("# ") &&
+                         !row.cells[0].starts_with("```");
+  return (is_tagged || !is_comment(row)) &&
+         (row.cells != header.cells || is_number(row.cells.back()));
 }
 
-CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file) {
+void CsvLayout::check_width(const CsvRow& row, std::size_t least,
+                            const std::filesystem::path& file) const {
+  if (row.cells.size() > width || row.width < least) {
+    const bool is_long = row.cells.size() > width;
+    const std::size_t count = is_long ? row.cells.size() : row.width;
+    refuse(file,
+           std::format("line {} has {} cell{}, but {} {}; give every row the same columns{}",
+                       row.line, count, count == 1 ? "" : "s",
+                       header.cells.empty() ? "the first rows have"
+                                            : std::format("the header on line {} has", header.line),
+                       width,
+                       is_long && data.delimiter() == ','
+                           ? ", and put cells that hold a comma in quotes"
+                           : ""));
+  }
+  for (const auto place : empty_columns) {
+    if (row.cell(place).empty()) continue;
+    refuse(file, std::format("line {}, column {}: {} stands in a column that starts empty; fill "
+                             "the column or remove it",
+                             row.line, place + 1, excerpt(row.cell(place))));
+  }
+}
+
+std::string place_of(std::int64_t line, const CsvColumn& column) {
+  return std::format("line {}, column {}{}", line, column.index + 1,
+                     column.name.starts_with("column ") ? "" : " (" + excerpt(column.name) + ")");
+}
+
+std::string read_table_text(const std::filesystem::path& file, const TextDecoding& decoding) {
+  constexpr int max_mebibytes = 1024;
+  InputFile input(file);
+  if (const auto kind = kind_of_file(input.head()); !kind.empty()) {
+    refuse(file, std::format("is {}; save the table as CSV", kind));
+  }
+  return to_utf8(as_text(input.read_all(max_mebibytes)), file, decoding);
+}
+
+CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file,
+                      const CsvOptions& options) {
   std::vector<CsvRow> rows = reader.sample();
   for (const auto& row : rows) {
     if (row.cells.size() > max_columns) {
@@ -193,33 +155,33 @@ CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file) {
                                max_columns));
     }
   }
-  const Places numeric = numeric_places(rows);
-  if (numeric.empty()) {
-    refuse(file,
-           "has no rows of numbers; it needs a row for each sample, with commas, semicolons "
-           "or tabs between the numbers");
-  }
-  const Top top = find_top(rows, numeric, reader.delimiter());
+  const CsvTop top = find_top(rows, reader.delimiter(), options, file);
+  if (top.first_data == rows.size()) refuse_for_no_rows(file);
   CsvLayout layout{
       .data = reader,
-      .header = top.header ? as_header(rows[*top.header], reader.delimiter()) : CsvRow{}};
+      .header = top.header ? as_header(rows[*top.header], reader.delimiter()) : CsvRow{},
+      .may_hold_text = options.decoding.rules != ReadingRules::version_1};
   CsvRow passed;
   for (std::size_t row = 0; row < top.first_data; ++row) layout.data.next(passed);
 
-  if (const std::size_t titles = top.first_data - (top.header ? 1 : 0); titles > 0) {
-    layout.notes.push_back(std::format("left out {} line{} of text above line {}", titles,
-                                       titles == 1 ? "" : "s", rows[top.first_data].line));
-  }
-  if (top.header && is_number(layout.header.cells.back())) {
-    layout.notes.push_back(std::format("took line {} as the header", layout.header.line));
+  if (const std::int64_t titles = top.first_data - (top.header ? 1 : 0); titles > 0) {
+    layout.left_out.push_back({std::format("text above line {}", rows[top.first_data].line), titles,
+                               "it is a title, a comment or units"});
   }
   rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(top.first_data));
+  layout.width = top.header ? layout.header.cells.size() : usual_width(rows);
   std::erase_if(rows, [&](const CsvRow& row) { return !layout.holds_data(row); });
+  if (rows.empty()) refuse_for_no_rows(file);
+  if (top.header && has_row_names(layout.header, rows, reader.delimiter())) {
+    layout.header.cells.emplace(layout.header.cells.begin());
+  }
   layout.width = top.header ? layout.header.cells.size() : commonest_width(rows);
+  if (!top.header && layout.may_hold_text) layout.width = fullest_width(rows);
   name_columns(layout, rows);
   if (!top.header && std::ranges::all_of(rows, &CsvRow::padded)) {
-    layout.notes.push_back(std::format("left out column {}, which is empty", layout.width + 1));
+    layout.left_out.push_back({default_column_name(layout.width), 1, "it is empty"});
   }
+  check_not_one_column(layout, options, file);
   return layout;
 }
 

@@ -24,14 +24,24 @@ struct CsvLayout {
   /// Places left of `width` that have no name and seem to hold nothing.
   std::vector<std::size_t> empty_columns;
   std::size_t width = 0;
-  /// What was left out, for the user.
-  std::vector<std::string> notes;
+  std::vector<LeftOut> left_out;
+  /// False under the rules of version 1, which knew only numbers.
+  bool may_hold_text = true;
 
   /// False for a comment, and for the header again, as in files that were joined.
   bool holds_data(const CsvRow& row) const;
+  /// Throws InputError for a row of fewer than `least` cells, or with one outside the columns.
+  void check_width(const CsvRow& row, std::size_t least, const std::filesystem::path& file) const;
 };
 
+/// Such as "line 2, column 1 ('area')", for a message.
+std::string place_of(std::int64_t line, const CsvColumn& column);
+
+/// Throws InputError for a file that is not text, or is too long.
+std::string read_table_text(const std::filesystem::path& file, const TextDecoding& decoding);
+
 /// Tells titles, the header and data apart. Throws InputError.
-CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file);
+CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file,
+                      const CsvOptions& options = {});
 
 }  // namespace millrace::detail

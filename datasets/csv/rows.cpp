@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
@@ -33,7 +34,33 @@ std::int64_t digits_freed(const CsvReader& reader) {
   return reader.delimiter() == ' ' && parted <= unparted ? 0 : digits;
 }
 
+/// The count of the first rows that have the usual width, if that is at least `least_width`.
+std::ptrdiff_t even_rows(const CsvReader& reader, std::size_t least_width) {
+  const auto rows = reader.sample();
+  const std::size_t width = usual_width(rows);
+  return width < least_width ? 0 : std::ranges::count(rows, width, &CsvRow::width);
+}
+
+/// Blanks also free the numbers in `1 Mar 2024` and `12 kg`. They part the cells only if they
+/// leave nothing but numbers, or make more even rows than `rival` does.
+bool blanks_part_cells(const CsvReader& blanks, const CsvReader& rival, std::size_t least_width) {
+  const auto rows = blanks.sample();
+  const auto numeric = std::ranges::count_if(
+      rows, [](const CsvRow& row) { return std::ranges::all_of(row.cells, is_number); });
+  return 2 * numeric > std::ssize(rows) || even_rows(blanks, 2) > even_rows(rival, least_width);
+}
+
 }  // namespace
+
+std::size_t usual_width(std::span<const CsvRow> rows) {
+  std::map<std::size_t, int> counts;
+  std::size_t usual = 0;
+  for (const auto& row : rows) {
+    const int count = ++counts[row.width];
+    if (count >= counts[usual]) usual = row.width;
+  }
+  return usual;
+}
 
 bool CsvReader::ends_cell(std::size_t at) const {
   if (at == text_.size()) return true;
@@ -97,8 +124,10 @@ bool CsvReader::next(CsvRow& row) {
         row.cells.back() = cell;
       }
     }
+    row.width = row.cells.size();
     row.padded = row.cells.back().empty() && delimiter_ != ' ';
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
+    if (delimiter_ == ' ') row.width = row.cells.size();
   }
   return !row.cells.empty();
 }
@@ -123,15 +152,24 @@ CsvReader open_rows(std::string_view text, const CsvOptions& options) {
   }
   const bool decimal_comma = options.decimal == Decimal::comma;
   const bool may_be_one_column = options.features.size() == 1 && options.target_optional;
+  const bool may_hold_text = options.decoding.rules != ReadingRules::version_1;
   CsvReader best(text, ',');
+  // This stands if no delimiter frees a number.
+  for (const char delimiter : std::string_view(may_hold_text ? "\t;|" : "")) {
+    if (even_rows({text, delimiter}, 2) > even_rows(best, 2)) best = {text, delimiter};
+  }
   std::int64_t most = 0;
   for (const char delimiter : std::string_view(decimal_comma ? "\t;|\n, " : "\t;|,\n ")) {
     if (delimiter == '\n' && !may_be_one_column) continue;
     const CsvReader reader(text, delimiter);
-    if (const auto digits = digits_freed(reader); digits > most) {
-      best = reader;
-      most = digits;
+    const auto digits = digits_freed(reader);
+    if (digits <= most) continue;
+    if (delimiter == ' ' && may_hold_text &&
+        !blanks_part_cells(reader, best, may_be_one_column ? 1 : 2)) {
+      continue;
     }
+    best = reader;
+    most = digits;
   }
   return best;
 }

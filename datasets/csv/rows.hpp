@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct CsvRow {
   std::vector<std::string_view> cells;
   /// Whether empty cells followed.
   bool padded = false;
+  /// The count of cells, with those.
+  std::size_t width = 0;
 
   std::string_view cell(std::size_t column) const {
     return column < cells.size() ? cells[column] : std::string_view();
@@ -49,6 +52,9 @@ class CsvReader {
   char delimiter_;
   std::int64_t line_;
 };
+
+/// The `CsvRow::width` that most rows have.
+std::size_t usual_width(std::span<const CsvRow> rows);
 
 /// A reader with the delimiter that a `sep=` line names, or else the one that frees most numbers.
 CsvReader open_rows(std::string_view text, const CsvOptions& options);

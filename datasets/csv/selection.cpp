@@ -2,6 +2,7 @@
 #include <charconv>
 #include <format>
 
+#include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/selection.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/records.hpp>
@@ -27,35 +28,18 @@ bool is_real_name(const std::string& name) {
   return !position_in(name);
 }
 
-/// The column of exactly this name, or else the only one that differs in letter case alone.
-std::optional<std::size_t> find_name(const Columns& columns, std::string_view name) {
-  auto found = std::ranges::find(columns, name, &CsvColumn::name);
-  if (found == columns.end()) {
-    const auto alike = [&](const CsvColumn& column) {
-      return same_letters(column.name, trimmed(name));
-    };
-    if (std::ranges::count_if(columns, alike) != 1) return std::nullopt;
-    found = std::ranges::find_if(columns, alike);
-  }
-  return found - columns.begin();
-}
-
 std::optional<std::size_t> find_target(const Columns& columns, const std::string& target) {
   if (target.empty()) return columns.size() - 1;
-  if (const auto named = find_name(columns, target)) return named;
-  const auto position = position_in(target);
-  return position && *position < columns.size() ? position : std::nullopt;
+  return find_column(columns, target);
 }
 
-[[noreturn]] void refuse_absent(const Columns& columns, std::string_view what,
-                                std::string_view cure, const fs::path& file) {
-  constexpr std::size_t most_listed = 20;
-  std::string names;
-  for (std::size_t i = 0; i < std::min(columns.size(), most_listed); ++i) {
-    names += (i == 0 ? "" : ", ") + excerpt(columns[i].name);
-  }
-  refuse(file, std::format("has no column {}, only {}{}; {}", what, names,
-                           columns.size() > most_listed ? " and more" : "", cure));
+/// Without capitals, blanks and punctuation, in which typed names often differ from a file's.
+std::string bare_name(std::string_view name) {
+  std::string bare = lower_case(trimmed(name));
+  std::erase_if(bare, [](char letter) {
+    return std::string_view(" _-.,'\"()[]").find(letter) != std::string_view::npos;
+  });
+  return bare;
 }
 
 CsvSelection all_but(Columns columns, std::size_t target) {
@@ -108,13 +92,47 @@ CsvSelection by_position(const Columns& columns, const CsvOptions& options, bool
 
 }  // namespace
 
+std::optional<std::size_t> find_name(const Columns& columns, std::string_view name) {
+  const auto exact = std::ranges::find(columns, name, &CsvColumn::name);
+  if (exact != columns.end()) return exact - columns.begin();
+  const auto only = [&](const auto& fits) -> std::optional<std::size_t> {
+    if (std::ranges::count_if(columns, fits, &CsvColumn::name) != 1) return std::nullopt;
+    return std::ranges::find_if(columns, fits, &CsvColumn::name) - columns.begin();
+  };
+  if (const auto found = only([&](auto& own) { return same_letters(own, trimmed(name)); })) {
+    return found;
+  }
+  // 1.5 is not 15.
+  if (is_number(name)) return std::nullopt;
+  return only([bare = bare_name(name)](auto& own) { return bare_name(own) == bare; });
+}
+
+std::optional<std::size_t> find_column(const Columns& columns, std::string_view name) {
+  if (const auto named = find_name(columns, name)) return named;
+  const auto position = position_in(name);
+  return position && *position < columns.size() ? position : std::nullopt;
+}
+
+void refuse_absent(const Columns& columns, std::string_view what, std::string_view cure,
+                   const fs::path& file) {
+  constexpr std::size_t most_listed = 20;
+  std::string names;
+  for (std::size_t i = 0; i < std::min(columns.size(), most_listed); ++i) {
+    names += (i == 0 ? "" : ", ") + excerpt(columns[i].name);
+  }
+  refuse(file, std::format("has no column {}, only {}{}; {}", what, names,
+                           columns.size() > most_listed ? " and more" : "", cure));
+}
+
+void refuse_for_few_columns(const fs::path& file) {
+  refuse(file,
+         "has too few columns; it needs features and a target, with commas, semicolons or "
+         "tabs between them");
+}
+
 CsvSelection select_columns(const Columns& columns, const CsvOptions& options,
                             const fs::path& file) {
-  if (columns.size() < (options.features.empty() ? 2 : 1)) {
-    refuse(file,
-           "has too few columns; it needs features and a target, with commas, semicolons or "
-           "tabs between them");
-  }
+  if (columns.size() < (options.features.empty() ? 2 : 1)) refuse_for_few_columns(file);
   if (options.features.empty()) {
     const auto target = find_target(columns, options.target);
     if (!target) {

@@ -9,6 +9,20 @@
 
 namespace millrace::detail {
 
+/// The column of exactly this name, or else the only one that differs in no more than letter case,
+/// blanks and punctuation.
+std::optional<std::size_t> find_name(const std::vector<CsvColumn>& columns, std::string_view name);
+
+/// By name, or else by a position from 1.
+std::optional<std::size_t> find_column(const std::vector<CsvColumn>& columns,
+                                       std::string_view name);
+
+/// Throws InputError, with the names that there are.
+[[noreturn]] void refuse_absent(const std::vector<CsvColumn>& columns, std::string_view what,
+                                std::string_view cure, const std::filesystem::path& file);
+
+[[noreturn]] void refuse_for_few_columns(const std::filesystem::path& file);
+
 struct CsvSelection {
   std::vector<CsvColumn> features;
   std::optional<CsvColumn> target;

@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <format>
 #include <locale>
 
 #include <millrace/datasets/csv.hpp>
@@ -73,6 +74,8 @@ TEST_CASE("a table with a header reads the same however it was saved") {
            "# a b y\n  1.5   -2  3000\n  4   0.25     6\n",
            "```csv\na,b,y\n1.5,-2,3000\n4,0.25,6\n```\n",
            "a,b,y\n1.5,-2,3000\n\uFEFFa,b,y\n4,0.25,6\n",
+           "\"a\" \"b\" \"y\"\n\"1\" 1.5 -2 3000\n\"7\" 4 0.25 6\n",
+           "a,b,y\nfirst,1.5,-2,3000\nsecond,4,0.25,6\n",
            gzipped("a,b,y\n1.5,-2,3000\n4,0.25,6\n"),
        }) {
     CAPTURE(content);
@@ -102,24 +105,55 @@ TEST_CASE("whatever is left out or assumed is told") {
     return notices.text().substr(notices.text().find(' ') + 1);
   };
   CHECK(told("a,y\n1,2\n").empty());
-  CHECK(told("Title\n\na,y\n1,2\n") == "left out 1 line of text above line 4\n");
-  CHECK(told(",a,y\n0,1,2\n") == "left out column 1, an index with no name\n");
-  CHECK(told("1,2,\n3,4,\n") == "left out column 3, which is empty\n");
-  CHECK(told("0,1,2\n0.5,1.5,2.5\n") == "took line 1 as the header\n");
+  CHECK(told("Title\n\na,y\n1,2\n") ==
+        "left out text above line 4, as it is a title, a comment or units\n");
+  CHECK(told(",a,y\n0,1,2\n") == "left out column 1, as it is an index with no name\n");
+  CHECK(told("1,2,\n3,4,\n") == "left out column 3, as it is empty\n");
   CHECK(told("1,2\n", {.features = {"a"}}).find("column 2 as the target") != std::string::npos);
+}
+
+std::string below(const std::string& first_row) {
+  std::string content = first_row + "\n";
+  for (int i = 0; i < 12; ++i) content += std::format("0.{}1,{}.25,{}.5\n", i, i * i % 7, i % 5);
+  return content;
+}
+
+TEST_CASE("a first row of numbers that may be the header is never guessed") {
+  for (const char* row : {"2019,2020,2021", "1043,877,9001", "1,5,2", "400,450,protein"}) {
+    refused(below(row), {"line 1", "--header yes", "--header no"});
+    CHECK(read(below(row), {.header = true})->size() == 12);
+  }
+  CHECK(read(below("2019,2020,2021"), {.header = false})->size() == 13);
+  CHECK(read(below("0.3,1.75,2"))->size() == 13);
+  refused(below("a,b,y"), {"line 1, column 1", "not a number"}, {.header = false});
+
+  CHECK(names(below("0,1,target")) == Names{"0", "1", "target"});
+  CHECK(names(below("400,450,protein"), {.target = "protein"}) == Names{"400", "450", "protein"});
+  CHECK(names(below("2019,2020,2021"), {.target = "2019"}) == Names{"2020", "2021", "2019"});
+  refused(below("1,5,2"), {"--header"}, {.target = "2"});
+}
+
+TEST_CASE("version 1 takes a header of years for a sample") {
+  const auto table =
+      read(below("2019,2020,2021"), {.decoding = {.rules = ReadingRules::version_1}});
+  CHECK(table->size() == 13);
+  CHECK(values_of(*table).at(2) == 2021);
 }
 
 TEST_CASE("names come back as distinct UTF-8") {
   const Notices notices;
   const Names expected{"gr\u00F6\u00DFe", "\u20AC"};
   CHECK(names("gr\u00F6\u00DFe,\u20AC\n1,2\n") == expected);
-  CHECK(names("gr\xf6\xdf"
-              "e,\x80\n1,2\n") == expected);
+  const std::string windows = "gr\xf6\xdf"s + "e,\x80\n1,2\n";
+  refused(windows, {"byte 2", "--encoding"});
+  CHECK(names(windows, {.decoding = {.encoding = "windows-1252"}}) == expected);
+  const CsvOptions version_1{.decoding = {.rules = ReadingRules::version_1}};
+  CHECK(names(windows, version_1) == expected);
   for (const bool big_endian : {false, true}) {
     CHECK(names(utf16(u"\uFEFFgr\u00F6\u00DFe\t\u20AC\r\n1\t2\r\n", big_endian)) == expected);
-    CHECK(names(utf16(u"gr\u00F6\u00DFe,\u20AC\n1,2\n", big_endian)) == expected);
+    CHECK(names(utf16(u"gr\u00F6\u00DFe,\u20AC\n1,2\n", big_endian), version_1) == expected);
   }
-  CHECK(names("a\x81,y\n1,2\n") == Names{"a\uFFFD", "y"});
+  CHECK(names("a\x81,y\n1,2\n", version_1) == Names{"a\uFFFD", "y"});
   CHECK(names("\"size, \"\"net\"\"\",\"two\r\nlines\"\n1,2\n") ==
         Names{"size, \"net\"", "two lines"});
   CHECK(names("x,x,x\n1,2,3\n") == Names{"x", "x.1", "x.2"});

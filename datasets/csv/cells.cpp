@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <format>
+#include <utility>
+
+#include <millrace/datasets/csv/cell_forms.hpp>
+#include <millrace/datasets/csv/cells.hpp>
+#include <millrace/datasets/csv/date.hpp>
+#include <millrace/datasets/csv/number.hpp>
+#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/text.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// The place of the word that makes this a row of totals, if it is the row's only word.
+std::optional<std::size_t> place_of_total(const CsvRow& row) {
+  const auto is_text = [](auto cell) { return !is_gap_in_numbers(cell) && !is_number(cell); };
+  if (std::ranges::count_if(row.cells, is_text) != 1) return std::nullopt;
+  const auto word = std::ranges::find_if(row.cells, is_text);
+  if (!is_one_of(word->substr(0, word->find(':')),
+                 {"total", "totals", "grand total", "sum", "average", "mean"})) {
+    return std::nullopt;
+  }
+  return word - row.cells.begin();
+}
+
+}  // namespace
+
+CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
+    : file_(std::move(file)),
+      text_(read_table_text(file_, options.decoding)),
+      layout_(find_layout(open_rows(text_, options), file_, options)),
+      cells_(layout_.width) {
+  // A row that is shorter than the others may have lost any of its cells.
+  std::vector<CsvRow> first_rows = layout_.data.sample();
+  std::erase_if(first_rows, [&](const CsvRow& row) { return !layout_.holds_data(row); });
+  const std::size_t least_width = std::min(usual_width(first_rows), layout_.width);
+
+  // Notes and totals wait, since only those that no sample follows are a footer.
+  constexpr std::size_t longest_footer = 100;
+  std::vector<CsvRow> waiting;
+  CsvReader reader = layout_.data;
+  for (CsvRow row; reader.next(row);) {
+    if (!layout_.holds_data(row)) continue;
+    const bool is_note = row.cells.size() == 1 && !is_number(row.cells[0]) &&
+                         !is_date(row.cells[0]) &&
+                         (row.width < least_width || !options.target_optional);
+    const bool is_total = !options.target_optional && place_of_total(row);
+    if (rows() > 0 && waiting.size() < longest_footer && (is_note || is_total)) {
+      waiting.push_back(row);
+      continue;
+    }
+    for (const CsvRow& earlier : std::exchange(waiting, {})) add(earlier, least_width);
+    add(row, least_width);
+  }
+  std::vector<CsvRow> footer;
+  for (const CsvRow& row : waiting) {
+    // Where earlier rows have it, "Total" or "Average" is a category.
+    const auto place = place_of_total(row);
+    if (place && *place < cells_.size() &&
+        std::ranges::count(cells_[*place], row.cells[*place]) > 0) {
+      add(row, least_width);
+    } else {
+      footer.push_back(row);
+    }
+  }
+  if (!footer.empty()) {
+    layout_.left_out.push_back({std::format("text from line {} on", footer[0].line),
+                                std::ssize(footer), "it is a note or a row of totals"});
+  }
+}
+
+void CsvCells::add(const CsvRow& row, std::size_t least_width) {
+  constexpr std::size_t max_cells = std::size_t{1} << 28U;
+  layout_.check_width(row, least_width, file_);
+  if ((rows() + 1) * cells_.size() > max_cells) {
+    refuse(file_, std::format("has more than the limit of {} cells; use fewer", max_cells));
+  }
+  lines_.push_back(row.line);
+  for (std::size_t place = 0; place < cells_.size(); ++place) {
+    cells_[place].push_back(row.cell(place));
+  }
+}
+
+void CsvCells::drop_rows_without(const CsvColumn& target) {
+  std::vector<std::string> dropped;
+  std::size_t kept = 0;
+  for (std::size_t row = 0; row < rows(); ++row) {
+    if (is_gap_in_numbers(of(target)[row])) {
+      dropped.push_back(std::to_string(lines_[row]));
+      continue;
+    }
+    lines_[kept] = lines_[row];
+    for (auto& column : cells_) column[kept] = column[row];
+    ++kept;
+  }
+  if (kept == 0) {
+    refuse(file_, std::format("no row has a value for the target {}; fill it in, or name another "
+                              "column with --target",
+                              excerpt(target.name)));
+  }
+  lines_.resize(kept);
+  for (auto& column : cells_) column.resize(kept);
+  if (dropped.empty()) return;
+  layout_.left_out.push_back(
+      {"rows", std::ssize(dropped),
+       std::format("the target {} is missing on line{} {}", excerpt(target.name),
+                   dropped.size() == 1 ? "" : "s", some_of(dropped))});
+}
+
+void CsvCells::refuse_cell(std::size_t row, const CsvColumn& column,
+                           const std::string& problem) const {
+  refuse(file_,
+         std::format("{}: {} {}", place_of(line(row), column), excerpt(of(column)[row]), problem));
+}
+
+}  // namespace millrace::detail

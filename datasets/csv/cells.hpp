@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <millrace/datasets/csv/layout.hpp>
+
+namespace millrace::detail {
+
+/// A table's cells as text, by column. It holds the text that they view.
+class CsvCells {
+ public:
+  /// Throws InputError.
+  CsvCells(std::filesystem::path file, const CsvOptions& options);
+  CsvCells(const CsvCells&) = delete;
+  CsvCells& operator=(const CsvCells&) = delete;
+
+  const std::filesystem::path& file() const { return file_; }
+  const CsvLayout& layout() const { return layout_; }
+  /// What is in the file and in none of the cells.
+  const std::vector<LeftOut>& left_out() const { return layout_.left_out; }
+
+  std::size_t rows() const { return lines_.size(); }
+  std::int64_t line(std::size_t row) const { return lines_[row]; }
+  const std::vector<std::string_view>& of(const CsvColumn& column) const {
+    return cells_[column.index];
+  }
+
+  /// Drops the rows that have a gap in `target`, and lists them. Throws InputError if all have.
+  void drop_rows_without(const CsvColumn& target);
+
+  /// Throws InputError with the cell's place and text before `problem`.
+  [[noreturn]] void refuse_cell(std::size_t row, const CsvColumn& column,
+                                const std::string& problem) const;
+
+ private:
+  void add(const CsvRow& row, std::size_t least_width);
+
+  std::filesystem::path file_;
+  std::string text_;
+  CsvLayout layout_;
+  std::vector<std::int64_t> lines_;
+  std::vector<std::vector<std::string_view>> cells_;  // by place
+};
+
+}  // namespace millrace::detail

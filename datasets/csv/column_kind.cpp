@@ -1,0 +1,303 @@
+#include <algorithm>
+#include <format>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include <millrace/datasets/csv/cell_forms.hpp>
+#include <millrace/datasets/csv/column_kind.hpp>
+#include <millrace/datasets/csv/date.hpp>
+#include <millrace/datasets/csv/number.hpp>
+#include <millrace/datasets/io/text.hpp>
+
+namespace millrace::detail {
+namespace {
+
+constexpr std::size_t max_categories = 500;
+/// Up to this many values may be the steps of a scale, whatever they look like.
+constexpr std::size_t few_values = 12;
+
+/// A value that a column has.
+struct Distinct {
+  std::string_view cell;
+  std::size_t first_row = 0;
+  std::size_t count = 0;
+  std::optional<Quantity> quantity;
+
+  bool has_unit(std::string_view unit) const { return quantity && quantity->unit == unit; }
+};
+
+/// A column's values in the order in which they appear, without what may be gaps.
+struct Profile {
+  std::vector<Distinct> values;
+  std::size_t cells = 0;
+
+  explicit Profile(const std::vector<std::string_view>& column) {
+    std::unordered_map<std::string_view, std::size_t> places;
+    for (std::size_t row = 0; row < column.size(); ++row) {
+      const std::string_view cell = column[row];
+      if (is_gap_in_numbers(cell)) continue;
+      const auto [found, is_new] = places.try_emplace(cell, values.size());
+      if (is_new)
+        values.push_back({.cell = cell, .first_row = row, .quantity = parse_quantity(cell)});
+      ++values[found->second].count;
+      ++cells;
+    }
+  }
+
+  template <class Test>
+  std::size_t count(const Test& test) const {
+    std::size_t sum = 0;
+    for (const Distinct& value : values) sum += test(value) ? value.count : 0;
+    return sum;
+  }
+
+  /// Whether half of the cells pass, or most of many values.
+  template <class Test>
+  bool mostly(const Test& test) const {
+    const std::size_t passing = std::ranges::count_if(values, test);
+    return 2 * count(test) >= cells || (passing > few_values && 4 * passing > 3 * values.size());
+  }
+
+  bool is_nearly_unique() const { return 10 * values.size() >= 9 * cells; }
+};
+
+/// The words of a name such as `store_id` or `PassengerId`; at least one.
+std::vector<std::string> words_of_name(std::string_view name) {
+  const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
+  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  std::vector<std::string> words{""};
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    const bool parts = std::string_view(" _-.:()[]").find(name[i]) != std::string_view::npos;
+    if (parts || (i > 0 && is_capital(name[i]) && is_small(name[i - 1]))) words.emplace_back();
+    if (!parts) words.back() += name[i];
+  }
+  std::erase(words, "");
+  if (words.empty()) words.emplace_back();
+  return words;
+}
+
+/// Whether the name says that its numbers only identify something.
+bool names_a_code(const std::string& name) {
+  const auto words = words_of_name(name);
+  return is_one_of(words.front(), {"id", "zip", "zipcode", "postcode", "postal"}) ||
+         is_one_of(words.back(), {"id", "uuid", "guid", "userid", "rowid", "zip", "zipcode"});
+}
+
+/// Whether it may say so, as `Order No` does and `Room number` need not.
+bool may_name_an_id(const std::string& name) {
+  const auto words = words_of_name(name);
+  return is_one_of(words.back(), {"no", "nr", "num", "number", "key", "#"}) ||
+         is_one_of(name, {"index", "idx", "row", "rownames", "serial"});
+}
+
+/// Whether it names what a series is measured along. R calls its row names `X`.
+bool names_an_axis(const std::string& name) {
+  return name == "x" || std::ranges::any_of(words_of_name(name), [](const std::string& word) {
+           return is_one_of(word, {"t",       "time",   "timestamp", "year",   "years",   "yr",
+                                   "quarter", "month",  "months",    "week",   "weeks",   "day",
+                                   "days",    "hour",   "hours",     "minute", "minutes", "second",
+                                   "seconds", "period", "step",      "epoch",  "age"});
+         });
+}
+
+/// `lines` is the count from the first row's line to the last one's.
+bool counts_rows(const Profile& profile, const std::string& name, std::size_t lines,
+                 ColumnRole role) {
+  constexpr std::size_t least_rows = 8;  // fewer may count up by chance
+  const auto first = whole_number(profile.values[0].cell);
+  if (!first || profile.values.size() != profile.cells) return false;
+  if (!names_a_code(name) && !may_name_an_id(name)) {
+    const bool may_measure = (*first > 1 && *first < 100) || (*first >= 1800 && *first <= 2100);
+    if (may_measure || names_an_axis(name) || role == ColumnRole::only_feature ||
+        profile.cells < least_rows) {
+      return false;
+    }
+  }
+  std::int64_t last = *first - 1;
+  for (const Distinct& value : profile.values) {
+    const auto number = whole_number(value.cell);
+    if (!number || *number <= last) return false;
+    last = *number;
+  }
+  // The count passes over rows with no target, and one from 0 or 1 may lack a few more.
+  const auto span = static_cast<std::size_t>(last - *first) + 1;
+  return span == profile.cells || span == lines ||
+         (*first <= 1 && span <= profile.cells + (profile.cells / 10));
+}
+
+/// Whether whole numbers are all different, and dense or of one length, as issued numbers are.
+bool are_serial(const Profile& profile) {
+  if (profile.values.size() != profile.cells || profile.cells <= few_values) return false;
+  const auto [shortest, longest] = std::ranges::minmax(
+      profile.values, {}, [](const Distinct& value) { return value.cell.size(); });
+  return shortest.cell.size() == longest.cell.size() ||
+         longest.cell.size() <= std::to_string(profile.cells).size();
+}
+
+Unfit unfit_as_categories(const Profile& profile) {
+  const std::size_t distinct = profile.values.size();
+  if (distinct == profile.cells && distinct > 3) return Unfit::text;
+  if (distinct > few_values && 2 * distinct > profile.cells) return Unfit::text;
+  return distinct > max_categories ? Unfit::many_categories : Unfit::no;
+}
+
+bool holds_booleans(const Profile& profile) {
+  std::set<std::string> letters;
+  bool has_word = false;
+  for (const Distinct& value : profile.values) {
+    if (!parse_boolean(value.cell)) return false;
+    has_word = has_word || !value.quantity;
+    if (!value.quantity && value.cell.size() == 1) letters.insert(lower_case(value.cell));
+  }
+  // Other sets of single letters are categories.
+  using Letters = std::set<std::string>;
+  return has_word &&
+         (letters.empty() || letters == Letters{"n", "y"} || letters == Letters{"f", "t"});
+}
+
+/// Whether the odd values among numbers are steps of a scale, as in 0, 1, 2, 3+. A typo is rare,
+/// and a stray unit follows a number that also stands alone.
+bool is_scale(const Profile& profile, std::string_view unit) {
+  const auto is_odd = [&](const Distinct& value) { return !value.has_unit(unit); };
+  if (profile.values.size() > few_values || 20 * profile.count(is_odd) < profile.cells)
+    return false;
+  std::set<std::string_view> numbers;
+  return std::ranges::all_of(profile.values, [&](const Distinct& value) {
+    return (!is_odd(value) || value.count > 1) &&
+           (!value.quantity || numbers.insert(value.quantity->number).second);
+  });
+}
+
+/// Whether whole numbers stand among codes of many patterns, as in 113803, PC 17599, A/5 21171.
+bool holds_codes(const Profile& profile) {
+  constexpr std::size_t least_patterns = 4;
+  std::set<std::string_view> prefixes;
+  std::size_t codes = 0;
+  for (const Distinct& value : profile.values) {
+    if (value.has_unit("") && !whole_number(value.cell)) return false;
+    const std::size_t digit = value.cell.find_first_of("0123456789");
+    if (digit == std::string_view::npos || value.cell[0] < 'A' || value.cell[0] > 'Z') continue;
+    prefixes.insert(value.cell.substr(0, digit));
+    codes += value.count;
+  }
+  return prefixes.size() >= least_patterns && 10 * codes >= profile.cells;
+}
+
+/// The unit of a column that is meant to hold numbers, which is empty for bare ones.
+std::optional<std::string_view> usual_unit(const Profile& profile) {
+  constexpr std::size_t most_units = 4;
+  std::map<std::string_view, std::size_t> units;
+  for (const Distinct& value : profile.values) {
+    if (value.quantity) units[value.quantity->unit] += value.count;
+  }
+  if (units.empty()) return std::nullopt;
+  const std::string_view unit =
+      std::ranges::max_element(units, {}, [](const auto& one) { return one.second; })->first;
+  const bool is_meant = profile.mostly([&](const Distinct& value) {
+    return value.quantity && (units.size() <= most_units || value.has_unit(unit));
+  });
+  return is_meant ? std::optional(unit) : std::nullopt;
+}
+
+/// Refuses the first value that fails `fits`, if there is one.
+template <class Test>
+void refuse_odd_cell(const CsvCells& cells, const CsvColumn& column, const Profile& profile,
+                     const Test& fits, const std::string& expected, bool is_target) {
+  const auto odd = std::ranges::find_if_not(profile.values, fits);
+  if (odd == profile.values.end()) return;
+  const std::size_t fitting = profile.count(fits);
+  cells.refuse_cell(odd->first_row, column,
+                    std::format("is not {}, as {} of the column's {} values are; correct it or "
+                                "empty the cell{}",
+                                expected, fitting, profile.cells,
+                                is_target ? "" : ", or leave the column out with --ignore"));
+}
+
+/// For a column of bare numbers.
+ColumnGuess kind_of_numbers(const Profile& profile, const std::string& name) {
+  ColumnGuess guess{.encoding = {.name = name}};
+  const auto is_whole = [](const Distinct& value) { return whole_number(value.cell).has_value(); };
+  const auto is_digits = [&](const Distinct& value) {
+    return is_whole(value) || value.cell.find_first_not_of("0123456789") == std::string_view::npos;
+  };
+  const auto is_compact_date = [](const Distinct& value) {
+    return value.cell.size() == 8 && is_date(value.cell);
+  };
+  const bool has_digits_only = std::ranges::all_of(profile.values, is_digits);
+  if (has_digits_only && names_a_code(name)) {
+    guess.encoding.kind = ColumnKind::category;
+    guess.unfit = profile.is_nearly_unique() ? Unfit::id : unfit_as_categories(profile);
+    if (guess.unfit == Unfit::text) guess.unfit = Unfit::id;
+  } else if (has_digits_only && may_name_an_id(name) && are_serial(profile)) {
+    guess.unfit = Unfit::id;
+  } else if (std::ranges::all_of(profile.values, is_compact_date)) {
+    guess.encoding.kind = ColumnKind::date;
+  }
+  return guess;
+}
+
+}  // namespace
+
+ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole role) {
+  const Profile profile(cells.of(column));
+  const bool is_target = role == ColumnRole::target;
+  const auto of_kind = [&](ColumnKind kind, Unfit unfit = Unfit::no) {
+    return ColumnGuess{{.name = column.name, .kind = kind}, unfit};
+  };
+  if (profile.values.empty()) {
+    // + and - may be all that a column holds.
+    return of_kind(ColumnKind::category,
+                   std::ranges::all_of(cells.of(column), is_gap) ? Unfit::empty : Unfit::no);
+  }
+  if (holds_booleans(profile)) return of_kind(ColumnKind::boolean);
+  if (std::ranges::all_of(profile.values,
+                          [](const Distinct& value) { return value.has_unit(""); })) {
+    if (is_target) return of_kind(ColumnKind::number);
+    const std::size_t lines = cells.line(cells.rows() - 1) - cells.line(0) + 1;
+    return counts_rows(profile, column.name, lines, role)
+               ? of_kind(ColumnKind::number, Unfit::counter)
+               : kind_of_numbers(profile, column.name);
+  }
+  const ColumnGuess categories = of_kind(ColumnKind::category, unfit_as_categories(profile));
+  if (names_a_code(column.name) && !is_target) {
+    return profile.is_nearly_unique() || categories.unfit == Unfit::text
+               ? of_kind(ColumnKind::category, Unfit::id)
+               : categories;
+  }
+  const auto has_date = [](const Distinct& value) { return is_date(value.cell); };
+  if (profile.mostly(has_date)) {
+    refuse_odd_cell(cells, column, profile, has_date, "a date", is_target);
+    return of_kind(ColumnKind::date);
+  }
+  const auto unit = usual_unit(profile);
+  if (!unit) return categories;
+  const auto fits = [&](const Distinct& value) { return value.has_unit(*unit); };
+  if (!is_target && profile.count(fits) < profile.cells &&
+      (is_scale(profile, *unit) || holds_codes(profile))) {
+    return categories;
+  }
+  refuse_odd_cell(cells, column, profile, fits,
+                  unit->empty() ? "a plain number" : "a number in " + excerpt(*unit), is_target);
+  return {.encoding = {.name = column.name, .unit = std::string(*unit)}};
+}
+
+std::string reason_for(Unfit unfit) {
+  switch (unfit) {
+    case Unfit::no:
+      break;
+    case Unfit::empty:
+      return "it is empty";
+    case Unfit::counter:
+      return "it counts the rows";
+    case Unfit::id:
+      return "it holds ids";
+    case Unfit::text:
+      return "it holds ids or free text: most of its values differ";
+    case Unfit::many_categories:
+      return std::format("it has more than {} categories", max_categories);
+  }
+  return "";
+}
+
+}  // namespace millrace::detail
