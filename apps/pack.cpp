@@ -1,8 +1,13 @@
+#include <array>
 #include <chrono>
 #include <format>
+#include <utility>
 
 #include <millrace/apps/detail/app.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
+#include <millrace/apps/detail/photo_app.hpp>
+#include <millrace/apps/detail/photo_data.hpp>
+#include <millrace/apps/detail/pixel_reading.hpp>
 #include <millrace/apps/pack.hpp>
 #include <millrace/datasets/image_pack.hpp>
 #include <millrace/datasets/transforms.hpp>
@@ -30,9 +35,11 @@ Record shrunk(Record record, const PackOptions& options) {
             raw->channels,
             std::move(record.name)};
   }
-  // Encoding it again could only lose detail.
-  if (!shrinks && record.channels == 0 && EncodedImage(record.bytes, record.name).is_jpeg())
+  // Encoding it again could only lose detail. It has no transparency, but may have 12 bits.
+  if (!shrinks && record.channels == 0 && record.pixel_reading.range == 0 &&
+      EncodedImage(record.bytes, record.name).is_jpeg()) {
     return record;
+  }
   const auto file = std::make_shared<const std::vector<std::byte>>(
       encode_jpeg(image, static_cast<int>(options.quality)));
   return {.bytes = *file, .owner = file, .label = record.label, .name = std::move(record.name)};
@@ -42,11 +49,20 @@ Record shrunk(Record record, const PackOptions& options) {
 
 PackSummary pack(const PackOptions& options) {
   detail::check_options(options);
-  const ImageData data = open_image_data(options.data, {.class_list = options.source.classes,
-                                                        .val_labels = options.source.val_labels});
+  ImageData data =
+      open_image_data(options.data, detail::image_data_options(options.source, {options.encoding}));
+  if (data.val_is_test) data.test = std::exchange(data.val, nullptr);
+  detail::Json pixel_reading = detail::Json::object();
+  detail::set_pixel_reading(pixel_reading, options.source);
+  // In the order of `PackWriter::Part`.
+  std::vector<DatasetPtr> parts{data.train, data.val, data.test};
+  for (DatasetPtr& part : parts) part = detail::with_pixel_reading(part, pixel_reading);
+  if (data.train) {
+    detail::refuse_single_class(data, options.data);
+    detail::refuse_flat_images(*parts[0], options.data);
+  }
   PackWriter writer(options.to, data.classes);
 
-  const std::vector<DatasetPtr> parts{data.train, data.val};
   SamplerOptions sampling{.batch_size = 256, .epochs = 0};
   std::int64_t total = 0;
   for (int i = 0; i < std::ssize(parts); ++i) {
@@ -67,17 +83,19 @@ PackSummary pack(const PackOptions& options) {
     return chunk;
   };
   PackSummary summary{.file = options.to, .classes = std::ssize(data.classes)};
+  const std::array counts{&summary.train, &summary.val, &summary.test};
   auto last_notice = Clock::now();
   const auto write = [&](const Samples<Record>& chunk) {
-    const bool is_val = chunk.header.share.ticket.dataset == 1;
+    const auto part = chunk.header.share.ticket.dataset;
     for (const Record& record : chunk.samples) {
       if (record.label < 0) continue;
-      writer.add(is_val ? PackWriter::Part::val : PackWriter::Part::train, record);
-      ++(is_val ? summary.val : summary.train);
+      writer.add(static_cast<PackWriter::Part>(part), record);
+      ++*counts.at(part);
     }
     if (Clock::now() - last_notice < std::chrono::seconds(10)) return;
     last_notice = Clock::now();
-    notice(std::format("Packed {} of {} images.", summary.train + summary.val, total));
+    notice(
+        std::format("Packed {} of {} images.", summary.train + summary.val + summary.test, total));
   };
 
   Graph graph;

@@ -26,7 +26,7 @@ struct PackSummary {
   std::string file;
   std::int64_t bytes = 0;
   std::int64_t classes = 0;
-  std::int64_t train = 0, val = 0;
+  std::int64_t train = 0, val = 0, test = 0;
   /// Why each image that was left out was.
   std::vector<std::string> skipped;
 };

@@ -2,10 +2,13 @@
 #include <format>
 #include <iterator>
 #include <memory>
+#include <utility>
 
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/folders/class_folders.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
+#include <millrace/datasets/folders/folder_data.hpp>
+#include <millrace/datasets/folders/imagenet.hpp>
+#include <millrace/datasets/folders/version_1.hpp>
 #include <millrace/datasets/formats/cifar.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/hdf5_data.hpp>
@@ -17,6 +20,7 @@
 namespace millrace {
 namespace {
 namespace fs = std::filesystem;
+namespace layouts = detail::layouts;
 using detail::Folder;
 using detail::refuse;
 
@@ -28,10 +32,17 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(status);
 }
 
+/// For data that has its labels in it. A model's options may be meant for its training data.
+void refuse_label_table(const fs::path& path, const ImageDataOptions& options) {
+  if (options.labels.empty() || !options.classes.empty()) return;
+  refuse(path, "has labels of its own; --labels is for folders of image files");
+}
+
 ImageData open_file(const fs::path& file, const ImageDataOptions& options) {
-  detail::refuse_imagenet_archives(file.parent_path(), {file.filename().string()});
+  layouts::refuse_imagenet_archives(file.parent_path(), {file.filename().string()});
   if (!fs::is_regular_file(file)) refuse(file, "is neither a regular file nor a folder");
   const detail::InputFile input(file);
+  refuse_label_table(file, options);
   if (detail::is_hdf5(file)) return detail::open_hdf5({file}, options);
   if (auto cifar = detail::open_cifar(file, options)) return std::move(*cifar);
   const std::string_view kind = detail::kind_of_file(input.head());
@@ -40,18 +51,23 @@ ImageData open_file(const fs::path& file, const ImageDataOptions& options) {
                      kind, kind.empty() ? "" : ", "));
 }
 
-bool has_images_below(const Folder& folder, int depth = 4) {
+bool has_images_below(const Folder& folder, ReadingRules rules, int depth = 4) {
   return depth > 0 && std::ranges::any_of(folder.folders, [&](const std::string& name) {
-           const Folder inner = detail::list_folder(folder.path / name);
-           return !inner.images.empty() || has_images_below(inner, depth - 1);
+           const Folder inner = detail::list_folder(folder.path / name, rules);
+           return !inner.images.empty() || has_images_below(inner, rules, depth - 1);
          });
 }
 
 ImageData open_folder(const fs::path& path, const ImageDataOptions& options) {
-  const Folder folder = detail::list_folder(path);
-  const auto layout = detail::find_layout(folder, options);
-  if (layout.divided) return detail::open_class_folders(layout, options);
+  const ReadingRules rules = options.decoding.rules;
+  const bool is_old = rules == ReadingRules::version_1;
+  const Folder folder = detail::list_folder(path, rules);
+  const auto layout = is_old ? layouts::version_1::find_layout(folder, options)
+                             : layouts::find_layout(folder, options);
+  const auto open_folders = is_old ? layouts::version_1::open_folders : layouts::open_folders;
+  if (layout.divided) return open_folders(layout, options);
   if (const fs::path cifar = detail::find_cifar(folder); !cifar.empty()) {
+    refuse_label_table(cifar, options);
     return is_folder(cifar) ? detail::open_cifar(cifar, options).value()
                             : open_file(cifar, options);
   }
@@ -63,27 +79,51 @@ ImageData open_folder(const fs::path& path, const ImageDataOptions& options) {
       arrays.push_back(file);
     if (detail::has_archive_name(name)) archives.push_back(file);
   }
-  if ((!arrays.empty() || !archives.empty()) && !has_images_below(folder)) {
-    if (!arrays.empty()) return detail::open_hdf5(arrays, options);
+  if ((!arrays.empty() || !archives.empty()) && !has_images_below(folder, rules)) {
+    // A model's weights may lie beside the images and their table.
+    const bool is_flat =
+        !is_old && !folder.images.empty() &&
+        (!options.labels.empty() || std::ranges::any_of(folder.others, layouts::has_table_name));
+    if (!arrays.empty() && !is_flat) {
+      refuse_label_table(path, options);
+      return detail::open_hdf5(arrays, options);
+    }
     if (folder.images.empty()) {
-      detail::refuse_imagenet_archives(path, folder.others);
+      layouts::refuse_imagenet_archives(path, folder.others);
       return open_file(archives[0], options);
     }
   }
-  return detail::open_class_folders(layout, options);
+  return open_folders(layout, options);
 }
 
 }  // namespace
 
 ImageData open_image_data(const fs::path& path, const ImageDataOptions& options) {
-  ImageData data = is_folder(path) ? open_folder(path, options) : open_file(path, options);
+  ImageData data;
+  try {
+    data = is_folder(path) ? open_folder(path, options) : open_file(path, options);
+  } catch (const InputError& error) {
+    // Such runs went on without a validation set that they did not need, whatever its fault.
+    if (options.decoding.rules != ReadingRules::version_1 || options.needs_val ||
+        !options.wants_val)
+      throw;
+    ImageDataOptions without = options;
+    without.wants_val = false;
+    data = open_image_data(path, without);
+    data.left_out.push_back({"the validation set", 1, error.what()});
+  }
+  const bool is_old = options.decoding.rules == ReadingRules::version_1;
+  if (data.test && (!data.val || options.prefers_test)) {
+    data.val = std::exchange(data.test, nullptr);
+    data.val_is_test = !is_old;
+  }
   if (data.fingerprint.empty()) data.fingerprint = detail::fingerprint_of({});
   return data;
 }
 
-std::vector<ImageClass> read_class_list(const fs::path& file) {
-  return detail::parse_class_list(detail::read_text_file(file, detail::max_class_list_mebibytes),
-                                  file);
+std::vector<ImageClass> read_class_list(const fs::path& file, const TextDecoding& decoding) {
+  return detail::parse_class_list(
+      detail::read_text_file(file, detail::max_class_list_mebibytes, decoding), file);
 }
 
 DatasetPtr image_files(const std::vector<fs::path>& paths) {

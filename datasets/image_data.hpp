@@ -28,7 +28,8 @@ struct ImageDataOptions {
   std::filesystem::path class_list;
   /// The labels of a flat validation folder. If empty, the usual files are looked for.
   std::filesystem::path val_labels;
-  /// A part that is not wanted is neither listed nor checked.
+  /// A part that is not wanted is null, and is read only as far as the others need it.
+  /// `wants_val` is for the test set too.
   bool wants_train = true;
   bool wants_val = true;
   /// Of a validation and a test folder, `val` is then the second.
@@ -36,15 +37,20 @@ struct ImageDataOptions {
   /// A table of labels for flat folders, and its column. If empty, they are looked for.
   std::filesystem::path labels;
   std::string label_column;
-  /// "text" or "number": how class folders with numbers for names are sorted.
+  /// "text" or "number": how the data's own classes are sorted if they are numbered. If empty,
+  /// folders sort as text.
   std::string class_order;
   TextDecoding decoding;
+  /// Whether a validation folder with no labels is an error. Otherwise it is left out, as such a
+  /// test folder always is.
+  bool needs_val = true;
 };
 
 /// Labelled images. A record is an image file's bytes, or raw pixels.
 struct ImageData {
   /// Either is null if the data has no such part. Data that is not divided at all is `train`, also
-  /// if only `val` was wanted. CIFAR's test set is `val`.
+  /// if only `val` was wanted. A test set with no validation set beside it, such as CIFAR's, is
+  /// `val`.
   DatasetPtr train, val;
   std::vector<ImageClass> classes;
   /// 16 hexadecimal digits that tell one training set from another, wherever it lies.
@@ -57,11 +63,12 @@ struct ImageData {
 };
 
 /// Opens CIFAR-10 or CIFAR-100, class folders, ImageNet, HDF5 arrays or a pack; docs/image-data.md
-/// lists the layouts. Progress, and what was ignored, go to `notice`. Throws `InputError`.
+/// lists the layouts. Progress goes to `notice`. Throws `InputError`.
 ImageData open_image_data(const std::filesystem::path& path, const ImageDataOptions& options = {});
 
 /// Reads a class list as `ImageDataOptions::class_list` does. Throws `InputError`.
-std::vector<ImageClass> read_class_list(const std::filesystem::path& file);
+std::vector<ImageClass> read_class_list(const std::filesystem::path& file,
+                                        const TextDecoding& decoding = {});
 
 /// These files in this order, with no labels. A folder stands for the images in it and below it,
 /// sorted. Throws `InputError` if one is not there, or if there are none.

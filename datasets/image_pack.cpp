@@ -70,7 +70,7 @@ struct PackWriter::State {
 
   hdf5::Output output;
   std::int64_t classes;
-  std::array<std::optional<PartWriter>, 2> parts;
+  std::array<std::optional<PartWriter>, hdf5::pack_parts.size()> parts;
 };
 
 PackWriter::PackWriter(const std::filesystem::path& file, std::vector<ImageClass> classes)

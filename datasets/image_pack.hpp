@@ -14,7 +14,7 @@ namespace millrace {
 /// destroyed before that leaves nothing behind.
 class PackWriter {
  public:
-  enum class Part : std::uint8_t { train, val };
+  enum class Part : std::uint8_t { train, val, test };
 
   /// Throws `InputError` if `file` exists, or cannot be made.
   PackWriter(const std::filesystem::path& file, std::vector<ImageClass> classes);

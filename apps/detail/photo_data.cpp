@@ -1,13 +1,66 @@
 // How the `cifar` and `imagenet` apps open their data.
 
+#include <algorithm>
 #include <format>
 #include <utility>
 
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/photo_app.hpp>
+#include <millrace/apps/detail/photo_data.hpp>
 #include <millrace/apps/detail/pixel_reading.hpp>
+#include <millrace/datasets/formats/class_map.hpp>
+#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
+namespace {
+
+/// torchvision sorts folders as text, while ImageNetV2's are named after the outputs. Weights with
+/// no class names cannot tell which they expect.
+void refuse_unknown_order(const Json& weights, const std::vector<ImageClass>& classes,
+                          const ImageSourceOptions& options, const std::string& source) {
+  if (weights.is_null() || weights.contains("class_names") ||
+      weights.value("classes", std::size_t{0}) != classes.size() || options.class_order ||
+      !options.classes.empty() || !std::ranges::is_sorted(classes, {}, &ImageClass::name)) {
+    return;
+  }
+  const auto by_number = in_number_order(classes);
+  if (!by_number || *by_number == classes) return;
+  const auto [as_text, as_number] = std::ranges::mismatch(classes, *by_number);
+  throw InputError(std::format(
+      "the classes of {} are numbered, and the weights have no class names, so output {} may be {} "
+      "or {}; pass --class-order number, or --class-order text if they were trained on folders "
+      "sorted as text, as torchvision sorts them",
+      source, as_text - classes.begin(), excerpt(as_number->name), excerpt(as_text->name)));
+}
+
+Data data_of(const ImageData& images, std::string source, const Json& model) {
+  Data data{.source = std::move(source),
+            .fingerprint = images.fingerprint,
+            .train = with_pixel_reading(images.train, model),
+            .val = with_pixel_reading(images.val, model),
+            .test = with_pixel_reading(images.test, model),
+            .left_out = images.left_out};
+  if (images.val_is_test) data.test = std::exchange(data.val, nullptr);
+  return data;
+}
+
+}  // namespace
+
+void refuse_single_class(const ImageData& images, const std::string& source) {
+  const std::int64_t size = images.train->size();
+  std::int32_t only = -1;
+  // From both ends, since a set is often sorted by class and a plug-in's labels may be dear.
+  for (std::int64_t i = 0; i < size; ++i) {
+    const std::int32_t label = images.train->label(i % 2 == 0 ? i / 2 : size - 1 - (i / 2));
+    if (only >= 0 && label >= 0 && label != only) return;
+    only = std::max(only, label);
+  }
+  const bool is_named = only >= 0 && only < std::ssize(images.classes);
+  throw InputError(std::format(
+      "{} has training images of {}, and it takes two classes or more; name a folder with a "
+      "subfolder for each class, or a table of labels with --labels",
+      source, is_named ? "one class only, " + excerpt(images.classes[only].name) : "no class"));
+}
 
 ImageDataOptions image_data_options(const ImageSourceOptions& source, TextDecoding decoding) {
   return {.class_list = source.classes,
@@ -20,32 +73,26 @@ ImageDataOptions image_data_options(const ImageSourceOptions& source, TextDecodi
 
 Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
   describe(options, {});  // wrong options are refused before a long listing
-  Data data{.source = options.data.empty() ? own_data().string() : options.data};
+  const std::string source = options.data.empty() ? own_data().string() : options.data;
   ImageDataOptions wanted =
       image_data_options(options.source, {options.language.text.encoding, options.reading});
   wanted.wants_val = !options.no_eval;
-  const auto extensions = extensions_of(options.plugins, options.extensions);
-  ImageData images;
-  try {
-    images = open_images_with(extensions, data.source, wanted);
-  } catch (const InputError& error) {
-    // Kaggle's sets come with an unlabelled test folder, which a run with --val-split can do
-    // without.
-    if (options.val_split == 0 || !std::exchange(wanted.wants_val, false)) throw;
-    images = open_images_with(extensions, data.source, wanted);
-    notice(std::string("There will be no test scores: ") + error.what());
-  }
+  wanted.needs_val = options.val_split == 0 && options.val_data.empty();
+  if (!options.val_data.empty()) wanted.val_labels.clear();
+  const ImageData images =
+      open_images_with(extensions_of(options.plugins, options.extensions), source, wanted);
   if (!images.train) {
-    throw InputError(data.source + " has no training images; put them in a folder named train");
+    throw InputError(source + " has no training images; put them in a folder named train");
   }
-  data.fingerprint = images.fingerprint;
-  data.left_out = images.left_out;
-  data.model = describe(options, images.classes);
-  set_pixel_reading(data.model, options.source, saved);
-  data.train = with_pixel_reading(images.train, data.model);
-  data.val = with_pixel_reading(images.val, data.model);
-  data.test = with_pixel_reading(images.test, data.model);
-  if (options.reading != ReadingRules::version_1) refuse_flat_images(*data.train, data.source);
+  Json model = describe(options, images.classes);
+  set_pixel_reading(model, options.source, saved);
+  Data data = data_of(images, source, model);
+  data.model = std::move(model);
+  if (options.reading != ReadingRules::version_1) {
+    refuse_single_class(images, source);
+    refuse_unknown_order(saved, images.classes, options.source, source);
+    refuse_flat_images(*data.train, source);
+  }
   return data;
 }
 
@@ -73,12 +120,8 @@ Data PhotoApp::load_part(const UseOptions& options, const Json& model, const std
         "line for each of the model's, such as synset_words.txt",
         from, images.classes.size(), classes));
   }
-  return {.source = from,
-          .fingerprint = images.fingerprint,
-          .train = with_pixel_reading(images.train, model),
-          .val = with_pixel_reading(images.val, model),
-          .test = with_pixel_reading(images.test, model),
-          .left_out = images.left_out};
+  refuse_unknown_order(model, images.classes, options.source, from);
+  return data_of(images, from, model);
 }
 
 DatasetPtr PhotoApp::load_inputs(const UseOptions& /*options*/, const Json& model,

@@ -1,201 +1,165 @@
 #include <algorithm>
 #include <format>
-#include <memory>
-#include <optional>
-#include <set>
 #include <utility>
 
+#include <millrace/datasets/folders/annotations.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
-#include <millrace/datasets/folders/file_list.hpp>
-#include <millrace/datasets/formats/class_map.hpp>
-#include <millrace/datasets/formats/label_file.hpp>
+#include <millrace/datasets/folders/imagenet.hpp>
+#include <millrace/datasets/folders/table_classes.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/devices/error.hpp>
 
-namespace millrace::detail {
+namespace millrace::detail::layouts {
 namespace {
-namespace fs = std::filesystem;
-using Files = std::shared_ptr<FileList>;
 
-class Indexer {
- public:
-  Indexer(FolderLayout layout, ImageDataOptions options)
-      : layout_(std::move(layout)), options_(std::move(options)), ignored_(layout_.ignored) {}
+void keep_only_samples(Folder& folder) {
+  set_annotations_aside(folder, nullptr);
+  set_mask_files_aside(folder);
+}
 
-  ImageData run() {
-    if (options_.class_list.empty()) {
-      options_.class_list = layout_.find_file({"synset_words.txt", "LOC_synset_mapping.txt"});
-    }
-    Files train;
-    Files val;
-    if (!layout_.divided) {
-      train = index_held_out(layout_.train);
-    } else if (!layout_.train.empty() && options_.wants_train) {
-      train = index_training();
-    } else if (!layout_.train.empty() && options_.classes.empty()) {
-      const Folder folder = list_folder(layout_.train);
-      if (!folder.folders.empty()) choose_classes(folder);
-    }
-    if (!layout_.val.empty() && options_.wants_val) val = index_held_out(layout_.val);
-    if (!classes_) classes_ = ClassMap::choose(options_, {});
-    if (!options_.val_labels.empty() && options_.wants_val && !used_labels_) {
-      notice(options_.val_labels.string() + " is not used: there is no flat validation folder");
-    }
-    ignored_.report();
-    const Files& first = train ? train : val;
-    return {train, val, classes_->classes(), first ? first->fingerprint() : ""};
-  }
-
- private:
-  /// The first part that is read decides.
-  void choose_classes(const Folder& folder) {
-    if (classes_) return;
-    std::vector<ImageClass> own;
-    own.reserve(folder.folders.size());
-    for (const auto& name : folder.folders) own.push_back({.name = to_utf8(name, folder.path)});
-    classes_ = ClassMap::choose(options_, std::move(own));
-  }
-
-  [[noreturn]] void refuse_empty(const Folder& folder) const {
-    refuse_imagenet_archives(folder.path, folder.others);
-    ignored_.report();
-    refuse(
-        folder.path,
-        "holds no images; name a folder with a subfolder of images for each class, or with train "
-        "and val folders of that kind, or CIFAR's files, or an HDF5 file");
-  }
-
-  /// Null if no subfolder holds an image.
-  Files index_classes(const Folder& folder, bool trains) {
-    auto files = std::make_shared<FileList>(folder.path);
-    Ignored ignored = folder.ignored;
-    std::vector<std::string> empty;
-    for (const auto& name : folder.folders) {
-      const std::int64_t start = files->size();
-      files->add_tree(name, ignored);
-      if (files->size() == start) {
-        empty.push_back(name);
-        continue;
-      }
-      choose_classes(folder);
-      const auto label = classes_->label_of_name(to_utf8(name, folder.path), folder.path / name);
-      for (std::int64_t i = start; i < files->size(); ++i) files->set_label(i, label);
-    }
-    if (files->size() == 0) return nullptr;
-    if (!folder.images.empty()) {
-      ignored.add(Ignored::Cause::no_class, folder.path / folder.images[0], folder.images.size());
-    }
-    if (trains && !empty.empty()) {
-      notice(std::format("These folders in {} hold no images: {}", folder.path.string(),
-                         some_of(empty)));
-    }
-    // The classes' own archives may still lie there, but not those of classes that are missing.
-    for (const auto& name : folder.others) {
-      const std::string stem = name.substr(0, name.find('.'));
-      if (stem.starts_with('n') && !std::ranges::binary_search(folder.folders, stem)) {
-        refuse_imagenet_archives(folder.path, {name});
-      }
-    }
-    ignored_.add(ignored);
-    return files;
-  }
-
-  Files index_training() {
-    const Folder folder = list_folder(layout_.train);
-    if (Files files = index_classes(folder, true)) return files;
-    if (folder.images.empty()) refuse_empty(folder);
-    refuse(folder.path, "holds images but no class folders; put each class in a subfolder");
-  }
-
-  /// A part that may be flat. Tiny ImageNet keeps such a part's images in a subfolder.
-  Files index_held_out(const fs::path& path) {
-    const Folder folder = list_folder(path);
-    const bool wrapped = folder.folders.size() == 1 && same_letters(folder.folders[0], "images") &&
-                         !(classes_ && classes_->contains(folder.folders[0]));
-    if (!wrapped) {
-      if (Files files = index_classes(folder, !layout_.divided)) return files;
-    }
-    auto files = std::make_shared<FileList>(path);
-    files->add_tree("", ignored_);
-    if (files->size() > 0) {
-      label_flat(*files, label_file_for(path, files->size()));
-      return files;
-    }
-    if (path == layout_.train || layout_.train.empty() || !options_.wants_train)
-      refuse_empty(folder);
-    refuse_imagenet_archives(path, folder.others);
-    notice(path.string() + " holds no images, so there is no validation set");
-    return nullptr;
-  }
-
-  fs::path label_file_for(const fs::path& folder, std::int64_t images) {
-    used_labels_ = true;
-    if (!options_.val_labels.empty()) return options_.val_labels;
-    layout_.places.insert(layout_.places.begin(), folder);
-    const std::string part = folder.filename().string();
-    const bool is_test = lower_case(part).starts_with("test");
-    fs::path file = layout_.find_file({part + ".txt", part + ".csv", part + "_labels.txt",
-                                       part + "_labels.csv", part + "_annotations.txt"});
-    if (file.empty() && !is_test) {
-      file = layout_.find_file({"LOC_val_solution.csv", "val.txt", "val_map.txt",
-                                "imagenet_2012_validation_synset_labels.txt"});
-    }
-    if (file.empty()) file = layout_.find_file({"labels.csv"});
-    if (!file.empty()) {
-      notice(std::format("The labels of {} come from {}", folder.string(), file.string()));
-      return file;
-    }
-    refuse(folder,
-           std::format("holds {} images but no class folders, and no labels were found; pass "
-                       "--val-labels with Kaggle's LOC_val_solution.csv or with lines of a "
-                       "file's name and its class, or put each class in a subfolder",
-                       images));
-  }
-
-  void label_flat(FileList& files, const fs::path& file) {
-    std::vector<std::string> images(files.size());
-    for (std::int64_t i = 0; i < files.size(); ++i) images[i] = files.relative_path(i);
-    const std::string text = read_text_file(file, max_label_file_mebibytes);
-    const std::vector<LabelLine> lines = parse_label_file(text, file, images);
-    if (!classes_) classes_ = ClassMap::choose(options_, classes_in(lines));
-    // Numbers mean positions only if all labels are numbers; else "7" is a name like any other.
-    const bool numbers = std::ranges::all_of(lines, is_numbered);
-    for (std::int64_t i = 0; i < files.size(); ++i) {
-      const auto& [label, line] = lines[i];
-      const fs::path place = std::format("{}, line {}", file.string(), line);
-      files.set_label(i, numbers ? classes_->label_of_number(lines[i].number().value_or(0), place)
-                                 : classes_->label_of_name(label, place));
+/// The classes' own archives may still lie there, but not those of classes that are missing.
+void refuse_packed_classes(const Folder& folder) {
+  for (const auto& name : folder.others) {
+    const std::string stem = name.substr(0, name.find('.'));
+    if (stem.starts_with('n') && !std::ranges::binary_search(folder.folders, stem)) {
+      refuse_imagenet_archives(folder.path, {name});
     }
   }
-
-  static bool is_numbered(const LabelLine& line) { return line.number().has_value(); }
-
-  static std::vector<ImageClass> classes_in(const std::vector<LabelLine>& lines) {
-    std::set<std::string_view> names;
-    std::int64_t largest = 0;
-    for (const auto& line : lines) {
-      names.insert(line.label);
-      largest = std::max(largest, line.number().value_or(max_classes));
-    }
-    if (largest < max_classes) return numbered_classes(largest + 1);
-    std::vector<ImageClass> classes;
-    classes.reserve(names.size());
-    for (const auto name : names) classes.push_back({.name = std::string(name)});
-    return classes;
-  }
-
-  FolderLayout layout_;
-  ImageDataOptions options_;
-  Ignored ignored_;
-  std::optional<ClassMap> classes_;
-  bool used_labels_ = false;
-};
+}
 
 }  // namespace
 
-ImageData open_class_folders(const FolderLayout& layout, ImageDataOptions options) {
-  return Indexer(layout, std::move(options)).run();
+FolderLabeller::FolderLabeller(const FolderLayout& layout, ImageDataOptions options)
+    : layout_(layout), options_(std::move(options)), ignored_(layout.ignored) {
+  if (options_.class_list.empty()) {
+    options_.class_list = layout_.find_file({"synset_words.txt", "LOC_synset_mapping.txt"});
+  }
 }
 
-}  // namespace millrace::detail
+void FolderLabeller::choose_classes(const Folder& folder, const std::vector<std::string>& names) {
+  if (classes_) return;
+  std::vector<ImageClass> own;
+  own.reserve(names.size());
+  for (const auto& name : names)
+    own.push_back({name_as_text(name, folder.path, options_.decoding)});
+  if (options_.decoding.rules != ReadingRules::version_1) {
+    // Composing may change their order, or make two the same.
+    std::ranges::sort(own, {}, &ImageClass::name);
+    own.erase(std::unique(own.begin(), own.end()), own.end());
+  }
+  classes_ = ClassMap::choose(options_, std::move(own));
+}
+
+void FolderLabeller::add_class(FileList& files, const Folder& folder, const std::string& name,
+                               SplitRole role, Ignored& ignored) const {
+  if (options_.decoding.rules == ReadingRules::version_1) return files.add_tree(name, ignored);
+  if (!layout_.has_splits_in_classes) return files.add_tree(name, ignored, keep_only_samples);
+  Folder inner = list_folder(folder.path / name);
+  set_annotations_aside(inner, nullptr);
+  inner.ignored.add_loose_images(inner.path, inner.images);
+  for (const auto& split : inner.folders) {
+    const NameMeaning meaning(split);
+    if (!meaning.is_split()) {
+      inner.ignored.add_folder(inner.path / split,
+                               "it is not the training, validation or test folder");
+    } else if (meaning.role == role) {
+      files.add_tree(name + "/" + split, ignored, keep_only_samples);
+    }
+  }
+  if (role == SplitRole::train) ignored.add(inner.ignored);
+}
+
+Files FolderLabeller::label_by_folders(const Folder& folder, SplitRole role) {
+  const ReadingRules rules = options_.decoding.rules;
+  auto files = std::make_shared<FileList>(folder.path, rules);
+  Ignored ignored = folder.ignored;
+  std::vector<std::string> names;
+  std::vector<std::int64_t> ends;
+  for (const auto& name : folder.folders) {
+    const std::int64_t start = files->size();
+    Ignored within;
+    add_class(*files, folder, name, role, within);
+    if (files->size() == start && rules != ReadingRules::version_1 &&
+        within.has(Ignored::Cause::not_an_image)) {
+      ignored.add_folder(folder.path / name, "it holds no images");
+      continue;
+    }
+    ignored.add(within);
+    names.push_back(name);
+    ends.push_back(files->size());
+  }
+  if (files->size() == 0) return nullptr;
+  choose_classes(folder, names);
+  std::vector<std::string> empty;
+  for (std::int64_t i = 0, image = 0; i < std::ssize(names); ++i) {
+    if (image == ends[i]) {
+      empty.push_back(names[i]);
+      continue;
+    }
+    const auto label = classes_->label_of_name(
+        name_as_text(names[i], folder.path, options_.decoding), folder.path / names[i]);
+    for (; image < ends[i]; ++image) files->set_label(image, label);
+  }
+  if (role == SplitRole::train && !empty.empty()) {
+    notice(std::format("These folders in {} hold no images: {}", folder.path.string(),
+                       some_of(empty)));
+  }
+  refuse_packed_classes(folder);
+  ignored.add_loose_images(folder.path, folder.images);
+  ignored_.add(ignored);
+  return files;
+}
+
+std::vector<std::int32_t> FolderLabeller::label_by_table(const LabelTable& table) {
+  const ReadingRules rules = options_.decoding.rules;
+  if (!classes_) {
+    const bool are_given = !options_.classes.empty() || !options_.class_list.empty();
+    if (!are_given && rules != ReadingRules::version_1) refuse_other_than_classes(table);
+    classes_ = ClassMap::choose(options_, classes_in(table, rules));
+  }
+  return labels_in(table, *classes_);
+}
+
+ImageData FolderLabeller::finish(const Files& train, const Files& val, const Files& test) {
+  if (!classes_) classes_ = ClassMap::choose(options_, {});
+  Files first = train ? train : val;
+  if (!first) first = test;
+  return {.train = train,
+          .val = val,
+          .classes = classes_->classes(),
+          .fingerprint = first ? first->fingerprint() : "",
+          .test = test,
+          .left_out = ignored_.list(layout_.root)};
+}
+
+void FolderLabeller::refuse_empty(const Folder& folder) const {
+  refuse_imagenet_archives(folder.path, folder.others);
+  ignored_.report();
+  refuse(folder.path,
+         "holds no images; name a folder with a subfolder of images for each class, or with train "
+         "and val folders of that kind, or CIFAR's files, or an HDF5 file");
+}
+
+void require_all_labels(const LabelTable& table, const ImageIndex& index) {
+  std::vector<std::string> missing;
+  for (std::size_t i = 0; i < table.labels.size(); ++i) {
+    if (table.labels[i].line == 0) missing.push_back(index.images()[i]);
+  }
+  if (missing.empty()) return;
+  refuse(table.file, std::format("has no label for {} of the {} images ({}); add the lines, or "
+                                 "remove the images",
+                                 missing.size(), table.labels.size(), some_of(missing)));
+}
+
+void refuse_unlabelled(const std::filesystem::path& folder, std::int64_t images, SplitRole role, const std::filesystem::path& tried) {
+  const bool is_held_out = role == SplitRole::val || role == SplitRole::test;
+  refuse(folder,
+         std::format("holds {} images but no class folders, and no labels were found{}; pass {} with "
+                     "lines of a file's name and its class, or put each class in a subfolder",
+                     images, tried.empty() ? "" : " for them in " + tried.string(),
+                     is_held_out ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));
+}
+
+}  // namespace millrace::detail::layouts

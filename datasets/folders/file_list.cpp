@@ -11,7 +11,8 @@
 namespace millrace::detail {
 namespace fs = std::filesystem;
 
-FileList::FileList(const fs::path& root) : root_((root / "").string()) {}
+FileList::FileList(const fs::path& root, ReadingRules rules)
+    : root_((root / "").string()), rules_(rules) {}
 
 std::string FileList::relative_path(std::int64_t index) const {
   const File& file = files_[index];
@@ -57,7 +58,8 @@ void FileList::tell_progress(std::int64_t more) {
   notice(std::format("Indexing {}: {} images so far", root_.empty() ? "files" : root_, found_));
 }
 
-void FileList::add_tree(const fs::path& folder, Ignored& ignored) {
+void FileList::add_tree(const fs::path& folder, Ignored& ignored,
+                        const std::function<void(Folder&)>& filter) {
   std::error_code error;
   const fs::path real_root = fs::canonical(root_, error);
   std::set<fs::path> seen;
@@ -70,7 +72,8 @@ void FileList::add_tree(const fs::path& folder, Ignored& ignored) {
       ignored.add(Ignored::Cause::bad_link, path);
       continue;
     }
-    const Folder listed = list_folder(path);
+    Folder listed = list_folder(path, rules_);
+    if (filter) filter(listed);
     ignored.add(listed.ignored);
     if (!listed.others.empty()) {
       ignored.add(Ignored::Cause::not_an_image, path / listed.others[0], listed.others.size());
@@ -79,6 +82,18 @@ void FileList::add_tree(const fs::path& folder, Ignored& ignored) {
     add_files(next.string(), listed.images);
     tell_progress(std::ssize(listed.images));
   }
+}
+
+std::shared_ptr<FileList> FileList::with_labels(const std::vector<std::int32_t>& labels) const {
+  auto chosen = std::make_shared<FileList>(root_, rules_);
+  chosen->folders_ = folders_;
+  for (std::int64_t i = 0; i < size(); ++i) {
+    if (labels[i] < 0) continue;
+    const std::uint64_t start = i == 0 ? 0 : files_[i - 1].name_end;
+    chosen->names_.append(names_, start, files_[i].name_end - start);
+    chosen->files_.push_back({chosen->names_.size(), files_[i].folder, labels[i]});
+  }
+  return chosen->size() > 0 ? chosen : nullptr;
 }
 
 std::string FileList::fingerprint() const {
@@ -95,6 +110,13 @@ std::string FileList::fingerprint() const {
   }
   return fingerprint_of(
       {bytes_of(folders), bytes_of(names_), bytes_of(files_), bytes_of(contents)});
+}
+
+FileList images_below(const fs::path& folder) {
+  FileList files(folder);
+  Ignored ignored;
+  files.add_tree("", ignored);
+  return files;
 }
 
 }  // namespace millrace::detail

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,17 +18,23 @@ namespace millrace::detail {
 class FileList final : public Dataset {
  public:
   /// Paths are added relative to `root`, which may be empty.
-  explicit FileList(const std::filesystem::path& root);
+  explicit FileList(const std::filesystem::path& root,
+                    ReadingRules rules = ReadingRules::version_2);
 
   std::int64_t size() const override { return std::ssize(files_); }
   Record get(std::int64_t index) const override;
   std::int32_t label(std::int64_t index) const override;
 
   void add_file(const std::filesystem::path& file);
+  void add_files(std::string folder, const std::vector<std::string>& names);
   /// Adds the images in and below `folder`, unlabelled, in the order of torchvision's ImageFolder.
-  /// A folder that several links lead to is taken once.
-  void add_tree(const std::filesystem::path& folder, Ignored& ignored);
+  /// A folder that several links lead to is taken once. `filter` may take entries out of each
+  /// listing.
+  void add_tree(const std::filesystem::path& folder, Ignored& ignored,
+                const std::function<void(Folder&)>& filter = {});
   void set_label(std::int64_t index, std::int32_t label) { files_[index].label = label; }
+  /// The files whose entry in `labels` is not -1, with those labels; null if there are none.
+  std::shared_ptr<FileList> with_labels(const std::vector<std::int32_t>& labels) const;
 
   std::string relative_path(std::int64_t index) const;
   /// Of all relative paths and labels, and the bytes of three files.
@@ -40,16 +48,19 @@ class FileList final : public Dataset {
     std::int32_t label;
   };
 
-  void add_files(std::string folder, const std::vector<std::string>& names);
   void tell_progress(std::int64_t more);
 
   /// This and each of `folders_` is empty or ends in a slash.
   std::string root_;
+  ReadingRules rules_;
   std::vector<std::string> folders_;
   std::string names_;
   std::vector<File> files_;
   std::int64_t found_ = 0;
   std::chrono::steady_clock::time_point told_at_ = std::chrono::steady_clock::now();
 };
+
+/// The images in and below `folder`, with no labels.
+FileList images_below(const std::filesystem::path& folder);
 
 }  // namespace millrace::detail

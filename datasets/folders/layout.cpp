@@ -1,99 +1,110 @@
 #include <algorithm>
 #include <format>
-#include <string>
+#include <iterator>
+#include <optional>
+#include <set>
 #include <utility>
 
+#include <millrace/datasets/folders/annotations.hpp>
+#include <millrace/datasets/folders/imagenet.hpp>
 #include <millrace/datasets/folders/layout.hpp>
-#include <millrace/datasets/io/archive.hpp>
+#include <millrace/datasets/folders/splits.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
-namespace millrace::detail {
+namespace millrace::detail::layouts {
 namespace {
 namespace fs = std::filesystem;
 
-constexpr std::string_view kaggle_folders = "ILSVRC/Data/CLS-LOC";
-
-/// The earliest of `wanted` that is among `names`, as it is spelled there; else empty.
-std::string first_of(const std::vector<std::string>& names,
-                     std::initializer_list<std::string_view> wanted) {
-  for (const auto one : wanted) {
-    const auto found =
-        std::ranges::find_if(names, [&](const auto& name) { return same_letters(name, one); });
-    if (found != names.end()) return *found;
+/// The first few subfolders stand for all, which may be thousands.
+std::vector<Folder> first_subfolders(const Folder& folder) {
+  constexpr std::size_t most = 8;
+  std::vector<Folder> listed;
+  for (std::size_t i = 0; i < std::min(folder.folders.size(), most); ++i) {
+    set_annotations_aside(listed.emplace_back(list_folder(folder.path / folder.folders[i])),
+                          nullptr);
   }
-  return "";
+  return listed;
 }
 
-std::string train_in(const std::vector<std::string>& names) {
-  return first_of(names, {"train", "training"});
+/// Whether a model or a class list names each subfolder, and not those within the first instead.
+bool has_only_classes(const Folder& folder, const ClassMap* classes) {
+  const auto all_are_classes = [&](const Folder& one) {
+    return !one.folders.empty() &&
+           std::ranges::all_of(one.folders, [&](auto& name) { return classes->contains(name); });
+  };
+  return classes != nullptr && all_are_classes(folder) &&
+         !all_are_classes(list_folder(folder.path / folder.folders[0]));
 }
 
-std::string val_in(const std::vector<std::string>& names) {
-  return first_of(names, {"val", "valid", "validation", "test", "testing"});
-}
-
-bool names_a_part(const std::string& name) {
-  return !train_in({name}).empty() || !val_in({name}).empty();
-}
-
-/// Such as "seg_train" or "test_set", if it holds class folders; else empty.
-std::string part_with_word(const Folder& folder, std::initializer_list<std::string_view> words) {
-  constexpr std::size_t most_parts = 4;
-  if (folder.folders.size() > most_parts) return "";
-  for (const std::string& name : folder.folders) {
-    if (!name_has_word(name, words)) continue;
-    const Folder part = list_folder(folder.path / name);
-    if (part.folders.size() > part.images.size()) return name;
-  }
-  return "";
-}
-
-/// "train" and "test" may also be classes among others: then they hold the images themselves.
-bool is_divided(const Folder& folder) {
-  const std::string train = train_in(folder.folders);
-  const std::string val = val_in(folder.folders);
-  if (train.empty() && val.empty()) return false;
-  if (std::ranges::all_of(folder.folders, names_a_part)) return true;
-  if (is_one_of(val, {"val", "validation"})) return true;
-  const Folder part = list_folder(folder.path / (train.empty() ? val : train));
-  return part.folders.size() > part.images.size();
-}
-
-/// The way down to the data if `folder` only wraps it, as an unpacked archive does; else empty.
-fs::path way_down(const Folder& folder, const ImageDataOptions& options) {
-  std::error_code error;
-  for (const fs::path kaggle :
-       {kaggle_folders, kaggle_folders.substr(7), kaggle_folders.substr(12)}) {
-    if (fs::is_directory(folder.path / kaggle, error)) return kaggle;
-  }
-  if (folder.folders.size() != 1 || !folder.images.empty()) return {};
-  const std::string& name = folder.folders[0];
-  if (names_a_part(name) || std::ranges::count(options.classes, name, &ImageClass::name) > 0)
-    return {};
+/// The subfolder that `folder` only wraps; else empty.
+std::string wrapped_in(const Folder& folder) {
+  // A few pictures may come with a read-me.
+  constexpr std::size_t most_loose_images = 8;
+  const std::vector<std::string> holders = subfolders_with_images(folder, 2);
+  if (holders.size() != 1 || folder.images.size() > most_loose_images) return "";
+  const std::string& name = holders[0];
+  const NameMeaning meaning(name);
+  if (name == folder.path.filename()) return name;
+  if (meaning.is_split()) return "";
+  if (meaning.is_image_store()) return name;
   const Folder inner = list_folder(folder.path / name);
-  return inner.folders.size() > inner.images.size() ? name : "";
+  const auto is_split = [](const std::string& one) { return NameMeaning(one).is_split(); };
+  const auto is_store = [](const std::string& one) { return NameMeaning(one).is_image_store(); };
+  if (inner.folders.size() <= inner.images.size()) return "";
+  if (std::ranges::any_of(inner.folders, is_split) || std::ranges::any_of(inner.folders, is_store))
+    return name;
+  // Beside an empty class, it is the one class that has images.
+  std::error_code error;
+  const auto is_empty = [&](const auto& one) { return fs::is_empty(folder.path / one, error); };
+  return std::ranges::any_of(folder.folders, is_empty) ? "" : name;
 }
 
-/// Unpacking `train.zip` often gives `train/train`.
-fs::path part_at(const fs::path& path, bool wanted, Ignored& ignored) {
-  std::error_code error;
-  if (!fs::is_directory(path / path.filename(), error)) return path;
-  const Folder folder = list_folder(path);
-  if (folder.folders.size() != 1 || folder.folders[0] != path.filename()) return path;
-  if (wanted) ignored.add(folder.ignored);
-  return path / path.filename();
-}
-
-/// The user may name a part, or Kaggle's inner folder, while the lists lie above.
-void add_places_above(const fs::path& base, std::vector<fs::path>& places) {
-  std::error_code error;
-  fs::path folder = (fs::absolute(base, error) / "").lexically_normal().parent_path();
-  if (names_a_part(folder.filename().string())) places.push_back(folder = folder.parent_path());
-  if (folder.string().ends_with(kaggle_folders)) {
-    places.push_back(folder.parent_path().parent_path().parent_path());
+/// The splits that each subfolder is divided into, if they all are and hold images there.
+std::set<SplitRole> splits_in_classes(const Folder& folder) {
+  std::set<SplitRole> roles;
+  for (const Folder& one : first_subfolders(folder)) {
+    if (!one.images.empty()) return {};
+    for (const auto& name : one.folders) {
+      const NameMeaning meaning(name);
+      if (!meaning.is_split() || holds_class_folders(one.path / name)) return {};
+      roles.insert(meaning.role);
+    }
   }
+  return roles.size() > 1 && roles.contains(SplitRole::train) ? roles : std::set<SplitRole>();
+}
+
+/// The training folder that belongs to the split `folder`; else empty.
+fs::path training_beside(const fs::path& folder, const NameMeaning& meaning) {
+  fs::path found;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(folder.parent_path(), error)) {
+    const NameMeaning beside(entry.path().filename().string());
+    if (beside.role == SplitRole::train && entry.is_directory(error) &&
+        (beside.rest == meaning.rest || (beside.is_split() && meaning.is_split()))) {
+      found = std::max(found, entry.path());
+    }
+  }
+  return found;
+}
+
+/// The user may name a split, a folder of images or Kaggle's inner folder, while the lists lie
+/// above.
+void look_above(FolderLayout& layout) {
+  fs::path folder = absolute_folder(layout.root);
+  if (const NameMeaning store(folder.filename().string());
+      store.is_image_store() && store.role == SplitRole::none && !layout.divided) {
+    layout.places.push_back(folder = folder.parent_path());
+  }
+  const NameMeaning meaning(folder.filename().string());
+  if (meaning.role == SplitRole::none || layout.divided) return;
+  const fs::path training = training_beside(folder, meaning);
+  // A name such as `my test photos` says nothing by itself.
+  if (!meaning.is_split() && training.empty()) return;
+  layout.own_role = meaning.role;
+  if (meaning.role != SplitRole::train) layout.train_beside = training;
+  layout.places.push_back(folder.parent_path());
+  add_kaggle_place(folder.parent_path(), layout.places);
 }
 
 }  // namespace
@@ -108,66 +119,68 @@ fs::path FolderLayout::find_file(std::initializer_list<std::string_view> names) 
   return {};
 }
 
-FolderLayout find_layout(Folder top, const ImageDataOptions& options) {
-  constexpr std::size_t max_wrappers = 8;
-  FolderLayout layout{.places = {top.path}};
-  for (fs::path way;
-       layout.places.size() <= max_wrappers && !(way = way_down(top, options)).empty();) {
-    layout.ignored.add(top.ignored);
-    top = list_folder(top.path / way);
-    layout.places.insert(layout.places.begin(), top.path);
+Folder look_through_wrappers(Folder folder, const ClassMap* classes,
+                             std::vector<fs::path>& places) {
+  for (std::size_t depth = 0;; ++depth) {
+    places.insert(places.begin(), folder.path);
+    fs::path way = way_to_kaggle_splits(folder.path);
+    if (way.empty()) {
+      std::ranges::move(set_annotations_aside(folder, classes), std::back_inserter(places));
+      if (has_only_classes(folder, classes) || depth == max_wrappers) return folder;
+      way = wrapped_in(folder);
+      if (way.empty()) return folder;
+      for (const auto& name : folder.folders) {
+        if (name != way) folder.ignored.add_folder(folder.path / name, "it holds no images");
+      }
+    }
+    folder.ignored.add_loose_images(folder.path, folder.images);
+    Folder inner = list_folder(folder.path / way);
+    inner.ignored.add(folder.ignored);
+    folder = std::move(inner);
   }
-  add_places_above(top.path, layout.places);
-  layout.divided = is_divided(top);
-  std::string train = train_in(top.folders);
-  std::string val = options.prefers_test ? first_of(top.folders, {"test", "testing"}) : "";
-  if (val.empty()) val = val_in(top.folders);
-  if (!layout.divided) {
-    train = part_with_word(top, {"train", "training"});
-    val = part_with_word(top, {"val", "valid", "validation"});
-    if (val.empty()) val = part_with_word(top, {"test", "testing"});
-    layout.divided = !train.empty() && !val.empty() && train != val;
+}
+
+void refuse_repeated_subfolders(const Folder& folder) {
+  const std::vector<Folder> listed = first_subfolders(folder);
+  for (const Folder& one : listed) {
+    const auto repeats = [&](const Folder& other) {
+      return other.images.empty() && have_same_subfolders(one, other);
+    };
+    const auto count = std::ranges::count_if(listed, repeats);
+    if (!one.images.empty() || count < 2 || 2 * count < std::ssize(listed)) continue;
+    refuse(folder.path,
+           std::format("its folders ({}) hold the same subfolders ({}), so either may be the "
+                       "classes; name one folder with --data and another with --val-data, or list "
+                       "the outer ones in a file for --classes",
+                       some_of(folder.folders), some_of(one.folders)));
   }
-  if (!layout.divided) {
+}
+
+FolderLayout find_layout(const Folder& top, const ImageDataOptions& options) {
+  const std::optional<ClassMap> given = ClassMap::given_by(options, top.folders);
+  const ClassMap* classes = given ? &*given : nullptr;
+  FolderLayout layout{.root = top.path};
+  const Folder folder = look_through_wrappers(top, classes, layout.places);
+  const bool has_table =
+      !options.labels.empty() || std::ranges::any_of(folder.others, [](auto& name) {
+        return may_hold_labels(name) && NameMeaning(table_stem(name)).is_generic;
+      });
+  const bool is_lone_split = has_table && folder.folders.size() == 1;
+  if (is_lone_split || !has_only_classes(folder, classes)) find_splits(folder, has_table, layout);
+  if (layout.divided) {
+    layout.ignored.add(folder.ignored);
+  } else if (const auto roles = splits_in_classes(folder); !roles.empty()) {
+    layout.divided = layout.has_splits_in_classes = true;
+    layout.train = folder.path;
+    if (roles.contains(SplitRole::val)) layout.val = folder.path;
+    if (roles.contains(SplitRole::test)) layout.test = folder.path;
+    layout.ignored.add(folder.ignored);
+  } else {
     layout.train = top.path;
-    return layout;
   }
-  layout.ignored.add(top.ignored);
-  if (!train.empty()) layout.train = part_at(top.path / train, options.wants_train, layout.ignored);
-  if (!val.empty()) {
-    layout.val = options.wants_val ? part_at(top.path / val, true, layout.ignored) : top.path / val;
-  }
-  std::erase_if(top.folders, [&](const auto& name) { return name == train || name == val; });
-  if (!top.folders.empty()) {
-    notice(std::format("Not used in {}: {}", top.path.string(), some_of(top.folders)));
-  }
+  add_kaggle_place(absolute_folder(folder.path), layout.places);
+  look_above(layout);
   return layout;
 }
 
-void refuse_imagenet_archives(const fs::path& folder, const std::vector<std::string>& names) {
-  constexpr std::string_view each_class =
-      R"(for f in n*.tar; do mkdir "${f%.tar}" && tar -xf "$f" -C "${f%.tar}" && rm "$f"; done)";
-  for (const auto& name : names) {
-    if (!has_archive_name(name)) continue;
-    const std::string lower = lower_case(name);
-    std::string steps;
-    if (lower.starts_with("ilsvrc20")) {
-      steps = std::format(
-          "  mkdir train val\n  tar -xf ILSVRC2012_img_train.tar -C train\n  (cd train && {})\n"
-          "  tar -xf ILSVRC2012_img_val.tar -C val\n"
-          "and put the validation labels, such as Kaggle's LOC_val_solution.csv, beside val",
-          each_class);
-    } else if (lower.starts_with("imagenet-object-localization")) {
-      steps = "  unzip -q " + name;
-    } else if (name.size() == 13 && name[0] == 'n' && whole_number(name.substr(1, 8))) {
-      steps = std::format("  {}", each_class);
-    } else {
-      continue;
-    }
-    refuse(folder / name,
-           "is one of ImageNet's archives, which must be unpacked first. In its folder, run\n" +
-               steps);
-  }
-}
-
-}  // namespace millrace::detail
+}  // namespace millrace::detail::layouts

@@ -3,6 +3,7 @@
 #include <format>
 #include <fstream>
 #include <memory>
+#include <set>
 #include <system_error>
 
 #include <dirent.h>
@@ -21,17 +22,17 @@ std::string_view extension_of(std::string_view name) {
   return dot == std::string_view::npos ? "" : name.substr(dot + 1);
 }
 
-bool has_image_name(std::string_view name) {
-  return is_one_of(extension_of(name), {"jpeg", "jpg", "png", "webp", "bmp", "tif", "tiff", "ppm",
-                                        "pgm", "pbm", "pnm", "jpe", "jfif", "gif"});
-}
-
 /// Downloads are often saved with no extension. With one, as in `a.jpg.bak`, the name decides.
-bool is_unnamed_image(const fs::path& file) {
+bool is_unnamed_image(const fs::path& file, ReadingRules rules) {
   const std::string name = file.filename().string();
   if (!extension_of(name).empty() && !whole_number(extension_of(name))) return false;
   std::array<char, 16> head{};
   std::ifstream(file, std::ios::binary).read(head.data(), head.size());
+  const std::string_view brand(&head[4], 8);
+  if (brand.starts_with("ftyp")) {
+    return rules != ReadingRules::version_1 &&
+           is_one_of(brand.substr(4), {"avif", "heic", "heix", "mif1"});
+  }
   return kind_of_file({head.data(), head.size()}).ends_with(" image");
 }
 
@@ -45,10 +46,10 @@ bool holds_only_runs(const fs::path& folder) {
   return is_run(folder) || std::ranges::all_of(fs::directory_iterator(folder, error), is_run);
 }
 
-void add_entry(Folder& folder, std::string_view name, unsigned char type) {
+void add_entry(Folder& folder, std::string_view name, unsigned char type, ReadingRules rules) {
   using Cause = Ignored::Cause;
   if (is_leftover(name)) return folder.ignored.add(Cause::leftover, folder.path / name);
-  if ((type == DT_REG || type == DT_LNK) && has_image_name(name)) {
+  if ((type == DT_REG || type == DT_LNK) && has_image_name(name, rules)) {
     folder.images.emplace_back(name);
     return;
   }
@@ -64,9 +65,9 @@ void add_entry(Folder& folder, std::string_view name, unsigned char type) {
     if (holds_only_runs(path)) return folder.ignored.add(Cause::leftover, path);
     folder.folders.emplace_back(name);
   } else if (kind == fs::file_type::regular) {
-    (has_image_name(name) || is_unnamed_image(path) ? folder.images : folder.others)
+    (has_image_name(name, rules) || is_unnamed_image(path, rules) ? folder.images : folder.others)
         .emplace_back(name);
-  } else if (error && has_image_name(name)) {
+  } else if (error && has_image_name(name, rules)) {
     folder.images.emplace_back(name);
   } else {
     folder.ignored.add(error ? Cause::bad_link : Cause::not_an_image, path);
@@ -87,37 +88,14 @@ bool is_leftover(std::string_view name) {
                           "lost+found", "@eaDir", "#recycle"});
 }
 
-void Ignored::add(Cause cause, const fs::path& example, std::size_t count) {
-  if (count == 0) return;
-  Tally& tally = tallies_.at(static_cast<std::size_t>(cause));
-  if (tally.count == 0 || example < tally.example) tally.example = example;
-  tally.count += count;
+bool has_image_name(std::string_view name, ReadingRules rules) {
+  const std::string_view extension = extension_of(name);
+  return is_one_of(extension, {"jpeg", "jpg", "png", "webp", "bmp", "tif", "tiff", "ppm", "pgm",
+                               "pbm", "pnm", "jpe", "jfif", "gif"}) ||
+         (rules != ReadingRules::version_1 && is_one_of(extension, {"avif", "heic", "heif"}));
 }
 
-void Ignored::add(const Ignored& other) {
-  for (std::size_t i = 0; i < tallies_.size(); ++i) {
-    add(static_cast<Cause>(i), other.tallies_.at(i).example, other.tallies_.at(i).count);
-  }
-}
-
-void Ignored::report() const {
-  static constexpr std::array causes{"hidden or left by a system", "not named as an image",
-                                     "linked to nothing or in a circle",
-                                     "outside the class folders"};
-  std::size_t total = 0;
-  std::string parts;
-  for (std::size_t i = 0; i < tallies_.size(); ++i) {
-    const auto& [count, example] = tallies_.at(i);
-    if (count == 0) continue;
-    parts += std::format("{}{} {} ({}{})", total == 0 ? "" : "; ", count, causes.at(i),
-                         count == 1 ? "" : "such as ", example.string());
-    total += count;
-  }
-  if (total > 0)
-    notice(std::format("Ignored {} {}: {}", total, total == 1 ? "entry" : "entries", parts));
-}
-
-Folder list_folder(const fs::path& path) {
+Folder list_folder(const fs::path& path, ReadingRules rules) {
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(path.c_str()),
                                                    [](DIR* open) { return closedir(open); });
   if (!stream) cannot_list(path, errno);
@@ -127,13 +105,40 @@ Folder list_folder(const fs::path& path) {
     const dirent* entry = readdir(stream.get());
     if (entry == nullptr) break;
     const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") add_entry(folder, name, entry->d_type);
+    if (name != "." && name != "..") add_entry(folder, name, entry->d_type, rules);
   }
   if (errno != 0) cannot_list(path, errno);
   for (auto* names : {&folder.folders, &folder.images, &folder.others}) {
     std::sort(names->begin(), names->end());
   }
   return folder;
+}
+
+bool holds_images(const fs::path& path) {
+  std::set<fs::path> seen;
+  std::error_code error;
+  for (std::vector<fs::path> waiting{path}; !waiting.empty();) {
+    const fs::path next = std::move(waiting.back());
+    waiting.pop_back();
+    if (!seen.insert(fs::canonical(next, error)).second) continue;
+    const Folder folder = list_folder(next);
+    if (!folder.images.empty()) return true;
+    for (const auto& name : folder.folders) waiting.push_back(next / name);
+  }
+  return false;
+}
+
+std::vector<std::string> subfolders_with_images(const Folder& folder, std::size_t most) {
+  std::vector<std::string> names;
+  for (const auto& name : folder.folders) {
+    if (names.size() < most && holds_images(folder.path / name)) names.push_back(name);
+  }
+  return names;
+}
+
+fs::path absolute_folder(const fs::path& path) {
+  std::error_code error;
+  return (fs::absolute(path, error) / "").lexically_normal().parent_path();
 }
 
 bool lies_within(const fs::path& inner, const fs::path& outer) {

@@ -66,7 +66,7 @@ class Batches {
 
   void add(const Role& role, const fs::path& file, const std::function<Bytes()>& read) {
     if (role.part == Role::Part::names) {
-      names_ = read_cifar_names(as_text(read()), file);
+      names_ = read_cifar_names(as_text(read()), file, options_.decoding);
       return;
     }
     const bool trains = role.part == Role::Part::train;
@@ -89,7 +89,10 @@ class Batches {
     const auto train = join(train_, classes);
     const auto test = join(test_, classes);
     const auto& first = train ? train : test;
-    return {train, test, classes.classes(), first ? first->fingerprint() : ""};
+    return {.train = train,
+            .classes = classes.classes(),
+            .fingerprint = first ? first->fingerprint() : "",
+            .test = test};
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/cifar_batch.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
@@ -128,7 +129,8 @@ CifarBatch read_python_batch(std::string_view bytes, const fs::path& file) {
           .labels = labels_in(entry(pickle, "fine_labels", "labels", file), count, file)};
 }
 
-std::vector<ImageClass> read_cifar_names(std::string_view bytes, const fs::path& file) {
+std::vector<ImageClass> read_cifar_names(std::string_view bytes, const fs::path& file,
+                                         const TextDecoding& decoding) {
   constexpr std::size_t max_name_bytes = 255;
   std::vector<ImageClass> classes;
   const auto add = [&](std::string_view name) {
@@ -136,10 +138,10 @@ std::vector<ImageClass> read_cifar_names(std::string_view bytes, const fs::path&
       refuse(file, std::format("class {} has no usable name; download or save the file again",
                                classes.size()));
     }
-    classes.push_back({.name = to_utf8(name, file)});
+    classes.push_back({.name = name_as_text(name, file, decoding)});
   };
   if (file.extension() == ".txt") {
-    const std::string text = to_utf8(bytes, file);
+    const std::string text = to_utf8(bytes, file, decoding);
     CsvReader lines(text, '\n');
     for (CsvRow row; lines.next(row);) add(row.cells[0]);
   } else {

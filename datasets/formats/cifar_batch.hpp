@@ -26,6 +26,7 @@ CifarBatch read_binary_batch(std::string_view bytes, int label_bytes,
                              const std::filesystem::path& file);
 CifarBatch read_python_batch(std::string_view bytes, const std::filesystem::path& file);
 /// From lines of text, or from a pickle.
-std::vector<ImageClass> read_cifar_names(std::string_view bytes, const std::filesystem::path& file);
+std::vector<ImageClass> read_cifar_names(std::string_view bytes, const std::filesystem::path& file,
+                                         const TextDecoding& decoding);
 
 }  // namespace millrace::detail

@@ -7,6 +7,7 @@
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/devices/error.hpp>
@@ -150,9 +151,10 @@ std::vector<ImageClass> classes_of(const Lines& lines, std::size_t place) {
 
 std::ptrdiff_t count_known(const std::vector<ImageClass>& expected,
                            const std::vector<ImageClass>& classes) {
-  std::set<std::string_view> names;
-  for (const auto& one : classes) names.insert(one.name);
-  return std::ranges::count_if(expected, [&](const auto& one) { return names.contains(one.name); });
+  std::set<std::string> names;
+  for (const auto& one : classes) names.insert(composed(one.name));
+  return std::ranges::count_if(expected,
+                               [&](const auto& one) { return names.contains(composed(one.name)); });
 }
 
 }  // namespace

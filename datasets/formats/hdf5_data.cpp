@@ -18,7 +18,7 @@ ImageData open_hdf5(const std::vector<fs::path>& files, const ImageDataOptions& 
   const hdf5::Turn turn;
   std::vector<hdf5::File> opened;
   for (const auto& path : files) {
-    const hdf5::File& file = opened.emplace_back(path);
+    const hdf5::File& file = opened.emplace_back(path, options.decoding);
     const auto format = file.texts_of_attribute("format");
     if (format == std::vector<std::string>{"millrace-checkpoint"}) {
       refuse(path, "is a checkpoint, not a set of images; name the data");

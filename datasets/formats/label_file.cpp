@@ -2,205 +2,199 @@
 #include <charconv>
 #include <cmath>
 #include <format>
-#include <optional>
-#include <unordered_map>
+#include <functional>
 #include <utility>
 
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/csv/rows.hpp>
+#include <millrace/datasets/folders/listing.hpp>
+#include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_file.hpp>
+#include <millrace/datasets/formats/label_rows.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
-namespace millrace::detail {
+namespace millrace::detail::layouts {
 namespace {
 namespace fs = std::filesystem;
-constexpr auto npos = std::string_view::npos;
 
-/// Only so many cells at the start of a row may hold a file's name.
-constexpr std::size_t searched_cells = 8;
-
-std::string_view without_extension(std::string_view name) {
-  const auto dot = name.find_last_of("./");
-  return dot != npos && name[dot] == '.' ? name.substr(0, dot) : name;
+std::string text_of_cell(std::string_view cell) {
+  std::string text = composed(cell);
+  for (auto at = text.find("\"\""); at != std::string::npos; at = text.find("\"\"", at + 1)) {
+    text.erase(at, 1);
+  }
+  return text;
 }
 
-/// Finds an image by its name, with or without folders and extension, in either case.
-class ImageIndex {
+/// The position of the 1 in a cell such as `[0, 1, 0]` or `0 1 0`, else the cell without any boxes.
+std::string label_in_cell(std::string_view cell) {
+  const bool has_brackets = cell.starts_with('[') && cell.ends_with(']');
+  std::string list(has_brackets ? cell.substr(1, cell.size() - 2) : cell);
+  if (has_brackets) std::ranges::replace(list, ',', ' ');
+  CsvRow row;
+  CsvReader(list, ' ').next(row);
+  if (!has_brackets && !std::ranges::all_of(row.cells, is_number)) {
+    return text_of_cell(without_boxes(cell));
+  }
+  if (row.cells.size() == 1) return text_of_cell(row.cells[0]);
+  const auto is_hot = [](std::string_view one) { return flag_in(one).value_or(true); };
+  const auto hot = std::ranges::find_if(row.cells, is_hot);
+  const bool is_one_hot = std::ranges::count_if(row.cells, is_hot) == 1 && flag_in(*hot);
+  return is_one_hot ? std::to_string(hot - row.cells.begin()) : text_of_cell(cell);
+}
+
+class LabelParser {
  public:
-  explicit ImageIndex(const std::vector<std::string>& images) {
-    for (std::int64_t i = 0; i < std::ssize(images); ++i) {
-      exact_.emplace(images[i], i);
-      const std::string path = lower_case(images[i]);
-      const std::string name = path.substr(path.rfind('/') + 1);
-      for (const std::string_view key : {std::string_view(path), without_extension(path),
-                                         std::string_view(name), without_extension(name)}) {
-        const auto entry = loose_.emplace(key, i).first;
-        if (entry->second != i) entry->second = -1;
-      }
-    }
+  LabelParser(std::string_view text, const LabelColumns& cut, const ImageIndex& index,
+              const LabelQuery& query)
+      : text_(text), cut_(cut), index_(index), query_(query) {
+    find_header();
   }
 
-  /// -1 if there is none, or several.
-  std::int64_t find(std::string_view name) const {
-    constexpr std::size_t longest_path = 4096;
-    if (name.empty() || name.size() > longest_path) return -1;
-    if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
-    std::string key = lower_case(name);
-    std::ranges::replace(key, '\\', '/');
-    // A number may be a label, so it must match as it is.
-    const bool may_be_converted = !is_number(key);
-    for (std::size_t slash = 0; slash != npos; key.erase(0, slash + 1)) {
-      auto found = loose_.find(key);
-      if (found == loose_.end() && may_be_converted) {
-        found = loose_.find(std::string(without_extension(key)));
+  LabelTable parse(const fs::path& file) {
+    bool has_own_paths = false;
+    for_each_row([&](const CsvRow& row, std::int64_t image) {
+      if (image < 0) return;
+      columns_.resize(std::max(columns_.size(), row.cells.size()));
+      for (std::size_t i = 0; i < row.cells.size(); ++i) columns_[i].add(row.cells[i]);
+      has_own_paths = has_own_paths || role_in_path(row) == query_.role;
+    });
+    choice_ = choose_label_columns(columns_, cut_.name, query_, file);
+    LabelTable table{.file = file};
+    if (choice_.labels.empty()) return table;
+    describe_choice(table);
+    table.labels.resize(index_.images().size());
+    for_each_row([&](const CsvRow& row, std::int64_t image) {
+      const SplitRole role = choice_.split
+                                 ? columns_[*choice_.split].split_in(row.cell(*choice_.split))
+                                 : SplitRole::none;
+      if (is_about_other_split(row, role, has_own_paths)) return;
+      if (image < 0) {
+        table.strays += row.cells.size() > 1 ? 1 : 0;
+      } else if (std::string label = label_in(row, table); !label.empty()) {
+        table.set(index_, image, {std::move(label), row.line, role});
       }
-      if (found != loose_.end()) return found->second;
-      slash = key.find('/');
-    }
-    return -1;
+    });
+    return table;
   }
 
  private:
-  std::unordered_map<std::string_view, std::int64_t> exact_;
-  std::unordered_map<std::string, std::int64_t> loose_;
+  /// Cuts a line with blanks into a name, and a label or several columns.
+  std::int64_t cut_row(CsvRow& row) const {
+    const auto [image, rest] = entry_in(row, cut_, index_);
+    if (image < 0 || cut_.delimiter != ' ' || cut_.name > 0 || rest.empty()) return image;
+    const auto first =
+        std::ranges::find(row.cells, rest.data(), [](auto cell) { return cell.data(); });
+    const char* start = row.cells[0].data();
+    row.cells[0] = {start, first[-1].data() + first[-1].size()};
+    row.cells.erase(row.cells.begin() + 1, first);
+    const bool has_columns = (header_width_ > 2 && header_width_ == row.cells.size()) ||
+                             std::all_of(row.cells.begin() + 1, row.cells.end(), is_number);
+    if (!has_columns) row.cells = {row.cells[0], rest};
+    return image;
+  }
+
+  /// Of the rows before the first about an image, it is the one with usual headings, else the first
+  /// that is wide enough and not about a missing file.
+  void find_header() {
+    constexpr std::size_t searched_rows = 10;
+    std::vector<CsvRow> top;
+    CsvReader reader(text_, cut_.delimiter);
+    CsvRow first;
+    while (reader.next(first) && cut_row(first) < 0) {
+      if (top.size() < searched_rows) top.push_back(first);
+    }
+    std::erase_if(top, [&](const CsvRow& row) {
+      const std::string_view name = row.cell(cut_.name);
+      return row.cells.size() < std::max<std::size_t>(first.cells.size(), 2) || is_number(name) ||
+             has_image_name(name) || (cut_.delimiter == ' ' && !heads_names(name));
+    });
+    auto header = std::ranges::find_if(top, [&](const CsvRow& row) {
+      return heads_names(row.cell(cut_.name)) || std::ranges::any_of(row.cells, heads_labels);
+    });
+    if (header == top.end()) header = top.begin();
+    if (header == top.end()) return;
+    header_line_ = header->line;
+    header_width_ = header->cells.size();
+    header_name_ = header->cell(cut_.name);
+    for (std::string_view cell : header->cells) {
+      if (cell.size() > 1 && cell.starts_with('#')) cell = trimmed(cell.substr(1));
+      columns_.push_back({.heading = text_of_cell(cell)});
+    }
+  }
+
+  /// Passes over titles, comments and headers. The image is -1 if the row's is not there.
+  void for_each_row(const std::function<void(const CsvRow&, std::int64_t)>& visit) const {
+    CsvReader reader(text_, cut_.delimiter);
+    for (CsvRow row; reader.next(row);) {
+      const std::int64_t image = cut_row(row);
+      const bool is_data = row.line > header_line_ && !row.cells[0].starts_with('#') &&
+                           row.cell(cut_.name) != header_name_;
+      if (image >= 0 || is_data) visit(row, image);
+    }
+  }
+
+  /// The split that the folders before a name speak of, the query's own before any other.
+  SplitRole role_in_path(const CsvRow& row) const {
+    SplitRole role = SplitRole::none;
+    std::string_view path = row.cell(cut_.name);
+    for (std::size_t end = 0; (end = path.find_first_of("/\\")) != std::string_view::npos;) {
+      const NameMeaning folder(path.substr(0, end));
+      if (folder.is_split() && role != query_.role) role = folder.role;
+      path.remove_prefix(end + 1);
+    }
+    return role;
+  }
+
+  bool is_about_other_split(const CsvRow& row, SplitRole role, bool has_own_paths) const {
+    if (query_.role == SplitRole::none) return false;
+    const SplitRole in_path = role_in_path(row);
+    if (in_path == query_.role || role == query_.role) return false;
+    if (has_own_paths && in_path != SplitRole::none) return true;
+    return std::ranges::count(query_.elsewhere, role) > 0 ||
+           (query_.training != nullptr && query_.training->find(row.cell(cut_.name)) >= 0);
+  }
+
+  void describe_choice(LabelTable& table) const {
+    const bool is_one_hot = choice_.labels.size() > 1;
+    for (const std::size_t place : choice_.labels) {
+      const std::string& heading = columns_[place].heading;
+      if (!table.column.empty()) table.column += ',';
+      table.column += heading;
+      if (!is_one_hot) continue;
+      // pandas puts the name of the column that it expands before each class.
+      const std::size_t end = heading.find('_');
+      const bool has_prefix = end != std::string::npos && heads_labels(heading.substr(0, end));
+      table.one_hot.push_back(heading.empty() ? std::to_string(table.one_hot.size())
+                                              : heading.substr(has_prefix ? end + 1 : 0));
+    }
+  }
+
+  /// Empty if the row leaves it blank.
+  std::string label_in(const CsvRow& row, const LabelTable& table) const {
+    const auto is_blank = [&](std::size_t place) { return is_blank_label(row.cell(place)); };
+    if (std::ranges::all_of(choice_.labels, is_blank)) return "";
+    if (table.one_hot.empty()) return label_in_cell(row.cell(choice_.labels[0]));
+    const auto is_hot = [&](std::size_t place) { return flag_in(row.cell(place)).value_or(true); };
+    const auto hot = std::ranges::find_if(choice_.labels, is_hot);
+    const auto count = std::ranges::count_if(choice_.labels, is_hot);
+    if (count == 1 && flag_in(row.cell(*hot))) return table.one_hot[hot - choice_.labels.begin()];
+    if (query_.may_lack_labels) return "";
+    refuse(table.file, std::format("line {} is not one-hot in the columns {}; give each image one "
+                                   "class, or name one column with --label-column",
+                                   row.line, some_of(table.one_hot)));
+  }
+
+  std::string_view text_;
+  LabelColumns cut_;
+  const ImageIndex& index_;
+  const LabelQuery& query_;
+  std::int64_t header_line_ = 0;
+  std::size_t header_width_ = 0;
+  std::string_view header_name_;
+  std::vector<TableColumn> columns_;
+  ColumnChoice choice_;
 };
-
-/// The text from one cell of a row to another.
-std::string_view cells_from(const CsvRow& row, std::size_t first, std::size_t last) {
-  const char* start = row.cells[first].data();
-  return {start, row.cells[last].data() + row.cells[last].size()};
-}
-
-/// Kaggle's labels go on with the four numbers of a box.
-std::string_view without_boxes(std::string_view label) {
-  CsvRow words;
-  CsvReader(label, ' ').next(words);
-  const bool boxed = words.cells.size() >= 5 &&
-                     std::all_of(words.cells.begin() + 1, words.cells.begin() + 5, is_number);
-  return boxed ? words.cells[0] : label;
-}
-
-bool heads_labels(std::string_view cell) {
-  return is_one_of(cell, {"label", "labels", "class", "class_name", "classname", "category",
-                          "target", "synset", "wnid", "PredictionString"});
-}
-
-struct LabelColumns {
-  char delimiter = ',';
-  std::size_t name = 0;
-  std::size_t label = 1;
-};
-
-struct Entry {
-  std::int64_t image = -1;
-  std::string_view label;
-};
-
-Entry entry_in(const CsvRow& row, const LabelColumns& columns, const ImageIndex& index) {
-  if (row.cells[0].starts_with('#') && index.find(row.cells[0]) < 0) return {};
-  if (columns.delimiter != ' ' || columns.name > 0) {
-    return {index.find(row.cell(columns.name)), row.cell(columns.label)};
-  }
-  // Both a name and a label may hold blanks. The longest name wins.
-  const std::size_t count = row.cells.size();
-  for (std::size_t words = std::clamp<std::size_t>(count - 1, 1, searched_cells); words > 0;
-       --words) {
-    const std::string_view name = cells_from(row, 0, words - 1);
-    // What follows the extension is no part of a name.
-    if (words > 1 && name.find(' ', name.rfind('.')) != npos) continue;
-    if (const auto image = index.find(name); image >= 0) {
-      return {image, words < count ? cells_from(row, words, count - 1) : ""};
-    }
-  }
-  return {};
-}
-
-/// The ways to read rows with this delimiter, the likelier first.
-std::vector<LabelColumns> columns_to_try(std::string_view text, char delimiter,
-                                         const ImageIndex& index) {
-  constexpr std::size_t header_rows = 10;
-  const auto top = CsvReader(text, delimiter).sample();
-  std::size_t width = 0;
-  const CsvRow* header = nullptr;
-  for (std::size_t i = top.size(); i-- > 0;) {
-    const auto& cells = top[i].cells;
-    width = std::max(width, cells.size());
-    const bool may_head = i < header_rows && cells.size() > 1 && delimiter != ' ';
-    const auto names_an_image = [&](std::string_view cell) { return index.find(cell) >= 0; };
-    if (may_head && std::ranges::any_of(cells, heads_labels) &&
-        std::ranges::none_of(cells, names_an_image)) {
-      header = &top[i];
-    }
-  }
-  std::vector<LabelColumns> ways;
-  for (std::size_t name = 0; width > 1 && name < std::min(width, searched_cells); ++name) {
-    std::size_t label = name + 1 < width ? name + 1 : name - 1;
-    if (header != nullptr) {
-      label = std::ranges::find_if(header->cells, heads_labels) - header->cells.begin();
-    }
-    if (label != name) ways.push_back({delimiter, name, label});
-  }
-  // A column with no heading is a data frame's index, whose numbers may look like names.
-  if (header != nullptr && header->cells[0].empty()) {
-    std::rotate(ways.begin(), ways.begin() + 1, ways.end());
-  }
-  return ways;
-}
-
-/// The way to cut the text that gives a label to most images.
-std::optional<LabelColumns> find_columns(std::string_view text, const ImageIndex& index,
-                                         std::size_t images) {
-  std::optional<LabelColumns> best;
-  std::ptrdiff_t most = 0;
-  for (const char delimiter : {'\t', ';', '|', ',', ' '}) {
-    for (const LabelColumns& columns : columns_to_try(text, delimiter, index)) {
-      std::vector<bool> labelled(images);
-      CsvReader reader(text, delimiter);
-      for (CsvRow row; reader.next(row);) {
-        const Entry entry = entry_in(row, columns, index);
-        if (entry.image >= 0 && !entry.label.empty()) labelled[entry.image] = true;
-      }
-      if (const auto count = std::count(labelled.begin(), labelled.end(), true); count > most) {
-        best = columns;
-        most = count;
-      }
-      if (std::cmp_equal(most, images)) return best;
-    }
-  }
-  return best;
-}
-
-/// A file with only a class's name on each line follows the sorted images.
-std::vector<LabelLine> labels_in_order(std::string_view text, const fs::path& file,
-                                       const ImageIndex& index,
-                                       const std::vector<std::string>& images) {
-  std::vector<LabelLine> labels;
-  bool only_labels = true;
-  bool only_numbers = true;
-  CsvReader reader(text, ' ');
-  for (CsvRow row; only_labels && reader.next(row);) {
-    const std::string_view cell = row.cells[0];
-    only_numbers = only_numbers && is_number(cell);
-    only_labels = row.cells.size() == 1 && cell.find_first_of(",;|") == npos &&
-                  (only_numbers || index.find(cell) < 0);
-    labels.push_back({cell, row.line});
-  }
-  if (only_labels && only_numbers && !labels.empty()) {
-    refuse(file,
-           "has numbers but no file names, and ImageNet's development kit numbers the classes "
-           "in an order of its own; use LOC_val_solution.csv, or lines of a file's name and "
-           "its class");
-  }
-  if (!only_labels || labels.size() != images.size()) {
-    refuse(file, std::format("has a label for none of the {} images, such as {}; write lines of a "
-                             "file's name and its class",
-                             images.size(), images.at(0)));
-  }
-  notice(file.string() + " names no files, so its lines follow the images in sorted order");
-  return labels;
-}
 
 }  // namespace
 
@@ -215,36 +209,24 @@ std::optional<std::int64_t> LabelLine::number() const {
   return whole_number(label);
 }
 
-std::vector<LabelLine> parse_label_file(std::string_view text, const fs::path& file,
-                                        const std::vector<std::string>& images) {
-  const ImageIndex index(images);
-  const auto columns = find_columns(text, index, images.size());
-  if (!columns) return labels_in_order(text, file, index, images);
-
-  std::vector<LabelLine> labels(images.size());
-  CsvReader reader(text, columns->delimiter);
-  for (CsvRow row; reader.next(row);) {
-    const Entry entry = entry_in(row, *columns, index);
-    if (entry.image < 0 || entry.label.empty()) continue;
-    const std::string_view label = without_boxes(entry.label);
-    LabelLine& known = labels[entry.image];
-    if (known.line > 0 && known.label != label) {
-      refuse(file, std::format("{} is {} in line {} and {} in line {}; keep one of them",
-                               images[entry.image], excerpt(known.label), known.line,
-                               excerpt(label), row.line));
-    }
-    known = {label, row.line};
-  }
-  std::vector<std::string> missing;
-  for (std::size_t i = 0; i < images.size(); ++i) {
-    if (labels[i].line == 0) missing.push_back(images[i]);
-  }
-  if (!missing.empty()) {
-    refuse(file, std::format("has no label for {} of the {} images ({}); add the lines, or remove "
-                             "the images",
-                             missing.size(), images.size(), some_of(missing)));
-  }
-  return labels;
+std::int64_t LabelTable::count_labelled() const {
+  return std::ranges::count_if(labels, [](const LabelLine& one) { return one.line > 0; });
 }
 
-}  // namespace millrace::detail
+void LabelTable::set(const ImageIndex& index, std::int64_t image, LabelLine label) {
+  LabelLine& known = labels[image];
+  if (known.line > 0 && known.label != label.label) {
+    refuse(file, std::format("{} is {} in line {} and {} in line {}; keep one of them",
+                             index.images()[image], excerpt(known.label), known.line,
+                             excerpt(label.label), label.line));
+  }
+  known = std::move(label);
+}
+
+LabelTable parse_label_file(std::string_view text, const fs::path& file, const ImageIndex& index,
+                            const LabelQuery& query) {
+  const auto cut = find_columns(text, index, ReadingRules::version_2);
+  return cut ? LabelParser(text, *cut, index, query).parse(file) : LabelTable{.file = file};
+}
+
+}  // namespace millrace::detail::layouts

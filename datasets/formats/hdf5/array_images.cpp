@@ -90,6 +90,7 @@ class PixelRows final : public Dataset {
         geometry_(geometry_of(array)),
         stored_(StoredBytes::locate(array)),
         labels_(std::move(labels)) {
+    array.check_written();
     if (!array.is_bytes) find_white();
   }
 
@@ -198,7 +199,9 @@ class FileRows final : public Dataset {
   FileRows(Array array, std::vector<std::int32_t> labels)
       : array_(std::move(array)),
         type_(H5Tvlen_create(H5T_NATIVE_UINT8)),
-        labels_(std::move(labels)) {}
+        labels_(std::move(labels)) {
+    array_.check_written();
+  }
 
   std::int64_t size() const override { return array_.rows(); }
 
@@ -225,6 +228,19 @@ class FileRows final : public Dataset {
   std::vector<std::int32_t> labels_;
 };
 
+/// Storage that was written only in part has no mark of it, but ends in zeros.
+void refuse_black_end(const Array& array, const Dataset& images) {
+  const auto is_black = [&](std::int64_t index) {
+    const Record record = images.get(index);
+    return std::ranges::all_of(record.bytes, [](std::byte one) { return one == std::byte{0}; });
+  };
+  const std::int64_t size = images.size();
+  if (size < 3 || !is_black(size - 1) || !is_black(size - 2)) return;
+  refuse(array.place(),
+         "ends in images that are all zeros, so they were probably never written; make the file "
+         "again, or cut the array to the images that it has");
+}
+
 }  // namespace
 
 ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels) {
@@ -240,6 +256,7 @@ ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels) {
              " must be unpacked or converted by one thread at a time; a pack of it is read faster");
     }
   }
+  if (array.file.decoding().rules != ReadingRules::version_1) refuse_black_end(array, *dataset);
   for (const auto row : sample_rows(array.rows()))
     hashes += fingerprint_of({dataset->get(row).bytes});
   return {dataset, fingerprint_of({std::as_bytes(std::span(hashes))})};

@@ -1,15 +1,13 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <format>
 #include <functional>
-#include <map>
 #include <optional>
-#include <span>
 #include <utility>
 
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/hdf5/array_images.hpp>
+#include <millrace/datasets/formats/hdf5/array_labels.hpp>
 #include <millrace/datasets/formats/hdf5/arrays.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
@@ -40,6 +38,14 @@ Part take_part(std::string& name) {
     if (found == Part::none) found = part;
   }
   return found;
+}
+
+/// "coarselabels" for `train/coarse_labels` and `coarse_labels_test`.
+std::string without_part(const std::string& path) {
+  std::string name = lower_case(path.substr(path.rfind('/') + 1));
+  take_part(name);
+  std::erase(name, '_');
+  return name;
 }
 
 struct NamedArrays {
@@ -89,18 +95,34 @@ class Contents {
     });
   }
 
-  const Array& labels(const NamedArrays& images) const {
+  /// Null if there are none. `wanted` may name them, with or without their part.
+  const Array* labels(const NamedArrays& images, const std::string& wanted) const {
     const std::int64_t count = images.array.rows();
-    const NamedArrays* found = choose("labels", names_labels, [&](const NamedArrays& one) {
-      const Array& array = one.array;
-      if (&one == &images || one.part != images.part) return false;
-      if (names_labels(one.word)) return array.is_numeric() || array.kind == Array::Kind::text;
-      return array.kind == Array::Kind::integer && array.rows() == count &&
-             array.extents.size() <= 2 &&
-             !is_one_of(one.word, {"id", "ids", "index", "indices", "idx"});
-    });
-    if (found == nullptr) fail("has no labels for " + images.array.description());
-    return found->array;
+    const NamedArrays* found =
+        choose("labels (name one with --label-column)", names_labels, [&](const NamedArrays& one) {
+          const Array& array = one.array;
+          if (&one == &images || one.part != images.part) return false;
+          if (!wanted.empty())
+            return one.array.name == wanted || without_part(one.array.name) == without_part(wanted);
+          if (names_labels(one.word)) return array.is_numeric() || array.kind == Array::Kind::text;
+          return array.kind == Array::Kind::integer && array.rows() == count &&
+                 array.extents.size() <= 2 &&
+                 !is_one_of(one.word, {"id", "ids", "index", "indices", "idx"});
+        });
+    return found == nullptr ? nullptr : &found->array;
+  }
+
+  /// Such as masks, or the images of no part beside those of parts.
+  void list_other_images(const std::vector<const NamedArrays*>& used,
+                         std::vector<LeftOut>& left_out) const {
+    for (const auto& one : all_) {
+      const std::string name = "/" + one.array.name;
+      if (one.array.extents.size() < 3 || std::ranges::count(used, &one) > 0 ||
+          std::ranges::count(left_out, name, &LeftOut::what) > 0) {
+        continue;
+      }
+      left_out.push_back({name, one.array.rows(), "it is not the images of a split"});
+    }
   }
 
   std::vector<ImageClass> class_names() const {
@@ -153,91 +175,86 @@ class Contents {
   std::vector<NamedArrays> all_;
 };
 
-/// Positions in `names`, or plain numbers if there are none.
-struct Labels {
-  std::vector<std::int32_t> values;
-  std::vector<ImageClass> names;
+/// Competitions give their test images no labels, or -1 for each.
+bool are_withheld(const Array* labels) {
+  if (labels == nullptr) return true;
+  return labels->is_numeric() &&
+         std::ranges::none_of(labels->reals(), [](double label) { return label >= 0; });
+}
+
+class ArrayReader {
+ public:
+  ArrayReader(const std::vector<File>& files, const ImageDataOptions& options)
+      : contents_(files), options_(options), names_(contents_.class_names()) {}
+
+  ImageData read() {
+    const bool is_old = options_.decoding.rules == ReadingRules::version_1;
+    const NamedArrays* train = contents_.images(Part::train);
+    if (train == nullptr) train = contents_.images(Part::none);
+    const NamedArrays* val = contents_.images(Part::val);
+    const NamedArrays* test = is_old && val != nullptr ? nullptr : contents_.images(Part::test);
+    if (train == nullptr && val == nullptr && test == nullptr) contents_.fail("has no images");
+    if (!is_old && test != nullptr && (train != nullptr || val != nullptr) &&
+        are_withheld(contents_.labels(*test, options_.label_column))) {
+      data_.left_out.push_back(
+          {"/" + test->array.name, test->array.rows(), "its images have no labels"});
+      test = nullptr;
+    }
+    contents_.list_other_images({train, val, test}, data_.left_out);
+
+    if (train != nullptr && (options_.wants_train || (val == nullptr && test == nullptr))) {
+      data_.train = open(train);
+    } else if (train != nullptr && options_.classes.empty() && options_.class_list.empty()) {
+      labels_for(*train);
+    }
+    if (options_.wants_val) {
+      data_.val = open(val);
+      data_.test = open(test);
+    }
+    if (!classes_) classes_ = ClassMap::choose(options_, names_);
+    data_.classes = classes_->classes();
+    return data_;
+  }
+
+ private:
+  /// The first part that is read decides the classes.
+  std::vector<std::int32_t> labels_for(const NamedArrays& images) {
+    const Array* array = contents_.labels(images, options_.label_column);
+    if (array == nullptr) {
+      const std::string& name = options_.label_column;
+      contents_.fail(std::format("has no labels {}for {}", name.empty() ? "" : excerpt(name) + " ",
+                                 images.array.description()));
+    }
+    Labels labels = read_labels(*array, images.array, names_);
+    if (!classes_) {
+      auto own = names_.empty() ? labels.names : names_;
+      const bool one_hot = array->elements > images.array.rows();
+      if (own.empty())
+        own = numbered_classes(one_hot ? array->extents[1] : std::ranges::max(labels.values) + 1);
+      classes_ = ClassMap::choose(options_, std::move(own));
+    }
+    classes_->relabel(labels.values, labels.names, array->place());
+    return labels.values;
+  }
+
+  DatasetPtr open(const NamedArrays* images) {
+    if (images == nullptr) return nullptr;
+    const ArrayImages opened = open_images(images->array, labels_for(*images));
+    if (data_.fingerprint.empty()) data_.fingerprint = opened.fingerprint;
+    return opened.dataset;
+  }
+
+  Contents contents_;
+  const ImageDataOptions& options_;
+  std::vector<ImageClass> names_;
+  std::optional<ClassMap> classes_;
+  ImageData data_;
 };
-
-Labels labels_of_texts(const std::vector<std::string>& texts) {
-  std::map<std::string, std::int32_t> positions;
-  for (const auto& text : texts) positions[text];
-  Labels labels;
-  for (auto& [name, position] : positions) {
-    position = static_cast<std::int32_t>(labels.names.size());
-    labels.names.push_back({.name = name});
-  }
-  for (const auto& text : texts) labels.values.push_back(positions[text]);
-  return labels;
-}
-
-Labels read_labels(const Array& array, const Array& images, const std::vector<ImageClass>& names) {
-  const std::int64_t count = images.rows();
-  const bool one_hot = array.is_numeric() && array.extents.size() == 2 && array.rows() == count &&
-                       array.extents[1] > 1;
-  if (!one_hot && array.elements != count) {
-    refuse(array.file.path(), std::format("{} is not one label for each image of {}; save the two "
-                                          "with the same first extent",
-                                          array.description(), images.description()));
-  }
-  if (array.kind == Array::Kind::text) return labels_of_texts(array.texts());
-  const std::vector<double> stored = array.reals();
-  const std::int64_t width = std::ssize(stored) / count;
-  const std::int64_t classes = names.empty() ? max_classes : std::ssize(names);
-  Labels labels{.values = std::vector<std::int32_t>(count), .names = names};
-  for (std::int64_t i = 0; i < count; ++i) {
-    const auto row = std::span(stored).subspan(i * width, width);
-    const auto hot = std::ranges::find(row, 1.0);
-    if (one_hot && (hot == row.end() || std::ranges::count(row, 0.0) != width - 1)) {
-      refuse(array.place(), std::format("row {} is not one-hot; save one class for each image", i));
-    }
-    const double label = one_hot ? static_cast<double>(hot - row.begin()) : row[0];
-    if (!(label >= 0 && label < static_cast<double>(classes)) || label != std::floor(label)) {
-      refuse(array.place(),
-             std::format("image {} has the label {}; save whole numbers from 0 to {}", i, label,
-                         classes - 1));
-    }
-    labels.values[i] = static_cast<std::int32_t>(label);
-  }
-  return labels;
-}
 
 }  // namespace
 
 ImageData open_arrays(const std::vector<File>& files, const ImageDataOptions& options) {
-  const Contents contents(files);
-  const NamedArrays* train = contents.images(Part::train);
-  if (train == nullptr) train = contents.images(Part::none);
-  const NamedArrays* val = contents.images(Part::val);
-  if (val == nullptr) val = contents.images(Part::test);
-  if (train == nullptr && val == nullptr) contents.fail("has no images");
-
-  const auto names = contents.class_names();
-  std::optional<ClassMap> classes;
-  const auto labels_for = [&](const NamedArrays& images) {
-    const Array& array = contents.labels(images);
-    Labels labels = read_labels(array, images.array, names);
-    if (!classes) {
-      auto own = names.empty() ? labels.names : names;
-      const bool one_hot = array.elements > images.array.rows();
-      if (own.empty())
-        own = numbered_classes(one_hot ? array.extents[1] : std::ranges::max(labels.values) + 1);
-      classes = ClassMap::choose(options, std::move(own));
-    }
-    classes->relabel(labels.values, labels.names, array.place());
-    return labels.values;
-  };
-  ArrayImages training;
-  ArrayImages held_out;
-  if (train != nullptr && (options.wants_train || val == nullptr)) {
-    training = open_images(train->array, labels_for(*train));
-  } else if (train != nullptr && options.classes.empty() && options.class_list.empty()) {
-    labels_for(*train);
-  }
-  if (val != nullptr && options.wants_val) held_out = open_images(val->array, labels_for(*val));
-  if (!classes) classes = ClassMap::choose(options, names);
-  return {training.dataset, held_out.dataset, classes->classes(),
-          (training.dataset ? training : held_out).fingerprint};
+  return ArrayReader(files, options).read();
 }
 
 }  // namespace millrace::detail::hdf5

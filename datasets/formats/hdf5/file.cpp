@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <millrace/datasets/formats/hdf5/file.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 
@@ -21,8 +22,8 @@ void check_whole(const std::string& place, std::int64_t count, std::size_t eleme
 
 using Reader = std::function<void(hid_t memory_type, void* into)>;
 
-std::vector<std::string> read_texts(const std::string& place, hid_t type, std::int64_t count,
-                                    const Reader& read) {
+std::vector<std::string> read_texts(const std::string& place, const TextDecoding& decoding,
+                                    hid_t type, std::int64_t count, const Reader& read) {
   const std::size_t size = H5Tget_size(type);
   check_whole(place, count, size + sizeof(std::string));
   std::vector<std::string> texts;
@@ -41,7 +42,7 @@ std::vector<std::string> read_texts(const std::string& place, hid_t type, std::i
       texts.push_back(text.substr(0, text.find('\0')));
     }
   }
-  for (auto& text : texts) text = to_utf8(text, place);
+  for (auto& text : texts) text = name_as_text(text, place, decoding);
   return texts;
 }
 
@@ -88,6 +89,7 @@ void check_filters(const Array& array) {
 template <class Number>
 std::vector<Number> read_numbers(const Array& array, hid_t memory_type) {
   check_whole(array.place(), array.elements, sizeof(Number));
+  array.check_written();
   std::vector<Number> numbers(array.elements);
   array.read(0, array.rows(), memory_type, numbers.data());
   return numbers;
@@ -95,7 +97,8 @@ std::vector<Number> read_numbers(const Array& array, hid_t memory_type) {
 
 }  // namespace
 
-File::File(std::filesystem::path path) : path_(std::move(path)) {
+File::File(std::filesystem::path path, TextDecoding decoding)
+    : path_(std::move(path)), decoding_(std::move(decoding)) {
   register_lzf();
   const Handle access = file_access();
   // The cache of unpacked chunks fills only as far as they are read. The slots are a prime.
@@ -139,7 +142,8 @@ std::vector<std::string> File::texts_of_attribute(const char* name) const {
   const Handle type(checked(H5Aget_type(attribute.id())));
   const Handle space(checked(H5Aget_space(attribute.id())));
   if (kind_of(type.id()) != Array::Kind::text) return {};
-  return read_texts(path_.string(), type.id(), checked(H5Sget_simple_extent_npoints(space.id())),
+  return read_texts(path_.string(), decoding_, type.id(),
+                    checked(H5Sget_simple_extent_npoints(space.id())),
                     [&](hid_t as, void* into) { checked(H5Aread(attribute.id(), as, into)); });
 }
 
@@ -181,6 +185,32 @@ std::string Array::description() const {
   return std::format("/{} ({})", name, shape);
 }
 
+void Array::check_written() const {
+  if (elements == 0 || file.decoding().rules == ReadingRules::version_1) return;
+  constexpr const char* cure =
+      "the program that made the file may have stopped early, so make it again";
+  const Handle creation(file.checked(H5Dget_create_plist(handle.id())));
+  const H5D_layout_t layout = H5Pget_layout(creation.id());
+  if (layout == H5D_CONTIGUOUS && H5Pget_external_count(creation.id()) == 0 &&
+      H5Dget_storage_size(handle.id()) == 0) {
+    refuse(place(), std::format("was never written; {}", cure));
+  }
+  if (layout != H5D_CHUNKED) return;
+  std::vector<hsize_t> chunk(extents.size());
+  file.checked(H5Pget_chunk(creation.id(), static_cast<int>(chunk.size()), chunk.data()));
+  hsize_t needed = 1;
+  for (std::size_t axis = 0; axis < chunk.size(); ++axis) {
+    needed *= ((extents[axis] - 1) / std::max<hsize_t>(chunk[axis], 1)) + 1;
+  }
+  hsize_t written = 0;
+  const Handle space(file.checked(H5Dget_space(handle.id())));
+  file.checked(H5Dget_num_chunks(handle.id(), space.id(), &written));
+  if (written < needed) {
+    refuse(place(), std::format("{} of its {} chunks were never written; {}", needed - written,
+                                needed, cure));
+  }
+}
+
 void Array::read(std::int64_t first, std::int64_t count, hid_t memory_type, void* into) const {
   if (elements == 0) return;
   std::vector<hsize_t> start(extents.size());
@@ -209,7 +239,8 @@ std::vector<double> Array::reals() const {
 std::vector<std::string> Array::texts() const {
   if (kind != Kind::text) refuse_damaged(place(), "it is not text");
   const Handle type(file.checked(H5Dget_type(handle.id())));
-  return read_texts(place(), type.id(), elements,
+  check_written();
+  return read_texts(place(), file.decoding(), type.id(), elements,
                     [&](hid_t as, void* into) { read(0, rows(), as, into); });
 }
 

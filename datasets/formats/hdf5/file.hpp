@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <millrace/datasets/formats/hdf5/library.hpp>
+#include <millrace/datasets/reading.hpp>
 
 namespace millrace::detail::hdf5 {
 
@@ -16,9 +17,11 @@ using Extents = std::vector<std::int64_t>;
 /// A file that is open for reading.
 class File {
  public:
-  explicit File(std::filesystem::path path);
+  /// `decoding` is for its texts.
+  File(std::filesystem::path path, TextDecoding decoding);
 
   const std::filesystem::path& path() const { return path_; }
+  const TextDecoding& decoding() const { return decoding_; }
   hid_t id() const { return handle_.id(); }
   bool has(const std::string& name) const;
   /// The paths of all datasets, sorted.
@@ -32,6 +35,7 @@ class File {
 
  private:
   std::filesystem::path path_;
+  TextDecoding decoding_;
   Handle handle_;
 };
 
@@ -48,9 +52,11 @@ struct Array {
   /// Such as `/images (100, 32, 32, 3)`.
   std::string description() const;
 
+  /// Refuses an array with storage that was never written, which HDF5 would read as zeros.
+  void check_written() const;
   /// Converts the elements of `count` rows to `memory_type`.
   void read(std::int64_t first, std::int64_t count, hid_t memory_type, void* into) const;
-  /// These read all elements, and refuse more than 1 GiB.
+  /// These read all elements, and refuse more than 1 GiB, or any that were never written.
   std::vector<std::int64_t> integers() const;
   std::vector<double> reals() const;
   std::vector<std::string> texts() const;

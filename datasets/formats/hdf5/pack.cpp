@@ -137,17 +137,19 @@ ImageData open_pack(const File& file, const ImageDataOptions& options) {
   for (std::size_t i = 0; i < own.size(); ++i) own[i] = {names[i], descriptions[i]};
   const auto classes = ClassMap::choose(options, own);
 
-  const auto& [train_group, val_group] = pack_parts;
-  const bool has_val = file.has(val_group);
+  const auto& [train_group, val_group, test_group] = pack_parts;
+  const bool is_divided = file.has(val_group) || file.has(test_group);
   const auto open = [&](const char* group, bool wanted) {
     return wanted && file.has(group) ? std::make_shared<PackedPart>(file, group, own, classes)
                                      : nullptr;
   };
-  const auto train = open(train_group, options.wants_train || !has_val);
+  const auto train = open(train_group, options.wants_train || !is_divided);
   const auto val = open(val_group, options.wants_val);
-  if (!train && !has_val) refuse(file.path(), "is a pack of no images; make it again");
-  const auto& first = train ? train : val;
-  return {train, val, classes.classes(), first ? first->fingerprint() : ""};
+  const auto test = open(test_group, options.wants_val);
+  if (!train && !is_divided) refuse(file.path(), "is a pack of no images; make it again");
+  auto first = train ? train : val;
+  if (!first) first = test;
+  return {train, val, classes.classes(), first ? first->fingerprint() : "", test};
 }
 
 }  // namespace millrace::detail::hdf5

@@ -12,7 +12,7 @@ namespace millrace::detail::hdf5 {
 constexpr const char* pack_format = "millrace-pack";
 constexpr int pack_version = 1;
 /// The groups, in the order of `PackWriter::Part`.
-constexpr std::array pack_parts{"train", "val"};
+constexpr std::array pack_parts{"train", "val", "test"};
 
 /// Whether a record is a file's bytes, or as many pixels as its size says.
 bool has_sound_size(std::int64_t bytes, std::int64_t height, std::int64_t width,

@@ -2,8 +2,8 @@ find_package(HighFive REQUIRED)
 find_package(LibArchive REQUIRED)
 
 millrace_test(image_data_test HAS_FULL
-  SOURCES arrays_test.cpp cifar_test.cpp folders_test.cpp labels_test.cpp mutation_test.cpp
-          pack_test.cpp samples.cpp
+  SOURCES arrays_test.cpp cifar_test.cpp folders_test.cpp label_tables_test.cpp labels_test.cpp
+          layouts_test.cpp mutation_test.cpp pack_test.cpp samples.cpp
   LIBRARIES millrace_dataset_helpers millrace_loopback_server HDF5::HDF5 LibArchive::LibArchive)
 
 add_executable(list_image_data list_image_data.cpp)

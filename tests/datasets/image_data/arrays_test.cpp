@@ -108,9 +108,60 @@ TEST_CASE("an array far larger than memory is read a row at a time") {
   Hdf5File(arrays.file)
       .put("images", H5T_NATIVE_UINT8, {1'000'000, 512, 512, 3}, nullptr, {{1, 512, 512, 3}, true})
       .put("labels", H5T_NATIVE_INT, {1'000'000}, nullptr, {});
-  const ImageData data = open_image_data(arrays.file);
+  // Only a run of version 1 takes images that were never written.
+  const ImageData data =
+      open_image_data(arrays.file, {.decoding = {.rules = ReadingRules::version_1}});
   CHECK((bytes_of(data.train->get(999'999)) == std::string(512 * 512 * 3, '\0')));
   CHECK(notices.mention("a pack of it"));
+}
+
+TEST_CASE("storage that was never written is refused") {
+  const Arrays arrays;
+  const Storage storage = GENERATE(Storage{}, Storage{{2, 1, 2, 3}}, Storage{{1, 1, 1, 3}, true});
+  Hdf5File(arrays.file)
+      .put("images", H5T_NATIVE_UINT8, {3, 1, 2, 3}, nullptr, storage)
+      .put("labels", {1, 0, 2});
+  check_not_opened(arrays.file, {"/images", "never written"});
+  {
+    const Hdf5File file(arrays.file);
+    const hid_t array = H5Dopen2(file.id(), "images", H5P_DEFAULT);
+    const hid_t space = H5Dget_space(array);
+    const std::vector<hsize_t> start(4);
+    const std::vector<hsize_t> first{1, 1, 2, 3};
+    H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, first.data(), nullptr);
+    H5Dwrite(array, H5T_NATIVE_UINT8, space, space, H5P_DEFAULT, pixels.data());
+    H5Sclose(space);
+    H5Dclose(array);
+  }
+  check_not_opened(arrays.file,
+                   {"/images", storage.chunk.empty() ? "all zeros" : "chunks were never"});
+  arrays.put_images("images");
+  Hdf5File(arrays.file).put("labels", H5T_NATIVE_INT, {3}, nullptr, {});
+  check_not_opened(arrays.file, {"/labels", "never written"});
+}
+
+TEST_CASE("test arrays come beside validation ones, or are left out if they have no labels") {
+  const Arrays arrays;
+  for (const char* name : {"x_train", "x_val", "x_test"}) arrays.put_images(name);
+  Hdf5File(arrays.file).put("y_train", {1, 0, 2}).put("y_val", {0, 0, 1});
+  CHECK(left_out_of(open_image_data(arrays.file)) == Texts{"/x_test 3"});
+  Hdf5File(arrays.file).put("y_test", {-1, -1, -1});
+  CHECK(!open_image_data(arrays.file).test);
+  Hdf5File(arrays.file).put("y_test", {2, 2, 1});
+  const ImageData data = open_image_data(arrays.file);
+  CHECK(labels_of(data.val) == Numbers{0, 0, 1});
+  CHECK(labels_of(data.test) == Numbers{2, 2, 1});
+}
+
+TEST_CASE("of several arrays of labels, one must be named") {
+  const Arrays arrays;
+  arrays.put_images("train/images");
+  arrays.put_images("val/images");
+  Hdf5File(arrays.file).put("train/breed", {1, 0, 2}).put("train/age", {0, 1, 1});
+  Hdf5File(arrays.file).put("val/breed", {2, 2, 0}).put("val/age", {1, 1, 1});
+  check_not_opened(arrays.file, {"several arrays", "--label-column"});
+  CHECK(labels_of(open_image_data(arrays.file, {.label_column = "breed"}).val) == Numbers{2, 2, 0});
+  check_not_opened(arrays.file, {"no labels 'colour'"}, {.label_column = "colour"});
 }
 
 TEST_CASE("arrays that do not fit are named") {

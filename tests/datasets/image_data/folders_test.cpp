@@ -54,7 +54,7 @@ TEST_CASE("val is preferred to test, and classes may be called train and test") 
   write_tree(folder / "a", pets);
   write_tree(folder / "a", {"test/unlabelled.jpg"});
   check_pets(open_image_data(folder / "a"));
-  CHECK(notices.mention("Not used"));
+  CHECK(left_out_of(open_image_data(folder / "a")) == Texts{"test/ 1"});
   write_tree(folder / "b", {"bus/1.jpg", "test/1.jpg", "train/1.jpg"});
   CHECK(names_of(open_image_data(folder / "b").classes) == Texts{"bus", "test", "train"});
 }
@@ -77,11 +77,10 @@ TEST_CASE("leftovers change no label, count or fingerprint, and are counted") {
   const ImageData data = open_image_data(folder.path());
   check_pets(data);
   CHECK(data.fingerprint == fingerprint);
-  CAPTURE(notices.text());
-  for (const char* part :
-       {"Ignored 16 entries", "12 hidden", "3 not named as an image", "1 outside"}) {
-    CHECK(notices.mention(part));
-  }
+  CHECK(data.left_out ==
+        std::vector<LeftOut>{{".DS_Store and others", 12, "hidden or left by a system"},
+                             {"train/dog/1.jpg.bak and others", 3, "not named as an image"},
+                             {"train/loose.jpg", 1, "outside the class folders"}});
   write_text(folder / "train/dog/1.jpg", "another picture");
   CHECK(open_image_data(folder.path()).fingerprint != fingerprint);
 }
@@ -101,7 +100,8 @@ TEST_CASE("links are followed, but not in circles or out into other classes") {
   const ImageData data = open_image_data(folder / "set");
   CHECK(names_of(data.classes) == Texts{"cat", "dog"});
   CHECK(contents_of(data.train) == Texts{"set/train/cat/1.jpg", "far/4.jpg", "far/dogs/3.jpg"});
-  CHECK(notices.mention("7 linked to nothing or in a circle"));
+  CHECK(data.left_out ==
+        std::vector<LeftOut>{{"train/again and others", 7, "linked to nothing or in a circle"}});
 }
 
 TEST_CASE("a file that cannot be read is listed, and fails alone") {
@@ -120,6 +120,7 @@ TEST_CASE("a file that cannot be read is listed, and fails alone") {
   check_refused([&] { train->get(2); }, {"huge.jpg", "512 MiB"});
   check_refused([&] { train->get(3); }, {"link.jpg", "link to nowhere.jpg"});
   CHECK(train->get(4).label == 1);
+  CHECK(train->label(1) == 0);
 }
 
 TEST_CASE("validation follows the training set's classes") {

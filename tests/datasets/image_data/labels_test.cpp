@@ -119,7 +119,7 @@ TEST_CASE("a class list gives names and descriptions") {
 
 TEST_CASE("plain names keep their blanks, and numbers give the order") {
   const std::string text =
-      GENERATE("red fox\ncat\ncaf\u00E9\n"s, "red fox\rcat\rcaf\xe9"s,
+      GENERATE("red fox\ncat\ncaf\u00E9\n"s, "red fox\rcat\rcaf\u00E9"s,
                "1 red fox\n2 cat\n3 caf\u00E9\n"s, "name,id\ncat,1\ncaf\u00E9,2\nred fox,0\n"s);
   CAPTURE(text);
   CHECK(read_list(text) == classes_named({"red fox", "cat", "caf\u00E9"}));

@@ -177,6 +177,10 @@ TEST_CASE("a damaged or newer pack is refused") {
   check_column("train/labels", {0, 2, 1}, "/train/labels");
   check_column("val/shapes", {0, 0}, "/val/shapes");
 
+  const SmallPack blank;
+  Hdf5File(blank.file).put("train/labels", H5T_NATIVE_INT, {3}, nullptr, {{2}});
+  check_not_opened(blank.file, {"/train/labels", "2 of its 2 chunks were never written"});
+
   std::string bytes = read_text(pack.file);
   write_text(pack / "cut.h5", bytes.substr(0, bytes.size() / 2));
   check_not_opened(pack / "cut.h5", {"cut.h5", "truncated"});

@@ -96,7 +96,10 @@ void write_archive(const fs::path& file, const Files& files) {
 Numbers labels_of(const DatasetPtr& dataset) {
   REQUIRE(dataset);
   Numbers labels(dataset->size());
-  for (std::int64_t i = 0; i < dataset->size(); ++i) labels[i] = dataset->get(i).label;
+  for (std::int64_t i = 0; i < dataset->size(); ++i) {
+    labels[i] = dataset->get(i).label;
+    REQUIRE(dataset->label(i) == labels[i]);
+  }
   return labels;
 }
 
@@ -112,6 +115,19 @@ Texts names_of(const std::vector<ImageClass>& classes) {
   names.reserve(classes.size());
   for (const auto& one : classes) names.push_back(one.name);
   return names;
+}
+
+Texts classes_of(const ImageData& data, const DatasetPtr& part) {
+  Texts names;
+  for (const int label : labels_of(part)) names.push_back(data.classes.at(label).name);
+  return names;
+}
+
+Texts left_out_of(const ImageData& data) {
+  Texts all;
+  all.reserve(data.left_out.size());
+  for (const auto& one : data.left_out) all.push_back(one.what + " " + std::to_string(one.count));
+  return all;
 }
 
 std::vector<ImageClass> classes_named(const Texts& names) {

@@ -27,6 +27,10 @@ void write_archive(const std::filesystem::path& file, const Files& files);
 Numbers labels_of(const DatasetPtr& dataset);
 Texts contents_of(const DatasetPtr& dataset);
 Texts names_of(const std::vector<ImageClass>& classes);
+/// The name of each sample's class.
+Texts classes_of(const ImageData& data, const DatasetPtr& part);
+/// Each as "test/ 6".
+Texts left_out_of(const ImageData& data);
 std::vector<ImageClass> classes_named(const Texts& names);
 void check_not_opened(const std::filesystem::path& path, const Texts& parts,
                       const ImageDataOptions& options = {});

@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <format>
+#include <set>
+#include <utility>
+
+#include <millrace/datasets/folders/label_search.hpp>
+#include <millrace/datasets/formats/label_rows.hpp>
+#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/text.hpp>
+#include <millrace/devices/error.hpp>
+
+namespace millrace::detail::layouts {
+namespace {
+namespace fs = std::filesystem;
+
+bool is_held_out(SplitRole role) {
+  return role == SplitRole::val || role == SplitRole::test;
+}
+
+/// The files in `places` whose names fit, each once.
+std::vector<fs::path> files_in(const std::vector<fs::path>& places,
+                               bool (*fits)(std::string_view)) {
+  std::vector<fs::path> files;
+  std::set<fs::path> seen;
+  std::error_code error;
+  for (const auto& place : places) {
+    if (!seen.insert(fs::canonical(place, error)).second) continue;
+    std::set<fs::path> here;
+    for (const auto& entry : fs::directory_iterator(place, error)) {
+      const std::string name = entry.path().filename().string();
+      if (fits(name) && !is_leftover(name) && entry.is_regular_file(error))
+        here.insert(entry.path());
+    }
+    files.insert(files.end(), here.begin(), here.end());
+  }
+  return files;
+}
+
+bool is_same_file(const fs::path& a, const fs::path& b) {
+  std::error_code error;
+  return fs::equivalent(a, b, error);
+}
+
+/// A table of answers that are yet to be given has one value for all.
+bool is_placeholder(const LabelTable& table) {
+  return table.labels.size() > 1 && std::ranges::all_of(table.labels, [&](const LabelLine& one) {
+           return one.label == table.labels[0].label;
+         });
+}
+
+}  // namespace
+
+std::vector<LabelSearch::Candidate> LabelSearch::candidates_for(const FlatFolder& folder) const {
+  // A folder of annotations may have a file for each image.
+  constexpr std::size_t most = 16;
+  if (!folder.table.empty()) return {{folder.table, 0, true}};
+  std::vector<fs::path> places = folder.places;
+  places.insert(places.end(), layout_.places.begin(), layout_.places.end());
+  std::vector<Candidate> candidates;
+  const bool held_out = is_held_out(folder.role);
+  for (const fs::path& file : files_in(places, may_hold_labels)) {
+    const NameMeaning name(table_stem(file.filename().native()));
+    const SplitRole role = name.is_fragment ? SplitRole::none : name.role;
+    const bool lies_inside =
+        layout_.divided && std::ranges::count(folder.places, file.parent_path()) > 0;
+    const bool is_own = role == SplitRole::none
+                            ? lies_inside
+                            : role == folder.role || (role == SplitRole::train && !held_out);
+    const int rank = name.is_generic ? 1 : 3;
+    if (is_own) {
+      candidates.push_back({file, held_out ? rank - 4 : rank, true});
+    } else if (folder.shares_folder) {
+      continue;
+    } else if (role == SplitRole::none) {
+      const bool is_likely = name.is_generic || !held_out || !layout_.divided;
+      if (is_likely || file == training_table_) candidates.push_back({file, rank + 1});
+    } else if (folder.role == SplitRole::none) {
+      candidates.push_back({file, role == SplitRole::val ? 5 : 6, true});
+    }
+  }
+  const bool is_for_training =
+      NameMeaning(table_stem(options_.labels.filename().native())).role == SplitRole::train;
+  if (!options_.labels.empty() && !folder.shares_folder && !(held_out && is_for_training)) {
+    candidates.push_back({options_.labels, layout_.divided ? 0 : -5});
+  }
+  std::ranges::stable_sort(candidates, {}, &Candidate::rank);
+  candidates.resize(std::min(candidates.size(), most));
+  return candidates;
+}
+
+bool LabelSearch::may_share_table(const FlatFolder& folder) const {
+  return !std::ranges::all_of(candidates_for(folder), &Candidate::is_own);
+}
+
+LabelTable LabelSearch::read(const Candidate& candidate, const FlatFolder& folder) const {
+  const bool is_named = !folder.table.empty();
+  const bool is_optional =
+      folder.shares_folder || (folder.role == SplitRole::test && layout_.divided);
+  LabelQuery query{
+      .column = options_.label_column.empty() ? training_column_ : options_.label_column,
+      .needs_column = training_table_.empty() && (is_named || !is_optional),
+      .may_lack_labels = !is_named && is_optional,
+      .role = folder.role,
+      .training = candidate.is_own ? nullptr : folder.training};
+  if (folder.role != SplitRole::train) query.elsewhere.push_back(SplitRole::train);
+  if (!layout_.val.empty()) query.elsewhere.push_back(SplitRole::val);
+  if (!layout_.test.empty()) query.elsewhere.push_back(SplitRole::test);
+
+  std::error_code error;
+  if (!is_named && fs::is_empty(candidate.file, error)) return {};
+  const std::string text =
+      read_text_file(candidate.file, max_label_file_mebibytes, options_.decoding);
+  LabelTable table = parse_label_file(text, candidate.file, folder.index, query);
+  if (query.may_lack_labels && is_placeholder(table)) return {};
+  if (table.count_labelled() == 0 && is_named) return labels_in_order(text, candidate.file, folder.index);
+  return table;
+}
+
+LabelTable LabelSearch::find(const FlatFolder& folder) {
+  LabelTable best;
+  Candidate chosen;
+  const std::vector<Candidate> candidates = candidates_for(folder);
+  for (const Candidate& candidate : candidates) {
+    if (!best.labels.empty() && candidate.rank > chosen.rank) break;
+    LabelTable table = read(candidate, folder);
+    if (table.count_labelled() == 0) continue;
+    if (best.labels.empty()) {
+      best = std::move(table);
+      chosen = candidate;
+    } else if (!std::ranges::equal(best.labels, table.labels, {}, &LabelLine::label,
+                                   &LabelLine::label)) {
+      refuse(best.file, std::format("labels the same folder as {} does, but differently; name one "
+                                    "of them with {}",
+                                    table.file.string(),
+                                    is_held_out(folder.role) ? "--val-labels" : "--labels"));
+    }
+  }
+  if (best.labels.empty() && !candidates.empty()) {
+    best.file = candidates[0].file;
+    // ImageNet's validation labels are handed out with no names.
+    if (candidates[0].is_own && folder.role == SplitRole::val && !folder.shares_folder &&
+        options_.needs_val && !has_table_name(best.file.filename().native())) {
+      return read(candidates[0], {folder.index, folder.role, {}, best.file});
+    }
+  }
+  if (best.labels.empty() || is_held_out(folder.role)) return best;
+  if (!chosen.is_own && 2 * best.count_labelled() < std::ssize(best.labels)) {
+    refuse(best.file, std::format("has labels for only {} of the {} images; to use those alone, "
+                                  "name it with --labels",
+                                  best.count_labelled(), best.labels.size()));
+  }
+  training_table_ = best.file;
+  training_column_ = best.column;
+  return best;
+}
+
+void LabelSearch::use(const LabelTable& table) {
+  const auto [entry, is_new] = strays_.emplace(table.file, table.strays);
+  // The rows of this split were strays to the one before.
+  if (!is_new) entry->second -= table.count_labelled();
+}
+
+void LabelSearch::add_unused(const std::vector<fs::path>& places, Ignored& ignored) const {
+  for (const auto& [file, rows] : strays_) {
+    if (rows > 0) ignored.add(file, rows, "these rows name no image that is there");
+  }
+  for (const fs::path& file : files_in(places, has_table_name)) {
+    const auto is_it = [&](const auto& used) { return is_same_file(used.first, file); };
+    if (std::ranges::none_of(strays_, is_it) && !is_same_file(file, options_.class_list)) {
+      ignored.add(file, 1, "no labels are taken from this table");
+    }
+  }
+}
+
+}  // namespace millrace::detail::layouts

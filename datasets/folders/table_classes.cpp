@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <format>
+#include <map>
+#include <set>
+
+#include <millrace/datasets/csv/number.hpp>
+#include <millrace/datasets/csv/rows.hpp>
+#include <millrace/datasets/folders/table_classes.hpp>
+#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/text.hpp>
+
+namespace millrace::detail::layouts {
+namespace {
+
+/// Numbers mean positions only if all labels are numbers; else "7" is a name like any other.
+bool has_only_numbers(const LabelTable& table) {
+  return std::ranges::all_of(
+      table.labels, [](const LabelLine& one) { return one.line == 0 || one.number().has_value(); });
+}
+
+/// Each label, with a line that has it.
+std::map<std::string_view, std::int64_t> distinct_labels(const LabelTable& table) {
+  std::map<std::string_view, std::int64_t> lines;
+  for (const LabelLine& one : table.labels) {
+    if (one.line > 0) lines.emplace(one.label, one.line);
+  }
+  return lines;
+}
+
+std::string place_of_line(const LabelTable& table, std::int64_t line) {
+  return std::format("{}, line {}", table.file.string(), line);
+}
+
+}  // namespace
+
+std::vector<ImageClass> classes_in(const LabelTable& table, ReadingRules rules) {
+  const auto labels = distinct_labels(table);
+  std::vector<ImageClass> classes;
+  if (has_only_numbers(table)) {
+    std::set<std::int64_t> numbers;
+    for (const LabelLine& one : table.labels) {
+      if (one.line > 0) numbers.insert(one.number().value_or(0));
+    }
+    if (rules != ReadingRules::version_1) {
+      for (const auto number : numbers) classes.push_back({std::to_string(number)});
+      return classes;
+    }
+    if (*numbers.rbegin() < max_classes) return numbered_classes(*numbers.rbegin() + 1);
+  }
+  for (const auto& name : table.one_hot) {
+    if (labels.contains(name)) classes.push_back({name});
+  }
+  if (!classes.empty()) return classes;
+  for (const auto& [name, line] : labels) classes.push_back({std::string(name)});
+  return classes;
+}
+
+void refuse_other_than_classes(const LabelTable& table) {
+  if (!table.one_hot.empty()) return;
+  const auto labels = distinct_labels(table);
+  const auto refuse_label = [&](std::string_view label, std::string_view what) {
+    refuse(place_of_line(table, labels.at(label)),
+           std::format("the label {} seems to be {}, and an image has one class; name another "
+                       "column with --label-column, or list the classes in a file for --classes",
+                       excerpt(label), what));
+  };
+  const auto is_known = [&](std::string_view part) { return labels.contains(part); };
+  const bool are_numbers =
+      std::ranges::all_of(labels, [](auto& one) { return is_number(one.first); });
+  for (const auto& [label, line] : labels) {
+    if (are_numbers && !LabelLine{std::string(label.substr(label[0] == '-' ? 1 : 0))}.number()) {
+      refuse_label(label, "a measurement");
+    }
+    if (label.starts_with('[') && label.ends_with(']')) refuse_label(label, "a list");
+    for (const char separator : {' ', '|', ';', ','}) {
+      CsvRow parts;
+      CsvReader(label, separator).next(parts);
+      if (!are_numbers && parts.cells.size() > 1 &&
+          (std::ranges::all_of(parts.cells, is_known) ||
+           std::ranges::all_of(parts.cells, is_number))) {
+        refuse_label(label, "several classes");
+      }
+    }
+  }
+}
+
+std::vector<std::int32_t> labels_in(const LabelTable& table, const ClassMap& classes) {
+  const bool numbers = has_only_numbers(table);
+  std::map<std::string_view, std::int32_t> known;
+  std::vector<std::int32_t> labels;
+  labels.reserve(table.labels.size());
+  for (const LabelLine& one : table.labels) {
+    const auto [entry, is_new] = known.try_emplace(one.label, -1);
+    if (is_new && one.line > 0) {
+      const std::string place = place_of_line(table, one.line);
+      entry->second = numbers ? classes.label_of_number(one.number().value_or(0), place)
+                              : classes.label_of_name(one.label, place);
+    }
+    labels.push_back(entry->second);
+  }
+  return labels;
+}
+
+bool has_known_label(const LabelTable& table, const ClassMap& classes) {
+  return has_only_numbers(table) || std::ranges::any_of(table.labels, [&](const LabelLine& one) {
+           return classes.contains(one.label);
+         });
+}
+
+}  // namespace millrace::detail::layouts

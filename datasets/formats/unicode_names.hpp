@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include <millrace/datasets/reading.hpp>
+
+namespace millrace::detail {
+
+/// `name` in Unicode's form NFC, in which names are compared: macOS stores accents apart from their
+/// letters. Bytes that are not UTF-8 stay as they are.
+std::string composed(std::string_view name);
+
+/// The name of a file, a folder or a stored class as UTF-8. One that is not UTF-8 is in the
+/// encoding that `decoding` names; with none, its bytes are spelled out, as in `caf\xE9`.
+std::string name_as_text(std::string_view name, const std::filesystem::path& place,
+                         const TextDecoding& decoding);
+
+}  // namespace millrace::detail
