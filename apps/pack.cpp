@@ -8,6 +8,7 @@
 #include <millrace/apps/detail/photo_app.hpp>
 #include <millrace/apps/detail/photo_data.hpp>
 #include <millrace/apps/detail/pixel_reading.hpp>
+#include <millrace/apps/inspect.hpp>
 #include <millrace/apps/pack.hpp>
 #include <millrace/datasets/image_pack.hpp>
 #include <millrace/datasets/transforms.hpp>
@@ -62,6 +63,9 @@ PackSummary pack(const PackOptions& options) {
     detail::refuse_flat_images(*parts[0], options.data);
   }
   PackWriter writer(options.to, data.classes);
+  std::string description = to_text(describe_images(data));
+  description.pop_back();  // a notice ends its own line
+  notice(description);
 
   SamplerOptions sampling{.batch_size = 256, .epochs = 0};
   std::int64_t total = 0;

@@ -153,13 +153,15 @@ void require_all_labels(const LabelTable& table, const ImageIndex& index) {
                                  missing.size(), table.labels.size(), some_of(missing)));
 }
 
-void refuse_unlabelled(const std::filesystem::path& folder, std::int64_t images, SplitRole role, const std::filesystem::path& tried) {
+void refuse_unlabelled(const std::filesystem::path& folder, std::int64_t images, SplitRole role,
+                       const std::filesystem::path& tried) {
   const bool is_held_out = role == SplitRole::val || role == SplitRole::test;
-  refuse(folder,
-         std::format("holds {} images but no class folders, and no labels were found{}; pass {} with "
-                     "lines of a file's name and its class, or put each class in a subfolder",
-                     images, tried.empty() ? "" : " for them in " + tried.string(),
-                     is_held_out ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));
+  refuse(
+      folder,
+      std::format("holds {} images but no class folders, and no labels were found{}; pass {} with "
+                  "lines of a file's name and its class, or put each class in a subfolder",
+                  images, tried.empty() ? "" : " for them in " + tried.string(),
+                  is_held_out ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));
 }
 
 }  // namespace millrace::detail::layouts

@@ -162,7 +162,8 @@ class SplitReader {
     }
     const LabelTable table = find_labels({index, role, split.places, named}, layout_.train_beside);
     if (table.labels.empty()) {
-      if (split.is_flat() && is_wanted) refuse_unlabelled(split.folder.path, files.size(), role, table.file);
+      if (split.is_flat() && is_wanted)
+        refuse_unlabelled(split.folder.path, files.size(), role, table.file);
       return split.is_flat();
     }
     const bool is_held_out =

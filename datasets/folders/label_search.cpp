@@ -112,7 +112,8 @@ LabelTable LabelSearch::read(const Candidate& candidate, const FlatFolder& folde
       read_text_file(candidate.file, max_label_file_mebibytes, options_.decoding);
   LabelTable table = parse_label_file(text, candidate.file, folder.index, query);
   if (query.may_lack_labels && is_placeholder(table)) return {};
-  if (table.count_labelled() == 0 && is_named) return labels_in_order(text, candidate.file, folder.index);
+  if (table.count_labelled() == 0 && is_named)
+    return labels_in_order(text, candidate.file, folder.index);
   return table;
 }
 

@@ -32,8 +32,8 @@ class LabelSearch {
   LabelSearch(const FolderLayout& layout, const ImageDataOptions& options)
       : layout_(layout), options_(options) {}
 
-  /// If no table has labels, it has none, and the likeliest file that was tried. Ask for the training folder first, since its column is
-  /// looked for in the other tables. Throws InputError.
+  /// If no table has labels, it has none, and the likeliest file that was tried. Ask for the
+  /// training folder first, since its column is looked for in the other tables. Throws InputError.
   LabelTable find(const FlatFolder& folder);
   /// Whether `find` would try a table that may be about the training images as well.
   bool may_share_table(const FlatFolder& folder) const;
