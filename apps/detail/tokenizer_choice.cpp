@@ -78,7 +78,7 @@ std::string kind_name(const Tokenizer& tokenizer) {
 
 Tokenizer tokenizer_for_data(const std::string& name, const TextSource& source) {
   if (!name.empty() && name != "char" && name != "bpe") return tokenizer_at(name);
-  if (name == "bpe" && !holds_tokens(source.path)) return openai_tokenizer();
+  if (name == "bpe" && !holds_tokens(source.path, source.rules)) return openai_tokenizer();
   const std::optional<Tokenizer> own = tokenizer_of(source);
   if (!name.empty() && name != (own ? kind_name(*own) : "bpe")) {
     throw InputError(
@@ -110,6 +110,15 @@ Tokenizer tokenizer_of_model(const Gpt2Description& model) {
       doubt));
 }
 
+void check_tokens_fit_model(const Tokenizer& tokenizer, const TextSource& source,
+                            const char* advice) {
+  if (source.rules == ReadingRules::version_1 || !holds_tokens(source.path, source.rules) ||
+      tokenizer_of(source))
+    return;
+  check_tokens_may_be_of({tokenizer.size(), tokenizer.fingerprint()}, "the saved model's",
+                         source.path, advice);
+}
+
 Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& name,
                                const TextSource& source) {
   if (model.tokenizer.empty() && !name.empty()) {
@@ -120,6 +129,9 @@ Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& 
   // A resumed run still has the option, perhaps after its files have gone.
   if (is_path && !std::filesystem::exists(name) && !name.starts_with("hf:")) {
     notice(name + " does not exist; using the saved model's tokenizer.");
+  } else if (is_path && source.rules == ReadingRules::version_1) {
+    // Those rules took less from a tokenizer's files, so the same files may now give another.
+    notice("This run keeps the tokenizer that is stored in it, and does not read " + name + ".");
   } else if (is_path ? tokenizer_at(name).fingerprint() != tokenizer.fingerprint()
                      : !name.empty() && name != kind_name(tokenizer)) {
     throw InputError(
@@ -127,12 +139,13 @@ Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& 
                     "tokens); leave the option out, or train a new model",
                     name, kind_name(tokenizer), tokenizer.size()));
   }
-  if (name.empty() && holds_tokens(source.path) && !tokenizer_of(source)) {
-    check_tokens_may_be_of(
-        {tokenizer.size(), tokenizer.fingerprint()}, "the saved model's", source.path,
+  if (name.empty()) {
+    check_tokens_fit_model(
+        tokenizer, source,
         "train a new model, or name the saved one with --tokenizer too if they are");
   }
-  if (!is_path && tokenizer.kind() == TokenizerKind::characters && !holds_tokens(source.path)) {
+  if (!is_path && tokenizer.kind() == TokenizerKind::characters &&
+      !holds_tokens(source.path, source.rules)) {
     check_characters_are_known(tokenizer, source);
   }
   return tokenizer;

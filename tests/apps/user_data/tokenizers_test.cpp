@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <millrace/apps/detail/tokenizer_choice.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/safetensors.hpp>
 
@@ -100,6 +101,23 @@ TEST_CASE_METHOD(OutsideGpt2,
   millrace_.check_refused("train " + tiny, "may be of another tokenizer");
   millrace_.train(tiny + " --tokenizer ids/tokenizer", "own");
   CHECK(prompt_ids("own", "a") == Json{257, 97});
+}
+
+TEST_CASE_METHOD(OutsideGpt2, "a run of version 1 resumes with the tokenizer that it stored") {
+  write_byte_tokenizer("ids");
+  const std::string name = millrace_ / "ids";
+  const Tokenizer unmarked = Tokenizer::load(name);
+  const detail::Gpt2Description model{.tokenizer = unmarked.to_text()};
+  write_marking_tokenizer("ids");
+  write_text(millrace_ / "ids/train.bin", repeated(std::string("\1\0\2\0", 4), 100));
+  const TextSource source{.path = millrace_ / "ids/train.bin"};
+  TextSource old_source = source;
+  old_source.rules = ReadingRules::version_1;
+  for (const std::string& option : {name, std::string()}) {
+    CHECK_THROWS_AS(detail::tokenizer_for_tuning(model, option, source), InputError);
+    CHECK(detail::tokenizer_for_tuning(model, option, old_source).fingerprint() ==
+          unmarked.fingerprint());
+  }
 }
 
 TEST_CASE_METHOD(OutsideGpt2, "a sharded GPT-2 loads from the hub, and then without it") {
