@@ -244,9 +244,12 @@ TextFiles find_text_files(const TextSource& source) {
 
 void announce_text_files(const TextFiles& files, const fs::path& folder) {
   if (files.train.front() == folder) return;
-  notice(std::format(
-      "Reading {} in {}{}", names_of_files(files.train, folder), folder.string(),
-      files.val.empty() ? "" : ", with " + names_of_files(files.val, folder) + " for validation"));
+  std::string line =
+      std::format("Reading {} in {}", names_of_files(files.train, folder), folder.string());
+  if (!files.val.empty()) line += ", with " + names_of_files(files.val, folder) + " for validation";
+  // A file's name must not steer the terminal.
+  std::ranges::replace_if(line, [](unsigned char byte) { return byte < ' '; }, '?');
+  notice(line);
 }
 
 }  // namespace millrace::detail

@@ -48,7 +48,7 @@ TEST_CASE_METHOD(TextRig, "a folder is all its text files in order, each on line
 }
 
 TEST_CASE_METHOD(TextRig, "all that a folder has beside its text is listed") {
-  write("a.txt", "some words");
+  write("a\33.txt", "some words");
   for (const char* name : {".hidden.txt", ".git/x.txt", "a.txt~", "cover.png", "index.csv"}) {
     write(name, "no");
   }
@@ -65,6 +65,7 @@ TEST_CASE_METHOD(TextRig, "all that a folder has beside its text is listed") {
                                    {"program", 1},
                                    {"cover.png", 1},
                                    {".git, .hidden.txt, a.txt~", 3}});
+  CHECK(notices.mention("Reading a?.txt in"));
   CHECK(text_of({folder.path()}) == "some words");
   CHECK(text_of({.path = folder.path(), .text_field = "none"}) == "some words\nno");
 }
