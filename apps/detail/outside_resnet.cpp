@@ -13,10 +13,6 @@
 namespace millrace::detail {
 namespace {
 
-bool is_synset_class(const ImageClass& one) {
-  return one.name.size() == 9 && one.name[0] == 'n' && whole_number(one.name.substr(1));
-}
-
 /// ImageNet's outputs are in the order of their synsets.
 bool are_imagenet_classes(const std::vector<ImageClass>& classes) {
   return classes.size() == 1000 && classes.front().name.starts_with("tench") &&
@@ -61,6 +57,10 @@ SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFi
                    has_head ? std::vector<std::string>{} : std::vector<std::string>{"fc"});
   }
   return saved;
+}
+
+bool is_synset_class(const ImageClass& one) {
+  return one.name.size() == 9 && one.name[0] == 'n' && whole_number(one.name.substr(1));
 }
 
 std::vector<ImageClass> named_as_in_data(std::vector<ImageClass> configured,

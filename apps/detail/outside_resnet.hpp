@@ -18,6 +18,9 @@ namespace millrace::detail {
 SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
                                const std::optional<ResNetConfig>& config, const std::string& app);
 
+/// Whether it is named as ImageNet's folders are: n01440764.
+bool is_synset_class(const ImageClass& one);
+
 /// The classes of a config under the data's names, if the data numbers them, or has synsets for
 /// ImageNet's. Else they stay as they are, and the data's names must be among them.
 std::vector<ImageClass> named_as_in_data(std::vector<ImageClass> configured,

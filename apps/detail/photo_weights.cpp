@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <set>
 #include <utility>
 
 #include <millrace/apps/detail/extensions.hpp>
@@ -74,10 +75,10 @@ void settle_input(SavedModel& saved, const UseOptions& options) {
 bool renames_outputs(const std::vector<ImageClass>& listed,
                      const std::vector<ImageClass>& classes) {
   if (listed.size() != classes.size()) return false;
+  std::set<std::string> names;
+  for (const ImageClass& one : classes) names.insert(one.name);
   for (std::size_t i = 0; i < listed.size(); ++i) {
-    const bool has_moved = listed[i].name != classes[i].name &&
-                           std::ranges::count(classes, listed[i].name, &ImageClass::name) > 0;
-    if (has_moved) return false;
+    if (listed[i].name != classes[i].name && names.contains(listed[i].name)) return false;
   }
   return true;
 }
@@ -118,7 +119,13 @@ void name_classes_as_in_data(Json& model, const UseOptions& options) {
     return;  // it may open with the model's classes, and else fails again
   }
   if (of_data.empty()) return;
-  set_classes(model, named_as_in_data(classes_of(model), of_data, wanted.class_order == "number"));
+  const auto classes = named_as_in_data(classes_of(model), of_data, wanted.class_order == "number");
+  if (is_synset_class(of_data[0]) && std::ranges::none_of(classes, is_synset_class)) {
+    throw InputError(options.data +
+                     " has synsets for classes, and the model has other names; pass --classes with "
+                     "a line for each of the model's, such as synset_words.txt");
+  }
+  set_classes(model, classes);
 }
 
 bool is_for_other_classes(const SavedModel& saved, const Json& model) {

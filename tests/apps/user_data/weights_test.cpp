@@ -335,6 +335,7 @@ TEST_CASE_METHOD(OutsideWeights, "a config with ImageNet's names evaluates on sy
   for (const char* file : {"3500/a", "3500/b", "3500/c", "0005/a"}) {
     write_text(millrace_ / std::format("d/val/n0000{}.png", file), millrace_.text_of("a.png"));
   }
+  millrace_.check_refused("eval imagenet --from m -d d", "--classes");
   write_text(millrace_ / "list.txt", synsets);
   CHECK(scores("m -d d --eval-size 32 --classes list.txt").at("accuracy") == 0.75);
   write_text(millrace_ / "d/synset_words.txt", synsets);
