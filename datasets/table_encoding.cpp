@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/column_kind.hpp>
 #include <millrace/datasets/csv/selection.hpp>
@@ -106,9 +107,7 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
       continue;
     }
     if (encoding.kind == ColumnKind::category) {
-      std::set<std::string> categories;
-      for (const std::size_t row : rows) categories.insert(category_of(cells.of(column)[row]));
-      encoding.categories.assign(categories.begin(), categories.end());
+      encoding.categories = find_categories(cells.of(column), rows);
     }
     features.push_back({column, std::move(encoding)});
   }

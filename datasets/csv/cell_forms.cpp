@@ -57,15 +57,4 @@ std::optional<Quantity> parse_quantity(std::string_view cell) {
   return quantity;
 }
 
-std::string category_of(std::string_view cell) {
-  if (is_gap(cell)) return "";
-  if (cell.ends_with(".0") && whole_number(cell)) cell.remove_suffix(2);
-  std::string category;
-  for (std::size_t i = 0; i < cell.size(); ++i) {
-    if (cell.substr(i).starts_with("\"\"") || cell.substr(i).starts_with("\r\n")) ++i;
-    category += cell[i];
-  }
-  return category;
-}
-
 }  // namespace millrace::detail

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
 
 namespace millrace::detail {
@@ -21,8 +20,5 @@ struct Quantity {
 };
 
 std::optional<Quantity> parse_quantity(std::string_view cell);
-
-/// The cell as a category: empty for a gap, with single quotes, and `3` for a data frame's `3.0`.
-std::string category_of(std::string_view cell);
 
 }  // namespace millrace::detail

@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <limits>
 #include <set>
-#include <unordered_map>
 
+#include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/column_values.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/decimal_mark.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -70,30 +69,6 @@ void settle_date_orders(const CsvCells& cells, std::vector<UsedColumn>& columns)
                       "could be more than one date, and no other row tells which; write the dates "
                       "year first, as in 2024-12-31, or leave the column out with --ignore");
   }
-}
-
-/// A category that differs from just one of the model's in letter case alone is that one.
-std::vector<double> places_of_categories(const std::vector<std::string_view>& column,
-                                         const std::vector<std::string>& categories) {
-  std::unordered_map<std::string, double> exact;
-  std::unordered_map<std::string, double> small;
-  for (std::size_t place = 0; place < categories.size(); ++place) {
-    exact[categories[place]] = static_cast<double>(place);
-    const auto [found, is_new] = small.try_emplace(lower_case(categories[place]), place);
-    if (!is_new) found->second = no_value;
-  }
-  std::vector<double> places;
-  places.reserve(column.size());
-  for (const std::string_view cell : column) {
-    const std::string category = category_of(cell);
-    if (const auto found = exact.find(category); found != exact.end()) {
-      places.push_back(found->second);
-    } else {
-      const auto alike = small.find(lower_case(category));
-      places.push_back(alike == small.end() ? no_value : alike->second);
-    }
-  }
-  return places;
 }
 
 double value_of_cell(const CsvCells& cells, std::size_t row, const UsedColumn& column,

@@ -100,6 +100,9 @@ TEST_CASE("words are categories or booleans, and a unit that all cells share is 
   CHECK(encoding_of_cells({"red", "", "None", "red", "NA"}).categories == Cells{"", "None", "red"});
   CHECK(encoding_of_cells({"1st", "2nd", "1st", "1st"}).categories == Cells{"1st", "2nd"});
   CHECK(encoding_of_cells({"0", "1", "3+", "0", "3+"}).categories == Cells{"0", "1", "3+"});
+  CHECK(encoding_of_cells({"Z\u00FCrich", "Zu\u0308rich", "Z\u00DCRICH.", "Bern", "Bern"})
+            .categories == Cells{"Bern", "Z\u00FCrich"});
+  CHECK(encoding_of_cells({"AA", "Aa", "aa", "Aa"}).categories == Cells{"AA", "Aa", "aa"});
   CHECK(encoding_of_cells({"+", "-", "+"}).categories == Cells{"+", "-"});
   CHECK(encoding_of_cells({"t", "f", "n", "t"}).categories == Cells{"f", "n", "t"});
   CHECK(encoding_of_cells({"7", "9.0", "7", "9"}, "store_id").categories == Cells{"7", "9"});
