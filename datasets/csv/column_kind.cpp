@@ -259,7 +259,7 @@ ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole
                ? of_kind(ColumnKind::number, Unfit::counter)
                : kind_of_numbers(profile, column.name);
   }
-  const ColumnGuess categories = of_kind(ColumnKind::category, unfit_as_categories(profile));
+  ColumnGuess categories = of_kind(ColumnKind::category, unfit_as_categories(profile));
   if (names_a_code(column.name) && !is_target) {
     return profile.is_nearly_unique() || categories.unfit == Unfit::text
                ? of_kind(ColumnKind::category, Unfit::id)

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <span>
 
@@ -42,7 +41,8 @@ class DateScanner {
   DateField take_number(std::size_t most) {
     DateField field{.digits =
                         std::min({text_.find_first_not_of(decimal_digits), text_.size(), most})};
-    std::from_chars(text_.data(), text_.data() + field.digits, field.value);
+    for (const char digit : text_.substr(0, field.digits))
+      field.value = (10 * field.value) + (digit - '0');
     text_.remove_prefix(field.digits);
     return field;
   }

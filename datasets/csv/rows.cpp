@@ -41,13 +41,22 @@ std::ptrdiff_t even_rows(const CsvReader& reader, std::size_t least_width) {
   return width < least_width ? 0 : std::ranges::count(rows, width, &CsvRow::width);
 }
 
-/// Blanks also free the numbers in `1 Mar 2024` and `12 kg`. They part the cells only if they
-/// leave nothing but numbers, or make more even rows than `rival` does.
+/// Blanks also free the numbers in `1 Mar 2024` and `12 kg`. They part the cells only if they make
+/// more even rows than `rival` does, or leave nothing but numbers, or nearly so where it finds
+/// none.
 bool blanks_part_cells(const CsvReader& blanks, const CsvReader& rival, std::size_t least_width) {
   const auto rows = blanks.sample();
-  const auto numeric = std::ranges::count_if(
-      rows, [](const CsvRow& row) { return std::ranges::all_of(row.cells, is_number); });
-  return 2 * numeric > std::ssize(rows) || even_rows(blanks, 2) > even_rows(rival, least_width);
+  const auto are_numbers = [&](double share) {
+    return 2 * std::ranges::count_if(
+                   rows,
+                   [&](const CsvRow& row) {
+                     return static_cast<double>(std::ranges::count_if(row.cells, is_number)) >=
+                            share * static_cast<double>(row.cells.size());
+                   }) >
+           std::ssize(rows);
+  };
+  const auto lead = even_rows(blanks, 2) - even_rows(rival, least_width);
+  return lead > 0 || are_numbers(1) || (lead == 0 && digits_freed(rival) == 0 && are_numbers(0.75));
 }
 
 }  // namespace

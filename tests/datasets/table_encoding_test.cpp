@@ -180,6 +180,13 @@ TEST_CASE("columns are named as users type them") {
                 {"model's features"});
 }
 
+TEST_CASE("blanks may part the numbers of a table whose last column follows a tab") {
+  const auto table =
+      fitted("18  8  130\t\"ford torino\"\n16  6  ?\t\"vw\"\n20  4  90\t\"vw\"\n", {.target = "1"});
+  CHECK(table.encoding.target.centers[0] == 18);
+  CHECK(table.encoding.features.at(1).centers[0] == 110);
+}
+
 TEST_CASE("held-out rows shape nothing in the encoding") {
   const auto table = fitted("a,c,y\n1,red,2\n3,blue,4\n,red,6\n900,green,900\n", {},
                             [](std::int64_t) { return std::vector{false, false, false, true}; });
