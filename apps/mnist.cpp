@@ -33,13 +33,13 @@ Json describe_mlp(const TrainOptions& options, const ImageArray& images, const J
              {"classes", std::max(images.classes(), 10)},
              {"input", saved.is_null() ? input : saved.at("input")}};
   if (options.reading != ReadingRules::version_1) model["upright"] = true;
-  if (!options.target.empty()) model["target"] = options.target;
+  if (!options.target.empty()) model["label_column"] = options.target;
   return model;
 }
 
 /// A model that does not say `upright` has seen EMNIST's images as they are stored.
 MnistOptions reading_for(const Json& model, const UseOptions& options) {
-  return {.target = model.value("target", ""),
+  return {.target = model.value("label_column", ""),
           .upright = model.value("upright", false),
           .decoding = {options.text.encoding, options.reading}};
 }
@@ -94,7 +94,10 @@ Data default_digits() {
                                drawn_source, error.what())};
   } catch (const DownloadError& error) {
     throw InputError(std::string("there is no --data, and MNIST cannot be downloaded: ") +
-                     error.what());
+                     error.what() +
+                     (is_switched_on("MILLRACE_OFFLINE")
+                          ? ""
+                          : "; to try the program on drawn digits, set MILLRACE_OFFLINE=1"));
   }
 }
 
@@ -194,13 +197,19 @@ class Mnist final : public App {
                  Part part) const override {
     const std::string& from = options.data.empty() ? source : options.data;
     if (from == drawn_source && !options.from.empty()) notice("These are " + from + ".");
-    const bool is_test = part == Part::val || part == Part::test;
-    const MnistPart read =
-        open_digits(from, is_test ? Split::test : Split::train, reading_for(model, options));
-    Data data{.source = from, .left_out = read.left_out};
-    (is_test ? data.test : data.train) = checked(read.images, model, from);
-    if (!is_test) data.fingerprint = read.images->fingerprint();
-    return data;
+    const MnistOptions reading = reading_for(model, options);
+    if (part == Part::val || part == Part::test) {
+      const MnistPart test = open_digits(from, Split::test, reading);
+      if (test.images) {
+        return {
+            .source = from, .test = checked(test.images, model, from), .left_out = test.left_out};
+      }
+    }
+    const MnistPart train = open_digits(from, Split::train, reading);
+    return {.source = from,
+            .fingerprint = train.images->fingerprint(),
+            .train = checked(train.images, model, from),
+            .left_out = train.left_out};
   }
 
   DatasetPtr load_inputs(const UseOptions& options, const Json& model,

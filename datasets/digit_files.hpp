@@ -14,7 +14,8 @@ namespace millrace {
 std::vector<Image> read_digit_images(const std::filesystem::path& file, int height, int width,
                                      const MnistOptions& options = {});
 
-/// The same of the image files in and below a folder, as raw records that are named by their paths.
+/// The same for the image files in and below a folder, as raw records that are named by their
+/// paths.
 DatasetPtr digit_folder(const std::filesystem::path& folder, int height, int width);
 
 }  // namespace millrace

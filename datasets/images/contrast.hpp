@@ -17,7 +17,7 @@ struct NamedColour {
 /// A drawing in any colours shows on one of these.
 inline constexpr std::array trial_backgrounds{NamedColour{"white", {255, 255, 255}},
                                               NamedColour{"black", {0, 0, 0}},
-                                              NamedColour{"'#808080'", {128, 128, 128}}};
+                                              NamedColour{"grey", {128, 128, 128}}};
 
 /// How much of its picture a record keeps when it is decoded.
 struct Contrast {

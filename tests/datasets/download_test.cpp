@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <millrace/datasets/mnist.hpp>
+#include <millrace/datasets/net/transfer.hpp>
 
 #include "datasets/helpers.hpp"
 #include "datasets/loopback_server.hpp"
@@ -155,6 +156,32 @@ TEST_CASE_METHOD(Mirror, "offline, only the cache is used") {
   write_text(file, sample_body());
   CHECK(fetch(download) == cache / "set");
   CHECK(server.requests().empty());
+}
+
+TEST_CASE_METHOD(Mirror, "only the want of a network is reported as that") {
+  const auto lacks_network = [&] {
+    try {
+      fetch(download);
+    } catch (const DownloadError& error) {
+      return dynamic_cast<const detail::NoNetworkError*>(&error) != nullptr;
+    }
+    FAIL("the download worked");
+    return false;
+  };
+  const std::string closed = LoopbackServer().url();
+  const ScopedVariable no_mirror("MILLRACE_MIRROR", std::nullopt);
+  download.servers = {closed};
+  CHECK(lacks_network());
+  download.servers = {server.url(), closed};
+  for (const Reply& reply :
+       {Reply{.status = 503}, Reply{.body = "other"}, Reply{.hang_up = true}}) {
+    server.serve("/a.bin", reply);
+    CHECK_FALSE(lacks_network());
+  }
+  const ScopedVariable offline("MILLRACE_OFFLINE", "1");
+  CHECK(lacks_network());
+  write_text(file, "damaged");
+  CHECK_FALSE(lacks_network());
 }
 
 TEST_CASE_METHOD(Mirror, "a cache that cannot be written is a download error") {

@@ -1,5 +1,5 @@
 millrace_test(image_codec_test HAS_FULL
-  SOURCES formats_test.cpp jpeg_test.cpp pictures.cpp
+  SOURCES formats_test.cpp heif_test.cpp jpeg_test.cpp pictures.cpp pixel_reading_test.cpp
   LIBRARIES millrace_dataset_helpers libjpeg-turbo::jpeg)
 target_compile_definitions(image_codec_test PRIVATE
   PILLOW_CHECKSUMS="${CMAKE_CURRENT_SOURCE_DIR}/pillow_checksums.txt")

@@ -9,6 +9,20 @@
 #include <zlib.h>
 
 namespace millrace::testing {
+namespace {
+
+/// Each field is a tag and its value. The pixels start at byte 8.
+std::string tiff_file(const std::string& pixels, const std::vector<std::array<int, 2>>& fields) {
+  std::string file = "II" + little_endian(42, 2) + little_endian(8 + pixels.size(), 4) + pixels +
+                     little_endian(fields.size(), 2);
+  for (const auto& [tag, value] : fields) {
+    file +=
+        little_endian(tag, 2) + little_endian(3, 2) + little_endian(1, 4) + little_endian(value, 4);
+  }
+  return file + little_endian(0, 4);
+}
+
+}  // namespace
 
 Image speckled(int height, int width, int channels) {
   Image image{.height = height, .width = width, .channels = channels};
@@ -23,6 +37,10 @@ Image speckled(int height, int width, int channels) {
 
 EncodedImage encoded(const std::string& file, Decoding decoding) {
   return {std::as_bytes(std::span(file)), "picture", decoding};
+}
+
+Image read_with(const std::string& file, const PixelReading& reading) {
+  return EncodedImage(std::as_bytes(std::span(file)), "picture", Decoding::exact, reading).decode();
 }
 
 Image part_of(const Image& image, const Box& box) {
@@ -75,11 +93,27 @@ std::string with_segment(const std::string& jpeg, char marker, const std::string
          jpeg.substr(2);
 }
 
-std::string with_chunk(const std::string& png, const std::string& type, const std::string& body) {
+std::string png_chunk(const std::string& type, const std::string& body) {
   const std::string content = type + body;
   const auto checksum = crc32(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
-  return std::string(png).insert(png.size() - 12,
-                                 big_endian(body.size(), 4) + content + big_endian(checksum, 4));
+  return big_endian(body.size(), 4) + content + big_endian(checksum, 4);
+}
+
+std::string row_png(int width, char bits, char colour_type, const std::string& row,
+                    const std::string& chunks) {
+  const std::string unfiltered = '\0' + row;
+  uLongf size = compressBound(unfiltered.size());
+  std::string packed(size, '\0');
+  REQUIRE(compress(reinterpret_cast<Bytef*>(packed.data()), &size,
+                   reinterpret_cast<const Bytef*>(unfiltered.data()), unfiltered.size()) == Z_OK);
+  return "\x89PNG\r\n\x1a\n" +
+         png_chunk("IHDR", big_endian(width, 4) + big_endian(1, 4) + bits + colour_type +
+                               std::string(3, '\0')) +
+         chunks + png_chunk("IDAT", packed.substr(0, size)) + png_chunk("IEND", "");
+}
+
+std::string with_chunk(const std::string& png, const std::string& type, const std::string& body) {
+  return std::string(png).insert(png.size() - 12, png_chunk(type, body));
 }
 
 std::string bmp(const Image& image) {
@@ -101,14 +135,18 @@ std::string tiff(const Image& image, int orientation) {
       {256, image.width}, {257, image.height},   {258, 8},   {259, 1}, {262, 2}, {273, 8},
       {274, orientation}, {277, image.channels}, {279, size}};
   if (image.channels == 4) fields.push_back({338, 2});
-  std::string file = "II" + little_endian(42, 2) + little_endian(8 + size, 4) +
-                     std::string(image.pixels.begin(), image.pixels.end()) +
-                     little_endian(fields.size(), 2);
-  for (const auto& [tag, value] : fields) {
-    file +=
-        little_endian(tag, 2) + little_endian(3, 2) + little_endian(1, 4) + little_endian(value, 4);
-  }
-  return file + little_endian(0, 4);
+  return tiff_file({image.pixels.begin(), image.pixels.end()}, fields);
+}
+
+std::string grey_tiff(int width, int bits, const std::string& row) {
+  return tiff_file(row, {{256, width},
+                         {257, 1},
+                         {258, bits},
+                         {259, 1},
+                         {262, 1},
+                         {273, 8},
+                         {277, 1},
+                         {279, static_cast<int>(row.size())}});
 }
 
 }  // namespace millrace::testing

@@ -13,6 +13,7 @@ Image speckled(int height, int width, int channels = 3);
 
 /// Under the name "picture". `file` must outlive the result.
 EncodedImage encoded(const std::string& file, Decoding decoding = Decoding::exact);
+Image read_with(const std::string& file, const PixelReading& reading);
 
 Image part_of(const Image& image, const Box& box);
 Box random_box(int height, int width, Random& random);
@@ -28,11 +29,17 @@ std::string little_endian(std::uint32_t value, int bytes);
 /// An EXIF block from its byte order mark on.
 std::string exif_block(int orientation);
 std::string with_segment(const std::string& jpeg, char marker, const std::string& body);
+std::string png_chunk(const std::string& type, const std::string& body);
+/// One row of pixels, as its header's fields describe them. `chunks` come before the pixels.
+std::string row_png(int width, char bits, char colour_type, const std::string& row,
+                    const std::string& chunks = "");
 /// The chunk comes last but for the end.
 std::string with_chunk(const std::string& png, const std::string& type, const std::string& body);
 
 /// Uncompressed files of an RGB image; the TIFF one may also have alpha.
 std::string bmp(const Image& image);
 std::string tiff(const Image& image, int orientation = 1);
+/// One row of packed samples.
+std::string grey_tiff(int width, int bits, const std::string& row);
 
 }  // namespace millrace::testing
