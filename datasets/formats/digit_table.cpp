@@ -36,15 +36,20 @@ std::vector<std::int64_t> numbers_in_name(std::string_view name) {
   return numbers;
 }
 
-/// Names, or the numbers that pandas gives unnamed columns.
+/// Mostly names, or numbers that count the columns, as pandas writes them.
 bool is_pixel_header(const CsvRow& row) {
-  bool counts = true;
-  const std::size_t first = row.cells[0].empty() ? 1 : 0;
-  for (std::size_t i = first; i < row.cells.size(); ++i) {
-    if (!is_number(row.cells[i]) && !is_missing(row.cells[i])) return true;
-    counts = counts && row.cells[i] == std::to_string(i - first);
+  std::size_t names = 0;
+  std::vector<double> numbers;
+  for (const std::string_view cell : row.cells) {
+    if (const auto number = parse_number(cell, '.')) {
+      numbers.push_back(*number);
+    } else if (!is_number(cell) && !is_missing(cell)) {
+      ++names;
+    }
   }
-  return counts;
+  const auto skips = [](double before, double after) { return after != before + 1; };
+  return 2 * names > row.cells.size() ||
+         (numbers.size() >= 4 && std::ranges::adjacent_find(numbers, skips) == numbers.end());
 }
 
 bool names_an_id(const std::string& name) {
@@ -98,12 +103,14 @@ class DigitTable {
     }
     if (row.cells.empty()) refuse(file_, "holds no rows; save it again");
     if (titles > 0) set_.left_out.push_back({"lines above the table", titles, "they are titles"});
+    // NumPy writes its header as a comment.
+    if (rows_.delimiter() == ' ' && row.cells[0] == "#" && row.cells.size() > 1)
+      row.cells.erase(row.cells.begin());
     width_ = row.cells.size();
     if (!is_pixel_header(row)) return;
     rows_ = ahead;
     header_ = row.cells;
     names_.assign(header_.begin(), header_.end());
-    // NumPy writes its header as a comment.
     if (names_[0].starts_with('#')) names_[0] = trimmed(header_[0].substr(1));
   }
 
@@ -197,7 +204,8 @@ class DigitTable {
   std::vector<float> read_values() {
     std::vector<float> values;
     for (CsvRow row; rows_.next(row);) {
-      if (row.cells == header_ || row.cells[0].starts_with('#')) continue;
+      const bool is_comment = row.cells[0].starts_with('#') && 2 * row.cells.size() < width_;
+      if (is_comment || row.cells == header_) continue;
       if (row.cells.size() > width_ || (row.cells.size() < width_ && !row.padded)) {
         refuse(file_, std::format("line {} has {} cells, and the first row {}; correct it, or "
                                   "remove the row",

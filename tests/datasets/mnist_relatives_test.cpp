@@ -44,18 +44,23 @@ std::string npy_file(const std::string& type, const std::string& shape, const st
   return "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + elements;
 }
 
-/// A zip archive of stored files, with no directory at its end.
+/// A zip archive of stored files.
 std::string npz_file(const std::vector<std::pair<std::string, std::string>>& arrays) {
+  const auto words = [](const std::vector<std::size_t>& values) {
+    return packed(std::vector<std::uint32_t>(values.begin(), values.end()));
+  };
   std::string file;
+  std::string directory;
   for (const auto& [name, content] : arrays) {
-    const auto size = static_cast<std::uint32_t>(content.size());
-    const auto sum =
-        static_cast<std::uint32_t>(crc32(0, reinterpret_cast<const Bytef*>(content.data()), size));
-    file += "PK\3\4\x14\0\0\0\0\0\0\0\x21\0"s +
-            packed<std::uint32_t>({sum, size, size, static_cast<std::uint32_t>(name.size() + 4)}) +
-            name + ".npy" + content;
+    const auto sum = crc32(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
+    const std::string fields =
+        "\x14\0\0\0\0\0\0\0\x21\0"s + words({sum, content.size(), content.size(), name.size() + 4});
+    directory +=
+        "PK\1\2\x14\0"s + fields + std::string(10, '\0') + words({file.size()}) + name + ".npy";
+    file += "PK\3\4" + fields + name + ".npy" + content;
   }
-  return file + "PK\5\6" + std::string(18, '\0');
+  return file + directory + "PK\5\6" +
+         words({0, arrays.size() * 0x10001, directory.size(), file.size()}) + std::string(2, '\0');
 }
 
 TEST_CASE("QMNIST's label is the first of its 8 columns") {
@@ -118,6 +123,8 @@ TEST_CASE("a table of digits that is unsound, or can be read in two ways, is ref
       {"3,0,51,102,0,0,0\n", "has 7 columns"},
       {"3,0,51,102,0\n1,0,255,153\n", "line 2 has 4 cells"},
       {"3,0,51,102,0\n1,0,,153,0\n", "line 2, column 3"},
+      {"3,0,51,102,0\n#N/A,0,255,153,0\n", "line 2, column 1"},
+      {"three,0,51,102,0\n1,0,255,153,0\n", "line 1, column 1"},
       {"3,0,51,256,0\n", "'256' is not a number from 0 to 255"},
       {"3,0,-0.4,2.8,0\n", "'-0.4' is not a number from 0 to 255"},
       {"3,0,0.4,2.5,0\n", "image 1 has the value 0.4"},

@@ -36,7 +36,7 @@ TEST_CASE("IDX files are found under the names and in the places that people hav
       {"train-images.idx3-ubyte", "train-labels.idx1-ubyte.gz"},
       {"TRAIN-IMAGES-IDX3-UBYTE.GZ", "train_labels_idx1_ubyte"},
       {images_name + "/" + images_name, labels_name + "/train-labels.idx1-ubyte"},
-      {"emnist-letters-" + images_name, "emnist-letters-" + labels_name}};
+      {"kmnist-" + images_name, "kmnist-" + labels_name}};
   for (const fs::path place : {"", "MNIST/raw", "FashionMNIST/raw", "raw"}) {
     for (const auto& names : namings) {
       for (const bool packed : {false, true}) {

@@ -94,7 +94,7 @@ TEST_CASE_METHOD(Glyphs, "Kaggle's folder trains with no test set, and its test.
   write_text(millrace_ / "set/train.csv", "label," + names + "\n" + row("0,", 0) + row("1,", 1));
   write_text(millrace_ / "set/test.csv", names + "\n" + row("", 1) + row("", 1) + row("", 0));
   const Json summary = millrace_.train(quick + "set", "run");
-  CHECK_FALSE(summary.contains("test"));
+  CHECK(summary.at("test").is_null());
   CHECK_THAT(summary["dataset"]["left_out"].dump(),
              Catch::Matchers::ContainsSubstring("no labels"));
   CHECK(predicted("set/test.csv") == Words{"1", "1", "0"});

@@ -18,7 +18,7 @@ std::string from_hex(const std::string& digits) {
   return bytes;
 }
 
-// The only HEVC encoder at hand is under the GPL, so these files are given as bytes.
+// libheif's LGPL build cannot encode HEIC, so the files are given as bytes.
 
 /// 128 wide and 64 high, red on the left and blue on the right, to be turned clockwise.
 const std::string turned_heic = from_hex(
