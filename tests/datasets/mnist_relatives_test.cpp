@@ -101,6 +101,7 @@ TEST_CASE("a table of digits is read in the forms that people have") {
         "3,0,51,102,0\r\n1,0,255,153,0"s, gzipped("0,51,102,0,3\n0,255,153,0,1\n"),
         "1x1,1x2,2x1,2x2,class\n0,51,102,0,3\n0,255,153,0,1\n"s,
         "\xef\xbb\xbfsep=;\nZiffer;p1;p2;p3;p4\n3;0;0,2;0,4;0\n1;0;1;0,6;0\n"s,
+        "label,0,1,2,3\n3,0,51,102,0\n# checked\n1,0,255,153,0\n"s,
         ",0,1,2,3,4\n0,3,0,51,102,0\n1,1,0,255,153,0\n"s,
         "ImageId,p10,p11,p8,p9,label,usage\n7,102,0,0,51,3,a\n8,153,0,0,255,1,b\n"s,
         "# y x0 x1 x2 x3\n3.0e+00 0 5.1e+01 102.0 0\n1.0e+00 0 2.55e+02 153 0\n"s}) {

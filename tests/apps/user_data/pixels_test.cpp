@@ -2,6 +2,7 @@
 #include <functional>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "apps/program.hpp"
 #include "datasets/helpers.hpp"
@@ -123,6 +124,38 @@ TEST_CASE_METHOD(Strokes, "flat images are refused only if classes share the col
   for (const char* name : {"1", "3", "5"})
     remove(millrace_ / std::format("solid/train/pole/{}.png", name));
   CHECK(millrace_.train(tiny + "solid", "run")["status"] == "finished");
+}
+
+TEST_CASE_METHOD(Strokes, "without its module, an AVIF file is a bad sample") {
+  write("plain", [](const Image& ink, int) { return painted(ink, {0}, {255}); });
+  write_text(millrace_ / "plain/train/bar/web.jpg", std::string("\0\0\0\20ftypavif\0\0\0\0", 16));
+  const std::filesystem::path built = std::filesystem::path(MILLRACE_PROGRAM).parent_path();
+  for (const std::filesystem::path file : {"bin/millrace", "lib/libmillrace.so"}) {
+    create_directories(millrace_ / file.parent_path());
+    copy_file(built.parent_path() / file, millrace_ / file);
+  }
+  Words words{millrace_ / "bin/millrace",
+              "train",
+              "imagenet",
+              "-d",
+              "plain",
+              "--devices",
+              "cpu",
+              "--width",
+              "4",
+              "--image-size",
+              "16",
+              "--eval-size",
+              "16",
+              "-e",
+              "1",
+              "--json"};
+  const Exit exit = millrace_.wait_for(millrace_.spawn(words));
+  CHECK(exit.status == 2);
+  CHECK_THAT(exit.err, Catch::Matchers::ContainsSubstring(
+                           "web.jpg: is an AVIF image, which needs Millrace's libheif module"));
+  words.insert(words.end(), {"--on-bad-sample", "skip"});
+  CHECK(millrace_.wait_for(millrace_.spawn(words)).json()["skipped_samples"] == 1);
 }
 
 }  // namespace
