@@ -2,7 +2,7 @@
 #   runtime        the program, the library and its modules
 #   other_formats  the OpenCV and libheif modules
 #   development    see Package.cmake
-#   device_tests   the suite that checks a GPU
+#   device_tests   the suite that checks a GPU, and its libraries
 #   dependencies   the libraries that those need, but for the C library, NVIDIA's and MPI
 #   other_formats_dependencies   the same for those two modules, which need many
 #
@@ -39,7 +39,8 @@ millrace_install(millrace_cuda never_packed COMPONENT runtime OPTIONAL)
 millrace_install(millrace_mpi never_packed COMPONENT runtime)
 millrace_install(millrace_opencv other_formats_dependencies COMPONENT other_formats)
 millrace_install(millrace_heif other_formats_dependencies COMPONENT other_formats)
-millrace_install(millrace_device_tests dependencies COMPONENT device_tests EXCLUDE_FROM_ALL)
+# A set of its own, since all the files of a set must have been built.
+millrace_install(millrace_device_tests device_tests COMPONENT device_tests EXCLUDE_FROM_ALL)
 if(NOT MILLRACE_INSTALL)
   return()
 endif()
@@ -47,14 +48,17 @@ endif()
 install(FILES LICENSE DESTINATION share/licenses/millrace COMPONENT runtime)
 include(Package)
 
-foreach(set dependencies other_formats_dependencies)
+foreach(set dependencies device_tests other_formats_dependencies)
+  if(set STREQUAL "device_tests" AND NOT TARGET millrace_device_tests)
+    continue()
+  endif()
   if(POLICY CMP0207)
     install(CODE "cmake_policy(SET CMP0207 NEW)" COMPONENT ${set} EXCLUDE_FROM_ALL)
   endif()
   install(RUNTIME_DEPENDENCY_SET ${set}
           DESTINATION lib/millrace COMPONENT ${set} EXCLUDE_FROM_ALL
           PRE_EXCLUDE_REGEXES
-            "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\\.so"
+            "^ld-linux" "^libmillrace" "^lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\\.so"
             "^lib(cuda|cudart|cublas|cublasLt|cudnn.*|nccl|nvrtc.*|nvJitLink|nvidia-.*)\\.so"
           DIRECTORIES ${CMAKE_BUILD_RPATH})
 endforeach()
