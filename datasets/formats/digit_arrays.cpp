@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <format>
 #include <map>
 #include <utility>
@@ -32,13 +31,13 @@ struct NpzArray {
 };
 
 template <class Element>
-void convert_elements(const char* bytes, bool is_swapped, std::vector<float>& values) {
+void convert_elements(std::string_view bytes, bool is_swapped, std::vector<float>& values) {
   for (float& value : values) {
-    std::array<std::uint8_t, sizeof(Element)> element{};
-    std::memcpy(element.data(), bytes, element.size());
+    std::array<char, sizeof(Element)> element{};
+    bytes.copy(element.data(), element.size());
     if (is_swapped) std::ranges::reverse(element);
     value = static_cast<float>(std::bit_cast<Element>(element));
-    bytes += element.size();
+    bytes.remove_prefix(element.size());
   }
 }
 
@@ -80,7 +79,7 @@ NpzArray read_npz_array(const Bytes& bytes, const std::string& place) {
 
   NpzArray array{place, stored.shape,
                  std::vector<float>(stored.bytes.size() / (stored.type[2] - '0'))};
-  converter->second(stored.bytes.data(), stored.type[0] == '>', array.values);
+  converter->second(stored.bytes, stored.type[0] == '>', array.values);
   if (stored.fortran_order) array.values = in_row_order(array);
   return array;
 }

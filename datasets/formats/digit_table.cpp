@@ -182,6 +182,7 @@ class DigitTable {
   /// A program may have put pixel10 before pixel2.
   void sort_pixels() {
     std::vector<std::vector<std::int64_t>> numbers;
+    numbers.reserve(names_.size());
     for (const std::string& name : names_) numbers.push_back(numbers_in_name(name));
     std::ranges::stable_sort(columns_, {},
                              [&](std::size_t column) -> const auto& { return numbers[column]; });
