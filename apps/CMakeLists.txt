@@ -44,6 +44,7 @@ add_library(millrace_setup OBJECT
   detail/photo_data.cpp
   detail/photo_weights.cpp
   detail/pixel_reading.cpp
+  detail/plugin_need.cpp
   detail/probabilities.cpp
   detail/quantities.cpp
   detail/report_json.cpp

@@ -5,6 +5,7 @@
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/mistakes.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
+#include <millrace/apps/detail/plugin_need.hpp>
 #include <millrace/apps/detail/printable.hpp>
 #include <millrace/apps/detail/probabilities.hpp>
 #include <millrace/apps/detail/scored_set.hpp>

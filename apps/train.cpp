@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <format>
 
 #include <millrace/apps/detail/announcements.hpp>
@@ -7,6 +8,7 @@
 #include <millrace/apps/detail/hang_guard.hpp>
 #include <millrace/apps/detail/monitor_choice.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
+#include <millrace/apps/detail/plugin_need.hpp>
 #include <millrace/apps/detail/resume.hpp>
 #include <millrace/apps/detail/run_changes.hpp>
 #include <millrace/apps/detail/run_report.hpp>
@@ -88,9 +90,7 @@ class Run {
                                    run_.options.epochs, epoch));
     }
     // The model checks the patterns and the weights, and the graph what plug-ins did to it.
-    detail::Job checked = job();
-    checked.on_model_changed = [this] { needs_plugin_ = true; };
-    const Graph graph = training_graph(*app_, std::move(checked), folder_, {}, {});
+    const Graph graph = training_graph(*app_, job(), folder_, {}, {});
     graph.check();
     limits_ = detail::check_tuning(graph, run_.options, run_options());
   }
@@ -106,7 +106,7 @@ class Run {
                     .dataset = run_.description()};
     guard_.emplace(run_options(), team_.leads() ? std::optional(folder_) : std::nullopt, summary);
     try {
-      if (fits_head()) fit_head();
+      prepare();
       train(summary);
       if (!run_.options.no_eval && summary.status != Status::interrupted) evaluate(summary);
       summary.skipped = bad_samples_.causes();
@@ -166,7 +166,10 @@ class Run {
   /// With what `eval` needs to tell this run's samples from others.
   std::string about_note() const {
     detail::About note = about();
-    if (app_->has_classes() && team_.leads()) {
+    // An extension's data set may have a state, and is read only where the time-out watches it.
+    const auto gives_samples = [](const Extension& one) { return one.dataset != nullptr; };
+    const auto extensions = detail::extensions_of(run_.options.plugins, run_.options.extensions);
+    if (app_->has_classes() && team_.leads() && std::ranges::none_of(extensions, gives_samples)) {
       note.trained = detail::TrainedSamples(*run_.parts.kept);
       note.val_check = detail::spot_check(run_.parts.held_out);
       if (!run_.tests_on_validation()) note.test_check = detail::spot_check(run_.test);
@@ -174,16 +177,11 @@ class Run {
     return note.to_note();
   }
 
-  bool fits_head() const {
-    const auto is_head = [](const std::string& pattern) {
-      return name_matches(pattern, "fc.weight");
-    };
-    return run_.options.recipe == detail::finetune_recipe && !start_.resumes && !needs_plugin_ &&
-           std::ranges::none_of(run_.options.freeze, is_head);
-  }
-
-  void fit_head() {
-    detail::fit_head(start_.saved.value().state.weights, run_, team_, devices_, bad_samples_, guarded());
+  /// The passes over a few samples that come before the first step.
+  void prepare() {
+    needs_plugin_ = detail::extensions_change_outputs(run_, team_, devices_, bad_samples_, guarded());
+    if (start_.resumes || !start_.saved || !detail::fits_head(run_.options, needs_plugin_)) return;
+    detail::fit_head(start_.saved->state.weights, run_, team_, devices_, bad_samples_, guarded());
     team_.share(start_.saved);
   }
 

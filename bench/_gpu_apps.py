@@ -17,7 +17,7 @@ class App:
         by_app: dict[str, list[object]] = {
             "mnist": ["--optimizer", "adamw"],
             "cifar": ["--optimizer", "adamw"],
-            "imagenet": ["--image-size", self.size, "--lr", 1e-4],
+            "imagenet": ["--recipe", "sgd", "--image-size", self.size, "--lr", 1e-4],
             "gpt2": ["--context", self.size, "--dropout", self.dropout],
         }
         own = by_app.get(self.name, []) + (["--width", self.width] if self.width else [])

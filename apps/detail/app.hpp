@@ -56,8 +56,7 @@ struct Job {
   TrainOptions options;
   BadSamples bad_samples;
   RunAhead run_ahead;
-  /// Told if an extension changes what the model computes, or what it is evaluated on.
-  std::function<void()> on_model_changed = [] {};
+};
 };
 
 struct SavedModel;

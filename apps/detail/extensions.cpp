@@ -5,20 +5,12 @@
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/monitor_choice.hpp>
 #include <millrace/apps/detail/option_table.hpp>
-#include <millrace/apps/detail/run_changes.hpp>
 #include <millrace/apps/plugin.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/stages/data_parallel.hpp>
 
 namespace millrace::detail {
 namespace {
-
-/// Marks the app's own forward pass, to tell whether an extension has left it in place.
-struct OwnForward {
-  decltype(Model::forward) forward;
-
-  Value operator()(Tape& tape, const Value& input) const { return forward(tape, input); }
-};
 
 /// Every class that has samples then weighs the same, and a sample 1 on average.
 std::vector<float> balancing_weights(const Dataset& samples, std::int64_t classes) {
@@ -85,21 +77,6 @@ Data load_data(const App& app, const TrainOptions& options, const Json& saved) {
   return data;
 }
 
-void expect_plugin(const SavedModel& saved, const std::vector<std::string>& plugins,
-                   const std::vector<Extension>& own) {
-  if (!plugins.empty() || !own.empty()) return;
-  if (saved.about.needs_plugin) {
-    throw InputError(saved.file.string() +
-                     " was trained with a plug-in that changes the model or its input; pass that "
-                     "with --plugin, or --plugin none to use the weights without it");
-  }
-  // Version 1 did not note what its plug-ins changed.
-  if (saved.about.reading == ReadingRules::version_1 &&
-      saved_option(saved, "plugin").starts_with("[\"/")) {
-    notice("This model was trained with a plug-in; if that changed the model, pass --plugin.");
-  }
-}
-
 Flow<Step> on_devices(Graph& graph, const Flow<Batch>& batches, const BatchShape& shape, Job job) {
   const auto classes = job.model.value<std::int64_t>("classes", 0);
   if (job.options.balance == "loss" && !job.datasets.empty()) {
@@ -107,10 +84,7 @@ Flow<Step> on_devices(Graph& graph, const Flow<Batch>& batches, const BatchShape
         WeightedCrossEntropy(job.devices, balancing_weights(*job.datasets[0], classes),
                              static_cast<float>(job.options.label_smoothing));
   }
-  auto& forward = job.training.model.forward;
-  forward = OwnForward{std::move(forward)};
   call_extensions(job.options, &Extension::training, job.training, shape, classes);
-  if (forward.target<OwnForward>() == nullptr) job.on_model_changed();
   if (!job.options.app.empty()) find_app(job.options.app).adjust(job.training, job.options);
   if (job.monitor.metric.starts_with("val_")) {
     job.monitor = monitor_for(job.options, job.model, true, &job.training.metrics);

@@ -40,10 +40,6 @@ void extend_training(const std::vector<Extension>& extensions, Data& data);
 /// `App::load`, with the extensions' data sets.
 Data load_data(const App& app, const TrainOptions& options, const Json& saved);
 
-/// Throws `InputError` if the model is another without its plug-in, and there is none.
-void expect_plugin(const SavedModel& saved, const std::vector<std::string>& plugins,
-                   const std::vector<Extension>& own);
-
 /// The end of every app's graph: `data_parallel`, with the extensions' model and stages.
 Flow<Step> on_devices(Graph& graph, const Flow<Batch>& batches, const BatchShape& shape, Job job);
 

@@ -53,7 +53,7 @@ std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights
 
   UseOptions options{.threads = run.options.threads, .batch_size = run.options.eval_batch_size};
   for (const Extension& one : extensions_of(run.options.plugins, run.options.extensions)) {
-    options.extensions.push_back({.transforms = one.transforms});
+    options.extensions.push_back({.transforms = one.transforms, .graph = one.graph});
   }
   std::vector<std::string> batches;
   const auto keep = [&](const Step& step) {
@@ -73,7 +73,7 @@ std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights
 }
 
 /// Whether the head gets most of the samples right as it is.
-bool head_fits(const Weights& weights, std::span<const float> features,
+bool classifies_already(const Weights& weights, std::span<const float> features,
                std::span<const std::int32_t> labels) {
   constexpr std::size_t most = 256;
   const Tensor& weight = weights.at("fc.weight");
@@ -153,6 +153,13 @@ void adjust_for_finetuning(Training& training) {
   if (occurs("fc")) training.groups.push_back({.patterns = {"fc"}, .rate_scale = 10});
 }
 
+bool fits_head(const TrainOptions& options, bool needs_plugin) {
+  const auto is_head = [](const std::string& pattern) { return name_matches(pattern, "fc.weight"); };
+  const auto may_replace_model = [](const Extension& one) { return one.training != nullptr; };
+  return options.recipe == finetune_recipe && std::ranges::none_of(options.freeze, is_head) &&
+         !(needs_plugin && std::ranges::any_of(extensions_of(options.plugins, options.extensions), may_replace_model));
+}
+
 void fit_head(Weights& weights, const RunData& run, const Team& team, const Devices& devices,
               const BadSamples& bad_samples, const RunOptions& running) {
   const std::int64_t classes = run.data.model.at("classes");
@@ -184,7 +191,7 @@ void fit_head(Weights& weights, const RunData& run, const Team& team, const Devi
     }
   }
   if (labels.empty()) return;
-  if (head_fits(weights, features, labels)) return notice("The saved head fits them, and stays.");
+  if (classifies_already(weights, features, labels)) return notice("The saved head fits them, and stays.");
   const LinearProbe probe = fit_linear_probe(*devices[0], features, labels, classes);
   weights["fc.weight"] = probe.weight;
   weights["fc.bias"] = probe.bias;

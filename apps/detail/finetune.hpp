@@ -19,6 +19,9 @@ void fit_finetuning(TrainOptions& options, const Data& data);
 /// Freezes batch norm's statistics, and gives the head a higher rate.
 void adjust_for_finetuning(Training& training);
 
+/// Not if the head is frozen, or if the model is an extension's.
+bool fits_head(const TrainOptions& options, bool needs_plugin);
+
 /// Replaces the head among `weights` by a linear probe on the features of training images, unless
 /// it fits them already. All ranks call it, and only the first gets the head.
 void fit_head(Weights& weights, const RunData& run, const Team& team, const Devices& devices,

@@ -45,6 +45,10 @@ class SetChooser {
     return all();
   }
 
+  std::vector<LeftOut> left_out() const {
+    return opened_.empty() ? std::vector<LeftOut>{} : opened_.begin()->second.left_out;
+  }
+
  private:
   std::string source() const { return options_.data.empty() ? about_->data : options_.data; }
   bool draws_split() const { return about_->val_split > 0 && !app_->is_for_text(); }
@@ -54,7 +58,6 @@ class SetChooser {
     const auto found = opened_.find(part);
     if (found != opened_.end()) return found->second;
     Data data = app_->load_part(options_, *model_, about_->data, part);
-    if (opened_.empty()) announce_data({.left_out = data.left_out});
     return opened_[part] = std::move(data);
   }
 
@@ -192,7 +195,10 @@ class SetChooser {
 
 ScoredSet load_scored_set(const App& app, const UseOptions& options, const About& about,
                           const Json& model) {
-  return SetChooser(app, options, about, model).choose();
+  const SetChooser chooser(app, options, about, model);
+  ScoredSet set = chooser.choose();
+  announce_data({.left_out = chooser.left_out()});
+  return set;
 }
 
 }  // namespace millrace::detail

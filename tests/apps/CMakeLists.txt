@@ -9,7 +9,8 @@ add_dependencies(millrace_test_program millrace_cli)
 
 # Data and weights in the forms that users have them in.
 millrace_test(user_data_test PARTS 2
-  SOURCES user_data/digits_test.cpp user_data/image_layouts_test.cpp user_data/pixels_test.cpp
+  SOURCES user_data/digits_test.cpp user_data/finetune_test.cpp user_data/scores_test.cpp
+          user_data/image_layouts_test.cpp user_data/pixels_test.cpp
           user_data/tables_test.cpp user_data/text_test.cpp user_data/tokenizers_test.cpp
           user_data/weights_test.cpp
   LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server)
@@ -45,6 +46,12 @@ foreach(reader browser tensorboard)
   set_tests_properties(report_opens_in_${reader} PROPERTIES
     LABELS peers TIMEOUT 300 SKIP_RETURN_CODE 4)
 endforeach()
+
+add_test(NAME finetuning_reaches_the_probe COMMAND sh -c
+  [["${MILLRACE_PEERS_PYTHON:?must name a Python with timm}" -B "$0" "$1"]]
+  ${CMAKE_CURRENT_SOURCE_DIR}/finetune_peer_test.py $<TARGET_FILE:millrace_cli>)
+set_tests_properties(finetuning_reaches_the_probe PROPERTIES
+  LABELS peers TIMEOUT 1800 SKIP_RETURN_CODE 4)
 
 if(MILLRACE_HAS_CUDA)
   add_test(NAME gpu_benchmark_runs_on_the_doubles COMMAND sh -c

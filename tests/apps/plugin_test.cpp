@@ -1,4 +1,7 @@
+#include <format>
+
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/apps/plugin.hpp>
@@ -75,7 +78,29 @@ TEST_CASE_METHOD(Plugins,
   CHECK(millrace_("eval mnist --from run --json" + plugin).json() == summary["test"]);
   const Exit without = millrace_("eval mnist --from run");
   CHECK(without.status == 2);
-  CHECK_THAT(without.err, ContainsSubstring("pass --plugin"));
+  CHECK_THAT(without.err, ContainsSubstring("pass that with --plugin"));
+}
+
+TEST_CASE_METHOD(Plugins, "a model that needs its plug-in is refused without it, also exported") {
+  for (int i = 0; i < 8; ++i) {
+    Image image{32, 32, 3, std::vector<std::uint8_t>(32 * 32 * 3, i % 2 * 200)};
+    image.pixels[i] = 100;
+    const std::vector<std::byte> file = encode_png(image);
+    write_text(millrace_ / std::format("photos/{}/{}.png", i % 2, i),
+               {reinterpret_cast<const char*>(file.data()), file.size()});
+  }
+  const std::string change = GENERATE("model", "invert");
+  const std::string plugin = with("many", change);
+  const Json summary = millrace_.train("cifar -d photos --width 4 -e 2 --val-split 2" + plugin, "run");
+  REQUIRE(millrace_("export --from run --to run.safetensors").status == 0);
+  for (const std::string from : {" cifar --from run ", " cifar --from run.safetensors "}) {
+    millrace_.check_refused("eval" + from, "--plugin");
+    millrace_.check_refused("predict" + from + "photos", "--plugin");
+    CHECK(millrace_("eval" + from + "--devices cpu --json" + plugin).json() == summary["val"]);
+    CHECK(millrace_("predict" + from + "photos --json" + plugin).json().size() == 8);
+  }
+  millrace_.check_refused("train cifar -d photos --width 4 --init run", "--plugin");
+  CHECK(millrace_.train("cifar -d photos --width 4 -e 1 --init run" + plugin, "again")["steps"] == 1);
 }
 
 TEST_CASE_METHOD(Plugins, "a plug-in's metric is logged, and may choose the best epoch") {

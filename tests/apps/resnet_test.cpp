@@ -42,8 +42,8 @@ TEST_CASE_METHOD(Photos, "a trained ResNet is scored, exported and applied with 
             .json()["accuracy"] == 1);
   CHECK_THAT(
       millrace_.text_of("p.csv"),
-      Catch::Matchers::StartsWith("sample,file,target,\"'=red\",\"grün\",\"sky blue\"\n0,\"") &&
-          ContainsSubstring("7.jpg\",2,"));
+      Catch::Matchers::StartsWith("sample,file,target,predicted,\"'=red\",\"grün\",\"sky blue\"\n0,\"") &&
+          ContainsSubstring("7.jpg\",2,2,"));
 }
 
 TEST_CASE_METHOD(Photos, "a ResNet resumes with the same bits, and sync-bn hides the replicas") {

@@ -4,6 +4,8 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <millrace/datasets/classes.hpp>
+#include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/sampler.hpp>
 #include <millrace/devices/error.hpp>
 
@@ -140,6 +142,41 @@ TEST_CASE("a sampler refuses what it cannot lay out") {
   CHECK_THROWS_AS(Sampler(0, {}), InputError);
   CHECK_THROWS_AS(Sampler(5, {.batch_size = 0}), InputError);
   CHECK_THROWS_AS(Sampler(5, {.start = {1, 0, 6}}), InputError);
+}
+
+TEST_CASE("balanced sampling takes each class equally often, and new samples each epoch") {
+  const SamplerOptions options{
+      .batch_size = 12, .epochs = 2, .balanced_classes = {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, {}, {10, 11}}};
+  const Laid laid(12, options);
+  std::vector<Indices> epochs = laid.steps;
+  for (Indices& epoch : epochs) {
+    std::ranges::sort(epoch);
+    CHECK(Indices(epoch.begin() + 6, epoch.end()) == Indices{10, 10, 10, 11, 11, 11});
+    CHECK(std::adjacent_find(epoch.begin(), epoch.begin() + 7) == epoch.begin() + 7);
+  }
+  CHECK(epochs.at(0) != epochs.at(1));
+  SamplerOptions resumed = options;
+  resumed.start = laid.positions[0];
+  resumed.replicas = 3;
+  CHECK(Laid(12, resumed).steps.at(0) == laid.steps[1]);
+}
+
+TEST_CASE("a stratified split gives each class its share, and leaves it a sample") {
+  std::vector<std::int32_t> labels(140, 0);
+  labels.insert(labels.end(), 5, 1);
+  labels.insert(labels.end(), 55, 2);
+  labels.push_back(3);
+  const auto images = std::make_shared<ImageArray>(1, 1, 1, std::vector<std::uint8_t>(201), labels);
+  const auto held_out = [&](std::int64_t count) {
+    Indices counts;
+    for (const Indices& of_class : class_members(*hold_out_by_class(images, count, 1).held_out, 4)) {
+      counts.push_back(std::ssize(of_class));
+    }
+    return counts;
+  };
+  CHECK(held_out(3) == Indices{1, 1, 1, 0});
+  CHECK(held_out(40) == Indices{28, 1, 11, 0});
+  CHECK(held_out(200) == Indices{139, 4, 54, 0});
 }
 
 }  // namespace

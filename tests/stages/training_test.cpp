@@ -6,6 +6,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/models/linear_probe.hpp>
+#include <millrace/models/mlp.hpp>
 #include <millrace/stages/run_state.hpp>
 
 #include "devices/support/test_devices.hpp"
@@ -102,6 +104,43 @@ TEST_CASE("the devices train, score and predict as one CPU replica does", "[trai
     CHECK_CLOSE(std::vector{outcome.markers.back().epoch.at(name)}, std::vector{value},
                 summation_order);
   }
+}
+
+TEST_CASE("class weights count a sample as that many copies of it", "[training]") {
+  // One step on the classes 0, 1, 2 and a padded row; and one on 0, 1, 1, 1 without weights.
+  const auto one_step = [](const std::vector<double>& labels) {
+    Experiment experiment = clusters(4, 4, 1);
+    experiment.training.model = mlp({.widths = {8, 3}});
+    experiment.training.optimizer = Sgd{.lr = 0.5};
+    experiment.training.loss = CrossEntropy{0.1F};
+    experiment.example = [labels](const Ticket&, std::int64_t index) {
+      std::vector<float> input(8, 0.25F);
+      input.at(static_cast<std::size_t>(labels.at(index) + 1)) = 1;
+      return Example{input, {labels.at(index)}};
+    };
+    return experiment;
+  };
+  const Outcome expected = run(one_step({0, 1, 1, 1}), open_devices("cpu"));
+  const Devices devices = test_devices();
+  Experiment weighted = one_step({0, 1, 2, -1});
+  weighted.training.loss = WeightedCrossEntropy(devices, {0.75F, 2.25F, 0}, 0.1F);
+  const Outcome outcome = run(weighted, devices);
+  CHECK_CLOSE(outcome.losses(), expected.losses(), summation_order);
+  CHECK_CLOSE(outcome.weights(), expected.weights(), summation_order);
+}
+
+TEST_CASE("a linear probe is the optimum of its loss, at any scale of the features", "[training]") {
+  // Two points, each with three labels of one class and one of the other.
+  const float scale = GENERATE(1.0F, 1000.0F);
+  std::vector<float> features;
+  for (int i = 0; i < 8; ++i) features.insert(features.end(), {scale * (i < 4 ? 4.0F : 6.0F), 3});
+  const std::vector<std::int32_t> labels{0, 0, 0, 1, 1, 1, 1, 0};
+  const LinearProbe probe = fit_linear_probe(*test_devices()[0], features, labels, 2);
+  const float* weight = probe.weight.as<float>();
+  const float* bias = probe.bias.as<float>();
+  const double margin = ((weight[2] - weight[0]) * 6 * scale) + bias[1] - bias[0];
+  // The root of 8 (sigmoid(m) - 3/4) + 0.025 m; without the penalty it would be log 3.
+  CHECK_CLOSE(std::vector{margin}, std::vector{1.0807}, {1e-3});
 }
 
 TEST_CASE("a run that stops and goes on has the same bits as an unbroken one", "[training]") {

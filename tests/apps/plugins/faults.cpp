@@ -35,7 +35,7 @@ class Slow final : public mr::Dataset {
 
   std::int64_t size() const override { return samples_->size(); }
   mr::Record get(std::int64_t index) const override {
-    if (reads_++ < slow_pieces) dawdle();
+    if (reads_++ < 2 * slow_pieces) dawdle();
     return samples_->get(index);
   }
 

@@ -107,6 +107,12 @@ void change_graph(const std::string& change, mr::Graph& graph, const mr::Replica
   if (change == "update") {
     graph.replace("optimizer_step", mr::OptimizerStep(replicas, update_without_bias));
   }
+  if (change == "invert") {
+    graph.insert_after("decode", "invert", [](mr::Image image) {
+      for (auto& value : image.pixels) value = 255 - value;
+      return image;
+    });
+  }
   if (change == "misfit") graph.replace("decode", [](const mr::Record&) { return mr::Row{}; });
   if (change == "loose")
     (void)graph.output_of<mr::Step>("readback").then("loose", [](const mr::Step&) { return 1; });
