@@ -57,7 +57,6 @@ struct Job {
   BadSamples bad_samples;
   RunAhead run_ahead;
 };
-};
 
 struct SavedModel;
 

@@ -60,7 +60,7 @@ inline constexpr Option context_option{"--context", "N", "The tokens in a sample
 template <class Text, class Add>
 void add_text_options(Text& o, const Add& add) {
   add(o.dialogues, {"--dialogues", "", "Blank lines separate conversations; each line is a turn"});
-  add(o.text_field, {"--text-field", "NAME", "Of JSON Lines; by default text"});
+  add(o.text_field, {"--text-field", "NAME", "Of JSON records: text by default; none to read them raw"});
 }
 
 template <class Table, class Add>

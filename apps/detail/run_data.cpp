@@ -44,7 +44,13 @@ RunData::RunData(const Team& team, TrainOptions given, const Devices& devices, c
   parts = split_for_validation(app, data.train, options.val_split, options.seed, options.reading);
   if (!options.val_data.empty() && !options.no_eval) {
     team.load_in_turns([&] {
-      parts.held_out = load_val_data(app, reading_of(options), data.model, options.val_data);
+      const Data own = load_val_data(app, reading_of(options), data.model, options.val_data);
+      parts.held_out = own.val;
+      data.val_tokens = own.val_tokens;
+      for (LeftOut one : own.left_out) {
+        one.what += " of --val-data";
+        data.left_out.push_back(std::move(one));
+      }
     });
     refuse_trained(TrainedSamples(*parts.kept), *parts.held_out, "--val-data " + options.val_data,
                    "name data that the run does not train on");
@@ -72,7 +78,7 @@ DataDescription RunData::description() const {
       .test = test && !tests_on_validation() ? test->size() : 0,
       .is_val_held_out = options.val_split > 0 && parts.held_out != data.val,
       .train_tokens = data.train_tokens,
-      .val_tokens = options.val_data.empty() ? data.val_tokens : 0,
+      .val_tokens = data.val_tokens,
       .class_counts = data.class_counts,
       .target = data.model.value("target", ""),
       .features = data.model.value("features", std::vector<std::string>{}),
@@ -94,14 +100,15 @@ DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, dou
       val_split, parts.held_out->size()));
 }
 
-DatasetPtr load_val_data(const App& app, UseOptions options, const Json& model,
-                         const std::string& path) {
+Data load_val_data(const App& app, UseOptions options, const Json& model, const std::string& path) {
   options.data = path;
   if (!options.source.val_labels.empty()) options.source.labels = options.source.val_labels;
   Data data = app.load_part(options, model, "", app.is_for_text() ? Part::all : Part::val);
   DatasetPtr samples = data.val ? data.val : data.test ? data.test : data.train;
   if (!samples) samples = app.load_part(options, model, "", Part::all).train;
-  return extended(extensions_of(options.plugins, options.extensions), samples, Split::test);
+  return {.val = extended(extensions_of(options.plugins, options.extensions), samples, Split::test),
+          .left_out = data.left_out,
+          .val_tokens = data.train_tokens};
 }
 
 }  // namespace millrace::detail

@@ -33,7 +33,7 @@ DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, dou
                                   std::uint64_t seed, ReadingRules rules);
 
 /// A separate validation set, for a model: all of `path`, or its validation or test part.
-DatasetPtr load_val_data(const App& app, UseOptions options, const Json& model,
-                         const std::string& path);
+/// It is the `val` of the result.
+Data load_val_data(const App& app, UseOptions options, const Json& model, const std::string& path);
 
 }  // namespace millrace::detail

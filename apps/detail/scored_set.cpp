@@ -104,7 +104,7 @@ class SetChooser {
 
   ScoredSet val() const {
     if (!val_data_.empty())
-      return unseen(load_val_data(*app_, options_, *model_, val_data_), "val");
+      return unseen(load_val_data(*app_, options_, *model_, val_data_).val, "val");
     if (app_->is_for_text()) return held_out_text();
     if (draws_split() && is_own_) return {drawn().held_out, "val"};
     if (draws_split() && is_training_data(load(Part::train))) return {drawn().held_out, "val"};
