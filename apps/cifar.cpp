@@ -1,6 +1,7 @@
 // The `cifar` app: a ResNet with a small stem on CIFAR-10, CIFAR-100 or other small images.
 
 #include <millrace/apps/detail/photo_app.hpp>
+#include <millrace/apps/detail/resnet_description.hpp>
 #include <millrace/datasets/download.hpp>
 
 namespace millrace::detail {
@@ -62,9 +63,10 @@ class Cifar final : public PhotoApp {
 
   std::vector<Transform> training_transforms(const ImageOptions& options) const override {
     const auto size = static_cast<int>(options.image_size.value_or(0));
-    const auto fit = [size](Image image, Random& random) {
+    const Resize resize{size, interpolation_named(options.interpolation.value_or(""))};
+    const auto fit = [size, resize](Image image, Random& random) {
       if (image.height == size && image.width == size) return image;
-      return CenterCrop{size}(Resize{size}(std::move(image), random), random);
+      return CenterCrop{size}(resize(std::move(image), random), random);
     };
     return with_augmentation(
         {fit, RandomCrop{size, static_cast<int>(options.crop_padding.value_or(0))}}, options,

@@ -85,6 +85,9 @@ Generation generate(const GenerateOptions& options) {
   const Devices devices = detail::open_devices_for(UseOptions{
       .devices = options.devices, .threads = options.threads, .precision = options.precision});
   detail::SavedModel saved = detail::load_saved_model(options.from, "gpt2");
+  if (saved.about.needs_plugin) {
+    throw InputError(saved.file.string() + " needs the plug-in that it was trained with, and generate takes none");
+  }
   const auto model = detail::Gpt2Description::from_json(saved.about.model);
   const Tokenizer tokenizer = detail::tokenizer_of_model(model);
   const std::int32_t separator = tokenizer.special().separator;

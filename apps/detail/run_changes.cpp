@@ -31,14 +31,20 @@ void check_same_run(const SavedModel& saved, const About& now) {
                     saved.file.string(), now.data, before.data));
   }
   expect("seed", before.seed, now.seed);
-  for (const auto& [name, value] : now.model.items()) {
+  // A model has these keys only where they differ from the usual.
+  const Json usual{{"stem_pool", true}, {"interpolation", "bilinear"}};
+  Json earlier = usual;
+  Json later = usual;
+  earlier.update(before.model);
+  later.update(now.model);
+  for (const auto& [name, value] : later.items()) {
     if (name == changeable_key || name == "eval_size" || name == "eval_resize") continue;
     if (name == "class_names" && before.model.value(name, Json()) != value) {
       throw InputError(
           "cannot resume " + saved.file.string() +
           ": its classes were others; pass the same --classes, or start a new run with --init");
     }
-    expect("model's " + name, before.model.value(name, Json()), value);
+    expect("model's " + name, earlier.value(name, Json()), value);
   }
 }
 

@@ -54,6 +54,8 @@ TEST_CASE_METHOD(Pets, "--init fine-tunes: the head first, then all layers, on h
   CHECK(millrace_("eval imagenet --from head --split all --json").json()["accuracy"] == 1);
 
   millrace_.train(run + " --max-steps 4", "cut");
+  millrace_.check_refused("train imagenet --out cut --stem-pool no", "stem_pool");
+  millrace_.check_refused("train imagenet --out cut --interpolation bicubic", "interpolation");
   millrace_.train("imagenet", "cut");
   CHECK(millrace_.text_of("cut/steps.jsonl") == millrace_.text_of("tuned/steps.jsonl"));
   millrace_.train(run + " --devices cpu:2 --max-steps 2", "two");
