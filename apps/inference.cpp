@@ -177,12 +177,13 @@ std::vector<Prediction> predict(const UseOptions& options, const std::vector<std
   });
 
   const std::vector<ImageClass> classes = detail::classes_of(saved.about.model);
+  const double shift = app.output_shift(saved.about.model);
   const std::size_t width = outputs.size() / predictions.size();
   for (std::size_t i = 0; i < predictions.size(); ++i) {
     if (app.has_classes()) {
       classify(std::span(outputs).subspan(i * width, width), classes, predictions[i]);
     } else {
-      predictions[i].value = outputs[i];
+      predictions[i].value = outputs[i] + shift;
       predictions[i].target = saved.about.model.at("target");
     }
     predictions[i].warning = warning;

@@ -19,10 +19,9 @@ namespace {
 /// From standard deviations to the target's own units, in f32. The gradient is divided by the
 /// deviation and not multiplied, so it is that of the standardized loss, and one rate suits any
 /// unit.
-Value in_target_units(Tape& tape, const Value& standard, double deviation, double shift) {
+Value in_target_units(Tape& tape, const Value& standard, double deviation) {
   Tensor output = tape.take(standard.tensor.shape, DType::f32);
-  tape.stream().run(ops::Convert{standard.tensor, output, static_cast<float>(deviation),
-                                 static_cast<float>(shift)});
+  tape.stream().run(ops::Convert{standard.tensor, output, static_cast<float>(deviation)});
   const auto backward = [entry = standard.entry, deviation](Tape& back, const Tensor& gradient) {
     Tensor divided = back.take(gradient.shape, back.real());
     back.stream().run(ops::Convert{gradient, divided, static_cast<float>(1 / deviation)});
@@ -32,17 +31,14 @@ Value in_target_units(Tape& tape, const Value& standard, double deviation, doubl
 }
 
 /// It starts from zeros, so weights that the rows leave open stay 0. Samples have centred targets,
-/// so only a model that `predicts` adds their mean.
-Model linear_model(const TableEncoding& encoding, bool predicts) {
+/// so its outputs lack their mean.
+Model linear_model(const TableEncoding& encoding) {
   Model model;
   const Parameter weight =
       model.parameters.add("fc1.weight", {1, encoding.inputs()}, filled_with(0));
   const Parameter bias = model.parameters.add("fc1.bias", {1}, filled_with(0));
-  model.forward = [weight, bias, deviation = encoding.target.scales[0],
-                   shift = predicts ? encoding.target.centers[0] : 0](Tape& tape,
-                                                                      const Value& input) {
-    return in_target_units(tape, linear(tape, normalize(tape, input), weight, bias), deviation,
-                           shift);
+  model.forward = [weight, bias, deviation = encoding.target.scales[0]](Tape& tape, const Value& input) {
+    return in_target_units(tape, linear(tape, normalize(tape, input), weight, bias), deviation);
   };
   return model;
 }
@@ -78,6 +74,10 @@ class Regression final : public App {
 
   bool has_classes() const override { return false; }
 
+  double output_shift(const Json& model) const override {
+    return has_table_encoding(model) ? table_encoding_of(model).target.centers[0] : 0;
+  }
+
   void fit_to_data(TrainOptions& options, const Data& data) const override {
     if (options.data.empty() || options.reading == ReadingRules::version_1) return;
     const DatasetSplit parts =
@@ -90,18 +90,17 @@ class Regression final : public App {
   }
 
   Flow<Step> wire(Graph& graph, Job job) const override {
-    const ShareSizes sizes = job.sampler.share_sizes();
     auto inputs = static_cast<std::int64_t>(job.model.at("features").size());
     if (has_table_encoding(job.model)) {
       const TableEncoding encoding = table_encoding_of(job.model);
       inputs = encoding.inputs();
-      job.training.model = linear_model(encoding, !sizes.predict.empty());
+      job.training.model = linear_model(encoding);
     } else {
       job.training.model = mlp({.widths = {inputs, 1}});
     }
     job.training.loss = MeanSquaredError{};
 
-    const BatchShape shape = with_prefetch(row_batches(inputs, sizes), job.options);
+    const BatchShape shape = with_prefetch(row_batches(inputs, job.sampler.share_sizes()), job.options);
     const auto batches = plain_batches<Row>(graph, job, shape, decoder_of(job.model));
     return on_devices(graph, batches, shape, std::move(job));
   }

@@ -87,6 +87,8 @@ class App {
   virtual void adjust(Training& /*training*/, const TrainOptions& /*options*/) const {}
   /// For `eval` and `predict`.
   virtual std::int64_t inference_batch_size(const Devices& /*devices*/) const { return 1000; }
+  /// What `predict` adds to a regression's output, in f64.
+  virtual double output_shift(const Json& /*model*/) const { return 0; }
   /// How the model normalises its images; nothing if it takes none.
   virtual std::optional<ImageInput> image_input(const Job& /*job*/) const { return std::nullopt; }
 

@@ -87,7 +87,7 @@ void add_image_reading_options(Source& o, const Add& add) {
   add(o.labels, {"--labels", "FILE", "A table of labels for flat folders"});
   add(o.label_column, {"--label-column", "NAME", "The column of that table that holds the class"});
   add(o.val_labels, {"--val-labels", "FILE", "The labels of a flat validation folder"});
-  add(o.background, {"--background", "COLOUR", "Behind transparent pixels: white, black or #RRGGBB"});
+  add(o.background, {"--background", "COLOUR", "Behind transparent pixels: white, black, grey or #RRGGBB"});
   add(o.pixel_range, {"--pixel-range", "N", "The value of white in 16-bit images", "", 1, 65535});
 }
 
@@ -131,7 +131,7 @@ void for_each_train_option(Options& o, const Visit& visit) {
   group = "Data and files";
   add(o.recipe, {"--recipe", "NAME", "The defaults to start from"});
   add(o.data, {"--data,-d,--dataset", "PATH", "The data; without it, the app's own"});
-  add(o.target, {"--target", "NAME", "A CSV file's target column; by default the last"});
+  add(o.target, {"--target", "NAME", "A CSV file's column to predict; for regression, by default the last"});
   add_table_options(o.table, add);
   add(o.decimal, decimal_option);
   add(o.language.text.encoding, encoding_option);

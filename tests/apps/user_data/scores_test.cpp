@@ -45,7 +45,9 @@ TEST_CASE_METHOD(Photos, "eval never draws a split from data that has changed") 
   CHECK(millrace_("eval gpt2 --from text --context 4 --json").json()["split"] == "val");
   millrace_.check_refused("eval gpt2 --from text -d text.txt --split test", "no test set");
   write_text(millrace_ / "text.txt", text.substr(0, 400));
-  millrace_.check_refused("eval gpt2 --from text", "has changed");
+  const Exit changed = millrace_("eval gpt2 --from text");
+  CHECK(changed.status == 2);
+  CHECK_THAT(changed.err, ContainsSubstring("has changed"));
 }
 
 TEST_CASE_METHOD(Photos, "training images are never scored as test or val") {
@@ -110,12 +112,23 @@ TEST_CASE_METHOD(Photos, "--mistakes shows the confusion and the worst pictures,
              ContainsSubstring("1 of 7 samples (val) are wrong") &&
                  ContainsSubstring("data:image/jpeg;base64,/9j/") &&
                  ContainsSubstring("taken for <b>sky blue</b>") &&
-                 ContainsSubstring("&lt;b&gt;&amp;.jpg") && ContainsSubstring("Confusion matrix"));
+                 ContainsSubstring("&#60;b&#62;&#38;.jpg") && ContainsSubstring("Confusion matrix"));
   CHECK_THAT(millrace_("eval imagenet --from a --mistakes m.html").out,
              ContainsSubstring("1.000   0.667   0.800        3  =red"));
   write_text(millrace_ / "mine.html", "<p>mine");
   millrace_.check_refused("eval imagenet --from a --mistakes mine.html", "holds something else");
   millrace_.check_refused("eval regression --from a --mistakes m.html", "--mistakes");
+}
+
+TEST_CASE("a prediction keeps the digits of a target with a large offset") {
+  const Program millrace;
+  std::string rows = "speed,arrival\n";
+  for (int i = 0; i < 20; ++i) rows += std::format("{},{}\n", i * 7 % 11, 1'700'000'001 + (i * 7 % 11));
+  write_text(millrace / "rows.csv", rows);
+  millrace.train("regression -d rows.csv", "a");
+  const Exit predicted = millrace("predict regression --from a rows.csv");
+  CHECK_THAT(predicted.out, Catch::Matchers::StartsWith("rows.csv[0]: 1700000001\n"));
+  CHECK_THAT(predicted.err, ContainsSubstring("Target: arrival"));
 }
 
 TEST_CASE("every output of a model of drawn digits says so") {
