@@ -3,6 +3,7 @@
 #include <format>
 #include <utility>
 
+#include <millrace/apps/detail/announcements.hpp>
 #include <millrace/apps/detail/app.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
 #include <millrace/apps/detail/photo_app.hpp>
@@ -63,9 +64,7 @@ PackSummary pack(const PackOptions& options) {
     detail::refuse_flat_images(*parts[0], options.data);
   }
   PackWriter writer(options.to, data.classes);
-  std::string description = to_text(describe_images(data));
-  description.pop_back();  // a notice ends its own line
-  notice(description);
+  detail::announce_data(describe_images(data));
 
   SamplerOptions sampling{.batch_size = 256, .epochs = 0};
   std::int64_t total = 0;

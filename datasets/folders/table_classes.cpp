@@ -6,6 +6,7 @@
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/folders/table_classes.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 
@@ -29,6 +30,28 @@ std::map<std::string_view, std::int64_t> distinct_labels(const LabelTable& table
 
 std::string place_of_line(const LabelTable& table, std::int64_t line) {
   return std::format("{}, line {}", table.file.string(), line);
+}
+
+/// A slip of the hand would become a class of its own.
+void refuse_slips(const LabelTable& table, const std::map<std::string_view, std::int64_t>& labels) {
+  constexpr std::string_view cure = "correct it, or list the classes in a file for --classes";
+  std::map<std::string, std::string_view> spellings;
+  for (const auto& [label, line] : labels) {
+    std::string key = folded(label);
+    if (key.ends_with('.')) key.pop_back();
+    const auto [other, is_new] = spellings.emplace(key, label);
+    // Capital and small letters are classes of handwriting.
+    const bool is_letter = label.size() <= 2 && !is_number(key);
+    if (is_new || is_letter) continue;
+    refuse(place_of_line(table, line),
+           std::format("the label {} is {} in line {}; {}", excerpt(label), excerpt(other->second),
+                       labels.at(other->second), cure));
+  }
+  const auto is_word = [](const LabelLine& one) { return one.line > 0 && !is_number(one.label); };
+  if (table.count_labelled() < 10 || std::ranges::count_if(table.labels, is_word) != 1) return;
+  const LabelLine& odd = *std::ranges::find_if(table.labels, is_word);
+  refuse(place_of_line(table, odd.line),
+         std::format("the label {} is the only one that is no number; {}", excerpt(odd.label), cure));
 }
 
 }  // namespace
@@ -82,6 +105,7 @@ void refuse_other_than_classes(const LabelTable& table) {
       }
     }
   }
+  refuse_slips(table, labels);
 }
 
 std::vector<std::int32_t> labels_in(const LabelTable& table, const ClassMap& classes) {

@@ -13,7 +13,7 @@ namespace millrace::detail::layouts {
 /// The classes of a table's images: in the order of its one-hot columns, by number or by name.
 std::vector<ImageClass> classes_in(const LabelTable& table, ReadingRules rules);
 
-/// Throws InputError if the labels seem to be measurements, or lists of several classes.
+/// Throws InputError if the labels seem to be measurements, lists of several classes, or mistyped.
 void refuse_other_than_classes(const LabelTable& table);
 
 /// Each image's class, or -1 if it has no label. Throws InputError for an unknown one.

@@ -35,6 +35,8 @@ std::int64_t ImageIndex::find(std::string_view name) const {
   if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
   std::string key = lower_case(composed(name));
   std::ranges::replace(key, '\\', '/');
+  // A data frame writes a column of numbers with a gap in it as `7.0`.
+  if (key.ends_with(".0") && whole_number(key) && !loose_.contains(key)) key.resize(key.size() - 2);
   // A number may be a label, so it must match as it is.
   const bool may_be_converted = !is_number(key);
   for (std::size_t slash = 0; slash != std::string::npos; key.erase(0, slash + 1)) {

@@ -99,6 +99,7 @@ std::ptrdiff_t count_labelled(std::string_view text, const LabelColumns& columns
   for (CsvRow row; reader.next(row);) {
     const auto [image, label] = entry_in(row, columns, index);
     if (image < 0 || label.empty()) continue;
+    if (rules != ReadingRules::version_1 && row.cells.size() < 2 && !row.padded) continue;
     labelled[image] = true;
     numbers += whole_number(row.cell(columns.name)) ? 1 : 0;
   }

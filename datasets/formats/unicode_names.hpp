@@ -8,9 +8,12 @@
 
 namespace millrace::detail {
 
-/// `name` in Unicode's form NFC, in which names are compared: macOS stores accents apart from their
-/// letters. Bytes that are not UTF-8 stay as they are.
+/// `name` as names are compared: in Unicode's form NFC, since macOS stores accents apart from their
+/// letters, and with plain spaces for no-break ones. Bytes that are not UTF-8 stay as they are.
 std::string composed(std::string_view name);
+
+/// Also without differences of case and width.
+std::string folded(std::string_view name);
 
 /// The name of a file, a folder or a stored class as UTF-8. One that is not UTF-8 is in the
 /// encoding that `decoding` names; with none, its bytes are spelled out, as in `caf\xE9`.

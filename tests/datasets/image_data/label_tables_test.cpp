@@ -32,7 +32,9 @@ TEST_CASE("a flat training folder takes a table in any usual form") {
                "id,file,kind\n0,1.jpg,cat\n1,0.jpg,dog\n2,2.jpg,dog\n",
                "image,dog,cat,UNK\n0,1.0,0.0,0.0\n1,0.0,1.0,0.0\n2,1.0,0.0,0.0\n",
                "id,label_cat,label_dog\n0,False,True\n1,True,False\n2,False,True\n",
-               "file cat dog\n0.jpg 0 1\n1.jpg 1 0\n2.jpg 0 1\n");
+               "id,kind,Remarks\n0.0,dog,a\tb\n1.0,cat,\n2.0,dog,c\n",
+      "file,kind,note\n0.jpg,dog,a\tb\n1.jpg,cat,\n2.jpg,dog,\n",
+      "file cat dog\n0.jpg 0 1\n1.jpg 1 0\n2.jpg 0 1\n");
   CAPTURE(table);
   const Competition set(table, GENERATE("labels.csv", "trainLabels.csv", "pets_2019.csv"));
   const ImageData data = set.open();
@@ -81,7 +83,19 @@ TEST_CASE("labels that are no classes are refused") {
   check("id,labels\n0,rust\n1,scab\n2,scab rust\n", "several classes");
   check("id,target\n0,3\n1,0 5\n2,1\n", "several classes");
   check("id,score\n0,0.25\n1,0.5\n2,1\n", "a measurement");
+  check("id,label\n0,dog\n1,cat\n2,Dog\n", "'dog' is 'Dog' in line 4");
   check("id,label\n0,dog\n", "only 1 of the 3");
+}
+
+TEST_CASE("a lone word among numbers is refused") {
+  const ScratchFolder folder;
+  std::string table = "0.jpg,#DIV/0!\n";
+  for (int i = 0; i < 10; ++i) {
+    write_tree(folder.path(), {std::to_string(i) + ".jpg"});
+    if (i > 0) table += std::to_string(i) + ".jpg," + std::to_string(i % 2) + "\n";
+  }
+  write_text(folder / "labels.csv", table);
+  check_not_opened(folder.path(), {"line 1", "no number"});
 }
 
 TEST_CASE("images with no row, and rows with no image, are listed") {
