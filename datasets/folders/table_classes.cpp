@@ -50,8 +50,9 @@ void refuse_slips(const LabelTable& table, const std::map<std::string_view, std:
   const auto is_word = [](const LabelLine& one) { return one.line > 0 && !is_number(one.label); };
   if (table.count_labelled() < 10 || std::ranges::count_if(table.labels, is_word) != 1) return;
   const LabelLine& odd = *std::ranges::find_if(table.labels, is_word);
-  refuse(place_of_line(table, odd.line),
-         std::format("the label {} is the only one that is no number; {}", excerpt(odd.label), cure));
+  refuse(
+      place_of_line(table, odd.line),
+      std::format("the label {} is the only one that is no number; {}", excerpt(odd.label), cure));
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ bool may_head_labels(const std::string& heading) {
 bool heads_file_facts(const std::string& heading) {
   return heads_index(heading) || same_letters(heading, "id") ||
          is_one_of(heading, {"width", "height", "xmin", "ymin", "xmax", "ymax", "url", "path",
-                             "filename", "license", "md5", "sha256", "note", "notes", "remark", "remarks", "comment", "comments"});
+                             "filename", "license", "md5", "sha256", "note", "notes", "remark",
+                             "remarks", "comment", "comments"});
 }
 
 /// As fastai's `is_valid`.

@@ -40,7 +40,8 @@ std::string composed(std::string_view name) {
 }
 
 std::string folded(std::string_view name) {
-  return normalised(name, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE).value_or(std::string(name));
+  return normalised(name, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE)
+      .value_or(std::string(name));
 }
 
 std::string name_as_text(std::string_view name, const std::filesystem::path& place,

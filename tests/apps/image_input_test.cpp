@@ -168,7 +168,7 @@ TEST_CASE_METHOD(Photos, "eval finds the run's label file, and a test folder bes
   write("photos/val/a.jpg", encode_jpeg(photo(0, 0), 90));
   write_text(millrace_ / "mine.txt", "a.jpg grün\n");
   const std::string run = tiny_imagenet + " -e 1 --train-eval none";
-  CHECK(millrace_.train(run + " --val-split 4", "unlabelled")["test"].is_null());
+  CHECK(millrace_.train(run + " --val-split 4", "unlabelled")["test"]["samples"] == 6);
   millrace_.train(run + " --val-labels mine.txt", "a");
   CHECK(millrace_("eval imagenet --from a --json").json()["samples"] == 1);
   CHECK(millrace_("eval imagenet --from a --json --split test").json()["samples"] == 6);

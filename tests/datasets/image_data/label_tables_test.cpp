@@ -33,8 +33,8 @@ TEST_CASE("a flat training folder takes a table in any usual form") {
                "image,dog,cat,UNK\n0,1.0,0.0,0.0\n1,0.0,1.0,0.0\n2,1.0,0.0,0.0\n",
                "id,label_cat,label_dog\n0,False,True\n1,True,False\n2,False,True\n",
                "id,kind,Remarks\n0.0,dog,a\tb\n1.0,cat,\n2.0,dog,c\n",
-      "file,kind,note\n0.jpg,dog,a\tb\n1.jpg,cat,\n2.jpg,dog,\n",
-      "file cat dog\n0.jpg 0 1\n1.jpg 1 0\n2.jpg 0 1\n");
+               "file,kind,note\n0.jpg,dog,a\tb\n1.jpg,cat,\n2.jpg,dog,\n",
+               "file cat dog\n0.jpg 0 1\n1.jpg 1 0\n2.jpg 0 1\n");
   CAPTURE(table);
   const Competition set(table, GENERATE("labels.csv", "trainLabels.csv", "pets_2019.csv"));
   const ImageData data = set.open();
