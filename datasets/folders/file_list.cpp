@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <millrace/datasets/folders/file_list.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/devices/error.hpp>
@@ -18,6 +19,13 @@ std::string FileList::relative_path(std::int64_t index) const {
   const File& file = files_[index];
   const std::uint64_t start = index == 0 ? 0 : files_[index - 1].name_end;
   return std::string(folders_[file.folder]).append(names_, start, file.name_end - start);
+}
+
+std::vector<std::string> FileList::names(const TextDecoding& decoding) const {
+  std::vector<std::string> all(size());
+  for (std::int64_t i = 0; i < size(); ++i)
+    all[i] = name_as_text(relative_path(i), root_, decoding);
+  return all;
 }
 
 Record FileList::get(std::int64_t index) const {

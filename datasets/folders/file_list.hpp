@@ -37,6 +37,8 @@ class FileList final : public Dataset {
   std::shared_ptr<FileList> with_labels(const std::vector<std::int32_t>& labels) const;
 
   std::string relative_path(std::int64_t index) const;
+  /// All relative paths, as `name_as_text` gives them.
+  std::vector<std::string> names(const TextDecoding& decoding) const;
   /// Of all relative paths and labels, and the bytes of three files.
   std::string fingerprint() const;
 

@@ -92,17 +92,10 @@ class SplitReader {
     return files;
   }
 
-  std::vector<std::string> names_of(const FileList& files) const {
-    std::vector<std::string> names(files.size());
-    for (std::int64_t i = 0; i < files.size(); ++i) {
-      names[i] = name_as_text(files.relative_path(i), layout_.root, options_.decoding);
-    }
-    return names;
-  }
-
   LabelTable find_labels(FlatFolder folder, const fs::path& training) {
     if (!training.empty() && search_.may_share_table(folder)) {
-      if (!training_index_) training_index_.emplace(names_of(images_below(training)));
+      if (!training_index_)
+        training_index_.emplace(images_below(training).names(options_.decoding));
       folder.training = &*training_index_;
     }
     return search_.find(folder);
@@ -145,6 +138,7 @@ class SplitReader {
     }
     if (!split.has_known_class && !layout_.has_splits_in_classes) {
       refuse_repeated_subfolders(split.folder);
+      search_.refuse_rival_of_folders(split.folder.path, split.places);
     }
     parts_[SplitRole::train] = labeller_.label_by_folders(split.folder, SplitRole::train);
   }
@@ -153,7 +147,7 @@ class SplitReader {
   bool read_flat_training(const SplitContents& split, bool is_wanted) {
     Ignored ignored;
     const FileList files = images_of(split.folder, ignored);
-    const ImageIndex index(names_of(files));
+    const ImageIndex index(files.names(options_.decoding));
     const SplitRole role = layout_.divided ? SplitRole::train : layout_.own_role;
     // Where only held-out data is wanted, `labels` may be meant for other data than this.
     fs::path named = options_.wants_train ? options_.labels : "";
@@ -245,7 +239,7 @@ class SplitReader {
   bool read_flat_held_out(const SplitContents& split, SplitRole role, fs::path& tried) {
     Ignored ignored;
     const FileList files = images_of(split.folder, ignored);
-    const ImageIndex index(names_of(files));
+    const ImageIndex index(files.names(options_.decoding));
     const fs::path named = has_used_val_labels_ ? "" : options_.val_labels;
     const LabelTable table = find_labels({index, role, split.places, named}, layout_.train);
     tried = table.file;

@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/io/input_file.hpp>
@@ -46,6 +47,21 @@ bool is_placeholder(const LabelTable& table) {
   return table.labels.size() > 1 && std::ranges::all_of(table.labels, [&](const LabelLine& one) {
            return one.label == table.labels[0].label;
          });
+}
+
+/// Whether most images have labels, and these do not follow the images' first folders.
+bool cuts_across_folders(const LabelTable& table, const ImageIndex& index) {
+  std::set<std::string_view> labels;
+  std::set<std::string_view> folders;
+  std::set<std::pair<std::string_view, std::string_view>> pairs;
+  for (std::size_t i = 0; i < table.labels.size(); ++i) {
+    const std::string_view path = index.images()[i];
+    if (table.labels[i].line == 0 || path.find('/') == std::string_view::npos) continue;
+    pairs.emplace(*labels.insert(table.labels[i].label).first,
+                  *folders.insert(path.substr(0, path.find('/'))).first);
+  }
+  return 2 * table.count_labelled() > std::ssize(table.labels) &&
+         pairs.size() > std::min(labels.size(), folders.size());
 }
 
 }  // namespace
@@ -153,6 +169,30 @@ LabelTable LabelSearch::find(const FlatFolder& folder) {
   training_table_ = best.file;
   training_column_ = best.column;
   return best;
+}
+
+void LabelSearch::refuse_rival_of_folders(const fs::path& folder,
+                                          const std::vector<fs::path>& places) const {
+  const ImageIndex no_images({});
+  const SplitRole role = layout_.divided ? SplitRole::train : layout_.own_role;
+  const std::vector<Candidate> candidates = candidates_for({no_images, role, places});
+  if (candidates.empty()) return;
+  const ImageIndex index(images_below(folder).names(options_.decoding));
+  for (const Candidate& candidate : candidates) {
+    LabelTable table;
+    try {
+      table = read(candidate, {index, role, places});
+    } catch (const InputError&) {
+      continue;  // it has no plain labels, and is listed as not used
+    }
+    const bool says_labels =
+        heads_labels(table.column) || !table.one_hot.empty() ||
+        lower_case(table.file.filename().native()).find("label") != std::string::npos;
+    if (!says_labels || !cuts_across_folders(table, index)) continue;
+    refuse(table.file, std::format("gives other classes than the folders in {} do; name it with "
+                                   "--labels, or list the folders in a file for --classes",
+                                   folder.string()));
+  }
 }
 
 void LabelSearch::use(const LabelTable& table) {

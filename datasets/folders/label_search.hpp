@@ -37,6 +37,11 @@ class LabelSearch {
   LabelTable find(const FlatFolder& folder);
   /// Whether `find` would try a table that may be about the training images as well.
   bool may_share_table(const FlatFolder& folder) const;
+  /// Throws InputError if a table of labels beside the class folders in `folder` groups their
+  /// images otherwise, as it does where each folder is one patient's. `places` are as a
+  /// `FlatFolder`'s.
+  void refuse_rival_of_folders(const std::filesystem::path& folder,
+                               const std::vector<std::filesystem::path>& places) const;
   /// Notes that the labels in `table` are used.
   void use(const LabelTable& table);
   bool has_used_any() const { return !strays_.empty(); }

@@ -129,6 +129,18 @@ TEST_CASE("a test folder has labels only if a table is about it") {
   CHECK(both.left_out.empty());
 }
 
+TEST_CASE("class folders are refused beside a table that disagrees with them") {
+  const ScratchFolder folder;
+  const Notices notices;
+  write_tree(folder / "train", {"ann/a.jpg", "ann/b.jpg", "bob/c.jpg"});
+  write_text(folder / "train.csv", "id,label\na,0\nb,0\nc,1\n");
+  CHECK(left_out_of(open_image_data(folder.path())) == Texts{"train.csv 1"});
+  write_text(folder / "train.csv", "id,label\na,well\nb,ill\nc,well\n");
+  check_not_opened(folder.path(), {"train.csv", "--labels", "--classes"});
+  const ImageData data = open_image_data(folder.path(), {.labels = folder / "train.csv"});
+  CHECK(classes_of(data, data.train) == Texts{"well", "ill", "well"});
+}
+
 TEST_CASE("one folder may hold all splits") {
   const ScratchFolder folder;
   const Notices notices;
