@@ -17,7 +17,7 @@ using Stems = std::set<std::string>;
 
 /// The stem of the image that a file is, or is the mask of: "a" for `a.jpg` and `a_mask_2.png`.
 std::string stem_of_subject(const std::string& file) {
-  const std::string stem = lower_case(fs::path(file).stem().string());
+  std::string stem = lower_case(fs::path(file).stem().string());
   for (const char* ending : {"_mask", "-mask", "_seg", "_gt"}) {
     if (const auto at = stem.rfind(ending); at != std::string::npos) return stem.substr(0, at);
   }

@@ -64,10 +64,10 @@ class SplitReader {
  private:
   SplitContents contents_of(const fs::path& path) {
     SplitContents split{.folder = list_folder(path)};
-    std::optional<ClassMap> given;
     const ClassMap* classes = labeller_.classes();
-    if (classes == nullptr && (given = ClassMap::given_by(options_, split.folder.folders)))
-      classes = &*given;
+    const std::optional<ClassMap> given =
+        classes == nullptr ? ClassMap::given_by(options_, split.folder.folders) : std::nullopt;
+    if (given) classes = &*given;
     split.folder = look_through_wrappers(std::move(split.folder), classes, split.places);
     split.holders = subfolders_with_images(split.folder, 2).size();
     split.has_known_class =

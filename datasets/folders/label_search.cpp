@@ -66,6 +66,30 @@ bool cuts_across_folders(const LabelTable& table, const ImageIndex& index) {
 
 }  // namespace
 
+std::optional<LabelSearch::Candidate> LabelSearch::candidate_for(const FlatFolder& folder,
+                                                                 const fs::path& file) const {
+  const bool held_out = is_held_out(folder.role);
+  const NameMeaning name(table_stem(file.filename().native()));
+  const SplitRole role = name.is_fragment ? SplitRole::none : name.role;
+  const bool lies_inside =
+      layout_.divided && std::ranges::count(folder.places, file.parent_path()) > 0;
+  const bool is_own = role == SplitRole::none
+                          ? lies_inside
+                          : role == folder.role || (role == SplitRole::train && !held_out);
+  // The split's own tables come first, and of each kind those with a usual name. The user's
+  // `labels` have the rank 0, so only a held-out split's own table comes before them.
+  const int rank = name.is_generic ? 1 : 3;
+  if (is_own) return Candidate{file, held_out ? rank - 4 : rank, true};
+  if (folder.shares_folder) return std::nullopt;
+  if (role == SplitRole::none) {
+    const bool is_likely =
+        name.is_generic || !held_out || !layout_.divided || file == training_table_;
+    return is_likely ? std::optional(Candidate{file, rank + 1}) : std::nullopt;
+  }
+  if (folder.role != SplitRole::none) return std::nullopt;
+  return Candidate{file, role == SplitRole::val ? 5 : 6, true};
+}
+
 std::vector<LabelSearch::Candidate> LabelSearch::candidates_for(const FlatFolder& folder) const {
   // A folder of annotations may have a file for each image.
   constexpr std::size_t most = 16;
@@ -73,30 +97,13 @@ std::vector<LabelSearch::Candidate> LabelSearch::candidates_for(const FlatFolder
   std::vector<fs::path> places = folder.places;
   places.insert(places.end(), layout_.places.begin(), layout_.places.end());
   std::vector<Candidate> candidates;
-  const bool held_out = is_held_out(folder.role);
   for (const fs::path& file : files_in(places, may_hold_labels)) {
-    const NameMeaning name(table_stem(file.filename().native()));
-    const SplitRole role = name.is_fragment ? SplitRole::none : name.role;
-    const bool lies_inside =
-        layout_.divided && std::ranges::count(folder.places, file.parent_path()) > 0;
-    const bool is_own = role == SplitRole::none
-                            ? lies_inside
-                            : role == folder.role || (role == SplitRole::train && !held_out);
-    const int rank = name.is_generic ? 1 : 3;
-    if (is_own) {
-      candidates.push_back({file, held_out ? rank - 4 : rank, true});
-    } else if (folder.shares_folder) {
-      continue;
-    } else if (role == SplitRole::none) {
-      const bool is_likely = name.is_generic || !held_out || !layout_.divided;
-      if (is_likely || file == training_table_) candidates.push_back({file, rank + 1});
-    } else if (folder.role == SplitRole::none) {
-      candidates.push_back({file, role == SplitRole::val ? 5 : 6, true});
-    }
+    if (auto candidate = candidate_for(folder, file)) candidates.push_back(std::move(*candidate));
   }
   const bool is_for_training =
       NameMeaning(table_stem(options_.labels.filename().native())).role == SplitRole::train;
-  if (!options_.labels.empty() && !folder.shares_folder && !(held_out && is_for_training)) {
+  if (!options_.labels.empty() && !folder.shares_folder &&
+      !(is_held_out(folder.role) && is_for_training)) {
     candidates.push_back({options_.labels, layout_.divided ? 0 : -5});
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::rank);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,8 @@ class LabelSearch {
     bool is_own = false;
   };
 
+  std::optional<Candidate> candidate_for(const FlatFolder& folder,
+                                         const std::filesystem::path& file) const;
   std::vector<Candidate> candidates_for(const FlatFolder& folder) const;
   LabelTable read(const Candidate& candidate, const FlatFolder& folder) const;
 
