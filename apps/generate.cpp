@@ -86,7 +86,8 @@ Generation generate(const GenerateOptions& options) {
       .devices = options.devices, .threads = options.threads, .precision = options.precision});
   detail::SavedModel saved = detail::load_saved_model(options.from, "gpt2");
   if (saved.about.needs_plugin) {
-    throw InputError(saved.file.string() + " needs the plug-in that it was trained with, and generate takes none");
+    throw InputError(saved.file.string() +
+                     " needs the plug-in that it was trained with, and generate takes none");
   }
   const auto model = detail::Gpt2Description::from_json(saved.about.model);
   const Tokenizer tokenizer = detail::tokenizer_of_model(model);

@@ -208,9 +208,12 @@ class Gpt2App final : public App {
       source.encoding = model.encoding;
     }
     if (model.dialogues && !holds_tokens(source.path, source.rules)) source.dialogues = true;
-    const bool needs_only_ids = assumes_openai_tokenizer(model) && has_bare_gpt2_ids(source, is_own ? "bpe" : "");
-    const Tokenizer tokenizer = needs_only_ids ? tokenizer_of_openai_size() : tokenizer_of_model(model);
-    if (!is_own && !needs_only_ids) check_tokens_fit_model(tokenizer, source, "score the text itself");
+    const bool needs_only_ids =
+        assumes_openai_tokenizer(model) && has_bare_gpt2_ids(source, is_own ? "bpe" : "");
+    const Tokenizer tokenizer =
+        needs_only_ids ? tokenizer_of_openai_size() : tokenizer_of_model(model);
+    if (!is_own && !needs_only_ids)
+      check_tokens_fit_model(tokenizer, source, "score the text itself");
 
     if (part == Part::all) {
       return data_of_text(source,

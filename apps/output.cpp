@@ -190,7 +190,9 @@ std::string to_text(const std::vector<Prediction>& predictions) {
         one.item > 0 || (i + 1 < predictions.size() && predictions[i + 1].item > 0);
     text += detail::printable(one.file) + (has_siblings ? std::format("[{}]", one.item) : "");
     // A timestamp needs more digits than a measurement.
-    text += one.top.empty() ? std::format(": {:.{}g}", one.value, std::abs(one.value) < 1e7 ? 7 : 13) : ":";
+    text += one.top.empty()
+                ? std::format(": {:.{}g}", one.value, std::abs(one.value) < 1e7 ? 7 : 13)
+                : ":";
     for (const Prediction::Guess& guess : one.top) {
       // A description lists synonyms; the first will do.
       const std::string words = guess.description.substr(0, guess.description.find(','));

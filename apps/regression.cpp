@@ -37,7 +37,8 @@ Model linear_model(const TableEncoding& encoding) {
   const Parameter weight =
       model.parameters.add("fc1.weight", {1, encoding.inputs()}, filled_with(0));
   const Parameter bias = model.parameters.add("fc1.bias", {1}, filled_with(0));
-  model.forward = [weight, bias, deviation = encoding.target.scales[0]](Tape& tape, const Value& input) {
+  model.forward = [weight, bias, deviation = encoding.target.scales[0]](Tape& tape,
+                                                                        const Value& input) {
     return in_target_units(tape, linear(tape, normalize(tape, input), weight, bias), deviation);
   };
   return model;
@@ -100,7 +101,8 @@ class Regression final : public App {
     }
     job.training.loss = MeanSquaredError{};
 
-    const BatchShape shape = with_prefetch(row_batches(inputs, job.sampler.share_sizes()), job.options);
+    const BatchShape shape =
+        with_prefetch(row_batches(inputs, job.sampler.share_sizes()), job.options);
     const auto batches = plain_batches<Row>(graph, job, shape, decoder_of(job.model));
     return on_devices(graph, batches, shape, std::move(job));
   }

@@ -179,7 +179,8 @@ class Run {
 
   /// The passes over a few samples that come before the first step.
   void prepare() {
-    needs_plugin_ = detail::extensions_change_outputs(run_, team_, devices_, bad_samples_, guarded());
+    needs_plugin_ =
+        detail::extensions_change_outputs(run_, team_, devices_, bad_samples_, guarded());
     if (start_.resumes || !start_.saved || !detail::fits_head(run_.options, needs_plugin_)) return;
     detail::fit_head(start_.saved->state.weights, run_, team_, devices_, bad_samples_, guarded());
     team_.share(start_.saved);

@@ -74,7 +74,7 @@ std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights
 
 /// Whether the head gets most of the samples right as it is.
 bool classifies_already(const Weights& weights, std::span<const float> features,
-               std::span<const std::int32_t> labels) {
+                        std::span<const std::int32_t> labels) {
   constexpr std::size_t most = 256;
   const Tensor& weight = weights.at("fc.weight");
   const std::size_t count = std::min(labels.size(), most);
@@ -154,10 +154,13 @@ void adjust_for_finetuning(Training& training) {
 }
 
 bool fits_head(const TrainOptions& options, bool needs_plugin) {
-  const auto is_head = [](const std::string& pattern) { return name_matches(pattern, "fc.weight"); };
+  const auto is_head = [](const std::string& pattern) {
+    return name_matches(pattern, "fc.weight");
+  };
   const auto may_replace_model = [](const Extension& one) { return one.training != nullptr; };
   return options.recipe == finetune_recipe && std::ranges::none_of(options.freeze, is_head) &&
-         !(needs_plugin && std::ranges::any_of(extensions_of(options.plugins, options.extensions), may_replace_model));
+         !(needs_plugin && std::ranges::any_of(extensions_of(options.plugins, options.extensions),
+                                               may_replace_model));
 }
 
 void fit_head(Weights& weights, const RunData& run, const Team& team, const Devices& devices,
@@ -191,7 +194,8 @@ void fit_head(Weights& weights, const RunData& run, const Team& team, const Devi
     }
   }
   if (labels.empty()) return;
-  if (classifies_already(weights, features, labels)) return notice("The saved head fits them, and stays.");
+  if (classifies_already(weights, features, labels))
+    return notice("The saved head fits them, and stays.");
   const LinearProbe probe = fit_linear_probe(*devices[0], features, labels, classes);
   weights["fc.weight"] = probe.weight;
   weights["fc.bias"] = probe.bias;

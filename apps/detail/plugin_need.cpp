@@ -23,7 +23,9 @@ bool are_close(const std::vector<float>& left, const std::vector<float>& right) 
 bool extensions_change_outputs(const RunData& run, const Team& team, const Devices& devices,
                                const BadSamples& bad_samples, const RunOptions& running) {
   std::vector<Extension> extensions = extensions_of(run.options.plugins, run.options.extensions);
-  const auto may_change = [](const Extension& one) { return one.training || one.transforms || one.graph; };
+  const auto may_change = [](const Extension& one) {
+    return one.training || one.transforms || one.graph;
+  };
   if (std::ranges::none_of(extensions, may_change)) return false;
 
   std::vector<std::int64_t> first(std::min<std::int64_t>(run.parts.kept->size(), 2));
@@ -33,8 +35,13 @@ bool extensions_change_outputs(const RunData& run, const Team& team, const Devic
     std::vector<float> outputs;
     run_saved_model(
         model, {subset(run.parts.kept, first)}, true,
-        {.threads = run.options.threads, .batch_size = std::ssize(first), .extensions = std::move(with)}, devices, bad_samples,
-        [&](const Step& step) { outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end()); },
+        {.threads = run.options.threads,
+         .batch_size = std::ssize(first),
+         .extensions = std::move(with)},
+        devices, bad_samples,
+        [&](const Step& step) {
+          outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end());
+        },
         running);
     return outputs;
   };
@@ -66,7 +73,9 @@ void expect_plugin(const SavedModel& saved, const std::vector<std::string>& plug
                      "with --plugin, or --plugin none to use the weights without it");
   }
   if (saved_option(saved, "plugin").starts_with("[\"/")) {
-    notice("This model was trained with a plug-in; if that changed the model or the data, pass --plugin.");
+    notice(
+        "This model was trained with a plug-in; if that changed the model or the data, pass "
+        "--plugin.");
   }
 }
 

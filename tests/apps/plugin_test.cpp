@@ -91,7 +91,8 @@ TEST_CASE_METHOD(Plugins, "a model that needs its plug-in is refused without it,
   }
   const std::string change = GENERATE("model", "invert");
   const std::string plugin = with("many", change);
-  const Json summary = millrace_.train("cifar -d photos --width 4 -e 2 --val-split 2" + plugin, "run");
+  const Json summary =
+      millrace_.train("cifar -d photos --width 4 -e 2 --val-split 2" + plugin, "run");
   REQUIRE(millrace_("export --from run --to run.safetensors").status == 0);
   for (const std::string from : {" cifar --from run ", " cifar --from run.safetensors "}) {
     millrace_.check_refused("eval" + from, "--plugin");
@@ -100,7 +101,8 @@ TEST_CASE_METHOD(Plugins, "a model that needs its plug-in is refused without it,
     CHECK(millrace_("predict" + from + "photos --json" + plugin).json().size() == 8);
   }
   millrace_.check_refused("train cifar -d photos --width 4 --init run", "--plugin");
-  CHECK(millrace_.train("cifar -d photos --width 4 -e 1 --init run" + plugin, "again")["steps"] == 1);
+  CHECK(millrace_.train("cifar -d photos --width 4 -e 1 --init run" + plugin, "again")["steps"] ==
+        1);
 }
 
 TEST_CASE_METHOD(Plugins, "a plug-in's metric is logged, and may choose the best epoch") {

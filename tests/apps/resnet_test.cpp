@@ -40,10 +40,10 @@ TEST_CASE_METHOD(Photos, "a trained ResNet is scored, exported and applied with 
   remove_all(millrace_ / "photos/val/=red");
   CHECK(millrace_("eval imagenet --from a -d photos/val --probabilities p.csv --json")
             .json()["accuracy"] == 1);
-  CHECK_THAT(
-      millrace_.text_of("p.csv"),
-      Catch::Matchers::StartsWith("sample,file,target,predicted,\"'=red\",\"grün\",\"sky blue\"\n0,\"") &&
-          ContainsSubstring("7.jpg\",2,2,"));
+  CHECK_THAT(millrace_.text_of("p.csv"),
+             Catch::Matchers::StartsWith(
+                 "sample,file,target,predicted,\"'=red\",\"grün\",\"sky blue\"\n0,\"") &&
+                 ContainsSubstring("7.jpg\",2,2,"));
 }
 
 TEST_CASE_METHOD(Photos, "a ResNet resumes with the same bits, and sync-bn hides the replicas") {

@@ -145,8 +145,9 @@ TEST_CASE("a sampler refuses what it cannot lay out") {
 }
 
 TEST_CASE("balanced sampling takes each class equally often, and new samples each epoch") {
-  const SamplerOptions options{
-      .batch_size = 12, .epochs = 2, .balanced_classes = {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, {}, {10, 11}}};
+  const SamplerOptions options{.batch_size = 12,
+                               .epochs = 2,
+                               .balanced_classes = {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, {}, {10, 11}}};
   const Laid laid(12, options);
   std::vector<Indices> epochs = laid.steps;
   for (Indices& epoch : epochs) {
@@ -169,7 +170,8 @@ TEST_CASE("a stratified split gives each class its share, and leaves it a sample
   const auto images = std::make_shared<ImageArray>(1, 1, 1, std::vector<std::uint8_t>(201), labels);
   const auto held_out = [&](std::int64_t count) {
     Indices counts;
-    for (const Indices& of_class : class_members(*hold_out_by_class(images, count, 1).held_out, 4)) {
+    for (const Indices& of_class :
+         class_members(*hold_out_by_class(images, count, 1).held_out, 4)) {
       counts.push_back(std::ssize(of_class));
     }
     return counts;

@@ -41,10 +41,12 @@ TEST_CASE_METHOD(Pets, "--init fine-tunes: the head first, then all layers, on h
   CHECK(summary["dataset"]["splits"] == Json{{"train", 33}, {"val", 3}});
   for (const Json& one : summary["val"]["per_class"]) CHECK(one["samples"] == 1);
   CHECK(summary["val"]["accuracy"] == 1);
-  CHECK(millrace_("eval imagenet --from tuned --devices cpu -b 16 --json").json() == summary["val"]);
+  CHECK(millrace_("eval imagenet --from tuned --devices cpu -b 16 --json").json() ==
+        summary["val"]);
   CHECK_THAT(millrace_.text_of("tuned/config.toml"),
              ContainsSubstring(R"(recipe = "finetune")") && ContainsSubstring("width = 4") &&
-                 ContainsSubstring("image-size = 32") && ContainsSubstring("mean = [0.4, 0.4, 0.4]") &&
+                 ContainsSubstring("image-size = 32") &&
+                 ContainsSubstring("mean = [0.4, 0.4, 0.4]") &&
                  ContainsSubstring("batch-size = 16") && ContainsSubstring("epochs = 10"));
   CHECK(tensor_of("tuned", "bn1.running_mean") == tensor_of("base", "bn1.running_mean"));
   CHECK(tensor_of("tuned", "conv1.weight") != tensor_of("base", "conv1.weight"));
@@ -98,13 +100,15 @@ TEST_CASE_METHOD(Pets, "unequal classes are monitored by a balanced score, and c
   const std::string run = tiny_imagenet + " -d pets --val-split 6 --train-eval none -b 40";
   const Exit plain = millrace_("train " + run + " -e 1 --out plain");
   CHECK_THAT(plain.err, ContainsSubstring("val_youden") && ContainsSubstring("--balance"));
-  CHECK_THAT(millrace_.text_of("plain/config.toml"), ContainsSubstring(R"(monitor = "val_youden")"));
+  CHECK_THAT(millrace_.text_of("plain/config.toml"),
+             ContainsSubstring(R"(monitor = "val_youden")"));
   millrace_.train(run + " -e 1 --monitor val_loss", "own");
   CHECK_THAT(millrace_.text_of("own/config.toml"), ContainsSubstring(R"(monitor = "val_loss")"));
 
   for (const std::string way : {"loss", "sampling"}) {
     CAPTURE(way);
-    const Json summary = millrace_.train(run + " -e 40 --augment none --erase 0 --balance " + way, way);
+    const Json summary =
+        millrace_.train(run + " -e 40 --augment none --erase 0 --balance " + way, way);
     CHECK(millrace_.losses(way)[0] != millrace_.losses("plain")[0]);
     CHECK(summary["val"]["youden"] == 1);
     CHECK(summary["val"]["per_class"][2]["samples"] == 1);

@@ -41,7 +41,8 @@ TEST_CASE_METHOD(Photos, "eval never draws a split from data that has changed") 
 
   const std::string text = std::string(300, 'a') + std::string(300, 'b');
   write_text(millrace_ / "text.txt", text);
-  millrace_.train("gpt2 -d text.txt --layers 1 --heads 1 --width 8 --context 8 --max-steps 1", "text");
+  millrace_.train("gpt2 -d text.txt --layers 1 --heads 1 --width 8 --context 8 --max-steps 1",
+                  "text");
   CHECK(millrace_("eval gpt2 --from text --context 4 --json").json()["split"] == "val");
   millrace_.check_refused("eval gpt2 --from text -d text.txt --split test", "no test set");
   write_text(millrace_ / "text.txt", text.substr(0, 400));
@@ -54,7 +55,8 @@ TEST_CASE_METHOD(Photos, "training images are never scored as test or val") {
   millrace_.train(one_epoch, "a");
   millrace_.check_refused("eval imagenet --from a --split test", "no test set");
   millrace_.check_refused("eval imagenet --from a -d photos/train --split test", "has no test set");
-  millrace_.check_refused("train " + one_epoch + " --val-data photos/train", "are training samples");
+  millrace_.check_refused("train " + one_epoch + " --val-data photos/train",
+                          "are training samples");
   CHECK(millrace_("eval imagenet --from a -d photos/train --json").json()["split"] == "all");
 
   // As when a script deals the files to the two folders again.
@@ -80,7 +82,8 @@ TEST_CASE_METHOD(Photos, "a set that picks the best epoch is val, and not test t
   }
   const Json named = millrace_.train(cifar + " --val-data more", "named");
   CHECK(named["dataset"]["splits"] == Json{{"train", 18}, {"val", 2}, {"test", 6}});
-  CHECK(millrace_("eval cifar --from named --split val --devices cpu --json").json() == named["val"]);
+  CHECK(millrace_("eval cifar --from named --split val --devices cpu --json").json() ==
+        named["val"]);
   millrace_.check_refused("train " + cifar + " --val-data more --val-split 3", "only one");
 }
 
@@ -89,12 +92,14 @@ TEST_CASE_METHOD(Photos, "a run of version 1 keeps the split that it drew") {
   const auto file = millrace_ / "a/checkpoints/step-2.h5";
   ModelState state = read_checkpoint(file);
   Json about = Json::parse(state.notes.at("about"));
-  for (const char* key : {"reading", "reading_options", "trained_digests", "val_check"}) about.erase(key);
+  for (const char* key : {"reading", "reading_options", "trained_digests", "val_check"})
+    about.erase(key);
   state.notes["about"] = about.dump();
   write_checkpoint(file, state);
 
   REQUIRE(millrace_("eval imagenet --from a --probabilities p.csv").status == 0);
-  const DatasetPtr drawn = hold_out(open_image_data(millrace_ / "photos/train").train, 6, 0).held_out;
+  const DatasetPtr drawn =
+      hold_out(open_image_data(millrace_ / "photos/train").train, 6, 0).held_out;
   for (int i = 0; i < 6; ++i) {
     const auto name = relative(std::filesystem::path(drawn->get(i).name), millrace_ / "photos");
     CHECK_THAT(millrace_.text_of("p.csv"), ContainsSubstring(name.string()));
@@ -104,15 +109,20 @@ TEST_CASE_METHOD(Photos, "a run of version 1 keeps the split that it drew") {
 TEST_CASE_METHOD(Photos, "--mistakes shows the confusion and the worst pictures, as text") {
   millrace_.train(tiny_imagenet + " -b 18 -e 40 --augment none --erase 0 --train-eval none", "a");
   write("photos/val/=red/<b>&.jpg", encode_jpeg(photo(2, 12), 90));
-  const Json scores = millrace_("eval imagenet --from a --mistakes m.html --probabilities p.csv --json").json();
-  CHECK(scores["per_class"][0] == Json{{"class", "=red"}, {"samples", 3}, {"predicted", 2},
-                                       {"precision", 1}, {"recall", 2.0 / 3}, {"f1", 0.8}});
+  const Json scores =
+      millrace_("eval imagenet --from a --mistakes m.html --probabilities p.csv --json").json();
+  CHECK(scores["per_class"][0] == Json{{"class", "=red"},
+                                       {"samples", 3},
+                                       {"predicted", 2},
+                                       {"precision", 1},
+                                       {"recall", 2.0 / 3},
+                                       {"f1", 0.8}});
   CHECK_THAT(millrace_.text_of("p.csv"), ContainsSubstring("<b>&.jpg\",0,2,"));
-  CHECK_THAT(millrace_.text_of("m.html"),
-             ContainsSubstring("1 of 7 samples (val) are wrong") &&
-                 ContainsSubstring("data:image/jpeg;base64,/9j/") &&
-                 ContainsSubstring("taken for <b>sky blue</b>") &&
-                 ContainsSubstring("&#60;b&#62;&#38;.jpg") && ContainsSubstring("Confusion matrix"));
+  CHECK_THAT(millrace_.text_of("m.html"), ContainsSubstring("1 of 7 samples (val) are wrong") &&
+                                              ContainsSubstring("data:image/jpeg;base64,/9j/") &&
+                                              ContainsSubstring("taken for <b>sky blue</b>") &&
+                                              ContainsSubstring("&#60;b&#62;&#38;.jpg") &&
+                                              ContainsSubstring("Confusion matrix"));
   CHECK_THAT(millrace_("eval imagenet --from a --mistakes m.html").out,
              ContainsSubstring("1.000   0.667   0.800        3  =red"));
   write_text(millrace_ / "mine.html", "<p>mine");
@@ -123,7 +133,8 @@ TEST_CASE_METHOD(Photos, "--mistakes shows the confusion and the worst pictures,
 TEST_CASE("a prediction keeps the digits of a target with a large offset") {
   const Program millrace;
   std::string rows = "speed,arrival\n";
-  for (int i = 0; i < 20; ++i) rows += std::format("{},{}\n", i * 7 % 11, 1'700'000'001 + (i * 7 % 11));
+  for (int i = 0; i < 20; ++i)
+    rows += std::format("{},{}\n", i * 7 % 11, 1'700'000'001 + (i * 7 % 11));
   write_text(millrace / "rows.csv", rows);
   millrace.train("regression -d rows.csv", "a");
   const Exit predicted = millrace("predict regression --from a rows.csv");
@@ -134,7 +145,8 @@ TEST_CASE("a prediction keeps the digits of a target with a large offset") {
 TEST_CASE("every output of a model of drawn digits says so") {
   const Program millrace;
   millrace.train("mnist --max-steps 1 --no-eval", "a");
-  REQUIRE(millrace("export --from a --to a.safetensors").err.starts_with("This model was trained on"));
+  REQUIRE(
+      millrace("export --from a --to a.safetensors").err.starts_with("This model was trained on"));
   millrace.write_digits("digits", 10);
   const std::string from = " mnist --from a.safetensors ";
   const auto says_so = ContainsSubstring("not MNIST");
