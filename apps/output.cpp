@@ -260,18 +260,23 @@ std::string stage_table(const Summary& summary) {
 }
 
 std::string to_json(const PackSummary& summary) {
-  const Json json{{"file", summary.file},       {"bytes", summary.bytes},
-                  {"classes", summary.classes}, {"train", summary.train},
-                  {"val", summary.val},         {"skipped_samples", summary.skipped.size()},
+  const Json json{{"file", summary.file},
+                  {"bytes", summary.bytes},
+                  {"classes", summary.classes},
+                  {"train", summary.train},
+                  {"val", summary.val},
+                  {"test", summary.test},
+                  {"skipped_samples", summary.skipped.size()},
                   {"skipped", summary.skipped}};
   return dump(json, 2) + "\n";
 }
 
 std::string to_text(const PackSummary& summary) {
   return std::format(
-      "Packed {} training and {} validation images of {} classes into {} ({:.1f} MiB).\n{}",
-      summary.train, summary.val, summary.classes, summary.file,
-      static_cast<double>(summary.bytes) / (1 << 20), skipped_line(summary.skipped));
+      "Packed {} training{} {} validation{} images of {} classes into {} ({:.1f} MiB).\n{}",
+      summary.train, summary.test > 0 ? "," : " and", summary.val,
+      summary.test > 0 ? std::format(" and {} test", summary.test) : "", summary.classes,
+      summary.file, static_cast<double>(summary.bytes) / (1 << 20), skipped_line(summary.skipped));
 }
 
 std::string to_json(const Generation& generation) {

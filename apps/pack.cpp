@@ -51,11 +51,13 @@ Record shrunk(Record record, const PackOptions& options) {
 
 PackSummary pack(const PackOptions& options) {
   detail::check_options(options);
-  ImageData data =
-      open_image_data(options.data, detail::image_data_options(options.source, {options.encoding}));
-  if (data.val_is_test) data.test = std::exchange(data.val, nullptr);
   detail::Json pixel_reading = detail::Json::object();
   detail::set_pixel_reading(pixel_reading, options.source);
+  ImageDataOptions wanted = detail::image_data_options(options.source, {options.encoding});
+  wanted.pixel_reading = detail::pixel_reading_of(pixel_reading);
+  ImageData data = open_image_data(options.data, wanted);
+  if (data.val_is_test) data.test = std::exchange(data.val, nullptr);
+
   // In the order of `PackWriter::Part`.
   std::vector<DatasetPtr> parts{data.train, data.val, data.test};
   for (DatasetPtr& part : parts) part = detail::with_pixel_reading(part, pixel_reading);

@@ -41,6 +41,8 @@ struct ImageDataOptions {
   /// folders sort as text.
   std::string class_order;
   TextDecoding decoding;
+  /// For HDF5 arrays of pixels, which become 8-bit RGB as they are read.
+  PixelReading pixel_reading;
   /// Whether a validation folder with no labels is an error. Otherwise it is left out, as such a
   /// test folder always is.
   bool needs_val = true;

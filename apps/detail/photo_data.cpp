@@ -76,6 +76,9 @@ Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
   const std::string source = options.data.empty() ? own_data().string() : options.data;
   ImageDataOptions wanted =
       image_data_options(options.source, {options.language.text.encoding, options.reading});
+  Json pixels = Json::object();
+  set_pixel_reading(pixels, options.source, saved);
+  wanted.pixel_reading = pixel_reading_of(pixels);
   wanted.wants_val = !options.no_eval;
   wanted.needs_val = options.val_split == 0 && options.val_data.empty();
   if (!options.val_data.empty()) wanted.val_labels.clear();
@@ -85,7 +88,7 @@ Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
     throw InputError(source + " has no training images; put them in a folder named train");
   }
   Json model = describe(options, images.classes);
-  set_pixel_reading(model, options.source, saved);
+  model.update(pixels);
   Data data = data_of(images, source, model);
   data.model = std::move(model);
   if (options.reading != ReadingRules::version_1) {
@@ -108,6 +111,7 @@ Data PhotoApp::load_part(const UseOptions& options, const Json& model, const std
   ImageDataOptions wanted =
       image_data_options(options.source, {options.text.encoding, options.reading});
   if (model.contains("class_names")) wanted.classes = classes_of(model);
+  wanted.pixel_reading = pixel_reading_of(model);
   wanted.wants_train = !is_test;
   wanted.wants_val = is_test;
   wanted.prefers_test = part == Part::test;

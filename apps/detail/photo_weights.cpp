@@ -85,7 +85,8 @@ bool renames_outputs(const std::vector<ImageClass>& listed,
 
 void apply_class_list(SavedModel& saved, const UseOptions& options) {
   Json& model = saved.about.model;
-  const std::vector<ImageClass> listed = read_class_list(options.source.classes);
+  const std::vector<ImageClass> listed =
+      read_class_list(options.source.classes, {options.text.encoding, options.reading});
   std::vector<ImageClass> classes = classes_of(model);
   if (!model.contains("class_names")) {
     if (listed.size() != classes.size()) {

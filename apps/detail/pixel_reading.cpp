@@ -169,12 +169,17 @@ void set_pixel_reading(Json& model, const ImageSourceOptions& source, const Json
   if (source.pixel_range) model["pixel_range"] = *source.pixel_range;
 }
 
-DatasetPtr with_pixel_reading(DatasetPtr images, const Json& model) {
+PixelReading pixel_reading_of(const Json& model) {
   PixelReading reading;
   if (model.contains("background")) reading.background = model.at("background").get<Colour>();
   if (model.contains("pixel_range")) {
     reading.range = std::clamp(model.at("pixel_range").get<int>(), 1, 65535);
   }
+  return reading;
+}
+
+DatasetPtr with_pixel_reading(DatasetPtr images, const Json& model) {
+  const PixelReading reading = pixel_reading_of(model);
   if (!images || (!reading.background && reading.range == 0)) return images;
   return std::make_shared<WithPixelReading>(std::move(images), reading);
 }
@@ -209,8 +214,8 @@ void refuse_flat_images(const Dataset& images, const std::string& source) {
   const Probes flat_and_deep = probes_where(flat, is_deep);
   refuse(flat, varies(flat_and_deep)
                    ? range_advice(flat_and_deep)
-                   : "it is the same in several classes, so there is nothing to learn; save them "
-                     "again, with values from 0 to 255 and no transparency");
+                   : "it is the same in several classes, so there is nothing to learn; if they are "
+                     "transparent or have 16 bits, pass --background or --pixel-range");
 }
 
 }  // namespace millrace::detail

@@ -12,6 +12,8 @@ namespace millrace::detail {
 /// Stores in `model` those that are given, else those of `saved`.
 void set_pixel_reading(Json& model, const ImageSourceOptions& source, const Json& saved = {});
 
+PixelReading pixel_reading_of(const Json& model);
+
 /// Images that decode as `model` says. Null stays null.
 DatasetPtr with_pixel_reading(DatasetPtr images, const Json& model);
 

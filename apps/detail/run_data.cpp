@@ -102,7 +102,7 @@ DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, dou
 
 Data load_val_data(const App& app, UseOptions options, const Json& model, const std::string& path) {
   options.data = path;
-  if (!options.source.val_labels.empty()) options.source.labels = options.source.val_labels;
+  options.source.labels = options.source.val_labels;
   Data data = app.load_part(options, model, "", app.is_for_text() ? Part::all : Part::val);
   DatasetPtr samples = data.val ? data.val : data.test ? data.test : data.train;
   if (!samples) samples = app.load_part(options, model, "", Part::all).train;

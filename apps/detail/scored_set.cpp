@@ -57,7 +57,9 @@ class SetChooser {
   const Data& load(Part part) const {
     const auto found = opened_.find(part);
     if (found != opened_.end()) return found->second;
-    Data data = app_->load_part(options_, *model_, about_->data, part);
+    UseOptions reading = options_;
+    if (!val_data_.empty()) reading.source.val_labels.clear();  // they are those of --val-data
+    Data data = app_->load_part(reading, *model_, about_->data, part);
     return opened_[part] = std::move(data);
   }
 

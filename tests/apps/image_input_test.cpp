@@ -170,7 +170,8 @@ TEST_CASE_METHOD(Photos, "eval finds the run's label file, and a test folder bes
   const std::string run = tiny_imagenet + " -e 1 --train-eval none";
   CHECK(millrace_.train(run + " --val-split 4", "unlabelled")["test"]["samples"] == 6);
   millrace_.train(run + " --val-labels mine.txt", "a");
-  CHECK(millrace_("eval imagenet --from a --json").json()["samples"] == 1);
+  CHECK(millrace_("eval imagenet --from a --json --split val").json()["samples"] == 1);
+  CHECK(millrace_("eval imagenet --from a --json").json()["samples"] == 6);
   CHECK(millrace_("eval imagenet --from a --json --split test").json()["samples"] == 6);
 }
 

@@ -83,13 +83,30 @@ void to_channels_last(const Element* stored, const Geometry& geometry, float sca
   }
 }
 
+/// Lays an image that `to_channels_last` has made on `background`, by the stored fourth channel.
+template <class Element>
+void lay_on(const Colour& background, const Element* stored, const Geometry& geometry, float white,
+            std::byte* out) {
+  const std::int64_t pixels = geometry.height * geometry.width;
+  for (std::int64_t i = 0; i < pixels; ++i) {
+    const Element stored_alpha = stored[geometry.planar ? (3 * pixels) + i : (4 * i) + 3];
+    const float alpha = std::clamp(static_cast<float>(stored_alpha) / white, 0.0F, 1.0F);
+    for (int channel = 0; channel < 3; ++channel) {
+      std::byte& value = out[(3 * i) + channel];
+      value = static_cast<std::byte>(std::lround(
+          std::lerp(static_cast<float>(background.at(channel)), static_cast<float>(value), alpha)));
+    }
+  }
+}
+
 class PixelRows final : public Dataset {
  public:
-  PixelRows(const Array& array, std::vector<std::int32_t> labels)
+  PixelRows(const Array& array, std::vector<std::int32_t> labels, const PixelReading& reading)
       : array_(array),
         geometry_(geometry_of(array)),
         stored_(StoredBytes::locate(array)),
-        labels_(std::move(labels)) {
+        labels_(std::move(labels)),
+        reading_(reading) {
     array.check_written();
     if (!array.is_bytes) find_white();
   }
@@ -129,6 +146,10 @@ class PixelRows final : public Dataset {
   static constexpr float slack = 0.02F;
 
   void find_white() {
+    if (reading_.range > 0) {
+      white_ = static_cast<float>(reading_.range);
+      return;
+    }
     std::vector<float> values(geometry_.elements());
     float largest = 0;
     for (const auto row : sample_rows(size())) {
@@ -141,7 +162,7 @@ class PixelRows final : public Dataset {
 
   void check_range(std::span<const float> values, std::int64_t first) const {
     const auto wrong = std::ranges::find_if_not(values, [&](float value) {
-      return value >= -slack * white_ && value <= (1 + slack) * white_;
+      return value >= -slack * white_ && (reading_.range > 0 || value <= (1 + slack) * white_);
     });
     if (wrong == values.end()) return;
     refuse(
@@ -164,6 +185,9 @@ class PixelRows final : public Dataset {
     for (std::int64_t i = 0; i < count; ++i) {
       to_channels_last(stored + (i * geometry_.elements()), geometry_, 255 / white_,
                        out + (i * geometry_.bytes()));
+      if (!reading_.background || geometry_.stored_channels != 4) continue;
+      lay_on(*reading_.background, stored + (i * geometry_.elements()), geometry_, white_,
+             out + (i * geometry_.bytes()));
     }
   }
 
@@ -190,6 +214,7 @@ class PixelRows final : public Dataset {
   Geometry geometry_;
   std::optional<StoredBytes> stored_;
   std::vector<std::int32_t> labels_;
+  PixelReading reading_;
   float white_ = 255;
 };
 
@@ -243,13 +268,14 @@ void refuse_black_end(const Array& array, const Dataset& images) {
 
 }  // namespace
 
-ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels) {
+ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels,
+                        const PixelReading& reading) {
   std::string hashes = fingerprint_of({std::as_bytes(std::span(labels))});
   DatasetPtr dataset;
   if (array.kind == Array::Kind::byte_strings) {
     dataset = std::make_shared<FileRows>(array, std::move(labels));
   } else {
-    const auto rows = std::make_shared<PixelRows>(array, std::move(labels));
+    const auto rows = std::make_shared<PixelRows>(array, std::move(labels), reading);
     dataset = rows->needs_library() && rows->is_small() ? rows->load() : rows;
     if (rows->needs_library() && !rows->is_small()) {
       notice(array.place() +

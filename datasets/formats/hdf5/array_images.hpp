@@ -17,6 +17,7 @@ struct ArrayImages {
 
 /// The rows of `array` as records: bytes with channels last, or image files. There is a label for
 /// each row. Needs a `Turn`. Throws InputError.
-ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels);
+ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels,
+                        const PixelReading& reading);
 
 }  // namespace millrace::detail::hdf5

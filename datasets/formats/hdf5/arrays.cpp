@@ -239,7 +239,8 @@ class ArrayReader {
 
   DatasetPtr open(const NamedArrays* images) {
     if (images == nullptr) return nullptr;
-    const ArrayImages opened = open_images(images->array, labels_for(*images));
+    const ArrayImages opened =
+        open_images(images->array, labels_for(*images), options_.pixel_reading);
     if (data_.fingerprint.empty()) data_.fingerprint = opened.fingerprint;
     return opened.dataset;
   }

@@ -87,6 +87,20 @@ TEST_CASE_METHOD(Photos, "a set that picks the best epoch is val, and not test t
   millrace_.check_refused("train " + cifar + " --val-data more --val-split 3", "only one");
 }
 
+TEST_CASE_METHOD(Photos, "the training table never labels --val-data's files of the same names") {
+  for (int i = 0; i < 4; ++i) {
+    write(std::format("flat/{}.jpg", i), encode_jpeg(photo(i % 2, i), 90));
+    write(std::format("apart/more/{}.jpg", i), encode_jpeg(photo(1, 10 + i), 90));
+  }
+  write_text(millrace_ / "tables/a.csv", "file,label\n0.jpg,x\n1.jpg,y\n2.jpg,x\n3.jpg,y\n");
+  write_text(millrace_ / "tables/b.csv", "file,label\n0.jpg,y\n1.jpg,y\n2.jpg,y\n3.jpg,y\n");
+  const std::string run = one_epoch + " -d flat --labels tables/a.csv --val-data apart/more";
+  millrace_.check_refused("train " + run, "apart/more");
+  const Json summary = millrace_.train(run + " --val-labels tables/b.csv", "a");
+  CHECK(summary["val"]["per_class"][1]["samples"] == 4);
+  CHECK(millrace_("eval imagenet --from a --devices cpu --json").json() == summary["val"]);
+}
+
 TEST_CASE_METHOD(Photos, "a run of version 1 keeps the split that it drew") {
   millrace_.train(one_epoch + " -d photos/train --val-split 6 --monitor none", "a");
   const auto file = millrace_ / "a/checkpoints/step-2.h5";

@@ -59,6 +59,21 @@ TEST_CASE("images come with channels last, however they are stored") {
   CHECK(data.fingerprint == fingerprint);
 }
 
+TEST_CASE("arrays take a background and a range of pixels") {
+  const Arrays arrays;
+  const std::vector<std::uint8_t> with_alpha{'a', 'b', 'c', 255, 'a', 'b', 'c', 0};
+  Hdf5File(arrays.file)
+      .put("labels", {1, 0})
+      .put("images", H5T_NATIVE_UINT8, {2, 1, 1, 4}, with_alpha.data(), {});
+  CHECK(
+      contents_of(open_image_data(arrays.file, {.pixel_reading = {Colour{'x', 'y', 'z'}}}).train) ==
+      Texts{"abc", "xyz"});
+  const std::vector<std::uint16_t> deep{4 * 'a', 2000};
+  Hdf5File(arrays.file).put("images", H5T_NATIVE_UINT16, {2, 1, 1}, deep.data(), {});
+  CHECK(contents_of(open_image_data(arrays.file, {.pixel_reading = {.range = 4 * 255}}).train) ==
+        Texts{"a", "\xff"});
+}
+
 TEST_CASE("the parts are told by groups, prefixes, suffixes or files") {
   const Arrays arrays;
   const Texts names =
