@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <format>
 
 #include <millrace/apps/detail/announcements.hpp>
@@ -71,7 +70,9 @@ class Run {
       throw InputError("--recipe finetune needs weights to start from; name them with --init");
     }
     run_ = {team_, run_.options, devices_, saved};
+    if (run_.data.warning.empty()) run_.data.warning = detail::leak_warning(run_, start_);
     monitor_ = detail::monitor_for(run_.options, run_.data.model, run_.parts.held_out != nullptr);
+    monitor_.judges_start = run_.options.recipe == detail::finetune_recipe;
     bad_samples_ = detail::bad_samples_for(
         run_.options.source, run_.data.train->size() + (run_.data.val ? run_.data.val->size() : 0));
     bad_samples_.count_over(team_.ranks());
@@ -160,21 +161,10 @@ class Run {
                         run_.data.model};
     about.keep_reading(run_.options);
     about.needs_plugin = needs_plugin_;
+    about.trained = run_.trained.value_or(detail::TrainedSamples());
+    about.val_check = run_.val_check;
+    about.test_check = run_.test_check;
     return about;
-  }
-
-  /// With what `eval` needs to tell this run's samples from others.
-  std::string about_note() const {
-    detail::About note = about();
-    // An extension's data set may have a state, and is read only where the time-out watches it.
-    const auto gives_samples = [](const Extension& one) { return one.dataset != nullptr; };
-    const auto extensions = detail::extensions_of(run_.options.plugins, run_.options.extensions);
-    if (app_->has_classes() && team_.leads() && std::ranges::none_of(extensions, gives_samples)) {
-      note.trained = detail::TrainedSamples(*run_.parts.kept);
-      note.val_check = detail::spot_check(run_.parts.held_out);
-      if (!run_.tests_on_validation()) note.test_check = detail::spot_check(run_.test);
-    }
-    return note.to_note();
   }
 
   /// The passes over a few samples that come before the first step.
@@ -236,8 +226,9 @@ class Run {
       if (team_.leads()) display(step);
       if (!is_extended) keep_last(step);
     };
-    start_.notes.insert(
-        {{"about", about_note()}, {"config", to_toml(run_.options)}, {"origin", start_.origin}});
+    start_.notes.insert({{"about", about().to_note()},
+                         {"config", to_toml(run_.options)},
+                         {"origin", start_.origin}});
     CheckpointOptions checkpoints = detail::checkpoints_for(run_.options);
     checkpoints.notes = start_.notes;
     checkpoints.bad_samples = bad_samples_;

@@ -81,6 +81,8 @@ struct Monitor {
   std::string metric;
   /// Stop after this many epochs without a gain; 0 for never.
   int patience = 0;
+  /// Whether the weights that the run starts from can be the best, if they are evaluated.
+  bool judges_start = false;
 };
 
 }  // namespace millrace

@@ -23,7 +23,6 @@ struct About {
   Json reading_options = Json::object();
   /// Whether an extension changed the model, or how it sees its input.
   bool needs_plugin = false;
-  /// Of a classifier.
   TrainedSamples trained;
   /// The `spot_check` of the run's validation set and test set.
   std::string val_check, test_check;

@@ -71,6 +71,19 @@ void announce_run(const RunData& run, const Devices& devices, const Monitor& mon
   }
 }
 
+std::string leak_warning(const RunData& run, const Start& start) {
+  const DatasetPtr& val = run.parts.held_out;
+  if (!val || !run.trained) return "";
+  if (is_mostly_trained(*run.trained, *val)) {
+    return "Most validation samples are copies of training samples, so val does not show how the "
+           "model does on new ones.";
+  }
+  if (!start.saved || start.resumes || !is_mostly_trained(start.saved->about.trained, *val))
+    return "";
+  return "The weights of --init were trained on most of the validation samples, so val is too "
+         "good; give --val-data, or the --seed and --val-split of their run.";
+}
+
 void announce_start(const Start& start, const TrainOptions& options,
                     const std::string& import_report) {
   if (!start.saved) return;

@@ -19,6 +19,9 @@ void announce_run(const RunData& run, const Devices& devices, const Monitor& mon
 void announce_start(const Start& start, const TrainOptions& options,
                     const std::string& import_report);
 
+/// Empty, unless the model or the weights that it starts from have seen the validation set.
+std::string leak_warning(const RunData& run, const Start& start);
+
 /// What was read, in a few lines.
 void announce_data(const DataDescription& description);
 

@@ -87,7 +87,7 @@ Flow<Step> on_devices(Graph& graph, const Flow<Batch>& batches, const BatchShape
   call_extensions(job.options, &Extension::training, job.training, shape, classes);
   if (!job.options.app.empty()) find_app(job.options.app).adjust(job.training, job.options);
   if (job.monitor.metric.starts_with("val_")) {
-    job.monitor = monitor_for(job.options, job.model, true, &job.training.metrics);
+    job.monitor.metric = monitor_for(job.options, job.model, true, &job.training.metrics).metric;
   }
   const Replicas replicas(job.devices, std::move(job.training), shape);
   const Flow<Step> steps = data_parallel(batches, replicas, job.monitor, job.run_ahead);

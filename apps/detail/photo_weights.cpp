@@ -179,6 +179,7 @@ Weights PhotoApp::start_from(const SavedModel& saved, const Json& model, std::ui
     }
     (is_added ? added : given)[name] = tensor;
   }
+  if (given.empty() && !added.empty()) return added;  // the whole model is the plug-in's
   if (theirs.at("small_stem") != model.at("small_stem")) replaceable.emplace_back("conv1.weight");
   try {
     WeightImport result = import_weights(network.parameters, std::move(given), seed, replaceable);

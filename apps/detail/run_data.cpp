@@ -4,7 +4,6 @@
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/run_data.hpp>
 #include <millrace/apps/detail/settings.hpp>
-#include <millrace/apps/detail/trained_samples.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
@@ -42,7 +41,22 @@ RunData::RunData(const Team& team, TrainOptions given, const Devices& devices, c
   options = resolved(std::move(given), devices, saved);
 
   parts = split_for_validation(app, data.train, options.val_split, options.seed, options.reading);
-  if (!options.val_data.empty() && !options.no_eval) {
+  const auto gives_samples = [](const Extension& one) { return one.dataset != nullptr; };
+  if (std::ranges::none_of(extensions_of(options.plugins, options.extensions), gives_samples)) {
+    trained.emplace(*parts.kept);
+  }
+  if (options.no_eval) {
+    parts.held_out = nullptr;
+  } else {
+    choose_held_out_sets(app, team);
+  }
+  if (!trained) return;
+  val_check = spot_check(parts.held_out);
+  if (!tests_on_validation()) test_check = spot_check(test);
+}
+
+void RunData::choose_held_out_sets(const App& app, const Team& team) {
+  if (!options.val_data.empty()) {
     team.load_in_turns([&] {
       const Data own = load_val_data(app, reading_of(options), data.model, options.val_data);
       parts.held_out = own.val;
@@ -52,8 +66,8 @@ RunData::RunData(const Team& team, TrainOptions given, const Devices& devices, c
         data.left_out.push_back(std::move(one));
       }
     });
-    refuse_trained(TrainedSamples(*parts.kept), *parts.held_out, "--val-data " + options.val_data,
-                   "name data that the run does not train on");
+    refuse_trained(trained.value_or(TrainedSamples()), *parts.held_out,
+                   "--val-data " + options.val_data, "name data that the run does not train on");
   }
   test = data.test;
   if (!parts.held_out) {
@@ -61,7 +75,15 @@ RunData::RunData(const Team& team, TrainOptions given, const Devices& devices, c
   } else if (data.val && (!test || options.reading == ReadingRules::version_1)) {
     test = data.val;
   }
-  if (options.no_eval) parts.held_out = test = nullptr;
+  if (!trained || !test || test == parts.held_out || options.reading == ReadingRules::version_1)
+    return;
+  if (!options.val_data.empty() && spot_check(test) == spot_check(parts.held_out)) {
+    test = parts.held_out;
+  } else if (is_mostly_trained(*trained, *test)) {
+    data.left_out.push_back(
+        {"the test set", test->size(), "its samples are copies of training samples"});
+    test = nullptr;
+  }
 }
 
 SamplerOptions RunData::sampling(const Devices& devices) const {
@@ -103,7 +125,14 @@ DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, dou
 Data load_val_data(const App& app, UseOptions options, const Json& model, const std::string& path) {
   options.data = path;
   options.source.labels = options.source.val_labels;
-  Data data = app.load_part(options, model, "", app.is_for_text() ? Part::all : Part::val);
+  Data data;
+  try {
+    data = app.load_part(options, model, "", app.is_for_text() ? Part::all : Part::val);
+  } catch (const InputError& error) {
+    const std::string cause = error.what();
+    if (cause.find("--labels") == std::string::npos) throw;
+    throw InputError(cause + " (for --val-data, the option is --val-labels)");
+  }
   DatasetPtr samples = data.val ? data.val : data.test ? data.test : data.train;
   if (!samples) samples = app.load_part(options, model, "", Part::all).train;
   return {.val = extended(extensions_of(options.plugins, options.extensions), samples, Split::test),

@@ -2,6 +2,7 @@
 
 #include <millrace/apps/detail/app.hpp>
 #include <millrace/apps/detail/team.hpp>
+#include <millrace/apps/detail/trained_samples.hpp>
 #include <millrace/apps/inspect.hpp>
 
 namespace millrace::detail {
@@ -19,12 +20,20 @@ struct RunData {
   DatasetSplit parts;
   /// Scored once at the end. It may be `parts.held_out`, if the data has no other set.
   DatasetPtr test;
+  /// Of `parts.kept`. An extension's data set may have a state, and is read only where the time-out
+  /// watches it, so it has none.
+  std::optional<TrainedSamples> trained;
+  /// With `trained`: the `spot_check` of the validation set, and of a test set that is one.
+  std::string val_check, test_check;
 
   /// Whether `test` has had a say in the result, and so is no test set.
   bool tests_on_validation() const { return test == parts.held_out && options.monitor != "none"; }
   /// For resolved options: those of `sampling_for`, with --balance.
   SamplerOptions sampling(const Devices& devices) const;
   DataDescription description() const;
+
+ private:
+  void choose_held_out_sets(const App& app, const Team& team);
 };
 
 /// Holds `val_split` of the samples out, as a run with these rules does. With 0, `held_out` is

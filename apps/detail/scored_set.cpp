@@ -105,8 +105,7 @@ class SetChooser {
   }
 
   ScoredSet val() const {
-    if (!val_data_.empty())
-      return unseen(load_val_data(*app_, options_, *model_, val_data_).val, "val");
+    if (!val_data_.empty()) return separate_val();
     if (app_->is_for_text()) return held_out_text();
     if (draws_split() && is_own_) return {drawn().held_out, "val"};
     if (draws_split() && is_training_data(load(Part::train))) return {drawn().held_out, "val"};
@@ -115,8 +114,20 @@ class SetChooser {
     if (is_own_ || !data.train || is_training_data(data)) {
       throw InputError("this model was trained with no validation set; see --val-split");
     }
-    if (draws_split() && about_->trained.digests.empty()) expect_unchanged(data);
+    if (draws_split() && (!app_->has_classes() || about_->trained.digests.empty()))
+      expect_unchanged(data);
     return unseen(extended(extensions_, data.train, Split::test), "val");
+  }
+
+  ScoredSet separate_val() const {
+    const DatasetPtr samples = load_val_data(*app_, options_, *model_, val_data_).val;
+    const DatasetPtr as_trained =
+        options_.context ? load_val_data(*app_, options_, about_->model, val_data_).val : samples;
+    if (about_->val_check.empty() || spot_check(as_trained) == about_->val_check)
+      return {samples, "val"};
+    throw InputError(
+        val_data_ +
+        " has changed since the model validated on it; name it with --data to score it as it is");
   }
 
   ScoredSet held_out_text() const {
@@ -139,13 +150,20 @@ class SetChooser {
     if (app_->is_for_text()) {
       if (is_own_) throw InputError(lack);
       if (!about_->fingerprint.empty() && holds_training_text()) throw InputError(lack);
-      return {extended(extensions_, load(Part::all).train, Split::test), "test"};
+      return unseen(extended(extensions_, load(Part::all).train, Split::test), "test");
     }
     const Data& data = load(Part::test);
     if (data.test) return given(data, false);
     // A validation folder is the test set of a run that validated on something else.
     if (data.val && (draws_split() || !val_data_.empty() || !is_own_)) return given(data, true);
-    if (data.val || !data.train || is_own_ || is_training_data(data)) throw InputError(lack);
+    if (data.val && options_.reading == ReadingRules::version_1) {
+      // Those rules give a test folder as `val`, where it is asked for.
+      const bool has_validated = spot_check(data.val) == spot_check(load(Part::val).val);
+      return unseen(extended(extensions_, data.val, Split::test), has_validated ? "val" : "test");
+    }
+    if (data.val)
+      throw InputError(lack + ", or pass --split val for the set that picked its best epoch");
+    if (!data.train || is_own_ || is_training_data(data)) throw InputError(lack);
     return unseen(extended(extensions_, data.train, Split::test), "test");
   }
 
@@ -161,25 +179,30 @@ class SetChooser {
   ScoredSet given(const Data& data, bool takes_val) const {
     const DatasetPtr samples = extended(extensions_, takes_val ? data.val : data.test, Split::test);
     std::string split = takes_val ? "val" : "test";
-    if (!about_->trained.digests.empty()) {
-      const std::string check = spot_check(samples);
-      if (check == about_->test_check) return {samples, "test"};
-      if (check == about_->val_check) split = "val";
-    } else if (is_own_ && app_->is_for_photos() && !about_->recipe.empty()) {
-      split = draws_split() ? "test" : (takes_val || !data.val) ? "val" : "test";
-    }
-    if (split == "val" && options_.split == "test") {
-      notice("This set picked the model's best epoch, so its scores are reported as val.");
+    if (is_own_ && about_->val_check.empty() && app_->is_for_photos() && !about_->recipe.empty()) {
+      const bool has_validated = !draws_split() && val_data_.empty() && (takes_val || !data.val);
+      split = has_validated ? "val" : "test";
     }
     return unseen(samples, split);
   }
 
-  ScoredSet unseen(const DatasetPtr& samples, const std::string& split) const {
-    if (about_->trained.digests.empty() || spot_check(samples) == about_->val_check)
-      return {samples, split};
-    refuse_trained(
-        about_->trained, *samples, std::format("the {} set of {}", split, source()),
-        "name data that the model has not seen, or score a folder as it is with --split all", 0.02);
+  /// Unless the run knows these samples as one of its own sets, they must be new to the model.
+  ScoredSet unseen(const DatasetPtr& samples, std::string split) const {
+    const bool has_checks = !about_->val_check.empty() || !about_->test_check.empty();
+    const std::string check = has_checks ? spot_check(samples) : "";
+    if (has_checks && check == about_->test_check) return {samples, "test"};
+    if (has_checks && check == about_->val_check) {
+      split = "val";
+    } else {
+      // Equal rows, and equal lines of a text, also occur by chance.
+      refuse_trained(
+          about_->trained, *samples, std::format("the {} set of {}", split, source()),
+          "name data that the model has not seen with --data, or another part with --split",
+          app_->has_classes() ? 0.02 : 0.3);
+    }
+    if (split == "val" && options_.split == "test") {
+      notice("This set picked the model's best epoch, so its scores are reported as val.");
+    }
     return {samples, split};
   }
 

@@ -39,24 +39,31 @@ TrainedSamples::TrainedSamples(const Dataset& training) {
   constexpr std::int64_t most = 256;
   for_each_digest(training, most,
                   [&](const std::string& digest, std::int32_t) { digests.insert(digest); });
+  if (4 * std::ssize(digests) < 3 * std::min(training.size(), most)) digests.clear();
   stride = std::max(static_cast<double>(training.size()) / most, 1.0);
 }
 
-std::int64_t TrainedSamples::count_in(const Dataset& set) const {
+std::int64_t TrainedSamples::count_in(const Dataset& set, std::int64_t most) const {
   if (digests.empty()) return 0;
   std::set<std::string> found;
-  for_each_digest(set, set.size(), [&](const std::string& digest, std::int32_t) {
+  for_each_digest(set, most, [&](const std::string& digest, std::int32_t) {
     if (digests.contains(digest)) found.insert(digest);
   });
   // Public sets have a few duplicates, and one of those must not stand for thousands.
   if (found.size() < 2) return std::ssize(found);
-  return std::min<std::int64_t>(std::llround(static_cast<double>(found.size()) * stride),
+  const double thinning =
+      std::max(static_cast<double>(set.size()) / static_cast<double>(most), 1.0);
+  return std::min<std::int64_t>(std::llround(static_cast<double>(found.size()) * stride * thinning),
                                 set.size());
+}
+
+bool is_mostly_trained(const TrainedSamples& trained, const Dataset& set) {
+  return 2 * trained.count_in(set, 1024) > set.size();
 }
 
 void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std::string& name,
                     const std::string& cure, double share) {
-  const std::int64_t count = trained.count_in(set);
+  const std::int64_t count = trained.count_in(set, set.size());
   if (static_cast<double>(count) <= share * static_cast<double>(set.size())) return;
   throw InputError(std::format("{}: {}{} of its {} samples are training samples; {}", name,
                                trained.stride > 1 ? "about " : "", count, set.size(), cure));

@@ -84,7 +84,9 @@ void Scorekeeper::add_marker(Step& marker) {
     epoch_["best_val_acc"] = *state_.best_accuracy;
   }
   marker.epoch = std::exchange(epoch_, {});
-  if (!monitor_.metric.empty() && has_trained) judge(marker);
+  const bool is_rival = monitor_.judges_start && marker.ticket.epoch == 0 && !state_.best &&
+                        marker.epoch.contains(monitor_.metric);
+  if (!monitor_.metric.empty() && (has_trained || is_rival)) judge(marker);
 }
 
 void Scorekeeper::judge(Step& marker) {

@@ -2,7 +2,8 @@
 // and the signal files are in the working folder.
 //
 //   DISK_FULL=PART   while the file "full" exists, writes stop half way with ENOSPC
-//   DISK_HOLD=PART   opening makes the file "held", and waits for the file "go"
+//   DISK_HOLD=PART   once the run has announced itself, opening makes the file "held", and
+//                    waits for the file "go"
 //   DISK_KILL=N      SIGKILL at the Nth sync, rename, removal or first write to a file
 //   DISK_SLOW=1      a sync takes 10 ms
 //   DISK_PAUSE=N     each write to a numbered checkpoint takes N ms
@@ -79,7 +80,8 @@ int faulty_open(const char* path, int flags, ...) {
     errno = EOPNOTSUPP;
     return -1;
   }
-  if (matches("DISK_HOLD", path)) {
+  // Standard error is a file, whose offset is 0 until something is printed, or else a pipe.
+  if (matches("DISK_HOLD", path) && lseek(STDERR_FILENO, 0, SEEK_CUR) != 0) {
     close(plain_open("held", O_WRONLY | O_CREAT));
     while (access("go", F_OK) != 0) usleep(1000);
   }

@@ -167,7 +167,7 @@ TEST_CASE_METHOD(Rhymes, "gpt2 refuses what does not fit, with the cause") {
   write_text(millrace_ / "short.txt", "the mill");
   write_text(millrace_ / "other.txt", repeated("QUIZ the mill\n", 20));
   write_text(millrace_ / "edited.txt", "e" + repeated(rhyme, 40).substr(1));
-  write_text(millrace_ / "wild.bin", repeated("\x01\x20", 200));
+  write_text(millrace_ / "wild/ids.bin", repeated("\x01\x20", 200));
   write_text(millrace_ / "mine/config.json", "{}");
   write_byte_tokenizer("bytes");
   REQUIRE(millrace_("tokenize -d other.txt --to other.tokens").status == 0);
@@ -180,7 +180,7 @@ TEST_CASE_METHOD(Rhymes, "gpt2 refuses what does not fit, with the cause") {
       {"train gpt2 -d rhyme.txt --val-split 1.5", "whole number of tokens"},
       {"train gpt2 -d rhyme.txt --flip 1", "--flip does not apply"},
       {"train gpt2 -d rhyme.txt --save-every 5,6", "--save-every must be"},
-      {"train gpt2 -d wild.bin --init a", "8193"},
+      {"train gpt2 -d wild/ids.bin --init a", "8193"},
       {"train gpt2 -d other.txt --init a", "differs from the saved model's"},
       {"train gpt2 -d other.txt --out a", "differs from the saved model's"},
       {"train gpt2 -d rhyme.txt --init a --tokenizer bpe", "differs from the saved model's"},

@@ -135,7 +135,8 @@ TEST_CASE_METHOD(Plugins, "a plug-in replaces the optimizer's stage and a sink")
   CHECK(summary["status"] == "finished");
   CHECK(summary["steps"] == 8);
   CHECK(millrace_.text_of("run/mine.txt") == "1 2 3 4 5 6 7 8 ");
-  CHECK(millrace_.text_of("counted.txt").starts_with("8\n"));
+  // The first graph only predicts, to tell whether the model needs the plug-in.
+  CHECK(millrace_.text_of("counted.txt").starts_with("0\n8\n"));
 }
 
 TEST_CASE_METHOD(Plugins, "a plug-in reaches the weights at each step") {

@@ -100,7 +100,8 @@ TEST_CASE("a narrow ResNet learns CIFAR-10 in one epoch") {
   const Json summary = Program{}.train(
       "cifar --width 8 -e 1 --train-eval none -d " + test_data("cifar10-subset").string(), "a");
   CHECK(summary["val"]["accuracy"] > 0.24);
-  CHECK(summary["val"] == summary["test"]);
+  CHECK(summary["val"]["samples"] == 2000);
+  CHECK(summary["test"].is_null());
 }
 
 TEST_CASE("a narrow ResNet learns Imagenette in three epochs") {

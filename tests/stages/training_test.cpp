@@ -121,7 +121,7 @@ TEST_CASE("class weights count a sample as that many copies of it", "[training]"
     return experiment;
   };
   const Outcome expected = run(one_step({0, 1, 1, 1}), open_devices("cpu"));
-  const Devices devices = test_devices();
+  const Devices& devices = test_devices();
   Experiment weighted = one_step({0, 1, 2, -1});
   weighted.training.loss = WeightedCrossEntropy(devices, {0.75F, 2.25F, 0}, 0.1F);
   const Outcome outcome = run(weighted, devices);

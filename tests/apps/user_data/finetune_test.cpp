@@ -48,18 +48,24 @@ TEST_CASE_METHOD(Pets, "--init fine-tunes: the head first, then all layers, on h
                  ContainsSubstring("image-size = 32") &&
                  ContainsSubstring("mean = [0.4, 0.4, 0.4]") &&
                  ContainsSubstring("batch-size = 16") && ContainsSubstring("epochs = 10"));
-  CHECK(tensor_of("tuned", "bn1.running_mean") == tensor_of("base", "bn1.running_mean"));
-  CHECK(tensor_of("tuned", "conv1.weight") != tensor_of("base", "conv1.weight"));
+  const std::string last = "tuned/checkpoints/step-30.h5";
+  CHECK(tensor_of(last, "bn1.running_mean") == tensor_of("base", "bn1.running_mean"));
+  CHECK(tensor_of(last, "conv1.weight") != tensor_of("base", "conv1.weight"));
 
   // The head is right before any step, though the saved one had its classes in another order.
   millrace_.train(run + " --max-steps 0", "head");
   CHECK(millrace_("eval imagenet --from head --split all --json").json()["accuracy"] == 1);
+
+  // It stays the best if the later epochs only do harm.
+  CHECK(millrace_.train(run + " -e 1 --lr 0.5", "harmed")["val"]["accuracy"] == 1);
+  CHECK(tensor_of("harmed", "conv1.weight") == tensor_of("base", "conv1.weight"));
 
   millrace_.train(run + " --max-steps 4", "cut");
   millrace_.check_refused("train imagenet --out cut --stem-pool no", "stem_pool");
   millrace_.check_refused("train imagenet --out cut --interpolation bicubic", "interpolation");
   millrace_.train("imagenet", "cut");
   CHECK(millrace_.text_of("cut/steps.jsonl") == millrace_.text_of("tuned/steps.jsonl"));
+  CHECK(millrace_.text_of("cut/log.csv") == millrace_.text_of("tuned/log.csv"));
   millrace_.train(run + " --devices cpu:2 --max-steps 2", "two");
   std::vector<double> expected = millrace_.losses("tuned");
   expected.resize(2);

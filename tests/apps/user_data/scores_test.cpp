@@ -15,6 +15,30 @@ using Catch::Matchers::ContainsSubstring;
 
 const std::string one_epoch = tiny_imagenet + " -e 1 --train-eval none";
 
+void make_version_1(const std::filesystem::path& checkpoint) {
+  ModelState state = read_checkpoint(checkpoint);
+  Json about = Json::parse(state.notes.at("about"));
+  for (const char* key :
+       {"reading", "reading_options", "trained_digests", "val_check", "test_check"}) {
+    about.erase(key);
+  }
+  state.notes["about"] = about.dump();
+  write_checkpoint(checkpoint, state);
+}
+
+TEST_CASE_METHOD(Photos,
+                 "a run of version 1 scores its validation folder first, and its test folder") {
+  write("photos/test/grün/a.jpg", encode_jpeg(photo(1, 11), 90));
+  millrace_.train(one_epoch, "a");
+  make_version_1(millrace_ / "a/best.h5");
+  CHECK(millrace_("eval imagenet --from a --json").json()["samples"] == 6);
+  const Json test = millrace_("eval imagenet --from a --split test --json").json();
+  CHECK(test["samples"] == 1);
+  CHECK(test["split"] == "test");
+  remove_all(millrace_ / "photos/test");
+  CHECK(millrace_("eval imagenet --from a --split test --json").json()["split"] == "val");
+}
+
 TEST_CASE_METHOD(Photos, "eval never draws a split from data that has changed") {
   const Json summary = millrace_.train(one_epoch + " -d photos/train --val-split 6", "a");
   const std::string eval = "eval imagenet --from a --devices cpu -b 8 --json";
@@ -87,6 +111,41 @@ TEST_CASE_METHOD(Photos, "a set that picks the best epoch is val, and not test t
   millrace_.check_refused("train " + cifar + " --val-data more --val-split 3", "only one");
 }
 
+TEST_CASE_METHOD(Photos, "a test set that is a copy of the training or validation set is none") {
+  const Json twice = millrace_.train(one_epoch + " --val-data photos/val", "twice");
+  CHECK(twice["test"].is_null());
+  CHECK(millrace_("eval imagenet --from twice --json").json()["split"] == "val");
+
+  copy(millrace_ / "photos/train", millrace_ / "photos/test",
+       std::filesystem::copy_options::recursive);
+  const Json leaked = millrace_.train(one_epoch, "leaked");
+  CHECK(leaked["test"].is_null());
+  CHECK(leaked["dataset"]["left_out"][0]["count"] == 18);
+  millrace_.check_refused("eval imagenet --from leaked --split test", "18 of its 18 samples");
+  CHECK_THAT(millrace_("train imagenet -d photos/train --init leaked -e 1 --out b").err,
+             ContainsSubstring("were trained on most of the validation samples"));
+}
+
+TEST_CASE("rows that were trained or validated on are never scored as test") {
+  const Program millrace;
+  const auto write_rows = [&](const std::string& name, int first, int count) {
+    std::string rows = "x,y\n";
+    for (int i = first; i < first + count; ++i) rows += std::format("{},{}\n", i * 7 % 101, i % 5);
+    write_text(millrace / name, rows);
+  };
+  write_rows("train.csv", 0, 40);
+  write_rows("part.csv", 10, 20);
+  write_rows("val.csv", 40, 10);
+  write_rows("new.csv", 50, 10);
+  millrace.train("regression -d train.csv --val-data val.csv", "a");
+  const std::string test = "eval regression --from a --split test --json -d ";
+  CHECK(millrace(test + "new.csv").json()["split"] == "test");
+  CHECK(millrace(test + "val.csv").json()["split"] == "val");
+  millrace.check_refused(test + "part.csv", "20 of its 20 samples");
+  write_rows("val.csv", 30, 20);
+  millrace.check_refused("eval regression --from a", "val.csv has changed");
+}
+
 TEST_CASE_METHOD(Photos, "the training table never labels --val-data's files of the same names") {
   for (int i = 0; i < 4; ++i) {
     write(std::format("flat/{}.jpg", i), encode_jpeg(photo(i % 2, i), 90));
@@ -95,7 +154,9 @@ TEST_CASE_METHOD(Photos, "the training table never labels --val-data's files of 
   write_text(millrace_ / "tables/a.csv", "file,label\n0.jpg,x\n1.jpg,y\n2.jpg,x\n3.jpg,y\n");
   write_text(millrace_ / "tables/b.csv", "file,label\n0.jpg,y\n1.jpg,y\n2.jpg,y\n3.jpg,y\n");
   const std::string run = one_epoch + " -d flat --labels tables/a.csv --val-data apart/more";
-  millrace_.check_refused("train " + run, "apart/more");
+  const Exit unlabelled = millrace_("train " + run);
+  CHECK(unlabelled.status == 2);
+  CHECK_THAT(unlabelled.err, ContainsSubstring("--val-labels"));
   const Json summary = millrace_.train(run + " --val-labels tables/b.csv", "a");
   CHECK(summary["val"]["per_class"][1]["samples"] == 4);
   CHECK(millrace_("eval imagenet --from a --devices cpu --json").json() == summary["val"]);
@@ -103,14 +164,7 @@ TEST_CASE_METHOD(Photos, "the training table never labels --val-data's files of 
 
 TEST_CASE_METHOD(Photos, "a run of version 1 keeps the split that it drew") {
   millrace_.train(one_epoch + " -d photos/train --val-split 6 --monitor none", "a");
-  const auto file = millrace_ / "a/checkpoints/step-2.h5";
-  ModelState state = read_checkpoint(file);
-  Json about = Json::parse(state.notes.at("about"));
-  for (const char* key : {"reading", "reading_options", "trained_digests", "val_check"})
-    about.erase(key);
-  state.notes["about"] = about.dump();
-  write_checkpoint(file, state);
-
+  make_version_1(millrace_ / "a/checkpoints/step-2.h5");
   REQUIRE(millrace_("eval imagenet --from a --probabilities p.csv").status == 0);
   const DatasetPtr drawn =
       hold_out(open_image_data(millrace_ / "photos/train").train, 6, 0).held_out;
