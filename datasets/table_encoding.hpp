@@ -13,7 +13,8 @@
 namespace millrace {
 
 enum class ColumnKind : std::uint8_t { number, boolean, date, category };
-enum class DateOrder : std::uint8_t { year_first, day_first, month_first };
+/// `month_year` reads Jan-15 as January 2015, and `season` reads 2011-12 as the year 2011.
+enum class DateOrder : std::uint8_t { year_first, day_first, month_first, month_year, season };
 
 /// How a column's cells become numbers: one, or one for each category.
 struct ColumnEncoding {
@@ -21,6 +22,8 @@ struct ColumnEncoding {
   ColumnKind kind = ColumnKind::number;
   /// What stands beside each number, such as "kg".
   std::string unit;
+  /// The percent or currency sign in its numbers.
+  std::string symbol;
   /// Of dates whose form leaves it open.
   std::optional<DateOrder> order;
   /// The empty one stands for a gap.

@@ -81,7 +81,8 @@ void tell_encoding(const TableEncoding& encoding) {
     if (column.kind == ColumnKind::category)
       how = std::format("{} categories", column.categories.size());
     if (column.kind == ColumnKind::boolean) how = "1 or 0";
-    if (column.kind == ColumnKind::date) how = "days since 1970";
+    if (column.kind == ColumnKind::date) how = "days";
+    if (column.symbol == "%") how = "fractions (1% is 0.01)";
     if (!how.empty()) parts.push_back(excerpt(column.name) + " as " + how);
   };
   tell(encoding.target);

@@ -9,7 +9,8 @@ namespace {
 
 // These names and the keys below are part of the checkpoint format.
 constexpr std::array column_kind_names{"number", "boolean", "date", "category"};
-constexpr std::array date_order_names{"year first", "day first", "month first"};
+constexpr std::array date_order_names{"year first", "day first", "month first", "month and year",
+                                      "season"};
 
 [[noreturn]] void refuse_damaged_encoding() {
   throw InputError("the model's encoding of its table is damaged; use another copy of the model");
@@ -31,6 +32,7 @@ Json describe_column(const ColumnEncoding& column) {
             {"centers", column.centers},
             {"scales", column.scales}};
   if (!column.unit.empty()) json["unit"] = column.unit;
+  if (!column.symbol.empty()) json["symbol"] = column.symbol;
   if (column.order) json["order"] = date_order_names.at(static_cast<std::size_t>(*column.order));
   if (!column.categories.empty()) json["categories"] = column.categories;
   return json;
@@ -40,6 +42,7 @@ ColumnEncoding column_described(const Json& name, const Json& json) {
   ColumnEncoding column{.name = name,
                         .kind = enum_named<ColumnKind>(column_kind_names, json.at("kind")),
                         .unit = json.value("unit", ""),
+                        .symbol = json.value("symbol", ""),
                         .categories = json.value("categories", std::vector<std::string>()),
                         .centers = json.at("centers"),
                         .scales = json.at("scales")};

@@ -34,8 +34,9 @@ std::optional<bool> parse_boolean(std::string_view cell) {
 
 std::optional<Quantity> parse_quantity(std::string_view cell) {
   constexpr std::size_t longest_unit = 12;
-  if (cell.find_first_of(ten_digits) == std::string_view::npos) return std::nullopt;
-  if (is_number(cell)) return Quantity{cell};
+  const bool has_digits = cell.find_first_of(ten_digits) != std::string_view::npos;
+  if ((has_digits || !symbol_in(cell).empty()) && is_number(cell)) return Quantity{cell};
+  if (!has_digits) return std::nullopt;
 
   const std::size_t start = cell.find_first_of("0123456789-");
   if (const std::string_view prefix = trimmed(cell.substr(0, start));
@@ -51,10 +52,35 @@ std::optional<Quantity> parse_quantity(std::string_view cell) {
       cell.substr(0, cell.size() - (has_power ? 1 : 0)).find_last_of(ten_digits) + 1;
   const Quantity quantity{cell.substr(0, end), trimmed(cell.substr(end))};
   if (quantity.unit.size() > longest_unit || is_one_of(quantity.unit, {"st", "nd", "rd", "th"}) ||
-      !is_number(quantity.number)) {
+      quantity.unit.find_first_of("._@") == 0 || !is_number(quantity.number)) {
     return std::nullopt;
   }
   return quantity;
+}
+
+std::optional<std::string> form_of_measurement(std::string_view cell) {
+  constexpr std::size_t longest = 40;
+  if (cell.size() > longest) return std::nullopt;
+  std::string form;
+  bool has_fraction = false;
+  while (!cell.empty()) {
+    const std::size_t length =
+        cell.substr(0, cell.find_first_not_of("0123456789.,")).find_last_of(ten_digits) + 1;
+    const std::string_view number = cell.substr(0, length);
+    // Such as 10.0.0.1, or 1.2.3.
+    if (length > 0 && !is_number(number)) return std::nullopt;
+    has_fraction = has_fraction || number.find_first_of(".,") != std::string_view::npos;
+    form += length > 0 ? '0' : cell[0];
+    cell.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  const auto numbers = std::ranges::count(form, '0');
+  const bool is_phone = numbers >= 3 && form.find_first_not_of("0-+() ") == std::string::npos;
+  const bool is_name =
+      form.find_first_of("#_@") != std::string::npos || form.find("0.") != std::string::npos;
+  const char first = lower_case(form)[0];
+  const bool is_code = first >= 'a' && first <= 'z' && !has_fraction;
+  if (numbers == 0 || is_phone || is_name || is_code) return std::nullopt;
+  return form;
 }
 
 }  // namespace millrace::detail

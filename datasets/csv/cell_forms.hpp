@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace millrace::detail {
@@ -20,5 +21,9 @@ struct Quantity {
 };
 
 std::optional<Quantity> parse_quantity(std::string_view cell);
+
+/// The cell with 0 for each number, as `0h 0m` for `1h 30m`. None for what is rather a name or a
+/// code: `A17`, `17.jpg`, `555-123-4567`.
+std::optional<std::string> form_of_measurement(std::string_view cell);
 
 }  // namespace millrace::detail

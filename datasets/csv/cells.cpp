@@ -6,25 +6,11 @@
 #include <millrace/datasets/csv/cells.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/number.hpp>
+#include <millrace/datasets/csv/totals.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
-namespace {
-
-/// The place of the word that makes this a row of totals, if it is the row's only word.
-std::optional<std::size_t> place_of_total(const CsvRow& row) {
-  const auto is_text = [](auto cell) { return !is_gap_in_numbers(cell) && !is_number(cell); };
-  if (std::ranges::count_if(row.cells, is_text) != 1) return std::nullopt;
-  const auto word = std::ranges::find_if(row.cells, is_text);
-  if (!is_one_of(word->substr(0, word->find(':')),
-                 {"total", "totals", "grand total", "sum", "average", "mean"})) {
-    return std::nullopt;
-  }
-  return word - row.cells.begin();
-}
-
-}  // namespace
 
 CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
     : file_(std::move(file)),
@@ -67,6 +53,20 @@ CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
   if (!footer.empty()) {
     layout_.left_out.push_back({std::format("text from line {} on", footer[0].line),
                                 std::ssize(footer), "it is a note or a row of totals"});
+  }
+  if (!options.target_optional) drop_row_of_sums();
+}
+
+void CsvCells::drop_row_of_sums() {
+  if (rows() < 3) return;
+  for (const std::size_t row : {rows() - 1, std::size_t{0}}) {
+    if (!sums_other_rows(cells_, row)) continue;
+    layout_.left_out.push_back(
+        {std::format("line {}", lines_[row]), 1, "it holds the sums of the other rows"});
+    const auto place = static_cast<std::ptrdiff_t>(row);
+    lines_.erase(lines_.begin() + place);
+    for (auto& column : cells_) column.erase(column.begin() + place);
+    return;
   }
 }
 

@@ -37,6 +37,7 @@ class CsvCells {
 
  private:
   void add(const CsvRow& row, std::size_t least_width);
+  void drop_row_of_sums();
 
   std::filesystem::path file_;
   std::string text_;

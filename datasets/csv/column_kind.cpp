@@ -6,6 +6,7 @@
 
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/column_kind.hpp>
+#include <millrace/datasets/csv/column_names.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/io/text.hpp>
@@ -62,52 +63,16 @@ struct Profile {
   bool is_nearly_unique() const { return 10 * values.size() >= 9 * cells; }
 };
 
-/// The words of a name such as `store_id` or `PassengerId`; at least one.
-std::vector<std::string> words_of_name(std::string_view name) {
-  const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
-  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  std::vector<std::string> words{""};
-  for (std::size_t i = 0; i < name.size(); ++i) {
-    const bool parts = std::string_view(" _-.:()[]").find(name[i]) != std::string_view::npos;
-    if (parts || (i > 0 && is_capital(name[i]) && is_small(name[i - 1]))) words.emplace_back();
-    if (!parts) words.back() += name[i];
-  }
-  std::erase(words, "");
-  if (words.empty()) words.emplace_back();
-  return words;
-}
-
-/// Whether the name says that its numbers only identify something.
-bool names_a_code(const std::string& name) {
-  const auto words = words_of_name(name);
-  return is_one_of(words.front(), {"id", "zip", "zipcode", "postcode", "postal"}) ||
-         is_one_of(words.back(), {"id", "uuid", "guid", "userid", "rowid", "zip", "zipcode"});
-}
-
-/// Whether it may say so, as `Order No` does and `Room number` need not.
-bool may_name_an_id(const std::string& name) {
-  const auto words = words_of_name(name);
-  return is_one_of(words.back(), {"no", "nr", "num", "number", "key", "#"}) ||
-         is_one_of(name, {"index", "idx", "row", "rownames", "serial"});
-}
-
-/// Whether it names what a series is measured along. R calls its row names `X`.
-bool names_an_axis(const std::string& name) {
-  return name == "x" || std::ranges::any_of(words_of_name(name), [](const std::string& word) {
-           return is_one_of(word, {"t",       "time",   "timestamp", "year",   "years",   "yr",
-                                   "quarter", "month",  "months",    "week",   "weeks",   "day",
-                                   "days",    "hour",   "hours",     "minute", "minutes", "second",
-                                   "seconds", "period", "step",      "epoch",  "age"});
-         });
-}
-
-/// `lines` is the count from the first row's line to the last one's.
-bool counts_rows(const Profile& profile, const std::string& name, std::size_t lines,
+bool counts_rows(const CsvCells& cells, const Profile& profile, const std::string& name,
                  ColumnRole role) {
   constexpr std::size_t least_rows = 8;  // fewer may count up by chance
   const auto first = whole_number(profile.values[0].cell);
   if (!first || profile.values.size() != profile.cells) return false;
-  if (!names_a_code(name) && !may_name_an_id(name)) {
+  // R calls its row names X, as a coordinate may be called.
+  const bool is_from_r = name == "X" && role == ColumnRole::feature &&
+                         profile.cells >= least_rows &&
+                         std::ranges::count(cells.layout().columns, "Y", &CsvColumn::name) == 0;
+  if (!is_from_r && !names_a_code(name) && !may_name_an_id(name)) {
     const bool may_measure = (*first > 1 && *first < 100) || (*first >= 1800 && *first <= 2100);
     if (may_measure || names_an_axis(name) || role == ColumnRole::only_feature ||
         profile.cells < least_rows) {
@@ -120,6 +85,9 @@ bool counts_rows(const Profile& profile, const std::string& name, std::size_t li
     if (!number || *number <= last) return false;
     last = *number;
   }
+  // An index keeps its numbers when rows are filtered out.
+  if (profile.cells >= least_rows && (is_from_r || may_name_an_index(name))) return true;
+  const std::size_t lines = cells.line(cells.rows() - 1) - cells.line(0) + 1;
   // The count passes over rows with no target, and one from 0 or 1 may lack a few more.
   const auto span = static_cast<std::size_t>(last - *first) + 1;
   return span == profile.cells || span == lines ||
@@ -214,6 +182,37 @@ void refuse_odd_cell(const CsvCells& cells, const CsvColumn& column, const Profi
                                 is_target ? "" : ", or leave the column out with --ignore"));
 }
 
+/// Whether many values have few forms, as `1h 30m` and `5'11"` do.
+bool holds_measurements(const Profile& profile) {
+  std::set<std::string> forms;
+  const std::size_t measured = profile.count([&](const Distinct& value) {
+    const auto form = form_of_measurement(value.cell);
+    if (form) forms.insert(*form);
+    return form.has_value();
+  });
+  // Such as 555-1234.
+  const bool are_issued = forms == std::set<std::string>{"0-0"} && are_serial(profile);
+  return 10 * measured >= 9 * profile.cells && !are_issued &&
+         forms.size() <= std::min(few_values, profile.values.size() / 2);
+}
+
+/// Dates and measurements that cannot be read must not pass for text or for many categories.
+void refuse_unknown_form(const CsvCells& cells, const CsvColumn& column, const Profile& profile,
+                         Unfit unfit) {
+  if (unfit == Unfit::no && profile.values.size() <= few_values) return;
+  const auto is_unread = [](const Distinct& value) { return !is_date(value.cell); };
+  const auto refuse_as = [&](const char* kind, const char* form) {
+    cells.refuse_cell(std::ranges::find_if(profile.values, is_unread)->first_row, column,
+                      std::format("looks like {} in a form that is not known; write the column as "
+                                  "{}, or leave it out with --ignore",
+                                  kind, form));
+  };
+  const auto is_dated = [](const Distinct& value) { return resembles_date(value.cell); };
+  if (10 * profile.count(is_dated) >= 9 * profile.cells) refuse_as("a date", "in 2024-12-31 23:59");
+  if (unfit != Unfit::no && holds_measurements(profile))
+    refuse_as("a measurement", "plain numbers");
+}
+
 /// For a column of bare numbers.
 ColumnGuess kind_of_numbers(const Profile& profile, const std::string& name) {
   ColumnGuess guess{.encoding = {.name = name}};
@@ -229,7 +228,8 @@ ColumnGuess kind_of_numbers(const Profile& profile, const std::string& name) {
     guess.encoding.kind = ColumnKind::category;
     guess.unfit = profile.is_nearly_unique() ? Unfit::id : unfit_as_categories(profile);
     if (guess.unfit == Unfit::text) guess.unfit = Unfit::id;
-  } else if (has_digits_only && may_name_an_id(name) && are_serial(profile)) {
+  } else if (has_digits_only &&
+             (names_an_index(name) || (may_name_an_id(name) && are_serial(profile)))) {
     guess.unfit = Unfit::id;
   } else if (std::ranges::all_of(profile.values, is_compact_date)) {
     guess.encoding.kind = ColumnKind::date;
@@ -254,8 +254,7 @@ ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole
   if (std::ranges::all_of(profile.values,
                           [](const Distinct& value) { return value.has_unit(""); })) {
     if (is_target) return of_kind(ColumnKind::number);
-    const std::size_t lines = cells.line(cells.rows() - 1) - cells.line(0) + 1;
-    return counts_rows(profile, column.name, lines, role)
+    return counts_rows(cells, profile, column.name, role)
                ? of_kind(ColumnKind::number, Unfit::counter)
                : kind_of_numbers(profile, column.name);
   }
@@ -271,7 +270,10 @@ ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole
     return of_kind(ColumnKind::date);
   }
   const auto unit = usual_unit(profile);
-  if (!unit) return categories;
+  if (!unit) {
+    if (!is_target) refuse_unknown_form(cells, column, profile, categories.unfit);
+    return categories;
+  }
   const auto fits = [&](const Distinct& value) { return value.has_unit(*unit); };
   if (!is_target && profile.count(fits) < profile.cells &&
       (is_scale(profile, *unit) || holds_codes(profile))) {

@@ -16,7 +16,7 @@ struct UsedColumn {
   std::vector<double> values;
 };
 
-/// Fills in each column's `values`, and the order of its dates. Throws InputError.
+/// Fills in each column's `values`, its symbol, and the order of its dates. Throws InputError.
 void read_columns(const CsvCells& cells, Decimal decimal, std::vector<UsedColumn>& columns);
 
 }  // namespace millrace::detail

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <chrono>
 #include <span>
+#include <string>
+#include <utility>
 
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/io/text.hpp>
@@ -15,10 +17,18 @@ constexpr auto month_names =
 constexpr auto weekday_names = std::to_array<std::string_view>(
     {"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"});
 
+/// With the hours that they are ahead of UTC.
+constexpr auto zone_names = std::to_array<std::pair<std::string_view, int>>(
+    {{"z", 0},    {"utc", 0},  {"gmt", 0},  {"est", -5}, {"edt", -4},  {"cst", -6}, {"cdt", -5},
+     {"mst", -7}, {"mdt", -6}, {"pst", -8}, {"pdt", -7}, {"bst", 1},   {"cet", 1},  {"cest", 2},
+     {"eet", 2},  {"eest", 3}, {"jst", 9},  {"kst", 9},  {"aest", 10}, {"aedt", 11}});
+
 /// A run of digits, or a month's name, which has none.
 struct DateField {
   int value = 0;
   std::size_t digits = 0;
+
+  bool is_year() const { return digits == 4 && value >= 1500 && value <= 2200; }
 };
 
 class DateScanner {
@@ -65,7 +75,10 @@ class DateScanner {
 /// The seconds that the zone at the end of a time is ahead of UTC.
 std::optional<int> zone_offset(DateScanner text) {
   text.skip(" ");
-  if (!text.take("z") && !text.take("utc")) text.take("gmt");
+  for (const auto& [name, hours] : zone_names) {
+    if (same_letters(text.rest(), name)) return 3600 * hours;
+  }
+  if (!text.take("utc")) text.take("gmt");
   if (text.rest().empty()) return 0;
   const bool is_behind = text.take("-");
   if (!is_behind && !text.take("+")) return std::nullopt;
@@ -130,7 +143,63 @@ std::optional<double> days_of_three(std::span<const DateField> fields, char sepa
                                        : days_of(third, first, second);
 }
 
+/// The first day of 1990Q2, Q2 1990, 1990M04 or the ISO week 1990-W14.
+std::optional<double> parse_period(std::string_view cell) {
+  DateScanner text(cell);
+  DateField year = text.take_number(4);
+  text.skip("- ");
+  const bool is_week = text.take("w");
+  const bool is_quarter = !is_week && text.take("q");
+  if (!is_week && !is_quarter && !text.take("m")) return std::nullopt;
+  const DateField part = text.take_number(2);
+  text.skip("-/ ");
+  if (year.digits == 0 && is_quarter) year = text.take_number(4);
+  if (!year.is_year() || part.value == 0 || part.value > 53 || !text.rest().empty())
+    return std::nullopt;
+  if (!is_week) return days_of(year, {is_quarter ? (3 * part.value) - 2 : part.value, 2}, {1, 1});
+  const std::chrono::sys_days in_first_week = std::chrono::year(year.value) / 1 / 4;
+  const auto monday = in_first_week - (std::chrono::weekday(in_first_week) - std::chrono::Monday);
+  return monday.time_since_epoch().count() + (7 * (part.value - 1));
+}
+
+std::optional<double> parse_month_year(std::string_view cell) {
+  DateScanner text(cell);
+  const int month = text.take_name(month_names);
+  text.skip("-/.' ");
+  const DateField year = text.take_number(2);
+  return text.rest().empty() ? days_of(year, {month, 0}, {1, 1}) : std::nullopt;
+}
+
+std::optional<double> parse_season(std::string_view cell) {
+  DateScanner text(cell);
+  const DateField year = text.take_number(4);
+  if (!year.is_year() || !(text.take("-") || text.take("/") || text.take("\u2013")))
+    return std::nullopt;
+  const std::string next = std::to_string(year.value + 1);
+  if (text.rest() != next && text.rest() != next.substr(2)) return std::nullopt;
+  return days_of(year, {1, 1}, {1, 1});
+}
+
+/// The days before a duration's time, as pandas and Python write them: `-1 days +`, `1 day,`.
+std::optional<double> parse_day_count(std::string_view cell) {
+  DateScanner text(cell);
+  const bool is_negative = text.take("-");
+  const DateField days = text.take_number(6);
+  if (days.digits == 0 || !is_one_of(text.rest(), {" days", " days,", " day", " day,"}))
+    return std::nullopt;
+  return is_negative ? -days.value : days.value;
+}
+
+/// Passes over an ordinal's ending, and what follows a number in 2023年1月4日 or its Korean form.
+void skip_suffix(DateScanner& text, DateField first) {
+  for (const char* ordinal : {"st", "nd", "rd", "th"}) text.take(ordinal);
+  if (!first.is_year()) return;
+  for (const char* word : {"\u5E74", "\u6708", "\u65E5", "\uB144", "\uC6D4", "\uC77C"})
+    text.take(word);
+}
+
 std::optional<double> parse_day(std::string_view cell, DateOrder order) {
+  if (const auto start = parse_period(cell)) return start;
   DateScanner text(cell);
   if (cell.size() == 8 && cell.find_first_not_of(decimal_digits) == std::string_view::npos) {
     const DateField year = text.take_number(4);
@@ -147,7 +216,7 @@ std::optional<double> parse_day(std::string_view cell, DateOrder order) {
     if (field.digits == 0) field.value = text.take_name(month_names);
     if (count == fields.size() || (field.digits == 0 && field.value == 0)) return std::nullopt;
     fields.at(count++) = field;
-    for (const char* ordinal : {"st", "nd", "rd", "th"}) text.take(ordinal);
+    skip_suffix(text, fields[0]);
     if (count == 1 && !text.rest().empty()) separator = text.rest()[0];
     text.skip("-/., ");
   }
@@ -155,15 +224,15 @@ std::optional<double> parse_day(std::string_view cell, DateOrder order) {
   // A month stands for its first day.
   if (count != 2 || separator == '.' || separator == ',') return std::nullopt;
   if (fields[1].digits == 4) std::swap(fields[0], fields[1]);
-  if (fields[0].digits != 4 || fields[0].value < 1500 || fields[0].value > 2200)
-    return std::nullopt;
-  return days_of(fields[0], fields[1], {1, 1});
+  return fields[0].is_year() ? days_of(fields[0], fields[1], {1, 1}) : std::nullopt;
 }
 
 }  // namespace
 
 std::optional<double> parse_date(std::string_view cell, DateOrder order) {
   constexpr double seconds_a_day = 86'400;
+  if (order == DateOrder::month_year) return parse_month_year(cell);
+  if (order == DateOrder::season) return parse_season(cell);
   std::size_t time = cell.find(':');
   if (time != std::string_view::npos) {
     time = cell.substr(0, time).find_last_not_of(decimal_digits) + 1;
@@ -172,8 +241,18 @@ std::optional<double> parse_date(std::string_view cell, DateOrder order) {
   } else {
     return parse_day(cell, order);
   }
-  const auto seconds = parse_time(cell.substr(time));
-  const auto days = time == 0 ? 0.0 : parse_day(trimmed(cell.substr(0, time - 1)), order);
+  std::string_view clock = cell.substr(time);
+  std::string day(trimmed(cell.substr(0, time == 0 ? 0 : time - 1)));
+  // C's ctime puts the year after the time.
+  if (const std::size_t blank = clock.rfind(' ');
+      time > 0 && blank != std::string_view::npos &&
+      DateScanner(clock.substr(blank + 1)).take_number(5).is_year()) {
+    day += clock.substr(blank);
+    clock = clock.substr(0, blank);
+  }
+  const auto seconds = parse_time(clock);
+  auto days = time == 0 ? 0.0 : parse_day_count(day);
+  if (!days) days = parse_day(day, order);
   if (!seconds || !days) return std::nullopt;
   return *days + (*seconds / seconds_a_day);
 }
@@ -181,6 +260,36 @@ std::optional<double> parse_date(std::string_view cell, DateOrder order) {
 bool is_date(std::string_view cell) {
   return std::ranges::any_of(date_orders,
                              [&](DateOrder order) { return parse_date(cell, order).has_value(); });
+}
+
+bool has_short_year(std::string_view cell) {
+  const auto is_digit = [](char letter, char /*unused*/) { return letter >= '0' && letter <= '9'; };
+  return std::ranges::search_n(cell, 4, '0', is_digit).empty();
+}
+
+bool resembles_date(std::string_view cell) {
+  constexpr std::size_t most_other_bytes = 24;
+  constexpr std::size_t longest = 80;
+  if (cell.size() > longest) return false;
+  bool has_year = false;
+  bool has_month = false;
+  bool has_day = false;
+  std::size_t other_bytes = 0;
+  for (DateScanner text(cell); text.skip("-/.,: "), !text.rest().empty();) {
+    if (const DateField field = text.take_number(9); field.digits > 0) {
+      // Only a time has longer numbers, in its fraction and its zone.
+      if (field.digits > 2 && !field.is_year() && cell.find(':') == std::string_view::npos)
+        return false;
+      has_year = has_year || field.is_year();
+      has_day = has_day || field.digits <= 2;
+    } else if (text.take_name(month_names) > 0) {
+      has_month = true;
+    } else if (text.take_name(weekday_names) == 0) {
+      text.take(text.rest().substr(0, 1));
+      ++other_bytes;
+    }
+  }
+  return has_day && (has_year ? other_bytes <= most_other_bytes : has_month && other_bytes == 0);
 }
 
 }  // namespace millrace::detail

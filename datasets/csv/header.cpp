@@ -208,6 +208,16 @@ CsvTop top_of_text(CsvRows rows, const CsvOptions& options) {
   return {.header = first, .first_data = first + 1};
 }
 
+/// Under a header of two levels, pandas gives the names of the index a row of their own.
+bool names_the_index(const CsvRow& upper, const CsvRow& lower, CsvRows below) {
+  if (below.size() < 2 || upper.cells[0].empty() != lower.cells[0].empty()) return false;
+  const CsvRow& row = below[0];
+  for (std::size_t place = 1; place < row.cells.size(); ++place) {
+    if (!upper.cell(place).empty()) return false;
+  }
+  return row.padded && std::ranges::all_of(row.cells, is_word) && !shares_text(row, below);
+}
+
 /// `row` has names, but it may be units or a faulty sample, with the header above it.
 CsvTop top_with_names(CsvRows rows, std::size_t row, const Places& numeric, bool may_hold_text) {
   const auto has_names_above = [&] {
@@ -217,7 +227,12 @@ CsvTop top_with_names(CsvRows rows, std::size_t row, const Places& numeric, bool
   const CsvRows data = rows.subspan(row + 1);
   while (may_hold_text && has_names_above() && shares_text(rows[row], data)) --row;
   const bool above = has_names_above() && !is_units(rows[row - 1]) && is_units(rows[row]);
-  return {.header = above ? row - 1 : row, .first_data = row + 1};
+  CsvTop top{.header = above ? row - 1 : row, .first_data = row + 1};
+  if (!may_hold_text || !has_names_above() || is_comment(rows[row - 1])) return top;
+  if (!above && rows[row - 1].width == rows[row].width) top.groups = row - 1;
+  if (names_the_index(rows[row - 1], rows[row], rows.subspan(row + 1)))
+    top.index_names = top.first_data++;
+  return top;
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ using CsvRows = std::span<const CsvRow>;
 /// Places among a file's first rows. Any other row above `first_data` is a title or holds units.
 struct CsvTop {
   std::optional<std::size_t> header;
+  /// In a header of two levels: the upper one, and the row below them that names pandas' index.
+  std::optional<std::size_t> groups, index_names;
   std::size_t first_data = 0;
 };
 

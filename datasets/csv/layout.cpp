@@ -26,11 +26,26 @@ std::string name_in(const CsvRow& header, std::size_t place) {
   return name;
 }
 
-void name_columns(CsvLayout& layout, CsvRows data) {
+/// Whether the lower level of a header lacks a name or repeats one, as `mean,max,mean` does.
+bool needs_groups(const CsvRow& header, const CsvRow& groups) {
+  std::set<std::string_view> seen{""};
+  for (std::size_t place = 0; place < groups.cells.size(); ++place) {
+    if (!groups.cells[place].empty() && !seen.insert(header.cell(place)).second) return true;
+  }
+  return false;
+}
+
+/// `groups` and `index_names` are the rows of `CsvTop`, or have no cells.
+void name_columns(CsvLayout& layout, CsvRows data, const CsvRow& groups,
+                  const CsvRow& index_names) {
+  const bool joins_levels = needs_groups(layout.header, groups);
   const bool has_header = !layout.header.cells.empty();
   std::map<std::string, int> uses;
   for (std::size_t place = 0; place < layout.width; ++place) {
     std::string name = name_in(layout.header, place);
+    const std::string group = name_in(groups, place);
+    if (joins_levels && !group.empty()) name = name.empty() ? group : group + " " + name;
+    if (place < index_names.cells.size()) name = name_in(index_names, place);
     if (name.empty() &&
         std::ranges::all_of(data, [&](auto& row) { return row.cell(place).empty(); })) {
       layout.empty_columns.push_back(place);
@@ -41,7 +56,7 @@ void name_columns(CsvLayout& layout, CsvRows data) {
       if (name.empty()) name = default_column_name(layout.columns.size());
       const std::string stem = name;
       while (!uses.try_emplace(name, 0).second) name = std::format("{}.{}", stem, ++uses[stem]);
-      layout.columns.push_back({.index = place, .name = name});
+      layout.columns.push_back({.index = place, .name = name, .group = group});
     }
   }
 }
@@ -164,7 +179,13 @@ CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file,
   CsvRow passed;
   for (std::size_t row = 0; row < top.first_data; ++row) layout.data.next(passed);
 
-  if (const std::int64_t titles = top.first_data - (top.header ? 1 : 0); titles > 0) {
+  const CsvRow groups = top.groups ? rows[*top.groups] : CsvRow{};
+  const CsvRow index_names = top.index_names ? rows[*top.index_names] : CsvRow{};
+  if (layout.header.cells.size() < groups.cells.size())
+    layout.header.cells.resize(groups.cells.size());
+  const std::size_t header_rows =
+      (top.header ? 1 : 0) + (top.groups ? 1 : 0) + (top.index_names ? 1 : 0);
+  if (const std::int64_t titles = top.first_data - header_rows; titles > 0) {
     layout.left_out.push_back({std::format("text above line {}", rows[top.first_data].line), titles,
                                "it is a title, a comment or units"});
   }
@@ -177,7 +198,7 @@ CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file,
   }
   layout.width = top.header ? layout.header.cells.size() : commonest_width(rows);
   if (!top.header && layout.may_hold_text) layout.width = fullest_width(rows);
-  name_columns(layout, rows);
+  name_columns(layout, rows, groups, index_names);
   if (!top.header && std::ranges::all_of(rows, &CsvRow::padded)) {
     layout.left_out.push_back({default_column_name(layout.width), 1, "it is empty"});
   }

@@ -12,6 +12,8 @@ struct CsvColumn {
   /// Its place in a row, from 0.
   std::size_t index = 0;
   std::string name;
+  /// What stands above the name in a header of two levels.
+  std::string group;
 };
 
 struct CsvLayout {

@@ -94,7 +94,8 @@ std::optional<double> parse_number(std::string_view cell, char mark) {
 
   bool has_currency = !take(cell, currencies).empty();
   bool negative = cell.size() > 2 && cell.starts_with('(') && cell.ends_with(')');
-  if (negative) {
+  const bool has_brackets = negative;
+  if (has_brackets) {
     cell = trimmed(cell.substr(1, cell.size() - 2));
   } else if (cell.starts_with('+')) {
     cell.remove_prefix(1);
@@ -103,6 +104,8 @@ std::optional<double> parse_number(std::string_view cell, char mark) {
     negative = !take(cell, minus_signs).empty() || take_last(cell, minus_signs);
   }
   has_currency = has_currency || !take(cell, currencies).empty() || take_last(cell, currencies);
+  // Excel's accounting format writes zero as a dash.
+  if (cell.empty() && has_currency && negative && !has_brackets) return 0;
   const bool percent = !has_currency && take_last(cell, std::array{std::string_view("%")});
   const auto value = parse_unsigned(cell, mark);
   if (!value) return std::nullopt;
@@ -111,6 +114,14 @@ std::optional<double> parse_number(std::string_view cell, char mark) {
 
 bool is_number(std::string_view cell) {
   return parse_number(cell, '.') || parse_number(cell, ',');
+}
+
+std::string_view symbol_in(std::string_view cell) {
+  if (cell.empty() || (is_digit(cell.front()) && is_digit(cell.back()))) return {};
+  for (const auto currency : currencies) {
+    if (cell.find(currency) != std::string_view::npos) return currency;
+  }
+  return cell.find('%') == std::string_view::npos ? "" : "%";
 }
 
 bool is_missing(std::string_view cell) {

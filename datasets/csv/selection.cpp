@@ -109,8 +109,14 @@ std::optional<std::size_t> find_name(const Columns& columns, std::string_view na
 
 std::optional<std::size_t> find_column(const Columns& columns, std::string_view name) {
   if (const auto named = find_name(columns, name)) return named;
-  const auto position = position_in(name);
-  return position && *position < columns.size() ? position : std::nullopt;
+  if (const auto position = position_in(name))
+    return *position < columns.size() ? position : std::nullopt;
+  const auto is_under = [bare = bare_name(name)](const CsvColumn& column) {
+    return !column.group.empty() &&
+           (bare_name(column.group) == bare || bare_name(column.group + column.name) == bare);
+  };
+  if (std::ranges::count_if(columns, is_under) != 1) return std::nullopt;
+  return std::ranges::find_if(columns, is_under) - columns.begin();
 }
 
 void refuse_absent(const Columns& columns, std::string_view what, std::string_view cure,

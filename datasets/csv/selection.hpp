@@ -13,7 +13,7 @@ namespace millrace::detail {
 /// blanks and punctuation.
 std::optional<std::size_t> find_name(const std::vector<CsvColumn>& columns, std::string_view name);
 
-/// By name, or else by a position from 1.
+/// By name, by a position from 1, or as the only column of a group.
 std::optional<std::size_t> find_column(const std::vector<CsvColumn>& columns,
                                        std::string_view name);
 

@@ -69,6 +69,9 @@ TEST_CASE("dates are days since 1970, in any usual form") {
                           {"March 13th, 2024", "Fri, Mar 15, 2024"},
                           {"2024-03-13T12:00:00Z", "2024-03-14 14:00:00.000+02:00"},
                           {"3/13/2024 6:00 PM", "20240314T060000"},
+                          {"2024-03-13 07:00:00 EST", "2024-03-14 14:00 CEST"},
+                          {"Wed Mar 13 12:00:00 2024", "Thu Mar 14 05:00:00 PDT 2024"},
+                          {"2024\u5E7403\u670813\u65E5", "2024\uB144 3\uC6D4 15\uC77C"},
                           {"12/03/2024", "16/03/2024"},
                           {"2024-03-13", "NA", "2024-03-15"}}) {
     CAPTURE(cells);
@@ -94,6 +97,81 @@ TEST_CASE("the order of day and month is never guessed") {
   CHECK(table.encoding.features.at(0).centers[0] == 2);
   CHECK(applied(table, "from,to\n01/02/1970,01/05/1970\n").fingerprint ==
         applied(table, "from,to\n1970-01-02,1970-01-05\n").fingerprint);
+}
+
+TEST_CASE("a period is its first day, and a duration its length") {
+  // 1971 starts on day 365, a Friday.
+  for (const auto& [cells, mean] :
+       std::vector<std::pair<Cells, double>>{{{"1970Q1", "Q2 1970"}, 45},
+                                             {{"1970M01", "1970-Q2"}, 45},
+                                             {{"1971-W01", "1971-W03"}, 375},
+                                             {{"Jan-70", "Jan-71"}, 182.5},
+                                             {{"Jan-01", "Feb-01"}, 11'338.5},
+                                             {{"1970-71", "1971/1972"}, 182.5},
+                                             {{"2000-01", "2001-02"}, 11'140},
+                                             {{"2011-12", "2012-13"}, 15'157.5},
+                                             {{"0 days 06:00:00", "1 day, 18:00:00"}, 1},
+                                             {{"-1 days +12:00:00", "2 days 12:00:00"}, 1}}) {
+    CAPTURE(cells);
+    CHECK(encoding_of_cells(cells).centers == std::vector{mean});
+  }
+  const auto same = [](const EncodedTable& model, const std::string& one,
+                       const std::string& other) {
+    return applied(model, "c,a\n" + one + ",1\n").fingerprint ==
+           applied(model, "c,a\n" + other + ",1\n").fingerprint;
+  };
+  CHECK(same(fitted(with_column("c", {"Jan-15", "Feb-15"})), "Mar-16", "2016-03-01"));
+  CHECK(same(fitted(with_column("c", {"2011-12", "2012-13"})), "2005-06", "2005-01-01"));
+  const auto months = fitted(with_column("c", {"2011-12", "2012-01"}));
+  CHECK(same(months, "2005-06", "2005-06-01"));
+  check_refused([&] { applied(months, "c,a\nJan-15,1\n"); }, {"'Jan-15'"});
+  check_not_fitted(with_column("c", {"Jan-15", "Jan-16", "Feb-02"}),
+                   {"line 2", "a day or a month", "--ignore"});
+  check_not_fitted(with_column("c", {"2012-01", "2012-13"}), {"line 3", "'2012-13'"});
+  check_not_fitted(with_column("c", {"Jan-70", "Dec-68"}), {"line 3", "century", "--ignore"});
+}
+
+TEST_CASE("dates and measurements in an unknown form are refused, and codes are left out") {
+  const auto table = [](const std::string& before, const std::string& after) {
+    return with_column("c", twenty([&](int i) { return before + std::to_string(i + 10) + after; }));
+  };
+  for (const char* after : {" janvier 2023", " Jan 2023 04:04:05 IST"}) {
+    check_not_fitted(table("", after), {"line 2", "looks like a date", "--ignore"});
+  }
+  const Cells months{"Jan", "Feb", "Mar", "Apr", "May"};
+  check_not_fitted(
+      with_column("c", twenty([&](int i) { return std::format("{}-{}", i + 1, months[i % 5]); })),
+      {"'1-Jan' looks like a date"});
+  for (const char* after : {"h 30m", "/80", " ft 3 in", ".5 \u00B1 0.2"}) {
+    check_not_fitted(table("", after), {"line 2", "looks like a measurement", "--ignore"});
+  }
+  check_not_fitted(
+      with_column("c", twenty([](int i) { return std::format("{} mai 2023", 1 + (i % 14)); })),
+      {"looks like a date"});
+  for (const std::string& content :
+       {table("555-123-45", ""), table("555-12", ""), table("10.0.0.", ""),
+        table("INV-2023-00", ""), table("", ".jpg"), table("#", "")}) {
+    CAPTURE(content);
+    CHECK(fitted(content).encoding.left_out.at(0).why.starts_with("it holds ids"));
+  }
+}
+
+TEST_CASE("percentages and currencies do not mix") {
+  check_not_fitted(with_column("c", {"10", "11%"}), {"line 2", "'10'", "in '%', as line 3"});
+  check_not_fitted(with_column("c", {"$1", "2", "\u00A33"}), {"line 4", "in '$'"});
+  check_not_fitted("a,y\n1,5%\n2,6\n", {"line 3", "in '%'"});
+  CHECK(encoding_of_cells({"0", "50%"}).centers == std::vector{0.25});
+  CHECK(encoding_of_cells({" $-   ", "4", "$8"}).centers == std::vector{4.0});
+  CHECK(encoding_of_cells({"- \u20AC", "8 \u20AC"}).centers == std::vector{4.0});
+
+  const auto predict = [](const Cells& trained, const std::string& cell) {
+    return applied(fitted(with_column("c", trained)), "c,a\n" + cell + ",1\n").fingerprint;
+  };
+  CHECK(predict({"$1", "$2"}, "10") == predict({"1", "2"}, "$10"));
+  check_refused([&] { predict({"1%", "2%"}, "10"); }, {"'10'", "in '%'", "trained"});
+  check_refused([&] { predict({"1", "2"}, "10%"); }, {"'10%'", "plain number"});
+  check_refused([&] { predict({"$1", "$2"}, "\u00A510"); }, {"in '$'"});
+  check_refused([&] { predict({"EUR 1", "EUR 2"}, "$10"); }, {"in 'EUR'"});
 }
 
 TEST_CASE("words are categories or booleans, and a unit that all cells share is read") {
@@ -150,6 +228,14 @@ TEST_CASE("counters, ids, free text and constants are left out and listed") {
   CHECK(why("ticket", [&](int i) {
           return (i % 4 == 0 ? std::format("{:c}C ", 'A' + i) : "") + scattered(i);
         }).ends_with("values differ"));
+  for (const char* name : {"Unnamed: 0", "...1", "...4", "index", "X", "customerid"}) {
+    CAPTURE(name);
+    std::string content = std::format("a,{},y\n", name);
+    for (int i = 0; i < 20; ++i)
+      content += std::format("{},{},{}\n", i % 7, 2 + (i * i * i), i % 3);
+    CHECK(fitted(content).encoding.left_out.at(0).what == std::format("column '{}'", name));
+  }
+  CHECK(why("policyid", scattered) == "column 'policyid': it holds ids");
   CHECK(why("paid", scattered).empty());
   CHECK(why("built", from(1990)).empty());
   CHECK(why("day", from(1)).empty());
@@ -166,6 +252,41 @@ TEST_CASE("rows without a target, totals and notes are left out and listed") {
                              {"rows", 2, "the target 'y' is missing on lines 3, 5"}});
   CHECK(fitted("c,y\nAverage,1\nGood,2\nAverage,3\n").samples->size() == 3);
   CHECK(applied(table, "c,a,y\nred,1,\nAverage,2,?\n").samples->size() == 2);
+}
+
+TEST_CASE("a first or last row of sums is left out, whatever its label") {
+  const std::string rows = "red,1,2.5\nblue,2,1\nred,4,3\nblue,3,0.5\n";
+  for (const std::string label : {"All", "", "Summe"}) {
+    CAPTURE(label);
+    const auto table = fitted("c,a,y\n" + rows + label + ",10,7\n");
+    CHECK(table.encoding.target.centers[0] == 1.75);
+    CHECK(table.left_out ==
+          std::vector<LeftOut>{{"line 6", 1, "it holds the sums of the other rows"}});
+    CHECK(fitted("c,a,y\n" + label + ",10,7\n" + rows).samples->size() == 4);
+    CHECK(applied(table, "c,a,y\n" + rows + label + ",10,7\n").samples->size() == 5);
+  }
+  CHECK(fitted("c,a,y\n" + rows + "All,9,6\n").samples->size() == 5);
+  CHECK(fitted("a,y\n1,2\n2,4\n3,6\n").samples->size() == 3);
+}
+
+TEST_CASE("a header may have two levels") {
+  const std::string rows = "p,1,2,3\nq,2,7,5\np,4,1,7\n";
+  for (const char* header :
+       {",a,a,y\n,mean,max,mean\nk,,,\n", "k,a,a,y\n,mean,max,mean\n", "k,a,a,y\n,mean,max,\n"}) {
+    CAPTURE(header);
+    const auto table = fitted(header + rows, {.target = "y"});
+    CHECK(table.encoding.target.centers[0] == 5);
+    CHECK(Cells(table.encoding.columns.begin(), table.encoding.columns.end() - 1) ==
+          Cells{"k", "a mean", "a max"});
+    CHECK(table.left_out.empty());
+    CHECK(applied(table, header + rows).fingerprint ==
+          applied(table, "k,a_mean,a_max\np,1,2\nq,2,7\np,4,1\n").fingerprint);
+  }
+  for (const char* target : {"y", "y_sum", "sum"}) {
+    CHECK(fitted(",a,a,y\n,min,max,sum\n" + rows, {.target = target}).encoding.target.centers[0] ==
+          5);
+  }
+  check_not_fitted(",a,a,y\n,mean,max,mean\n" + rows, {"'a mean', 'a max'"}, {.target = "a"});
 }
 
 TEST_CASE("columns are named as users type them") {

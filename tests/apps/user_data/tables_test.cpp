@@ -79,6 +79,17 @@ TEST_CASE_METHOD(Tables, "a table of text and dates trains, and its export predi
   CHECK_THAT(millrace("predict regression --from run new.csv").err, ContainsSubstring("'west'"));
 }
 
+TEST_CASE_METHOD(Tables, "a model keeps its percent sign and its form of dates") {
+  write_text(millrace / "rates.csv",
+             "month,rate,y\nJan-15,1%,1\nFeb-15,5%,36\nMar-15,2%,61\nApr-15,9%,99\n");
+  millrace.train("regression -d rates.csv", "run");
+  CHECK_CLOSE(predictions("month,rate\nJan-16,10%\n"), std::vector{375.0}, {.relative = 1e-4});
+  write_text(millrace / "new.csv", "month,rate\nJan-16,10\n");
+  const auto bare = millrace("predict regression --from run new.csv");
+  CHECK(bare.status != 0);
+  CHECK_THAT(bare.err, ContainsSubstring("'10' is not a number in '%'"));
+}
+
 TEST_CASE_METHOD(Tables, "a table reaches least squares for every seed, offset and batch") {
   write_pairs(GENERATE(0.0, 1.7e12));
   const std::string options =
