@@ -125,6 +125,48 @@ bool tokens_are_the_data(const FilePaths& tokens, FilePaths others) {
          bytes_of_files(others) < bytes_of_files(tokens);
 }
 
+/// Leaves out the arrays that are named as masks, labels and the like. A word that all the names
+/// have, as in `max_length_512`, says nothing.
+void keep_token_ids(TextFiles& files, const fs::path& folder) {
+  const auto words_of = [&](const fs::path& file) {
+    const auto words = words_beside_part(file.lexically_relative(folder));
+    return std::set(words.begin(), words.end());
+  };
+  std::map<std::string, std::size_t> uses;
+  for (const fs::path& file : files.train) {
+    for (const std::string& word : words_of(file)) ++uses[word];
+  }
+  const auto names_other_array = [&, all = files.train.size()](const std::string& word) {
+    const auto singular = std::string_view(word).substr(0, word.find_last_not_of('s') + 1);
+    return uses[word] < all &&
+           (is_one_of(word, {"lens", "boundaries", "indices"}) ||
+            is_one_of(singular, {"mask", "label", "target", "y", "length", "seqlen", "size",
+                                 "count", "offset", "start", "end", "index", "idx", "position",
+                                 "segment", "type", "weight", "score"}));
+  };
+  const FilePaths others = take_files(files.train, [&](const fs::path& file) {
+    return has_text_ending(file, {".bin", ".npy"}) &&
+           std::ranges::any_of(words_of(file), names_other_array);
+  });
+  if (files.train.empty()) {
+    refuse(folder, std::format("holds arrays that are not named as token ids ({}); name the file "
+                               "of ids with --data",
+                               names_of_files(others, folder)));
+  }
+  files.leave_out(others, folder, "named as masks, labels, lengths or the like, not as token ids");
+}
+
+/// NumPy's files hold anything, so only those that are named alike are taken for shards.
+void check_arrays_are_shards(FilePaths part, const fs::path& folder) {
+  std::erase_if(part, [](const fs::path& file) { return !has_text_ending(file, {".npy"}); });
+  for (const fs::path& file : part) {
+    if (words_beside_part(file.filename()) == words_beside_part(part[0].filename())) continue;
+    refuse(folder, std::format("holds arrays that may not all be token ids ({}); name the file of "
+                               "ids with --data, or give shards names that differ only in a number",
+                               names_of_files({part[0], file}, folder)));
+  }
+}
+
 /// Why a file of a folder is not read as text; empty if it is.
 std::string why_not_text(const fs::path& file, const TextSource& source) {
   if (is_named_as_text(file) || is_named_as_json(file)) return "";
@@ -182,7 +224,10 @@ TextFiles text_files_among(FilePaths found, const TextSource& source) {
     std::erase_if(found, [](const fs::path& file) { return file.filename() == "meta.pkl"; });
     files.leave_out(found, folder, "beside the token files, which are read instead");
     files.train = std::move(tokens);
+    keep_token_ids(files, folder);
     separate_parts(folder, files);
+    check_arrays_are_shards(files.train, folder);
+    check_arrays_are_shards(files.val, folder);
     return files;
   }
   FilePaths notes = take_files(found, is_dataset_metadata);

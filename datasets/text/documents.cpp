@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <format>
 #include <span>
 #include <utility>
@@ -18,13 +19,46 @@ std::string json_fault(const std::string& message) {
   return message.substr(first, message.find("; last read") - first);
 }
 
+constexpr const char* save_documents_as_strings =
+    R"(save each document as {"text": "..."}, with a line for each turn of a conversation)";
+
+/// The string or null in a message of OpenAI's form or ShareGPT's; no pointer for anything else.
+const nlohmann::json* content_of_message(const nlohmann::json& message) {
+  if (!message.contains("role") && !message.contains("from")) return nullptr;
+  const auto found = message.find(message.contains("content") ? "content" : "value");
+  return found != message.end() && (found->is_string() || found->is_null()) ? &*found : nullptr;
+}
+
+bool is_json_document(const nlohmann::json& value) {
+  return value.is_string() || value.is_null() ||
+         (value.is_array() && std::all_of(value.begin(), value.end(), content_of_message));
+}
+
+/// In a dialogue a line is a turn, so there a message must stay on one.
+void append_messages(const nlohmann::json& messages, bool dialogues, std::string& text) {
+  const std::size_t start = text.size();
+  for (const nlohmann::json& message : messages) {
+    const nlohmann::json& content = *content_of_message(message);
+    std::string turn = content.is_null() ? "" : content.get_ref<const std::string&>();
+    const auto breaks_line = [](char byte) { return byte == '\n' || byte == '\r'; };
+    if (dialogues) std::ranges::replace_if(turn, breaks_line, ' ');
+    if (!trimmed(turn).empty()) text += (text.size() > start ? "\n" : "") + turn;
+  }
+}
+
+/// The fields that `record` has, and what to do. Only fields that can be read are offered.
 std::string fields_of_record(const nlohmann::json& record) {
   std::string names;
+  std::string readable;
   std::size_t count = 0;
   for (auto field = record.begin(); field != record.end() && ++count <= 50; ++field) {
     names += (names.empty() ? "only " : ", ") + excerpt(field.key());
+    if (is_json_document(*field))
+      readable += (readable.empty() ? "" : " or ") + excerpt(field.key());
   }
-  return names.empty() ? "nor any other" : count > 50 ? names + " and more" : names;
+  return std::format(
+      "{}{}; {}", names.empty() ? "nor any other" : names, count > 50 ? " and more" : "",
+      readable.empty() ? save_documents_as_strings : "name the text with --text-field " + readable);
 }
 
 }  // namespace
@@ -32,7 +66,8 @@ std::string fields_of_record(const nlohmann::json& record) {
 DocumentReader::DocumentReader(const std::filesystem::path& file, const TextSource& source,
                                std::size_t block_bytes)
     : reader_(file, {source.encoding, source.rules}, block_bytes),
-      field_(source.text_field.empty() ? "text" : source.text_field) {
+      field_(source.text_field.empty() ? "text" : source.text_field),
+      dialogues_(source.dialogues) {
   if (source.reads_all_as_plain_text()) return;
   if (is_named_as_table(file)) {
     refuse(file, std::format("is a table; save its column of text as JSON Lines, {}",
@@ -67,20 +102,20 @@ void DocumentReader::append_field(std::string& text) const {
   if (record.is_object()) {
     const auto found = record.find(field_);
     if (found == record.end()) {
-      records_->refuse_record(std::format(
-          "the record has no field {}, {}; name the one with the text with --text-field",
-          excerpt(field_), fields_of_record(record)));
+      records_->refuse_record(
+          std::format("the record has no field {}, {}", excerpt(field_), fields_of_record(record)));
     }
     value = &*found;
   }
-  if (value->is_string()) {
-    text += value->get_ref<const std::string&>();
-  } else if (!value->is_null()) {
-    records_->refuse_record(std::format(
-        "{} is a JSON {}; save each document as a string in a field, and name that with "
-        "--text-field",
-        record.is_object() ? "the field " + excerpt(field_) : "the record", value->type_name()));
+  if (!is_json_document(*value)) {
+    records_->refuse_record(
+        std::format("{} is a JSON {}, and neither a string nor messages with a role and a string "
+                    "as content; {}",
+                    record.is_object() ? "the field " + excerpt(field_) : "the record",
+                    value->type_name(), save_documents_as_strings));
   }
+  if (value->is_string()) text += value->get_ref<const std::string&>();
+  if (value->is_array()) append_messages(*value, dialogues_, text);
 }
 
 }  // namespace millrace::detail

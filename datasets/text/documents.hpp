@@ -31,6 +31,7 @@ class DocumentReader {
 
   TextReader reader_;
   std::string field_;
+  bool dialogues_;
   /// The first block of plain text until it is read, or the last record.
   std::string held_;
   std::optional<JsonRecords> records_;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <vector>
 
 #include <millrace/datasets/text/data_files.hpp>
 
@@ -9,8 +11,12 @@ namespace millrace::detail {
 /// The name of `file` without an ending such as `.gz`.
 std::filesystem::path unpacked_name(const std::filesystem::path& file);
 
+/// The words of a file's path in small letters, without its ending, the words for parts and the
+/// numbers of shards.
+std::vector<std::string> words_beside_part(const std::filesystem::path& relative);
+
 /// Moves the files that are named for validation from `train` to `val`, and leaves out those that
-/// are named for testing. Returns whether any name stands for a part.
+/// are named for testing. Returns whether any name stands for a part. Throws InputError if one may.
 bool separate_parts(const std::filesystem::path& folder, TextFiles& files);
 
 /// Which of the files `found` in `folder` a run of `ReadingRules::version_1` read, and as what.

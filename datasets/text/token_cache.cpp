@@ -84,11 +84,12 @@ std::shared_ptr<const TokenFile> cached_token_file(const TextFiles& files, const
 
 Tokenizer cached_characters(const TextFiles& files, const TextSource& source) {
   // It is kept as a token file with no tokens.
-  const auto file = cached_token_file(
-      files, source, "characters", [&](const std::string& stamp, PartialFile& output) {
-        tokenize_files({}, {}, characters_in(files, source),
-                       {.stamp = stamp, .store_tokenizer = true}, output);
-      });
+  const auto file =
+      cached_token_file(files, source, source.dialogues ? "characters of dialogues" : "characters",
+                        [&](const std::string& stamp, PartialFile& output) {
+                          tokenize_files({}, {}, characters_in(files, source),
+                                         {.stamp = stamp, .store_tokenizer = true}, output);
+                        });
   return Tokenizer::from_text(file->tokenizer_text(), file->path());
 }
 

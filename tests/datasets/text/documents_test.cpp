@@ -110,6 +110,24 @@ TEST_CASE_METHOD(TextRig, "JSON that gives no text is refused with its line") {
       {"not JSON Lines"});
 }
 
+TEST_CASE_METHOD(TextRig, "the field that a refusal offers is read, also if it has messages") {
+  TextSource chat = write("a.jsonl", R"(
+      {"id": 1, "messages": [{"role": "user", "content": "a\n\nb"}, {"role": "tool", "content": null},
+                             {"role": "user", "content": " "}, {"role": "assistant", "content": "c"}]}
+      {"messages": []} {"messages": [{"from": "human", "value": "d"}]})");
+  check_refused([&] { text_of(chat); }, {"--text-field 'messages'"});
+  chat.text_field = "messages";
+  CHECK(text_of(chat) == "a\n\nb\nc\nd\n");
+  chat.dialogues = true;
+  CHECK(text_of(chat) == "<|start|>a  b<|sep|>c<|sep|>d<|sep|>");
+  CHECK(open_whole_text(chat, small_bpe(), 64)->size() == 2);
+
+  TextSource parts = write("b.jsonl", R"({"m": [{"role": "user", "content": [{"text": "a"}]}]})");
+  check_refused([&] { text_of(parts); }, {"only 'm'; save each document as"});
+  parts.text_field = "m";
+  check_refused([&] { text_of(parts); }, {"a string as content; save each document as"});
+}
+
 TEST_CASE_METHOD(TextRig, "each document has its tokenizer's marks, or else the separator") {
   TextSource records = write("a.jsonl", R"({"text": "t"} {"text": "he\nb"})");
   write("files/1.txt", "t");

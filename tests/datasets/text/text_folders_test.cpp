@@ -1,5 +1,7 @@
 // Which files of a folder are read, and as which part.
 
+#include <array>
+
 #include <millrace/datasets/text/data_files.hpp>
 
 #include "datasets/text/texts.hpp"
@@ -25,7 +27,9 @@ std::string parts_named(const std::vector<std::string>& names,
                         ReadingRules rules = ReadingRules::version_2) {
   const ScratchFolder folder;
   for (const std::string& name : names) {
-    write_text(folder / name, name.ends_with(".bin") ? "\1\0\2\0\3\0"s : "words");
+    write_text(folder / name, name.ends_with(".bin")   ? "\1\0\2\0\3\0"s
+                              : name.ends_with(".npy") ? "\x93NUMPY"
+                                                       : "words");
   }
   return parts_found({.path = folder.path(), .rules = rules});
 }
@@ -94,6 +98,16 @@ TEST_CASE("a word in a title picks no part") {
   CHECK(parts_named({"train.txt", "val_di_sole.txt"}) == "train.txt val_di_sole.txt | |");
   CHECK(parts_named({"apples.txt", "test.txt"}) == "apples.txt test.txt | |");
   CHECK(parts_named({"a.md", "notes/dev/b.md"}) == "a.md notes/dev/b.md | |");
+  for (const std::vector<std::string>& titles : std::vector<std::vector<std::string>>{
+           {"NightTrain.txt", "TheDrivingTest.txt", "ValDiSole.txt"},
+           {"Night Test.txt", "Night Train.txt", "emma.txt"},
+           {"apples.txt", "driving_test.txt", "night_train.txt", "val_kilmer.txt"},
+           {"a.md", "b.md", "data_validation.md", "model_training.md"},
+           {"Mill.java", "MillTest.java", "testament.txt", "trainer.txt"}}) {
+    std::string all;
+    for (const std::string& title : titles) all += title + ' ';
+    CHECK(parts_named(titles) == all + "| |");
+  }
 }
 
 TEST_CASE("files and folders that are named for parts are those parts") {
@@ -112,6 +126,45 @@ TEST_CASE("files and folders that are named for parts are those parts") {
         "web_train.bin | pile_dev.bin | input.txt");
   CHECK(parts_named({"val.txt"}) == "val.txt | |");
   CHECK(parts_named({"test/train.txt"}) == "test/train.txt | |");
+}
+
+TEST_CASE("the word for a part may be joined to another, or qualified") {
+  for (const auto& [train, val, test] : std::vector<std::array<std::string, 3>>{
+           {"train.txt", "valid_small.txt", "test_clean.txt"},
+           {"trainset.txt", "valset.txt", "testset.txt"},
+           {"train_big.txt", "val_small.txt", "test.txt"},
+           {"WikiTrain.txt", "WikiValid.txt", "WikiTest.txt"},
+           {"Training Set.txt", "DevData.txt", "test (1).txt"},
+           {"train_data/train.txt", "train_data/val.txt", "train_data/test.txt"}}) {
+    CHECK(parts_named({train, val, test}) == train + " | " + val + " | " + test);
+  }
+}
+
+TEST_CASE("a name that may be a part or a title is refused") {
+  for (const std::vector<std::string>& names : std::vector<std::vector<std::string>>{
+           {"valid_news.txt", "train.txt", "a.txt", "b.txt"},
+           {"test_news/a.txt", "train/a.txt", "val/a.txt"},
+           {"test_news.txt", "corpus.txt", "val.txt"},
+           {"Tales-valid.txt", "TalesV2-GPT4-train.txt", "prepare.py"},
+           {"test_news.txt", "train_web.txt", "prepare.py"},
+           {"news_test.txt", "web_train.txt"},
+           {"wiki valid.txt", "wiki train.txt"},
+           {"input_val.txt", "input.txt"}}) {
+    check_refused([&] { parts_named(names); }, {names[0], "--val-data"});
+  }
+}
+
+TEST_CASE("arrays beside token ids are left out or refused") {
+  CHECK(parts_named({"input_ids.npy", "attention_mask.npy", "labels.npy", "tokenTypeIds.npy"}) ==
+        "input_ids.npy | | attention_mask.npy, labels.npy, tokenTypeIds.npy");
+  CHECK(parts_named({"train.bin", "train_offsets.bin", "val.bin", "val_lens.bin"}) ==
+        "train.bin | val.bin | train_offsets.bin, val_lens.bin");
+  CHECK(parts_named({"ids/0.npy", "ids/1.npy", "masks/0.npy"}) ==
+        "ids/0.npy ids/1.npy | | masks/0.npy");
+  CHECK(parts_named({"length_512.bin", "length_512_mask.bin"}) ==
+        "length_512.bin | | length_512_mask.bin");
+  check_refused([] { parts_named({"ids.npy", "attn.npy"}); }, {"attn.npy, ids.npy", "--data"});
+  check_refused([] { parts_named({"labels.npy", "mask.npy"}); }, {"not named as token ids"});
 }
 
 TEST_CASE("a run of version 1 keeps its choice of files") {
