@@ -26,6 +26,11 @@ foreach(folder IN LISTS MILLRACE_FOLDERS)
   add_subdirectory(${folder})
 endforeach()
 
+# Nothing replaces the library's functions from outside, and knowing so saves the compiler time.
+foreach(target millrace millrace_setup)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden;-fno-semantic-interposition>")
+endforeach()
 foreach(target millrace millrace_cli millrace_cpu_maths millrace_setup)
   millrace_join_sources(${target})
 endforeach()

@@ -41,6 +41,11 @@ add_library(millrace_warnings INTERFACE)
 target_compile_options(millrace_warnings INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic ${fatal} -Wno-missing-field-initializers>)
 
+# For a faster first build, GCC collects its garbage less often.
+if(PROJECT_IS_TOP_LEVEL)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=786432>)
+endif()
+
 if(MILLRACE_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${MILLRACE_SANITIZE}>"
     "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")

@@ -18,7 +18,12 @@ from lint_batches import batches
 SOURCES = {".c", ".cc", ".cpp", ".cxx", ".cu"}
 HEADERS = {".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".ipp"}
 # -H lists the headers that were read. Some of GCC's options mean nothing to Clang.
-EXTRA_ARGUMENTS = ["-H", "-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
+EXTRA_ARGUMENTS = [
+    "-H",
+    "-Wno-unknown-warning-option",
+    "-Wno-ignored-optimization-argument",
+    "-Wno-unused-command-line-argument",
+]
 
 
 @dataclass(frozen=True)

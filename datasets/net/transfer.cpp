@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <exception>
 #include <format>
 #include <memory>
@@ -11,6 +10,7 @@
 
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/environment.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 
 namespace millrace::detail {
@@ -91,11 +91,6 @@ void configure(CURL* curl, const Request& request) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token.c_str());
   }
-}
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
-  return text;
 }
 
 Answer answer_of(CURL* curl) {
