@@ -4,6 +4,7 @@ find_package(LibArchive 3.4 REQUIRED)
 find_package(utf8proc REQUIRED)
 set(image_data_set_up
   image_data.cpp image_pack.cpp folders/annotations.cpp folders/class_folders.cpp
+  folders/false_classes.cpp folders/split_lists.cpp
   folders/folder_data.cpp folders/ignored.cpp folders/imagenet.cpp folders/label_search.cpp
   folders/layout.cpp folders/names.cpp folders/splits.cpp folders/table_classes.cpp
   folders/version_1.cpp formats/cifar.cpp formats/class_list.cpp formats/class_map.cpp

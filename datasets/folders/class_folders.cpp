@@ -4,6 +4,7 @@
 
 #include <millrace/datasets/folders/annotations.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
+#include <millrace/datasets/folders/false_classes.hpp>
 #include <millrace/datasets/folders/imagenet.hpp>
 #include <millrace/datasets/folders/table_classes.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
@@ -91,6 +92,13 @@ Files FolderLabeller::label_by_folders(const Folder& folder, SplitRole role) {
     ends.push_back(files->size());
   }
   if (files->size() == 0) return nullptr;
+  if (rules != ReadingRules::version_1 && !layout_.has_splits_in_classes) {
+    const auto known = classes_ ? classes_ : ClassMap::given_by(options_, names);
+    if (Folder rest = folder;
+        set_false_classes_aside(rest, *files, known ? &*known : nullptr, options_.decoding)) {
+      return label_by_folders(rest, role);
+    }
+  }
   choose_classes(folder, names);
   std::vector<std::string> empty;
   for (std::int64_t i = 0, image = 0; i < std::ssize(names); ++i) {

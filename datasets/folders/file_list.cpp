@@ -28,6 +28,16 @@ std::vector<std::string> FileList::names(const TextDecoding& decoding) const {
   return all;
 }
 
+std::map<std::string, std::int64_t> FileList::count_by_folder() const {
+  std::vector<std::int64_t> counts(folders_.size());
+  for (const File& file : files_) ++counts[file.folder];
+  std::map<std::string, std::int64_t> all;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] > 0) all[folders_[i]] += counts[i];
+  }
+  return all;
+}
+
 Record FileList::get(std::int64_t index) const {
   check_index(index, size());
   Record record = read_file_record(root_ + relative_path(index));

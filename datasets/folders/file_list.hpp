@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -39,6 +40,8 @@ class FileList final : public Dataset {
   std::string relative_path(std::int64_t index) const;
   /// All relative paths, as `name_as_text` gives them.
   std::vector<std::string> names(const TextDecoding& decoding) const;
+  /// The number of files in each folder that has any, by its relative path with a slash at its end.
+  std::map<std::string, std::int64_t> count_by_folder() const;
   /// Of all relative paths and labels, and the bytes of three files.
   std::string fingerprint() const;
 

@@ -7,6 +7,7 @@
 #include <millrace/datasets/folders/folder_data.hpp>
 #include <millrace/datasets/folders/imagenet.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
+#include <millrace/datasets/folders/split_lists.hpp>
 #include <millrace/datasets/folders/table_classes.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
@@ -133,14 +134,37 @@ class SplitReader {
     const bool may_be_flat =
         split.is_flat() || asks_for_table || (split.holders == 1 && !split.has_known_class);
     if (may_be_flat && read_flat_training(split, is_wanted)) return;
-    if (!is_wanted && split.has_known_class) {
+    const SplitLists lists(layout_, options_, split.places);
+    if (!is_wanted && split.has_known_class && lists.empty()) {
       return labeller_.choose_classes(split.folder, split.folder.folders);
     }
     if (!split.has_known_class && !layout_.has_splits_in_classes) {
-      refuse_repeated_subfolders(split.folder);
       search_.refuse_rival_of_folders(split.folder.path, split.places);
     }
-    parts_[SplitRole::train] = labeller_.label_by_folders(split.folder, SplitRole::train);
+    const Files files = labeller_.label_by_folders(split.folder, SplitRole::train);
+    parts_[SplitRole::train] = files;
+    if (!files || lists.empty()) return;
+    std::vector<std::int32_t> labels(files->size());
+    for (std::int64_t i = 0; i < files->size(); ++i) labels[i] = files->label(i);
+    set_parts(*files, labels, lists.divide(*files, labels, search_, labeller_.ignored()),
+              split.folder.path);
+  }
+
+  /// With no `roles`, all images with labels are for training.
+  void set_parts(const FileList& files, const std::vector<std::int32_t>& labels,
+                 std::vector<SplitRole> roles, const fs::path& folder) {
+    roles.resize(labels.size(), SplitRole::train);
+    for (const SplitRole part : {SplitRole::train, SplitRole::val, SplitRole::test}) {
+      std::vector<std::int32_t> own = labels;
+      for (std::size_t i = 0; i < own.size(); ++i) {
+        if (roles[i] != part) own[i] = -1;
+      }
+      parts_[part] = files.with_labels(own);
+    }
+    for (std::int64_t i = 0; i < files.size(); ++i) {
+      if (roles[i] != SplitRole::none || labels[i] < 0) continue;
+      labeller_.ignored().add(Ignored::Cause::no_split, folder / files.relative_path(i));
+    }
   }
 
   /// Returns false if there is no table, and the subfolders may be classes.
@@ -168,14 +192,12 @@ class SplitReader {
     std::vector<std::int32_t> labels = use(table, split.folder.path);
     std::vector<SplitRole> roles(labels.size(), SplitRole::train);
     if (!is_held_out) divide(split, index, table, labels, roles);
-    list_unlabelled(files, labels, split.folder.path);
-    for (const SplitRole part : {SplitRole::train, SplitRole::val, SplitRole::test}) {
-      std::vector<std::int32_t> own = labels;
-      for (std::size_t i = 0; i < own.size(); ++i) {
-        if (roles[i] != part) own[i] = -1;
-      }
-      parts_[part] = files.with_labels(own);
+    if (!is_held_out && std::ranges::max(roles) == SplitRole::train) {
+      roles = SplitLists(layout_, options_, split.places)
+                  .divide(files, labels, search_, labeller_.ignored());
     }
+    list_unlabelled(files, labels, split.folder.path);
+    set_parts(files, labels, roles, split.folder.path);
     return true;
   }
 

@@ -13,7 +13,8 @@ namespace fs = std::filesystem;
 
 constexpr std::array causes_of_ignoring{
     "hidden or left by a system", "not named as an image", "linked to nothing or in a circle",
-    "outside the class folders",  "no label in the table", "the mask of an image beside it"};
+    "outside the class folders",  "no label in the table", "the mask of an image beside it",
+    "in no list of a split"};
 
 std::int64_t count_contents(const fs::path& folder) {
   std::int64_t files = 0;

@@ -13,7 +13,15 @@ namespace millrace::detail {
 /// A count of the entries that were passed over.
 class Ignored {
  public:
-  enum class Cause : std::uint8_t { leftover, not_an_image, bad_link, no_class, no_label, mask };
+  enum class Cause : std::uint8_t {
+    leftover,
+    not_an_image,
+    bad_link,
+    no_class,
+    no_label,
+    mask,
+    no_split
+  };
 
   void add(Cause cause, const std::filesystem::path& example, std::size_t count = 1);
   void add(const Ignored& other);
@@ -41,7 +49,7 @@ class Ignored {
     std::int64_t count;
     std::string why;
   };
-  std::array<Tally, 6> tallies_;
+  std::array<Tally, 7> tallies_;
   std::vector<Entry> entries_;
 };
 

@@ -18,25 +18,6 @@ bool is_held_out(SplitRole role) {
   return role == SplitRole::val || role == SplitRole::test;
 }
 
-/// The files in `places` whose names fit, each once.
-std::vector<fs::path> files_in(const std::vector<fs::path>& places,
-                               bool (*fits)(std::string_view)) {
-  std::vector<fs::path> files;
-  std::set<fs::path> seen;
-  std::error_code error;
-  for (const auto& place : places) {
-    if (!seen.insert(fs::canonical(place, error)).second) continue;
-    std::set<fs::path> here;
-    for (const auto& entry : fs::directory_iterator(place, error)) {
-      const std::string name = entry.path().filename().string();
-      if (fits(name) && !is_leftover(name) && entry.is_regular_file(error))
-        here.insert(entry.path());
-    }
-    files.insert(files.end(), here.begin(), here.end());
-  }
-  return files;
-}
-
 bool is_same_file(const fs::path& a, const fs::path& b) {
   std::error_code error;
   return fs::equivalent(a, b, error);
@@ -65,6 +46,24 @@ bool cuts_across_folders(const LabelTable& table, const ImageIndex& index) {
 }
 
 }  // namespace
+
+std::vector<fs::path> files_in(const std::vector<fs::path>& places,
+                               bool (*fits)(std::string_view)) {
+  std::vector<fs::path> files;
+  std::set<fs::path> seen;
+  std::error_code error;
+  for (const auto& place : places) {
+    if (!seen.insert(fs::canonical(place, error)).second) continue;
+    std::set<fs::path> here;
+    for (const auto& entry : fs::directory_iterator(place, error)) {
+      const std::string name = entry.path().filename().string();
+      if (fits(name) && !is_leftover(name) && entry.is_regular_file(error))
+        here.insert(entry.path());
+    }
+    files.insert(files.end(), here.begin(), here.end());
+  }
+  return files;
+}
 
 std::optional<LabelSearch::Candidate> LabelSearch::candidate_for(const FlatFolder& folder,
                                                                  const fs::path& file) const {
@@ -208,13 +207,16 @@ void LabelSearch::use(const LabelTable& table) {
   if (!is_new) entry->second -= table.count_labelled();
 }
 
+bool LabelSearch::has_used(const fs::path& file) const {
+  return std::ranges::any_of(strays_, [&](auto& used) { return is_same_file(used.first, file); });
+}
+
 void LabelSearch::add_unused(const std::vector<fs::path>& places, Ignored& ignored) const {
   for (const auto& [file, rows] : strays_) {
     if (rows > 0) ignored.add(file, rows, "these rows name no image that is there");
   }
   for (const fs::path& file : files_in(places, has_table_name)) {
-    const auto is_it = [&](const auto& used) { return is_same_file(used.first, file); };
-    if (std::ranges::none_of(strays_, is_it) && !is_same_file(file, options_.class_list)) {
+    if (!has_used(file) && !is_same_file(file, options_.class_list)) {
       ignored.add(file, 1, "no labels are taken from this table");
     }
   }

@@ -27,6 +27,10 @@ struct FlatFolder {
   bool shares_folder = false;
 };
 
+/// The files in `places` whose names fit, each once.
+std::vector<std::filesystem::path> files_in(const std::vector<std::filesystem::path>& places,
+                                            bool (*fits)(std::string_view));
+
 /// Finds the tables that label the flat folders of one data set.
 class LabelSearch {
  public:
@@ -45,6 +49,7 @@ class LabelSearch {
                                const std::vector<std::filesystem::path>& places) const;
   /// Notes that the labels in `table` are used.
   void use(const LabelTable& table);
+  bool has_used(const std::filesystem::path& file) const;
   bool has_used_any() const { return !strays_.empty(); }
   /// Adds the rows that were not used, and the tables in `places` that were not.
   void add_unused(const std::vector<std::filesystem::path>& places, Ignored& ignored) const;

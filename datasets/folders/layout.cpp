@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <format>
 #include <iterator>
 #include <optional>
 #include <set>
@@ -9,8 +8,6 @@
 #include <millrace/datasets/folders/imagenet.hpp>
 #include <millrace/datasets/folders/layout.hpp>
 #include <millrace/datasets/folders/splits.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -140,22 +137,6 @@ Folder look_through_wrappers(Folder folder, const ClassMap* classes,
   }
 }
 
-void refuse_repeated_subfolders(const Folder& folder) {
-  const std::vector<Folder> listed = first_subfolders(folder);
-  for (const Folder& one : listed) {
-    const auto repeats = [&](const Folder& other) {
-      return other.images.empty() && have_same_subfolders(one, other);
-    };
-    const auto count = std::ranges::count_if(listed, repeats);
-    if (!one.images.empty() || count < 2 || 2 * count < std::ssize(listed)) continue;
-    refuse(folder.path,
-           std::format("its folders ({}) hold the same subfolders ({}), so either may be the "
-                       "classes; name one folder with --data and another with --val-data, or list "
-                       "the outer ones in a file for --classes",
-                       some_of(folder.folders), some_of(one.folders)));
-  }
-}
-
 FolderLayout find_layout(const Folder& top, const ImageDataOptions& options) {
   const std::optional<ClassMap> given = ClassMap::given_by(options, top.folders);
   const ClassMap* classes = given ? &*given : nullptr;
@@ -166,7 +147,9 @@ FolderLayout find_layout(const Folder& top, const ImageDataOptions& options) {
         return may_hold_labels(name) && NameMeaning(table_stem(name)).is_generic;
       });
   const bool is_lone_split = has_table && folder.folders.size() == 1;
-  if (is_lone_split || !has_only_classes(folder, classes)) find_splits(folder, has_table, layout);
+  if (is_lone_split || !has_only_classes(folder, classes)) {
+    find_splits(folder, has_table, classes, layout);
+  }
   if (layout.divided) {
     layout.ignored.add(folder.ignored);
   } else if (const auto roles = splits_in_classes(folder); !roles.empty()) {

@@ -45,8 +45,4 @@ FolderLayout find_layout(const Folder& top, const ImageDataOptions& options);
 Folder look_through_wrappers(Folder folder, const ClassMap* classes,
                              std::vector<std::filesystem::path>& places);
 
-/// Throws InputError if the subfolders of `folder` each hold the same subfolders, which are then as
-/// likely to be the classes.
-void refuse_repeated_subfolders(const Folder& folder);
-
 }  // namespace millrace::detail::layouts

@@ -136,6 +136,23 @@ NameMeaning::NameMeaning(std::string_view name) {
   }
 }
 
+bool names_loose_images(std::string_view name) {
+  const NameMeaning meaning(name);
+  if (meaning.is_unlabelled || (meaning.is_split() && meaning.role != SplitRole::train)) {
+    return true;
+  }
+  // `photos`, `raw` and `original` are often classes.
+  const auto is_loose = [](const std::string& word) {
+    return is_one_of(word, {"sample", "samples", "example", "examples", "demo", "preview",
+                            "previews", "unsorted", "assets", "output", "outputs", "results", "tmp",
+                            "images", "imgs", "img", "data", "dataset"});
+  };
+  const std::vector<std::string> words = name_words(name);
+  return std::ranges::any_of(words, is_loose) && std::ranges::all_of(words, [&](auto& word) {
+           return is_loose(word) || sense_of(word) == Sense::filler;
+         });
+}
+
 bool are_portions(const std::vector<std::string>& folders) {
   if (folders.size() < 2) return false;
   const std::vector<std::string> words = name_words(folders[0]);

@@ -39,6 +39,9 @@ struct NameMeaning {
   bool is_image_store() const { return says_images && is_generic && !may_annotate; }
 };
 
+/// As `samples`, `test`, `all_images` and `single_prediction`, which classes are seldom called.
+bool names_loose_images(std::string_view name);
+
 /// Whether folders only cut a set into portions, as `images_001` and `images_002` do.
 bool are_portions(const std::vector<std::string>& folders);
 

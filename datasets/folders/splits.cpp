@@ -31,7 +31,7 @@ struct SplitFolder {
 
 class SplitFinder {
  public:
-  explicit SplitFinder(const Folder& folder) : folder_(folder) {
+  SplitFinder(const Folder& folder, const ClassMap* classes) : folder_(folder), classes_(classes) {
     for (const auto& name : folder.folders) {
       const NameMeaning meaning(name);
       if (meaning.role != SplitRole::none) named_.push_back({name, meaning});
@@ -58,7 +58,10 @@ class SplitFinder {
       const auto strangers = std::ranges::count_if(others_, [&](const std::string& name) {
         return !have_same_subfolders(classes, contents_of_split(folder_.path / name));
       });
-      if (strangers > (roles > 1 ? std::ssize(named_) : 0)) refuse_either(one);
+      if (strangers > (roles > 1 ? std::ssize(named_) : 0)) {
+        require_known_classes(one);
+        return false;
+      }
       return true;
     }
     return are_flat_splits(has_table);
@@ -113,12 +116,14 @@ class SplitFinder {
     if (roles == 1 && has_table && others_.size() == 1) return true;
     // Classes are often numbered, as in `07_train`.
     if (is_clear && (!clear->meaning.rest.empty() || clear->meaning.role != SplitRole::train)) {
-      refuse_either(*clear);
+      require_known_classes(*clear);
     }
     return false;
   }
 
-  [[noreturn]] void refuse_either(const SplitFolder& one) const {
+  void require_known_classes(const SplitFolder& one) const {
+    const auto is_known = [&](const std::string& name) { return classes_->contains(name); };
+    if (classes_ != nullptr && std::ranges::any_of(others_, is_known)) return;
     refuse(folder_.path,
            std::format("{} may be a split, or a class beside {}; name the folder that holds only "
                        "the classes with --data, or list them in a file for --classes",
@@ -126,6 +131,7 @@ class SplitFinder {
   }
 
   const Folder& folder_;
+  const ClassMap* classes_;
   std::vector<SplitFolder> named_;
   /// The other subfolders with images.
   std::vector<std::string> others_;
@@ -144,8 +150,9 @@ bool have_same_subfolders(const Folder& a, const Folder& b) {
   return shared > 1 && 2 * shared >= std::min(std::ssize(a.folders), std::ssize(b.folders));
 }
 
-void find_splits(const Folder& folder, bool has_table, FolderLayout& layout) {
-  const SplitFinder finder(folder);
+void find_splits(const Folder& folder, bool has_table, const ClassMap* classes,
+                 FolderLayout& layout) {
+  const SplitFinder finder(folder, classes);
   layout.divided = finder.is_divided(has_table);
   if (!layout.divided) return;
   layout.train = finder.choose(SplitRole::train);

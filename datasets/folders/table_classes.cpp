@@ -89,8 +89,10 @@ void refuse_other_than_classes(const LabelTable& table) {
                        excerpt(label), what));
   };
   const auto is_known = [&](std::string_view part) { return labels.contains(part); };
+  const bool are_booleans = std::ranges::all_of(
+      labels, [](auto& one) { return is_one_of(one.first, {"true", "false"}); });
   const bool are_numbers =
-      std::ranges::all_of(labels, [](auto& one) { return is_number(one.first); });
+      !are_booleans && std::ranges::all_of(labels, [](auto& one) { return is_number(one.first); });
   for (const auto& [label, line] : labels) {
     if (are_numbers && !LabelLine{std::string(label.substr(label[0] == '-' ? 1 : 0))}.number()) {
       refuse_label(label, "a measurement");

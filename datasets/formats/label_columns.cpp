@@ -38,12 +38,6 @@ SplitRole split_flagged_by(const std::string& heading) {
   return meaning.rest == "is" ? meaning.role : SplitRole::none;
 }
 
-bool is_split_column(const TableColumn& column) {
-  if (column.values == 0 || heads_labels(column.heading)) return false;
-  return column.has_only_splits ||
-         (column.has_only_flags && split_flagged_by(column.heading) != SplitRole::none);
-}
-
 std::string headings_at(const TableColumns& columns, const Places& places) {
   std::vector<std::string> names;
   for (const std::size_t place : places) {
@@ -125,6 +119,12 @@ SplitRole TableColumn::split_in(std::string_view cell) const {
   const SplitRole flagged = split_flagged_by(heading);
   if (flag_in(cell).value_or(false)) return flagged;
   return flagged == SplitRole::train ? SplitRole::test : SplitRole::train;
+}
+
+bool is_split_column(const TableColumn& column) {
+  if (column.values == 0 || heads_labels(column.heading)) return false;
+  return column.has_only_splits ||
+         (column.has_only_flags && split_flagged_by(column.heading) != SplitRole::none);
 }
 
 ColumnChoice choose_label_columns(const TableColumns& columns, std::size_t name,

@@ -36,6 +36,9 @@ struct ColumnChoice {
   std::optional<std::size_t> split;
 };
 
+/// Whether it says which split each row is in.
+bool is_split_column(const TableColumn& column);
+
 bool is_blank_label(std::string_view cell);
 /// The value of a cell of a one-hot column; nothing for any other.
 std::optional<bool> flag_in(std::string_view cell);

@@ -48,7 +48,7 @@ TEST_CASE("the parts are found under their usual names, and inside wrappers") {
   check_pets(open_image_data(folder.path()));
 }
 
-TEST_CASE("val is preferred to test, and classes may be called train and test") {
+TEST_CASE("val is preferred to test, and listed classes may be called train and test") {
   const ScratchFolder folder;
   const Notices notices;
   write_tree(folder / "a", pets);
@@ -56,7 +56,12 @@ TEST_CASE("val is preferred to test, and classes may be called train and test") 
   check_pets(open_image_data(folder / "a"));
   CHECK(left_out_of(open_image_data(folder / "a")) == Texts{"test/ 1"});
   write_tree(folder / "b", {"bus/1.jpg", "test/1.jpg", "train/1.jpg"});
-  CHECK(names_of(open_image_data(folder / "b").classes) == Texts{"bus", "test", "train"});
+  check_not_opened(folder / "b", {"test may hold images with no labels", "--classes"});
+  const auto count_with = [&](const Texts& classes) {
+    return open_image_data(folder / "b", {.classes = classes_named(classes)}).train->size();
+  };
+  CHECK(count_with({"bus", "test", "train"}) == 3);
+  CHECK(count_with({"bus", "car"}) == 1);
 }
 
 TEST_CASE("leftovers change no label, count or fingerprint, and are counted") {

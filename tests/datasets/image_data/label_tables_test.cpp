@@ -55,6 +55,13 @@ TEST_CASE("numbers in a table are classes in the order of their values") {
   CHECK(labels_of(lists.open().train) == Numbers{1, 0, 1});
 }
 
+TEST_CASE("true and false are two classes") {
+  const Competition set("id,label\n0,True\n1,False\n2,True\n");
+  const ImageData data = set.open();
+  CHECK(names_of(data.classes) == Texts{"False", "True"});
+  CHECK(labels_of(data.train) == Numbers{1, 0, 1});
+}
+
 TEST_CASE("of several columns or tables, one must be named") {
   const Competition set("id,breed,colour\n0,dog,red\n1,cat,red\n2,dog,tan\n");
   check_not_opened(set.path(), {"several columns", "'breed', 'colour'", "--label-column"});
@@ -150,7 +157,10 @@ TEST_CASE("one folder may hold all splits") {
       GENERATE(
           Files{
               {"data.csv", "file,kind,split\na,cat,train\nb,dog,valid\nc,dog,train\nd,cat,test\n"}},
-          Files{{"train.csv", "a,cat\nc,dog\n"}, {"val.csv", "b,dog\n"}, {"test.csv", "d,cat\n"}}));
+          Files{{"train.csv", "a,cat\nc,dog\n"}, {"val.csv", "b,dog\n"}, {"test.csv", "d,cat\n"}},
+          Files{{"labels.csv", "a,cat\nb,dog\nc,dog\nd,cat\n"},
+                {"val.txt", "b.jpg\n"},
+                {"test_list.txt", "d.jpg\n"}}));
   const ImageData data = open_image_data(folder.path());
   CHECK(contents_of(data.train) == Texts{"a.jpg", "c.jpg"});
   CHECK(contents_of(data.val) == Texts{"b.jpg"});

@@ -109,9 +109,9 @@ TEST_CASE("folders that only look like classes are refused") {
   check_not_opened(Tree(folders).path(), {"no class folders", "--labels"});
 }
 
-TEST_CASE("classes may be called train, test or mask") {
+TEST_CASE("classes may be called train, valid or mask") {
   const Texts names = GENERATE(
-      Texts{"bus", "train"}, Texts{"mask", "test", "train"}, Texts{"mask", "no_mask"},
+      Texts{"bus", "train"}, Texts{"bus", "mask", "train"}, Texts{"mask", "no_mask"},
       Texts{"mask", "nomask"}, Texts{"with_mask", "without_mask"}, Texts{"gloves", "hats", "masks"},
       Texts{"invalid", "valid"}, Texts{"bullet train", "freight train"},
       Texts{"contest", "oval", "strain"}, Texts{"06_bus", "07_train"},
@@ -139,6 +139,98 @@ TEST_CASE("where folders may be splits or classes, a class list decides") {
   check({"bus", "train/diesel", "train/steam"}, {"bus", "train"}, "may be a split");
   check({"train_a/cat", "train_b/dog", "train_a/dog", "train_b/cat"}, {"train_a", "train_b"},
         "same subfolders");
+}
+
+TEST_CASE("a nested copy of the classes is left out") {
+  const std::string copy = GENERATE("pets", "archive/pets");
+  const Tree tree({"cat", "dog", copy + "/cat", copy + "/dog"});
+  const std::string top = copy.substr(0, copy.find('/'));
+  write_text(tree / ".list", "cat\ndog\n");
+  const ImageData data = tree.open();
+  CHECK(labels_of(data.train) == Numbers{0, 0, 1, 1});
+  CHECK(left_out_of(data) == Texts{top + "/ 4", ".list 1"});
+
+  write_tree(tree / copy, {"dog/more.jpg"});
+  check_not_opened(tree.path(), {"--data " + (tree / copy).string(), "--classes"});
+  const ImageData listed = tree.open({.class_list = tree / ".list"});
+  CHECK(listed.fingerprint == data.fingerprint);
+  CHECK(left_out_of(listed) == Texts{top + "/ 5", ".list 1"});
+}
+
+TEST_CASE("a wrapper beside other images is refused with the folder to name") {
+  const auto check = [](const std::string& inner, Texts folders) {
+    CAPTURE(inner, folders);
+    folders.insert(folders.end(), {inner + "/cat", inner + "/dog"});
+    const Tree tree(folders);
+    write_tree(tree / inner, {"cat/2.jpg"});
+    check_not_opened(tree.path(), {"--data", (tree / inner).string()});
+    check_not_opened(tree.path(), {"--data"}, {.classes = classes_named(cat_and_dog)});
+  };
+  check("raw-img", {"extra", "more"});
+  check("animals", {"screenshots"});
+  check("archive/pets", {"pets/cat", "pets/dog"});
+}
+
+TEST_CASE("a folder of loose images is a class only if a list says so") {
+  const std::string loose = GENERATE("single_prediction", "test", "val", "Samples", "all_images");
+  const Tree tree({"cat", "dog", loose});
+  check_not_opened(tree.path(), {loose, "--classes", "--data"});
+  const ImageData data = tree.open({.classes = classes_named(cat_and_dog)});
+  CHECK(labels_of(data.train) == Numbers{0, 0, 1, 1});
+  CHECK(left_out_of(data) == Texts{loose + "/ 2"});
+  CHECK(tree.open({.classes = classes_named({"cat", "dog", loose})}).train->size() == 6);
+}
+
+TEST_CASE("classes may have subfolders of their own") {
+  const Texts folders =
+      GENERATE(Texts{"cat/2019", "cat/2020", "dog/2019", "dog/2020"},
+               Texts{"cat/batch1", "cat/batch2", "dog/batch1", "dog/batch2"},
+               Texts{"cat/manx", "cat/rex", "dog/pug", "dog/akita"},
+               Texts{"cat/manx", "cat/rex", "dog"}, Texts{"cat/images", "dog/images"});
+  CAPTURE(folders);
+  const ImageData data = Tree(folders).open();
+  CHECK(names_of(data.classes) == cat_and_dog);
+  CHECK(data.train->size() == 2 * std::ssize(folders));
+}
+
+TEST_CASE("lists of names divide class folders") {
+  const Tree tree({});
+  write_tree(tree / "images", {"cat/a.jpg", "cat/b c.jpg", "dog/d.jpg", "dog/e.jpg"});
+  const Files lists = GENERATE(
+      Files{{"meta/train.txt", "cat/a\ndog/d\n"}, {"meta/test.txt", "cat/b c\ndog/e\n"}},
+      Files{{"splits/testlist01.txt", "images\\cat\\b c.jpg 0\r\nimages\\dog\\e.jpg 1\r\n"}},
+      Files{{"train.csv", "n,file\n1,a.jpg\n2,d.jpg\n"}, {"test.csv", "file\nb c.jpg\ne.jpg\n"}},
+      Files{{"train_val_test_split.csv", "file,set\na,train\nb c,test\nd,train\ne,test\n"}},
+      Files{{"images.txt", "1 cat/a.jpg\n2 cat/b c.jpg\n3 dog/d.jpg\n4 dog/e.jpg\n"},
+            {"train_test_split.txt", "4 0\n1 1\n2 0\n3 1\n"}});
+  CAPTURE(lists.begin()->first);
+  write_files(tree.path(), lists);
+  const ImageData data = tree.open();
+  CHECK(contents_of(data.train) == Texts{"cat/a.jpg", "dog/d.jpg"});
+  CHECK(contents_of(data.val) == Texts{"cat/b c.jpg", "dog/e.jpg"});
+  CHECK(labels_of(data.val) == Numbers{0, 1});
+  CHECK(data.val_is_test);
+  const ImageData tested =
+      open_image_data(tree / "images", {.classes = data.classes, .wants_train = false});
+  CHECK(contents_of(tested.val) == contents_of(data.val));
+  CHECK(open_image_data(tree / "images", as_version_1).train->size() == 4);
+}
+
+TEST_CASE("what lists of splits leave over is listed") {
+  const Tree tree({"cat", "dog"});
+  write_text(tree / "test.txt", GENERATE("1.jpg\n", "fox/7\n", "cat/0\ncat/1\ndog/0\ndog/1\n"));
+  write_text(tree / "val_list.mat", "MATLAB");
+  CHECK(tree.open().train->size() == 4);
+  CHECK(left_out_of(tree.open()) == Texts{"test.txt 1", "val_list.mat 1"});
+
+  write_files(
+      tree.path(),
+      {{"trainval.txt", "cat/0\ndog/0\nfox/7\n"}, {"val.txt", "dog/0\n"}, {"test.txt", "cat/1\n"}});
+  const ImageData data = tree.open();
+  CHECK(labels_of(data.train) == Numbers{0});
+  CHECK(labels_of(data.val) == Numbers{1});
+  CHECK(labels_of(data.test) == Numbers{0});
+  CHECK(left_out_of(data) == Texts{"val_list.mat 1", "trainval.txt 1", "dog/1.jpg 1"});
 }
 
 TEST_CASE("names match across Unicode forms, and need not be UTF-8") {
