@@ -173,6 +173,21 @@ void check_century(const CsvCells& cells, const UsedColumn& column) {
   }
 }
 
+/// Beside 1:02:10, a bare 59:30 may be minutes and seconds, as race times are written.
+void check_clock_times(const CsvCells& cells, const CsvColumn& column) {
+  const auto& texts = cells.of(column);
+  const auto find_with = [&](int colons) {
+    return std::ranges::find_if(texts, [&](std::string_view cell) {
+      return cell.find_first_not_of("0123456789:.,") == std::string_view::npos &&
+             std::ranges::count(cell, ':') == colons;
+    });
+  };
+  const auto brief = find_with(1);
+  if (brief == texts.end() || find_with(2) == texts.end()) return;
+  cells.refuse_cell(brief - texts.begin(), column,
+                    "could be hours and minutes, or minutes and seconds; write every time as 1:02:10");
+}
+
 }  // namespace
 
 void read_columns(const CsvCells& cells, Decimal decimal, std::vector<UsedColumn>& columns) {
@@ -196,7 +211,9 @@ void read_columns(const CsvCells& cells, Decimal decimal, std::vector<UsedColumn
     for (std::size_t row = 0; row < cells.rows(); ++row) {
       column.values[row] = value_of_cell(cells, row, column, mark);
     }
-    if (column.encoding.kind == ColumnKind::date) check_century(cells, column);
+    if (column.encoding.kind != ColumnKind::date) continue;
+    check_century(cells, column);
+    check_clock_times(cells, column.source);
   }
 }
 

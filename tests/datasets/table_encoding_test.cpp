@@ -89,6 +89,7 @@ TEST_CASE("the order of day and month is never guessed") {
   check_not_fitted(with_column("c", {"01/01/2024", "01/02/2024"}),
                    {"line 3", "'01/02/2024'", "year first"});
   check_not_fitted(with_column("c", {"13/01/2024", "01/13/2024"}), {"line 3", "another order"});
+  check_not_fitted(with_column("c", {"1:02:10", "59:30"}), {"line 3", "minutes and seconds"});
   check_not_fitted(with_column("c", {"24-03-13", "24-03-15"}), {"line 2", "more than one date"});
   check_not_fitted(with_column("c", {"2024-02-28", "2024-02-30", "2024-03-01"}),
                    {"line 3", "not a date"});
