@@ -24,7 +24,7 @@ std::vector<std::string> split_counts(const DataDescription& of) {
   };
   add("train", of.train, of.train_tokens);
   add("val", of.val, of.val_tokens);
-  if (of.is_val_held_out && of.val > 0) counts.back() += " (held out)";
+  if (of.val > 0 && !of.val_origin.empty()) counts.back() += " (" + of.val_origin + ")";
   add("test", of.test, 0);
   return counts;
 }

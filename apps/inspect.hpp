@@ -15,8 +15,8 @@ struct DataDescription {
   std::string source;
   /// Samples; 0 for a part that there is not.
   std::int64_t train = 0, val = 0, test = 0;
-  /// Whether `val` was drawn from the training data.
-  bool is_val_held_out = false;
+  /// "held out" or "the test set", if `val` is not the data's own.
+  std::string val_origin;
   /// Of a text, whose samples are windows.
   std::int64_t train_tokens = 0, val_tokens = 0;
   std::vector<std::string> classes;

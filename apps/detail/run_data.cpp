@@ -93,18 +93,21 @@ SamplerOptions RunData::sampling(const Devices& devices) const {
 }
 
 DataDescription RunData::description() const {
-  DataDescription description{
-      .source = data.source,
-      .train = parts.kept->size(),
-      .val = parts.held_out ? parts.held_out->size() : 0,
-      .test = test && !tests_on_validation() ? test->size() : 0,
-      .is_val_held_out = options.val_split > 0 && parts.held_out != data.val,
-      .train_tokens = data.train_tokens,
-      .val_tokens = data.val_tokens,
-      .class_counts = data.class_counts,
-      .target = data.model.value("target", ""),
-      .features = data.model.value("features", std::vector<std::string>{}),
-      .left_out = data.left_out};
+  DataDescription description{.source = data.source,
+                              .train = parts.kept->size(),
+                              .val = parts.held_out ? parts.held_out->size() : 0,
+                              .test = test && !tests_on_validation() ? test->size() : 0,
+                              .train_tokens = data.train_tokens,
+                              .val_tokens = data.val_tokens,
+                              .class_counts = data.class_counts,
+                              .target = data.model.value("target", ""),
+                              .features = data.model.value("features", std::vector<std::string>{}),
+                              .left_out = data.left_out};
+  if (parts.held_out == data.test) {
+    description.val_origin = "the test set";
+  } else if (options.val_split > 0 && parts.held_out != data.val) {
+    description.val_origin = "held out";
+  }
   for (const ImageClass& one : classes_of(data.model)) description.classes.push_back(one.name);
   return description;
 }
