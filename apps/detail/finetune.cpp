@@ -132,6 +132,9 @@ void fit_finetuning(TrainOptions& options, const Data& data) {
   if (!options.batch_size && !options.batch_per_device && samples < 10'000) {
     options.batch_size = usual_batch;
   }
+  if (is_left_to_recipe(options, "lr") && !options.scale_lr && samples < 10'000) {
+    options.lr = samples < 1000 ? 3e-5 : 5e-5;
+  }
   if (is_left_to_recipe(options, "epochs")) {
     options.epochs = std::clamp<std::int64_t>(1000 / samples, 3, 10);
   }

@@ -12,8 +12,8 @@ inline constexpr const char* finetune_recipe = "finetune";
 /// Takes the network and its input from the weights' `Data::model`, where the options leave them.
 void follow_weights(TrainOptions& options, const Json& saved);
 
-/// Fits the validation set, the batch size and the length to the data, where the options leave
-/// them.
+/// Fits the validation set, the batch size, the rate and the length to the data, where the options
+/// leave them.
 void fit_finetuning(TrainOptions& options, const Data& data);
 
 /// Freezes batch norm's statistics, and gives the head a higher rate.

@@ -36,7 +36,11 @@ class SetChooser {
     // A text that is named is scored whole.
     if (app_->is_for_text() && !options_.data.empty()) return all();
     const bool prefers_val = app_->is_for_photos() && options_.reading == ReadingRules::version_1;
-    const Data data = load(prefers_val || app_->is_for_text() ? Part::val : Part::test);
+    Data data = load(prefers_val || app_->is_for_text() ? Part::val : Part::test);
+    if (data.test && was_left_out(data.test)) {
+      data = load(Part::val);
+      data.test = nullptr;
+    }
     if (!app_->is_for_text() && (data.test || data.val)) {
       return given(data, data.val && (prefers_val || !data.test));
     }
@@ -52,6 +56,12 @@ class SetChooser {
  private:
   std::string source() const { return options_.data.empty() ? about_->data : options_.data; }
   bool draws_split() const { return about_->val_split > 0 && !app_->is_for_text(); }
+
+  /// As a run does with a test set that copies its training samples.
+  bool was_left_out(const DatasetPtr& test) const {
+    return is_own_ && about_->test_check.empty() && is_mostly_trained(about_->trained, *test) &&
+           spot_check(test) != about_->val_check;
+  }
 
   /// Each part is opened once.
   const Data& load(Part part) const {

@@ -121,6 +121,7 @@ TEST_CASE_METHOD(Photos, "a test set that is a copy of the training or validatio
   const Json leaked = millrace_.train(one_epoch, "leaked");
   CHECK(leaked["test"].is_null());
   CHECK(leaked["dataset"]["left_out"][0]["count"] == 18);
+  CHECK(millrace_("eval imagenet --from leaked --json").json()["split"] == "val");
   millrace_.check_refused("eval imagenet --from leaked --split test", "18 of its 18 samples");
   CHECK_THAT(millrace_("train imagenet -d photos/train --init leaked -e 1 --out b").err,
              ContainsSubstring("were trained on most of the validation samples"));
