@@ -184,8 +184,9 @@ void check_clock_times(const CsvCells& cells, const CsvColumn& column) {
   };
   const auto brief = find_with(1);
   if (brief == texts.end() || find_with(2) == texts.end()) return;
-  cells.refuse_cell(brief - texts.begin(), column,
-                    "could be hours and minutes, or minutes and seconds; write every time as 1:02:10");
+  cells.refuse_cell(
+      brief - texts.begin(), column,
+      "could be hours and minutes, or minutes and seconds; write every time as 1:02:10");
 }
 
 }  // namespace
