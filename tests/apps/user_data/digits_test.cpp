@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <format>
 
 #include <catch2/catch_test_macros.hpp>
@@ -25,8 +26,9 @@ class Glyphs {
   /// Transposed, as EMNIST is.
   void write_idx(const std::string& prefix) const {
     for (const std::string part : {"train", "test"}) {
-      write_text(millrace_ / (prefix + part + "-images-idx3-ubyte"),
-                 idx({2, 4, 4}, glyph(1) + glyph(0)));
+      std::string pixels = glyph(1) + glyph(0);
+      if (part == "test") std::ranges::replace(pixels, '\xff', '\xfe');  // or they would be copies
+      write_text(millrace_ / (prefix + part + "-images-idx3-ubyte"), idx({2, 4, 4}, pixels));
       write_text(millrace_ / (prefix + part + "-labels-idx1-ubyte"), idx({2}, std::string{0, 1}));
     }
     for (const int kind : {0, 1}) {
