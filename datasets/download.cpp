@@ -66,7 +66,8 @@ void fetch_file(const Download& download, const RemoteFile& file, const fs::path
 
 fs::path cache_folder() {
   if (fs::path folder = backend::find_cache_folder(); !folder.empty()) return folder;
-  throw DownloadError("there is no cache folder, because HOME is not set; set MILLRACE_CACHE");
+  fail_download("there is no cache folder, because HOME is not set; set MILLRACE_CACHE",
+                detail::is_switched_on("MILLRACE_OFFLINE"));
 }
 
 fs::path fetch(const Download& download) {

@@ -70,8 +70,8 @@ def loaded(model, file):
 def read_probabilities(file):
     with file.open(newline="") as stream:
         header, *rows = csv.reader(stream)
-    assert header[:3] == ["sample", "file", "target"]
-    return np.array([row[3:] for row in rows], float), [int(row[2]) for row in rows]
+    assert header[:4] == ["sample", "file", "target", "predicted"]
+    return np.array([row[4:] for row in rows], float), [int(row[2]) for row in rows]
 
 
 def linked_tree(root, files):

@@ -120,6 +120,12 @@ TEST_CASE_METHOD(Glyphs, "digits of one class are refused") {
   millrace_.check_refused("train mnist -d set.csv", "at least two classes");
 }
 
+TEST_CASE("drawn digits stand in offline, also with no cache folder") {
+  Program millrace;
+  millrace.environment = {"MILLRACE_CACHE="};
+  CHECK(millrace.train("mnist --max-steps 1 --no-eval", "run").contains("warning"));
+}
+
 TEST_CASE("drawn digits never stand in after a server's error or a bad checksum") {
   LoopbackServer server;
   Program millrace;

@@ -109,7 +109,9 @@ def check_links_and_packs(folder):
 def check_order(folder):
     parts = ["a", "a b", "a-b", "a.b", "ab", "B", "é", "猫", "10", "9", "_"]
     for _ in range(300):
-        path = folder.joinpath(*RANDOM.choice(parts, RANDOM.integers(2, 5)))
+        top, *inner = RANDOM.choice(parts, RANDOM.integers(2, 5))
+        # Subfolders that repeat the classes' names would be classes of a nested set.
+        path = folder.joinpath(top, *(f"{top} in {name}" for name in inner))
         path = path.with_name(path.name + RANDOM.choice([".jpg", ".PNG", ".JPEG", ".txt"]))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(path))
