@@ -6,13 +6,13 @@
 #include <millrace/apps/detail/mistakes.hpp>
 #include <millrace/apps/detail/option_checks.hpp>
 #include <millrace/apps/detail/plugin_need.hpp>
-#include <millrace/apps/detail/printable.hpp>
 #include <millrace/apps/detail/probabilities.hpp>
 #include <millrace/apps/detail/scored_set.hpp>
 #include <millrace/apps/detail/scoring.hpp>
 #include <millrace/apps/detail/settings.hpp>
 #include <millrace/apps/detail/team.hpp>
 #include <millrace/apps/inference.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/stages/run_folder.hpp>
 

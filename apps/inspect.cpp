@@ -1,19 +1,11 @@
 #include <format>
 
-#include <millrace/apps/detail/printable.hpp>
 #include <millrace/apps/detail/trial.hpp>
 #include <millrace/apps/inspect.hpp>
+#include <millrace/datasets/io/text.hpp>
 
 namespace millrace {
 namespace {
-
-std::string listed(const std::vector<std::string>& names, std::size_t most) {
-  std::string text;
-  for (std::size_t i = 0; i < std::min(names.size(), most); ++i) {
-    text += (i == 0 ? "" : ", ") + names[i];
-  }
-  return names.size() > most ? std::format("{} and {} more", text, names.size() - most) : text;
-}
 
 std::vector<std::string> split_counts(const DataDescription& of) {
   std::vector<std::string> counts;
@@ -59,16 +51,17 @@ std::string to_text(const DataDescription& description, std::size_t most) {
   std::string text;
   const auto add = [&](const std::string& line) { text += detail::printable(line) + "\n"; };
   if (const auto counts = split_counts(description); !counts.empty()) {
-    add("Samples: " + listed(counts, counts.size()));
+    add("Samples: " + detail::some_of(counts, counts.size()));
   }
   std::vector<std::string> classes = description.classes;
   for (std::size_t i = 0; i < std::min(classes.size(), description.class_counts.size()); ++i) {
     classes[i] += std::format(" ({})", description.class_counts[i]);
   }
-  if (!classes.empty()) add(std::format("{} classes: {}", classes.size(), listed(classes, most)));
+  if (!classes.empty())
+    add(std::format("{} classes: {}", classes.size(), detail::some_of(classes, most)));
   if (!description.target.empty()) {
     add("Target: " + description.target);
-    add("Features: " + listed(description.features, most));
+    add("Features: " + detail::some_of(description.features, most));
   }
   const std::vector<LeftOut>& left_out = description.left_out;
   for (std::size_t i = 0; i < std::min(left_out.size(), most); ++i) {

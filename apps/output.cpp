@@ -8,7 +8,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <millrace/apps/detail/printable.hpp>
 #include <millrace/apps/detail/report_json.hpp>
 #include <millrace/apps/generate.hpp>
 #include <millrace/apps/inference.hpp>

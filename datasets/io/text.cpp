@@ -130,13 +130,17 @@ std::optional<std::int64_t> whole_number(std::string_view text) {
   return rest.empty() || (zeros && rest.size() != 4) ? std::optional(value) : std::nullopt;
 }
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t shown = 6;
+std::string some_of(const std::vector<std::string>& names, std::size_t shown) {
   std::string text;
   for (std::size_t i = 0; i < std::min(names.size(), shown); ++i) {
     text += (i == 0 ? "" : ", ") + names[i];
   }
   return names.size() > shown ? std::format("{} and {} more", text, names.size() - shown) : text;
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, '?');
+  return text;
 }
 
 std::string excerpt(std::string_view text) {
