@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Millrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MILLRACE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MILLRACE_FUZZ "Build only the parsers, with their libFuzzer targets; needs Clang" OFF)
 set(MILLRACE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO (where nvcc is found)")
 set(MILLRACE_MPI AUTO CACHE STRING "Build the MPI module: ON, OFF or AUTO (where MPI is found)")
 set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers for the whole build, such as address,undefined")
@@ -11,6 +12,11 @@ include(Settings)
 include(FormatOnce)
 include(JoinSources)
 include(Precompile)
+
+if(MILLRACE_FUZZ)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
 
 # Each folder adds its own sources and dependencies to this one library.
 add_library(millrace SHARED)

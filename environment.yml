@@ -9,8 +9,8 @@ dependencies:
   - cmake>=3.29,<5
   - ninja>=1.11
   - ccache>=4.8
-  - tbb-devel>=2022.2,<2024
-  - onednn>=3.9,<4 *threadpool*
+  - tbb-devel>=2022.3,<2024  # the first that keeps to a CPU quota
+  - onednn>=3.11,<4 *threadpool*  # for threadpool_iface::wait
   - libhwy>=1.2,<2
   - hdf5>=1.14,<3 nompi*
   - highfive>=2.10,<4
@@ -24,7 +24,7 @@ dependencies:
   - libpng>=1.6,<2
   - libjpeg-turbo>=3,<4
   - libopencv>=4.10,<6 headless*
-  - libarchive>=3.7,<4 lgpl*
+  - libarchive>=3.7,<4 lgpl*  # the other build links liblzo2, which is GPL
   - libheif>=1.19,<2 lgpl*
   - libutf8proc>=2.9,<3
   - pcre2>=10.42,<11

@@ -8,6 +8,7 @@
 #include <millrace/datasets/drawn_digits.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/image_data.hpp>
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/datasets/mnist.hpp>
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/datasets/transforms.hpp>

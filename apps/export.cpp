@@ -1,21 +1,37 @@
 #include <format>
 
 #include <millrace/apps/detail/gpt2_exchange.hpp>
+#include <millrace/apps/detail/run_changes.hpp>
 #include <millrace/apps/detail/saved_model.hpp>
 #include <millrace/apps/export.hpp>
 #include <millrace/models/safetensors.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 #include <millrace/stages/run_state.hpp>
 
 namespace millrace {
 
 namespace {
 
-bool is_an_export(const std::filesystem::path& file) {
-  try {
-    return read_safetensors(file).metadata.contains(detail::about_key);
-  } catch (const InputError&) {
-    return false;
+bool starts_as_export(std::string_view start) {
+  return start.find(R"("__metadata__":{"format":"pt","millrace":")") != std::string_view::npos;
+}
+
+/// Weights are shared, and a path names people, projects and machines. The data's fingerprint and
+/// digests stay, and still tell it from other data.
+detail::About without_paths(const detail::SavedModel& saved) {
+  detail::About about = saved.about;
+  if (!about.data.starts_with("built-in ") && about.data != detail::downloaded_data) {
+    const bool had_no_data =
+        saved.state.notes.contains("config") && detail::saved_option(saved, "data").empty();
+    about.data = had_no_data ? detail::downloaded_data : "";
   }
+  about.val_labels.clear();
+  about.manifest.clear();
+  for (const char* option : {"labels", "val-data"}) about.reading_options.erase(option);
+  if (about.model.contains("tokenizer_doubt")) {
+    about.model["tokenizer_doubt"] = "the model that it was exported from may have had another";
+  }
+  return about;
 }
 
 }  // namespace
@@ -23,6 +39,9 @@ bool is_an_export(const std::filesystem::path& file) {
 void export_model(const ExportOptions& options) {
   if (options.from.empty()) throw InputError("--from must name a run folder or a file of weights");
   const std::filesystem::path to(options.to);
+  const auto claim = to.extension() == ".safetensors"
+                         ? detail::claim_output(to, starts_as_export, "an earlier export", "--to")
+                         : nullptr;
   const detail::SavedModel saved = detail::load_saved_model(options.from, "");
   const detail::App& app = detail::find_app(saved.about.app);
   detail::refuse_option(options.backbone && !app.is_for_photos(), "--backbone",
@@ -40,11 +59,9 @@ void export_model(const ExportOptions& options) {
   if (std::error_code missing; std::filesystem::equivalent(saved.file, to, missing)) {
     throw InputError("--from and --to are the same file; choose another name for --to");
   }
-  if (is_regular_file(to) && file_size(to) > 0 && !is_an_export(to)) {
-    throw InputError(options.to + " is not an earlier export; name another file with --to");
-  }
-  WeightFile file{.weights = saved.state.weights,
-                  .metadata = {{"format", "pt"}, {detail::about_key, saved.about.to_note()}}};
+  WeightFile file{
+      .weights = saved.state.weights,
+      .metadata = {{"format", "pt"}, {detail::about_key, without_paths(saved).to_note()}}};
   if (options.backbone) {
     std::erase_if(file.weights, [](const auto& one) { return name_matches("fc", one.first); });
   }

@@ -196,10 +196,12 @@ class Gpt2App final : public App {
     return {.model = describe_gpt2(options, {}).to_json()};
   }
 
-  Data load_part(const UseOptions& options, const Json& saved, const std::string& trained_on,
+  Data load_part(const UseOptions& options, const Json& saved, const std::string& stored,
                  Part part) const override {
     const auto model = Gpt2Description::from_json(saved);
     const bool is_own = options.data.empty();
+    const std::string trained_on =
+        is_own && stored == downloaded_data ? tiny_shakespeare() : stored;
     if (is_own && trained_on.empty()) throw InputError("name the text to score with --data");
     TextSource source =
         text_source(is_own ? trained_on : options.data, options.text, options.reading);

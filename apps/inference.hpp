@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -40,11 +41,21 @@ struct Prediction {
 
   /// As `Results::warning`.
   std::string warning;
+
+  /// How many images or rows the file has.
+  std::int64_t items = 1;
 };
 
 /// `millrace predict`: one prediction for each image or row of each file, in order. For the image
 /// apps, a folder stands for the images in it.
 std::vector<Prediction> predict(const UseOptions& options, const std::vector<std::string>& files);
+
+using OnPredictions = std::function<void(std::vector<Prediction>)>;
+
+/// The same, but it keeps none: `on_predictions` gets them in order as batches finish, one call at
+/// a time, on any thread. An exception from it ends the work, and comes out of this call.
+void predict(const UseOptions& options, const std::vector<std::string>& files,
+             const OnPredictions& on_predictions);
 
 /// As the commands print them with and without --json.
 std::string to_json(const Results& results);

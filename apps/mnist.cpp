@@ -195,7 +195,8 @@ class Mnist final : public App {
 
   Data load_part(const UseOptions& options, const Json& model, const std::string& source,
                  Part part) const override {
-    const std::string& from = options.data.empty() ? source : options.data;
+    std::string from = options.data.empty() ? source : options.data;
+    if (from == downloaded_data) from = fetch_mnist().string();
     if (from == drawn_source && !options.from.empty()) notice("These are " + from + ".");
     const MnistOptions reading = reading_for(model, options);
     if (part == Part::val || part == Part::test) {
@@ -218,8 +219,10 @@ class Mnist final : public App {
     const int width = model.at("width");
     if (std::error_code ignored; is_directory(file, ignored))
       return digit_folder(file, height, width);
+    const auto images = read_digit_images(file, height, width, reading_for(model, options));
     std::vector<std::uint8_t> pixels;
-    for (const Image& image : read_digit_images(file, height, width, reading_for(model, options))) {
+    pixels.reserve(images.size() * height * width);
+    for (const Image& image : images) {
       pixels.insert(pixels.end(), image.pixels.begin(), image.pixels.end());
     }
     return std::make_shared<ImageArray>(height, width, 1, std::move(pixels),

@@ -5,6 +5,7 @@
 #include <millrace/apps/detail/option_table.hpp>
 #include <millrace/apps/detail/resume.hpp>
 #include <millrace/apps/options.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
 
 namespace millrace {
 namespace {
@@ -12,14 +13,7 @@ namespace {
 // Each gives the empty text for a value that is not set.
 
 std::string toml_value(const std::string& text) {
-  std::string escaped;
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') escaped += '\\';
-    const bool is_control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7f';
-    escaped +=
-        is_control ? std::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
-  }
-  return text.empty() ? "" : '"' + escaped + '"';
+  return text.empty() ? "" : detail::quoted_string(text);
 }
 
 template <class T>

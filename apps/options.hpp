@@ -23,6 +23,8 @@ struct ImageSourceOptions {
   std::optional<std::string> class_order;
   std::string background;
   std::optional<std::int64_t> pixel_range;
+  /// A run sets it to its own list of training files, which then keep their places. It has no flag.
+  std::string manifest;
 };
 
 /// How the `regression` app reads a table; other apps refuse any of it.
@@ -156,6 +158,9 @@ struct TrainOptions {
   /// given.
   std::set<std::string> given;
 
+  /// Called just before training begins. Until then the process may end at any moment, with
+  /// nothing to save. It has no flag.
+  std::function<void()> on_ready;
   /// Asked after each step whether to save and end the run. It has no flag.
   std::function<bool()> is_interrupted;
   /// See `RunOptions::on_hang`. It has no flag.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <format>
 #include <numeric>
 
@@ -16,18 +15,16 @@
 #include <millrace/apps/profile.hpp>
 #include <millrace/apps/summary.hpp>
 #include <millrace/apps/tokenize.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/pipeline/verdict.hpp>
 
 namespace millrace {
 namespace {
 
+using detail::dump_json;
+using detail::printable;
 using Json = nlohmann::ordered_json;
-
-// A file's name need not be UTF-8.
-std::string dump(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 Json json_of(const std::optional<Results>& results) {
   if (!results) return nullptr;
@@ -92,7 +89,7 @@ std::string class_table(const Results& results) {
   for (const std::size_t i : shown) {
     text +=
         std::format("\n{:9.3f}{:8.3f}{:8.3f}{:9}  {}", scores[i].precision(), scores[i].recall(),
-                    scores[i].f1(), scores[i].samples, detail::printable(results.classes.at(i)));
+                    scores[i].f1(), scores[i].samples, printable(results.classes.at(i)));
   }
   return text + "\n";
 }
@@ -106,8 +103,7 @@ std::string scores_line(const Results& results) {
     ++i;
   }
   if (missed.empty()) return text;
-  return text + detail::printable("The model never predicts " + detail::some_of(missed) + ".") +
-         "\n";
+  return text + printable("The model never predicts " + detail::some_of(missed) + ".") + "\n";
 }
 
 std::string skipped_line(const std::vector<std::string>& skipped) {
@@ -132,23 +128,23 @@ std::string scaling_table(const Summary& summary) {
 }
 
 const char* name_of(Status status) {
-  constexpr std::array names{"finished", "stopped_early", "interrupted", "failed"};
+  constexpr std::array names{"finished", "stopped_early", "interrupted", "failed", "running"};
   return names.at(static_cast<std::size_t>(status));
 }
 
 }  // namespace
 
 std::string to_json(const DataDescription& description) {
-  return dump(json_of(description), 2) + "\n";
+  return dump_json(json_of(description), 2) + "\n";
 }
 
 std::string to_json(const Results& results) {
-  return dump(json_of(results), 2) + "\n";
+  return dump_json(json_of(results), 2) + "\n";
 }
 
 std::string to_text(const Results& results) {
   return to_text(Scores(results)) + class_table(results) +
-         (results.warning.empty() ? "" : results.warning + "\n");
+         (results.warning.empty() ? "" : printable(results.warning) + "\n");
 }
 
 std::string to_text(const Scores& scores) {
@@ -158,55 +154,10 @@ std::string to_text(const Scores& scores) {
   return text + std::format("({} {})\n", scores.samples, unit);
 }
 
-std::string to_json(const std::vector<Prediction>& predictions) {
-  std::string text;
-  for (const Prediction& prediction : predictions) {
-    Json json{{"file", prediction.file}, {"item", prediction.item}};
-    if (prediction.probabilities.empty()) {
-      json["value"] = prediction.value;
-      json["target"] = prediction.target;
-    } else {
-      json["index"] = prediction.index;
-      json["label"] = prediction.label;
-      for (const auto& [index, label, description, probability] : prediction.top) {
-        Json& guess = json["top5"].emplace_back(
-            Json{{"index", index}, {"label", label}, {"probability", probability}});
-        if (!description.empty()) guess["description"] = description;
-      }
-      json["probabilities"] = prediction.probabilities;
-    }
-    if (!prediction.warning.empty()) json["warning"] = prediction.warning;
-    text += (text.empty() ? "\n  " : ",\n  ") + dump(json, -1);
-  }
-  return "[" + text + "\n]\n";
-}
-
-std::string to_text(const std::vector<Prediction>& predictions) {
-  std::string text;
-  for (std::size_t i = 0; i < predictions.size(); ++i) {
-    const Prediction& one = predictions[i];
-    const bool has_siblings =
-        one.item > 0 || (i + 1 < predictions.size() && predictions[i + 1].item > 0);
-    text += detail::printable(one.file) + (has_siblings ? std::format("[{}]", one.item) : "");
-    // A timestamp needs more digits than a measurement.
-    text += one.top.empty()
-                ? std::format(": {:.{}g}", one.value, std::abs(one.value) < 1e7 ? 7 : 13)
-                : ":";
-    for (const Prediction::Guess& guess : one.top) {
-      // A description lists synonyms; the first will do.
-      const std::string words = guess.description.substr(0, guess.description.find(','));
-      text += std::format("{} {} ({:.1f}%)", &guess == one.top.data() ? "" : ",",
-                          detail::printable(words.empty() ? guess.label : words),
-                          100 * guess.probability);
-    }
-    text += '\n';
-  }
-  return text;
-}
-
 std::string to_json(const Summary& summary) {
   Json json{{"status", name_of(summary.status)}, {"app", summary.app}, {"data", summary.data}};
   if (!summary.error.empty()) json["error"] = summary.error;
+  if (!summary.earlier_errors.empty()) json["earlier_errors"] = summary.earlier_errors;
   if (!summary.warning.empty()) json["warning"] = summary.warning;
   if (summary.dataset) json["dataset"] = json_of(*summary.dataset);
   json.update({{"folder", summary.folder.empty() ? Json() : Json(summary.folder.string())},
@@ -230,11 +181,11 @@ std::string to_json(const Summary& summary) {
                                {"busy", row.busy},
                                {"bottleneck", row.bottleneck}});
   }
-  return dump(json, 2) + "\n";
+  return dump_json(json, 2) + "\n";
 }
 
 std::string to_text(const Summary& summary) {
-  constexpr std::array openings{"Finished", "Stopped early", "Interrupted", "Failed"};
+  constexpr std::array openings{"Finished", "Stopped early", "Interrupted", "Failed", "Running"};
   std::string text = std::format(
       "{} at step {}", openings.at(static_cast<std::size_t>(summary.status)), summary.steps);
   const bool has_trained = summary.samples_per_second > 0;
@@ -242,11 +193,11 @@ std::string to_text(const Summary& summary) {
   if (summary.val) text += scores_line(*summary.val);
   if (summary.test) text += scores_line(*summary.test);
   text += skipped_line(summary.skipped);
-  text += "The run is in " + summary.folder.string();
+  text += "The run is in " + printable(summary.folder.string());
   if (!summary.evaluated.empty()) text += "; the scores are of " + summary.evaluated;
   if (summary.status == Status::interrupted) text += "; pass that to --out to go on";
   text += has_trained ? ".\n" + verdict_line(summary.report) : ".\n";
-  return text + (summary.warning.empty() ? "" : summary.warning + "\n");
+  return text + (summary.warning.empty() ? "" : printable(summary.warning) + "\n");
 }
 
 std::string stage_table(const Summary& summary) {
@@ -255,7 +206,7 @@ std::string stage_table(const Summary& summary) {
          to_text(summary.report) + scaling_table(summary) +
          (summary.folder.empty()
               ? ""
-              : "The page and the trace are in " + summary.folder.string() + ".\n");
+              : "The page and the trace are in " + printable(summary.folder.string()) + ".\n");
 }
 
 std::string to_json(const PackSummary& summary) {
@@ -267,7 +218,7 @@ std::string to_json(const PackSummary& summary) {
                   {"test", summary.test},
                   {"skipped_samples", summary.skipped.size()},
                   {"skipped", summary.skipped}};
-  return dump(json, 2) + "\n";
+  return dump_json(json, 2) + "\n";
 }
 
 std::string to_text(const PackSummary& summary) {
@@ -275,7 +226,8 @@ std::string to_text(const PackSummary& summary) {
       "Packed {} training{} {} validation{} images of {} classes into {} ({:.1f} MiB).\n{}",
       summary.train, summary.test > 0 ? "," : " and", summary.val,
       summary.test > 0 ? std::format(" and {} test", summary.test) : "", summary.classes,
-      summary.file, static_cast<double>(summary.bytes) / (1 << 20), skipped_line(summary.skipped));
+      printable(summary.file), static_cast<double>(summary.bytes) / (1 << 20),
+      skipped_line(summary.skipped));
 }
 
 std::string to_json(const Generation& generation) {
@@ -283,7 +235,7 @@ std::string to_json(const Generation& generation) {
                   {"completion", generation.completion},
                   {"ids", generation.ids},
                   {"prompt_ids", generation.prompt_ids}};
-  return dump(json, -1) + "\n";
+  return dump_json(json) + "\n";
 }
 
 std::string to_json(const TokenizeSummary& summary) {
@@ -292,27 +244,28 @@ std::string to_json(const TokenizeSummary& summary) {
                   {"tokenizer", summary.tokenizer},
                   {"vocabulary", summary.vocabulary},
                   {"left_out", json_of(summary.left_out)}};
-  return dump(json, 2) + "\n";
+  return dump_json(json, 2) + "\n";
 }
 
 std::string to_text(const TokenizeSummary& summary) {
   return to_text(DataDescription{.left_out = summary.left_out}, summary.left_out.size()) +
          std::format("Wrote {} tokens to {}, with their {} vocabulary of {}.\n", summary.tokens,
-                     summary.file, summary.tokenizer, summary.vocabulary);
+                     printable(summary.file), printable(summary.tokenizer), summary.vocabulary);
 }
 
 std::string to_json(const Preview& preview) {
-  return dump({{"file", preview.file}, {"columns", preview.columns}, {"labels", preview.labels}},
-              2) +
+  return dump_json(
+             Json{{"file", preview.file}, {"columns", preview.columns}, {"labels", preview.labels}},
+             2) +
          "\n";
 }
 
 std::string to_text(const Preview& preview) {
-  std::string text =
-      std::format("Wrote {} samples to {}. Their labels:", preview.labels.size(), preview.file);
+  std::string text = std::format("Wrote {} samples to {}. Their labels:", preview.labels.size(),
+                                 printable(preview.file));
   for (std::int64_t i = 0; i < std::ssize(preview.labels); ++i) {
     text += (i % preview.columns == 0 ? "\n" : "  ") +
-            (preview.labels[i].empty() ? "-" : preview.labels[i]);
+            (preview.labels[i].empty() ? "-" : printable(preview.labels[i]));
   }
   return text + "\n";
 }

@@ -47,6 +47,14 @@ Record shrunk(Record record, const PackOptions& options) {
   return {.bytes = *file, .owner = file, .label = record.label, .name = std::move(record.name)};
 }
 
+/// Packs are shared, so they hold no path from outside `data`, which is absolute and normal.
+std::string name_in_pack(const std::filesystem::path& name, const std::filesystem::path& data) {
+  if (name.empty()) return "";
+  const std::filesystem::path inside = absolute(name).lexically_normal().lexically_relative(data);
+  if (*inside.begin() != "." && *inside.begin() != "..") return inside;
+  return name.parent_path().filename() / name.filename();
+}
+
 }  // namespace
 
 PackSummary pack(const PackOptions& options) {
@@ -89,11 +97,13 @@ PackSummary pack(const PackOptions& options) {
   };
   PackSummary summary{.file = options.to, .classes = std::ssize(data.classes)};
   const std::array counts{&summary.train, &summary.val, &summary.test};
+  const auto root = std::filesystem::absolute(options.data).lexically_normal();
   auto last_notice = Clock::now();
   const auto write = [&](const Samples<Record>& chunk) {
     const auto part = chunk.header.share.ticket.dataset;
-    for (const Record& record : chunk.samples) {
+    for (Record record : chunk.samples) {
       if (record.label < 0) continue;
+      record.name = name_in_pack(record.name, root);
       writer.add(static_cast<PackWriter::Part>(part), record);
       ++*counts.at(part);
     }

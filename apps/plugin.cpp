@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 
 #include <millrace/apps/plugin.hpp>
-#include <millrace/datasets/text/mapped_file.hpp>
+#include <millrace/datasets/io/watched_file.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace {
@@ -19,8 +19,9 @@ static_assert(std::string_view(MILLRACE_PLUGIN_VERSION) == MILLRACE_VERSION);
 void check_plugin_version(const std::filesystem::path& file) {
   if (!is_regular_file(file)) throw InputError("--plugin: there is no file at " + file.string());
   constexpr std::string_view mark = "Millrace plug-in for version ";
-  const detail::MappedFile mapped(file);
-  const std::string_view bytes = mapped.bytes();
+  const detail::WatchedFile library(file);
+  const std::string content = library.read(0, library.size());
+  const std::string_view bytes = content;
   if (!bytes.starts_with("\177ELF")) {
     throw InputError("--plugin: " + file.string() +
                      " is not a shared library; compile it with -shared -fPIC");

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <fstream>
 
 #include <millrace/apps/detail/normalizer.hpp>
 #include <millrace/apps/detail/trial.hpp>
 #include <millrace/apps/preview.hpp>
 #include <millrace/datasets/image_codec.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace {
@@ -21,19 +21,16 @@ constexpr int gap = 2;
 constexpr std::string_view maker_chunk{"\0\0\0\x11tEXtSoftware\0Millrace\x5c\xd1\x33\x83", 29};
 constexpr std::size_t png_header_bytes = 33;
 
-void check_replaceable(const fs::path& file) {
-  if (!is_regular_file(file) || file_size(file) == 0) return;
-  std::string start(png_header_bytes + maker_chunk.size(), '\0');
-  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
-  if (start.ends_with(maker_chunk)) return;
-  throw InputError(file.string() + " is not an earlier preview; name another file with --to");
+bool starts_as_preview(std::string_view start) {
+  return start.find(maker_chunk) == png_header_bytes;
 }
 
 fs::path file_for(const std::string& to, const fs::path& out) {
   if (to.empty() && out.extension() == ".png") return out;
   if (to.empty()) {
     fs::path file = out / "preview.png";
-    for (int i = 2; fs::exists(file); ++i) file = out / std::format("preview-{}.png", i);
+    for (int i = 2; exists(symlink_status(file)); ++i)
+      file = out / std::format("preview-{}.png", i);
     return file;
   }
   if (fs::path(to).extension() == ".png") return to;
@@ -73,7 +70,7 @@ Preview preview(const TrainOptions& options, const PreviewOptions& previewing) {
         std::format("--count must be from 1 to {}, not {}", most_images, previewing.count));
   }
   const fs::path file = file_for(previewing.to, options.out);
-  check_replaceable(file);
+  const auto claim = detail::claim_output(file, starts_as_preview, "an earlier preview", "--to");
   TrainOptions on_cpu = options;
   on_cpu.devices = "cpu";
   on_cpu.data_on_device = false;

@@ -12,7 +12,7 @@
 
 namespace millrace {
 
-enum class Status : std::uint8_t { finished, stopped_early, interrupted, failed };
+enum class Status : std::uint8_t { finished, stopped_early, interrupted, failed, running };
 
 /// What summary.json holds (see docs/run-folder.md).
 struct Summary {
@@ -30,6 +30,8 @@ struct Summary {
 
   Status status = Status::failed;
   std::string error;
+  /// Why earlier starts of the run failed.
+  std::vector<std::string> earlier_errors;
   std::string app;
   std::string data;
   std::string warning;
@@ -50,6 +52,8 @@ struct Summary {
   std::vector<Scaling> scaling;
   /// Only `train` sets it.
   std::optional<DataDescription> dataset;
+  /// False after a start that trained no step, if the folder's summary.json has other results.
+  bool is_stored = true;
 };
 
 std::string to_json(const Summary& summary);

@@ -4,6 +4,7 @@
 #include <millrace/apps/tokenize.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 
 namespace millrace {
 
@@ -11,11 +12,8 @@ TokenizeSummary tokenize(const TokenizeOptions& options) {
   if (options.data.empty()) throw InputError("--data must name the text to tokenize");
   if (options.to.empty()) throw InputError("--to must name the file to make, such as text.tokens");
   const std::filesystem::path to(options.to);
-  if (is_regular_file(to) && file_size(to) > 0 &&
-      !(holds_tokens(to) && detail::TokenFile(to).is_millrace())) {
-    throw InputError(options.to +
-                     " is not a token file of Millrace's; name another file with --to");
-  }
+  const auto claim = detail::claim_output(to, detail::starting_with(detail::token_file_magic),
+                                          "a token file of Millrace's", "--to");
   const TextSource source{options.data, options.text.encoding, options.text.dialogues,
                           options.text.text_field};
   check_text_field_is_used(source);

@@ -45,6 +45,14 @@ class Progress:
         self.failure: Failure | None = None
 
     def follow(self) -> None:
+        try:
+            self.read_on()
+        except ElementTree.ParseError as error:
+            # A signal, such as the one that ends the suite at a failure, has Catch2 write its last
+            # words into the middle of an element.
+            self.failure = self.failure or Failure(FAILED, f"its report breaks off: {error}")
+
+    def read_on(self) -> None:
         with self.file.open("rb") as file:
             file.seek(self.read)
             self.parser.feed(file.read())

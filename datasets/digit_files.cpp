@@ -7,6 +7,8 @@
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/digit.hpp>
 #include <millrace/datasets/images/exif.hpp>
+#include <millrace/datasets/images/footprint.hpp>
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace {
@@ -14,6 +16,9 @@ namespace {
 
 Image digit_in_file(std::string_view bytes, std::string name, int height, int width) {
   const detail::ImageFile file = detail::open_image(bytes, std::move(name));
+  // Beside decoding, `as_digit` makes grey copies of the whole picture.
+  const std::int64_t pixels = std::int64_t{file.height} * file.width;
+  claim_memory(detail::decoding_bytes(file, pixels) + (2 * pixels));
   const Image image = detail::upright(detail::to_8_bits(file.decode(file)), file.orientation);
   return detail::as_digit(image, height, width);
 }

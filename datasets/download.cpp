@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <format>
-#include <iterator>
-#include <optional>
 
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/checksum.hpp>
-#include <millrace/datasets/net/transfer.hpp>
+#include <millrace/datasets/net/resumable_file.hpp>
+#include <millrace/datasets/net/retry.hpp>
 #include <millrace/devices/backend/cache_folder.hpp>
 
 namespace millrace {
@@ -16,50 +15,46 @@ namespace fs = std::filesystem;
 using detail::environment;
 using detail::join_url;
 
-std::optional<detail::TransferFailure> try_url(const std::string& url, const Download& download,
-                                               const RemoteFile& file, const fs::path& folder) {
-  detail::PartialFile partial(folder / file.name);
-  const detail::Request request{.url = url,
-                                .name = file.name,
-                                .max_bytes = file.max_bytes,
-                                .connect_timeout = download.connect_timeout,
-                                .stall_timeout = download.stall_timeout};
-  if (auto failure = detail::transfer(request, partial).failure) return failure;
-  if (!detail::has_checksum(partial.path(), file.checksum)) {
-    return detail::TransferFailure{.cause = "wrong checksum"};
-  }
-  partial.publish();
-  return std::nullopt;
-}
-
 [[noreturn]] void fail_download(const std::string& message, bool for_want_of_network) {
   if (for_want_of_network) throw detail::NoNetworkError(message);
   throw DownloadError(message);
 }
 
-/// Moves the server that worked to the front, so a dead one costs its time-out only once.
+/// The servers of one `fetch`, with the one that worked last in front, so that a dead one costs its
+/// time-out only once.
+struct ServerList {
+  std::vector<std::string> folders;
+  bool is_mirror = false;
+  bool first_has_worked = false;
+};
+
 /// `may_lack_network` is whether nothing so far shows another cause of failure.
-void fetch_file(const Download& download, const RemoteFile& file, const fs::path& folder,
-                std::vector<std::string>& servers, bool mirrored, bool may_lack_network) {
-  std::string causes;
-  for (auto server = servers.begin(); server != servers.end(); ++server) {
-    const std::string url = join_url(*server, file.name);
-    const auto failure = try_url(url, download, file, folder);
-    if (!failure) {
-      std::rotate(servers.begin(), server, std::next(server));
-      return;
-    }
-    causes += std::format("{}{}: {}", causes.empty() ? "" : "; ", detail::without_credentials(url),
-                          failure->cause);
-    may_lack_network = may_lack_network && failure->unreachable;
-    if (mirrored && failure->silent) break;
+void fetch_file(const Download& download, const RemoteFile& file, detail::ResumableFile& part,
+                ServerList& servers, bool may_lack_network) {
+  std::vector<detail::Request> requests;
+  requests.reserve(servers.folders.size());
+  for (const std::string& folder : servers.folders) {
+    requests.push_back({.url = join_url(folder, file.name),
+                        .name = file.name,
+                        .max_bytes = file.max_bytes,
+                        .connect_timeout = download.connect_timeout,
+                        .stall_timeout = download.stall_timeout,
+                        .checksum = [&](const detail::Answer&) { return file.checksum; },
+                        .was_reached = servers.first_has_worked && requests.empty()});
   }
-  fail_download(
-      std::format("cannot download {} ({}); {}, or put the file in {}", file.name,
-                  causes.empty() ? "no server is known" : causes,
-                  mirrored ? "check MILLRACE_MIRROR" : "check the network, set MILLRACE_MIRROR",
-                  folder.string()),
-      may_lack_network);
+  const detail::RetryOutcome outcome =
+      detail::transfer_with_retries(std::move(requests), part, servers.is_mirror);
+  if (outcome.answer.failure) {
+    fail_download(
+        std::format(
+            "cannot download {} ({}); {}, or put the file in {}", file.name, outcome.causes,
+            servers.is_mirror ? "check MILLRACE_MIRROR" : "check the network, set MILLRACE_MIRROR",
+            part.target().parent_path().string()),
+        may_lack_network && outcome.lacks_network);
+  }
+  part.publish();
+  std::swap(servers.folders.front(), servers.folders[outcome.source]);
+  servers.first_has_worked = true;
 }
 
 }  // namespace
@@ -87,7 +82,7 @@ fs::path fetch(const Download& download) {
   std::erase_if(needed, cached);
   if (needed.empty()) return folder;
   const auto damaged = std::ranges::find_if(needed, is_there);
-  bool may_lack_network = damaged == needed.end();
+  const bool may_lack_network = damaged == needed.end();
   if (detail::is_switched_on("MILLRACE_OFFLINE")) {
     const RemoteFile& file = may_lack_network ? needed.front() : *damaged;
     fail_download(
@@ -98,14 +93,18 @@ fs::path fetch(const Download& download) {
   }
 
   const std::string mirror = environment("MILLRACE_MIRROR");
-  auto servers =
-      mirror.empty() ? download.servers : std::vector{join_url(mirror, download.name), mirror};
-  const detail::CacheLock lock(folder, download.connect_timeout + download.stall_timeout);
+  ServerList servers{
+      mirror.empty() ? download.servers : std::vector{join_url(mirror, download.name), mirror},
+      !mirror.empty()};
+  // Of many processes that wait, each checks what has come by itself, and not in its turn.
+  const detail::CacheLock lock(folder, download.connect_timeout + download.stall_timeout, [&] {
+    return damaged == needed.end() && std::ranges::all_of(needed, is_there);
+  });
   for (const auto& file : needed) {
     if (cached(file)) continue;
     notice(std::format("{} {}; downloading it", (folder / file.name).string(), state(file)));
-    fetch_file(download, file, folder, servers, !mirror.empty(), may_lack_network);
-    may_lack_network = false;
+    detail::ResumableFile part(folder / file.name, lock.is_held());
+    fetch_file(download, file, part, servers, may_lack_network);
   }
   return folder;
 }

@@ -9,14 +9,15 @@
 namespace millrace {
 
 /// The path of a file from the main branch of `model` (OWNER/NAME) on the Hugging Face hub. It is
-/// taken from Millrace's cache or Hugging Face's own, else downloaded into Millrace's.
+/// taken from Millrace's cache or Hugging Face's own, else downloaded into Millrace's. All files of
+/// one model are of one commit: the one that the caches hold, else the newest.
 /// Throws `InputError` for a name that is malformed, unknown to the hub or closed to this user, and
 /// `DownloadError` for any other failure. Any number of processes may call it at once.
 std::filesystem::path fetch_hub_file(const std::string& model, const std::string& file);
 
-/// The same, but empty if the hub answers 404 for the file. Any other failure throws. Without a
-/// network, only an absence that one of the caches has recorded is known; for any other file that
-/// is not cached it throws `detail::NoNetworkError`, which is a `DownloadError`.
+/// The same, but empty if the hub answers 404 for the file, or one of the caches has recorded that.
+/// Any other failure throws. Without a network, a file that is neither cached nor recorded as
+/// absent gives `detail::NoNetworkError`, which is a `DownloadError`.
 std::optional<std::filesystem::path> fetch_hub_file_if_there(const std::string& model,
                                                              const std::string& file);
 

@@ -5,7 +5,9 @@
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/exif.hpp>
+#include <millrace/datasets/images/footprint.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace {
@@ -106,6 +108,8 @@ Image EncodedImage::decode(const Box& box, int least_height, int least_width) co
   const Box stored = detail::stored_box(box, file);
   const bool exact = state_->decoding == Decoding::exact;
   const int shrink = exact ? 1 : largest_shrink(box, least_height, least_width);
+  claim_memory(
+      detail::decoding_bytes(file, std::int64_t{box.height} * box.width / shrink / shrink));
   return detail::upright(file.has_parts ? detail::decode_jpeg_part(file, stored, exact, shrink)
                                         : rgb_part(read_pixels(file, state_->reading), stored),
                          file.orientation);

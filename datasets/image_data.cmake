@@ -12,7 +12,8 @@ set(image_data_set_up
   formats/label_rows.cpp formats/pickle.cpp formats/unicode_names.cpp formats/hdf5/array_labels.cpp
   formats/hdf5/arrays.cpp formats/hdf5/file.cpp formats/hdf5/library.cpp
   formats/hdf5/output.cpp formats/hdf5/pack.cpp formats/hdf5/stored_bytes.cpp io/archive.cpp)
-set(image_data_files folders/file_list.cpp folders/listing.cpp formats/pickle_objects.cpp io/open_file.cpp)
+set(image_data_files folders/file_list.cpp folders/listing.cpp folders/manifest.cpp
+  formats/pickle_objects.cpp io/open_file.cpp)
 target_sources(millrace PRIVATE ${image_data_set_up} ${image_data_files}
   formats/cifar_batch.cpp formats/hdf5/array_images.cpp formats/hdf5/lzf.cpp)
 target_link_libraries(millrace PRIVATE HDF5::HDF5 LibArchive::LibArchive utf8proc::utf8proc)

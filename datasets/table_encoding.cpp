@@ -30,11 +30,10 @@ CsvOptions layout_options(const TableReading& reading) {
           .decoding = reading.decoding};
 }
 
-const CsvColumn& column_for(const char* flag, const std::string& name, const CsvColumns& columns,
+const CsvColumn& column_for(const char* flag, const std::string& name, const ColumnIndex& index,
                             const CsvCells& cells) {
-  const auto found = find_column(columns, name);
-  if (found) return columns[*found];
-  refuse_absent(columns, excerpt(name), std::format("give {} a name or a position", flag),
+  if (const auto found = index.find_column(name)) return index.columns()[*found];
+  refuse_absent(index.columns(), excerpt(name), std::format("give {} a name or a position", flag),
                 cells.file());
 }
 
@@ -84,9 +83,10 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
                             const TableReading& reading, RowList rows,
                             std::vector<LeftOut>& left_out) {
   const CsvColumns& columns = cells.layout().columns;
+  const ColumnIndex index(columns);
   std::set<std::size_t> ignored;
   for (const std::string& name : reading.ignore) {
-    ignored.insert(column_for("--ignore", name, columns, cells).index);
+    ignored.insert(column_for("--ignore", name, index, cells).index);
   }
   if (ignored.contains(target.index)) {
     refuse(cells.file(), std::format("--ignore names the target {}; name another with --target",
@@ -199,25 +199,25 @@ EncodedTable encoded(const CsvCells& cells, TableEncoding encoding, const UsedCo
 }
 
 /// The file's columns that hold the encoding's features.
-UsedColumns match_features(const CsvCells& cells, const CsvColumns& columns,
+UsedColumns match_features(const CsvCells& cells, const ColumnIndex& index,
                            const TableEncoding& encoding, const TableReading& reading) {
+  const CsvColumns& columns = index.columns();
   UsedColumns features;
+  std::vector<bool> is_feature(columns.size());
   for (const ColumnEncoding& feature : encoding.features) {
-    const auto found = find_name(columns, feature.name);
+    const auto found = index.find_name(feature.name);
     if (!found) {
       refuse_absent(columns, excerpt(feature.name), "the model needs it, so add or rename one",
                     cells.file());
     }
     features.push_back({columns[*found], feature});
+    is_feature[*found] = true;
   }
   const auto refuse_feature = [&](const char* flag, const std::string& name) {
-    const auto found = find_column(columns, name);
-    for (const UsedColumn& feature : features) {
-      if (!found || feature.source.index != columns[*found].index) continue;
-      refuse(cells.file(), std::format("{} {} is one of the saved model's features; train a new "
-                                       "model to do without it",
-                                       flag, excerpt(name)));
-    }
+    if (const auto found = index.find_column(name); !found || !is_feature[*found]) return;
+    refuse(cells.file(), std::format("{} {} is one of the saved model's features; train a new "
+                                     "model to do without it",
+                                     flag, excerpt(name)));
   };
   for (const std::string& name : reading.ignore) refuse_feature("--ignore", name);
   if (!reading.target.empty()) refuse_feature("--target", reading.target);
@@ -240,9 +240,10 @@ EncodedTable fit_table(const std::filesystem::path& file, const TableReading& re
   CsvCells cells(file, layout_options(reading));
   const CsvColumns& columns = cells.layout().columns;
   if (columns.size() < 2) refuse_for_few_columns(file);
+  const ColumnIndex index(columns);
   const CsvColumn& source = reading.target.empty()
                                 ? columns.back()
-                                : column_for("--target", reading.target, columns, cells);
+                                : column_for("--target", reading.target, index, cells);
   cells.drop_rows_without(source);
   const std::vector<std::size_t> rows = training_rows(cells.rows(), held_out);
 
@@ -293,15 +294,16 @@ EncodedTable encode_table(const std::filesystem::path& file, const TableEncoding
   const CsvColumns columns = file_has_names && model_has_names
                                  ? cells.layout().columns
                                  : named_by_position(cells, encoding, reading.inputs_only);
-  UsedColumns used = match_features(cells, columns, encoding, reading);
+  const ColumnIndex index(columns);
+  UsedColumns used = match_features(cells, index, encoding, reading);
   if (!reading.inputs_only) {
-    const auto own = find_name(columns, encoding.target.name);
+    const auto own = index.find_name(encoding.target.name);
     if (!own && reading.target.empty()) {
       refuse_absent(columns, excerpt(encoding.target.name), "add the model's target", file);
     }
     const CsvColumn& source = reading.target.empty()
                                   ? columns[*own]
-                                  : column_for("--target", reading.target, columns, cells);
+                                  : column_for("--target", reading.target, index, cells);
     cells.drop_rows_without(source);
     const bool is_own = own && columns[*own].index == source.index;
     used.push_back(is_own ? UsedColumn{source, encoding.target} : target_column(cells, source));

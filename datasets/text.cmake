@@ -10,7 +10,7 @@ set_target_properties(millrace_pcre2 PROPERTIES
 set(text_set_up
   text_data.cpp tokenizer.cpp text/data_files.cpp text/digest.cpp text/file_parts.cpp
   text/npy_header.cpp
-  text/mapped_file.cpp text/nanogpt_meta.cpp text/open_tokens.cpp text/token_cache.cpp
+  text/cache_entries.cpp text/nanogpt_meta.cpp text/open_tokens.cpp text/token_cache.cpp
   text/user_file.cpp text/vocabulary_input.cpp text/vocabulary_output.cpp
   text/tokenizer_clues.cpp text/vocabulary_file.cpp)
 target_sources(millrace PRIVATE ${text_set_up}

@@ -24,6 +24,18 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+/// The process or the machine failed, or ran out of something. The file that was in use may be
+/// sound, so it is neither a bad sample nor a damaged checkpoint.
+class SystemError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// For a call on a file that failed with `number` in errno. Throws `InputError` if the file is the
+/// cause, as when it is missing or forbidden, and else `SystemError`, with the limit to raise. The
+/// message is `what`, and the cause in brackets.
+[[noreturn]] void throw_file_error(const std::string& what, int number);
+
 /// Tells the user something that does not stop the work. Safe from any thread.
 void notice(const std::string& message);
 

@@ -1,8 +1,12 @@
+#include <cerrno>
+#include <charconv>
 #include <format>
+#include <fstream>
 
 #include <libdeflate.h>
 
 #include <millrace/models/detail/checkpoint_format.hpp>
+#include <millrace/models/detail/checkpoint_reader.hpp>
 #include <millrace/models/model_state.hpp>
 
 namespace millrace {
@@ -15,6 +19,48 @@ namespace h5 = HighFive;
 struct NoFileLocking {
   static void apply(hid_t list) { H5Pset_file_locking(list, false, true); }
 };
+
+/// Tells a file that cannot be read from one whose bytes are wrong. The library's exceptions do not
+/// say which it is, but its stack of errors does. Needs an `Hdf5Turn`, whose end undoes it.
+class ReadFaults {
+ public:
+  ReadFaults() {
+    errno = 0;
+    H5Eset_auto2(H5E_DEFAULT, on_failure, this);
+  }
+
+  void throw_if_any(const fs::path& path) const {
+    if (is_being_written_) {
+      throw SystemError(path.string() +
+                        " is open for writing in another program; close it there, or if that has "
+                        "crashed, free the file with h5clear -s");
+    }
+    if (cause_ != 0) throw_file_error(path.string() + ": cannot be read", cause_);
+  }
+
+ private:
+  static herr_t on_failure(hid_t stack, void* self) {
+    if (errno == ENOMEM) static_cast<ReadFaults*>(self)->cause_ = ENOMEM;
+    return H5Ewalk2(stack, H5E_WALK_UPWARD, on_error, self);
+  }
+
+  static herr_t on_error(unsigned /*depth*/, const H5E_error2_t* error, void* self) {
+    ReadFaults& faults = *static_cast<ReadFaults*>(self);
+    constexpr std::string_view label = "errno = ";
+    const std::string_view text = error->desc == nullptr ? "" : error->desc;
+    if (const std::size_t at = text.rfind(label); at != std::string_view::npos) {
+      std::from_chars(text.data() + at + label.size(), text.data() + text.size(), faults.cause_);
+    }
+    faults.is_being_written_ |= text.starts_with("file is already open for") ||
+                                (error->min_num == H5E_CANTLOCKFILE && faults.cause_ == EAGAIN);
+    return 0;
+  }
+
+  int cause_ = 0;
+  bool is_being_written_ = false;
+};
+
+enum class Wanted : std::uint8_t { notes, all_but_optimizer, all };
 
 // A text of fixed length comes back with its padding.
 std::string text_in(const h5::Attribute& attribute) {
@@ -73,7 +119,9 @@ std::map<std::string, std::string> read_stages(const h5::Group& group) {
 void check_format(const h5::File& file, const fs::path& path) {
   if (!file.hasAttribute("format") ||
       text_in(file.getAttribute("format")) != detail::checkpoint_format) {
-    throw InputError(path.string() + " is HDF5, but not a Millrace checkpoint");
+    throw InputError(path.string() +
+                     " is HDF5, but not a Millrace checkpoint; name another file, or if it is in a "
+                     "run folder, move it out");
   }
   const int version = file.getAttribute("format_version").read<int>();
   if (version > detail::checkpoint_version) {
@@ -84,12 +132,12 @@ void check_format(const h5::File& file, const fs::path& path) {
   }
 }
 
-void read_tensors(const h5::File& file, ModelState& state) {
+void read_tensors(const h5::File& file, Wanted wanted, ModelState& state) {
   state.weights = read_weights(file.getGroup("model"));
   // Unlike `exist`, the list tells a damaged link from a missing one.
   for (const std::string& part : file.listObjectNames()) {
     if (part == "stages") state.stages = read_stages(file.getGroup(part));
-    if (part != "optimizer") continue;
+    if (part != "optimizer" || wanted != Wanted::all) continue;
     const h5::Group group = file.getGroup(part);
     OptimizerState& optimizer = state.optimizer.emplace(text_in(group.getAttribute("name")));
     detail::for_each_counter(optimizer.update, [&](const char* name, auto& value) {
@@ -101,16 +149,16 @@ void read_tensors(const h5::File& file, ModelState& state) {
   }
 }
 
-ModelState read_file(const fs::path& path, bool with_tensors) {
-  if (!fs::is_regular_file(path)) throw InputError("there is no checkpoint at " + path.string());
+ModelState read_file(const fs::path& path, Wanted wanted) {
+  std::error_code unseen;
+  const fs::file_status status = fs::status(path, unseen);
+  if (!status_known(status)) throw_file_error(path.string() + ": cannot be read", unseen.value());
+  if (!is_regular_file(status)) throw InputError("there is no checkpoint at " + path.string());
   const detail::Hdf5Turn turn;
+  ReadFaults faults;
   try {
     h5::FileAccessProps access;
     access.add(NoFileLocking{});
-    if (H5Fis_accessible(path.c_str(), access.getId()) == 0) {
-      throw InputError(path.string() +
-                       " is not a Millrace checkpoint, or is damaged: it is not an HDF5 file");
-    }
     const h5::File file(path.string(), h5::File::ReadOnly, access);
     check_format(file, path);
     ModelState state;
@@ -118,26 +166,38 @@ ModelState read_file(const fs::path& path, bool with_tensors) {
     for (const std::string& name : notes.listAttributeNames()) {
       state.notes[name] = text_in(notes.getAttribute(name));
     }
-    if (with_tensors) read_tensors(file, state);
+    if (wanted != Wanted::notes) read_tensors(file, wanted, state);
     return state;
   } catch (const InputError&) {
     throw;
-  } catch (const std::bad_alloc&) {
+  } catch (const OutOfMemory&) {
     throw;
+  } catch (const std::bad_alloc&) {
+    throw_file_error(path.string() + ": cannot be read", ENOMEM);
   } catch (const std::exception& error) {
-    throw InputError(path.string() + " is damaged or unreadable (" + error.what() +
-                     "); use another checkpoint");
+    faults.throw_if_any(path);
+    std::string start(4, '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    throw detail::DamagedCheckpoint(
+        path.string() +
+        (start == "\x89HDF"
+             ? std::format(" is damaged ({}); use another checkpoint", error.what())
+             : " is not a Millrace checkpoint, or is damaged: it is not an HDF5 file"));
   }
 }
 
 }  // namespace
 
 ModelState read_checkpoint(const fs::path& file) {
-  return read_file(file, true);
+  return read_file(file, Wanted::all);
+}
+
+ModelState detail::read_checkpoint_for_use(const fs::path& file) {
+  return read_file(file, Wanted::all_but_optimizer);
 }
 
 std::map<std::string, std::string> read_checkpoint_notes(const fs::path& file) {
-  return read_file(file, false).notes;
+  return read_file(file, Wanted::notes).notes;
 }
 
 }  // namespace millrace

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 
@@ -16,12 +17,8 @@ class Gpt2Settings {
   using Json = nlohmann::json;
 
   explicit Gpt2Settings(std::string_view text) {
-    const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-      if (depth > 64) throw InputError("it is nested too deeply to be a model's config");
-      return true;
-    };
     try {
-      all_ = Json::parse(text, limit_depth);
+      all_ = detail::parse_json(text);
     } catch (const Json::exception& error) {
       throw InputError(
           std::format("it is not valid JSON ({}); fix it or download it again", error.what()));

@@ -1,12 +1,16 @@
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <memory>
+#include <new>
 #include <numbers>
 #include <utility>
 
 #include <fnmatch.h>
 
 #include <millrace/devices/backend/heartbeat.hpp>
+#include <millrace/devices/backend/size_text.hpp>
+#include <millrace/devices/cpu/host_memory.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/models/parameters.hpp>
 
@@ -36,6 +40,11 @@ Initializer filled_with(float value) {
 }
 
 Tensor host_tensor(const Shape& shape) {
+  // Linux would grant it, and kill the process that fills it.
+  constexpr std::int64_t worth_a_look = 1 << 18;
+  if (shape.elements() >= worth_a_look && shape.elements() > cpu::host_room().bytes / 4) {
+    throw std::bad_alloc();
+  }
   const auto values =
       std::make_shared<std::vector<float>>(std::max<std::int64_t>(shape.elements(), 1));
   return {{values->data(), shape, DType::f32}, values};
@@ -70,6 +79,12 @@ std::int64_t Parameters::elements() const {
 }
 
 Weights Parameters::initial_weights(std::uint64_t seed) const {
+  if (const cpu::HostRoom room = cpu::host_room(); elements() > room.bytes / 4) {
+    throw OutOfMemory(std::format(
+        "the model does not fit in memory: the weights of its {} parameters alone need {}, but {} "
+        "leaves {}; choose a smaller model, or ask for more memory",
+        elements(), backend::as_size(4 * elements()), room.limit, backend::as_size(room.bytes)));
+  }
   Weights weights;
   for (const Entry& entry : entries_) {
     Random random = random_for(seed, RandomUse::weights).fork(weights.size());

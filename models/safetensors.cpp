@@ -23,6 +23,12 @@ using detail::StoredTensor;
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 constexpr std::uint64_t max_header_bytes = std::uint64_t{16} << 20U;
 
+std::ifstream open_weights(const fs::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  if (!in) throw_file_error("cannot open " + file.filename().string(), errno);
+  return in;
+}
+
 void read_bytes(std::istream& in, void* into, std::size_t count) {
   if (!in.read(static_cast<char*>(into), static_cast<std::streamsize>(count))) {
     throw InputError("reading failed, or the file changed meanwhile; try again");
@@ -134,8 +140,8 @@ WeightFile read_content(const fs::path& file) {
   if (fs::is_directory(file, error)) throw InputError("this is a folder; name the file in it");
   const std::uint64_t size = fs::file_size(file, error);
   if (error) throw InputError("cannot read it: " + error.message());
-  std::ifstream in(file, std::ios::binary);
-  if (!in) throw InputError("cannot read it: " + std::generic_category().message(errno));
+  const auto written = fs::last_write_time(file, error);
+  std::ifstream in = open_weights(file);
 
   const std::string text = read_header(in, size);
   const std::uint64_t data_start = sizeof(std::uint64_t) + text.size();
@@ -151,6 +157,9 @@ WeightFile read_content(const fs::path& file) {
       content.skipped.push_back(stored.name);
     }
   }
+  if (fs::last_write_time(file, error) != written && !error) {
+    throw InputError("it changed while it was being read; try again once nothing writes to it");
+  }
   return content;
 }
 
@@ -160,7 +169,7 @@ std::set<std::string> read_shard_names(const fs::path& index) {
   if (error) throw InputError("cannot read it: " + error.message());
   if (size > max_header_bytes) throw InputError("it is too large: the most is 16 MiB");
   std::string text(size, 0);
-  std::ifstream in(index, std::ios::binary);
+  std::ifstream in = open_weights(index);
   read_bytes(in, text.data(), size);
   return detail::parse_shard_names(text);
 }

@@ -1,5 +1,5 @@
 find_package(nlohmann_json 3.11 REQUIRED)
-find_package(TBB REQUIRED)
+find_package(TBB 2022.3 REQUIRED)
 
 # Of these, a step runs through little or nothing.
 set(set_up
@@ -23,8 +23,10 @@ set(set_up
   trace.cpp
   verdict.cpp)
 target_sources(millrace PRIVATE ${set_up}
+  detail/allowance.cpp
   detail/executor.cpp
   detail/ledger.cpp
+  detail/ledger_memory.cpp
   detail/ledger_meters.cpp
   detail/sample_counter.cpp
   detail/side_threads.cpp

@@ -49,7 +49,9 @@ std::vector<std::string> Graph::stage_names() const {
 }
 
 RunOptions Graph::check(const RunOptions& options) const {
-  return detail::checked_options(plan(), options);
+  RunOptions checked = detail::checked_options(plan(), options);
+  for (const detail::StagePlan& stage : plan().stages) stage.body->check_room();
+  return checked;
 }
 
 GraphReport Graph::run(const RunOptions& options) {

@@ -89,7 +89,7 @@ class Graph {
   void check() const { detail::checked_edges(plan()); }
 
   /// Throws the `GraphError` that `run` would for these options. Returns them with their
-  /// defaults filled in.
+  /// defaults filled in. It also throws for a stage that knows that memory will not suffice.
   RunOptions check(const RunOptions& options) const;
 
   /// Checks the graph and runs it to its end, once. When a stage throws, the sources stop, the

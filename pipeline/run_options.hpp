@@ -35,7 +35,7 @@ struct RunOptions {
   std::function<void(const std::exception_ptr&)> on_hang;
 };
 
-/// A quarter of the machine's memory, or of the container's.
+/// A quarter of the least of the machine's memory, the container's, and `ulimit -v`.
 std::int64_t default_memory_budget();
 
 }  // namespace millrace

@@ -14,6 +14,7 @@
 //     StageOptions options() const   its defaults
 //     Buffers& buffers()             its pool, for the memory budget and the tuner
 //     Terms terms() const            sizes on which it must agree with the stages before it
+//     void check_room() const        throws if `start` would run out of memory; see `Graph::check`
 //     void start()                   called before any item moves, in the order of the stages
 //     bool admit(const In&)          whether the next item may start; a source's takes nothing
 //     void finish()                  called after the last item, even if another stage has failed

@@ -1,6 +1,6 @@
 # The commands that `run` does not pass to the program.
 
-source "${BASH_SOURCE[0]%/*}/build.sh"
+source "${BASH_SOURCE[0]%/*}/fuzz.sh"
 
 program=$root/build/release/bin/millrace
 
@@ -11,6 +11,7 @@ usage() {
 ./run build [TARGET...]        build the program, or these targets (`all` has the tests too)
 ./run test [--full] [--peers]  build everything and test it; other arguments go to ctest
 ./run lint [--fix] [FILE...]   check formatting, C++, Python and shell code
+./run fuzz [NAME] [OPTION]     fuzz the parsers, each for --seconds N (300)
 ./run bench [NAME] [ARGS...]   time Millrace beside its peers
 ./run install PREFIX           install the program and the library, with all that they need
 ./run bundle                   pack an archive for a machine with no network

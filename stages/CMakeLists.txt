@@ -29,7 +29,13 @@ target_sources(millrace PRIVATE
   detail/crew.cpp
   detail/crew_watch.cpp
   detail/event_file.cpp
+  detail/excess_notice.cpp
+  detail/folder_lock.cpp
+  detail/last_checkpoint.cpp
   detail/log_file.cpp
+  detail/model_room.cpp
+  detail/own_files.cpp
+  detail/run_files.cpp
   detail/report_bytes.cpp
   detail/run_logs.cpp
   detail/scorekeeper.cpp
@@ -40,6 +46,7 @@ target_sources(millrace PRIVATE
   detail/utilisation_sampler.cpp)
 target_link_libraries(millrace PRIVATE nlohmann_json::nlohmann_json)
 millrace_optimise_less(-Og
+  detail/model_room.cpp
   detail/roles.cpp
   detail/utilisation_sampler.cpp
   bad_samples.cpp
@@ -55,5 +62,9 @@ millrace_optimise_less(-Og
   detail/crew.cpp
   detail/crew_watch.cpp
   detail/event_file.cpp
+  detail/folder_lock.cpp
+  detail/last_checkpoint.cpp
   detail/log_file.cpp
+  detail/own_files.cpp
+  detail/run_files.cpp
   detail/run_logs.cpp)

@@ -5,13 +5,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <millrace/datasets/io/stored_text.hpp>
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/stages/bad_samples.hpp>
 
 namespace millrace {
 namespace {
 
-// A file's name need not be UTF-8.
+// Older checkpoints have U+FFFD for the bytes of a name that are not UTF-8.
 std::string lenient_dump(const nlohmann::json& json) {
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -25,7 +27,17 @@ struct BadSamples::State {
   std::set<std::string> causes;
   std::set<std::string> earlier;  // of other starts of the run, and not met in this one
   std::set<std::pair<int, std::int64_t>> places;
+  std::set<std::string> gone;    // paths
   std::shared_ptr<Ranks> ranks;  // null for one process
+
+  // A cause starts with its file's path and a colon, and a path may have colons too.
+  bool is_about_gone_file(const std::string& cause) const {
+    for (std::size_t at = cause.find(": "); at != std::string::npos;
+         at = cause.find(": ", at + 1)) {
+      if (gone.contains(cause.substr(0, at))) return true;
+    }
+    return false;
+  }
 
   void count(const std::string& cause) {
     const std::scoped_lock lock(mutex);
@@ -36,6 +48,7 @@ struct BadSamples::State {
           limit));
     }
     causes.insert(cause);
+    earlier.erase(cause);
     earlier.erase(nlohmann::json::parse(lenient_dump(cause)).get<std::string>());
     if (!ranks || ranks->rank() == 0) return notice("Skipping " + cause);
     ranks->link()->report(backend::Topic::bad_sample, cause);
@@ -47,8 +60,10 @@ BadSamples::BadSamples(std::int64_t limit) : state_(std::make_shared<State>(limi
 Record BadSamples::replace(int dataset, std::int64_t index, const InputError& cause) const {
   if (!state_) throw cause;
   const std::string text = cause.what();
-  if (state_->limit == 0) throw InputError(text + "; fix it, or pass --on-bad-sample skip");
-  state_->count(text);
+  if (!state_->is_about_gone_file(text)) {
+    if (state_->limit == 0) throw InputError(text + "; fix it, or pass --on-bad-sample skip");
+    state_->count(text);
+  }
   {
     const std::scoped_lock lock(state_->mutex);
     state_->places.emplace(dataset, index);
@@ -57,6 +72,10 @@ Record BadSamples::replace(int dataset, std::int64_t index, const InputError& ca
   constexpr int side = 512;
   static const std::vector<std::byte> grey(std::size_t{side} * side, std::byte{128});
   return {.bytes = grey, .height = side, .width = side, .channels = 1};
+}
+
+void BadSamples::pass_over(const std::vector<std::string>& paths) const {
+  if (state_) state_->gone.insert(paths.begin(), paths.end());
 }
 
 bool BadSamples::has_skipped(int dataset, std::int64_t index) const {
@@ -69,7 +88,10 @@ std::vector<std::string> BadSamples::causes() const {
   if (!state_) return {};
   const std::scoped_lock lock(state_->mutex);
   std::set<std::string> all = state_->causes;
-  all.insert(state_->earlier.begin(), state_->earlier.end());
+  for (const std::string& cause : state_->earlier) {
+    if (!state_->is_about_gone_file(cause)) all.insert(cause);
+  }
+  for (const std::string& path : state_->gone) all.insert(path + ": has been deleted");
   return {all.begin(), all.end()};
 }
 
@@ -102,13 +124,14 @@ void BadSamples::remember(const std::map<std::string, std::string>& notes) const
   const auto found = notes.find("skipped");
   if (!state_ || found == notes.end()) return;
   const std::scoped_lock lock(state_->mutex);
-  for (const auto& cause : nlohmann::json::parse(found->second, nullptr, false)) {
+  for (const auto& cause : detail::unescape_json(detail::json_or_null(found->second))) {
     if (cause.is_string()) state_->earlier.insert(cause.get<std::string>());
   }
 }
 
 void BadSamples::to_notes(std::map<std::string, std::string>& notes) const {
-  if (const auto all = causes(); !all.empty()) notes["skipped"] = lenient_dump(all);
+  if (const auto all = causes(); !all.empty())
+    notes["skipped"] = detail::dump_json(nlohmann::json(all));
 }
 
 }  // namespace millrace

@@ -27,6 +27,10 @@ class BadSamples {
   /// the limit.
   Record replace(int dataset, std::int64_t index, const InputError& cause) const;
 
+  /// These files are known to be gone. They are skipped whatever the limit, and do not count
+  /// towards it. Call it before the run.
+  void pass_over(const std::vector<std::string>& paths) const;
+
   bool has_skipped(int dataset, std::int64_t index) const;
   /// Why each was skipped, sorted. A sample that is met again is listed once.
   std::vector<std::string> causes() const;

@@ -40,7 +40,7 @@ void Checkpoint::start() {
 void Checkpoint::operator()(const Step& step, const Async<>& done) const {
   const std::optional<std::int64_t> point = step.save_point();
   SavedStates::States stages = point ? states_.at(*point) : SavedStates::States{};
-  if (!step.is_saved() && !writer_->is_retry_due()) {
+  if (writer_->repeats_start(step) || (!step.is_saved() && !writer_->is_retry_due())) {
     done.finish();
     return;
   }

@@ -1,30 +1,44 @@
 #include <string>
-#include <utility>
 
+#include <millrace/datasets/memory_claim.hpp>
+#include <millrace/pipeline/detail/chunk_parts.hpp>
 #include <millrace/pipeline/report.hpp>
 #include <millrace/stages/decode_augment.hpp>
+#include <millrace/stages/detail/excess_notice.hpp>
 #include <millrace/stages/detail/sample_random.hpp>
 
 namespace millrace {
 
 Samples<Image> DecodeAugment::operator()(Samples<Record> records) const {
+  detail::Allowance unlimited;
+  return work_within(records, unlimited).value();
+}
+
+std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& records,
+                                                         detail::Allowance& allowance) const {
   const int dataset = records.header.share.ticket.dataset;
   const Random epoch(records.header.share.random_key);
   const auto& transforms =
       records.header.share.ticket.phase == Phase::train ? training : evaluation;
-  const std::vector<std::int64_t> ids = records.ids;
-  auto next_id = ids.begin();
-  return map_samples(std::move(records), [&](Record record) {
-    const std::int64_t id = *next_id++;
+  const auto decode = [&](std::int64_t id, const Record& record) {
     Random random = epoch.fork(id).fork(detail::transforms_site);
-    if (record.name.empty() && record.channels == 0) record.name = "sample " + std::to_string(id);
     try {
-      return decode_image(cache.keep(dataset, id, std::move(record)), transforms, random, decoding);
+      return decode_image(cache.keep(dataset, id, record), transforms, random, decoding);
     } catch (const InputError& error) {
       // Not the generator above: how far that has come depends on where decoding failed.
       Random fresh = epoch.fork(id).fork(detail::transforms_site);
       return decode_image(bad_samples.replace(dataset, id, error), transforms, fresh);
     }
+  };
+  const detail::ClaimHandler claims([&](std::int64_t bytes) { allowance.claim(bytes); });
+  return detail::map_within<Image>(records, allowance, [&](std::size_t place) {
+    const std::int64_t id = records.ids.at(place);
+    Record& record = records.samples[place];
+    if (record.name.empty() && record.channels == 0) record.name = "sample " + std::to_string(id);
+    Image image = decode(id, record);
+    detail::tell_of_excess(allowance, id, record.name);
+    record = {};
+    return image;
   });
 }
 

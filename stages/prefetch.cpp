@@ -38,6 +38,10 @@ Terms Prefetch::terms() const {
   return detail::share_terms(replicas_.size(), replicas_.crew().shape().rows);
 }
 
+void Prefetch::check_room() const {
+  if (replica_ == 0) replicas_.crew().check_room();
+}
+
 void Prefetch::start() {
   detail::Crew& crew = replicas_.crew();
   crew.start();

@@ -27,6 +27,7 @@ class Prefetch {
   Prefetch(Replicas replicas, int replica);
 
   Terms terms() const;
+  void check_room() const;
   void start();
   bool admit(const Batch& batch) const;
   void operator()(Batch batch, const Async<DeviceBatch>& out);

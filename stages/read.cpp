@@ -1,13 +1,24 @@
 #include <utility>
 
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/pipeline/detail/chunk_parts.hpp>
+#include <millrace/stages/detail/excess_notice.hpp>
 #include <millrace/stages/read.hpp>
 
 namespace millrace {
 
 Samples<Record> Reader::operator()(Samples<std::int64_t> indices) const {
+  detail::Allowance unlimited;
+  return work_within(indices, unlimited).value();
+}
+
+std::optional<Samples<Record>> Reader::work_within(Samples<std::int64_t>& indices,
+                                                   detail::Allowance& allowance) const {
   const int which = indices.header.share.ticket.dataset;
-  return map_samples(std::move(indices), [&](std::int64_t index) {
+  const detail::ClaimHandler claims([&](std::int64_t bytes) { allowance.claim(bytes); });
+  return detail::map_within<Record>(indices, allowance, [&](std::size_t place) {
+    const std::int64_t index = indices.samples[place];
     if (which < 0 || which >= std::ssize(datasets) || !datasets[which] ||
         index >= datasets[which]->size()) {
       throw Error("data set " + std::to_string(which) +
@@ -15,7 +26,9 @@ Samples<Record> Reader::operator()(Samples<std::int64_t> indices) const {
     }
     if (auto kept = cache.find(which, index)) return std::move(*kept);
     try {
-      return datasets[which]->get(index);
+      Record record = datasets[which]->get(index);
+      detail::tell_of_excess(allowance, index, record.name);
+      return record;
     } catch (const InputError& error) {
       return bad_samples.replace(which, index, error);
     }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
+#include <millrace/pipeline/detail/allowance.hpp>
 #include <millrace/pipeline/stage.hpp>
 #include <millrace/stages/bad_samples.hpp>
 #include <millrace/stages/image_cache.hpp>
@@ -21,6 +23,9 @@ struct Reader {
 
   static StageOptions options() { return parallel_io; }
   Samples<Record> operator()(Samples<std::int64_t> indices) const;
+  /// For the graph: the same for as many as the memory budget has room for.
+  std::optional<Samples<Record>> work_within(Samples<std::int64_t>& indices,
+                                             detail::Allowance& allowance) const;
 };
 
 }  // namespace millrace

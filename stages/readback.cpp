@@ -63,6 +63,7 @@ void Readback::start() {
 
 void Readback::finish() {
   state_->devices->stop();
+  if (!state_->has_ended) replicas_.crew().cut_short_at = state_->scorekeeper.state();
 }
 
 void Readback::report(GraphReport& report) const {
@@ -124,8 +125,8 @@ Pace Readback::State::measure(const Issued& done) {
 Step Readback::State::read(const Issued& done) {
   Step step{.ticket = done.ticket, .pace = measure(done)};
   if (done.update_state) {
-    step.update =
-        scorekeeper.add_update(*done.update_state.as<ops::UpdateState>(), done.learning_rate);
+    step.update = scorekeeper.add_update(done.ticket, *done.update_state.as<ops::UpdateState>(),
+                                         done.learning_rate);
   }
   const std::int64_t vocabulary = crew->training().model.vocabulary;
   if (done.scores) {

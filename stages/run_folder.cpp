@@ -1,13 +1,11 @@
-#include <cerrno>
-#include <charconv>
 #include <fstream>
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
+#include <millrace/devices/backend/process_mark.hpp>
+#include <millrace/devices/backend/write_guard.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/stages/detail/folder_lock.hpp>
+#include <millrace/stages/detail/run_files.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace {
@@ -19,55 +17,54 @@ fs::path RunFolder::checkpoint(std::int64_t step) const {
 
 namespace {
 
-// Only the exact name counts: "step-8 copy.h5" is the user's, and must never be pruned.
-std::optional<std::int64_t> step_in_name(const RunFolder& folder, const fs::path& file) {
-  const std::string name = file.filename().string();
-  std::int64_t step = 0;
-  std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), step);
-  return folder.checkpoint(step).filename() == name ? std::optional(step) : std::nullopt;
+// A run was refused if this was there at its start. Now that it has work to save, it makes room.
+void make_way_for(const RunFolder& folder, const fs::path& file) {
+  try {
+    if (!detail::run_file_at(folder, file) || detail::run_may_replace(folder, file)) return;
+  } catch (const SystemError& error) {
+    throw detail::WriteError(error.what());
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a run can read what it wrote
+  }
+  detail::set_aside(folder, {file}, file.string() + ", which this run did not write,");
 }
 
 }  // namespace
 
 std::map<std::int64_t, fs::path> RunFolder::checkpoints() const {
   std::map<std::int64_t, fs::path> found;
-  std::error_code missing;
-  for (const fs::path& file : fs::directory_iterator(checkpoint(0).parent_path(), missing)) {
-    if (const auto step = step_in_name(*this, file)) found[*step] = file;
+  try {
+    found = detail::named_as_checkpoints(*this);
+  } catch (const Error&) {
+    return {};
   }
+  std::erase_if(found, [this](const auto& one) {
+    try {
+      return !detail::run_may_replace(*this, one.second);
+    } catch (const Error&) {
+      return true;
+    }
+  });
   return found;
 }
 
 void RunFolder::remove_leftovers() const {
-  detail::remove_temporaries(path_, [this](const fs::path& file) {
-    return file == best() || file == config() || file == log() || file == summary() ||
-           file == report() || file == trace();
-  });
-  detail::remove_temporaries(checkpoint(0).parent_path(), [this](const fs::path& file) {
-    return step_in_name(*this, file).has_value();
-  });
+  detail::ask_guards(path_);
+  std::error_code ignored;
+  for (const fs::path& folder : {path_, checkpoint(0).parent_path()}) {
+    for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+      const std::optional<fs::path> target = detail::target_of_temporary(file);
+      if (target && detail::run_file_at(*this, *target)) fs::remove(file, ignored);
+    }
+  }
 }
 
 std::shared_ptr<void> RunFolder::lock() const {
-  std::error_code error;
-  fs::create_directories(path_, error);
-  const int descriptor =
-      error ? -1 : open((path_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor < 0) {
-    if (!error) error.assign(errno, std::generic_category());
-    throw InputError("cannot use " + path_.string() + " as the run folder: " + error.message() +
-                     "; choose another with --out");
-  }
-  std::shared_ptr<void> held(new int(descriptor), [](const int* file) {
-    close(*file);
-    delete file;
+  const auto held = std::make_shared<const detail::FolderLock>(path_);
+  const RunFolder whole(fs::absolute(path_).lexically_normal());
+  return detail::guard_writes(path_, [held, whole](const fs::path& file) {
+    held->confirm();
+    make_way_for(whole, file);
   });
-  // Any other failure means a file system without locks, where a run must still be possible.
-  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError("another run is using " + path_.string() +
-                     "; choose another folder with --out");
-  }
-  return held;
 }
 
 void write_file(const std::filesystem::path& file,

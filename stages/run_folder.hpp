@@ -27,11 +27,13 @@ class RunFolder {
   std::filesystem::path best() const { return path_ / "best.h5"; }
   std::filesystem::path checkpoint(std::int64_t step) const;
 
-  /// By step, without `best`.
+  /// By step, without `best`. What is not seen to be Millrace's is left out, and so never pruned.
   std::map<std::int64_t, std::filesystem::path> checkpoints() const;
 
   /// Makes the folder, and keeps other runs out of it for as long as the result and the process
-  /// live. Throws `InputError` if it cannot be written, or if another run has it.
+  /// live. Throws `InputError` if it cannot be written, or if another run has it. After a run was
+  /// killed on another host, it waits a minute. Should another run take the folder over, every
+  /// later write to it throws.
   [[nodiscard]] std::shared_ptr<void> lock() const;
 
   /// Removes the temporary files of a run that was killed. Needs the lock.

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/stages/run_state.hpp>
 
@@ -14,10 +15,13 @@ RunState RunState::from_notes(const std::map<std::string, std::string>& notes) {
   const auto found = notes.find("run");
   if (found == notes.end()) return {};
   try {
-    const auto json = nlohmann::json::parse(found->second);
+    const auto json = detail::parse_json(found->second);
     auto state = json.get<RunState>();
     state.learning_rate = json.value("learning_rate", 0.0);
-    if (json.contains("best")) state.best = json["best"].get<Best>();
+    if (json.contains("best")) {
+      state.best = json["best"].get<Best>();
+      state.best->samples = json["best"].value("samples", std::int64_t{0});
+    }
     if (json.contains("best_accuracy")) state.best_accuracy = json["best_accuracy"].get<double>();
     const auto [steps, epochs, samples] = state.position;
     if (std::min({steps, epochs, samples}) < 0) throw std::range_error("it is before the start");
@@ -31,6 +35,7 @@ void RunState::to_notes(std::map<std::string, std::string>& notes) const {
   nlohmann::json json = *this;
   json["learning_rate"] = learning_rate;
   if (best) json["best"] = *best;
+  if (best) json["best"]["samples"] = best->samples;
   if (best_accuracy) json["best_accuracy"] = *best_accuracy;
   notes["run"] = json.dump();
 }

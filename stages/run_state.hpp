@@ -17,6 +17,8 @@ struct RunState {
     std::int64_t step = 0;
     std::int64_t epoch = 0;
     std::int64_t epochs_since = 0;
+    /// How many samples `value` is over; 0 if that is not known.
+    std::int64_t samples = 0;
   };
 
   Position position;

@@ -19,6 +19,8 @@ struct ChunkPlace {
   std::int64_t first_row = 0;
 
   std::optional<std::int64_t> save_point() const { return share.ticket.save_point(); }
+  /// For a chunk that is cut to keep to the memory budget.
+  void skip(std::int64_t rows) { first_row += rows; }
 };
 
 /// What the input stages pass on. A marker, like an empty share, is one chunk with no samples.

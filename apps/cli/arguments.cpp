@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <sstream>
 
 #include <CLI/CLI.hpp>
@@ -6,6 +5,7 @@
 #include <millrace/apps/cli/arguments.hpp>
 #include <millrace/apps/cli/given_options.hpp>
 #include <millrace/apps/detail/option_table.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::cli {
@@ -44,6 +44,13 @@ std::string undoubled(const std::string& value) {
              : value;
 }
 
+std::string indented(const std::string& text) {
+  std::istringstream lines(text);
+  std::string all;
+  for (std::string line; std::getline(lines, line);) all += (all.empty() ? "  " : "\n  ") + line;
+  return all;
+}
+
 }  // namespace
 
 std::vector<TomlEntry> parse_toml(const std::string& text) {
@@ -52,7 +59,9 @@ std::vector<TomlEntry> parse_toml(const std::string& text) {
   for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(in)) {
     if (item.name == "++" || item.name == "--") continue;  // the ends of a table
     TomlEntry& entry = entries.emplace_back(TomlEntry{item.parents, item.name});
-    std::ranges::transform(item.inputs, std::back_inserter(entry.values), undoubled);
+    for (const std::string& value : item.inputs) {
+      entry.values.push_back(detail::unescape_bytes(undoubled(value)));
+    }
   }
   return entries;
 }
@@ -139,7 +148,8 @@ Arguments parse_arguments(const Words& words) {
 
   try {
     program.parse(Words(words.rbegin(), words.rend()));
-    if (parsed.command == Command::print) throw InputError("name a command\n" + program.help());
+    if (parsed.command == Command::print)
+      throw InputError("name a command\n" + indented(program.help()));
     parsed.use.app = app;
     read_other_options(given, parsed);
     const CLI::App* chosen = program.get_subcommands().at(0);

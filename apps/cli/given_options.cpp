@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 #include <fstream>
+#include <ranges>
 #include <sstream>
 
 #include <millrace/apps/cli/given_options.hpp>
@@ -116,6 +117,10 @@ Given read_toml(std::string text, const std::string& name) {
   try {
     if (text.find('\0') != std::string::npos)
       throw InputError("it is not UTF-8 text; save it as that");
+    // The parser's memory grows with the square of a table's depth.
+    for (const auto line : std::views::split(text, '\n')) {
+      if (std::ranges::count(line, '.') > 512) throw InputError("a line has more than 512 dots");
+    }
     Given given;
     for (TomlEntry& entry : parse_toml(text)) add_entry(std::move(entry), given);
     check_layer(given);

@@ -1,48 +1,31 @@
-#include <atomic>
-#include <cerrno>
+#include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <format>
 #include <fstream>
 #include <iostream>
+#include <sstream>
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <millrace/apps/cli/arguments.hpp>
-#include <millrace/apps/cli/rank_notices.hpp>
+#include <millrace/apps/cli/exit_status.hpp>
+#include <millrace/apps/cli/launch.hpp>
+#include <millrace/apps/cli/signals.hpp>
+#include <millrace/apps/detail/prediction_text.hpp>
+#include <millrace/apps/detail/shortage.hpp>
 #include <millrace/apps/doctor.hpp>
 #include <millrace/apps/inference.hpp>
 #include <millrace/apps/train.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/devices/printable.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace::cli {
 namespace {
-
-enum ExitStatus : std::uint8_t { done = 0, failed = 1, wrong_input = 2, saved_on_signal = 75 };
-
-std::atomic<bool> is_interrupted = false;
-/// Set once this process has met others under a launcher.
-std::atomic<Ranks*> peers = nullptr;
-
-/// Only rank 0 prints.
-bool leads() {
-  const Ranks* ranks = peers;
-  return ranks == nullptr || ranks->rank() == 0;
-}
-
-// The first signal ends the run after the steps under way. A second Ctrl-C ends it at once, which
-// harms nothing: files are replaced whole, and a resume cuts the logs back.
-void on_signal(int signal) {
-  const bool is_first = !is_interrupted.exchange(true);
-  if (!is_first && signal == SIGINT) _exit(128 + SIGINT);
-  if (!is_first || !leads()) return;
-  constexpr std::string_view text = "\nSaving after the steps under way; Ctrl-C exits at once.\n";
-  const int cause = errno;
-  [[maybe_unused]] const ssize_t ignored = write(STDERR_FILENO, text.data(), text.size());
-  errno = cause;
-}
 
 // Else the next file to be opened takes a closed one's number, and what is printed goes into it.
 // These are opened for reading, so that printing fails as before.
@@ -57,70 +40,73 @@ void keep_freed_memory() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // Each thread's arena reserves 64 MiB of addresses, which `ulimit -v` counts.
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur >> 30U, 1, 1024)));
+  }
 #endif
+}
+
+/// All of standard output goes through here. Names have no control codes by now, but generated text
+/// may. A pipe gets that, and the bytes of a path, as they are.
+bool try_to_write(std::string_view text) {
+  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  std::cout << (is_terminal ? detail::for_terminal(text) : text) << std::flush;
+  return std::cout.good();
+}
+
+void write_out(std::string_view text) {
+  if (!try_to_write(text)) throw Error("cannot write to standard output");
 }
 
 ExitStatus report(const std::exception_ptr& error) {
   const ExitStatus status = is_caused_by<InputError>(error) ? wrong_input : failed;
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& known) {
-    if (Ranks* ranks = peers) ranks->abort(known.what(), status);
-    std::cerr << "millrace: " << known.what() << '\n';
-  }
+  const std::string message = detail::printable_message(detail::explained(error));
+  if (Ranks* ranks = peers()) ranks->abort(message, status);
+  std::cerr << "millrace: " << message << '\n';
   return status;
 }
 
 // Destructors would wait for the stuck thread, and what is stuck may be the terminal.
 [[noreturn]] void exit_on_hang(const std::exception_ptr& error) {
-  const unsigned seconds_to_print = peers == nullptr ? 5 : 25;  // ranks wait for rank 0
+  const unsigned seconds_to_print = peers() == nullptr ? 5 : 25;  // ranks wait for rank 0
   std::signal(SIGALRM, [](int) { _exit(failed); });
   alarm(seconds_to_print);
   if (isatty(STDERR_FILENO) != 0) std::cerr << '\n';  // after the progress line
   _exit(report(error));
 }
 
-void save_on_signals() {
-  struct sigaction action{};
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
-  // Losing the terminal must not lose the run. Under nohup it goes on.
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
-}
-
 ExitStatus run_training(Arguments& arguments) {
-  arguments.train.is_interrupted = [] { return is_interrupted.load(); };
+  arguments.train.on_ready = save_on_signals;
+  arguments.train.is_interrupted = is_interrupted;
 
   const Summary summary = train(arguments.train);
-  if (leads()) {
-    (arguments.json ? std::cerr : std::cout) << to_text(summary);
-    if (arguments.json) std::cout << std::ifstream(RunFolder(summary.folder).summary()).rdbuf();
+  // The status is the run's, whatever has become of standard output.
+  if (leads() && arguments.json) {
+    std::cerr << detail::for_terminal(to_text(summary));
+    std::ostringstream stored;
+    if (summary.is_stored) stored << std::ifstream(RunFolder(summary.folder).summary()).rdbuf();
+    try_to_write(summary.is_stored ? detail::for_terminal(stored.view()) : to_json(summary));
+  } else if (leads()) {
+    try_to_write(to_text(summary));
   }
   return summary.status == Status::interrupted ? saved_on_signal : done;
 }
 
-void run_generation(Arguments& arguments) {
-  if (!arguments.json) {
-    arguments.generating.on_text = [](std::string_view text) { std::cout << text << std::flush; };
-  }
-  const Generation generation = generate(arguments.generating);
-  std::cout << (arguments.json ? to_json(generation) : "\n") << std::flush;
-  notice(
-      std::format("Generated {} tokens in {:.4f} s.", generation.ids.size(), generation.seconds));
+void run_prediction(const Arguments& arguments) {
+  detail::PredictionArray array;
+  predict(arguments.use, arguments.files, [&](const std::vector<Prediction>& predictions) {
+    write_out(arguments.json ? array.add(predictions) : to_text(predictions));
+  });
+  if (arguments.json) write_out(array.end());
 }
 
-void meet_ranks(const Words& words) {
-  const std::shared_ptr<Ranks> ranks = launched_ranks();
-  if (ranks->size() == 1) return;
-  peers = ranks.get();
-  print_notices_on_rank_0(ranks);
-  const std::string command = words.empty() ? "" : words[0];
-  if (const std::string first = ranks->broadcast(command, 0); command != first) {
-    throw InputError(std::format("the command is '{}' here, but '{}' on rank 0", command, first));
-  }
-  ranks->barrier();
+void run_generation(Arguments& arguments) {
+  if (!arguments.json) arguments.generating.on_text = write_out;
+  const Generation generation = generate(arguments.generating);
+  write_out(arguments.json ? to_json(generation) : "\n");
+  notice(
+      std::format("Generated {} tokens in {:.4f} s.", generation.ids.size(), generation.seconds));
 }
 
 bool takes_all_ranks(const Arguments& arguments) {
@@ -131,33 +117,33 @@ bool takes_all_ranks(const Arguments& arguments) {
 }
 
 ExitStatus run(Arguments arguments) {
-  if (peers != nullptr && !takes_all_ranks(arguments)) {
+  if (peers() != nullptr && !takes_all_ranks(arguments)) {
     if (!leads()) return done;
     if (arguments.command != Command::print) {
       notice("Rank 0 does this alone; with MILLRACE_MPI=0, each task works by itself.");
     }
   }
   const auto print = [&](const auto& result) {
-    if (leads()) std::cout << (arguments.json ? to_json(result) : to_text(result));
+    if (leads()) write_out(arguments.json ? to_json(result) : to_text(result));
   };
   arguments.train.on_hang = exit_on_hang;
   ExitStatus status = done;
   switch (arguments.command) {
     case Command::print:
-      std::cout << arguments.text;
+      write_out(arguments.text);
       break;
     case Command::train:
       return run_training(arguments);
     case Command::inspect: {
       const DataDescription description = inspect(arguments.train);
-      std::cout << (arguments.json ? to_json(description) : to_text(description, 1000));
+      write_out(arguments.json ? to_json(description) : to_text(description, 1000));
       break;
     }
     case Command::eval:
       print(evaluate(arguments.use));
       break;
     case Command::predict:
-      print(predict(arguments.use, arguments.files));
+      run_prediction(arguments);
       break;
     case Command::generate:
       run_generation(arguments);
@@ -170,7 +156,7 @@ ExitStatus run(Arguments arguments) {
       break;
     case Command::profile: {
       const Summary summary = profile(arguments.train, arguments.profiling);
-      if (leads()) std::cout << (arguments.json ? to_json(summary) : stage_table(summary));
+      if (leads()) write_out(arguments.json ? to_json(summary) : stage_table(summary));
       break;
     }
     case Command::preview:
@@ -181,7 +167,7 @@ ExitStatus run(Arguments arguments) {
       break;
     case Command::graph: {
       const Graph graph = sketch_graph(arguments.train);
-      std::cout << (arguments.dot ? graph.to_dot() : graph.to_text());
+      write_out(arguments.dot ? graph.to_dot() : graph.to_text());
       break;
     }
     case Command::doctor: {
@@ -191,8 +177,8 @@ ExitStatus run(Arguments arguments) {
       break;
     }
   }
-  if (!std::cout.flush()) throw Error("cannot write to standard output");
-  if (peers != nullptr && !leads()) return done;  // a failure here would cut rank 0's report short
+  if (peers() != nullptr && !leads())
+    return done;  // a failure here would cut rank 0's report short
   return status;
 }
 
@@ -201,13 +187,17 @@ ExitStatus run(Arguments arguments) {
 
 int main(int count, char** words) {
   namespace cli = millrace::cli;
+  millrace::detail::end_on_shortage(cli::exit_on_hang);
   cli::keep_freed_memory();
+  // OpenCV brings OpenBLAS, which no decoder uses. It would start a thread for each core, and raise
+  // SIGINT if it cannot.
+  setenv("OPENBLAS_NUM_THREADS", "1", 0);
   cli::occupy_closed_streams();
   // Past `ulimit -f` a write then fails, as on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   const cli::Words given(words + 1, words + count);
   // Ranks can take a while to meet, and a pre-emption meanwhile must still end with status 75.
-  if (!given.empty() && given[0] == "train") cli::save_on_signals();
+  cli::exit_on_signals(!given.empty() && given[0] == "train");
   try {
     cli::meet_ranks(given);
     return cli::run(cli::parse_arguments(given));

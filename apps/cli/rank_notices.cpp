@@ -6,6 +6,7 @@
 #include <millrace/apps/cli/rank_notices.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
+#include <millrace/devices/printable.hpp>
 
 namespace millrace::cli {
 namespace {
@@ -18,7 +19,8 @@ struct NoticeBoard {
   void post(const Ranks& ranks, int from, const std::string& text) {
     const std::scoped_lock lock(mutex);
     if (speakers.try_emplace(text, from).first->second != from) return;
-    std::cerr << (from == 0 ? "" : ranks.name(from) + ": ") + text + '\n';
+    std::cerr << detail::printable_message((from == 0 ? "" : ranks.name(from) + ": ") + text) +
+                     '\n';
   }
 };
 

@@ -1,4 +1,6 @@
 #include <millrace/apps/detail/about.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
+#include <millrace/devices/backend/json.hpp>
 
 namespace millrace::detail {
 
@@ -53,12 +55,15 @@ std::string About::to_note() const {
                   {"trained_digests", trained.digests},
                   {"trained_stride", trained.stride},
                   {"val_check", val_check},
-                  {"test_check", test_check}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+                  {"test_check", test_check},
+                  {"val_fingerprint", val_fingerprint},
+                  {"size", size},
+                  {"manifest", manifest}};
+  return dump_json(json);
 }
 
 About About::from_note(const std::string& note) {
-  const Json json = Json::parse(note);
+  const Json json = unescape_json(parse_json<Json>(note));
   TrainedSamples trained;
   trained.digests = json.value("trained_digests", trained.digests);
   trained.stride = json.value("trained_stride", 1.0);
@@ -76,7 +81,10 @@ About About::from_note(const std::string& note) {
           json.value("needs_plugin", false),
           std::move(trained),
           json.value("val_check", ""),
-          json.value("test_check", "")};
+          json.value("test_check", ""),
+          json.value("val_fingerprint", ""),
+          json.value("size", ""),
+          json.value("manifest", "")};
 }
 
 }  // namespace millrace::detail

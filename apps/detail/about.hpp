@@ -26,6 +26,12 @@ struct About {
   TrainedSamples trained;
   /// The `spot_check` of the run's validation set and test set.
   std::string val_check, test_check;
+  /// Of all that the validation scores depend on but the weights; empty if that is not known.
+  std::string val_fingerprint;
+  /// The size of the training data, in words.
+  std::string size;
+  /// See datasets/folders/manifest.hpp. It names the user's files, so an export leaves it out.
+  std::string manifest;
 
   /// What every result of this model must say; usually empty.
   std::string warning() const;

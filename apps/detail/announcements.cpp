@@ -1,5 +1,6 @@
 #include <format>
 #include <set>
+#include <sstream>
 
 #include <millrace/apps/detail/announcements.hpp>
 #include <millrace/apps/detail/run_changes.hpp>
@@ -32,10 +33,8 @@ std::vector<std::string> device_names(const Devices& devices) {
 }
 
 void announce_data(const DataDescription& description) {
-  std::string text = to_text(description);
-  if (text.empty()) return;
-  text.pop_back();
-  notice(text);
+  std::istringstream lines(to_text(description));
+  for (std::string line; std::getline(lines, line);) notice(line);
 }
 
 void announce_run(const RunData& run, const Devices& devices, const Monitor& monitor) {
@@ -78,10 +77,16 @@ std::string leak_warning(const RunData& run, const Start& start) {
     return "Most validation samples are copies of training samples, so val does not show how the "
            "model does on new ones.";
   }
-  if (!start.saved || start.resumes || !is_mostly_trained(start.saved->about.trained, *val))
-    return "";
-  return "The weights of --init were trained on most of the validation samples, so val is too "
-         "good; give --val-data, or the --seed and --val-split of their run.";
+  if (!start.saved || start.resumes) return "";
+  const About& earlier = start.saved->about;
+  const std::int64_t seen = earlier.trained.count_in(*val, 1024);
+  if (20 * seen <= val->size()) return "";
+  return std::format(
+      "The weights of --init were trained on {} of the validation samples, so val is too good; "
+      "give --val-data{}.",
+      2 * seen > val->size() ? "most" : "some",
+      earlier.fingerprint == run.data.fingerprint ? ", or the --seed and --val-split of their run"
+                                                  : " with samples that they have not seen");
 }
 
 void announce_start(const Start& start, const TrainOptions& options,
@@ -97,10 +102,7 @@ void announce_start(const Start& start, const TrainOptions& options,
   notice(std::format("Resuming after step {}, from {}{}.", state.position.steps, file,
                      changes.empty() ? "" : ", now with " + changes));
   const std::string epochs = saved_option(*start.saved, "epochs");
-  if (!options.no_eval && state.best && state.best->metric == options.monitor &&
-      options.patience > 0 && state.best->epochs_since >= options.patience) {
-    notice("Its patience has run out; it goes on with a larger --patience, or with 0.");
-  } else if (!epochs.empty() && epochs != std::to_string(options.epochs)) {
+  if (!epochs.empty() && epochs != std::to_string(options.epochs)) {
     notice(std::format(
         "The run now has {} epochs instead of {}, and follows the schedule of that length.",
         options.epochs, epochs));

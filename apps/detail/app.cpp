@@ -1,9 +1,13 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <format>
 
 #include <millrace/apps/detail/app.hpp>
 #include <millrace/apps/detail/saved_model.hpp>
+#include <millrace/apps/detail/shortage.hpp>
+#include <millrace/apps/detail/tuning.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
@@ -44,7 +48,12 @@ std::string value_in(const std::string& config, const std::string& key) {
   const std::size_t at = config.find(start);
   if (at == std::string::npos) return "";
   const std::size_t first = at + start.size();
-  return config.substr(first, config.find('\n', first) - first);
+  // Older runs stored bytes that are not UTF-8 as they were.
+  std::string value;
+  for (const char letter : escape_bytes(config.substr(first, config.find('\n', first) - first))) {
+    value += letter == '\0' ? "\\u0000" : std::string(1, letter);
+  }
+  return value;
 }
 
 std::vector<ImageClass> classes_of(const Json& model) {
@@ -57,19 +66,30 @@ std::vector<ImageClass> classes_of(const Json& model) {
   return classes;
 }
 
-BadSamples bad_samples_for(const ImageSourceOptions& options, std::int64_t samples) {
-  if (options.on_bad_sample == "fail") return BadSamples(0);
+std::int64_t most_bad_samples(const ImageSourceOptions& options, std::int64_t samples) {
+  if (options.on_bad_sample == "fail") return 0;
   const std::int64_t usual = std::min(std::max<std::int64_t>(100, samples / 100), samples / 2);
-  return BadSamples(options.max_bad_samples.value_or(std::max<std::int64_t>(usual, 1)));
+  return options.max_bad_samples.value_or(std::max<std::int64_t>(usual, 1));
+}
+
+BadSamples bad_samples_for(const ImageSourceOptions& options, std::int64_t samples) {
+  return BadSamples(most_bad_samples(options, samples));
 }
 
 void run_graph(Graph& graph, const RunOptions& options, const std::string& cure) {
+  fit_allocator(graph.check(options));
   try {
     graph.run(options);
-  } catch (const std::exception& error) {
+  } catch (const std::exception&) {
     const std::exception_ptr failure = std::current_exception();
+    if (lacks_thread(failure)) throw SystemError(explained(failure));
     if (!is_caused_by<OutOfMemory>(failure) && !is_caused_by<std::bad_alloc>(failure)) throw;
-    throw OutOfMemory(std::string(error.what()) + "; " + cure);
+    const std::string cause = explained(failure);
+    // These allocate for the model or for one sample, whatever the batch is.
+    const bool is_of_batch =
+        std::ranges::none_of(std::array{"read", "decode", "checkpoint"},
+                             [&](const char* stage) { return cause.starts_with(stage); });
+    throw OutOfMemory(is_of_batch ? cause + "; " + cure : cause);
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include <millrace/apps/options.hpp>
 #include <millrace/datasets/classes.hpp>
+#include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/sampler.hpp>
 #include <millrace/devices/device.hpp>
@@ -16,12 +17,16 @@
 #include <millrace/models/training.hpp>
 #include <millrace/pipeline/graph.hpp>
 #include <millrace/stages/bad_samples.hpp>
+#include <millrace/stages/replicas.hpp>
 #include <millrace/stages/run_ahead.hpp>
 #include <millrace/stages/step.hpp>
 
 namespace millrace::detail {
 
 using Json = nlohmann::ordered_json;
+
+/// In an export, it stands for the path of the data that the app downloads by itself.
+inline constexpr const char* downloaded_data = "the app's download";
 
 /// An app's data for one run.
 struct Data {
@@ -40,6 +45,9 @@ struct Data {
   std::int64_t train_tokens = 0, val_tokens = 0;
   /// The samples of each class in `train`, before any extension. `load_data` counts them.
   std::vector<std::int64_t> class_counts;
+  /// If `train` is a list of image files: those. With `ImageSourceOptions::manifest`, the rest is
+  /// set too.
+  RestoredFiles listing;
 };
 
 enum class Part : std::uint8_t { train, val, test, all };
@@ -56,6 +64,8 @@ struct Job {
   TrainOptions options;
   BadSamples bad_samples;
   RunAhead run_ahead;
+  /// If not null, it gets the graph's replicas.
+  std::optional<Replicas>* replicas = nullptr;
 };
 
 struct SavedModel;
@@ -146,6 +156,7 @@ std::vector<ImageClass> classes_of(const Json& model);
 
 /// The policy that the options ask for, in data of this many samples.
 BadSamples bad_samples_for(const ImageSourceOptions& options, std::int64_t samples);
+std::int64_t most_bad_samples(const ImageSourceOptions& options, std::int64_t samples);
 
 inline constexpr const char* cure_for_training_memory =
     "keep the batch and cut it up with --accumulate N, or lower --batch-size or --eval-batch-size";

@@ -4,14 +4,14 @@
 
 #include <millrace/apps/detail/config_file.hpp>
 #include <millrace/datasets/io/text.hpp>
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
 ConfigFile::ConfigFile(std::filesystem::path file)
     : file_(std::move(file)),
-      object_(std::make_shared<nlohmann::json>(
-          nlohmann::json::parse(read_text_file(file_, 16), nullptr, false))) {
+      object_(std::make_shared<nlohmann::json>(json_or_null(read_text_file(file_, 16)))) {
   if (object_->is_object()) return;
   throw InputError(file_.string() +
                    " is not a JSON object; download or save it again, or move it away if it is not "

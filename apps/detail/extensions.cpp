@@ -90,6 +90,7 @@ Flow<Step> on_devices(Graph& graph, const Flow<Batch>& batches, const BatchShape
     job.monitor.metric = monitor_for(job.options, job.model, true, &job.training.metrics).metric;
   }
   const Replicas replicas(job.devices, std::move(job.training), shape);
+  if (job.replicas != nullptr) *job.replicas = replicas;
   const Flow<Step> steps = data_parallel(batches, replicas, job.monitor, job.run_ahead);
   call_extensions(job.options, &Extension::graph, graph, replicas);
   return steps;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <format>
 #include <fstream>
 #include <utility>
@@ -10,7 +9,9 @@
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/models/gpt2_folder.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace::detail {
@@ -20,13 +21,14 @@ namespace {
 
 /// Marks a folder as an export, and holds what Hugging Face has no place for.
 constexpr const char* export_note = "millrace.json";
-constexpr std::array tokenizer_files{"tokenizer.json", "vocab.json", "merges.txt",
-                                     "tokenizer_config.json", "special_tokens_map.json"};
+/// How an export's config.json starts.
+constexpr std::string_view exported_config =
+    "{\n  \"architectures\": [\"GPT2LMHeadModel\"],\n  \"model_type\": \"gpt2\",\n  \"n_layer\": ";
 
 /// Empty unless the file holds an object.
 Json json_object_in(const fs::path& file) {
   if (!fs::is_regular_file(file)) return Json::object();
-  const Json json = Json::parse(std::ifstream(file), nullptr, false);
+  const Json json = json_or_null<Json>(std::ifstream(file));
   return json.is_object() ? json : Json::object();
 }
 
@@ -67,15 +69,46 @@ std::string doubt_about_openai_tokenizer(const Gpt2Config& config, const fs::pat
   return clue_against(openai_gpt2, folder).value_or("");
 }
 
+/// An export's files, and how each is known. The note alone would not do: `save_pretrained` may
+/// have put another model beside it, in files that are laid out differently.
+std::vector<std::pair<const char*, IsOurs>> exported_files(const fs::path& folder) {
+  // These two look the same from any writer, but ours repeat tokenizer.json.
+  const std::string tokenizer = read_start(folder / "tokenizer.json", 64 << 20);
+  const IsOurs is_its_vocabulary = [tokenizer](std::string_view start) {
+    return tokenizer.find(R"("vocab":)" + std::string(start.substr(0, start.size() - 1))) !=
+           std::string::npos;
+  };
+  const IsOurs are_its_merges = [tokenizer](std::string_view start) {
+    const Json json = json_or_null<Json>(tokenizer);
+    const Json::json_pointer merges("/model/merges");
+    std::string lines = "#version: 0.2\n";
+    for (const Json& merge : json.contains(merges) ? json[merges] : Json()) {
+      if (merge.is_string()) lines += merge.get<std::string>() + '\n';
+    }
+    return lines.starts_with(start);
+  };
+  return {
+      {export_note, starting_with("{\n  \"app\": \"gpt2\",\n  \"context\": ")},
+      {"config.json", starting_with(exported_config)},
+      {"model.safetensors",
+       [](std::string_view start) {
+         return start.find(
+                    R"({"__metadata__":{"format":"pt"},"transformer.h.0.attn.c_attn.bias":{"data_offsets":)") ==
+                8;
+       }},
+      {"tokenizer.json", starting_with(R"({"version":"1.0","truncation":null,"padding":null,)")},
+      {"tokenizer_config.json", starting_with(R"({"tokenizer_class":")")},
+      {"special_tokens_map.json", starting_with(R"({"pad_token":")")},
+      {"vocab.json", is_its_vocabulary},
+      {"merges.txt", are_its_merges}};
+}
+
 void check_nothing_is_replaced(const fs::path& folder) {
-  if (json_object_in(folder / export_note)["app"] == "gpt2") return;
-  std::vector<const char*> names{"config.json", "model.safetensors", export_note};
-  names.insert(names.end(), tokenizer_files.begin(), tokenizer_files.end());
-  for (const char* name : names) {
-    if (!fs::exists(folder / name)) continue;
-    throw InputError((folder / name).string() +
-                     " is not from an export, which would write over it; name another folder with "
-                     "--to");
+  const bool was_exported_to = !read_start(folder / export_note).empty();
+  for (const auto& [name, is_ours] : exported_files(folder)) {
+    check_replaceable(
+        folder / name, [&](std::string_view start) { return was_exported_to && is_ours(start); },
+        "from an export, which would write over it", "name another folder with --to");
   }
 }
 
@@ -105,7 +138,13 @@ SavedModel import_gpt2_folder(const fs::path& folder, const std::string& from) {
   } else {
     model.tokenizer_doubt = doubt_about_openai_tokenizer(config, folder, from);
   }
-  Json note = json_object_in(folder / export_note);
+  fs::path note_file = folder / export_note;
+  // Only our own exports have one, so no other model waits for the answer.
+  if (is_on_hub &&
+      read_start(fetch_hub_file(from.substr(3), "config.json")).starts_with(exported_config)) {
+    note_file = fetch_hub_file_if_there(from.substr(3), export_note).value_or("");
+  }
+  Json note = json_object_in(note_file);
   model.dialogues = note["dialogues"] == true;
   if (const Json context = note["context"]; context.is_number_unsigned()) {
     model.context = std::clamp<std::int64_t>(context.get<std::int64_t>(), 1, model.context);
@@ -131,6 +170,8 @@ void export_gpt2_folder(const SavedModel& saved, const fs::path& folder) {
   write_text_file(folder / export_note, note.dump(2) + "\n");
   write_gpt2_folder(folder, {{model.network, special.start, special.separator, special.padding},
                              saved.state.weights});
+  // They are an earlier export's, and a tokenizer of characters writes none in their place.
+  for (const char* name : {"vocab.json", "merges.txt"}) fs::remove(folder / name);
   tokenizer.save(folder);
   notice(std::format("Wrote {} and its tokenizer to {}.", saved.file.string(), folder.string()));
 }

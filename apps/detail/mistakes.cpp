@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <format>
-#include <fstream>
 #include <numeric>
 
 #include <openssl/evp.h>
@@ -10,6 +9,7 @@
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/pipeline/page/parts.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -75,12 +75,10 @@ std::string scores_by_class(const Results& results) {
 
 }  // namespace
 
-void check_mistakes_file(const std::string& file) {
+std::shared_ptr<void> check_mistakes_file(const std::string& file) {
   if (!file.ends_with(".html")) throw InputError("--mistakes must name a file that ends in .html");
-  std::string line;
-  if (std::getline(std::ifstream(file), line) && line != mistakes_mark) {
-    throw InputError(file + " holds something else; name another file with --mistakes");
-  }
+  return claim_output(file, starting_with(mistakes_mark), "an earlier page of mistakes",
+                      "--mistakes");
 }
 
 void Mistakes::add(std::int64_t index, std::int32_t label,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,8 +12,9 @@
 
 namespace millrace::detail {
 
-/// Throws `InputError` unless this HTML file is new, or is an earlier page of mistakes.
-void check_mistakes_file(const std::string& file);
+/// Throws `InputError` unless this HTML file is new, or is an earlier page of mistakes. The result
+/// is that of `claim_output`.
+std::shared_ptr<void> check_mistakes_file(const std::string& file);
 
 /// A classifier's confusion matrix and its worst samples, for `eval --mistakes`.
 class Mistakes {

@@ -33,13 +33,22 @@ void refuse_unknown_order(const Json& weights, const std::vector<ImageClass>& cl
       source, as_text - classes.begin(), excerpt(as_number->name), excerpt(as_text->name)));
 }
 
-Data data_of(const ImageData& images, std::string source, const Json& model) {
+Data data_of(ImageData images, std::string source, const Json& model, const std::string& manifest) {
+  RestoredFiles listing{.files = std::dynamic_pointer_cast<const FileList>(images.train)};
+  if (listing.files && !manifest.empty()) {
+    listing = restore_files(listing.files, manifest);
+    if (listing.files) {
+      images.train = listing.files;
+      images.fingerprint = listing.fingerprint;
+    }
+  }
   Data data{.source = std::move(source),
             .fingerprint = images.fingerprint,
             .train = with_pixel_reading(images.train, model),
             .val = with_pixel_reading(images.val, model),
             .test = with_pixel_reading(images.test, model),
-            .left_out = images.left_out};
+            .left_out = images.left_out,
+            .listing = std::move(listing)};
   if (images.val_is_test) data.test = std::exchange(data.val, nullptr);
   return data;
 }
@@ -89,7 +98,7 @@ Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
   }
   Json model = describe(options, images.classes);
   model.update(pixels);
-  Data data = data_of(images, source, model);
+  Data data = data_of(images, source, model, options.source.manifest);
   data.model = std::move(model);
   if (options.reading != ReadingRules::version_1) {
     refuse_single_class(images, source);
@@ -107,7 +116,7 @@ Data PhotoApp::load_part(const UseOptions& options, const Json& model, const std
                          Part part) const {
   const bool is_test = part == Part::val || part == Part::test;
   std::string from = options.data.empty() ? source : options.data;
-  if (from.empty()) from = own_data().string();
+  if (from.empty() || from == downloaded_data) from = own_data().string();
   ImageDataOptions wanted =
       image_data_options(options.source, {options.text.encoding, options.reading});
   if (model.contains("class_names")) wanted.classes = classes_of(model);
@@ -125,7 +134,7 @@ Data PhotoApp::load_part(const UseOptions& options, const Json& model, const std
         from, images.classes.size(), classes));
   }
   refuse_unknown_order(model, images.classes, options.source, from);
-  return data_of(images, from, model);
+  return data_of(images, from, model, options.source.manifest);
 }
 
 DatasetPtr PhotoApp::load_inputs(const UseOptions& /*options*/, const Json& model,

@@ -145,11 +145,11 @@ std::string changes_of_input(const Json& theirs, const Json& model) {
   if (is_known &&
       (theirs.at("mean") != model.at("mean") || theirs.at("deviation") != model.at("deviation"))) {
     text = std::format(
-        "\nThey were trained with the mean {} and the deviation {}; see --mean and --deviation.",
+        "\n  They were trained with the mean {} and the deviation {}; see --mean and --deviation.",
         theirs.at("mean").dump(), theirs.at("deviation").dump());
   }
   if (!theirs.value("stem_pool", true) && model.value("stem_pool", true)) {
-    text += "\nThey were trained with no max-pool after the stem; see --stem-pool.";
+    text += "\n  They were trained with no max-pool after the stem; see --stem-pool.";
   }
   return text;
 }
@@ -183,7 +183,8 @@ Weights PhotoApp::start_from(const SavedModel& saved, const Json& model, std::ui
   if (theirs.at("small_stem") != model.at("small_stem")) replaceable.emplace_back("conv1.weight");
   try {
     WeightImport result = import_weights(network.parameters, std::move(given), seed, replaceable);
-    report = result.report() + (has_other_classes ? "\nThe saved head is for other classes." : "") +
+    report = "  " + result.report() +
+             (has_other_classes ? "\n  The saved head is for other classes." : "") +
              changes_of_input(theirs, model);
     result.weights.merge(added);
     return std::move(result.weights);

@@ -2,10 +2,10 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <fstream>
 
 #include <millrace/apps/detail/probabilities.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -19,6 +19,12 @@ std::string cell(const std::string& text) {
   return quoted + '"';
 }
 
+// The first class follows in quotes. Tables of version 0.1.0 have no column "predicted".
+bool starts_as_probabilities(std::string_view start) {
+  const std::string_view columns = start.substr(0, start.find(",\""));
+  return columns == sample_columns || columns == std::string(sample_columns) + ",predicted";
+}
+
 }  // namespace
 
 std::vector<double> softmax(std::span<const float> logits) {
@@ -30,13 +36,11 @@ std::vector<double> softmax(std::span<const float> logits) {
   return probabilities;
 }
 
-void check_probabilities_file(const std::string& file) {
+std::shared_ptr<void> check_probabilities_file(const std::string& file) {
   if (!file.ends_with(".csv"))
     throw InputError("--probabilities must name a file that ends in .csv");
-  std::string header;
-  if (std::getline(std::ifstream(file), header) && !header.starts_with(sample_columns)) {
-    throw InputError(file + " holds something else; name another file with --probabilities");
-  }
+  return claim_output(file, starts_as_probabilities, "an earlier table of probabilities",
+                      "--probabilities");
 }
 
 void write_probabilities_header(std::ostream& out, const std::vector<std::string>& classes) {

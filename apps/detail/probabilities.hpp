@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <ostream>
 #include <span>
 #include <string>
@@ -11,8 +12,9 @@ namespace millrace::detail {
 
 std::vector<double> softmax(std::span<const float> logits);
 
-/// Throws `InputError` unless this CSV file is new, or is an earlier one of probabilities.
-void check_probabilities_file(const std::string& file);
+/// Throws `InputError` unless this CSV file is new, or is an earlier one of probabilities. The
+/// result is that of `claim_output`.
+std::shared_ptr<void> check_probabilities_file(const std::string& file);
 
 void write_probabilities_header(std::ostream& out, const std::vector<std::string>& classes);
 void write_probabilities_row(std::ostream& out, std::int64_t index, const Record& record,

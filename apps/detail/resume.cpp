@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <format>
-#include <fstream>
 #include <ranges>
-#include <sstream>
 
 #include <millrace/apps/detail/resume.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/models/detail/checkpoint_reader.hpp>
 #include <millrace/stages/run_state.hpp>
 
 namespace millrace::detail {
@@ -17,18 +18,14 @@ namespace {
 constexpr const char* copied_for = "copied_for";
 
 std::string own_config(const RunFolder& folder) {
-  std::ostringstream text;
-  if (fs::is_regular_file(folder.config())) text << std::ifstream(folder.config()).rdbuf();
-  return text.view().substr(0, 128).find(config_heading) != std::string_view::npos ? text.str()
-                                                                                   : "";
+  const std::string text = read_start(folder.config(), 16 << 20);
+  return run_file_at(folder, folder.config())(text) ? text : "";
 }
 
 std::optional<std::int64_t> step_of(const fs::path& checkpoint) {
   try {
     return RunState::from_notes(read_checkpoint_notes(checkpoint)).position.steps;
-  } catch (const NewerCheckpoint&) {
-    throw;
-  } catch (const InputError&) {
+  } catch (const DamagedCheckpoint&) {
     return std::nullopt;
   }
 }
@@ -36,8 +33,10 @@ std::optional<std::int64_t> step_of(const fs::path& checkpoint) {
 // By step. The best is a whole checkpoint too, and may be the furthest.
 std::multimap<std::int64_t, fs::path> saved_steps(const RunFolder& folder) {
   std::multimap<std::int64_t, fs::path> files;
-  if (fs::exists(folder.best())) files.emplace(step_of(folder.best()).value_or(-1), folder.best());
-  files.merge(folder.checkpoints());
+  if (fs::exists(fs::symlink_status(folder.best()))) {
+    files.emplace(step_of(folder.best()).value_or(-1), folder.best());
+  }
+  files.merge(named_as_checkpoints(folder));
   return files;
 }
 
@@ -50,9 +49,7 @@ Start load_latest(const RunFolder& folder, const std::string& app) {
       start.saved = load_checkpoint(file, app);
       for (const std::string& fault : faults) notice(fault + ". Going on from an earlier one.");
       return start;
-    } catch (const NewerCheckpoint&) {
-      throw;
-    } catch (const InputError& error) {
+    } catch (const DamagedCheckpoint& error) {
       faults.emplace_back(error.what());
       start.damaged.push_back(file);
     }
@@ -83,14 +80,21 @@ std::vector<fs::path> text_files(const RunFolder& folder) {
   return files;
 }
 
-void check_nothing_is_in_the_way(const RunFolder& folder) {
-  if (!own_config(folder).empty()) return;
-  const bool holds_run = !saved_steps(folder).empty();
-  for (const fs::path& file : text_files(folder)) {
-    if (holds_run && file != folder.config()) continue;
-    throw InputError(file.string() +
-                     " is not from a Millrace run, and a run would write over it; "
-                     "choose another folder with --out");
+void check_nothing_is_in_the_way(const RunFolder& folder, bool traces) {
+  const std::string what = "from a Millrace run, and a run would write over it";
+  const std::string cure = "move it, or choose another folder with --out";
+  // In a folder that holds no run, no log is ours, however like ours it looks.
+  const bool holds_run = !own_config(folder).empty() || !saved_steps(folder).empty();
+  const IsOurs never = [](std::string_view) { return false; };
+  for (const fs::path& file : {folder.config(), folder.steps(), folder.log(), folder.summary()}) {
+    check_replaceable(file, holds_run ? run_file_at(folder, file) : never, what, cure);
+  }
+  check_replaceable(folder.report(), run_file_at(folder, folder.report()), what, cure);
+  if (traces) check_replaceable(folder.trace(), run_file_at(folder, folder.trace()), what, cure);
+  // Reading tells what a checkpoint holds. These are in the way by their type alone.
+  if (fs::is_symlink(folder.best())) check_replaceable(folder.best(), never, what, cure);
+  if (const fs::path parent = folder.checkpoint(0).parent_path(); fs::is_regular_file(parent)) {
+    throw InputError(parent.string() + " is a file, where a run needs a folder; " + cure);
   }
 }
 
@@ -102,52 +106,79 @@ std::string note_of(const SavedModel& saved, const char* name) {
 std::optional<ModelState> read_if_whole(const fs::path& file) {
   try {
     return read_checkpoint(file);
-  } catch (const InputError& error) {
+  } catch (const DamagedCheckpoint& error) {
     notice(std::string(error.what()) + ".");
     return std::nullopt;
   }
 }
 
-// Moves `files` to a new folder, beside a copy of the run's options and logs.
-void set_aside(const RunFolder& folder, const std::vector<fs::path>& files,
-               const std::string& what) {
-  if (files.empty()) return;
-  fs::path shelf;
-  for (int i = 1; shelf.empty() || !fs::create_directory(shelf); ++i) {
-    shelf = folder.path() / std::format("set-aside-{}", i);
-  }
-  for (const fs::path& file : text_files(folder)) fs::copy_file(file, shelf / file.filename());
-  for (const fs::path& file : files) fs::rename(file, shelf / file.filename());
-  notice(std::format("Moved {} to {}.", what, shelf.string()));
-}
-
-// Puts the resumed state's best into a folder that has none, if that checkpoint can be found.
-void fetch_best(const RunFolder& folder, const Start& start, std::int64_t best_step) {
+/// The resumed state's best, for a folder that has none, if that checkpoint can be found.
+std::optional<ModelState> fetch_best(const RunFolder& folder, const Start& start,
+                                     std::int64_t best_step) {
   const fs::path& resumed = start.saved->file;
   for (const fs::path& file :
        {resumed, folder_of(resumed).best(), folder_of(resumed).checkpoint(best_step)}) {
-    if (fs::exists(folder.best()) || step_of(file) != best_step) continue;
+    const bool is_known_bad = std::ranges::any_of(start.damaged, [&](const fs::path& damaged) {
+      return fs::absolute(damaged) == fs::absolute(file);
+    });
+    if (is_known_bad || !starts_as_checkpoint(read_start(file)) || step_of(file) != best_step)
+      continue;
     std::optional<ModelState> best = read_if_whole(file);
     if (!best) continue;
     if (!is_in(folder, resumed)) best->notes[copied_for] = start.origin;
-    write_checkpoint(folder.best(), *best);
+    return best;
   }
+  return std::nullopt;
+}
+
+void ready_for_first_step(const RunFolder& folder) {
+  if (!saved_steps(folder).empty()) {
+    throw InputError("another run has used " + folder.path().string() +
+                     " while this one was loading; choose another folder with --out");
+  }
+  std::vector<fs::path> earlier = text_files(folder);
+  for (const fs::path& file : {folder.report(), folder.trace()}) {
+    if (fs::exists(file) && run_may_replace(folder, file)) earlier.push_back(file);
+  }
+  folder.remove_leftovers();
+  set_aside(folder, earlier, "the files of an earlier run, which left no checkpoint,");
 }
 
 }  // namespace
 
+bool is_the_same_path(const fs::path& now, const fs::path& before, const SavedModel& saved,
+                      const RunFolder& folder) {
+  std::error_code missing;
+  if (now == before || fs::equivalent(now, before, missing)) return true;
+  const fs::path folder_before = unquoted(value_in(note_of(saved, "config"), "out"));
+  return before.is_absolute() && folder_before.is_absolute() &&
+         before.lexically_normal().lexically_relative(folder_before.lexically_normal()) ==
+             now.lexically_normal().lexically_relative(
+                 fs::absolute(folder.path()).lexically_normal());
+}
+
+std::string unquoted(const std::string& value) {
+  const Json text = unescape_json(json_or_null<Json>(value));
+  return text.is_string() ? text.get<std::string>() : "";
+}
+
 Start find_start(const TrainOptions& options, const RunFolder& folder) {
-  check_nothing_is_in_the_way(folder);
+  const bool has_folder = !folder.path().empty();
+  if (has_folder) check_nothing_is_in_the_way(folder, options.trace);
   const std::string named =
       options.resume.empty() ? "" : fs::weakly_canonical(options.resume).string();
-  Start own = load_latest(folder, options.app);
+  Start own = has_folder ? load_latest(folder, options.app) : Start{};
   std::optional<SavedModel>& latest = own.saved;
   // A run that was killed before its first checkpoint has only the best that it began with.
   if (latest && !named.empty() && named == note_of(*latest, copied_for)) latest.reset();
   // The same command again, as after a pre-emption, goes on from where it had come to.
-  if (latest && (named.empty() || named == note_of(*latest, "origin"))) {
+  if (latest &&
+      (named.empty() || is_the_same_path(named, note_of(*latest, "origin"), *latest, folder))) {
     own.resumes = true;
     own.origin = note_of(*latest, "origin");
+    std::error_code missing;
+    own.is_past_origin = !named.empty() && !fs::equivalent(named, latest->file, missing) &&
+                         !fs::equivalent(named, folder.path(), missing);
     return own;
   }
   if (named.empty())
@@ -162,38 +193,38 @@ Start find_start(const TrainOptions& options, const RunFolder& folder) {
 }
 
 void ready_folder(const RunFolder& folder, Start& start, const std::string& monitored) {
-  folder.remove_leftovers();
-  if (!start.resumes) {
-    if (!saved_steps(folder).empty()) {
-      throw InputError("another run has used " + folder.path().string() +
-                       " while this one was loading; choose another folder with --out");
-    }
-    set_aside(folder, text_files(folder), "the files of an earlier run, which left no checkpoint,");
-    return;
-  }
+  if (!start.resumes) return ready_for_first_step(folder);
   SavedModel& saved = *start.saved;
   RunState state = RunState::from_notes(saved.state.notes);
   if (state.best && state.best->metric != monitored) state.best.reset();
 
+  // All is read before anything moves, so that a file that cannot be read changes nothing.
   const fs::path best = folder.best();
-  if (fs::exists(best) && best != saved.file && std::ranges::count(start.damaged, best) == 0 &&
-      !read_if_whole(best)) {
+  bool has_best = fs::exists(best) && std::ranges::count(start.damaged, best) == 0;
+  if (has_best && best != saved.file && !read_if_whole(best)) {
     start.damaged.push_back(best);
+    has_best = false;
   }
-  set_aside(folder, start.damaged, "what is damaged");
-
   std::vector<fs::path> outdated;
-  for (const auto& [step, file] : folder.checkpoints()) {
-    if (step > state.position.steps) outdated.push_back(file);
+  for (const auto& [step, file] : named_as_checkpoints(folder)) {
+    if (step > state.position.steps && std::ranges::count(start.damaged, file) == 0) {
+      outdated.push_back(file);
+    }
   }
-  if (fs::exists(folder.best()) && (!state.best || step_of(folder.best()) != state.best->step)) {
-    outdated.push_back(folder.best());
+  if (has_best && (!state.best || step_of(best) != state.best->step)) {
+    outdated.push_back(best);
+    has_best = false;
   }
-  set_aside(folder, outdated,
-            "the checkpoints that are later than the resumed one, or no longer the best,");
+  const std::optional<ModelState> fetched =
+      state.best && !has_best ? fetch_best(folder, start, state.best->step) : std::nullopt;
 
-  if (state.best) fetch_best(folder, start, state.best->step);
-  if (!fs::exists(folder.best())) state.best.reset();
+  folder.remove_leftovers();
+  set_aside(folder, start.damaged, "what is damaged", text_files(folder));
+  set_aside(folder, outdated,
+            "the checkpoints that are later than the resumed one, or no longer the best,",
+            text_files(folder));
+  if (fetched) write_checkpoint(best, *fetched);
+  if (!has_best && !fetched) state.best.reset();
   state.to_notes(saved.state.notes);
 }
 

@@ -8,13 +8,9 @@
 #include <vector>
 
 #include <millrace/apps/detail/saved_model.hpp>
-#include <millrace/stages/run_folder.hpp>
+#include <millrace/stages/detail/run_files.hpp>
 
 namespace millrace::detail {
-
-/// The first line of a config.toml that a run wrote, and may write again.
-inline constexpr std::string_view config_heading =
-    "# The options of a Millrace run; --config takes them back.";
 
 struct Start {
   /// The weights of --init, or the checkpoint to go on from.
@@ -26,10 +22,21 @@ struct Start {
   std::vector<std::filesystem::path> damaged;
   /// For this run's checkpoints.
   std::map<std::string, std::string> notes;
+  /// Whether --resume names that origin again, and the run has a later checkpoint of its own.
+  bool is_past_origin = false;
 };
 
+/// Whether `now` names what `before` did for the run of `saved`, which is now in `folder`. The two
+/// may have moved together.
+bool is_the_same_path(const std::filesystem::path& now, const std::filesystem::path& before,
+                      const SavedModel& saved, const RunFolder& folder);
+
+/// The text that a string in config.toml stands for; empty for any other value.
+std::string unquoted(const std::string& value);
+
 /// Writes nothing. Throws `InputError` if the folder has files that a run would write over, or a
-/// run that cannot go on.
+/// run that cannot go on. A folder that is yet to be made has an empty path. Only a damaged
+/// checkpoint is passed over, never one that cannot be read.
 Start find_start(const TrainOptions& options, const RunFolder& folder);
 
 /// Sets aside whatever the run would write over or contradict. best.h5 then agrees with the resumed

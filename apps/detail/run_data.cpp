@@ -4,6 +4,7 @@
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/run_data.hpp>
 #include <millrace/apps/detail/settings.hpp>
+#include <millrace/datasets/io/records.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
@@ -112,6 +113,34 @@ DataDescription RunData::description() const {
   return description;
 }
 
+std::string RunData::size_in_words() const {
+  return data.train_tokens > 0 ? std::format("{} tokens", data.train_tokens)
+                               : std::format("{} samples", data.train->size());
+}
+
+std::string RunData::val_fingerprint() const {
+  if (!parts.held_out || !trained) return "";
+  return std::format("{} {} {}",
+                     fingerprint_of_samples(*parts.held_out, find_app(options.app).has_classes()),
+                     data.model.value("eval_resize", 0), data.model.value("eval_size", 0));
+}
+
+About RunData::about(const About* before) const {
+  About about{options.app,  options.recipe,    data.source, data.fingerprint,
+              options.seed, options.val_split, data.model};
+  about.keep_reading(options);
+  about.trained = trained.value_or(TrainedSamples());
+  const bool keeps_checks = options.no_eval && before != nullptr;
+  about.val_check = keeps_checks ? before->val_check : val_check;
+  about.test_check = keeps_checks ? before->test_check : test_check;
+  about.val_fingerprint = keeps_checks ? before->val_fingerprint : val_fingerprint();
+  about.size = size_in_words();
+  about.manifest = data.listing.manifest;
+  if (data.listing.files && about.manifest.empty())
+    about.manifest = manifest_of(*data.listing.files);
+  return about;
+}
+
 DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, double val_split,
                                   std::uint64_t seed, ReadingRules rules) {
   if (val_split == 0 || app.is_for_text()) return {samples, nullptr};
@@ -128,6 +157,7 @@ DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, dou
 Data load_val_data(const App& app, UseOptions options, const Json& model, const std::string& path) {
   options.data = path;
   options.source.labels = options.source.val_labels;
+  options.source.manifest.clear();
   Data data;
   try {
     data = app.load_part(options, model, "", app.is_for_text() ? Part::all : Part::val);

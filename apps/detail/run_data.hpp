@@ -28,9 +28,16 @@ struct RunData {
 
   /// Whether `test` has had a say in the result, and so is no test set.
   bool tests_on_validation() const { return test == parts.held_out && options.monitor != "none"; }
+  /// Of the data's training and validation sets.
+  std::int64_t samples() const { return data.train->size() + (data.val ? data.val->size() : 0); }
   /// For resolved options: those of `sampling_for`, with --balance.
   SamplerOptions sampling(const Devices& devices) const;
   DataDescription description() const;
+  std::string size_in_words() const;
+  /// As `About::val_fingerprint`.
+  std::string val_fingerprint() const;
+  /// For the run's checkpoints. `before` is that of the resumed one, or null.
+  About about(const About* before) const;
 
  private:
   void choose_held_out_sets(const App& app, const Team& team);

@@ -13,7 +13,7 @@
 #include <millrace/devices/error.hpp>
 #include <millrace/pipeline/report_files.hpp>
 #include <millrace/stages/detail/curve_keeper.hpp>
-#include <millrace/stages/run_folder.hpp>
+#include <millrace/stages/detail/run_files.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -91,10 +91,21 @@ PageHeading heading_of(const Summary& summary, const TrainOptions& options) {
 bool holds_other_files(const RunFolder& folder) {
   std::error_code unseen;
   if (exists(folder.config(), unseen)) return true;
-  const Json earlier = Json::parse(std::ifstream(folder.summary()), nullptr, false);
-  if (earlier.contains("verdict") && earlier.contains("simulated")) return false;
-  return std::ranges::any_of(std::array{folder.summary(), folder.report(), folder.trace()},
-                             [&](const auto& file) { return exists(file, unseen); });
+  // A run's summary looks like a profile's, but has its logs beside it.
+  if (exists(folder.steps(), unseen) && exists(folder.summary(), unseen)) return true;
+  return !std::ranges::all_of(std::array{folder.summary(), folder.report(), folder.trace()},
+                              [&](const auto& file) { return run_may_replace(folder, file); });
+}
+
+/// If the disk refuses, or the user has put a file there, it only says so.
+void write_report_file(const RunFolder& folder, const std::filesystem::path& file,
+                       const std::function<void(std::ostream&)>& write) {
+  try {
+    check_replaceable(file, run_file_at(folder, file), "Millrace's", "it stays as it is");
+    write_file(file, write);
+  } catch (const Error& error) {
+    notice(std::format("The report is not complete: {}.", error.what()));
+  }
 }
 
 }  // namespace
@@ -105,22 +116,20 @@ void write_run_report(const Summary& summary, const TrainOptions& options,
   const RunFolder folder(summary.folder);
   GraphReport report = summary.report;
   if (resumed_steps > 0) add_logged_curves(report, folder, resumed_steps);
-  try {
-    write_text_file(folder.report(), to_html(report, heading_of(summary, options)));
-    if (report.spans.empty()) return;
-    write_file(folder.trace(), [&](std::ostream& out) { write_trace(out, report); });
-  } catch (const Error& error) {
-    notice(std::format("The report is not complete: {}.", error.what()));
-  }
+  write_report_file(folder, folder.report(), [&](std::ostream& out) {
+    out << to_html(report, heading_of(summary, options));
+  });
+  if (report.spans.empty()) return;
+  write_report_file(folder, folder.trace(), [&](std::ostream& out) { write_trace(out, report); });
 }
 
 void write_profile(Summary& summary, const TrainOptions& options, const std::string& out) {
   summary.folder =
       out.empty() ? new_folder_name(options.app + "-profile") : std::filesystem::path(out);
   std::error_code refusal;
-  while (holds_other_files(RunFolder(summary.folder))) summary.folder /= "profile";
-  create_directories(summary.folder, refusal);
   try {
+    while (holds_other_files(RunFolder(summary.folder))) summary.folder /= "profile";
+    create_directories(summary.folder, refusal);
     write_text_file(RunFolder(summary.folder).summary(), to_json(summary));
   } catch (const Error& error) {
     notice(

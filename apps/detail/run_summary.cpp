@@ -1,7 +1,3 @@
-#include <algorithm>
-#include <array>
-#include <fstream>
-
 #include <millrace/apps/detail/app.hpp>
 #include <millrace/apps/detail/run_summary.hpp>
 #include <millrace/stages/progress.hpp>
@@ -22,19 +18,6 @@ void fill_summary(const Step& last, const GraphReport& report, const Devices& /*
     summary.samples_per_second = static_cast<double>(pace.training_samples) / pace.training_seconds;
   }
   if (find_app(summary.app).is_for_text()) summary.tokens_per_second = targets_per_second(pace);
-}
-
-bool records_the_same_end(const RunFolder& folder, const Summary& summary) {
-  const auto stored = Json::parse(std::ifstream(folder.summary()), nullptr, false);
-  const auto now = Json::parse(to_json(summary));
-  const auto is_the_same = [&](const char* path) {
-    const Json::json_pointer key(path);
-    // A start may report less than an earlier one, as with --no-eval.
-    return !now.contains(key) || (stored.contains(key) && stored[key] == now[key]);
-  };
-  return std::ranges::all_of(
-      std::array{"/status", "/steps", "/val/loss", "/val/samples", "/test/loss", "/test/samples"},
-      is_the_same);
 }
 
 void write_summary_of_failure(const RunFolder& folder, const Summary& summary) {

@@ -13,9 +13,6 @@ namespace millrace::detail {
 void fill_summary(const Step& last, const GraphReport& report, const Devices& devices,
                   Summary& summary);
 
-/// Whether the folder's summary.json has the same status, steps and scores.
-bool records_the_same_end(const RunFolder& folder, const Summary& summary);
-
 /// Never throws: the first error is the one to report, and a full disk would fail this too.
 void write_summary_of_failure(const RunFolder& folder, const Summary& summary);
 

@@ -1,4 +1,3 @@
-#include <fstream>
 #include <map>
 
 #include <millrace/apps/detail/gpt2_exchange.hpp>
@@ -6,9 +5,11 @@
 #include <millrace/apps/detail/saved_model.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/io/text.hpp>
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/models/detail/checkpoint_reader.hpp>
 #include <millrace/models/safetensors.hpp>
-#include <millrace/stages/run_folder.hpp>
+#include <millrace/stages/detail/run_files.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -19,8 +20,8 @@ constexpr const char* usual_weights = "model.safetensors";
 
 fs::path file_in(const fs::path& from) {
   const RunFolder folder(from);
-  if (fs::exists(folder.best())) return folder.best();
-  if (const auto checkpoints = folder.checkpoints(); !checkpoints.empty())
+  if (fs::exists(fs::symlink_status(folder.best()))) return folder.best();
+  if (const auto checkpoints = named_as_checkpoints(folder); !checkpoints.empty())
     return checkpoints.rbegin()->second;
   if (fs::exists(from / usual_weights)) return from / usual_weights;
   // An index comes before its shards. A pickle is taken only for the message that refuses it.
@@ -41,8 +42,8 @@ fs::path file_in(const fs::path& from) {
 
 // The name decides only for a file that is missing or damaged.
 bool is_checkpoint(const fs::path& file) {
-  std::string start(9, '\0');
-  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  std::string start = read_start(file, 9);
+  start.resize(9);
   if (start.starts_with("\x89HDF")) return true;
   const bool is_pickle = start.starts_with("PK\3\4") || start.starts_with('\x80');
   return start.back() != '{' && !is_pickle &&
@@ -59,6 +60,9 @@ void expect_app(bool fits, const SavedModel& saved, const std::string& app) {
 About about_of(const SavedModel& saved) {
   try {
     return About::from_note(saved.state.notes.at("about"));
+  } catch (const JsonTooDeep& error) {
+    throw InputError(saved.file.string() +
+                     " has a description that cannot be read: " + error.what());
   } catch (const std::exception&) {
     throw InputError(saved.file.string() + " was not saved by one of the prebuilt apps");
   }
@@ -86,8 +90,8 @@ SavedModel load_weight_file(const fs::path& file, const std::string& app, const 
   }
 }
 
-SavedModel load_any_checkpoint(const fs::path& file) {
-  SavedModel saved{file, read_checkpoint(file)};
+SavedModel model_in_checkpoint(const fs::path& file, ModelState state) {
+  SavedModel saved{file, std::move(state)};
   saved.about = about_of(saved);
   return saved;
 }
@@ -105,7 +109,7 @@ SavedModel load_from_hub(const std::string& model, const std::string& app) {
 
 SavedModel load_from_disk(const fs::path& from, const std::string& app) {
   const fs::path file = fs::is_directory(from) ? file_in(from) : from;
-  if (is_checkpoint(file)) return load_any_checkpoint(file);
+  if (is_checkpoint(file)) return model_in_checkpoint(file, read_checkpoint_for_use(file));
   return load_weight_file(file, app, [&](const std::string& name) {
     const fs::path other = file.parent_path() / name;
     // A broken link is an error, and no absent file.
@@ -116,11 +120,11 @@ SavedModel load_from_disk(const fs::path& from, const std::string& app) {
 }  // namespace
 
 SavedModel load_checkpoint(const fs::path& file, const std::string& app) {
-  if (!is_checkpoint(file)) {
+  if (file.extension() != ".h5" && !is_checkpoint(file)) {
     throw InputError(file.string() +
                      " is no checkpoint to resume; --init starts from a file of weights");
   }
-  SavedModel saved = load_any_checkpoint(file);
+  SavedModel saved = model_in_checkpoint(file, read_checkpoint(file));
   expect_app(saved.about.app == app, saved, app);
   return saved;
 }

@@ -27,7 +27,8 @@ inline constexpr const char* changeable_key = "latest";
 /// A checkpoint of `app`. Throws `InputError` for anything else.
 SavedModel load_checkpoint(const std::filesystem::path& file, const std::string& app);
 
-/// Whatever --from may name. Throws `InputError` unless `app` can use it; with no `app`, any can.
+/// Whatever --from may name, without an optimizer's state. Throws `InputError` unless `app` can use
+/// it; with no `app`, any can.
 SavedModel load_saved_model(const std::string& from, const std::string& app);
 
 }  // namespace millrace::detail

@@ -29,7 +29,8 @@ class SetChooser {
     const std::string& split = options_.split;
     if (split == "all") return all();
     if (split == "train") {
-      return {draws_split() ? drawn().kept : training(load(Part::train)).train, "train"};
+      if (draws_split()) return drawn(&DatasetSplit::kept, "train");
+      return {training(load(Part::train)).train, "train"};
     }
     if (split == "val") return val();
     if (split == "test") return test();
@@ -63,14 +64,17 @@ class SetChooser {
            spot_check(test) != about_->val_check;
   }
 
+  Data open(Part part, const std::string& manifest = "") const {
+    UseOptions reading = options_;
+    if (!val_data_.empty()) reading.source.val_labels.clear();  // they are those of --val-data
+    reading.source.manifest = manifest;
+    return app_->load_part(reading, *model_, about_->data, part);
+  }
+
   /// Each part is opened once.
   const Data& load(Part part) const {
     const auto found = opened_.find(part);
-    if (found != opened_.end()) return found->second;
-    UseOptions reading = options_;
-    if (!val_data_.empty()) reading.source.val_labels.clear();  // they are those of --val-data
-    Data data = app_->load_part(reading, *model_, about_->data, part);
-    return opened_[part] = std::move(data);
+    return found != opened_.end() ? found->second : (opened_[part] = open(part));
   }
 
   Data training(Data data) const {
@@ -107,18 +111,22 @@ class SetChooser {
                 : "is not what the model was trained on"));
   }
 
-  DatasetSplit drawn() const {
+  /// A part of the run's own split, in which a file that is gone keeps its place.
+  ScoredSet drawn(DatasetPtr DatasetSplit::* part, std::string split) const {
+    if (!about_->manifest.empty()) opened_[Part::train] = open(Part::train, about_->manifest);
     const Data data = training(load(Part::train));
     expect_unchanged(data);
-    return split_for_validation(*app_, data.train, about_->val_split, about_->seed,
-                                about_->reading);
+    const DatasetSplit parts =
+        split_for_validation(*app_, data.train, about_->val_split, about_->seed, about_->reading);
+    return {parts.*part, std::move(split), data.listing.changes.gone_paths()};
   }
 
   ScoredSet val() const {
     if (!val_data_.empty()) return separate_val();
     if (app_->is_for_text()) return held_out_text();
-    if (draws_split() && is_own_) return {drawn().held_out, "val"};
-    if (draws_split() && is_training_data(load(Part::train))) return {drawn().held_out, "val"};
+    if (draws_split() && is_own_) return drawn(&DatasetSplit::held_out, "val");
+    if (draws_split() && load(Part::train).train && is_training_data(training(load(Part::train))))
+      return drawn(&DatasetSplit::held_out, "val");
     const Data& data = load(Part::val);
     if (data.val || (data.test && app_->is_for_photos())) return given(data, data.val != nullptr);
     if (is_own_ || !data.train || is_training_data(data)) {
@@ -230,6 +238,9 @@ class SetChooser {
 
 ScoredSet load_scored_set(const App& app, const UseOptions& options, const About& about,
                           const Json& model) {
+  if (options.data.empty() && about.data.empty() && !about.recipe.empty()) {
+    throw InputError("exported weights do not name their data; name the data to score with --data");
+  }
   const SetChooser chooser(app, options, about, model);
   ScoredSet set = chooser.choose();
   announce_data({.left_out = chooser.left_out()});

@@ -11,6 +11,8 @@ struct ScoredSet {
   DatasetPtr samples;
   /// As `Results::split`.
   std::string split;
+  /// Files that have been deleted since the run drew its split, and may be among the samples.
+  std::vector<std::string> gone;
 };
 
 /// The set that --data and --split name. `about` is as it was saved, and `model` has the options of

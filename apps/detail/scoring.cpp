@@ -1,9 +1,21 @@
+#include <millrace/apps/detail/plugin_need.hpp>
 #include <millrace/apps/detail/scoring.hpp>
 #include <millrace/apps/detail/settings.hpp>
 #include <millrace/apps/detail/team.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
+
+void ready_for_use(const App& app, const UseOptions& options, SavedModel& saved) {
+  expect_plugin(saved, options.plugins, options.extensions);
+  saved.state.optimizer.reset();
+  app.amend(saved, options);
+}
+
+void announce_target(const About& about) {
+  if (!about.model.contains("target")) return;
+  notice("Target: " + about.model.at("target").get<std::string>());
+}
 
 void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,
                      bool predicts, const UseOptions& options, const Devices& devices,

@@ -8,6 +8,12 @@
 
 namespace millrace::detail {
 
+/// Takes the options of `eval` and `predict` into the model's description.
+void ready_for_use(const App& app, const UseOptions& options, SavedModel& saved);
+
+/// Names a table's target column.
+void announce_target(const About& about);
+
 /// Runs the model over each set in turn, and gives every finished batch to `on_step`. The threads
 /// are those of `options`, whatever `running` says.
 void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,

@@ -6,6 +6,7 @@
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/team.hpp>
 #include <millrace/apps/detail/trained_samples.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
@@ -124,7 +125,7 @@ void Team::expect_same(const Data& data) const {
              {"the validation data's fingerprint", spot_check(data.val)},
              {"the test data's fingerprint", spot_check(data.test)}};
   for (const auto& [name, value] : data.model.items()) {
-    facts["the model's " + name] = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+    facts["the model's " + name] = dump_json(value);
   }
   expect_same(facts, "all ranks need the same data, and this one has " + data.source);
 }

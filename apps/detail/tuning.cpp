@@ -1,22 +1,17 @@
+#include <algorithm>
 #include <charconv>
 #include <format>
+
+#include <malloc.h>
 
 #include <millrace/apps/detail/extensions.hpp>
 #include <millrace/apps/detail/quantities.hpp>
 #include <millrace/apps/detail/tuning.hpp>
+#include <millrace/datasets/augment/pixels.hpp>
+#include <millrace/devices/backend/size_text.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
-namespace {
-
-std::string as_size_option(std::int64_t bytes) {
-  auto amount = static_cast<double>(bytes);
-  std::string_view units = "BKMGT";
-  for (; amount >= 1000 && units.size() > 1; units.remove_prefix(1)) amount /= 1024;
-  return std::format("{:.3g}{}", amount, units[0]);
-}
-
-}  // namespace
 
 RunOptions tuning_for(const TrainOptions& options) {
   RunOptions tuning{.threads = static_cast<int>(options.threads),
@@ -82,7 +77,19 @@ std::string check_tuning(const Graph& graph, const TrainOptions& options, RunOpt
       std::format("{} thread{}", tuning.threads, tuning.threads == 1 ? "" : "s");
   return std::format("The input {} within {}, and {} for queues and buffers.",
                      tuning.tunes ? "tunes itself" : "stays untuned", threads,
-                     as_size_option(tuning.memory_budget));
+                     backend::as_size(tuning.memory_budget));
+}
+
+void fit_allocator(const RunOptions& checked) {
+  const std::int64_t share = checked.memory_budget / 8 / checked.threads;
+  keep_scratch_up_to(std::min<std::size_t>(share, usual_scratch_kept));
+#ifdef __GLIBC__
+  constexpr std::int64_t usually_kept = 32 << 20;
+  if (share >= usually_kept) return;
+  const auto kept = static_cast<int>(std::max<std::int64_t>(share, 256 << 10));
+  mallopt(M_TRIM_THRESHOLD, kept);
+  mallopt(M_MMAP_THRESHOLD, std::min(kept / 2, 4 << 20));
+#endif
 }
 
 }  // namespace millrace::detail

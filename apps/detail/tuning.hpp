@@ -21,4 +21,7 @@ void check_data_on_device(const TrainOptions& options);
 /// Throws `InputError` unless the options suit the graph. Returns a sentence on what they allow it.
 std::string check_tuning(const Graph& graph, const TrainOptions& options, RunOptions tuning);
 
+/// glibc keeps freed memory for each thread. This holds that to an eighth of a small budget.
+void fit_allocator(const RunOptions& checked);
+
 }  // namespace millrace::detail

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <millrace/apps/doctor.hpp>
+#include <millrace/datasets/io/stored_text.hpp>
 
 namespace millrace {
 namespace {
@@ -67,7 +68,8 @@ std::string to_text(const DoctorReport& report) {
   for (const auto& device : report.devices) text += device_text(device);
   text += all_reduce_text(report);
   for (const std::string& line : report.advice) text += line + "\n";
-  return text + (report.healthy() ? "All checks passed.\n" : "Some checks FAILED.\n");
+  return detail::for_terminal(text) +
+         (report.healthy() ? "All checks passed.\n" : "Some checks FAILED.\n");
 }
 
 std::string to_json(const DoctorReport& report) {
@@ -83,8 +85,7 @@ std::string to_json(const DoctorReport& report) {
             {"advice", report.advice}};
   for (const auto& [name, version] : report.versions) json["versions"][name] = version;
   for (const auto& device : report.devices) json["devices"].push_back(device_json(device));
-  // A message may quote a path that is not UTF-8.
-  return json.dump(2, ' ', false, Json::error_handler_t::replace);
+  return detail::dump_json(json, 2);
 }
 
 }  // namespace millrace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <format>
 #include <memory>
@@ -6,6 +7,7 @@
 
 #include <millrace/datasets/augment/pixels.hpp>
 #include <millrace/datasets/image_codec.hpp>
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
@@ -41,6 +43,7 @@ Pixels pixels_of(const Image& image, std::string_view user) {
 }
 
 Image black_image(int height, int width, int channels) {
+  claim_memory(std::int64_t{height} * width * channels);
   return {.height = height,
           .width = width,
           .channels = channels,
@@ -67,12 +70,23 @@ Image cut(const Pixels& pixels, const Box& box) {
   return result;
 }
 
+namespace {
+
+std::atomic<std::size_t> most_scratch_kept = usual_scratch_kept;
+
+}  // namespace
+
+void keep_scratch_up_to(std::size_t bytes) {
+  most_scratch_kept = bytes;
+}
+
 std::uint8_t* scratch(std::size_t bytes) {
   constexpr std::size_t alignment = 64;
-  constexpr std::size_t most_kept = 8 << 20;
+  const std::size_t most_kept = most_scratch_kept.load(std::memory_order_relaxed);
   thread_local std::vector<std::uint8_t> memory;
   std::size_t needed = bytes + alignment;
   if (memory.size() < needed || memory.size() > std::max(needed, most_kept)) {
+    claim_memory(static_cast<std::int64_t>(needed));
     memory = std::vector<std::uint8_t>(needed);
   }
   void* start = memory.data();

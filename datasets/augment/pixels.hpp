@@ -43,4 +43,8 @@ Image cut(const Pixels& pixels, const Box& box);
 /// The thread's working memory, aligned for vectors. The next call takes it back.
 std::uint8_t* scratch(std::size_t bytes);
 
+/// How much of that each thread keeps between images, which is outside the memory budget's account.
+constexpr std::size_t usual_scratch_kept = 1 << 20;
+void keep_scratch_up_to(std::size_t bytes);
+
 }  // namespace millrace::detail

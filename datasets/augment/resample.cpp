@@ -84,6 +84,7 @@ Image mix(Pixels source, const std::vector<Taps>& rows, const std::vector<Taps>&
   }
   Image result = black_image(rows.size(), columns.size(), source.channels);
   loops::resample(source, rows, columns, result.pixels.data());
+  scratch(0);  // or each thread would keep what a huge image took
   return result;
 }
 

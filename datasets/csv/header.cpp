@@ -117,9 +117,9 @@ bool shares_text(const CsvRow& row, CsvRows data) {
 
 /// Whether the options use the row's cells as names.
 bool is_named_in(const CsvRow& row, const CsvOptions& options) {
-  const auto has = [&](const std::string& name) {
-    return std::ranges::any_of(row.cells, [&](auto cell) { return same_letters(cell, name); });
-  };
+  std::set<std::string> names;
+  for (const std::string_view cell : row.cells) names.insert(lower_case(cell));
+  const auto has = [&](const std::string& name) { return names.contains(lower_case(name)); };
   if (!options.features.empty()) return std::ranges::all_of(options.features, has);
   const auto position = whole_number(options.target);
   return !options.target.empty() && has(options.target) &&

@@ -30,7 +30,7 @@ bool is_real_name(const std::string& name) {
 
 std::optional<std::size_t> find_target(const Columns& columns, const std::string& target) {
   if (target.empty()) return columns.size() - 1;
-  return find_column(columns, target);
+  return ColumnIndex(columns).find_column(target);
 }
 
 /// Without capitals, blanks and punctuation, in which typed names often differ from a file's.
@@ -42,6 +42,11 @@ std::string bare_name(std::string_view name) {
   return bare;
 }
 
+std::optional<std::size_t> place_under(const auto& places, const std::string& key) {
+  const auto found = places.find(key);
+  return found == places.end() ? std::nullopt : found->second;
+}
+
 CsvSelection all_but(Columns columns, std::size_t target) {
   CsvColumn taken = columns[target];
   columns.erase(columns.begin() + static_cast<std::ptrdiff_t>(target));
@@ -49,9 +54,10 @@ CsvSelection all_but(Columns columns, std::size_t target) {
 }
 
 CsvSelection by_name(const Columns& columns, const CsvOptions& options, const fs::path& file) {
+  const ColumnIndex index(columns);
   CsvSelection selection;
   for (const auto& name : options.features) {
-    const auto found = find_name(columns, name);
+    const auto found = index.find_name(name);
     if (!found) {
       refuse_absent(columns, excerpt(name), "the model needs it, so add or rename one", file);
     }
@@ -92,31 +98,34 @@ CsvSelection by_position(const Columns& columns, const CsvOptions& options, bool
 
 }  // namespace
 
-std::optional<std::size_t> find_name(const Columns& columns, std::string_view name) {
-  const auto exact = std::ranges::find(columns, name, &CsvColumn::name);
-  if (exact != columns.end()) return exact - columns.begin();
-  const auto only = [&](const auto& fits) -> std::optional<std::size_t> {
-    if (std::ranges::count_if(columns, fits, &CsvColumn::name) != 1) return std::nullopt;
-    return std::ranges::find_if(columns, fits, &CsvColumn::name) - columns.begin();
-  };
-  if (const auto found = only([&](auto& own) { return same_letters(own, trimmed(name)); })) {
-    return found;
+ColumnIndex::ColumnIndex(const Columns& columns) : columns_(&columns) {
+  for (std::size_t place = 0; place < columns.size(); ++place) {
+    const auto add = [place](Places& places, std::string key) {
+      auto& only = places.try_emplace(std::move(key), place).first->second;
+      if (only != place) only.reset();
+    };
+    const CsvColumn& column = columns[place];
+    exact_.try_emplace(column.name, place);
+    add(lower_, lower_case(column.name));
+    add(bare_, bare_name(column.name));
+    if (column.group.empty()) continue;
+    add(grouped_, bare_name(column.group));
+    add(grouped_, bare_name(column.group + column.name));
   }
-  // 1.5 is not 15.
-  if (is_number(name)) return std::nullopt;
-  return only([bare = bare_name(name)](auto& own) { return bare_name(own) == bare; });
 }
 
-std::optional<std::size_t> find_column(const Columns& columns, std::string_view name) {
-  if (const auto named = find_name(columns, name)) return named;
+std::optional<std::size_t> ColumnIndex::find_name(const std::string& name) const {
+  if (const auto found = place_under(exact_, name)) return found;
+  if (const auto found = place_under(lower_, lower_case(trimmed(name)))) return found;
+  // 1.5 is not 15.
+  return is_number(name) ? std::nullopt : place_under(bare_, bare_name(name));
+}
+
+std::optional<std::size_t> ColumnIndex::find_column(const std::string& name) const {
+  if (const auto named = find_name(name)) return named;
   if (const auto position = position_in(name))
-    return *position < columns.size() ? position : std::nullopt;
-  const auto is_under = [bare = bare_name(name)](const CsvColumn& column) {
-    return !column.group.empty() &&
-           (bare_name(column.group) == bare || bare_name(column.group + column.name) == bare);
-  };
-  if (std::ranges::count_if(columns, is_under) != 1) return std::nullopt;
-  return std::ranges::find_if(columns, is_under) - columns.begin();
+    return *position < columns_->size() ? position : std::nullopt;
+  return place_under(grouped_, bare_name(name));
 }
 
 void refuse_absent(const Columns& columns, std::string_view what, std::string_view cure,

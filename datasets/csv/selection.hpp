@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include <millrace/datasets/csv.hpp>
@@ -9,13 +11,26 @@
 
 namespace millrace::detail {
 
-/// The column of exactly this name, or else the only one that differs in no more than letter case,
-/// blanks and punctuation.
-std::optional<std::size_t> find_name(const std::vector<CsvColumn>& columns, std::string_view name);
+/// Finds each of a table's columns in constant time. The columns must outlive it.
+class ColumnIndex {
+ public:
+  explicit ColumnIndex(const std::vector<CsvColumn>& columns);
 
-/// By name, by a position from 1, or as the only column of a group.
-std::optional<std::size_t> find_column(const std::vector<CsvColumn>& columns,
-                                       std::string_view name);
+  const std::vector<CsvColumn>& columns() const { return *columns_; }
+
+  /// The column of exactly this name, or else the only one that differs in no more than letter
+  /// case, blanks and punctuation.
+  std::optional<std::size_t> find_name(const std::string& name) const;
+  /// By name, by a position from 1, or as the only column of a group.
+  std::optional<std::size_t> find_column(const std::string& name) const;
+
+ private:
+  /// A key that several columns share has no place.
+  using Places = std::unordered_map<std::string, std::optional<std::size_t>>;
+
+  const std::vector<CsvColumn>* columns_;
+  Places exact_, lower_, bare_, grouped_;
+};
 
 /// Throws InputError, with the names that there are.
 [[noreturn]] void refuse_absent(const std::vector<CsvColumn>& columns, std::string_view what,

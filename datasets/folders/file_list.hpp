@@ -37,6 +37,8 @@ class FileList final : public Dataset {
   /// The files whose entry in `labels` is not -1, with those labels; null if there are none.
   std::shared_ptr<FileList> with_labels(const std::vector<std::int32_t>& labels) const;
 
+  /// It is empty, or ends in a slash.
+  const std::string& root() const { return root_; }
   std::string relative_path(std::int64_t index) const;
   /// All relative paths, as `name_as_text` gives them.
   std::vector<std::string> names(const TextDecoding& decoding) const;
@@ -55,9 +57,9 @@ class FileList final : public Dataset {
 
   void tell_progress(std::int64_t more);
 
-  /// This and each of `folders_` is empty or ends in a slash.
   std::string root_;
   ReadingRules rules_;
+  /// Each is empty, or ends in a slash.
   std::vector<std::string> folders_;
   std::string names_;
   std::vector<File> files_;

@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <cerrno>
-#include <format>
-#include <fstream>
 #include <memory>
 #include <set>
 #include <system_error>
@@ -10,6 +8,7 @@
 
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/devices/error.hpp>
 
@@ -27,7 +26,13 @@ bool is_unnamed_image(const fs::path& file, ReadingRules rules) {
   const std::string name = file.filename().string();
   if (!extension_of(name).empty() && !whole_number(extension_of(name))) return false;
   std::array<char, 16> head{};
-  std::ifstream(file, std::ios::binary).read(head.data(), head.size());
+  try {
+    const OpenFile opened(file.string());
+    opened.read(0, std::as_writable_bytes(std::span(head))
+                       .first(std::min<std::size_t>(head.size(), opened.size())));
+  } catch (const InputError&) {
+    return false;
+  }
   const std::string_view brand(&head[4], 8);
   if (brand.starts_with("ftyp")) {
     return rules != ReadingRules::version_1 &&
@@ -75,8 +80,7 @@ void add_entry(Folder& folder, std::string_view name, unsigned char type, Readin
 }
 
 [[noreturn]] void cannot_list(const fs::path& path, int cause) {
-  refuse(path, std::format("cannot be listed ({}); check the path and its permissions",
-                           std::generic_category().message(cause)));
+  throw_file_error(path.string() + ": cannot be listed", cause);
 }
 
 }  // namespace

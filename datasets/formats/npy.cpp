@@ -21,7 +21,7 @@ std::string_view header_value(std::string_view header, std::string_view key, cha
 
 }  // namespace
 
-NpyArray parse_npy(std::string_view content, const std::string& place) {
+NpyArray parse_npy(std::string_view content, const std::string& place, std::int64_t unread) {
   const auto require = [&](bool sound) {
     if (!sound) refuse(place, "is a NumPy array that is cut off or damaged; copy or save it again");
   };
@@ -47,7 +47,7 @@ NpyArray parse_npy(std::string_view content, const std::string& place) {
     array.shape.push_back(size.value_or(0));
     rest.remove_prefix(std::min(comma + 1, rest.size()));
   }
-  require(bytes == std::ssize(array.bytes));
+  require(bytes == std::ssize(array.bytes) + unread);
   return array;
 }
 

@@ -19,6 +19,7 @@ struct NpyArray {
 };
 
 /// Throws InputError, which starts with `place`, unless `content` is a whole array of numbers.
-NpyArray parse_npy(std::string_view content, const std::string& place);
+/// It may lack its last `unread` bytes, which `bytes` then lacks too.
+NpyArray parse_npy(std::string_view content, const std::string& place, std::int64_t unread = 0);
 
 }  // namespace millrace::detail

@@ -2,6 +2,7 @@ find_package(OpenCV REQUIRED COMPONENTS core imgcodecs)
 
 target_sources(millrace PRIVATE
   ../image_codec.cpp codecs.cpp contrast.cpp decoder_module.cpp encode.cpp exif.cpp headers.cpp
+  footprint.cpp
   heif.cpp huffman_scan.cpp huffman_table.cpp jpeg.cpp opencv.cpp png.cpp pnm.cpp stored_image.cpp)
 target_link_libraries(millrace PRIVATE ${CMAKE_DL_LIBS})
 millrace_optimise_less(-Og

@@ -1,10 +1,12 @@
 #include <array>
+#include <cerrno>
 #include <format>
 #include <utility>
 
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -95,6 +97,10 @@ std::string ImageFile::format_with_article() const {
 }
 
 void ImageFile::refuse_damaged(std::string_view cause) const {
+  // The decoders' libraries report the process's wants as they do damage.
+  if (errno == ENOMEM || errno == EMFILE || errno == ENFILE) {
+    throw_file_error(name + ": cannot be decoded", errno);
+  }
   refuse(name, std::format("cannot be read as {} ({}); copy or save it again", format, cause));
 }
 
@@ -104,6 +110,7 @@ void ImageFile::refuse_cut_off() const {
 }
 
 ImageFile open_image(std::string_view bytes, std::string name) {
+  errno = 0;  // for `refuse_damaged`
   for (const Codec& codec : codecs) {
     if (!codec.recognises(bytes)) continue;
     ImageFile file{

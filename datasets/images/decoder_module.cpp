@@ -7,6 +7,7 @@
 #include <millrace/datasets/images/decoder_module.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
+#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
@@ -20,7 +21,8 @@ DecoderModule::DecoderModule(const std::string& name, std::string title)
   }
   void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (library != nullptr) entry_ = dlsym(library, ("millrace_" + name + "_decode").c_str());
-  if (entry_ == nullptr) problem_ = dlerror();
+  if (entry_ == nullptr)
+    throw SystemError(std::format("cannot load the {} module: {}", title_, dlerror()));
 }
 
 void DecoderModule::refuse_absent(const ImageFile& file) const {

@@ -12,7 +12,7 @@ class DecoderModule {
   /// Loads libmillrace_NAME.so, whose entry is millrace_NAME_decode. `title` is for messages.
   DecoderModule(const std::string& name, std::string title);
 
-  /// Refuses `file` if the module did not load.
+  /// Refuses `file` if the module is not there.
   template <class Function>
   Function* entry_for(const ImageFile& file) const {
     if (entry_ == nullptr) refuse_absent(file);

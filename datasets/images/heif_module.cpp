@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <stdexcept>
 
 #include <libheif/heif.h>
@@ -17,6 +18,10 @@ template <class Object, auto release>
 using Owned = std::unique_ptr<Object, decltype([](Object* object) { release(object); })>;
 
 void check(const heif_error& error) {
+  if (error.code == heif_error_Memory_allocation_error &&
+      error.subcode != heif_suberror_Security_limit_exceeded) {
+    throw std::bad_alloc();
+  }
   if (error.code != heif_error_Ok) throw std::runtime_error(error.message);
 }
 
@@ -75,6 +80,8 @@ void millrace_heif_decode(std::string_view bytes, bool with_pixels, StoredImage&
   heif_context_get_security_limits(context.get())->max_image_size_pixels =
       millrace::max_image_pixels;
   decode_pixels(handle, stored);
+} catch (const std::bad_alloc&) {
+  throw;
 } catch (const std::exception& error) {
   cause = error.what();
 }

@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <new>
 #include <vector>
 
 #include <millrace/datasets/images/codecs.hpp>
@@ -39,6 +40,7 @@ class JpegReader {
     info_.err = jpeg_std_error(&errors_);
     info_.client_data = this;
     errors_.error_exit = [](j_common_ptr info) {
+      if (info->err->msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
       owner(info).file_.refuse_damaged(libjpeg_message(info));
     };
     errors_.emit_message = [](j_common_ptr info, int /*level*/) {

@@ -1,6 +1,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <new>
 #include <vector>
 
 #include <opencv2/core/utils/logger.hpp>
@@ -42,7 +43,8 @@ const char* millrace_opencv_decode(std::string_view bytes, bool keep_alpha,
                                 static_cast<int>(bytes.size()));
     decoded = cv::imdecode(input, keep_alpha ? cv::IMREAD_UNCHANGED
                                              : cv::IMREAD_COLOR | cv::IMREAD_IGNORE_ORIENTATION);
-  } catch (const cv::Exception&) {
+  } catch (const cv::Exception& error) {
+    if (error.code == cv::Error::StsNoMem) throw std::bad_alloc();
     decoded.release();
   }
   if (decoded.empty() || decoded.channels() > 4) {

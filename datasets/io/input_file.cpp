@@ -8,7 +8,9 @@
 #include <utility>
 
 #include <archive.h>
+#include <fcntl.h>
 #include <libdeflate.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <millrace/datasets/io/input_file.hpp>
@@ -112,18 +114,25 @@ void refuse(const fs::path& file, const std::string& problem) {
   throw InputError(file.string() + ": " + problem);
 }
 
+void refuse_to_open(const fs::path& file, int cause) {
+  try {
+    throw_file_error(file.string() + ": cannot be opened", cause);
+  } catch (const InputError& error) {
+    throw InputError(std::string(error.what()) + "; check the path and its permissions");
+  }
+}
+
 InputFile::InputFile(fs::path path) : path_(std::move(path)), file_(nullptr, gzclose) {
   std::error_code error;
   if (fs::is_directory(path_, error)) refuse(path_, "is a folder; name a file in it");
-  file_.reset(gzopen(path_.c_str(), "rbe"));
+  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor_ < 0) refuse_to_open(path_, errno);
+  file_.reset(gzdopen(descriptor_, "rb"));
   if (!file_) {
-    const int cause = errno;
-    refuse(path_, std::format("cannot be opened ({}); check the path and its permissions",
-                              std::generic_category().message(cause)));
+    close(descriptor_);
+    refuse_to_open(path_, ENOMEM);
   }
-  if (const auto size = fs::file_size(path_, error); !error) {
-    stored_size_ = static_cast<std::int64_t>(size);
-  }
+  state_ = FileState::of(descriptor_, path_);
   head_.resize(input_head_bytes);
   head_.resize(read(head_.data(), head_.size()));
   gzipped_ = gzdirect(file_.get()) == 0;
@@ -137,17 +146,26 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)), file_(nullptr, gzc
 InputFile::InputFile(InputFile&& other) noexcept = default;
 InputFile::~InputFile() = default;
 
+void InputFile::check_unchanged() const {
+  if (FileState::of(descriptor_, path_).shows_no_write_since(state_)) return;
+  refuse(path_, "changed while it was being read; try again once nothing writes to it");
+}
+
 std::size_t InputFile::read(void* into, std::size_t count) {
-  if (unpacker_) return unpacker_->read(static_cast<char*>(into), count);
+  const std::size_t got = unpacker_ ? unpacker_->read(static_cast<char*>(into), count)
+                                    : read_gzip_or_plain(into, count);
+  if (got < count) check_unchanged();
+  return got;
+}
+
+std::size_t InputFile::read_gzip_or_plain(void* into, std::size_t count) {
   const std::size_t got = gzfread(into, 1, count, file_.get());
   const int cause = errno;
   int status = Z_OK;
   gzerror(file_.get(), &status);
-  if (status == Z_ERRNO) {
-    refuse(path_, std::format("cannot be read ({}); check the disk that it is on",
-                              std::generic_category().message(cause)));
-  }
+  if (status == Z_ERRNO) throw_file_error(path_.string() + ": cannot be read", cause);
   if (status != Z_OK) {
+    check_unchanged();
     refuse(path_, std::format("the gzip data {} byte {}; download or copy the file again",
                               status == Z_BUF_ERROR ? "ends early, at" : "is damaged before",
                               gzoffset(file_.get())));
@@ -158,18 +176,18 @@ std::size_t InputFile::read(void* into, std::size_t count) {
 Bytes InputFile::unpack_at_once(std::size_t size) const {
   // Deflate packs at most 1032 to 1, and a gzip member ends with its unpacked size.
   constexpr int best_ratio = 1032;
-  if (!gzipped_ || stored_size_ < 4 || std::cmp_greater(size / best_ratio, stored_size_)) return {};
+  if (!gzipped_ || state_.size < 4 || std::cmp_greater(size / best_ratio, state_.size)) return {};
   std::ifstream in(path_, std::ios::binary);
   std::array<char, 4> trailer{};
-  in.seekg(stored_size_ - 4).read(trailer.data(), trailer.size());
+  in.seekg(state_.size - 4).read(trailer.data(), trailer.size());
   std::size_t stated = 0;
   for (std::size_t i = 0; i < trailer.size(); ++i) {
     stated |= std::size_t{static_cast<std::uint8_t>(trailer[i])} << (8 * i);
   }
   if (stated != size) return {};
 
-  std::string packed(stored_size_, '\0');
-  in.seekg(0).read(packed.data(), stored_size_);
+  std::string packed(state_.size, '\0');
+  in.seekg(0).read(packed.data(), state_.size);
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> unpacker(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!in || !unpacker) return {};
@@ -187,7 +205,7 @@ Bytes InputFile::read_up_to(std::size_t limit) {
 
   Bytes content(head_.begin(), head_.end());
   std::size_t filled = content.size();
-  std::size_t room = std::max<std::int64_t>(stored_size_ + 1, 1 << 16);
+  std::size_t room = std::max<std::int64_t>(state_.size + 1, 1 << 16);
   for (; filled == content.size() && filled <= limit; room *= 2) {
     content.resize(std::min(room, limit + 1));
     filled += read(&content[filled], content.size() - filled);
@@ -198,7 +216,7 @@ Bytes InputFile::read_up_to(std::size_t limit) {
 
 Bytes InputFile::read_all(int mebibytes) {
   const std::size_t limit = static_cast<std::size_t>(mebibytes) << 20U;
-  if (std::cmp_less_equal(stored_size_, limit)) {
+  if (std::cmp_less_equal(state_.size, limit)) {
     if (Bytes content = read_up_to(limit); content.size() <= limit) return content;
   }
   refuse(path_, std::format("is larger than the limit of {} MiB; use a smaller file", mebibytes));

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include <millrace/datasets/io/watched_file.hpp>
+
 struct gzFile_s;
 
 namespace millrace::detail {
@@ -21,8 +23,11 @@ inline std::string_view as_text(const Bytes& bytes) {
 /// Throws InputError with the message `FILE: problem`.
 [[noreturn]] void refuse(const std::filesystem::path& file, const std::string& problem);
 
+/// Throws as `throw_file_error` does, for an `open` that failed with `cause`.
+[[noreturn]] void refuse_to_open(const std::filesystem::path& file, int cause);
+
 /// A file or pipe that the user named, unpacked on the way if gzip, bzip2, xz or zstd packed it.
-/// Throws InputError.
+/// Throws InputError, also at the end of a file that was written to meanwhile, or SystemError.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
@@ -34,7 +39,7 @@ class InputFile {
   std::string_view head() const { return head_; }
   bool gzipped() const { return gzipped_; }
   /// The content's size where that is known without reading it, else -1.
-  std::int64_t known_size() const { return gzipped_ || unpacker_ ? -1 : stored_size_; }
+  std::int64_t known_size() const { return gzipped_ || unpacker_ ? -1 : state_.size; }
 
   /// The whole content, or its first `limit + 1` bytes if it is longer than `limit`. Memory grows
   /// with what is really there, not with `limit`. Call it once.
@@ -47,6 +52,8 @@ class InputFile {
  private:
   class Unpacker;
 
+  std::size_t read_gzip_or_plain(void* into, std::size_t count);
+  void check_unchanged() const;
   /// Empty unless the file is one sound gzip member of exactly `size` bytes.
   Bytes unpack_at_once(std::size_t size) const;
 
@@ -55,7 +62,9 @@ class InputFile {
   /// Null unless the file is packed by bzip2, xz or zstd. It reads from `file_`.
   std::unique_ptr<Unpacker> unpacker_;
   std::string head_;
-  std::int64_t stored_size_ = -1;
+  /// `file_` owns it.
+  int descriptor_ = -1;
+  FileState state_;
   bool gzipped_ = false;
 };
 

@@ -11,6 +11,8 @@
 
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/open_file.hpp>
+#include <millrace/datasets/memory_claim.hpp>
+#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -18,9 +20,9 @@ namespace {
 [[noreturn]] void cannot_read(const std::string& path, int cause) {
   std::error_code not_a_link;
   const auto target = std::filesystem::read_symlink(path, not_a_link);
-  refuse(path, std::format("{}cannot be read ({})",
-                           not_a_link ? "" : "is a link to " + target.string() + ", which ",
-                           std::generic_category().message(cause)));
+  throw_file_error(std::format("{}: {}cannot be read", path,
+                               not_a_link ? "" : "is a link to " + target.string() + ", which "),
+                   cause);
 }
 
 }  // namespace
@@ -55,6 +57,7 @@ void OpenFile::read(std::int64_t offset, std::span<std::byte> into) const {
 }
 
 std::span<std::byte> allocate_bytes(Record& record, std::size_t size) {
+  claim_memory(static_cast<std::int64_t>(size));
   auto owner = std::make_shared_for_overwrite<std::byte[]>(size);
   const std::span bytes(owner.get(), size);
   record.bytes = bytes;

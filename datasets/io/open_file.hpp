@@ -12,7 +12,7 @@ namespace millrace::detail {
 /// No image file, and no record of any data set, is larger.
 constexpr std::int64_t max_record_bytes = std::int64_t{512} << 20U;
 
-/// A regular file that many threads read at once. Throws InputError with the path and the cause.
+/// A regular file that many threads read at once. Throws as `throw_file_error` does.
 class OpenFile {
  public:
   explicit OpenFile(std::string path);

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <format>
+#include <vector>
 
 #include <libdeflate.h>
 
@@ -20,6 +22,26 @@ std::string fingerprint_of(std::initializer_list<std::span<const std::byte>> par
     mixed = mixed.fork(part.size()).fork(libdeflate_crc32(0, part.data(), part.size()));
   }
   return std::format("{:016x}", mixed.key());
+}
+
+std::string fingerprint_of_samples(const Dataset& set, bool has_labels) {
+  std::vector<std::int64_t> values{set.size()};
+  std::int64_t stride = 0;
+  for (std::int64_t i = 0; i < set.size(); ++i) {
+    try {
+      if (has_labels) values.push_back(set.label(i));
+      if (stride > 0 && i % stride != 0) continue;
+      const Record record = set.get(i);
+      values.push_back(libdeflate_crc32(0, record.bytes.data(), record.bytes.size()));
+      if (stride > 0) continue;
+      const std::int64_t count = std::clamp<std::int64_t>(
+          (64 << 20) / (std::ssize(record.bytes) + 1), 64, record.name.empty() ? 1 << 20 : 1024);
+      stride = ((set.size() - 1) / count) + 1;
+    } catch (const InputError&) {
+      continue;  // the run will skip it, or fail with the cause
+    }
+  }
+  return fingerprint_of({std::as_bytes(std::span(values))});
 }
 
 std::string default_column_name(std::size_t index) {

@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include <millrace/datasets/dataset.hpp>
+
 namespace millrace::detail {
 
 /// Throws Error unless `index` is in [0, size).
@@ -13,6 +15,10 @@ void check_index(std::int64_t index, std::int64_t size);
 
 /// A hash against mix-ups, not against forgery. Checkpoints store it, so it must never change.
 std::string fingerprint_of(std::initializer_list<std::span<const std::byte>> parts);
+
+/// Of a set's size, its labels if it `has_labels`, and evenly spaced samples: some 64 MiB of them,
+/// and at most 1,024 files.
+std::string fingerprint_of_samples(const Dataset& set, bool has_labels);
 
 /// The name of a table's column that has none; `index` counts from 0.
 std::string default_column_name(std::size_t index);

@@ -138,11 +138,6 @@ std::string some_of(const std::vector<std::string>& names, std::size_t shown) {
   return names.size() > shown ? std::format("{} and {} more", text, names.size() - shown) : text;
 }
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, '?');
-  return text;
-}
-
 std::string excerpt(std::string_view text) {
   std::size_t length = std::min<std::size_t>(text.size(), 40);
   const auto continues = [](unsigned char byte) { return (byte & 0xc0U) == 0x80; };

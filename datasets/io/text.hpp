@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <millrace/datasets/reading.hpp>
+#include <millrace/devices/printable.hpp>
 
 namespace millrace::detail {
 
@@ -41,9 +42,6 @@ std::optional<std::int64_t> whole_number(std::string_view text);
 
 /// The first `shown` of `names` with commas between them, for a message.
 std::string some_of(const std::vector<std::string>& names, std::size_t shown = 6);
-
-/// Users' text for a terminal: on one line, and with nothing in it that a terminal would obey.
-std::string printable(std::string text);
 
 /// The start of UTF-8 `text`, in quotes and on one line, for a message.
 std::string excerpt(std::string_view text);

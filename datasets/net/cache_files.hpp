@@ -2,23 +2,49 @@
 
 #include <chrono>
 #include <cstdio>
+#include <exception>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
+#include <thread>
+#include <vector>
 
 namespace millrace::detail {
 
 using FileHandle = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-/// Makes a folder of the cache and keeps other processes from downloading into it meanwhile.
-/// The kernel drops the lock when its process dies. The lock only saves traffic, so where the file
-/// system has no locks, or the holder writes nothing for `patience`, work goes on without it.
+/// `std::fopen`: null if it fails, with the cause in errno.
+FileHandle open_in_cache(const std::filesystem::path& path, const char* mode);
+
+/// Throws DownloadError.
+[[noreturn]] void cannot_write_cache(const std::filesystem::path& path, int error_number);
+
+std::vector<std::filesystem::path> files_with_prefix(const std::filesystem::path& folder,
+                                                     std::string_view prefix);
+
+/// Makes a folder of the cache and keeps other processes from filling it meanwhile. The lock is a
+/// file that its holder touches every second, so it holds between hosts and needs no `flock`. It
+/// passes on when its holder is dead, or shows no sign of life for `patience`.
+///
+/// It only saves work, so a process that waits goes on without it once `is_done`, or when a holder
+/// ends in an exception: else each in turn would take as long to meet the same failure.
 class CacheLock {
  public:
-  CacheLock(const std::filesystem::path& folder, std::chrono::seconds patience);
+  CacheLock(std::filesystem::path folder, std::chrono::seconds patience,
+            const std::function<bool()>& is_done = {});
+  CacheLock(const CacheLock&) = delete;
+  CacheLock& operator=(const CacheLock&) = delete;
+  ~CacheLock();
+
+  bool is_held() const { return file_ != nullptr; }
 
  private:
+  std::filesystem::path folder_;
+  int exceptions_ = std::uncaught_exceptions();
   FileHandle file_;
+  std::jthread heartbeat_;
 };
 
 /// A hidden file of its own that either becomes `target` in one step or is removed.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <format>
 #include <fstream>
+#include <iterator>
 #include <memory>
 #include <vector>
 
@@ -33,6 +34,13 @@ bool has_checksum(const std::filesystem::path& file, const std::string& checksum
   std::string found = algorithm + ':';
   for (const unsigned byte : digest) found += std::format("{:02x}", byte);
   return strcasecmp(found.c_str(), checksum.c_str()) == 0;
+}
+
+bool have_same_bytes(const std::filesystem::path& one, const std::filesystem::path& other) {
+  std::ifstream first(one, std::ios::binary);
+  std::ifstream second(other, std::ios::binary);
+  using Bytes = std::istreambuf_iterator<char>;
+  return first && second && std::equal(Bytes(first), Bytes(), Bytes(second), Bytes());
 }
 
 }  // namespace millrace::detail

@@ -1,6 +1,9 @@
+#include <algorithm>
+#include <format>
 #include <fstream>
 #include <system_error>
 
+#include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
@@ -42,32 +45,40 @@ fs::path hugging_face_cache() {
   return {};
 }
 
-/// `part` is the folder that has one of its own for each commit.
-fs::path find_in_main_branch(const std::string& model, const char* part, const std::string& file) {
-  const fs::path cache = hugging_face_cache();
-  if (cache.empty()) return {};
-  const fs::path folder = cache / ("models--" + model).replace(8 + model.find('/'), 1, "--");
-  const std::string commit = first_word_in(folder / "refs" / "main");
-  const fs::path found = folder / part / commit / file;
-  return !commit.empty() && is_file(found) ? found : fs::path();
+std::string revision_in(const fs::path& file) {
+  const std::string word = first_word_in(file);
+  return is_plain_name(word) ? word : "";
+}
+
+void write_note(const fs::path& file, const std::string& word) {
+  PartialFile note(file);
+  note.append(word + "\n");
+  note.publish();
+}
+
+/// Hidden files too, as paths from `folder`.
+std::vector<std::string> names_under(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    if (is_file(*entry)) names.push_back(entry->path().lexically_relative(folder));
+  }
+  return names;
 }
 
 }  // namespace
 
-fs::path find_in_hugging_face_cache(const std::string& model, const std::string& file) {
-  return find_in_main_branch(model, "snapshots", file);
+bool is_plain_path(std::string_view path) {
+  constexpr std::string_view letters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
+  const std::string parts = std::format("/{}/", path);
+  return path.size() <= 200 && path.find_first_not_of(letters) == std::string::npos &&
+         parts.find("//") == std::string::npos && parts.find("/.") == std::string::npos;
 }
 
-bool is_absent_in_hugging_face_cache(const std::string& model, const std::string& file) {
-  return !find_in_main_branch(model, ".no_exist", file).empty();
-}
-
-bool was_absent(const fs::path& file) {
-  return is_file(absence_file(file));
-}
-
-void record_absence(const fs::path& file) {
-  const std::ofstream empty(absence_file(file));
+bool is_plain_name(std::string_view name) {
+  return is_plain_path(name) && name.find('/') == std::string::npos;
 }
 
 bool is_intact(const fs::path& file) {
@@ -75,15 +86,88 @@ bool is_intact(const fs::path& file) {
   return is_file(file) && (!checksum.starts_with("sha256:") || has_checksum(file, checksum));
 }
 
-void publish_with_checksum(PartialFile& partial, const fs::path& target,
-                           const std::string& checksum) {
-  // The checksum goes first, so that the file is never there without it.
-  PartialFile note(checksum_file(target));
-  note.append(checksum + "\n");
-  note.publish();
-  partial.publish();
+HuggingFaceCache::HuggingFaceCache(const std::string& model)
+    : root_(hugging_face_cache()),
+      folder_(root_ / ("models--" + model).replace(8 + model.find('/'), 1, "--")) {}
+
+bool HuggingFaceCache::contains(const fs::path& path) const {
+  if (root_.empty()) return false;
   std::error_code ignored;
-  fs::remove(absence_file(target), ignored);
+  const auto real = [&](const fs::path& folder) {
+    return (fs::weakly_canonical(fs::absolute(folder), ignored) / "").string();
+  };
+  const std::string root = real(root_);
+  return !root.empty() && real(path).starts_with(root);
+}
+
+std::string HuggingFaceCache::revision() const {
+  return root_.empty() ? "" : revision_in(folder_ / "refs" / "main");
+}
+
+bool HuggingFaceCache::has_files(const std::string& revision) const {
+  return !revision.empty() && !names_under(folder_ / "snapshots" / revision).empty();
+}
+
+fs::path HuggingFaceCache::find(const std::string& revision, const std::string& file) const {
+  const fs::path found = folder_ / "snapshots" / revision / file;
+  return !revision.empty() && is_file(found) ? found : fs::path();
+}
+
+bool HuggingFaceCache::lacks(const std::string& revision, const std::string& file) const {
+  return !revision.empty() && is_file(folder_ / ".no_exist" / revision / file);
+}
+
+bool ModelFolder::has_files() const {
+  return std::ranges::any_of(names_under(path_), is_plain_path);
+}
+
+std::vector<std::string> ModelFolder::downloads() const {
+  std::vector<std::string> names = names_under(path_);
+  std::erase_if(names,
+                [&](const std::string& name) { return !is_file(checksum_file(path_ / name)); });
+  return names;
+}
+
+std::string ModelFolder::revision() const {
+  return has_files() ? revision_in(path_ / ".revision") : "";
+}
+
+std::string ModelFolder::hub() const {
+  return first_word_in(path_ / ".hub");
+}
+
+std::optional<std::string> ModelFolder::absence(const std::string& file) const {
+  const fs::path record = absence_file(path_ / file);
+  return is_file(record) ? std::optional(first_word_in(record)) : std::nullopt;
+}
+
+void ModelFolder::publish(ResumableFile& part, const std::string& revision, const std::string& hub,
+                          const std::string& checksum) const {
+  // The notes go first, so that the file is never there without them.
+  if (!revision.empty() || !has_files()) write_note(path_ / ".revision", revision);
+  if (revision.empty() && !hub.empty()) write_note(path_ / ".hub", hub);
+  write_note(checksum_file(part.target()), checksum);
+  part.publish();
+  std::error_code ignored;
+  fs::remove(absence_file(part.target()), ignored);
+}
+
+void ModelFolder::record_absence(const std::string& file, const std::string& revision,
+                                 const std::string& server) const {
+  std::error_code ignored;
+  fs::create_directories((path_ / file).parent_path(), ignored);
+  try {
+    if (!revision.empty() && has_files()) write_note(path_ / ".revision", revision);
+    write_note(absence_file(path_ / file), revision.empty() ? server : revision);
+  } catch (const DownloadError&) {  // NOLINT(bugprone-empty-catch): the hub is then asked again.
+  }
+}
+
+void ModelFolder::forget_absences() const {
+  std::error_code ignored;
+  for (const std::string& name : names_under(path_)) {
+    if (name.ends_with(".absent") && !is_plain_path(name)) fs::remove(path_ / name, ignored);
+  }
 }
 
 }  // namespace millrace::detail

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <exception>
 #include <format>
 #include <memory>
@@ -11,48 +12,12 @@
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/net/checksum.hpp>
+#include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 
 namespace millrace::detail {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-constexpr std::chrono::seconds progress_interval{3};
-
-struct Receiver {
-  CURL* curl;
-  const Request* request;
-  PartialFile* into;
-  std::int64_t bytes = 0;
-  Clock::time_point next_progress = Clock::now() + progress_interval;
-  /// Kept here because an exception must not cross libcurl.
-  std::exception_ptr error;
-};
-
-void show_progress(const Receiver& receiver) {
-  curl_off_t total = -1;
-  curl_easy_getinfo(receiver.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
-  notice(std::format("  {}: {:.1f}{} MB", receiver.request->name,
-                     static_cast<double>(receiver.bytes) / 1e6,
-                     total < 0 ? "" : std::format(" of {:.1f}", static_cast<double>(total) / 1e6)));
-}
-
-std::size_t receive(char* data, std::size_t /*one*/, std::size_t count, void* context) {
-  auto& receiver = *static_cast<Receiver*>(context);
-  receiver.bytes += static_cast<std::int64_t>(count);
-  if (receiver.bytes > receiver.request->max_bytes) return 0;
-  try {
-    receiver.into->append({data, count});
-    if (Clock::now() >= receiver.next_progress) {
-      receiver.next_progress = Clock::now() + progress_interval;
-      show_progress(receiver);
-    }
-    return count;
-  } catch (...) {
-    receiver.error = std::current_exception();
-    return 0;
-  }
-}
 
 /// libcurl's built-in path is gone once the program is moved, and lacks a site's own authorities.
 std::string certificate_file() {
@@ -66,7 +31,13 @@ std::string certificate_file() {
   return {};
 }
 
-void configure(CURL* curl, const Request& request) {
+using CurlHandle = std::unique_ptr<CURL, void (*)(CURL*)>;
+
+CurlHandle handle_for(const Request& request) {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  CurlHandle handle(curl_easy_init(), curl_easy_cleanup);
+  if (started != CURLE_OK || !handle) throw DownloadError("libcurl cannot start");
+  CURL* curl = handle.get();
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https,file");
   curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
@@ -91,6 +62,7 @@ void configure(CURL* curl, const Request& request) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token.c_str());
   }
+  return handle;
 }
 
 Answer answer_of(CURL* curl) {
@@ -111,44 +83,231 @@ Answer answer_of(CURL* curl) {
   return answer;
 }
 
-bool never_connected(CURL* curl, CURLcode result) {
-  curl_off_t microseconds = 0;
-  curl_easy_getinfo(curl, CURLINFO_CONNECT_TIME_T, &microseconds);
-  return result == CURLE_COULDNT_RESOLVE_HOST || result == CURLE_COULDNT_RESOLVE_PROXY ||
-         result == CURLE_COULDNT_CONNECT ||
-         (result == CURLE_OPERATION_TIMEDOUT && microseconds == 0);
+long info_of(CURL* curl, CURLINFO what) {
+  long value = 0;
+  curl_easy_getinfo(curl, what, &value);
+  return value;
 }
+
+std::int64_t large_info_of(CURL* curl, CURLINFO what) {
+  curl_off_t value = 0;
+  curl_easy_getinfo(curl, what, &value);
+  return value;
+}
+
+std::string last_header(CURL* curl, const char* name) {
+  curl_header* header = nullptr;
+  return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value
+                                                                                 : "";
+}
+
+/// -1 if there is none.
+std::int64_t number_after(std::string_view mark, std::string_view text) {
+  std::int64_t number = -1;
+  if (const auto at = text.find(mark); at != std::string_view::npos) {
+    std::from_chars(text.data() + at + mark.size(), text.data() + text.size(), number);
+  }
+  return number;
+}
+
+/// Hugging Face says it as `RateLimit: "resolvers";r=0;t=SECONDS`.
+std::chrono::seconds retry_after(CURL* curl) {
+  const std::string limit = last_header(curl, "RateLimit");
+  return std::chrono::seconds(
+      std::max(large_info_of(curl, CURLINFO_RETRY_AFTER),
+               number_after("r=", limit) == 0 ? number_after("t=", limit) : 0));
+}
+
+bool is_transient_status(long status) {
+  return status == 408 || status == 425 || status == 429 ||
+         (status >= 500 && status != 501 && status != 505 && status != 511);
+}
+
+TransferFailure network_failure(CURL* curl, CURLcode result, const Answer& answer,
+                                const char* detail) {
+  constexpr std::array no_connection{CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_RESOLVE_PROXY,
+                                     CURLE_COULDNT_CONNECT};
+  constexpr std::array broken_connection{
+      CURLE_OPERATION_TIMEDOUT, CURLE_GOT_NOTHING, CURLE_SEND_ERROR,  CURLE_RECV_ERROR,
+      CURLE_SSL_CONNECT_ERROR,  CURLE_HTTP2,       CURLE_HTTP2_STREAM};
+  const long proxy_status = info_of(curl, CURLINFO_HTTP_CONNECTCODE);
+  const bool timed_out = result == CURLE_OPERATION_TIMEDOUT;
+  const bool never_connected = std::ranges::count(no_connection, result) > 0 ||
+                               proxy_status >= 500 ||
+                               (timed_out && large_info_of(curl, CURLINFO_CONNECT_TIME_T) == 0);
+  return {.cause = detail[0] != '\0' ? detail : curl_easy_strerror(result),
+          .transient = proxy_status >= 400
+                           ? is_transient_status(proxy_status)
+                           : never_connected || std::ranges::count(broken_connection, result) > 0,
+          .silent = timed_out || (answer.status == 0 && result != CURLE_FILE_COULDNT_READ_FILE),
+          .unreachable = never_connected && !answer.redirected,
+          .needs_patience =
+              timed_out && answer.status == 200 && last_header(curl, "Accept-Ranges") != "bytes"};
+}
+
+/// Takes the body of one reply, from its start or as the rest of what the file holds.
+class BodyReceiver {
+ public:
+  BodyReceiver(CURL* curl, const Request& request, ResumableFile& into)
+      : curl_(curl),
+        request_(request),
+        into_(into),
+        offset_(into.can_resume() && !request.url.starts_with("file:") ? into.size() : 0) {
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
+    if (offset_ > 0) curl_easy_setopt(curl, CURLOPT_RANGE, std::format("{}-", offset_).c_str());
+  }
+
+  std::optional<TransferFailure> finish(CURLcode result, const Answer& answer, const char* detail) {
+    if (error_) std::rethrow_exception(error_);
+    if (result == CURLE_OK && !has_begun_) begin();
+    if (refusal_ || is_left_out_) return refusal_;
+    if (result == CURLE_HTTP_RETURNED_ERROR && answer.status >= 400) return http_failure(answer);
+    if (result == CURLE_PARTIAL_FILE) return cut_off();
+    if (result != CURLE_OK) return network_failure(curl_, result, answer, detail);
+    if (into_.size() < total_) return cut_off();
+    if (into_.is_lost()) return restart("another process has taken the download over");
+    if (checksum_.empty() || has_checksum(into_.path(), checksum_)) return std::nullopt;
+    if (answer.status == 206) return restart("wrong checksum after resuming");
+    // With no length and no chunks, a broken connection looks like the end.
+    if (answer.status == 200 && total_ < 0 && last_header(curl_, "Transfer-Encoding").empty() &&
+        !is_web_page(answer)) {
+      return cut_off();
+    }
+    into_.discard();
+    return TransferFailure{"wrong checksum"};
+  }
+
+ private:
+  static constexpr std::chrono::seconds progress_interval{3};
+
+  static bool is_web_page(const Answer& answer) {
+    return answer.content_type.starts_with("text/html");
+  }
+
+  static std::size_t receive(char* data, std::size_t /*one*/, std::size_t count, void* context) {
+    auto& self = *static_cast<BodyReceiver*>(context);
+    try {
+      return self.take({data, count}) ? count : 0;
+    } catch (...) {
+      self.error_ = std::current_exception();
+      return 0;
+    }
+  }
+
+  bool take(std::span<const char> bytes) {
+    if (!has_begun_) begin();
+    if (refusal_ || is_left_out_) return false;
+    if (into_.size() + std::ssize(bytes) > request_.max_bytes) {
+      into_.discard();
+      refusal_ = {std::format("longer than the {} bytes expected", request_.max_bytes)};
+      return false;
+    }
+    into_.append(bytes);
+    if (const auto now = std::chrono::steady_clock::now(); now >= next_progress_) {
+      next_progress_ = now + progress_interval;
+      notice(std::format(
+          "  {}: {:.1f}{} MB", request_.name, static_cast<double>(into_.size()) / 1e6,
+          total_ < 0 ? "" : std::format(" of {:.1f}", static_cast<double>(total_) / 1e6)));
+    }
+    return true;
+  }
+
+  void begin() {
+    has_begun_ = true;
+    const Answer answer = answer_of(curl_);
+    const bool is_rest = answer.status == 206 && offset_ > 0;
+    const std::string range = last_header(curl_, "Content-Range");
+    checksum_ = request_.checksum(answer);
+    total_ = is_rest ? number_after("/", range)
+                     : large_info_of(curl_, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
+    if (answer.status > 200 && !is_rest) {
+      refusal_ = {std::format("HTTP {}", answer.status)};
+    } else if (is_web_page(answer) && (checksum_.empty() || (offset_ > 0 && !is_rest))) {
+      refusal_ = {"a web page came instead"};
+    } else if (request_.checksum_is_enough && !checksum_.empty()) {
+      is_left_out_ = true;
+    } else if (!is_rest) {
+      into_.start(version(answer));
+    } else if (number_after("bytes ", range) != offset_) {
+      refusal_ = restart("the server sent another part than was asked for");
+    } else if (!into_.is_of(version(answer))) {
+      refusal_ = restart("the file has changed on the server");
+    } else {
+      notice(std::format("  {}: resuming after {} bytes", request_.name, offset_));
+    }
+  }
+
+  /// What tells this content from any other; empty if nothing does. It is compared here, and not
+  /// by the server through If-Range, as a checksum also holds across mirrors and CDN nodes.
+  std::string version(const Answer& answer) const {
+    if (!checksum_.empty()) return checksum_;
+    for (const std::string& tag : {answer.header("x-linked-etag"), last_header(curl_, "ETag")}) {
+      if (!tag.empty() && !tag.starts_with("W/")) return tag;
+    }
+    const std::string stamp = answer.header("x-repo-commit") + last_header(curl_, "Last-Modified");
+    return stamp.empty() ? "" : std::format("{} {}", stamp, total_);
+  }
+
+  std::optional<TransferFailure> http_failure(const Answer& answer) {
+    const std::string cause = std::format("HTTP {}", answer.status);
+    if (offset_ > 0 && (answer.status == 416 || answer.status == 400 || answer.status == 501)) {
+      // A process may have ended between the last byte and the renaming.
+      const std::string checksum = request_.checksum(answer);
+      if (!checksum.empty() && has_checksum(into_.path(), checksum)) return std::nullopt;
+      return restart(cause);
+    }
+    return TransferFailure{.cause = cause,
+                           .transient = is_transient_status(answer.status),
+                           .retry_after = retry_after(curl_)};
+  }
+
+  TransferFailure cut_off() const {
+    return {.cause = std::format("cut off after {} bytes", into_.size()), .transient = true};
+  }
+
+  TransferFailure restart(const std::string& cause) {
+    into_.discard();
+    return {.cause = cause, .transient = true, .must_restart = true};
+  }
+
+  CURL* curl_;
+  const Request& request_;
+  ResumableFile& into_;
+  std::int64_t offset_;
+  /// Of the whole file; -1 if it is not known.
+  std::int64_t total_ = -1;
+  std::string checksum_;
+  bool has_begun_ = false, is_left_out_ = false;
+  std::optional<TransferFailure> refusal_;
+  /// Kept here because an exception must not cross libcurl.
+  std::exception_ptr error_;
+  std::chrono::steady_clock::time_point next_progress_ =
+      std::chrono::steady_clock::now() + progress_interval;
+};
 
 }  // namespace
 
-Answer transfer(const Request& request, PartialFile& into) {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  std::array<char, CURL_ERROR_SIZE> detail{};
-  const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
-  if (started != CURLE_OK || !curl) throw DownloadError("libcurl cannot start");
-  Receiver receiver{.curl = curl.get(), .request = &request, .into = &into};
-  configure(curl.get(), request);
-  curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, receive);
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &receiver);
+std::string Answer::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
 
+Answer ask_for_headers(const Request& request) {
+  const CurlHandle curl = handle_for(request);
+  curl_easy_setopt(curl.get(), CURLOPT_NOBODY, 1L);
+  curl_easy_perform(curl.get());
+  return answer_of(curl.get());
+}
+
+Answer transfer(const Request& request, ResumableFile& into) {
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  const CurlHandle curl = handle_for(request);
+  curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, detail.data());
+  BodyReceiver receiver(curl.get(), request, into);
   const CURLcode result = curl_easy_perform(curl.get());
-  if (receiver.error) std::rethrow_exception(receiver.error);
   Answer answer = answer_of(curl.get());
-  if (receiver.bytes > request.max_bytes) {
-    answer.failure =
-        TransferFailure{std::format("longer than the {} bytes expected", request.max_bytes)};
-  } else if (result == CURLE_PARTIAL_FILE) {
-    answer.failure = TransferFailure{std::format("cut off after {} bytes", receiver.bytes)};
-  } else if (result == CURLE_HTTP_RETURNED_ERROR || (result == CURLE_OK && answer.status > 200)) {
-    answer.failure = TransferFailure{std::format("HTTP {}", answer.status)};
-  } else if (result != CURLE_OK) {
-    answer.failure =
-        TransferFailure{.cause = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result),
-                        .silent = result == CURLE_OPERATION_TIMEDOUT ||
-                                  (answer.status == 0 && result != CURLE_FILE_COULDNT_READ_FILE),
-                        .unreachable = !answer.redirected && never_connected(curl.get(), result)};
-  }
+  answer.failure = receiver.finish(result, answer, detail.data());
   return answer;
 }
 

@@ -293,7 +293,7 @@ void announce_text_files(const TextFiles& files, const fs::path& folder) {
       std::format("Reading {} in {}", names_of_files(files.train, folder), folder.string());
   if (!files.val.empty()) line += ", with " + names_of_files(files.val, folder) + " for validation";
   // A file's name must not steer the terminal.
-  line = printable(std::move(line));
+  line = printable(line);
   notice(line);
 }
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <format>
-#include <span>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -8,6 +7,7 @@
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
+#include <millrace/devices/backend/json.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -91,9 +91,9 @@ bool DocumentReader::read(std::string& text) {
 void DocumentReader::append_field(std::string& text) const {
   nlohmann::json record;
   try {
-    // For a string, the linker would keep the parser that unoptimised sources instantiate.
-    const std::span<const char> bytes(held_);
-    record = nlohmann::json::parse(bytes.begin(), bytes.end());
+    record = parse_json(held_);
+  } catch (const JsonTooDeep& error) {
+    records_->refuse_record(std::format("{}; {}", error.what(), save_documents_as_strings));
   } catch (const nlohmann::json::exception& error) {
     records_->refuse_record(std::format("is not valid JSON ({}); repair it, {}",
                                         json_fault(error.what()), or_read_it_as_text));

@@ -9,13 +9,13 @@ namespace millrace::detail {
 constexpr std::string_view npy_magic = "\x93NUMPY";
 
 struct NpyIds {
-  /// Little-endian, and row after row.
-  std::string_view bytes;
+  /// From here to the end of the file: little-endian, and row after row.
+  std::int64_t offset = 0;
   std::uint16_t id_bytes = 0;
 };
 
-/// The ids in the `content` of a file that `numpy.save` wrote. Throws InputError unless it is an
-/// array of integers with one or two dimensions.
-NpyIds find_npy_ids(std::string_view content, const std::filesystem::path& file);
+/// The ids in a file of `size` bytes that `numpy.save` wrote, and that starts with `head`. Throws
+/// InputError unless it is an array of integers with one or two dimensions.
+NpyIds find_npy_ids(std::string_view head, std::int64_t size, const std::filesystem::path& file);
 
 }  // namespace millrace::detail

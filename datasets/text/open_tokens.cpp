@@ -38,8 +38,9 @@ void report_unknown_tokens(const TextSource& source, std::int64_t unknown, std::
 
 std::optional<Tokenizer> stored_tokenizer(const TokenFile& file) {
   if (!file.is_millrace()) return read_nanogpt_meta(file.path().parent_path());
-  if (file.tokenizer_text().empty()) return std::nullopt;
-  return Tokenizer::from_text(file.tokenizer_text(), file.path());
+  const std::string text = file.tokenizer_text();
+  if (text.empty()) return std::nullopt;
+  return Tokenizer::from_text(text, file.path());
 }
 
 OpenTokens open_tokens(const TextSource& source, const Tokenizer& tokenizer) {

@@ -11,6 +11,7 @@
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/io/open_file.hpp>
+#include <millrace/datasets/text/cache_entries.hpp>
 #include <millrace/datasets/text/digest.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
@@ -39,15 +40,6 @@ std::string stamp_of_text(const TextFiles& files) {
   return short_digest(state + std::to_string(files.train.size()));
 }
 
-std::shared_ptr<const TokenFile> open_if_current(const fs::path& path, const std::string& stamp) {
-  try {
-    auto file = std::make_shared<const TokenFile>(path);
-    return file->stamp() == stamp ? file : nullptr;
-  } catch (const InputError&) {
-    return nullptr;
-  }
-}
-
 bool is_on_this_host(fs::path path) {
   struct statfs kind{};
   while (statfs(path.c_str(), &kind) != 0 && path.has_relative_path()) path = path.parent_path();
@@ -58,38 +50,86 @@ bool is_on_this_host(fs::path path) {
 
 using TokenFileWriter = std::function<void(const std::string& stamp, PartialFile& output)>;
 
-/// One file for each path and `purpose`, so that a text that keeps changing does not fill the disk.
-std::shared_ptr<const TokenFile> cached_token_file(const TextFiles& files, const TextSource& source,
-                                                   const std::string& purpose,
-                                                   const TokenFileWriter& write) {
-  std::error_code ignored;
-  // Hosts that share a cache may each have a copy of the text at this path.
-  const bool is_own_copy = is_on_this_host(source.path) && !is_on_this_host(cache_folder());
-  const std::string key =
-      std::format("{}{}\n{}\n{}\n{}\n{}", is_own_copy ? host_name() : "",
-                  fs::canonical(source.path, ignored).string(), encoding_name(source.encoding),
-                  static_cast<int>(source.rules), source.text_field, purpose);
-  const fs::path path = cache_folder() / "text" / short_digest(key) / "tokens";
-  const std::string stamp = stamp_of_text(files);
-  if (auto file = open_if_current(path, stamp)) return file;
-  const CacheLock lock(path.parent_path(), std::chrono::seconds(60));
-  if (auto file = open_if_current(path, stamp)) return file;
-  PartialFile output(path);
-  write(stamp, output);
-  output.publish();
-  return std::make_shared<const TokenFile>(path);
+/// The entries of one text: one for each purpose.
+class TextEntries {
+ public:
+  TextEntries(const TextFiles& files, const TextSource& source) : limit_(token_cache_limit()) {
+    std::error_code ignored;
+    // Hosts that share a cache may each have a copy of the text at this path.
+    const bool is_own_copy = is_on_this_host(source.path) && !is_on_this_host(cache_folder());
+    key_ = std::format("{}{}\n{}\n{}\n{}\n", is_own_copy ? host_name() : "",
+                       fs::canonical(source.path, ignored).string(), encoding_name(source.encoding),
+                       static_cast<int>(source.rules), source.text_field);
+    origin_ = {.source = short_digest(key_), .stamp = stamp_of_text(files)};
+  }
+
+  fs::path entry(const std::string& purpose) const {
+    return folder_ / short_digest(key_ + purpose);
+  }
+  void tidy() const { trim_token_cache(folder_, origin_, UINTMAX_MAX); }
+  void trim() const { trim_token_cache(folder_, origin_, limit_); }
+
+  /// Null unless the entry is as it was written, and for the text as it is.
+  std::shared_ptr<const TokenFile> find(const fs::path& entry) const {
+    try {
+      auto file = open(entry);
+      const auto origin = EntryOrigin::of(entry);
+      const bool is_intact = !origin || origin->modified == file->modified();
+      return is_intact && file->stamp() == origin_.stamp ? file : nullptr;
+    } catch (const InputError&) {
+      return nullptr;
+    }
+  }
+
+  std::shared_ptr<const TokenFile> make(const fs::path& entry, const TokenFileWriter& write) const {
+    const CacheLock lock(entry, std::chrono::seconds(60));
+    if (auto file = find(entry)) return file;
+    PartialFile output(entry / cached_tokens_name);
+    write(origin_.stamp, output);
+    output.publish();
+    auto file = open(entry);
+    EntryOrigin{origin_.source, origin_.stamp, file->modified()}.save(entry);
+    return file;
+  }
+
+ private:
+  static std::shared_ptr<const TokenFile> open(const fs::path& entry) {
+    return std::make_shared<const TokenFile>(
+        entry / cached_tokens_name, "run the same command again, which tokenizes the text anew");
+  }
+
+  fs::path folder_ = cache_folder() / "text";
+  std::uintmax_t limit_;
+  std::string key_;
+  EntryOrigin origin_;
+};
+
+std::string purpose_of_characters(const TextSource& source) {
+  return source.dialogues ? "characters of dialogues" : "characters";
 }
+
+struct LeasedTokens {
+  explicit LeasedTokens(const std::vector<fs::path>& entries) : lease(entries) {}
+
+  EntryLease lease;
+  std::shared_ptr<const TokenFile> file;
+};
 
 }  // namespace
 
+// It is kept as a token file with no tokens. It evicts nothing, since the text's tokens are not in
+// use yet.
 Tokenizer cached_characters(const TextFiles& files, const TextSource& source) {
-  // It is kept as a token file with no tokens.
-  const auto file =
-      cached_token_file(files, source, source.dialogues ? "characters of dialogues" : "characters",
-                        [&](const std::string& stamp, PartialFile& output) {
-                          tokenize_files({}, {}, characters_in(files, source),
-                                         {.stamp = stamp, .store_tokenizer = true}, output);
-                        });
+  const TextEntries entries(files, source);
+  const fs::path entry = entries.entry(purpose_of_characters(source));
+  const EntryLease lease({entry});
+  auto file = entries.find(entry);
+  if (!file) {
+    file = entries.make(entry, [&](const std::string& stamp, PartialFile& output) {
+      tokenize_files({}, {}, characters_in(files, source),
+                     {.stamp = stamp, .store_tokenizer = true}, output);
+    });
+  }
   return Tokenizer::from_text(file->tokenizer_text(), file->path());
 }
 
@@ -100,21 +140,34 @@ std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const Tex
   const DocumentMarks& marks = tokenizer.document_marks();
   for (const std::int32_t id : marks.start) purpose += std::format(" start {}", id);
   for (const std::int32_t id : marks.end) purpose += std::format(" end {}", id);
-  // A token file has no place for this count, so it lies beside it.
-  constexpr const char* count_name = "empty-records";
-  auto file =
-      cached_token_file(files, source, purpose, [&](const std::string& stamp, PartialFile& output) {
-        const fs::path folder = output.path().parent_path();
-        notice(std::format("Tokenizing {} into {}", source.path.string(), folder.string()));
-        const auto counts = tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
-        PartialFile count(folder / count_name);
-        count.append(std::to_string(counts.empty_records));
-        count.publish();
-      });
+  const TextEntries entries(files, source);
+  const fs::path entry = entries.entry(purpose);
+  std::vector needed{entry};
+  // Without the characters, the next start would read all of the text.
+  if (const fs::path characters = entries.entry(purpose_of_characters(source));
+      entries.find(characters)) {
+    needed.push_back(characters);
+  }
+  const auto leased = std::make_shared<LeasedTokens>(needed);
+  leased->file = entries.find(entry);
+  if (leased->file) {
+    // Only new tokens evict others, or a large text would evict its validation set at every start.
+    entries.tidy();
+  } else {
+    entries.trim();
+    leased->file = entries.make(entry, [&](const std::string& stamp, PartialFile& output) {
+      notice(std::format("Tokenizing {} into {}", source.path.string(), entry.string()));
+      const auto counts = tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
+      PartialFile count(entry / empty_records_name);
+      count.append(std::to_string(counts.empty_records));
+      count.publish();
+    });
+    entries.trim();
+  }
   std::int64_t empty_records = 0;
-  std::ifstream(file->path().parent_path() / count_name) >> empty_records;
+  std::ifstream(entry / empty_records_name) >> empty_records;
   leave_out_empty_records(empty_records, left_out);
-  return file;
+  return {leased, leased->file.get()};
 }
 
 }  // namespace millrace::detail

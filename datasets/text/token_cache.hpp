@@ -13,7 +13,8 @@ namespace millrace::detail {
 
 Tokenizer cached_characters(const TextFiles& files, const TextSource& source);
 
-/// Adds the records that have no text to `left_out`.
+/// Adds the records that have no text to `left_out`, and trims the cache to its limit. No process
+/// evicts the result while it is held.
 std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const TextSource& source,
                                                const Tokenizer& tokenizer,
                                                std::vector<LeftOut>& left_out);

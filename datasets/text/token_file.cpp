@@ -21,6 +21,8 @@ static_assert(sizeof(TokenHeader) == 64 && sizeof(TokenTrailer) == 32);
 constexpr std::size_t llmc_header_bytes = 1024;
 constexpr std::uint32_t llmc_16_bits = 20240520;
 constexpr std::uint32_t llmc_32_bits = 20240801;
+/// NumPy itself reads no header of over 10,000 bytes.
+constexpr std::int64_t longest_header_bytes = 16384;
 
 template <class Value>
 Value stored_value(std::string_view bytes, std::size_t index = 0) {
@@ -73,11 +75,13 @@ bool is_token_file(const std::filesystem::path& path) {
          (std::ranges::any_of(head, is_control) || !starts_as_utf8(head));
 }
 
-TokenFile::TokenFile(std::filesystem::path path) : path_(std::move(path)), file_(path_) {
-  if (file_.bytes().starts_with(token_file_magic)) {
-    parse_millrace(file_.bytes());
+TokenFile::TokenFile(std::filesystem::path path, std::string cure)
+    : path_(std::move(path)), file_(path_, std::move(cure)) {
+  const std::string head = file_.read(0, std::min(file_.size(), longest_header_bytes));
+  if (head.starts_with(token_file_magic)) {
+    parse_millrace();
   } else {
-    parse_foreign(file_.bytes());
+    parse_foreign(head);
   }
 }
 
@@ -85,75 +89,78 @@ void TokenFile::require(bool sound) const {
   if (sound) return;
   refuse(path_, std::format("is a token file that is cut off or damaged ({} bytes); copy it or "
                             "tokenize the text again",
-                            file_.bytes().size()));
+                            file_.size()));
 }
 
-void TokenFile::parse_millrace(std::string_view bytes) {
+void TokenFile::parse_millrace() {
+  std::uint64_t at = 0;
   const auto take = [&](std::uint64_t count, std::size_t each) {
-    require(count <= bytes.size() / each);
-    return std::exchange(bytes, bytes.substr(count * each)).substr(0, count * each);
+    require(count <= (file_.size() - at) / each);
+    return static_cast<std::int64_t>(std::exchange(at, at + (count * each)));
   };
-  header_ = stored_value<TokenHeader>(take(1, sizeof header_));
+  header_ = stored_value<TokenHeader>(file_.read(take(1, sizeof header_), sizeof header_));
   if (header_.version != token_file_version) {
     refuse(path_, std::format("is a token file of version {}, and this Millrace reads version {}; "
                               "tokenize the text again",
                               header_.version, token_file_version));
   }
-  require((header_.id_bytes == 2 || header_.id_bytes == 4) && bytes.size() >= sizeof trailer_);
-  trailer_ = stored_value<TokenTrailer>(bytes.substr(bytes.size() - sizeof trailer_));
-  tokenizer_ = take(header_.tokenizer_bytes, 1);
-  ids_ = take(trailer_.tokens, header_.id_bytes);
-  starts_ = take(trailer_.conversations, sizeof(std::int64_t));
-  require(bytes.size() == sizeof trailer_ && trailer_.train_tokens <= trailer_.tokens &&
+  require(header_.id_bytes == 2 || header_.id_bytes == 4);
+  trailer_ =
+      stored_value<TokenTrailer>(file_.read(file_.size() - sizeof trailer_, sizeof trailer_));
+  take(header_.tokenizer_bytes, 1);
+  ids_at_ = take(trailer_.tokens, header_.id_bytes);
+  take(trailer_.conversations, sizeof(std::int64_t));
+  require(file_.size() - at == sizeof trailer_ && trailer_.train_tokens <= trailer_.tokens &&
           trailer_.unknown_tokens <= trailer_.tokens);
 }
 
-void TokenFile::parse_foreign(std::string_view bytes) {
-  if (bytes.starts_with(npy_magic)) {
-    const NpyIds array = find_npy_ids(bytes, path_);
+void TokenFile::parse_foreign(std::string_view head) {
+  if (head.starts_with(npy_magic)) {
+    const NpyIds array = find_npy_ids(head, file_.size(), path_);
     header_.id_bytes = array.id_bytes;
-    bytes = array.bytes;
-  } else if (const std::uint32_t magic = llmc_magic(bytes); magic != 0) {
+    ids_at_ = array.offset;
+  } else if (const std::uint32_t magic = llmc_magic(head); magic != 0) {
     if (magic != llmc_16_bits && magic != llmc_32_bits) {
       refuse(path_, "is a file of llm.c, but not of training tokens; name or keep only those");
     }
     header_.id_bytes = magic == llmc_16_bits ? 2 : 4;
-    const std::uint64_t stated = stored_value<std::uint32_t>(bytes, 2);
-    require(bytes.size() == llmc_header_bytes + stated * header_.id_bytes);
-    bytes.remove_prefix(llmc_header_bytes);
+    const std::int64_t stated = stored_value<std::uint32_t>(head, 2);
+    ids_at_ = llmc_header_bytes;
+    require(file_.size() == ids_at_ + (stated * header_.id_bytes));
   } else {
     // The signature of gzip is only two bytes, which are also an id.
-    const std::string_view kind = kind_of_file(bytes.substr(0, 512));
+    const std::string_view kind = kind_of_file(head.substr(0, 512));
     if (!kind.empty() && !kind.starts_with("gzipped")) {
       refuse(path_, std::format("is {}; name text or a token file", kind));
     }
-    if (has_wide_ids(bytes)) {
+    if (has_wide_ids(head)) {
       refuse(path_, "seems to hold ids of more than 16 bits each; save them as uint16");
     }
-    require(bytes.size() % 2 == 0);
+    require(file_.size() % 2 == 0);
   }
-  ids_ = bytes;
-  trailer_.tokens = trailer_.train_tokens = bytes.size() / header_.id_bytes;
+  trailer_.tokens = trailer_.train_tokens = (file_.size() - ids_at_) / header_.id_bytes;
+}
+
+std::string TokenFile::tokenizer_text() const {
+  return file_.read(sizeof header_, header_.tokenizer_bytes);
 }
 
 std::vector<std::int64_t> TokenFile::conversation_starts() const {
   std::vector<std::int64_t> starts(trailer_.conversations);
+  file_.read(ids_at_ + (size() * header_.id_bytes), std::as_writable_bytes(std::span(starts)));
   for (std::size_t i = 0; i < starts.size(); ++i) {
-    starts[i] = stored_value<std::int64_t>(starts_, i);
     require(starts[i] < size() && (i == 0 ? starts[i] == 0 : starts[i] > starts[i - 1]));
   }
   return starts;
 }
 
-void TokenFile::read(std::int64_t first, std::span<std::int32_t> ids, std::int32_t limit,
-                     bool release) const {
+void TokenFile::read(std::int64_t first, std::span<std::int32_t> ids, std::int32_t limit) const {
   const std::size_t width = header_.id_bytes;
-  const std::string_view bytes = ids_.substr(first * width, ids.size() * width);
+  const std::string bytes = file_.read(ids_at_ + (first * width), ids.size() * width);
   const std::uint64_t highest = width == 2   ? widen_ids<std::uint16_t>(bytes, ids)
                                 : width == 4 ? widen_ids<std::uint32_t>(bytes, ids)
                                 : width == 8 ? widen_ids<std::uint64_t>(bytes, ids)
                                              : widen_ids<std::uint8_t>(bytes, ids);
-  if (release) file_.release(bytes);
   if (std::cmp_less(highest, limit)) return;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     std::int64_t id = 0;

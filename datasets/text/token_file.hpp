@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <millrace/datasets/text/mapped_file.hpp>
+#include <millrace/datasets/io/watched_file.hpp>
 
 namespace millrace::detail {
 
@@ -42,18 +42,19 @@ struct TokenTrailer {
 bool is_token_file(const std::filesystem::path& path);
 
 /// A token file of Millrace, llm.c, nanoGPT or NumPy. Many threads read it at once. Throws
-/// InputError.
+/// InputError, or Error once the file has changed.
 class TokenFile {
  public:
-  explicit TokenFile(std::filesystem::path path);
+  explicit TokenFile(std::filesystem::path path, std::string cure = put_the_file_back);
 
   const std::filesystem::path& path() const { return path_; }
+  std::int64_t modified() const { return file_.modified(); }
   bool is_millrace() const { return header_.magic[0] != 0; }
   bool dialogues() const { return header_.dialogues != 0; }
   std::string_view fingerprint() const { return {header_.fingerprint.data(), 16}; }
   std::string_view stamp() const { return {header_.stamp.data(), 16}; }
   /// Empty if it stores none.
-  std::string_view tokenizer_text() const { return tokenizer_; }
+  std::string tokenizer_text() const;
 
   std::int64_t size() const { return static_cast<std::int64_t>(trailer_.tokens); }
   std::int64_t train_size() const { return static_cast<std::int64_t>(trailer_.train_tokens); }
@@ -61,20 +62,20 @@ class TokenFile {
   /// Ascending, and below `size()`.
   std::vector<std::int64_t> conversation_starts() const;
 
-  /// Throws if an id is not below `limit`. With `release`, what it reads does not stay in memory.
-  void read(std::int64_t first, std::span<std::int32_t> ids, std::int32_t limit,
-            bool release) const;
+  /// Throws if an id is not below `limit`.
+  void read(std::int64_t first, std::span<std::int32_t> ids, std::int32_t limit) const;
 
  private:
-  void parse_millrace(std::string_view bytes);
-  void parse_foreign(std::string_view bytes);
+  void parse_millrace();
+  void parse_foreign(std::string_view head);
   void require(bool sound) const;
 
   std::filesystem::path path_;
-  MappedFile file_;
+  WatchedFile file_;
   TokenHeader header_;
   TokenTrailer trailer_;
-  std::string_view tokenizer_, ids_, starts_;
+  /// Where the ids begin in the file.
+  std::int64_t ids_at_ = 0;
 };
 
 }  // namespace millrace::detail

@@ -3,12 +3,6 @@
 #include <millrace/datasets/text/token_stream.hpp>
 
 namespace millrace::detail {
-namespace {
-
-/// A stream up to this long may stay in memory once it is read.
-constexpr std::int64_t resident_token_count = std::int64_t{1} << 24U;
-
-}  // namespace
 
 void TokenStream::add(const std::shared_ptr<const TokenFile>& file, std::int64_t first,
                       std::int64_t last) {
@@ -23,14 +17,14 @@ void TokenStream::read(std::int64_t first, std::span<std::int32_t> ids) const {
     const Part& part = parts_.at(index);
     const std::int64_t left = ends_[index] - first;
     const std::int64_t count = std::min<std::int64_t>(left, std::ssize(ids));
-    part.file->read(part.last - left, ids.first(count), limit_, size() > resident_token_count);
+    part.file->read(part.last - left, ids.first(count), limit_);
     ids = ids.subspan(count);
     first += count;
   }
 }
 
 void TokenStream::check_start() const {
-  const std::int64_t end = std::min(size(), resident_token_count);
+  const std::int64_t end = std::min(size(), std::int64_t{1} << 24U);
   std::vector<std::int32_t> ids(std::size_t{1} << 16U);
   for (std::int64_t at = 0; at < end; at += std::ssize(ids)) {
     read(at, std::span(ids).first(std::min<std::int64_t>(end - at, std::ssize(ids))));

@@ -3,7 +3,9 @@
 
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/text/cache_entries.hpp>
 #include <millrace/datasets/text/user_file.hpp>
+#include <millrace/devices/backend/write_guard.hpp>
 
 namespace millrace::detail {
 
@@ -15,9 +17,11 @@ void write_user_file(const std::filesystem::path& file,
     refuse(file, "is a folder or a device; name the file to write");
   }
   std::filesystem::create_directories(file.parent_path(), ignored);
+  remove_leftovers(absolute(file, ignored).parent_path());
   try {
     PartialFile partial(file);
     write(partial);
+    ask_guards(file);
     partial.publish();
   } catch (const DownloadError& error) {
     // The cure in its message is that for the cache.

@@ -5,6 +5,7 @@
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/vocabulary_file.hpp>
+#include <millrace/devices/backend/json.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -81,7 +82,9 @@ std::string VocabularyFile::read() const {
 
 nlohmann::json VocabularyFile::parse(std::string_view text) const {
   try {
-    return Json::parse(text);
+    return parse_json(text);
+  } catch (const JsonTooDeep&) {
+    damaged(std::format("is nested more than {} deep", max_json_depth));
   } catch (const Json::parse_error& error) {
     damaged(std::format("is not valid JSON at byte {}", error.byte - 1));
   } catch (const Json::exception&) {

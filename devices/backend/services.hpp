@@ -72,6 +72,9 @@ class Services {
   /// thread, and never blocks.
   virtual Activity activity() const { return Activity::idle; }
 
+  /// The bytes that are free, if the device has memory of its own.
+  virtual std::optional<std::int64_t> free_memory() const { return std::nullopt; }
+
   /// The share of the recent past in which a kernel ran, as the driver reports it. It may take a
   /// millisecond. Safe from any thread.
   virtual std::optional<double> utilisation() const { return std::nullopt; }

@@ -1,5 +1,5 @@
-find_package(TBB REQUIRED)
-find_package(dnnl REQUIRED)
+find_package(TBB 2022.3 REQUIRED)
+find_package(dnnl 3.11 REQUIRED)
 find_package(hwy REQUIRED)
 
 # The arithmetic, which has compiler settings of its own.
@@ -20,7 +20,6 @@ target_compile_definitions(millrace_cpu_maths PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_ALL_SVE|HWY_RVV)")
 # Fusing only where the code says so keeps a loop's tail and its body on the same bits.
 target_compile_options(millrace_cpu_maths PRIVATE -ffp-contract=off)
-set_source_files_properties(host_memory.cpp onednn.cpp PROPERTIES COMPILE_OPTIONS -Og)
 millrace_precompile(millrace_cpu_maths)
 
 target_sources(millrace PRIVATE

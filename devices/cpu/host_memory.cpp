@@ -1,12 +1,16 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <format>
 #include <fstream>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
+#include <millrace/devices/backend/size_text.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
 #include <millrace/devices/error.hpp>
 
@@ -39,26 +43,37 @@ std::int64_t group_limit(const std::filesystem::path& mount, std::filesystem::pa
 }
 
 std::int64_t container_limit(const std::filesystem::path& root) {
-  const std::string first_version = ":memory:";
+  return std::min(control_group_limit("memory", "memory.max", root).value_or(unlimited),
+                  control_group_limit("memory", "memory.limit_in_bytes", root).value_or(unlimited));
+}
+
+std::atomic<std::int64_t> granted_bytes = 0;
+
+[[noreturn]] void refuse_allocation(std::size_t bytes, const HostRoom& room) {
+  throw OutOfMemory(std::format("cpu: out of memory for {} more, with {} in use; {} leaves {}",
+                                backend::as_size(static_cast<std::int64_t>(bytes)),
+                                backend::as_size(granted_bytes), room.limit,
+                                backend::as_size(room.bytes)));
+}
+
+}  // namespace
+
+std::optional<std::int64_t> control_group_limit(const std::string& controller, const char* file,
+                                                const std::filesystem::path& root) {
+  const std::string first_version = ":" + controller + ":";
+  const std::filesystem::path mount = root / "sys/fs/cgroup";
   std::int64_t lowest = unlimited;
   std::ifstream lines(root / "proc/self/cgroup");
   for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("0::")) {
-      lowest = std::min(lowest, group_limit(root / "sys/fs/cgroup", line.substr(3), "memory.max"));
+      lowest = std::min(lowest, group_limit(mount, line.substr(3), file));
     } else if (const std::size_t at = line.find(first_version); at != std::string::npos) {
       lowest = std::min(
-          lowest, group_limit(root / "sys/fs/cgroup/memory", line.substr(at + first_version.size()),
-                              "memory.limit_in_bytes"));
+          lowest, group_limit(mount / controller, line.substr(at + first_version.size()), file));
     }
   }
-  return lowest;
+  return lowest < unlimited ? std::optional(lowest) : std::nullopt;
 }
-
-[[noreturn]] void refuse_allocation(std::size_t bytes, const std::string& detail) {
-  throw OutOfMemory("cpu: out of memory for " + std::to_string(bytes) + " more bytes" + detail);
-}
-
-}  // namespace
 
 std::int64_t memory_left(std::int64_t granted, const std::filesystem::path& root) {
   const std::int64_t touched = bytes_of(root / "proc/self/status", "RssAnon:", 0);
@@ -68,27 +83,49 @@ std::int64_t memory_left(std::int64_t granted, const std::filesystem::path& root
   return std::max<std::int64_t>(free + swap - std::max<std::int64_t>(granted - touched, 0), 0);
 }
 
+HostRoom host_room(int ranks) {
+  const std::int64_t machine = bytes_of("/proc/meminfo", "MemTotal:", unlimited);
+  const std::int64_t container = container_limit("/");
+  // A twentieth stays free for the stacks, page tables and small allocations that will follow.
+  const std::int64_t granted = granted_bytes;
+  HostRoom room{memory_left(granted) - (granted / 20), "the machine's memory"};
+  if (container < machine) {
+    room.limit =
+        std::format("the job's or container's memory limit ({})", backend::as_size(container));
+  }
+  // Not a share of what is left, since other ranks may have taken theirs already.
+  if (const std::int64_t share = std::min(machine, container) / ranks;
+      ranks > 1 && share < room.bytes) {
+    room = {share, std::format("{}, shared by {} ranks,", room.limit, ranks)};
+  }
+  const auto heed = [&](auto resource, const char* usage, const char* name) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur >= rlim_t{unlimited}) return;
+    const auto most = static_cast<std::int64_t>(limit.rlim_cur);
+    const std::int64_t left = most - bytes_of("/proc/self/status", usage, 0);
+    if (left < room.bytes) room = {left, std::format("{} ({})", name, backend::as_size(most))};
+  };
+  heed(RLIMIT_AS, "VmSize:", "ulimit -v");
+  heed(RLIMIT_DATA, "VmData:", "ulimit -d");
+  room.bytes = std::max<std::int64_t>(room.bytes, 0);
+  return room;
+}
+
 std::shared_ptr<void> allocate_host(std::size_t bytes) {
-  static std::atomic<std::size_t> granted = 0;
   if (bytes >= mebibyte) {
-    // A twentieth stays free for the stacks, page tables and small allocations that will follow.
-    const auto held = static_cast<std::int64_t>(granted.load());
-    const auto left =
-        static_cast<std::size_t>(std::max<std::int64_t>(memory_left(held) - (held / 20), 0));
-    if (bytes > left) {
-      refuse_allocation(bytes, ", with " + std::to_string(held / mebibyte) + " MiB in use and " +
-                                   std::to_string(left / mebibyte) + " MiB left");
+    if (const HostRoom room = host_room(); std::cmp_greater(bytes, room.bytes)) {
+      refuse_allocation(bytes, room);
     }
   }
   const bool is_large = bytes >= 2 * huge_page;
   void* address = nullptr;
   if (posix_memalign(&address, is_large ? huge_page : 256, bytes) != 0)
-    refuse_allocation(bytes, "");
+    refuse_allocation(bytes, host_room());
   if (is_large) madvise(address, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-  granted += bytes;
+  granted_bytes += static_cast<std::int64_t>(bytes);
   return {address, [bytes](void* unused) {
             std::free(unused);
-            granted -= bytes;
+            granted_bytes -= static_cast<std::int64_t>(bytes);
           }};
 }
 

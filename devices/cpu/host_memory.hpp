@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <string>
 
 namespace millrace::cpu {
 
@@ -14,5 +16,18 @@ std::shared_ptr<void> allocate_host(std::size_t bytes);
 /// The bytes that the machine and the container have left, if this process has been granted
 /// `granted` and is yet to touch some of them. It reads proc/ and sys/ below `root`.
 std::int64_t memory_left(std::int64_t granted, const std::filesystem::path& root = "/");
+
+struct HostRoom {
+  std::int64_t bytes = 0;
+  /// The tightest limit, in words for a user.
+  std::string limit;
+};
+
+/// What this process may still allocate and fill, if `ranks` like it share the host.
+HostRoom host_room(int ranks = 1);
+
+/// The lowest value of a file in this process's control group and those above it.
+std::optional<std::int64_t> control_group_limit(const std::string& controller, const char* file,
+                                                const std::filesystem::path& root = "/");
 
 }  // namespace millrace::cpu

@@ -274,16 +274,26 @@ void Communicators::on_each_rank(const std::function<void(std::size_t)>& functio
   {
     std::vector<std::jthread> threads;
     threads.reserve(ranks_.size());
-    for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-      threads.emplace_back([&, rank] {
-        try {
-          const DeviceGuard guard(ranks_[rank].ordinal);
-          function(rank);
-        } catch (...) {
-          abort(std::current_exception());
-        }
-      });
+    // A rank would wait for ever for one whose thread cannot start.
+    std::promise<bool> all_started;
+    const std::shared_future<bool> go = all_started.get_future();
+    try {
+      for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+        threads.emplace_back([&, rank, go] {
+          if (!go.get()) return;
+          try {
+            const DeviceGuard guard(ranks_[rank].ordinal);
+            function(rank);
+          } catch (...) {
+            abort(std::current_exception());
+          }
+        });
+      }
+    } catch (...) {
+      all_started.set_value(false);
+      throw;
     }
+    all_started.set_value(true);
   }
   throw_if_aborted();
 }

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <millrace/devices/cuda/check.hpp>
 #include <millrace/devices/cuda/device.hpp>
 #include <millrace/devices/error.hpp>
 
@@ -52,6 +53,14 @@ void CudaDevice::abort(const std::string& reason) {
 
 void CudaDevice::adopt_thread() {
   place_thread(parts_.gpu.nearby, name() + " issuing");
+}
+
+std::optional<std::int64_t> CudaDevice::free_memory() const {
+  const DeviceGuard guard(parts_.gpu.ordinal);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return static_cast<std::int64_t>(free);
 }
 
 void CudaDevice::drain() {

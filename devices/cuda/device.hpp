@@ -44,6 +44,7 @@ class CudaDevice final : public Device, private backend::Services {
   }
   std::int64_t progress() const override { return parts_.timeline->progress(); }
   backend::Activity activity() const override { return parts_.timeline->activity(); }
+  std::optional<std::int64_t> free_memory() const override;
   std::optional<double> utilisation() const override { return nvml_.utilisation(); }
 
   std::shared_ptr<void> allocate_bytes(std::size_t bytes) override;

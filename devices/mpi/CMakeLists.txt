@@ -1,4 +1,4 @@
-set(sources core_share.cpp launcher.cpp rank_devices.cpp)
+set(sources binding.cpp core_share.cpp launcher.cpp rank_devices.cpp)
 target_sources(millrace PRIVATE ${sources})
 millrace_optimise_less(-Og ${sources})
 
@@ -18,8 +18,8 @@ if(NOT MILLRACE_MPI_INCLUDE OR NOT MILLRACE_MPI_LIBRARY)
 endif()
 
 add_library(millrace_mpi MODULE
-  module/ballot.cpp module/courier.cpp module/mail.cpp module/operations.cpp module/watch.cpp
-  module/world.cpp)
+  module/ballot.cpp module/courier.cpp module/mail.cpp module/operations.cpp module/pmix.cpp
+  module/watch.cpp module/world.cpp)
 target_include_directories(millrace_mpi SYSTEM PRIVATE ${MILLRACE_MPI_INCLUDE})
 target_compile_definitions(millrace_mpi PRIVATE
   OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX MILLRACE_VERSION="${PROJECT_VERSION}")

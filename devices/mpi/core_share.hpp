@@ -8,11 +8,6 @@ namespace millrace::backend {
 /// The cores that the calling thread may run on, as a character '0' or '1' for each.
 std::string affinity_mask();
 
-/// By default mpirun binds a rank to one core, NUMA node or package, however many cores lie idle.
-/// In that case this gives the process all of mpirun's cores back. Call it before any thread
-/// starts.
-void undo_default_binding(int ranks_on_host);
-
 /// The cores for a rank whose mask is `own`, among the `masks` of all ranks of its host. `usable`
 /// is below the mask's count if a container's quota, which those ranks share, allows no more.
 int core_share(const std::string& own, std::span<const std::string> masks, int usable);

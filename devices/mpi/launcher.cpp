@@ -1,20 +1,27 @@
 // Whether a launcher started this process, and the loading of MPI if it started several.
 
+#include <atomic>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <format>
 #include <iostream>
+#include <map>
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <millrace/devices/backend/library_folder.hpp>
 #include <millrace/devices/error.hpp>
-#include <millrace/devices/mpi/core_share.hpp>
+#include <millrace/devices/mpi/binding.hpp>
+#include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/devices/mpi/link.hpp>
+#include <millrace/devices/mpi/process_info.hpp>
 
 namespace millrace {
 namespace {
+
+std::atomic<const char*> stop_message = nullptr;
 
 class LoneRank final : public Ranks {
  public:
@@ -39,6 +46,43 @@ long number_in_variable(const char* name) {
   return text != nullptr ? std::strtol(text, nullptr, 10) : 0;
 }
 
+/// The process that SLURM started as task 0, which may be far above this one; else 0. mpirun and
+/// MPICH's mpiexec start tasks of their own from there.
+pid_t first_slurm_task() {
+  for (const char* name : {"SLURM_PROCID", "OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"}) {
+    if (number_in_variable(name) != 0) return 0;
+  }
+  return static_cast<pid_t>(number_in_variable("SLURM_TASK_PID"));
+}
+
+/// A batch script inherits the variables of the step that submitted it.
+bool is_in_batch_script() {
+  const std::string daemon = backend::words_of(backend::parent_of(first_slurm_task()), "cmdline");
+  return daemon.starts_with("slurmstepd") && daemon.find(".batch") != std::string::npos;
+}
+
+/// MPI's libraries set signal handlers as they load and start: UCX for SIGHUP, PSM and libfabric
+/// for SIGINT and SIGTERM. This object keeps the program's own, and what it ignores.
+class KeptSignals {
+ public:
+  KeptSignals() {
+    // These two would have the signals until MPI has started, which may take minutes.
+    setenv("UCX_DEBUG_SIGNO", "0", 0);
+    setenv("IPATH_NO_BACKTRACE", "1", 0);
+    for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGPIPE, SIGXFSZ}) {
+      sigaction(signal, nullptr, &actions_[signal]);
+    }
+  }
+  KeptSignals(const KeptSignals&) = delete;
+  KeptSignals& operator=(const KeptSignals&) = delete;
+  ~KeptSignals() {
+    for (const auto& [signal, action] : actions_) sigaction(signal, &action, nullptr);
+  }
+
+ private:
+  std::map<int, struct sigaction> actions_;
+};
+
 [[noreturn]] void refuse_tasks(long tasks, const std::string& problem) {
   throw InputError(
       std::format("this is one of {} tasks, which cannot work together: {}. Or set "
@@ -54,6 +98,7 @@ Ranks& join_tasks(long tasks) {
   if (std::error_code ignored; !std::filesystem::exists(file, ignored)) {
     refuse_tasks(tasks, file.string() + " is missing; build Millrace with Open MPI installed");
   }
+  const KeptSignals kept;
   // MPI's own plug-ins look its symbols up in the global scope.
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* entry = library != nullptr ? dlsym(library, "millrace_mpi_join") : nullptr;
@@ -70,9 +115,18 @@ Ranks& join_tasks(long tasks) {
 }
 
 std::shared_ptr<Ranks> meet_launched_tasks() {
-  if (const long here = number_in_variable("OMPI_COMM_WORLD_LOCAL_SIZE"); here > 0) {
-    backend::undo_default_binding(static_cast<int>(here));
+  if (const long tasks = backend::launched_tasks(); tasks > 1) {
+    return {&join_tasks(tasks), [](Ranks*) {}};
   }
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr && !backend::asks_for_binding()) {
+    backend::undo_default_binding();
+  }
+  return std::make_shared<LoneRank>();
+}
+
+}  // namespace
+
+long backend::launched_tasks() {
   // mpirun may itself run under srun, so it comes first. SLURM_NTASKS would not do: a batch script
   // has it too.
   long tasks = 0;
@@ -80,13 +134,32 @@ std::shared_ptr<Ranks> meet_launched_tasks() {
     if (tasks == 0) tasks = number_in_variable(name);
   }
   const char* choice = std::getenv("MILLRACE_MPI");
-  if (tasks <= 1 || (choice != nullptr && std::string_view(choice) == "0")) {
-    return std::make_shared<LoneRank>();
-  }
-  return {&join_tasks(tasks), [](Ranks*) {}};
+  const bool is_alone = tasks <= 1 || (choice != nullptr && std::string_view(choice) == "0") ||
+                        is_typed_into_step() || is_in_batch_script();
+  return is_alone ? 1 : tasks;
 }
 
-}  // namespace
+bool backend::is_typed_into_step() {
+  // Only the task with the terminal leads a session. The steps that it starts inherit the variable.
+  const pid_t task = first_slurm_task();
+  if (task <= 0 || number_in_variable("SLURM_STEP_NUM_TASKS") <= 1 ||
+      std::getenv("SLURM_PTY_PORT") == nullptr || getsid(task) != task) {
+    return false;
+  }
+  // Unlike a script, an interactive shell gives each command a process group. For one within $(),
+  // it has Ctrl-Z ignored instead.
+  struct sigaction on_ctrl_z{};
+  sigaction(SIGTSTP, nullptr, &on_ctrl_z);
+  return getpgrp() != task || on_ctrl_z.sa_handler == SIG_IGN;
+}
+
+void backend::ask_ranks_to_stop(const char* message) {
+  stop_message = message;
+}
+
+const char* backend::request_to_stop() {
+  return stop_message;
+}
 
 std::shared_ptr<Ranks> launched_ranks() {
   static const std::shared_ptr<Ranks> ranks = meet_launched_tasks();

@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 
 #include <millrace/devices/backend/update_rule.hpp>
-#include <millrace/devices/cpu/host_memory.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/devices/simulated/memory.hpp>
 
@@ -42,6 +41,16 @@ void write_count(std::vector<std::byte>& cell, DType type, double count) {
                      : write_cell(cell, Totals<float>{0, static_cast<float>(count), 0});
 }
 
+/// Zeros that take memory only once they are written to.
+std::shared_ptr<void> map_pages(std::size_t bytes, int access) {
+  void* start = mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) {
+    throw OutOfMemory("sim: there are no addresses left for " + std::to_string(bytes) +
+                      " more bytes; see ulimit -v");
+  }
+  return {start, [bytes](void* unused) { munmap(unused, bytes); }};
+}
+
 }  // namespace
 
 auto Memory::cells_in(const void* start, std::size_t bytes) {
@@ -50,24 +59,17 @@ auto Memory::cells_in(const void* start, std::size_t bytes) {
 }
 
 std::shared_ptr<void> Memory::reserve(std::size_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) {
-    throw OutOfMemory("sim: there are no addresses left for " + std::to_string(bytes) +
-                      " more bytes; see ulimit -v");
-  }
-  return {start, [self = shared_from_this(), bytes](void* unused) {
+  const std::shared_ptr<void> range = map_pages(bytes, PROT_NONE);
+  return {range.get(), [self = shared_from_this(), bytes, held = range](void* unused) mutable {
             const std::scoped_lock lock(self->mutex_);
             const auto cells = self->cells_in(unused, bytes);
             self->cells_.erase(cells.begin(), cells.end());
-            munmap(unused, bytes);
+            held.reset();
           }};
 }
 
 std::shared_ptr<void> Memory::pin(std::size_t bytes) {
-  // Beyond this the allocator maps fresh pages, which a snapshot that is never taken never touches.
-  constexpr std::size_t largest_reused = std::size_t{32} << 20U;
-  const std::shared_ptr<void> pages = cpu::allocate_host(bytes);
-  if (bytes <= largest_reused) std::memset(pages.get(), 0, bytes);
+  const std::shared_ptr<void> pages = map_pages(bytes, PROT_READ | PROT_WRITE);
   std::shared_ptr<void> owner(pages.get(),
                               [self = shared_from_this(), held = pages](void* unused) mutable {
                                 const std::scoped_lock lock(self->mutex_);

@@ -17,7 +17,7 @@ namespace millrace::simulated {
 class Memory : public std::enable_shared_from_this<Memory> {
  public:
   std::shared_ptr<void> reserve(std::size_t bytes);
-  /// Real memory, filled with zeros.
+  /// Zeros, which take memory once they are written to. A snapshot of the weights never is.
   std::shared_ptr<void> pin(std::size_t bytes);
   /// The pinned allocation around an address; null for a device's address.
   std::shared_ptr<void> pinned_around(const void* address);

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include <millrace/devices/backend/heartbeat.hpp>
+#include <millrace/devices/backend/process_mark.hpp>
+#include <millrace/devices/backend/write_guard.hpp>
 #include <millrace/models/detail/atomic_file.hpp>
 
 namespace millrace::detail {
@@ -20,8 +22,6 @@ void throw_write_error(const fs::path& file) {
 }
 
 namespace {
-
-constexpr const char* temporary_extension = ".partial";
 
 // Long work goes in pieces of this size, so that a slow disk is not taken for a hang.
 constexpr std::size_t piece_bytes = 16 << 20;
@@ -70,32 +70,19 @@ bool write_at(int descriptor, std::span<const std::byte> bytes, std::uint64_t of
   return true;
 }
 
-void remove_temporaries(const fs::path& folder,
-                        const std::function<bool(const fs::path&)>& is_ours) {
-  std::error_code ignored;
-  for (const fs::path& found : fs::directory_iterator(folder, ignored)) {
-    const std::string stem = found.stem().string();
-    if (found.extension() == temporary_extension && stem.starts_with('.') &&
-        is_ours(folder / stem.substr(1))) {
-      fs::remove(found, ignored);
-    }
-  }
-}
-
 void replace_file(const fs::path& file, const std::function<void(const fs::path&)>& write) {
-  const fs::path folder = fs::absolute(file).parent_path();
-  const fs::path temporary = folder / ("." + file.filename().string() + temporary_extension);
+  const fs::path temporary = temporary_beside(file);
   try {
     write(temporary);
-    if (!has_synced(temporary) || std::rename(temporary.c_str(), file.c_str()) != 0) {
-      throw_write_error(file);
-    }
+    if (!has_synced(temporary)) throw_write_error(file);
+    ask_guards(file);
+    if (std::rename(temporary.c_str(), file.c_str()) != 0) throw_write_error(file);
   } catch (...) {
     std::error_code ignored;
     fs::remove(temporary, ignored);
     throw;
   }
-  sync_to_disk(folder);
+  sync_to_disk(temporary.parent_path());
 }
 
 void replace_file(const fs::path& file, std::string_view text) {

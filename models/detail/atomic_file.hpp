@@ -16,16 +16,12 @@ class WriteError : public Error {
   using Error::Error;
 };
 
-/// Has `write` make a temporary file beside `file`, syncs it, and renames it. After a failure,
-/// `file` is as it was and the temporary file is gone.
+/// Has `write` make a temporary file beside `file`, syncs it, asks the guards, and renames it.
+/// After a failure, `file` is as it was and the temporary file is gone.
 void replace_file(const std::filesystem::path& file,
                   const std::function<void(const std::filesystem::path& temporary)>& write);
 
 void replace_file(const std::filesystem::path& file, std::string_view text);
-
-/// Removes what a killed `replace_file` has left in `folder`, for each file that `is_ours`.
-void remove_temporaries(const std::filesystem::path& folder,
-                        const std::function<bool(const std::filesystem::path& file)>& is_ours);
 
 /// Writes all of `bytes`, or returns false with the cause in `errno`.
 bool write_at(int descriptor, std::span<const std::byte> bytes, std::uint64_t offset);

@@ -56,15 +56,25 @@ void arrange_for_host(const TensorView& values, ParameterKind kind) {
   }
 }
 
+std::int64_t persistent_elements(const Layout& layout, const Training& training) {
+  return header + layout.end + (std::ssize(training.optimizer.slots) * layout.trained_end);
+}
+
 }  // namespace
+
+ParameterStore::Sizes ParameterStore::sizes(const Training& training, bool has_peers) {
+  const Layout layout(training, has_peers);
+  const std::int64_t persistent = 4 * persistent_elements(layout, training);
+  const std::int64_t rounded = training.real != DType::f32 ? 2 * layout.end : 0;
+  const std::int64_t gradients = (layout.exchanged != DType::f32 ? 6 : 4) * layout.trained_end;
+  return {persistent + rounded + gradients, persistent};
+}
 
 ParameterStore::ParameterStore(std::shared_ptr<Device> device, const Training& training,
                                bool has_peers)
     : device_(std::move(device)), training_(&training), layout_(training, has_peers) {
   device_->check_supports(training.real);
-  const std::int64_t slots = std::ssize(training.optimizer.slots);
-  persistent_ =
-      device_->allocate({header + layout_.end + (slots * layout_.trained_end)}, DType::f32);
+  persistent_ = device_->allocate({persistent_elements(layout_, training)}, DType::f32);
   parts_ = parts_of(persistent_);
   if (training.real != DType::f32) rounded_ = device_->allocate({layout_.end}, training.real);
   gradients_ = device_->allocate({layout_.trained_end}, DType::f32);
@@ -249,6 +259,8 @@ ParameterStore::Unpacked ParameterStore::unpack(const Tensor& copy) const {
           view_in(parts.slots[slot]);
     }
   }
+  // Zeros are in every order, and their pages stay unused for as long as nothing writes to them.
+  if (device_->kind() == DeviceKind::simulated) left.clear();
   auto arrange = [left = std::move(left)]() mutable {
     for (; !left.empty(); left.pop_back()) {
       backend::Heartbeat::beat();

@@ -16,6 +16,12 @@ class ParameterStore {
   /// `training` must outlive the store. Call `load` before relying on any value.
   ParameterStore(std::shared_ptr<Device> device, const Training& training, bool has_peers = true);
 
+  /// The bytes that a store takes on its device, and those of `persistent` among them.
+  struct Sizes {
+    std::int64_t all, persistent;
+  };
+  static Sizes sizes(const Training& training, bool has_peers);
+
   const Layout& layout() const { return layout_; }
 
   /// Blocks until the state is on the device. What it lacks of the optimizer's starts afresh.

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <millrace/devices/backend/json.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/models/detail/safetensors_header.hpp>
 
@@ -133,8 +134,11 @@ void check_coverage(const std::vector<StoredTensor>& tensors, std::uint64_t data
 }  // namespace
 
 SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t data_bytes) {
-  const Json root = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!root.is_object()) damaged("the header is not a JSON object");
+  const Json root = json_or_null(text);
+  if (!root.is_object()) {
+    damaged(std::format("the header is not a JSON object, or is nested more than {} deep",
+                        max_json_depth));
+  }
   SafetensorsHeader header;
   for (const auto& [name, entry] : root.get_ref<const Json::object_t&>()) {
     if (name == metadata_key) {
@@ -169,7 +173,7 @@ std::string format_safetensors_header(const SafetensorsHeader& header) {
 }
 
 std::set<std::string> parse_shard_names(std::string_view text) {
-  const auto index = nlohmann::json::parse(text, nullptr, false);
+  const auto index = json_or_null(text);
   if (!index.is_object() || !index.contains("weight_map") || !index["weight_map"].is_object()) {
     throw InputError("it is not JSON with a \"weight_map\"; download or save the model again");
   }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <millrace/pipeline/chunk.hpp>
+#include <millrace/pipeline/detail/chunk_parts.hpp>
 #include <millrace/pipeline/detail/plan.hpp>
 
 namespace millrace::detail {
@@ -81,6 +82,7 @@ class Adaptor final : public Body {
  public:
   using Out = typename Outlet<Last, F, In...>::Out;
   static constexpr bool is_async = std::is_same_v<Last, Async<Out>>;
+  static constexpr bool cuts_chunks = sizeof...(In) == 1 && (CutsChunks<F, Out, In> && ...);
 
   explicit Adaptor(F stage) : stage_(std::move(stage)) {}
 
@@ -107,6 +109,10 @@ class Adaptor final : public Body {
     return nullptr;
   }
 
+  void check_room() override {
+    if constexpr (requires { stage_.check_room(); }) stage_.check_room();
+  }
+
   void start() override {
     if constexpr (requires { stage_.start(); }) stage_.start();
   }
@@ -119,7 +125,19 @@ class Adaptor final : public Body {
     }
   }
 
-  void run(Call& call) override { run(call, std::index_sequence_for<In...>{}); }
+  void run(Call& call) override {
+    if constexpr (cuts_chunks) {
+      if (call.allowance != nullptr) {
+        auto& chunk =
+            *static_cast<std::tuple_element_t<0, std::tuple<In...>>*>(call.arguments[0].get());
+        auto front = stage_.work_within(chunk, *call.allowance);
+        if (front) Emitter<Out>(call.outputs).emit(std::move(*front));
+        call.has_rest = !chunk.samples.empty();
+        return;
+      }
+    }
+    run(call, std::index_sequence_for<In...>{});
+  }
 
   void finish([[maybe_unused]] Call& call) override {
     if constexpr (requires { stage_.finish(); }) {
@@ -205,6 +223,14 @@ struct PerSample {
     stage.restore(state);
   }
   auto operator()(Chunk<T, Header> chunk) { return map_samples(std::move(chunk), stage); }
+
+  using Result = std::invoke_result_t<F&, T>;
+  std::optional<Chunk<Result, Header>> work_within(Chunk<T, Header>& chunk, Allowance& allowance)
+    requires(CutHeader<Header> && !std::is_void_v<Result>)
+  {
+    return map_within<Result>(chunk, allowance,
+                              [&](std::size_t i) { return stage(std::move(chunk.samples[i])); });
+  }
 };
 
 /// The same for a sink, which only looks, so that it can share its flow.
@@ -249,6 +275,7 @@ StagePlan plan_stage(std::string name, F stage, std::optional<StageOptions> opti
   if constexpr (!std::is_void_v<typename Erased::Out>)
     added.output = item_type<typename Erased::Out>();
   added.saves = Saves<F>;
+  added.cuts_chunks = Erased::cuts_chunks;
   if constexpr (requires { added.terms = stage.terms(); }) added.terms = stage.terms();
   if constexpr (std::is_same_v<typename Lifted<F, In...>::Type, F>) {
     added.body = std::make_unique<Erased>(std::move(stage));

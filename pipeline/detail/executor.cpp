@@ -243,9 +243,11 @@ void Executor::work(StageJob& job) noexcept {
       body.finish(call);
     } else {
       call.arguments = take_arguments(job);
+      if (job.allowance) call.allowance = &*job.allowance;
       body.run(call);
     }
     for (Item& item : call.outputs) outputs.push_back(route(job.stage, std::move(item)));
+    if (call.has_rest) job.inputs = std::move(call.arguments);
   } catch (...) {
     error = std::current_exception();
   }
@@ -307,6 +309,10 @@ Output Executor::route(int stage_index, Item item) const {
 
 int default_threads() {
   return tbb::info::default_concurrency();
+}
+
+void terminate_on_scheduler_errors() {
+  static const tbb::global_control control(tbb::global_control::terminate_on_exception, 1);
 }
 
 void execute(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options,

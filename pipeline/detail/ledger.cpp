@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -41,6 +42,7 @@ Ledger::Ledger(const Plan& plan, std::span<const EdgePlan> edges, const RunOptio
     stages_[edge.producer].outputs.push_back(&edge);
     stages_[edge.consumer].inputs.push_back(&edge);
   }
+  set_up_memory(plan, options);
   set_up_meters(options);
 }
 
@@ -48,6 +50,7 @@ void Ledger::review(Actions& actions) {
   const std::scoped_lock lock(mutex_);
   for (const Stage& stage : stages_) mark(index_of(stage));
   settle(actions);
+  if (actions.empty()) break_deadlock(actions);
 }
 
 void Ledger::arrive(int edge_index, const Parcel& parcel, Actions& actions) {
@@ -69,8 +72,7 @@ void Ledger::handed_off(int stage, Actions& actions) {
 
 void Ledger::emit(StageJob& job, Output output, Actions& actions) {
   const std::scoped_lock lock(mutex_);
-  stages_[job.stage].meter.add_output(output.bytes);
-  job.outputs.push_back(std::move(output));
+  add_output(stages_[job.stage], job, std::move(output));
   mark(job.stage);
   settle(actions);
 }
@@ -87,9 +89,9 @@ void Ledger::complete(StageJob& job, std::vector<Output> outputs, const std::exc
     is_item = false;
     close(stage, actions);
   }
-  for (const Output& output : outputs) stage.meter.add_output(output.bytes);
-  std::ranges::move(outputs, std::back_inserter(job.outputs));
-  job.done = true;
+  for (Output& output : outputs) add_output(stage, job, std::move(output));
+  settle_memory(stage, job);
+  job.done = !job.is_paused;
   --stage.running;
   record_call(stage, job, call, is_item);
 
@@ -99,6 +101,13 @@ void Ledger::complete(StageJob& job, std::vector<Output> outputs, const std::exc
   for (const int follower : stage.followers) mark(follower);
   mark(job.stage);
   settle(actions, call.ended);
+}
+
+void Ledger::add_output(Stage& stage, StageJob& job, Output output) {
+  stage.meter.add_output(output.bytes);
+  if (stage.plan->output.chunk != nullptr) output.chunk_bytes = output.bytes;
+  charge(stage, output.chunk_bytes);
+  job.outputs.push_back(std::move(output));
 }
 
 void Ledger::mark(int stage) {
@@ -117,6 +126,7 @@ void Ledger::settle(Actions& actions, Clock::time_point read) {
     if (stage.ended) continue;
 
     deliver(stage, actions);
+    resume_jobs(stage, actions);
     start_jobs(stage, actions);
     close_if_drained(stage, actions);
     end_if_idle(stage, actions);
@@ -136,6 +146,7 @@ void Ledger::deliver(Stage& stage, Actions& actions) {
         stage.stuck = true;
         return;
       }
+      charge(stage, -output.chunk_bytes);
     }
     if (job->done) {
       job = stage.jobs.erase(job);
@@ -157,6 +168,8 @@ bool Ledger::send(Stage& stage, Output& output, Actions& actions) {
   for (Edge* edge : stage.outputs) {
     if (!takes(edge)) continue;
     edge->queue.emplace_back();
+    if (output.chunk_bytes > 0) edge->bytes.push_back(output.chunk_bytes);
+    charge(stages_[edge->consumer], output.chunk_bytes);
     stages_[edge->consumer].meter.add_input(output.bytes);
     edge->peak = std::max(edge->peak, static_cast<int>(edge->queue.size()));
   }
@@ -169,7 +182,7 @@ bool Ledger::send(Stage& stage, Output& output, Actions& actions) {
 }
 
 bool Ledger::has_room(const Stage& stage) const {
-  if (stage.running >= open_lanes(stage) || stage.handing_off) return false;
+  if (stage.running >= open_lanes(stage) || stage.handing_off || stage.paused > 0) return false;
   const std::int64_t beyond_lanes = std::ssize(stage.jobs) - stage.setting.lanes;
   if (stage.setting.backlog > 0 && beyond_lanes < stage.setting.backlog) return true;
   if (stage.stuck) return false;
@@ -227,7 +240,13 @@ void Ledger::start_jobs(Stage& stage, Actions& actions) {
     StageJob& job = launch(stage, actions);
     ++stage.started;
     stage.handing_off = stage.plan->is_async;
+    if (stage.grant) job.allowance.emplace(memory_, grant_for(stage, job), 0);
     for (Edge* edge : stage.inputs) {
+      // A feedback's first items have no entry.
+      if (edge->bytes.size() == edge->queue.size()) {
+        job.input_bytes += edge->bytes.front();
+        edge->bytes.pop_front();
+      }
       job.inputs.push_back(std::move(edge->queue.front()));
       edge->queue.pop_front();
       ++edge->first;
@@ -279,6 +298,8 @@ void Ledger::close(Stage& stage, Actions& actions) {
     edge->abandoned = true;
     std::ranges::move(edge->queue, std::back_inserter(actions.discard));
     edge->queue.clear();
+    charge(stage, -std::reduce(edge->bytes.begin(), edge->bytes.end()));
+    edge->bytes.clear();
     mark(edge->producer);
   }
 }
@@ -316,7 +337,7 @@ std::vector<RunningJob> Ledger::running_jobs() {
     // An asynchronous call may outlast its job.
     bool call_is_listed = !stage.handing_off;
     for (StageJob& job : stage.jobs) {
-      if (job.done) continue;
+      if (job.done || job.is_paused) continue;
       const bool is_handing_off = stage.handing_off && job.number + 1 == stage.started;
       const bool is_called = !stage.plan->is_async || job.is_finish || is_handing_off;
       const bool has_begun = std::atomic_ref(job.has_begun).load(std::memory_order_relaxed);

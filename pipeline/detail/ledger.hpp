@@ -23,6 +23,8 @@ struct Output {
   Item item;
   int branch = Tap::none;
   std::int64_t bytes = 0;
+  /// The same for a chunk, and else 0.
+  std::int64_t chunk_bytes = 0;
 };
 
 /// One call of a stage.
@@ -36,11 +38,17 @@ struct StageJob {
   std::size_t samples = 0;      // done so far; counted by `SampleCounter`, under no lock
   bool is_aside = false;        // for a thread outside the run's own
   bool is_sampled = false;      // as `CallTimer` takes it
+  /// For a stage that cuts chunks. The rest of its chunk goes back into `inputs`, and the job is
+  /// then paused until there is memory for another call.
+  std::optional<Allowance> allowance;
 
   // The ledger's own.
   std::vector<Output> outputs;
   std::size_t delivered = 0;
   bool done = false;
+  bool is_paused = false;
+  std::int64_t input_bytes = 0;
+  Clock::duration earlier_time{}, earlier_awake{};  // of its calls before a pause
 
   /// A thread has taken the job up.
   void begin() { std::atomic_ref(has_begun).store(true, std::memory_order_relaxed); }
@@ -96,7 +104,7 @@ class Ledger {
   /// An asynchronous stage's call has returned, so its next may begin.
   void handed_off(int stage, Actions& actions);
   void emit(StageJob& job, Output output, Actions& actions);
-  /// `job` is gone after this.
+  /// `job` is gone after this, unless it has inputs left.
   void complete(StageJob& job, std::vector<Output> outputs, const std::exception_ptr& error,
                 const CallTime& call, Actions& actions);
 
@@ -111,8 +119,9 @@ class Ledger {
 
  private:
   struct Edge : EdgePlan {
-    std::deque<Item> queue;  // null where a credit is taken and the parcel is on its way
-    std::int64_t first = 0;  // the parcel number of the queue's front
+    std::deque<Item> queue;          // null where a credit is taken and the parcel is on its way
+    std::deque<std::int64_t> bytes;  // of the queue's items, if they are chunks
+    std::int64_t first = 0;          // the parcel number of the queue's front
     int peak = 0;
     bool abandoned = false;  // its consumer takes no more
   };
@@ -126,7 +135,9 @@ class Ledger {
     std::vector<int> followers;      // the stages that run after this one
     std::vector<std::int64_t> sent;  // by branch + 1
     std::list<StageJob> jobs;        // running, or holding outputs
-    int running = 0;
+    int running = 0, paused = 0;
+    std::int64_t held = 0;                  // the bytes of the chunks in its edges and jobs
+    std::optional<Allowance::Grant> grant;  // if it cuts chunks
     std::int64_t started = 0;
     std::int64_t failed_at = INT64_MAX;
     bool handing_off = false;
@@ -154,13 +165,25 @@ class Ledger {
   void close(Stage& stage, Actions& actions);
   void end_if_idle(Stage& stage, Actions& actions);
   void fail(Stage& stage, std::int64_t number, const std::exception_ptr& error, Actions& actions);
+  void add_output(Stage& stage, StageJob& job, Output output);
   int index_of(const Stage& stage) const { return static_cast<int>(&stage - stages_.data()); }
+
+  // In ledger_memory.cpp.
+  void set_up_memory(const Plan& plan, const RunOptions& options);
+  void charge(Stage& stage, std::int64_t bytes);
+  static Allowance::Grant grant_for(const Stage& stage, const StageJob& job);
+  bool is_foremost(const Stage& stage, const StageJob& job) const;
+  void settle_memory(Stage& stage, StageJob& job);
+  void set_paused(Stage& stage, StageJob& job, bool is_paused);
+  void resume_jobs(Stage& stage, Actions& actions);
+  void resume(Stage& stage, StageJob& job, bool is_urgent, Actions& actions);
+  void break_deadlock(Actions& actions);
 
   // In ledger_meters.cpp.
   void set_up_meters(const RunOptions& options);
   int steps_in_hand(const Stage& stage) const;
   int open_lanes(const Stage& stage) const;
-  void record_call(Stage& stage, const StageJob& job, const CallTime& call, bool is_item);
+  void record_call(Stage& stage, StageJob& job, CallTime call, bool is_item);
   void record_state(Stage& stage, Clock::time_point now);
   void watch_buffers();
   void tune(Clock::time_point now);
@@ -183,6 +206,8 @@ class Ledger {
   const Stage* feeder_ = nullptr;  // the last whose buffers have readers
   int steps_in_hand_ = 0;
   std::optional<SpanLog> spans_;
+  int paused_ = 0;
+  MemoryAccount memory_;
 };
 
 }  // namespace millrace::detail

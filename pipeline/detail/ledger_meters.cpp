@@ -21,6 +21,7 @@ void Ledger::set_up_meters(const RunOptions& options) {
     StageLimits limits{.tunes_lanes = is_open && !options.concurrency.contains(plan.name),
                        .tunes_backlog = is_open,
                        .waits = plan.options.waits && !plan.is_async,
+                       .cuts_chunks = stage.grant.has_value(),
                        .outputs_held = lanes > 1 ? plan.options.capacity : 0};
     for (const Edge* edge : stage.outputs) limits.outputs_held += edge->capacity;
     if (stage.buffers != nullptr) {
@@ -42,11 +43,16 @@ int Ledger::open_lanes(const Stage& stage) const {
   return stage.setting.lanes - (steps_in_hand(stage) > 1 ? stage.setting.resting : 0);
 }
 
-void Ledger::record_call(Stage& stage, const StageJob& job, const CallTime& call, bool is_item) {
-  stage.meter.add_call(call, is_item);
+void Ledger::record_call(Stage& stage, StageJob& job, CallTime call, bool is_item) {
   if (spans_ && (is_item || call.ended - call.began > std::chrono::milliseconds(1))) {
     spans_->add(job.stage, call);
   }
+  // The calls for one chunk count as one.
+  call.began -= job.earlier_time;
+  if (call.awake) *call.awake += job.earlier_awake;
+  if (!job.is_paused) return stage.meter.add_call(call, is_item);
+  job.earlier_time = call.ended - call.began;
+  job.earlier_awake = call.awake.value_or(Clock::duration());
 }
 
 void Ledger::record_state(Stage& stage, Clock::time_point now) {
@@ -56,14 +62,14 @@ void Ledger::record_state(Stage& stage, Clock::time_point now) {
     state.queued += static_cast<int>(edge->queue.size());
     has_input = has_input && !edge->queue.empty();
   }
-  const bool waits = stage.stuck || stage.refused;
+  const bool waits = stage.stuck || stage.refused || stage.paused > 0;
   if (stage.plan->is_async) {
     state.is_outstanding = stage.running > 0;
     state.blocked = stage.running == 0 && waits ? 1 : 0;
   } else {
     state.lanes = std::max(stage.setting.lanes, stage.running);
     state.is_limited = has_input && stage.running >= open_lanes(stage);
-    state.is_full = has_input && !state.is_limited && !has_room(stage);
+    state.is_full = has_input && !state.is_limited && stage.paused == 0 && !has_room(stage);
     // Lanes that rest do so because the stage is ahead.
     if (waits || state.is_full || state.is_limited) state.blocked = state.lanes - stage.running;
   }

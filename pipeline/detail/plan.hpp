@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/pipeline/detail/allowance.hpp>
 #include <millrace/pipeline/detail/item_type.hpp>
 #include <millrace/pipeline/saved_states.hpp>
 #include <millrace/pipeline/stage.hpp>
@@ -20,6 +21,9 @@ struct Call {
   std::vector<Item> outputs;
   std::shared_ptr<Pending> pending;  // for an asynchronous stage
   bool run_has_failed = false;       // for `finish`
+  /// If given, the stage may leave samples in its argument, and then sets `has_rest`.
+  Allowance* allowance = nullptr;
+  bool has_rest = false;
 };
 
 /// A user's stage.
@@ -29,6 +33,7 @@ class Body {
 
   virtual void attach(const SavedStates& states) = 0;
   virtual Buffers* buffers() = 0;
+  virtual void check_room() = 0;
   virtual void start() = 0;
   virtual bool admit(const Item& next) = 0;
   virtual void run(Call& call) = 0;
@@ -68,6 +73,8 @@ struct StagePlan {
   bool has_output = false;
   ItemType output;
   bool saves = false;
+  /// See chunk_parts.hpp.
+  bool cuts_chunks = false;
   /// It stays the same when stages are put before this one.
   int id = Tap::none;
   int branches = 0;

@@ -3,6 +3,7 @@
 #include <format>
 #include <fstream>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <millrace/pipeline/detail/executor.hpp>
@@ -26,6 +27,11 @@ std::int64_t default_memory_budget() {
       std::ifstream file(folder / (is_unified ? "memory.max" : "memory.limit_in_bytes"));
       if (std::int64_t limit = 0; file >> limit) memory = std::min(memory, limit);
     }
+  }
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    memory = static_cast<std::int64_t>(std::min<rlim_t>(memory, limit.rlim_cur));
   }
   return memory / 4;
 }

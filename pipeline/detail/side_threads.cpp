@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <system_error>
 #include <utility>
@@ -18,6 +19,7 @@ SideThreads::~SideThreads() {
   }
   posted_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  if (ended_.joinable()) ended_.join();
 }
 
 bool SideThreads::post(std::function<void()> task) {
@@ -40,7 +42,15 @@ void SideThreads::serve() {
   request_time_slice({});  // not that of the worker that made this thread
   std::unique_lock lock(mutex_);
   while (true) {
-    posted_.wait(lock, [this] { return !tasks_.empty() || is_closing_; });
+    const auto is_called = [this] { return !tasks_.empty() || is_closing_; };
+    if (!posted_.wait_for(lock, std::chrono::seconds(1), is_called)) {
+      const auto own =
+          std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
+      if (ended_.joinable()) ended_.join();
+      ended_ = std::move(*own);
+      threads_.erase(own);
+      --idle_;
+    }
     if (tasks_.empty()) return;
     const std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();

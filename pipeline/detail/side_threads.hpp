@@ -4,13 +4,14 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 namespace millrace::detail {
 
-/// Threads for calls that mostly sleep. One is added whenever a task would have to wait.
+/// Threads for calls that mostly sleep. One is added whenever a task would have to wait, and one
+/// that has had no task for a second ends.
 class SideThreads {
  public:
   SideThreads() = default;
@@ -27,7 +28,8 @@ class SideThreads {
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> tasks_;
-  std::vector<std::thread> threads_;
+  std::list<std::thread> threads_;
+  std::thread ended_;  // joined by the next to end
   std::size_t idle_ = 0;
   bool is_closing_ = false;
 };

@@ -20,6 +20,9 @@ CallTime CallTimer::stop() const {
   // A thread that was off its core and never slept was only pre-empted.
   call.awake =
       after.sleeps == before_->sleeps ? whole : std::min(after.on_core - before_->on_core, whole);
+  const bool only_slept =
+      after.sleeps != before_->sleeps && after.preemptions == before_->preemptions;
+  call.undisturbed = only_slept ? whole : after.on_core - before_->on_core;
   return call;
 }
 
@@ -29,7 +32,7 @@ CallTimer::Usage CallTimer::usage() {
   rusage counts{};
   getrusage(RUSAGE_THREAD, &counts);
   return {std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec),
-          counts.ru_nvcsw};
+          counts.ru_nvcsw, counts.ru_nivcsw};
 }
 
 void TimeHistogram::add(Clock::duration time) {
@@ -73,6 +76,9 @@ void StageMeter::add_call(const CallTime& call, bool is_item) {
   calls_.add(time);
   ++totals_.items;
   totals_.worked += seconds_of(time);
+  if (totals_.items > state_.lanes) {
+    totals_.slowest = std::max(totals_.slowest, seconds_of(call.undisturbed));
+  }
   if (!call.awake) return;
   totals_.sampled += seconds_of(time);
   totals_.awake += seconds_of(*call.awake);

@@ -23,6 +23,8 @@ struct CallTime {
   Clock::time_point began, ended;
   /// The part in which the thread did not sleep, if this call was sampled.
   std::optional<Clock::duration> awake;
+  /// What it would have taken at least with a core to itself; 0 if it was not sampled.
+  Clock::duration undisturbed{};
 };
 
 /// Times a call on the thread that makes it. Sampling costs four system calls.
@@ -34,7 +36,7 @@ class CallTimer {
  private:
   struct Usage {
     Clock::duration on_core;
-    std::int64_t sleeps;
+    std::int64_t sleeps, preemptions;
   };
   static Usage usage();
 
@@ -77,6 +79,8 @@ struct StageTotals {
   std::int64_t items = 0;
   /// In finished calls; in those of them that were sampled; and awake in these.
   double worked = 0, sampled = 0, awake = 0;
+  /// The longest `CallTime::undisturbed`, but for each lane's first call.
+  double slowest = 0;
   /// In each `StageState`.
   double limited = 0, full = 0, refused = 0, awaited = 0;
   /// The bytes of the largest item that it has taken, and given.

@@ -58,15 +58,20 @@ Tuner::Window Tuner::since(const Mark& mark, const Mark& now) {
 }
 
 std::int64_t Tuner::bytes_of(const Stage& stage) {
+  if (stage.limits.cuts_chunks) return 0;
   const StageSetting& setting = stage.setting;
   const StageTotals& totals = stage.now.totals;
   return (setting.lanes * totals.largest_input) +
          ((setting.lanes + setting.backlog + stage.limits.outputs_held) * totals.largest_output);
 }
 
+// A backlog is there to bridge the stage's slowest calls. A busy machine also makes a stage wait
+// for room and then be waited for, but more items in memory would gain nothing then.
 int Tuner::longest_backlog(const Stage& stage) {
   const double rate = static_cast<double>(stage.now.totals.items) / stage.now.time;
-  return static_cast<int>(std::min<double>(rate * most_seconds_ahead, most_backlog));
+  const double seconds = std::min(2 * stage.now.totals.slowest, most_seconds_ahead);
+  return static_cast<int>(
+      std::clamp<double>((rate * seconds) - stage.limits.outputs_held, 0, most_backlog));
 }
 
 std::int64_t Tuner::spare_items(std::int64_t bytes_each) const {
@@ -148,7 +153,7 @@ void Tuner::relax(Stage& stage) const {
 void Tuner::keep_budget(Stage& stage) const {
   if (item_bytes() <= item_budget_) return;
   const auto yields = [](const Stage& one) {
-    const StageTotals& totals = one.now.totals;
+    const StageTotals totals = one.limits.cuts_chunks ? StageTotals{} : one.now.totals;
     const int spare_lanes = one.limits.tunes_lanes ? one.setting.lanes - 1 : 0;
     return std::pair(one.setting.backlog * totals.largest_output,
                      spare_lanes * (totals.largest_input + totals.largest_output));

@@ -28,6 +28,8 @@ struct StageLimits {
   bool tunes_backlog = false;
   /// As in `StageOptions`.
   bool waits = false;
+  /// It keeps to the memory budget whatever its settings.
+  bool cuts_chunks = false;
   int most_depth = 0;
   /// Outputs that it and its edges hold with no backlog.
   int outputs_held = 0;
@@ -55,7 +57,8 @@ class Tuner {
   void observe(int index, double now, const StageTotals& totals);
 
   const StageSetting& setting(int index) const { return stages_[index].setting; }
-  /// What all items may come to, with these settings and the largest items so far.
+  /// What the items of the stages that cut no chunks may come to, with these settings and the
+  /// largest items so far.
   std::int64_t item_bytes() const;
 
  private:

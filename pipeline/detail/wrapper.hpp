@@ -15,6 +15,7 @@ class Wrapper : public Body {
 
   void attach(const SavedStates& states) override { inner_->attach(states); }
   Buffers* buffers() override { return inner_->buffers(); }
+  void check_room() override { inner_->check_room(); }
   void start() override { inner_->start(); }
   bool admit(const Item& next) override { return inner_->admit(next); }
   void run(Call& call) override { inner_->run(call); }

@@ -37,6 +37,13 @@ CheckpointWriter::CheckpointWriter(RunFolder folder, int keep, std::optional<Sav
   sync_to_disk(folder_.path());
 }
 
+bool CheckpointWriter::repeats_start(const Step& step) {
+  const Ticket& ticket = step.ticket;
+  std::error_code unseen;
+  return !std::exchange(has_begun_, true) && ticket.ending == Ending::interrupted &&
+         !ticket.ends_epoch && exists(folder_.checkpoint(ticket.position.steps), unseen);
+}
+
 bool CheckpointWriter::is_over_budget(const Ticket& ticket) {
   const Clock::time_point now = Clock::now();
   const Clock::duration until_next_chance = now - std::exchange(asked_at_, now);
@@ -123,9 +130,10 @@ void CheckpointWriter::write(Save& save) const {
 }
 
 void CheckpointWriter::prune(std::int64_t step) const {
+  if (keep_ == 0) return;
   auto older = folder_.checkpoints();
   older.erase(older.upper_bound(step), older.end());
-  while (keep_ > 0 && std::ssize(older) > keep_) {
+  while (std::ssize(older) > keep_) {
     const std::filesystem::path file = older.extract(older.begin()).mapped();
     std::error_code error;
     std::filesystem::remove(file, error);

@@ -23,6 +23,9 @@ class CheckpointWriter {
   /// A failure of the disk is thrown only for the step that ends the run.
   void save(const Step& step, LazyState state);
 
+  /// Call it for every step. Whether this is the first, and ends a run that is saved there already.
+  bool repeats_start(const Step& step);
+
   bool is_retry_due() const { return Clock::now() >= retry_at_.load(); }
   void retry();
 
@@ -47,6 +50,7 @@ class CheckpointWriter {
 
   RunFolder folder_;
   int keep_;
+  bool has_begun_ = false;
   std::optional<SaveBudget> budget_;
   /// The best if that is unwritten, else the latest that the disk refused. What was refused is a
   /// copy, so training never waits for it.

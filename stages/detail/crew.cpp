@@ -6,6 +6,7 @@
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/devices/error.hpp>
 #include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/model_room.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -44,14 +45,25 @@ Crew::~Crew() {
   }
 }
 
+void Crew::check_room() const {
+  if (has_started_) return;
+  Devices devices;
+  for (const Member& member : members_) devices.push_back(member.device);
+  check_model_room(devices, training_, shape_);
+}
+
 void Crew::start() {
+  check_room();
   if (std::exchange(has_started_, true)) return;
   for (Member& member : members_) member.thread.emplace("issue " + member.device->name());
   {
     const backend::Heartbeat::Listening while_initialising(watch_.heartbeat());
-    const ModelState state =
-        training_.initial ? std::exchange(*training_.initial, {.notes = training_.initial->notes})
-                          : ModelState{training_.model.parameters.initial_weights(training_.seed)};
+    ModelState state;
+    if (training_.initial) {
+      state = std::exchange(*training_.initial, {.notes = training_.initial->notes});
+    } else if (members_[0].device->kind() != DeviceKind::simulated) {  // which holds no values
+      state.weights = training_.model.parameters.initial_weights(training_.seed);
+    }
     on_each_member([&](Member& member) {
       member.device->services().adopt_thread();
       member.replica.emplace(member.device, training_, has_peers()).store().load(state);

@@ -14,6 +14,7 @@
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/crew_watch.hpp>
 #include <millrace/stages/detail/task_thread.hpp>
+#include <millrace/stages/run_state.hpp>
 
 namespace millrace::detail {
 
@@ -37,6 +38,8 @@ class Crew {
   Crew& operator=(const Crew&) = delete;
   ~Crew();
 
+  /// See `check_model_room`. It does nothing once the crew has started.
+  void check_room() const;
   /// Allocates, and runs every shape of batch once with no collective, so that later steps load no
   /// kernel, build no plan and allocate nothing. It then records them. Only the first call does
   /// anything.
@@ -48,6 +51,9 @@ class Crew {
   /// Whether every epoch's end needs a snapshot, in case it proves the best.
   bool snapshots_each_epoch() const { return snapshots_each_epoch_; }
   void snapshot_each_epoch() { snapshots_each_epoch_ = true; }
+
+  /// Where a run stood if its batches ran out before its end, and all its steps were read back.
+  std::optional<RunState> cut_short_at;
 
   CrewWatch& watch() { return watch_; }
 

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <millrace/devices/backend/write_guard.hpp>
 #include <millrace/models/detail/atomic_file.hpp>
 #include <millrace/stages/detail/log_file.hpp>
 
@@ -27,6 +28,7 @@ void LogFile::open_at_end() {
 }
 
 void LogFile::flush(bool to_disk) {
+  if (!waiting_.empty()) ask_guards(absolute(path_).parent_path());
   if (!write_at(descriptor_, std::as_bytes(std::span(waiting_)), size_)) {
     const int cause = errno;
     // If this fails too, the next write covers the half line, or a resume cuts it off.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <format>
@@ -7,7 +8,9 @@
 #include <sstream>
 #include <utility>
 
+#include <millrace/devices/backend/write_guard.hpp>
 #include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/stages/detail/run_files.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
 
 namespace millrace::detail {
@@ -42,27 +45,45 @@ void clear_backlog(const RunFolder& folder) {
   backlogs().causes.erase(backlog_key(folder));
 }
 
-// Keeps the whole lines whose first number is at most `last`, after any header.
+// A log that is rewritten from a failed read would lose its lines.
+void check_was_read(const std::ifstream& in, const fs::path& file) {
+  if (!in.is_open() || in.bad()) throw_file_error(file.string() + ": cannot be read", errno);
+}
+
+// Keeps the lines whose first number is at most `last`, after any header. Those were synced whole,
+// so if the last has no line break, an editor took it. A line that a kill cut short seems earlier.
 fs::path cut_back(fs::path file, std::int64_t last, bool has_header) {
   fs::create_directories(fs::absolute(file).parent_path());
   if (!fs::is_regular_file(file)) return file;
   std::ifstream in(file, std::ios::binary);
   std::uintmax_t kept = 0;
-  for (std::string line; std::getline(in, line) && !in.eof(); kept += line.size() + 1) {
-    if (has_header && kept == 0 && last >= 0) continue;
+  std::int64_t previous = -1;
+  for (std::string line; std::getline(in, line); kept += line.size() + 1) {
+    if (has_header && kept == 0 && last >= 0 && !in.eof()) continue;
     const std::size_t digits = std::min(line.find_first_of("0123456789"), line.size());
     std::int64_t number = last + 1;
     std::from_chars(line.data() + digits, line.data() + line.size(), number);
-    if (number > last) break;
+    if (number > last || (in.eof() && number <= previous)) break;
+    previous = number;
   }
-  fs::resize_file(file, kept);
+  check_was_read(in, file);
+  ask_guards(fs::absolute(file).parent_path());
+  // After `cp -al`, another folder has the same file.
+  if (fs::hard_link_count(file) > 1) {
+    replace_file(file, [&](const fs::path& copy) {
+      fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
+    });
+  }
+  if (kept < fs::file_size(file)) fs::resize_file(file, kept);
+  if (kept > fs::file_size(file) && !(std::ofstream(file, std::ios::app) << '\n').flush()) {
+    throw_write_error(file);
+  }
   return file;
 }
 
 std::vector<std::string> header_of(const fs::path& file) {
-  std::string line;
-  if (fs::is_regular_file(file)) std::getline(std::ifstream(file), line);
-  std::istringstream cells(line.substr(0, line.find('\r')));
+  const std::string start = without_editors_marks(read_start(file, 1 << 20));
+  std::istringstream cells(start.substr(0, start.find_first_of("\r\n")));
   std::vector<std::string> columns;
   for (std::string cell; std::getline(cells, cell, ',');) columns.push_back(cell);
   return columns;
@@ -91,7 +112,8 @@ RunLogs::RunLogs(RunFolder folder, const Position& start)
     : folder_(std::move(folder)),
       steps_(cut_back(folder_.steps(), start.steps, false)),
       epochs_(cut_back(folder_.log(), start.steps == 0 ? -1 : start.epochs, true)),
-      columns_(header_of(folder_.log())) {}
+      columns_(header_of(folder_.log())),
+      has_earlier_reports_(exists(folder_.config())) {}
 
 RunLogs::~RunLogs() {
   clear_backlog(folder_);
@@ -101,6 +123,7 @@ void RunLogs::add(const Step& step) {
   has_ended_ = step.ticket.ending != Ending::none;
   if (step.ticket.ends_epoch) add_epoch(step);
   if (!step.update) return;
+  if (std::exchange(has_earlier_reports_, false)) retire_reports(folder_);
   const UpdateFigures& update = *step.update;
   steps_.add(std::format(R"({{"step":{},"epoch":{},"loss":{},"lr":{})", step.ticket.position.steps,
                          step.ticket.epoch, json_number(update.loss), update.learning_rate));
@@ -143,6 +166,7 @@ void RunLogs::add_columns(const std::vector<std::string>& more) {
     for (std::getline(in, row); std::getline(in, row);) {
       text += row.substr(0, row.find('\r')) + std::string(more.size(), ',') + '\n';
     }
+    check_was_read(in, folder_.log());
     epochs_.replace(text);
   } catch (const WriteError& error) {
     notice(std::format("This epoch's row may lack its new columns: {}.", error.what()));

@@ -32,6 +32,7 @@ class RunLogs {
   LogFile steps_;
   LogFile epochs_;
   std::vector<std::string> columns_;  // empty until there is a header
+  bool has_earlier_reports_;          // an app's, which are true until it trains a step
   bool has_ended_ = false;
   bool is_behind_ = false;
 };

@@ -20,7 +20,8 @@ Scorekeeper::Scorekeeper(const Training& training, bool has_classes, Monitor mon
   if (state_.position.samples > 0) epoch_["learning_rate"] = state_.learning_rate;
 }
 
-UpdateFigures Scorekeeper::add_update(const ops::UpdateState& update, double learning_rate) {
+UpdateFigures Scorekeeper::add_update(const Ticket& ticket, const ops::UpdateState& update,
+                                      double learning_rate) {
   const bool scales_loss = training_->real == DType::f16;
   const bool overflowed = update.overflows_in_a_row > 0;
   if (scales_loss && update.overflows_in_a_row >= training_->loss_scaling.max_overflows) {
@@ -36,6 +37,9 @@ UpdateFigures Scorekeeper::add_update(const ops::UpdateState& update, double lea
                     std::isfinite(update.loss_sum) ? "gradients are" : "loss is", learning_rate));
   }
 
+  // An epoch is over only with its marker.
+  state_.position = {ticket.position.steps, state_.position.epochs,
+                     state_.position.samples + ticket.samples};
   if (std::isfinite(update.loss_sum)) {
     state_.loss_sum += update.loss_sum;
     state_.count += update.count;
@@ -58,6 +62,7 @@ UpdateFigures Scorekeeper::add_update(const ops::UpdateState& update, double lea
 }
 
 void Scorekeeper::add_scores(const std::string& name, const Scores& scores) {
+  if (monitor_.metric.starts_with(name + "_")) monitored_samples_ = scores.samples;
   for (const auto& [metric, value] : scores.metrics) {
     epoch_[name + "_" + (metric == "accuracy" ? "acc" : metric)] = value;
   }
@@ -98,12 +103,23 @@ void Scorekeeper::judge(Step& marker) {
   }
   const double value = found->second;
   std::optional<RunState::Best>& best = state_.best;
+  // While files are missing, as in an outage, the bad samples leave another set to be scored.
+  const auto is_much_less = [](std::int64_t some, std::int64_t all) {
+    return some > 0 && 100 * some < 99 * all;
+  };
+  if (best && is_much_less(monitored_samples_, best->samples)) {
+    return notice(std::format(
+        "Epoch {} cannot be the best: it was scored on {} samples, and epoch {} on {}. If the "
+        "others are gone for good, stop the run and resume it, which scores the best again.",
+        marker.ticket.epoch, monitored_samples_, best->epoch, best->samples));
+  }
   marker.is_best =
-      std::isfinite(value) && (!best || (wants_less_ ? value < best->value : value > best->value));
+      std::isfinite(value) && (!best || is_much_less(best->samples, monitored_samples_) ||
+                               (wants_less_ ? value < best->value : value > best->value));
 
   Ticket& ticket = marker.ticket;
   if (marker.is_best) {
-    best = {monitor_.metric, value, ticket.position.steps, ticket.epoch};
+    best = {monitor_.metric, value, ticket.position.steps, ticket.epoch, 0, monitored_samples_};
   } else if (best && ++best->epochs_since >= monitor_.patience && monitor_.patience > 0 &&
              ticket.ending != Ending::finished) {
     ticket.ending = Ending::stopped_early;

@@ -17,12 +17,13 @@ class Scorekeeper {
   Scorekeeper(const Training& training, bool has_classes, Monitor monitor);
 
   /// Throws if training has diverged.
-  UpdateFigures add_update(const ops::UpdateState& update, double learning_rate);
+  UpdateFigures add_update(const Ticket& ticket, const ops::UpdateState& update,
+                           double learning_rate);
   void add_scores(const std::string& name, const Scores& scores);
   /// Fills in a marker's `epoch` and `is_best`, and ends the run if patience has run out.
   void add_marker(Step& marker);
 
-  /// As of the latest marker.
+  /// As of the latest step or marker.
   const RunState& state() const { return state_; }
 
  private:
@@ -33,6 +34,8 @@ class Scorekeeper {
   Monitor monitor_;
   bool wants_less_;
   RunState state_;
+  /// Of the latest evaluation that gives the monitored metric.
+  std::int64_t monitored_samples_ = 0;
   std::map<std::string, double> epoch_;
 };
 

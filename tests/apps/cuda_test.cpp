@@ -40,6 +40,17 @@ TEST_CASE_METHOD(Doubled, "MNIST's model trains on 1, 2 and 4 doubled GPUs as on
   }
 }
 
+TEST_CASE_METHOD(Doubled, "a model that does not fit a doubled GPU is refused with no run folder") {
+  millrace_.environment.emplace_back("MILLRACE_DOUBLES_MEMORY_MIB=256");
+  // With Adam a parameter takes 16 bytes.
+  const Exit exit =
+      millrace_("train " + adam + " --hidden 5000,5000 --precision fp32 --devices cuda:0");
+  CHECK(exit.status == 1);
+  CHECK_THAT(exit.err, Catch::Matchers::ContainsSubstring(
+                           "does not fit on cuda:0: its 28980010 parameters need 442M"));
+  CHECK_FALSE(exists(millrace_ / "runs"));
+}
+
 TEST_CASE_METHOD(Photos, "the imagenet app trains on 2 doubled GPUs as on the CPU") {
   millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
   const std::string run = tiny_imagenet + " --max-steps 2 --erase 0.5 --no-eval --sync-bn";

@@ -9,6 +9,12 @@
 //   DISK_PAUSE=N     each write to a numbered checkpoint takes N ms
 //   DISK_CALLS=1     the file "calls" gets a line for each sync, rename and removal
 //   DISK_NAMED=1     there are no files without a name, as on NFS
+//   DISK_FAIL=PART   opening and reading fail with the error DISK_ERRNO; with DISK_FAIL_AT=N, only
+//                    the Nth such call does
+//   DISK_READS=PART  the file "reads" gets a line with the size of each pread
+//   DISK_LOCKS=N     flock fails with the error N, or with 0 succeeds and keeps nobody out
+//   DISK_HOST=NAME   the process is on another host
+//   DISK_HURRY=1     sleeps take no time
 
 #include <array>
 #include <atomic>
@@ -18,9 +24,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 namespace {
@@ -44,10 +53,22 @@ bool matches(const char* setting, const char* path) {
   return part != nullptr && std::strstr(path, part) != nullptr;
 }
 
+long number_in(const char* setting) {
+  const char* text = std::getenv(setting);
+  return text == nullptr ? 0 : std::strtol(text, nullptr, 10);
+}
+
+bool fails(const char* path) {
+  static std::atomic<long> calls = 0;
+  if (!matches("DISK_FAIL", path)) return false;
+  if (const long only = number_in("DISK_FAIL_AT"); only != 0 && ++calls != only) return false;
+  errno = static_cast<int>(number_in("DISK_ERRNO"));
+  return true;
+}
+
 void count_moment() {
   static std::atomic<long> moments = 0;
-  const char* fatal = std::getenv("DISK_KILL");
-  if (fatal != nullptr && ++moments == std::strtol(fatal, nullptr, 10)) kill(getpid(), SIGKILL);
+  if (++moments == number_in("DISK_KILL")) kill(getpid(), SIGKILL);
 }
 
 void note_call(const char* call, const char* path) {
@@ -67,8 +88,14 @@ ssize_t faulty_pwrite(int descriptor, const void* bytes, size_t count, off_t at)
 int faulty_fsync(int descriptor) asm("fsync");
 int faulty_rename(const char* from, const char* to) asm("rename");
 int faulty_remove(const char* path) asm("remove");
+ssize_t faulty_pread(int descriptor, void* bytes, size_t count, off_t at) asm("pread");
+void* faulty_fdopendir(int descriptor) asm("fdopendir");
+int faulty_flock(int descriptor, int operation) asm("flock");
+int faulty_gethostname(char* name, size_t size) asm("gethostname");
+int faulty_nanosleep(const timespec* time, timespec* left) asm("nanosleep");
 }
 asm(".globl open64, pwrite64\n.set open64, open\n.set pwrite64, pwrite");
+asm(".globl pread64\n.set pread64, pread");
 
 int faulty_open(const char* path, int flags, ...) {
   const bool is_nameless = (flags & O_TMPFILE) == O_TMPFILE;
@@ -79,6 +106,10 @@ int faulty_open(const char* path, int flags, ...) {
   if (is_nameless && std::getenv("DISK_NAMED") != nullptr) {
     errno = EOPNOTSUPP;
     return -1;
+  }
+  if (fails(path)) return -1;
+  if (std::getenv("DISK_HOST") != nullptr && std::strstr(path, "/boot_id") != nullptr) {
+    path = "/dev/null";
   }
   // Standard error is a file, whose offset is 0 until something is printed, or else a pipe.
   if (matches("DISK_HOLD", path) && lseek(STDERR_FILENO, 0, SEEK_CUR) != 0) {
@@ -117,4 +148,40 @@ int faulty_rename(const char* from, const char* to) {
 int faulty_remove(const char* path) {
   note_call("remove", path);
   return unlink(path) == 0 || (errno == EISDIR && rmdir(path) == 0) ? 0 : -1;
+}
+
+ssize_t faulty_pread(int descriptor, void* bytes, size_t count, off_t at) {
+  if (std::getenv("DISK_FAIL") != nullptr && fails(path_of(descriptor).data())) return -1;
+  if (std::getenv("DISK_READS") != nullptr && matches("DISK_READS", path_of(descriptor).data())) {
+    const int reads = plain_open("reads", O_WRONLY | O_CREAT | O_APPEND);
+    dprintf(reads, "%zu\n", count);
+    close(reads);
+  }
+  return syscall(SYS_pread64, descriptor, bytes, count, at);
+}
+
+void* faulty_fdopendir(int descriptor) {
+  if (fails(path_of(descriptor).data())) return nullptr;
+  return reinterpret_cast<void* (*)(int)>(dlsym(RTLD_NEXT, "fdopendir"))(descriptor);
+}
+
+int faulty_flock(int descriptor, int operation) {
+  if (std::getenv("DISK_LOCKS") == nullptr) {
+    return static_cast<int>(syscall(SYS_flock, descriptor, operation));
+  }
+  errno = static_cast<int>(number_in("DISK_LOCKS"));
+  return errno == 0 ? 0 : -1;
+}
+
+int faulty_gethostname(char* name, size_t size) {
+  utsname real{};
+  uname(&real);
+  const char* other = std::getenv("DISK_HOST");
+  std::snprintf(name, size, "%s", other != nullptr ? other : real.nodename);
+  return 0;
+}
+
+int faulty_nanosleep(const timespec* time, timespec* left) {
+  if (std::getenv("DISK_HURRY") != nullptr) return 0;
+  return static_cast<int>(syscall(SYS_nanosleep, time, left));
 }

@@ -205,7 +205,7 @@ TEST_CASE_METHOD(Rhymes, "gpt2 refuses what does not fit, with the cause") {
   CHECK_THAT(too_short.err, ContainsSubstring("shorter than one window"));
   CHECK(millrace_.text_of("mine/config.json") == "{}");
   CHECK_THAT(millrace_("train gpt2 --out a -d edited.txt").err,
-             ContainsSubstring("differs from what it was trained on"));
+             ContainsSubstring("edited.txt is not the run's: it has 1152 tokens as before"));
   CHECK_THAT(millrace_("train gpt2 -d other.txt --init a --tokenizer a --max-steps 1").err,
              ContainsSubstring("are unknown") && ContainsSubstring("Training gpt2"));
 }

@@ -200,11 +200,9 @@ TEST_CASE_METHOD(Photos, "memory is flat over an epoch ten times larger", "[.ful
       create_directories(file.parent_path());
       create_hard_link(millrace_ / std::format("photos/train/grün/{}.jpg", i % 6), file);
     }
-    // Only the epoch differs. The trace grows with the steps, and the tuner's backlog and the batch
-    // buffers in use follow the machine's load.
+    // Only the epoch differs. The trace grows with the steps.
     const Exit exit = millrace_(
-        "profile imagenet --devices cpu --no-tune --until normalize -b 10 --max-steps 5000 -d " +
-        folder);
+        "profile imagenet --devices cpu --until normalize -b 10 --max-steps 5000 -d " + folder);
     REQUIRE(exit.status == 0);
     return exit.peak_bytes;
   };

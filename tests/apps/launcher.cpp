@@ -47,8 +47,9 @@ pid_t Launcher::start(const Words& parts) const {
        "TMPDIR=" + (*millrace_ / "").string(), "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm",
        "OMPI_MCA_coll=basic,libnbc,self", "PRTE_MCA_plm=ssh", "PRTE_MCA_plm_ssh_agent=/bin/false",
        // Open MPI keeps memory to the end.
-       "ASAN_OPTIONS=detect_leaks=0", MPIRUN, "--allow-run-as-root", "--oversubscribe", "--timeout",
-       "600"});
+       "ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0", MPIRUN, "--allow-run-as-root",
+       "--timeout", "600"});
+  if (oversubscribes) words.emplace_back("--oversubscribe");
   words.insert(words.end(), options.begin(), options.end());
   for (const std::string& part : parts) {
     if (&part != parts.data()) words.emplace_back(":");

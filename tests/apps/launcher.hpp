@@ -17,6 +17,8 @@ class Launcher {
 
   /// Those of mpirun, before the ranks.
   Words options;
+  /// Allows more ranks than cores. mpirun then binds none by default.
+  bool oversubscribes = true;
   /// Come before mpirun itself.
   Words wrapper;
 

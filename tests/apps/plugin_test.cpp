@@ -97,7 +97,8 @@ TEST_CASE_METHOD(Plugins, "a model that needs its plug-in is refused without it,
   for (const std::string from : {" cifar --from run ", " cifar --from run.safetensors "}) {
     millrace_.check_refused("eval" + from, "--plugin");
     millrace_.check_refused("predict" + from + "photos", "--plugin");
-    CHECK(millrace_("eval" + from + "--devices cpu --json" + plugin).json() == summary["val"]);
+    CHECK(millrace_("eval" + from + "-d photos --split val --devices cpu --json" + plugin).json() ==
+          summary["val"]);
     CHECK(millrace_("predict" + from + "photos --json" + plugin).json().size() == 8);
   }
   millrace_.check_refused("train cifar -d photos --width 4 --init run", "--plugin");

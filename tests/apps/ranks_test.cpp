@@ -102,11 +102,6 @@ TEST_CASE("ranks exchange bytes, sum in order and grant wishes at one point", "[
   CHECK(exit.out == "done\n");
 }
 
-TEST_CASE("mpirun's binding of one rank to one core is undone", "[ranks]") {
-  const Program millrace;
-  CHECK(Launcher(millrace)({"-n 1 probe cores"}).out == std::format("cores {}\n", usable_cores()));
-}
-
 TEST_CASE("ranks wait for a slow one, but not for one that is stuck or gone", "[ranks][.full]") {
   const Program millrace;
   Launcher mpirun(millrace);

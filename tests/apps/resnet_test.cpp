@@ -24,7 +24,7 @@ TEST_CASE_METHOD(Photos, "a trained ResNet is scored, exported and applied with 
 
   REQUIRE(millrace_("export --from a --to out/a.safetensors").status == 0);
   for (const char* from : {"a", "out/a.safetensors", "out"}) {
-    CHECK(millrace_("eval imagenet --devices cpu -b 18 --json --from", {from}).json() ==
+    CHECK(millrace_("eval imagenet -d photos --devices cpu -b 18 --json --from", {from}).json() ==
           summary["val"]);
   }
   const Json predictions = millrace_("predict imagenet --from out photos/val --json").json();
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Photos, "--init says what it left out, and bad weights are name
 
 TEST_CASE_METHOD(Photos, "a batch too large for the memory is told of --accumulate", "[.full]") {
   const Exit exit =
-      millrace_("train imagenet -d photos --devices cpu --no-eval --width 1024 --image-size 4096");
+      millrace_("train imagenet -d photos --devices cpu --no-eval --width 64 --image-size 8192");
   CHECK(exit.status == 1);
   CHECK_THAT(exit.err, ContainsSubstring("--accumulate"));
 }

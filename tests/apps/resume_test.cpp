@@ -226,7 +226,7 @@ TEST_CASE_METHOD(TinyRuns,
 
   millrace_.check_refused("train imagenet --out run --width 8", "width was 4, and is now 8");
   remove(millrace_ / "photos/train/sky blue/0.jpg");
-  millrace_.check_refused("train imagenet --out run", "training data");
+  millrace_.check_refused("train imagenet --out run --on-bad-sample fail", "1 file is gone");
 }
 
 // The fixture must never be made again: it stands for the checkpoints that users have.

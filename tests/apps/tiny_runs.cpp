@@ -60,6 +60,11 @@ void TinyRuns::release() const {
   write_text(millrace_ / "go", "");
 }
 
+bool TinyRuns::has_logged_a_step() const {
+  std::error_code absent;
+  return file_size(millrace_ / "run/steps.jsonl", absent) > 0 && !absent;
+}
+
 std::vector<std::int64_t> TinyRuns::saved_steps() const {
   std::vector<std::int64_t> steps;
   for (const auto& [step, file] : RunFolder(millrace_ / "run").checkpoints()) steps.push_back(step);

@@ -40,6 +40,7 @@ class TinyRuns : protected Photos {
   pid_t start_held(const std::string& arguments, const std::string& part);
   void release() const;
 
+  bool has_logged_a_step() const;
   /// The steps of the numbered checkpoints in "run".
   std::vector<std::int64_t> saved_steps() const;
   Words temporary_files() const;

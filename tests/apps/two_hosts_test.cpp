@@ -125,6 +125,25 @@ TEST_CASE_METHOD(TwoHosts, "two hosts train over TCP as one process does", "[hos
   CHECK(summary["test"]["accuracy"] == expected["test"]["accuracy"]);
 }
 
+TEST_CASE_METHOD(TwoHosts, "a binding is kept on a host that cannot see mpirun", "[hosts][.full]") {
+  mpirun_.oversubscribes = false;
+  mpirun_.options.resize(mpirun_.options.size() - 2);
+  mpirun_.options[1] = "near:1,192.0.2.2:1";
+  const auto twice = [](int cores) { return std::format("cores {0}\ncores {0}\n", cores); };
+  const std::string bound = mpirun_({"-n 2 --bind-to core probe cores"}).out;
+  const std::string whole = mpirun_({"-n 2 --bind-to none probe cores"}).out;
+  if (whole == twice(1)) SKIP("needs two cores");
+  CHECK(bound != whole);
+  CHECK(mpirun_({"-n 2 probe cores"}).out == whole);
+  CHECK(mpirun_({"-n 2 --map-by node:PE=1 probe cores"}).out == bound);
+
+  // These two show in no command line.
+  write_text(millrace_ / "pin.sh", R"(exec taskset -c $PMIX_RANK "$@")");
+  CHECK(mpirun_({"-n 2 sh pin.sh probe cores"}).out == twice(1));
+  write_text(millrace_ / ".prte/mca-params.conf", "hwloc_default_binding_policy = core\n");
+  CHECK(mpirun_({"-n 2 probe cores"}).out == bound);
+}
+
 TEST_CASE_METHOD(TwoHosts, "a killed rank ends all, and the run resumes", "[hosts][.full]") {
   const pid_t job = start_endless_run();
   kill(ranks_of(millrace_).at(2), SIGKILL);

@@ -16,16 +16,17 @@ add_executable(fetch_process fetch_process.cpp)
 target_link_libraries(fetch_process PRIVATE millrace millrace_warnings)
 
 millrace_test(datasets_test HAS_FULL
-  SOURCES csv_test.cpp dataset_test.cpp digit_files_test.cpp download_test.cpp
+  SOURCES csv_test.cpp dataset_test.cpp digit_files_test.cpp
           mnist_relatives_test.cpp mnist_test.cpp mutation_test.cpp sampler_test.cpp
           table_encoding_test.cpp
-  LIBRARIES millrace_dataset_helpers millrace_loopback_server)
-target_compile_definitions(datasets_test PRIVATE FETCH_PROCESS="$<TARGET_FILE:fetch_process>")
-add_dependencies(datasets_test fetch_process)
+  LIBRARIES millrace_dataset_helpers)
 
 add_subdirectory(transforms)
 
-millrace_test(hub_test SOURCES hub_test.cpp LIBRARIES millrace_dataset_helpers millrace_loopback_server)
+millrace_test(download_test SOURCES download_test.cpp hub_test.cpp
+  LIBRARIES millrace_dataset_helpers millrace_loopback_server)
+target_compile_definitions(download_test PRIVATE FETCH_PROCESS="$<TARGET_FILE:fetch_process>")
+add_dependencies(download_test fetch_process)
 
 add_subdirectory(images)
 

@@ -6,6 +6,7 @@
 
 #include "datasets/helpers.hpp"
 #include "datasets/loopback_server.hpp"
+#include "datasets/retry_pauses.hpp"
 #include "support/files.hpp"
 
 namespace millrace::testing {
@@ -34,6 +35,16 @@ fs::path fetch_weights() {
   return fetch_hub_weights("me/net.v1");
 }
 
+fs::path fetch_config() {
+  return fetch_hub_file("me/net.v1", "config.json");
+}
+
+using Files = std::map<std::string, std::string>;
+
+Files model_of(const std::string& config, const std::string& weights) {
+  return {{"config.json", config}, {"model.safetensors", weights}};
+}
+
 const std::string index_name = "model.safetensors.index.json";
 const std::string two_shards = R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors"}})";
 
@@ -50,6 +61,7 @@ struct Hub {
   ScopedVariable hub_online{"HF_HUB_OFFLINE", "OFF"};
   ScopedVariable no_proxy{"no_proxy", "*"};
   Notices notices;
+  RetryPauses pauses;
   fs::path file = home / "cache/hub/me/net.v1/model.safetensors";
 
   void serve_from_storage(const Reply& reply) {
@@ -60,8 +72,22 @@ struct Hub {
   }
   void check_nothing_is_left() const {
     for (const auto& entry : fs::directory_iterator(file.parent_path())) {
-      CHECK(entry.path().filename() == ".lock");
+      const fs::path name = entry.path().filename();
+      CHECK((name == ".failed" || name.extension() == ".absent"));
     }
+  }
+  /// Puts files into Hugging Face's cache, as its main branch.
+  fs::path fill_theirs(const std::string& commit, const Files& contents) const {
+    const fs::path folder = home / "theirs/models--me--net.v1";
+    write_text(folder / "refs/main", commit);
+    for (const auto& [name, text] : contents)
+      write_text(folder / "snapshots" / commit / name, text);
+    return folder / "snapshots" / commit;
+  }
+  /// As the first release left a download: with no revision.
+  void put_unpinned(const std::string& name, const std::string& text) const {
+    write_text(file.parent_path() / name, text);
+    write_text(file.parent_path() / ("." + name + ".checksum"), "\n");
   }
 };
 
@@ -96,11 +122,9 @@ TEST_CASE_METHOD(Hub, "only the hub's own SHA-256 is taken for a checksum") {
 }
 
 TEST_CASE_METHOD(Hub, "a failed download from the hub gives its cause and leaves nothing") {
-  const std::vector<std::pair<Reply, std::string>> cases{
-      {{.body = "abd"}, "wrong checksum"},
-      {{.body = "abc", .cut_after = 2}, "cut off after 2 bytes"},
-      {{.status = 503}, "HTTP 503"},
-      {{.status = 302}, "HTTP 302"}};
+  const std::vector<std::pair<Reply, std::string>> cases{{{.body = "abd"}, "wrong checksum"},
+                                                         {{.status = 503}, "HTTP 503"},
+                                                         {{.status = 302}, "HTTP 302"}};
   for (const auto& [reply, cause] : cases) {
     serve_from_storage(reply);
     check_refused<DownloadError>(fetch_model, {cause, file.string()});
@@ -201,7 +225,7 @@ TEST_CASE_METHOD(Hub, "only a 404 for the file means that it is absent") {
   check_refused(fetch_if_there, {"HTTP 404"});
   hub.serve(address, {.hang_up = true});
   check_refused<DownloadError>(fetch_if_there, {"cannot download"});
-  check_nothing_is_left();
+  CHECK_FALSE(fs::exists(file.parent_path() / ".model.safetensors.absent"));
 
   hub.serve(address, {.status = 404, .headers = "X-Error-Code: EntryNotFound\r\n"});
   CHECK_FALSE(fetch_if_there());
@@ -231,6 +255,7 @@ TEST_CASE_METHOD(Hub, "without a network, only a recorded absence is known") {
   fs::remove(file);
   check_refused<detail::NoNetworkError>(offline, {"is missing"});
 
+  const ScopedVariable later_run("HF_ENDPOINT", storage.url());
   write_text(home / "theirs/models--me--net.v1/refs/main", "c0ffee");
   write_text(home / "theirs/models--me--net.v1/.no_exist/0ld/model.safetensors", "");
   check_refused<detail::NoNetworkError>(offline, {"is missing"});
@@ -238,7 +263,7 @@ TEST_CASE_METHOD(Hub, "without a network, only a recorded absence is known") {
   CHECK_FALSE(offline());
 }
 
-TEST_CASE_METHOD(Hub, "a server that is gone is no network, and one that hangs up is an error") {
+TEST_CASE_METHOD(Hub, "only a hub that was never reached is no network, and is not retried") {
   const auto is_no_network = [] {
     try {
       fetch_model();
@@ -249,9 +274,16 @@ TEST_CASE_METHOD(Hub, "a server that is gone is no network, and one that hangs u
   };
   hub.serve(address, {.hang_up = true});
   CHECK_FALSE(is_no_network());
-  const std::string closed = LoopbackServer().url();
-  const ScopedVariable gone("HF_ENDPOINT", closed);
+  std::optional<LoopbackServer> brief(std::in_place);
+  const ScopedVariable gone("HF_ENDPOINT", brief->url());
+  CHECK_FALSE(fetch_if_there());
+  brief.reset();
+  pauses.seconds.clear();
+  CHECK_FALSE(is_no_network());
+  CHECK(pauses.seconds.size() == 6);
+  const ScopedVariable never_there("HF_ENDPOINT", LoopbackServer().url() + "/hub");
   CHECK(is_no_network());
+  CHECK(pauses.seconds.size() == 6);
 }
 
 TEST_CASE_METHOD(Hub, "weights come as one file, or else as an index with all its shards") {
@@ -287,6 +319,100 @@ TEST_CASE_METHOD(Hub, "shards are taken from Hugging Face's cache only if all ar
   fs::remove(snapshot / "b.safetensors");
   CHECK(fetch_weights() == file.parent_path() / index_name);
   CHECK(fs::exists(file.parent_path() / "a.safetensors"));
+}
+
+TEST_CASE_METHOD(Hub, "a download resumes through a redirect, only while the file is the same") {
+  const auto version = [](const std::string& body, const std::string& validator, std::size_t cut) {
+    return Reply{.body = body, .cut_after = cut, .headers = validator + "\r\n", .has_ranges = true};
+  };
+  const std::string monday = "Last-Modified: Mon, 05 Jan 2026 00:00:00 GMT";
+  const std::vector<std::tuple<std::string, std::string, std::string, std::size_t>> cases{
+      {"ETag: \"1\"", "ETag: \"1\"", "oldNEW", 3},
+      {"ETag: \"1\"", "ETag: \"2\"", "NEWNEW", 0},
+      {monday, monday, "oldNEW", 3},
+      {"ETag: W/\"1\"", "ETag: W/\"1\"", "NEWNEW", 0},
+      {"Server: plain", "Server: plain", "NEWNEW", 0}};
+  hub.serve(address,
+            {.status = 302, .location = storage.url() + "/blob", .headers = header("ETag", "0")});
+  for (const auto& [first, second, expected, offset] : cases) {
+    fs::remove(file);
+    storage.serve_first("/blob", {version("oldold", first, 3)});
+    storage.serve("/blob", version("NEWNEW", second, 6));
+    CHECK(read_text(fetch_model()) == expected);
+    CHECK(storage.offsets().back() == offset);
+  }
+  fs::remove(file);
+  storage.serve_first("/blob", {version("abc", "ETag: \"node 1\"", 2)});
+  serve_from_storage(version("abc", "ETag: \"node 2\"", 3));
+  CHECK(read_text(fetch_model()) == "abc");
+  CHECK(storage.offsets().back() == 2);
+}
+
+TEST_CASE_METHOD(Hub, "the first answer fixes the revision, even if it is a 404") {
+  hub.commit("me/net.v1", "a1",
+             {{index_name, two_shards}, {"a.safetensors", "1"}, {"b.safetensors", "1"}});
+  CHECK_FALSE(fetch_hub_file_if_there("me/net.v1", "config.json"));
+  hub.commit("me/net.v1", "b2", model_of("2", "2"));
+  CHECK(read_text(fetch_weights().parent_path() / "b.safetensors") == "1");
+  CHECK_FALSE(fetch_hub_file_if_there("me/net.v1", "config.json"));
+  CHECK(hub.requests().size() == 5);
+}
+
+TEST_CASE_METHOD(Hub, "a proxy that names the commit only to HEAD gives one revision too") {
+  hub.commit("me/net.v1", "b2", model_of("2", "2"));
+  hub.commit("me/net.v1", "c3", model_of("3", "3"));
+  hub.serve_first(files + "config.json", {{.body = "1"}});
+  hub.serve(files + "config.json", {.head_headers = "X-Repo-Commit: b2\r\n"});
+  CHECK(read_text(fetch_config()) == "2");
+  CHECK(read_text(fetch_weights()) == "2");
+}
+
+TEST_CASE_METHOD(Hub, "a revision that cannot give a file is left only for one that agrees") {
+  fill_theirs("a1", {{"config.json", "1"}});
+  CHECK(read_text(fetch_config()) == "1");
+  SECTION("it has only a pickle") {
+    hub.commit("me/net.v1", "a1", {{"config.json", "1"}});
+    hub.commit("me/net.v1", "b2", model_of("1", "2"));
+    CHECK(read_text(fetch_weights()) == "2");
+  }
+  SECTION("the hub serves only its main branch") {
+    hub.serve(address, {.body = "1", .headers = "X-Repo-Commit: a1\r\n"});
+    CHECK(read_text(fetch_weights()) == "1");
+  }
+  SECTION("it is gone, and the config in use has changed") {
+    hub.commit("me/net.v1", "b2", model_of("2", "2"));
+    check_refused<DownloadError>(fetch_weights, {"config.json differs", "run the command again"});
+    CHECK(read_text(fetch_config()) + read_text(fetch_weights()) == "22");
+  }
+}
+
+TEST_CASE_METHOD(Hub, "downloads of no known revision are compared before others join them") {
+  put_unpinned("model.safetensors", "abc");
+  fill_theirs("a1", {{"model.safetensors", "old"}, {"config.json", "old"}});
+  {
+    const ScopedVariable offline("MILLRACE_OFFLINE", "1");
+    CHECK(read_text(fetch_config()) == "old");
+    CHECK(notices.mention("not of the same revision"));
+  }
+  const ScopedVariable later_run("HF_ENDPOINT", hub.url() + "/.");
+  hub.commit("me/net.v1", "b2", model_of("2", "other"));
+  check_refused<DownloadError>(fetch_config, {"cached model.safetensors is of another", "delete"});
+  CHECK(read_text(file) == "abc");
+  hub.commit("me/net.v1", "c3", model_of("3", ""));
+  hub.serve("/me/net.v1/resolve/c3/model.safetensors",
+            {.body = "unread", .headers = header("ETag", sha256)});
+  CHECK(read_text(fetch_config()) == "3");
+}
+
+TEST_CASE_METHOD(Hub, "a 404 from a wrong address is not held against the right one") {
+  write_text(file, "copied here");
+  {
+    const ScopedVariable wrong("HF_ENDPOINT", storage.url());
+    for (int i = 0; i < 2; ++i) CHECK_FALSE(fetch_hub_file_if_there("me/net.v1", "config.json"));
+    CHECK(storage.requests().size() == 1);
+  }
+  hub.commit("me/net.v1", "a1", model_of("1", "1"));
+  CHECK(fetch_hub_file_if_there("me/net.v1", "config.json"));
 }
 
 TEST_CASE_METHOD(Hub, "an index names only files of its own folder") {

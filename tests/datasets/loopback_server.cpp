@@ -28,6 +28,15 @@ std::string read_request(int connection) {
   return request;
 }
 
+void cut_to_range(Reply& reply, std::size_t offset) {
+  const std::size_t size = reply.body.size();
+  reply.status = offset < size ? 206 : 416;
+  reply.body.erase(0, offset);
+  const std::string part =
+      offset < size ? std::to_string(offset) + "-" + std::to_string(size - 1) : "*";
+  reply.headers += "Content-Range: bytes " + part + "/" + std::to_string(size) + "\r\n";
+}
+
 void assign(const char* name, const std::optional<std::string>& value) {
   value ? setenv(name, value->c_str(), 1) : unsetenv(name);
 }
@@ -67,6 +76,26 @@ void LoopbackServer::serve(const std::string& path, Reply reply) {
   replies_[path] = std::move(reply);
 }
 
+void LoopbackServer::serve_first(const std::string& path, const std::vector<Reply>& replies) {
+  const std::scoped_lock lock(mutex_);
+  first_replies_[path].assign(replies.begin(), replies.end());
+}
+
+void LoopbackServer::commit(const std::string& model, const std::string& id,
+                            const std::map<std::string, std::string>& files) {
+  const std::scoped_lock lock(mutex_);
+  const std::string revisions = "/" + model + "/resolve/";
+  const std::string header = "X-Repo-Commit: " + id + "\r\n";
+  replies_[revisions] = {.status = 404, .headers = "X-Error-Code: RevisionNotFound\r\n"};
+  for (const std::string& folder : {revisions + id + "/", revisions + "main/"}) {
+    std::erase_if(replies_, [&](const auto& entry) { return entry.first.starts_with(folder); });
+    replies_[folder] = {.status = 404, .headers = header + "X-Error-Code: EntryNotFound\r\n"};
+    for (const auto& [name, body] : files) {
+      replies_[folder + name] = {.body = body, .headers = header, .has_ranges = true};
+    }
+  }
+}
+
 void LoopbackServer::release() {
   const std::scoped_lock lock(mutex_);
   released_ = true;
@@ -83,9 +112,21 @@ std::string LoopbackServer::last_request() const {
   return last_request_;
 }
 
+std::vector<std::size_t> LoopbackServer::offsets() const {
+  const std::scoped_lock lock(mutex_);
+  return offsets_;
+}
+
 void LoopbackServer::wait_for_requests(std::size_t count) const {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return requests_.size() >= count; });
+}
+
+Reply LoopbackServer::standing_reply(const std::string& path) const {
+  for (std::string key = path; !key.empty(); key.pop_back()) {
+    if ((key == path || key.ends_with('/')) && replies_.contains(key)) return replies_.at(key);
+  }
+  return {.status = 404};
 }
 
 void LoopbackServer::answer(int connection) {
@@ -93,17 +134,35 @@ void LoopbackServer::answer(int connection) {
   const auto start = request.find(' ') + 1;
   const std::string path = request.substr(start, request.find(' ', start) - start);
   std::unique_lock lock(mutex_);
-  const Reply reply = replies_.contains(path) ? replies_[path] : Reply{.status = 404};
+  Reply reply = standing_reply(path);
+  if (request.starts_with("HEAD")) {
+    send_all(connection, "HTTP/1.1 " + std::to_string(reply.status) + " Reply\r\n" +
+                             reply.head_headers + "\r\n");
+    return;
+  }
+  if (std::deque<Reply>& first = first_replies_[path]; !first.empty()) {
+    reply = std::move(first.front());
+    first.pop_front();
+  }
+  constexpr std::string_view range = "\r\nRange: bytes=";
+  const auto at = request.find(range);
+  const std::size_t offset =
+      at == std::string::npos ? 0 : std::stoul(request.substr(at + range.size()));
+  offsets_.push_back(offset);
   requests_.push_back(path);
   last_request_ = request;
   changed_.notify_all();
   lock.unlock();
   if (reply.hang_up) return;
+  if (reply.has_ranges && offset > 0) cut_to_range(reply, offset);
+  if (!reply.hides_length) {
+    reply.headers += "Content-Length: " + std::to_string(reply.body.size()) + "\r\n";
+  }
 
   send_all(connection, "HTTP/1.1 " + std::to_string(reply.status) +
                            " Reply\r\nConnection: close\r\n" + reply.headers +
                            (reply.location.empty() ? "" : "Location: " + reply.location + "\r\n") +
-                           "Content-Length: " + std::to_string(reply.body.size()) + "\r\n\r\n");
+                           "\r\n");
   const auto body = std::string_view(reply.body).substr(0, reply.cut_after);
   send_all(connection, body.substr(0, body.size() / 2));
   lock.lock();

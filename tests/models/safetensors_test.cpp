@@ -151,7 +151,8 @@ TEST_CASE_METHOD(Scratch, "damage to the whole file is explained") {
   refuses(packed<std::uint64_t>({~0ULL}) + "{}", {"the most is 16777216"});
   refuses(stored("nonsense", ""), {"not a JSON object"});
   refuses(stored(R"("__metadata__":{"k":1})", ""), {"'k' is not text"});
-  refuses(stored("\"a\":" + std::string(100'000, '[') + std::string(100'000, ']'), ""), {"'a'"});
+  refuses(stored("\"a\":" + std::string(100'000, '[') + std::string(100'000, ']'), ""),
+          {"nested more than 512 deep"});
   check_refused([&] { read_safetensors(folder / "absent"); }, {"absent", "No such file"});
   check_refused([&] { read_safetensors(folder.path()); }, {"a folder"});
 }

@@ -34,6 +34,8 @@ struct Load {
   double channels = 1e9;
   /// Even when it keeps up on average, the stage is sometimes waited for.
   bool is_bursty = false;
+  /// The seconds of a burst's slowest call.
+  double slowest = 1;
   std::int64_t item_bytes = 1000;
 };
 
@@ -64,6 +66,7 @@ class Model {
       totals_.refused = totals_.full;
       totals_.awaited += step * (is_short ? 1 - (lanes / call / load.demand) : 0);
       totals_.awaited += load.is_bursty ? step / 10 : 0;
+      totals_.slowest = std::max(totals_.slowest, load.is_bursty ? load.slowest : call);
       totals_.largest_output = load.item_bytes;
       tuner.observe(0, now_ += step, totals_);
       changes += tuner.setting(0) != setting ? 1 : 0;
@@ -148,6 +151,13 @@ TEST_CASE("bursts deepen backlog and buffers, as far as a stop can bear") {
   CHECK(deep.depth == 8);
   CHECK(std::abs(deep.backlog - (100 * Tuner::most_seconds_ahead)) <= 1);
   CHECK(model.run(600, {.demand = 1, .computes = 0.03}).backlog <= 4);
+}
+
+TEST_CASE("waits that no slow call explains, as on a busy machine, add no backlog") {
+  StageLimits limits = computing;
+  limits.outputs_held = 8;
+  const Load busy{.demand = 100, .computes = 0.03, .is_bursty = true, .slowest = 0.03};
+  CHECK(Model(limits).run(60, busy).backlog == 0);
 }
 
 TEST_CASE("the memory budget bounds lanes and backlog, also when items grow") {

@@ -12,6 +12,8 @@ endif()
 
 # Packing takes the licences from the environment that `run` installs.
 if(TARGET millrace_cli AND EXISTS "${CMAKE_PREFIX_PATH}/.millrace/licenses")
+  add_test(NAME environment COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/environment_test.sh
+                                    $<TARGET_FILE:millrace>)
   add_test(NAME bundle COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh
                                ${PROJECT_BINARY_DIR} ${CMAKE_READELF})
   set_tests_properties(bundle PROPERTIES TIMEOUT 900 LABELS full)

@@ -22,6 +22,7 @@ case_it_is_small_and_holds_no_more_than_it_should() {
   expect_equal "$(cd "$bundle/lib" && LC_ALL=C && echo libmillrace*)" "$ours"
   for file in "$bundle"/lib/millrace/*; do
     [[ ! ${file##*/} =~ $nodes_own|$c_library ]] || wrong "$file should be the node's own"
+    [[ $file != *liblzo* ]] || wrong "$file is under the GPL"
   done
 }
 

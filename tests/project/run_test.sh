@@ -208,6 +208,14 @@ case_bench_runs_one_benchmark_or_all() {
   expect_equal "$(calls 'one.py --fast') $(calls 'two.py --fast') $(calls ^python)" "1 2 3"
 }
 
+case_fuzz_refuses_wrong_arguments_before_it_installs() {
+  mkdir -p "$checkout/tests/fuzz"
+  touch "$checkout"/tests/fuzz/{one,two}_target.cpp
+  expect_failure 2 "no fuzz target is named 'three'; try one two" "$run" fuzz three
+  expect_failure 2 "--seconds takes a whole number" "$run" fuzz one --seconds 0
+  expect_equal "$(calls ^micromamba)" 0
+}
+
 case_a_quota_limits_the_cores() {
   cores() { OMP_NUM_THREADS=1 bash -c 'source "$0" && usable_cores .' "$checkout/scripts/common.sh"; }
   local all

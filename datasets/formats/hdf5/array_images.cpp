@@ -11,6 +11,7 @@
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/devices/error.hpp>
 
@@ -173,9 +174,10 @@ class PixelRows final : public Dataset {
   }
 
   void read_bytes(std::int64_t first, std::int64_t count, std::byte* into) const {
-    if (stored_)
-      return stored_->read(first * geometry_.elements(),
-                           std::span(into, count * geometry_.elements()));
+    if (stored_) {
+      stored_->read(first * geometry_.elements(), std::span(into, count * geometry_.elements()));
+      return stored_->check_unchanged();
+    }
     const Turn turn;
     array_.read(first, count, H5T_NATIVE_UINT8, into);
   }

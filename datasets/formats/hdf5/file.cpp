@@ -98,7 +98,9 @@ std::vector<Number> read_numbers(const Array& array, hid_t memory_type) {
 }  // namespace
 
 File::File(std::filesystem::path path, TextDecoding decoding)
-    : path_(std::move(path)), decoding_(std::move(decoding)) {
+    : path_(std::move(path)),
+      decoding_(std::move(decoding)),
+      watched_(std::make_shared<WatchedFile>(path_)) {
   register_lzf();
   const Handle access = file_access();
   // The cache of unpacked chunks fills only as far as they are read. The slots are a prime.
@@ -222,8 +224,13 @@ void Array::read(std::int64_t first, std::int64_t count, hid_t memory_type, void
       file.checked(H5Screate_simple(static_cast<int>(sizes.size()), sizes.data(), nullptr)));
   file.checked(H5Sselect_hyperslab(stored.id(), H5S_SELECT_SET, start.data(), nullptr, sizes.data(),
                                    nullptr));
-  if (H5Dread(handle.id(), memory_type, memory.id(), stored.id(), H5P_DEFAULT, into) >= 0) return;
-  const std::string cause = last_cause();
+  // The library must not follow what it remembers of a file into other bytes.
+  file.watched()->check_unchanged();
+  const bool was_read =
+      H5Dread(handle.id(), memory_type, memory.id(), stored.id(), H5P_DEFAULT, into) >= 0;
+  const std::string cause = was_read ? "" : last_cause();
+  file.watched()->check_unchanged();
+  if (was_read) return;
   check_filters(*this);
   refuse_damaged(place(), cause);
 }

@@ -2,15 +2,18 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include <millrace/datasets/formats/hdf5/library.hpp>
+#include <millrace/datasets/io/watched_file.hpp>
 #include <millrace/datasets/reading.hpp>
 
 namespace millrace::detail::hdf5 {
 
-// All of these need a `Turn`, and throw InputError.
+// All of these need a `Turn`, and throw InputError. Reading an array throws Error once its file has
+// changed.
 
 using Extents = std::vector<std::int64_t>;
 
@@ -23,6 +26,7 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   const TextDecoding& decoding() const { return decoding_; }
   hid_t id() const { return handle_.id(); }
+  const std::shared_ptr<const WatchedFile>& watched() const { return watched_; }
   bool has(const std::string& name) const;
   /// The paths of all datasets, sorted.
   std::vector<std::string> array_names() const;
@@ -36,6 +40,7 @@ class File {
  private:
   std::filesystem::path path_;
   TextDecoding decoding_;
+  std::shared_ptr<const WatchedFile> watched_;
   Handle handle_;
 };
 

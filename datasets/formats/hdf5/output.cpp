@@ -3,18 +3,17 @@
 #include <cerrno>
 #include <cstdio>
 #include <format>
-#include <random>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
 #include <millrace/datasets/formats/hdf5/output.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/devices/backend/process_mark.hpp>
 #include <millrace/devices/error.hpp>
 
 namespace millrace::detail::hdf5 {
@@ -69,33 +68,13 @@ std::string path_of_descriptor(int descriptor) {
   return std::format("/proc/self/fd/{}", descriptor);
 }
 
-/// Removes the files beside `partial` that differ only in its random ending, and that none holds.
-void remove_abandoned(const fs::path& partial) {
-  const std::string own = partial.filename().string();
-  const std::size_t ending = own.rfind('-') + 1;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(partial.parent_path(), ignored)) {
-    const std::string name = entry.path().filename().string();
-    if (name.size() != own.size() || !name.starts_with(own.substr(0, ending)) ||
-        name.find_first_not_of("0123456789abcdef", ending) != std::string::npos) {
-      continue;
-    }
-    const int descriptor = open(entry.path().c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor < 0) continue;
-    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) unlink(entry.path().c_str());
-    close(descriptor);
-  }
-}
-
 }  // namespace
 
 Output::Output(fs::path target) : target_(std::move(target)) {
   if (!target_.has_filename())
     refuse(target_, "is not a file's name; choose one such as images.h5");
   refuse_existing(target_);
-  partial_ = fs::absolute(target_).replace_filename(
-      std::format(".{:.200}.partial-{:08x}", target_.filename().string(), std::random_device{}()));
-  remove_abandoned(partial_);
+  partial_ = temporary_beside(target_);
   const Turn turn;
   const Handle access = file_access();
   // From this version on, HDF5's own metadata has checksums.
@@ -109,26 +88,24 @@ Output::Output(fs::path target) : target_(std::move(target)) {
     refuse(target_, std::format("cannot be made ({}); check its folder", last_cause()));
   }
   file_ = Handle(file);
-  hold();
+  make_nameless();
 }
 
 // HDF5 can only make a file by name, so one without a name is slipped under it.
-void Output::hold() {
+void Output::make_nameless() {
   const int descriptor = descriptor_of(id());
   if (descriptor < 0) return;
-  held_ = open(partial_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+  nameless_ = open(partial_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+  if (nameless_ < 0) return;
   const off_t size = lseek(descriptor, 0, SEEK_END);
   off_t start = 0;
-  is_nameless_ = held_ >= 0 && access(path_of_descriptor(held_).c_str(), F_OK) == 0 &&
-                 sendfile(held_, descriptor, &start, size) == size &&
-                 dup3(held_, descriptor, O_CLOEXEC) >= 0;
-  if (is_nameless_) {
+  if (access(path_of_descriptor(nameless_).c_str(), F_OK) == 0 &&
+      sendfile(nameless_, descriptor, &start, size) == size &&
+      dup3(nameless_, descriptor, O_CLOEXEC) >= 0) {
     unlink(partial_.c_str());
   } else {
-    if (held_ >= 0) close(held_);
-    held_ = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    close(std::exchange(nameless_, -1));
   }
-  flock(held_, LOCK_EX | LOCK_NB);
 }
 
 Output::~Output() {
@@ -136,7 +113,7 @@ Output::~Output() {
   file_ = Handle();
   std::error_code ignored;
   fs::remove(partial_, ignored);
-  if (held_ >= 0) close(held_);
+  if (nameless_ >= 0) close(nameless_);
 }
 
 void Output::fail(const std::string& cause) const {
@@ -187,15 +164,13 @@ void Output::publish() {
     reserve(0);
     checked(H5Fclose(file_.release()));
   }
-  const std::string written = is_nameless_ ? path_of_descriptor(held_) : partial_.string();
+  const std::string written = nameless_ >= 0 ? path_of_descriptor(nameless_) : partial_.string();
   if (const int cause = sync_to_disk(written); cause != 0)
     fail(std::generic_category().message(cause));
-  if (is_nameless_ &&
+  if (nameless_ >= 0 &&
       linkat(AT_FDCWD, written.c_str(), AT_FDCWD, partial_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
     fail(std::generic_category().message(errno));
   }
-  // Readers that lock, as h5py does, may come as soon as it has its name.
-  flock(held_, LOCK_UN);
   // A link never replaces a file that appeared meanwhile, but not every file system has links.
   if (link(partial_.c_str(), target_.c_str()) == 0) {
     unlink(partial_.c_str());

@@ -34,14 +34,13 @@ class Output {
 
  private:
   [[noreturn]] void fail(const std::string& cause) const;
-  void hold();
+  void make_nameless();
 
   std::filesystem::path target_;
   std::filesystem::path partial_;
   Handle file_;
-  /// The file once more, for its lock and because HDF5 closes its own before it has a name.
-  int held_ = -1;
-  bool is_nameless_ = false;
+  /// The file once more if it has no name, since HDF5 closes its own before it gets one.
+  int nameless_ = -1;
   std::int64_t reserved_ = 0;
 };
 

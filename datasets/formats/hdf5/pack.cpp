@@ -9,6 +9,7 @@
 #include <millrace/datasets/formats/hdf5/pack.hpp>
 #include <millrace/datasets/formats/hdf5/stored_bytes.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/records.hpp>
 
 namespace millrace::detail::hdf5 {
@@ -65,6 +66,7 @@ class PackedPart final : public Dataset {
   PackedPart(const File& file, const std::string& group, const std::vector<ImageClass>& own,
              const ClassMap& classes)
       : path_(file.path().string()),
+        file_(file.watched()),
         size_(Array(file, group + "/labels").elements),
         labels_(read_column<std::int32_t>(file, group + "/labels", size_, -1, std::ssize(own) - 1)),
         shapes_(read_column<int>(file, group + "/shapes", 3 * size_, 0, max_record_bytes)),
@@ -95,6 +97,7 @@ class PackedPart final : public Dataset {
     names_.read(index, std::as_writable_bytes(std::span(record.name)));
     images_.read(index, allocate_bytes(record, images_.length(index)));
     if (libdeflate_crc32(0, record.bytes.data(), record.bytes.size()) != checksums_[index]) {
+      file_->check_unchanged();
       refuse(path_, std::format("image {} fails its checksum, so the pack is damaged", index));
     }
     return record;
@@ -107,6 +110,7 @@ class PackedPart final : public Dataset {
 
  private:
   std::string path_;
+  std::shared_ptr<const WatchedFile> file_;
   std::int64_t size_;
   std::vector<std::int32_t> labels_;
   std::vector<int> shapes_;  // [size, 3]

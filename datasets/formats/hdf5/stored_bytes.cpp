@@ -48,7 +48,7 @@ std::optional<StoredBytes> StoredBytes::locate(const Array& array) {
     return std::nullopt;
   }
   StoredBytes stored;
-  stored.file_ = std::make_shared<OpenFile>(array.file.path().string());
+  stored.file_ = array.file.watched();
   stored.size_ = array.elements;
   if (stored.size_ == 0) return stored;
   if (stored.size_ > stored.file_->size()) return std::nullopt;
@@ -71,8 +71,8 @@ void StoredBytes::read(std::int64_t offset, std::span<std::byte> into) const {
   while (!into.empty()) {
     const std::int64_t within = offset % chunk_bytes_;
     const auto length = std::min<std::int64_t>(std::ssize(into), chunk_bytes_ - within);
-    file_->read(static_cast<std::int64_t>(addresses_[offset / chunk_bytes_]) + within,
-                into.first(length));
+    file_->read_unchecked(static_cast<std::int64_t>(addresses_[offset / chunk_bytes_]) + within,
+                          into.first(length));
     offset += length;
     into = into.subspan(length);
   }

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include <millrace/datasets/formats/hdf5/file.hpp>
-#include <millrace/datasets/io/open_file.hpp>
 
 namespace millrace::detail::hdf5 {
 
@@ -22,13 +21,15 @@ class StoredBytes {
   static std::optional<StoredBytes> locate(const Array& array);
 
   std::int64_t size() const { return size_; }
-  /// The range lies within `size`. Throws InputError.
+  /// The range lies within `size`. Unless the bytes have a checksum that holds, follow it with
+  /// `check_unchanged`. Both throw Error.
   void read(std::int64_t offset, std::span<std::byte> into) const;
+  void check_unchanged() const { file_->check_unchanged(); }
 
  private:
   bool locate_chunks(const Array& array, hid_t creation);
 
-  std::shared_ptr<const OpenFile> file_;
+  std::shared_ptr<const WatchedFile> file_;
   std::int64_t size_ = 0;
   std::int64_t chunk_bytes_ = 1;
   std::vector<haddr_t> addresses_;

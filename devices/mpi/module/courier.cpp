@@ -10,7 +10,9 @@
 #include <unistd.h>
 
 #include <millrace/devices/error.hpp>
+#include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/devices/mpi/module/courier.hpp>
+#include <millrace/devices/mpi/module/pmix.hpp>
 
 namespace millrace::mpi {
 namespace {
@@ -29,6 +31,22 @@ std::chrono::nanoseconds time_on_core() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+/// Ranks that have met stop by a note. Until then only the launcher can reach the others.
+bool has_started(const std::future<void>& start, std::chrono::seconds patience) {
+  const auto is_ready_in = [&](std::chrono::milliseconds time) {
+    return start.wait_for(time) == std::future_status::ready;
+  };
+  for (auto waited = 0ms; waited < patience; waited += 50ms) {
+    if (is_ready_in(50ms)) return true;
+    if (const char* why = backend::request_to_stop(); why != nullptr && !is_ready_in(700ms)) {
+      std::fputs(std::format("millrace: {}\n", why).c_str(), stderr);
+      abort_job(saved_on_signal);
+      std::quick_exit(saved_on_signal);
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -52,7 +70,7 @@ Courier::Courier(std::chrono::seconds patience) {
   }).detach();
   // The thread cannot be stopped, so this object must not be given up.
   try {
-    if (started.wait_for(patience) != std::future_status::ready) {
+    if (!has_started(started, patience)) {
       throw Error(
           std::format("the ranks have not met within {} s; see that every task starts, and "
                       "that the hosts reach each other",
@@ -138,7 +156,7 @@ void Courier::serve() {
     }
     if (orders.exit_status) {
       if (!exit_deadline) exit_deadline = Clock::now() + 500ms;
-      if (has_sent_all || Clock::now() > *exit_deadline) _exit(*orders.exit_status);
+      if (has_sent_all || Clock::now() > *exit_deadline) std::quick_exit(*orders.exit_status);
     }
     rest(Clock::now() - last_move);
   }

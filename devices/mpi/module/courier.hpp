@@ -15,6 +15,8 @@
 
 namespace millrace::mpi {
 
+inline constexpr int saved_on_signal = 75;
+
 /// The one thread that calls MPI. MPI moves data only while it is called, and waits by spinning, so
 /// this polls it and sleeps in between: the longer, the longer nothing has moved.
 ///
@@ -37,7 +39,8 @@ class Courier {
     virtual void on_error(const std::string& message) = 0;
   };
 
-  /// Starts MPI. Throws `Error` if that takes longer than `patience`.
+  /// Starts MPI. Ends the process if that takes longer than `patience`, or if it is slow after a
+  /// request to stop.
   explicit Courier(std::chrono::seconds patience);
 
   int rank() const { return channel_.rank; }

@@ -18,6 +18,7 @@ struct Note {
     report,   // to rank 0; `code` is the topic
     failure,  // to rank 0; `code` is the exit status, and `number` the sum long waited for, or 0
     cause,    // the same, from a rank that has yet to clean up
+    stop,     // to rank 0: end all now; `code` is the exit status
     end,      // to all; `code` is the exit status
   };
 

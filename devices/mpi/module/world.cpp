@@ -3,6 +3,7 @@
 // A failure goes to rank 0, which keeps the first. Its own work is failed too, so that it finishes
 // the run folder. Then it prints that one message and tells all to exit, with one status.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <format>
@@ -15,11 +16,15 @@
 
 #include <millrace/devices/device.hpp>
 #include <millrace/devices/error.hpp>
+#include <millrace/devices/mpi/binding.hpp>
 #include <millrace/devices/mpi/core_share.hpp>
+#include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/devices/mpi/module/ballot.hpp>
 #include <millrace/devices/mpi/module/courier.hpp>
+#include <millrace/devices/mpi/module/pmix.hpp>
 #include <millrace/devices/mpi/module/watch.hpp>
+#include <millrace/devices/printable.hpp>
 
 namespace millrace::mpi {
 namespace {
@@ -32,7 +37,6 @@ using Purpose = Exchange::Purpose;
 
 constexpr int failed = 1;
 constexpr int wrong_input = 2;
-constexpr int saved_on_signal = 75;
 constexpr auto time_to_meet = 10min;
 // For rank 0 to write what it has after a failure. It may be in a download, and never notice.
 constexpr auto time_to_finish = 10s;
@@ -52,6 +56,11 @@ class World final : public Ranks, backend::RankLink, Courier::Listener {
   World(Courier& courier, std::vector<std::string> hosts)
       : Ranks(courier.rank(), std::move(hosts)), courier_(&courier) {
     courier.listen(*this);
+    // One rank's evidence counts for all: only those on mpirun's host see its command line.
+    const bool is_chosen = backend::asks_for_binding() || has_chosen_binding();
+    if (std::ranges::count(all_gather(is_chosen ? "chosen" : ""), "chosen") == 0) {
+      backend::undo_default_binding();
+    }
     const std::vector<std::string> masks = all_gather(backend::affinity_mask());
     std::vector<std::string> here;
     for (int other = 0; other < size(); ++other) {
@@ -144,6 +153,9 @@ class World final : public Ranks, backend::RankLink, Courier::Listener {
       if (failure_ && from == 0 && failure_->message == note.text) failure_->rank = 0;
       fail({from, note.text + watch_.absent_from(note.number), note.code});
       is_ready_to_end_ |= from == 0 && note.kind == Note::Kind::failure;
+    } else if (note.kind == Note::Kind::stop) {
+      // Nearly always all ranks get the signal, so the first to tell is not named.
+      if (!has_ended_) end(failure_.value_or(Failure{0, note.text, note.code}));
     } else if (note.kind == Note::Kind::report) {
       handle_report(from, note);
     } else {
@@ -154,6 +166,10 @@ class World final : public Ranks, backend::RankLink, Courier::Listener {
   void on_tick(std::int64_t sums, bool is_waiting) override {
     watch_.tick(sums, is_waiting);
     if (has_ended_) return;
+    if (const char* why = backend::request_to_stop(); why != nullptr && !has_asked_to_stop_) {
+      has_asked_to_stop_ = true;
+      send_(0, {.kind = Note::Kind::stop, .code = saved_on_signal, .text = why});
+    }
     if (const auto silence = watch_.silence(); silence && rank() == 0) {
       fail({0, *silence, failed});
     } else if (silence) {
@@ -205,7 +221,7 @@ class World final : public Ranks, backend::RankLink, Courier::Listener {
     return (failure.rank == 0 ? "" : name(failure.rank) + ": ") + failure.message;
   }
   static void print(const std::string& message) {
-    std::fputs(("millrace: " + message + "\n").c_str(), stderr);
+    std::fputs(("millrace: " + detail::printable_message(message) + "\n").c_str(), stderr);
   }
 
   Courier* courier_;
@@ -219,6 +235,7 @@ class World final : public Ranks, backend::RankLink, Courier::Listener {
   std::vector<std::byte> scratch_;
   std::optional<Failure> failure_;
   bool has_reported_error_ = false;
+  bool has_asked_to_stop_ = false;
   /// Rank 0 has finished its own files.
   bool is_ready_to_end_ = false;
   bool has_ended_ = false;

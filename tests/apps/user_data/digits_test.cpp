@@ -129,7 +129,8 @@ TEST_CASE("drawn digits stand in offline, also with no cache folder") {
 TEST_CASE("drawn digits never stand in after a server's error or a bad checksum") {
   LoopbackServer server;
   Program millrace;
-  millrace.environment = {"MILLRACE_OFFLINE=0", "MILLRACE_MIRROR=" + server.url()};
+  millrace.environment = {"MILLRACE_OFFLINE=0", "MILLRACE_MIRROR=" + server.url(),
+                          "MILLRACE_RETRIES=0"};
   const std::string name = "mnist/train-images-idx3-ubyte.gz";
   const auto check_fails = [&](const std::string& cause) {
     const Exit exit = millrace("train mnist --devices cpu --out run");

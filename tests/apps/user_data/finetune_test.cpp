@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Pets, "inspect says what train reads, and writes nothing") {
   CHECK(Json::parse(millrace_.text_of("a/summary.json"))["dataset"] == read);
 
   rename(millrace_ / "photos/train/=red", millrace_ / "photos/train/\x1b[2J");
-  CHECK_THAT(millrace_("inspect imagenet -d photos/train").out, ContainsSubstring("?[2J (6)"));
+  CHECK_THAT(millrace_("inspect imagenet -d photos/train").out, ContainsSubstring("\\x1B[2J (6)"));
 }
 
 TEST_CASE_METHOD(Pets, "unequal classes are monitored by a balanced score, and can be balanced") {

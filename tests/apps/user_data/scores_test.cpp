@@ -195,7 +195,7 @@ TEST_CASE_METHOD(Photos, "--mistakes shows the confusion and the worst pictures,
   CHECK_THAT(millrace_("eval imagenet --from a --mistakes m.html").out,
              ContainsSubstring("1.000   0.667   0.800        3  =red"));
   write_text(millrace_ / "mine.html", "<p>mine");
-  millrace_.check_refused("eval imagenet --from a --mistakes mine.html", "holds something else");
+  millrace_.check_refused("eval imagenet --from a --mistakes mine.html", "not an earlier page");
   millrace_.check_refused("eval regression --from a --mistakes m.html", "--mistakes");
 }
 

@@ -117,7 +117,8 @@ TEST_CASE_METHOD(Tables, "a table's run resumes on the same cells only, and star
   for (int i = 0; i < 30; ++i)
     rows += std::format("{},{},{}\n", i % 2 == 0 ? "north" : "south", 900 - (20 * i), 1000 * i);
   write_text(millrace / "homes.csv", rows);
-  CHECK_THAT(millrace("train regression --out run").err, ContainsSubstring("differs from what"));
+  CHECK_THAT(millrace("train regression --out run").err,
+             ContainsSubstring("homes.csv has changed"));
   millrace.train("regression -d homes.csv --init run", "tuned");
   CHECK(loss("tuned") < 100);
 }

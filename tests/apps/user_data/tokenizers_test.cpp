@@ -140,7 +140,7 @@ TEST_CASE_METHOD(OutsideGpt2, "a sharded GPT-2 loads from the hub, and then with
   for (const fs::path& file : fs::directory_iterator(millrace_ / "model")) {
     hub.serve(files + file.filename().string(), {read_text(file)});
   }
-  millrace_.environment = {"HF_ENDPOINT=" + hub.url(), "MILLRACE_OFFLINE=0"};
+  millrace_.environment = {"HF_ENDPOINT=" + hub.url(), "MILLRACE_OFFLINE=0", "MILLRACE_RETRIES=0"};
   hub.serve(files + "added_tokens.json", {.status = 429});
   const Exit limited = millrace_(generate + "hf:me/tiny");
   CHECK(limited.status != 0);

@@ -372,7 +372,7 @@ TEST_CASE_METHOD(OutsideWeights, "a sharded ResNet loads from a folder and from 
 
 TEST_CASE_METHOD(OutsideWeights, "only a 404 means that a model on the hub has no config") {
   LoopbackServer hub;
-  millrace_.environment = {"MILLRACE_OFFLINE=0", "HF_ENDPOINT=" + hub.url()};
+  millrace_.environment = {"MILLRACE_OFFLINE=0", "HF_ENDPOINT=" + hub.url(), "MILLRACE_RETRIES=0"};
   for (const std::string model : {"bare", "busy", "other"}) {
     hub.serve("/a/" + model + "/resolve/main/model.safetensors",
               {millrace_.text_of("plain.safetensors")});

@@ -19,6 +19,23 @@ struct Arrays : ScratchFolder {
   }
 };
 
+TEST_CASE("an array that changes while it is in use is no bad sample") {
+  const Arrays arrays;
+  Hdf5File(arrays.file).put("labels", {1, 0, 2});
+  arrays.put_images("images");
+  last_write_time(arrays.file, last_write_time(arrays.file) - std::chrono::hours(1));
+  const DatasetPtr train = open_image_data(arrays.file).train;
+  std::string bytes = read_text(arrays.file);
+  write_text(arrays.file, bytes.replace(bytes.find(pixels), 3, "xyz"));
+  try {
+    train->get(0);
+    FAIL("other pixels were read");
+  } catch (const Error& error) {
+    CHECK(dynamic_cast<const InputError*>(&error) == nullptr);
+    CHECK(std::string(error.what()).starts_with(arrays.file.string() + ": changed while"));
+  }
+}
+
 TEST_CASE("images come with channels last, however they are stored") {
   const Arrays arrays;
   Hdf5File(arrays.file).put("labels", {1, 0, 2});

@@ -189,7 +189,7 @@ TEST_CASE("a damaged or newer pack is refused") {
   const DatasetPtr flipped = open_image_data(pack / "flipped.h5").train;
   check_refused([&] { flipped->get(2); }, {"flipped.h5", "image 2 fails its checksum"});
   fs::resize_file(pack / "flipped.h5", 100);
-  check_refused([&] { flipped->get(0); }, {"cut off"});
+  check_refused<Error>([&] { flipped->get(0); }, {"cut off"});
 
   {
     const Hdf5File file(pack.file);

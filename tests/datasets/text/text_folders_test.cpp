@@ -69,7 +69,7 @@ TEST_CASE_METHOD(TextRig, "all that a folder has beside its text is listed") {
                                    {"program", 1},
                                    {"cover.png", 1},
                                    {".git, .hidden.txt, a.txt~", 3}});
-  CHECK(notices.mention("Reading a?.txt in"));
+  CHECK(notices.mention("Reading a\\x1B.txt in"));
   CHECK(text_of({folder.path()}) == "some words");
   CHECK(text_of({.path = folder.path(), .text_field = "none"}) == "some words\nno");
 }

@@ -155,6 +155,7 @@ TEST_CASE_METHOD(TextRig, "a failure of the hub never changes a vocabulary") {
   const ScopedVariable online("MILLRACE_OFFLINE", std::nullopt);
   const ScopedVariable hub_online("HF_HUB_OFFLINE", std::nullopt);
   const ScopedVariable no_proxy("no_proxy", "*");
+  const ScopedVariable no_retries("MILLRACE_RETRIES", "0");
   const auto load = [] { return Tokenizer::load("hf:me/words"); };
   const auto load_offline = [&] {
     const ScopedVariable offline("MILLRACE_OFFLINE", "1");

@@ -28,9 +28,10 @@ endif()
 
 # Streams, events, collectives and pools under ThreadSanitizer, built only when the test runs.
 if(NOT MILLRACE_SANITIZE)
+  find_package(utf8proc REQUIRED)
   set(runtime
     device.cpp error.cpp memory_pool.cpp open_devices.cpp ops.cpp random.cpp shape.cpp tensor.cpp
-    general_ops.cpp update_ops.cpp backend/gather.cpp backend/op_check.cpp
+    general_ops.cpp printable.cpp update_ops.cpp backend/gather.cpp backend/op_check.cpp
     cpu/collective.cpp cpu/event.cpp cpu/executor.cpp cpu/kernels.cpp cpu/replica.cpp)
   list(APPEND runtime ranks.cpp cpu/ordered_sum.cpp mpi/rank_devices.cpp)
   list(APPEND runtime simulated/device.cpp simulated/kernels.cpp simulated/memory.cpp
@@ -49,7 +50,8 @@ if(NOT MILLRACE_SANITIZE)
   target_compile_definitions(millrace_cpu_race_tests PRIVATE HWY_COMPILE_ONLY_STATIC)
   target_link_options(millrace_cpu_race_tests PRIVATE -fsanitize=thread)
   target_link_libraries(millrace_cpu_race_tests PRIVATE
-    DNNL::dnnl hwy::hwy millrace_fixtures millrace_warnings Catch2::Catch2WithMain)
+    DNNL::dnnl hwy::hwy utf8proc::utf8proc millrace_fixtures millrace_warnings
+    Catch2::Catch2WithMain)
 
   add_test(NAME millrace_cpu_race_tests_build COMMAND
     ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target millrace_cpu_race_tests)

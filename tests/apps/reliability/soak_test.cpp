@@ -67,9 +67,7 @@ TEST_CASE_METHOD(TinyRuns, "memory, threads and files stay flat over 100,000 ste
                "imagenet -d photos --width 1 --image-size 8 --eval-size 8 -b 2 --lr 0.001 "
                "--optimizer adam --train-eval none");
   CAPTURE(app);
-  // On a busy machine the tuner may add threads and backlog at any moment.
-  const pid_t process =
-      start(app + endless + " --no-tune --save-every 200 --json" + up_to(100'000));
+  const pid_t process = start(app + endless + " --save-every 200 --json" + up_to(100'000));
   const std::vector<Usage> samples = usage_until_exit(process, millrace_ / "run/steps.jsonl");
   REQUIRE(millrace_.wait_for(process).json()["steps"] == 100'000);
 

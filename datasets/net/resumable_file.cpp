@@ -1,0 +1,115 @@
+#include <cerrno>
+#include <format>
+#include <functional>
+#include <map>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <millrace/datasets/io/environment.hpp>
+#include <millrace/datasets/net/resumable_file.hpp>
+#include <millrace/datasets/text/digest.hpp>
+
+namespace millrace::detail {
+namespace fs = std::filesystem;
+
+// The name is .resume-TARGET-VERSION-RANDOM@HOST, with digests for the first two.
+ResumableFile::ResumableFile(fs::path target, bool takes_over)
+    : target_(std::move(target)),
+      prefix_(std::format(".resume-{}-", short_digest(target_.filename().string()))) {
+  if (takes_over) take_over();
+}
+
+ResumableFile::~ResumableFile() {
+  if (!can_resume()) discard();
+}
+
+bool ResumableFile::can_resume() const {
+  return size_ > 0 && !is_of("");
+}
+
+bool ResumableFile::is_of(const std::string& version) const {
+  return version_digest_ == short_digest(version);
+}
+
+bool ResumableFile::is_lost() const {
+  return access(path_.c_str(), F_OK) != 0;
+}
+
+void ResumableFile::start(const std::string& version) {
+  discard();
+  choose_name(short_digest(version));
+  std::error_code ignored;
+  fs::create_directories(target_.parent_path(), ignored);
+  open();
+}
+
+void ResumableFile::append(std::span<const char> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fileno(file_.get()), bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) cannot_write_cache(target_, errno);
+    size_ += written;
+    bytes = bytes.subspan(written);
+  }
+}
+
+void ResumableFile::discard() {
+  file_.reset();
+  size_ = 0;
+  if (!path_.empty()) unlink(std::exchange(path_, {}).c_str());
+}
+
+void ResumableFile::publish() {
+  if (fsync(fileno(file_.get())) != 0 || std::rename(path_.c_str(), target_.c_str()) != 0) {
+    const int number = errno;
+    discard();  // after a failed sync, it may have holes
+    cannot_write_cache(target_, number);
+  }
+  path_.clear();
+  discard();
+}
+
+void ResumableFile::choose_name(std::string version_digest) {
+  version_digest_ = std::move(version_digest);
+  path_ = target_.parent_path() / std::format("{}{}-{:08x}@{}", prefix_, version_digest_,
+                                              std::random_device{}(), host_name());
+}
+
+void ResumableFile::open() {
+  file_ = open_in_cache(path_, "ae");
+  if (!file_) cannot_write_cache(target_, errno);
+  flock(fileno(file_.get()), LOCK_EX | LOCK_NB);
+  size_ = lseek(fileno(file_.get()), 0, SEEK_END);
+}
+
+void ResumableFile::take_over() {
+  std::error_code error;
+  std::multimap<std::uintmax_t, fs::path, std::greater<>> parts;
+  for (const fs::path& part : files_with_prefix(target_.parent_path(), prefix_)) {
+    if (const auto size = fs::file_size(part, error); !error) parts.emplace(size, part);
+  }
+  for (const auto& [size, part] : parts) {
+    const std::string name = part.filename().string().substr(prefix_.size());
+    FileHandle left = open_in_cache(part, "r+e");
+    const bool is_locked_by_us = left && flock(fileno(left.get()), LOCK_EX | LOCK_NB) == 0;
+    const bool is_alive = left && !is_locked_by_us && errno == EWOULDBLOCK;
+    left.reset();
+    if (!file_) {
+      choose_name(name.substr(0, name.find('-')));
+      // Locks may be missing, or hold only within a host. A copy is safe even from a live writer.
+      if (is_locked_by_us && name.ends_with('@' + host_name())) {
+        fs::rename(part, path_, error);
+      } else {
+        fs::copy_file(part, path_, error);
+      }
+      error ? discard() : open();
+    }
+    if (!is_alive) fs::remove(part, error);
+  }
+}
+
+}  // namespace millrace::detail

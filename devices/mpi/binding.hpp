@@ -1,0 +1,16 @@
+#pragma once
+
+// By default mpirun binds a rank to one core, NUMA node or package, however many cores lie idle.
+// Only that binding may be undone, and mpirun does not tell a rank in any one place which it has.
+
+namespace millrace::backend {
+
+/// Whether the binding is the user's choice, by what this host can see: the rank's own command,
+/// and mpirun's command line and environment if mpirun runs here.
+bool asks_for_binding();
+
+/// Gives every thread all of mpirun's cores, if some would lie idle and the binding has the shape
+/// of a default one. Call it before `usable_cores`, which counts only once.
+void undo_default_binding();
+
+}  // namespace millrace::backend

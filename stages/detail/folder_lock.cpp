@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <cerrno>
+#include <condition_variable>
+#include <format>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <millrace/devices/backend/process_mark.hpp>
+#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/stages/detail/folder_lock.hpp>
+
+namespace millrace::detail {
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::string_view lease_prefix = ".lease-";
+constexpr std::chrono::seconds lease_beat(1);
+constexpr std::chrono::seconds lease_term(60);
+/// For a holder on this host that has no `flock`: its container is gone, or the folder is a copy.
+constexpr std::chrono::seconds short_lease_term(5);
+constexpr std::chrono::milliseconds lease_poll(100);
+
+[[noreturn]] void refuse_folder(const fs::path& folder, int cause) {
+  const std::string what = "cannot use " + folder.string() + " as the run folder";
+  if (cause == EMFILE || cause == ENFILE || cause == EIO || cause == ESTALE) {
+    throw_file_error(what, cause);
+  }
+  throw InputError(what + ": " + std::generic_category().message(cause) +
+                   "; choose another with --out");
+}
+
+[[noreturn]] void refuse_busy_folder(const fs::path& folder) {
+  throw InputError("another run is using " + folder.string() +
+                   "; choose another folder with --out");
+}
+
+MarkOwner holder_of(const fs::path& lease) {
+  const std::string name = lease.filename();
+  return name.starts_with(lease_prefix) ? owner_of_mark(name.substr(lease_prefix.size()))
+                                        : MarkOwner::none;
+}
+
+std::vector<fs::path> leases_in(const fs::path& folder) {
+  std::vector<fs::path> leases;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    if (holder_of(*entry) != MarkOwner::none) leases.push_back(*entry);
+  }
+  if (error) refuse_folder(folder, error.value());
+  return leases;
+}
+
+// A lease is opened anew for each use, as only that makes NFS ask the server.
+
+/// Nothing if the lease is gone.
+std::optional<std::string> read_beat(const fs::path& lease) {
+  const int descriptor = open(lease.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 && errno == ENOENT) return std::nullopt;
+  if (descriptor < 0) refuse_folder(lease.parent_path(), errno);
+  std::string beat(32, '\0');
+  beat.resize(std::max<ssize_t>(read(descriptor, beat.data(), beat.size()), 0));
+  close(descriptor);
+  return beat;
+}
+
+void keep_beating(const std::stop_token& stop, const fs::path& lease) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any sleeper;
+  for (std::int64_t beat = 0; !stop.stop_requested(); ++beat) {
+    // A beat that fails can only lose the lease, which `confirm` notices.
+    if (const int descriptor = open(lease.c_str(), O_WRONLY | O_CLOEXEC); descriptor >= 0) {
+      const std::string text = std::to_string(beat);
+      [[maybe_unused]] const ssize_t ignored = write(descriptor, text.data(), text.size());
+      close(descriptor);
+    }
+    sleeper.wait_for(lock, stop, lease_beat, [] { return false; });
+  }
+}
+
+/// Returns once the lease is gone, and throws if its holder is at work. Polls are counted, so that
+/// a stall of the file system, which stops the holder too, does not use up the term.
+void outlast_lease(const fs::path& folder, const fs::path& lease, std::chrono::seconds term) {
+  const std::optional<std::string> first = read_beat(lease);
+  for (std::chrono::milliseconds waited{}; waited < term && holder_of(lease) != MarkOwner::ended;
+       waited += lease_poll) {
+    if (waited == 3 * lease_beat) {
+      notice(std::format("The run that had {} is silent. This one takes over if that lasts {} s.",
+                         folder.string(), term.count()));
+    }
+    std::this_thread::sleep_for(lease_poll);
+    const std::optional<std::string> beat = read_beat(lease);
+    if (!beat) return;
+    if (beat != first) refuse_busy_folder(folder);
+  }
+  if (unlink(lease.c_str()) != 0 && errno != ENOENT) refuse_folder(folder, errno);
+}
+
+std::shared_ptr<const fs::path> new_lease(const fs::path& folder) {
+  const fs::path lease = absolute(folder) / std::string(lease_prefix).append(new_process_mark());
+  const int descriptor = open(lease.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) refuse_folder(folder, errno);
+  close(descriptor);
+  return {new fs::path(lease), [](const fs::path* file) {
+            unlink(file->c_str());
+            delete file;
+          }};
+}
+
+}  // namespace
+
+FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (error) refuse_folder(folder_, error.value());
+  const int descriptor =
+      open((folder_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+  if (descriptor < 0 && errno == ELOOP) {
+    throw InputError((folder_ / ".lock").string() + " is a symbolic link; remove it");
+  }
+  if (descriptor < 0) refuse_folder(folder_, errno);
+  descriptor_ = {new int(descriptor), [](const int* file) {
+                   close(*file);
+                   delete file;
+                 }};
+  take_lease(flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno);
+  heartbeat_ = std::jthread(keep_beating, *lease_);
+}
+
+void FolderLock::take_lease(int flock_error) {
+  std::vector<fs::path> others = leases_in(folder_);
+  const auto is_remote = [](const fs::path& one) { return holder_of(one) == MarkOwner::elsewhere; };
+  // A server may keep the `flock` of a host that has crashed, so there the lease decides.
+  if (flock_error == EWOULDBLOCK && std::ranges::none_of(others, is_remote)) {
+    refuse_busy_folder(folder_);
+  }
+  for (;; others = leases_in(folder_)) {
+    for (const fs::path& other : others) {
+      const bool has_lost_flock = flock_error == 0 && !is_remote(other);
+      outlast_lease(folder_, other, has_lost_flock ? short_lease_term : lease_term);
+    }
+    // Of two runs that get here together, at least one sees the other, and steps back.
+    lease_ = new_lease(folder_);
+    const auto is_own = [&](const fs::path& one) { return one.filename() == lease_->filename(); };
+    if (std::ranges::all_of(leases_in(folder_), is_own)) return;
+    lease_.reset();
+    std::this_thread::sleep_for(std::chrono::milliseconds(std::random_device{}() % 50));
+  }
+}
+
+void FolderLock::confirm() const {
+  const int descriptor = open(lease_->c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor >= 0) {
+    close(descriptor);
+    return;
+  }
+  if (errno != ENOENT) throw_write_error(folder_);
+  throw Error("this run has lost " + folder_.string() +
+              ", and writes no more: another took it over while this one was suspended or cut off, "
+              "or it was moved or deleted");
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,52 @@
+#include <format>
+#include <future>
+
+#include <millrace/devices/error.hpp>
+#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/stages/detail/checkpoint_writer.hpp>
+#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/last_checkpoint.hpp>
+
+namespace millrace::detail {
+namespace {
+
+ModelState state_on_device(Crew::Member& member) {
+  const auto copy = std::make_shared<std::packaged_task<ModelState()>>([&] {
+    const ParameterStore& store = member.replica.value().store();
+    const Tensor host =
+        member.device->allocate_pinned(store.persistent().shape, store.persistent().type);
+    Stream& stream = member.device->compute_stream();
+    stream.copy(store.persistent(), host);
+    stream.synchronize();
+    auto [state, arrange] = store.unpack(host);
+    if (arrange) arrange();
+    return std::move(state);
+  });
+  std::future<ModelState> state = copy->get_future();
+  member.thread.value().post([copy] { (*copy)(); });
+  return state.get();
+}
+
+}  // namespace
+
+void save_last_step(const Replicas& replicas, std::int64_t logged_step, const RunFolder& folder,
+                    const CheckpointOptions& options) {
+  const std::optional<RunState>& run = replicas.crew().cut_short_at;
+  if (!run || run->position.steps != logged_step) return;
+  try {
+    ModelState state = state_on_device(replicas.crew()[0]);
+    state.notes = options.notes;
+    options.bad_samples.to_notes(state.notes);
+    run->to_notes(state.notes);
+    sync_to_disk(folder.steps());
+    sync_to_disk(folder.log());
+    const Ticket last{.position = run->position, .saves = true, .ending = Ending::interrupted};
+    CheckpointWriter(folder, options.keep, std::nullopt).save({last}, [&] { return state; });
+    notice(std::format("Saved step {}, the last before the error. Pass --out {} to go on from it.",
+                       logged_step, folder.path().string()));
+  } catch (const std::exception& error) {
+    notice(std::format("Step {} is not saved: {}.", logged_step, error.what()));
+  }
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <format>
+
+#include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/backend/size_text.hpp>
+#include <millrace/devices/cpu/host_memory.hpp>
+#include <millrace/devices/error.hpp>
+#include <millrace/devices/ranks.hpp>
+#include <millrace/models/detail/parameter_store.hpp>
+#include <millrace/stages/detail/batch_buffers.hpp>
+#include <millrace/stages/detail/model_room.hpp>
+
+namespace millrace::detail {
+namespace {
+
+using backend::as_size;
+
+constexpr const char* model_state_words = "weights, gradients and optimizer state";
+
+/// Sums that stop far beyond any machine, instead of overflowing.
+class HostNeed {
+ public:
+  void add(std::int64_t count, std::int64_t each, const std::string& purpose) {
+    constexpr std::int64_t beyond_any_machine = std::int64_t{1} << 52U;
+    const std::int64_t bytes = count * std::min(each, beyond_any_machine);
+    if (bytes == 0) return;
+    total += bytes;
+    parts += std::format("{}{} for {}", parts.empty() ? "" : ", ", as_size(bytes), purpose);
+  }
+
+  std::int64_t total = 0;
+  std::string parts;
+};
+
+void check_device_room(Device& device, std::int64_t needed, std::int64_t parameters) {
+  const std::optional<std::int64_t> free = device.services().free_memory();
+  if (!free || needed <= *free) return;
+  throw OutOfMemory(std::format(
+      "the model does not fit on {}: its {} parameters need {} for {}, and {} is free; choose a "
+      "smaller model, --freeze a part of it, or use a GPU with more memory",
+      device.name(), parameters, as_size(needed), model_state_words, as_size(*free)));
+}
+
+}  // namespace
+
+void check_model_room(const Devices& devices, const Training& training, const BatchShape& shape) {
+  const std::int64_t count = std::ssize(devices);
+  const RemoteDevices& remote = devices[0]->remote();
+  const auto store = ParameterStore::sizes(training, count + remote.count > 1);
+  const std::int64_t parameters = training.model.parameters.elements();
+  for (const auto& device : devices) check_device_room(*device, store.all, parameters);
+
+  HostNeed need;
+  const DeviceKind kind = devices[0]->kind();
+  if (kind == DeviceKind::cpu) {
+    need.add(count, store.all,
+             count == 1 ? model_state_words : std::format("{} replicas' state", count));
+  }
+  // The first weights are gone before the snapshots, which are larger, are allocated.
+  if (kind != DeviceKind::simulated && !shape.rows.train.empty()) {
+    need.add(2, store.persistent, "saving checkpoints");
+  } else if (kind != DeviceKind::simulated && !training.initial) {
+    need.add(sizeof(float), parameters, "the first weights");
+  }
+  const std::int64_t of_model = need.total;
+  need.add(2 * count, BatchBuffers::bytes_for(shape), "batches");
+
+  const cpu::HostRoom room = cpu::host_room(remote.ranks ? remote.ranks->size_on_host() : 1);
+  if (need.total <= room.bytes) return;
+  const bool is_model = of_model > need.total / 2;
+  throw OutOfMemory(std::format(
+      "the {} does not fit in memory: with {} parameters the run needs {} ({}), but {} leaves {}; "
+      "{}, or ask for more memory",
+      is_model ? "model" : "batch", parameters, as_size(need.total), need.parts, room.limit,
+      as_size(room.bytes),
+      !is_model ? "cut it up with --accumulate N, lower --batch-size or --eval-batch-size"
+      : kind == DeviceKind::cpu && count + remote.count > 1
+          ? "choose a smaller model or fewer replicas on this host"
+          : "choose a smaller model"));
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+// Which files of a run folder are the run's, and what becomes of those that it must not keep.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <millrace/stages/detail/own_files.hpp>
+#include <millrace/stages/run_folder.hpp>
+
+namespace millrace::detail {
+
+/// The first line of a config.toml that a run wrote, and may write again.
+inline constexpr std::string_view config_heading =
+    "# The options of a Millrace run; --config takes them back.";
+
+bool starts_as_checkpoint(std::string_view start);
+
+/// Without a byte order mark or quotes, which a spreadsheet adds when it saves a log.
+std::string without_editors_marks(std::string_view start);
+
+/// How to know the file that a run keeps at this path. Null if it keeps none there.
+IsOurs run_file_at(const RunFolder& folder, const std::filesystem::path& file);
+
+/// `may_replace` for a path that has a `run_file_at`.
+bool run_may_replace(const RunFolder& folder, const std::filesystem::path& file);
+
+/// All that has a numbered checkpoint's name, whatever it holds. Throws if they cannot be listed.
+std::map<std::int64_t, std::filesystem::path> named_as_checkpoints(const RunFolder& folder);
+
+/// Moves `files` to a new folder set-aside-N, beside copies of `copied`, and says so.
+void set_aside(const RunFolder& folder, const std::vector<std::filesystem::path>& files,
+               const std::string& what, const std::vector<std::filesystem::path>& copied = {});
+
+/// For a run that has moved on since they were written: removes its report, which it will write
+/// again, and sets its trace aside. If that fails, it only says so.
+void retire_reports(const RunFolder& folder);
+
+}  // namespace millrace::detail
