@@ -34,7 +34,10 @@ class Pets : public Photos {
 };
 
 TEST_CASE_METHOD(Pets, "--init fine-tunes: the head first, then all layers, on held-out classes") {
-  millrace_.train(tiny_imagenet + " -b 18 -e 30 --augment none --erase 0 --mean 0.4", "base");
+  // Slow and long enough for batch norm's running statistics to catch up, whatever the rounding.
+  millrace_.train(tiny_imagenet + " -b 18 -e 60 --lr 0.01 --augment none --erase 0 --mean 0.4",
+                  "base");
+  REQUIRE(millrace_("eval imagenet --from base --split train --json").json()["accuracy"] == 1);
   write_pets({12, 12, 12});
   const std::string run = "imagenet -d pets --init base";
   const Json summary = millrace_.train(run, "tuned");
