@@ -16,8 +16,8 @@ namespace {
 loops::Softmax softmax_run(const float* logits, std::int64_t count, float* exponentials) {
   const float largest = largest_of(logits, count);
   std::int64_t best = count;
-  Vector exponential_sum = hn::Zero(floats);
-  Vector shifted_sum = hn::Zero(floats);
+  RowSum exponential_sum;
+  RowSum shifted_sum;
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
     const Vector values = piece.load(logits);
     if (best == count) {
@@ -27,22 +27,22 @@ loops::Softmax softmax_run(const float* logits, std::int64_t count, float* expon
     const Vector shifted = hn::Sub(values, splat(largest));
     const Vector powers = exponential(shifted);
     piece.store(powers, exponentials);
-    exponential_sum = hn::Add(exponential_sum, piece.or_else(powers, 0));
-    shifted_sum = hn::Add(shifted_sum, piece.or_else(shifted, 0));
+    exponential_sum.add(piece, piece.or_else(powers, 0));
+    shifted_sum.add(piece, piece.or_else(shifted, 0));
   });
-  return {static_cast<std::int32_t>(best < count ? best : 0), largest,
-          hn::ReduceSum(floats, exponential_sum), hn::ReduceSum(floats, shifted_sum)};
+  return {static_cast<std::int32_t>(best < count ? best : 0), largest, exponential_sum.total(),
+          shifted_sum.total()};
 }
 
 float squared_error_run(const float* outputs, const float* targets, std::int64_t count, float scale,
                         float* gradient) {
-  Vector sum = hn::Zero(floats);
+  RowSum sum;
   for_pieces(count, [&](auto piece) HWY_ATTR {
     const Vector error = hn::Sub(piece.load(outputs), piece.load(targets));
-    sum = hn::MulAdd(error, error, sum);
+    sum.add_product(piece, error, error);
     piece.store(hn::Mul(error, splat(scale)), gradient);
   });
-  return hn::ReduceSum(floats, sum);
+  return sum.total();
 }
 
 }  // namespace

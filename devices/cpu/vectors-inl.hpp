@@ -76,6 +76,38 @@ HWY_INLINE void for_pieces(std::int64_t count, const Body& body) {
   if (index < count) body(Piece<false>{index, static_cast<std::size_t>(count - index)});
 }
 
+/// The sum of one vector for each piece of a row. A lane's error grows with its terms, so every 32
+/// pieces the lanes are emptied into an f64: a row may be a vocabulary, and a vector four lanes.
+class RowSum {
+ public:
+  HWY_INLINE RowSum() : recent_(hn::Zero(floats)) {}
+
+  template <bool Whole>
+  HWY_INLINE void add(Piece<Whole> piece, Vector values) {
+    keep(piece.index, hn::Add(recent_, values));
+  }
+
+  template <bool Whole>
+  HWY_INLINE void add_product(Piece<Whole> piece, Vector left, Vector right) {
+    keep(piece.index, hn::MulAdd(left, right, recent_));
+  }
+
+  HWY_INLINE float total() const {
+    return static_cast<float>(earlier_ + hn::ReduceSum(floats, recent_));
+  }
+
+ private:
+  HWY_INLINE void keep(std::int64_t index, Vector sums) {
+    recent_ = sums;
+    if (HWY_LIKELY((index + lanes) % (32 * lanes) != 0)) return;
+    earlier_ += hn::ReduceSum(floats, recent_);
+    recent_ = hn::Zero(floats);
+  }
+
+  Vector recent_;
+  double earlier_ = 0;
+};
+
 }  // namespace millrace::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

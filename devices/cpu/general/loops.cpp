@@ -57,20 +57,20 @@ void squash_gradient_run(bool is_tanh, const float* output, const float* gradien
 
 void softmax_input_gradient_run(const float* output, const float* gradient, std::int64_t count,
                                 float* result) {
-  Vector sums = hn::Zero(floats);
+  RowSum sum;
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    sums = hn::MulAdd(piece.load(output), piece.load(gradient), sums);
+    sum.add_product(piece, piece.load(output), piece.load(gradient));
   });
-  const Vector mean = hn::SumOfLanes(floats, sums);
+  const Vector mean = splat(sum.total());
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
     piece.store(hn::Mul(piece.load(output), hn::Sub(piece.load(gradient), mean)), result);
   });
 }
 
 float total_run(const float* values, std::int64_t count) {
-  Vector sums = hn::Zero(floats);
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED { sums = hn::Add(sums, piece.load(values)); });
-  return hn::ReduceSum(floats, sums);
+  RowSum sum;
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED { sum.add(piece, piece.load(values)); });
+  return sum.total();
 }
 
 }  // namespace

@@ -46,15 +46,15 @@ void gelu_gradient_run(const float* input, std::int64_t count, float* gradient) 
 loops::RowMoments layer_norm_run(const float* input, std::int64_t width, const float* scale,
                                  const float* bias, float epsilon, float* output) {
   const auto count = static_cast<float>(width);
-  Vector sum = hn::Zero(floats);
-  for_pieces(width, [&](auto piece) MILLRACE_INLINED { sum = hn::Add(sum, piece.load(input)); });
-  const float mean = hn::ReduceSum(floats, sum) / count;
-  Vector squares = hn::Zero(floats);
+  RowSum sum;
+  for_pieces(width, [&](auto piece) MILLRACE_INLINED { sum.add(piece, piece.load(input)); });
+  const float mean = sum.total() / count;
+  RowSum squares;
   for_pieces(width, [&](auto piece) MILLRACE_INLINED {
     const Vector centred = piece.or_else(hn::Sub(piece.load(input), splat(mean)), 0);
-    squares = hn::MulAdd(centred, centred, squares);
+    squares.add_product(piece, centred, centred);
   });
-  const float inverse = 1 / std::sqrt((hn::ReduceSum(floats, squares) / count) + epsilon);
+  const float inverse = 1 / std::sqrt((squares.total() / count) + epsilon);
   for_pieces(width, [&](auto piece) MILLRACE_INLINED {
     const Vector normal = hn::Mul(hn::Sub(piece.load(input), splat(mean)), splat(inverse));
     piece.store(hn::MulAdd(normal, piece.load(scale), piece.load(bias)), output);
@@ -67,19 +67,19 @@ void layer_norm_gradient_run(const loops::NormRow row, std::int64_t width) {
   const auto normal_at = [&](auto piece) MILLRACE_INLINED {
     return hn::Mul(hn::Sub(piece.load(row.input), splat(row.moments.mean)), inverse);
   };
-  Vector sum = hn::Zero(floats);
-  Vector product_sum = hn::Zero(floats);
+  RowSum sum;
+  RowSum product_sum;
   for_pieces(width, [&](auto piece) MILLRACE_INLINED {
     const Vector gradient = piece.load(row.output_gradient);
     const Vector normal = normal_at(piece);
     piece.store(hn::MulAdd(gradient, normal, piece.load(row.scale_sums)), row.scale_sums);
     piece.store(hn::Add(gradient, piece.load(row.bias_sums)), row.bias_sums);
     const Vector scaled = hn::Mul(gradient, piece.load(row.scale));
-    sum = hn::Add(sum, scaled);
-    product_sum = hn::MulAdd(scaled, normal, product_sum);
+    sum.add(piece, scaled);
+    product_sum.add_product(piece, scaled, normal);
   });
-  const Vector mean = splat(hn::ReduceSum(floats, sum) / static_cast<float>(width));
-  const Vector slope = splat(hn::ReduceSum(floats, product_sum) / static_cast<float>(width));
+  const Vector mean = splat(sum.total() / static_cast<float>(width));
+  const Vector slope = splat(product_sum.total() / static_cast<float>(width));
   for_pieces(width, [&](auto piece) MILLRACE_INLINED {
     const Vector scaled = hn::Mul(piece.load(row.output_gradient), piece.load(row.scale));
     const Vector rest = hn::NegMulAdd(normal_at(piece), slope, hn::Sub(scaled, mean));
@@ -106,15 +106,15 @@ HWY_INLINE void zero_scores(float* scores, std::int64_t first, std::int64_t end)
 loops::ScoreSums weigh_scores_run(float* scores, loops::ScoreSpan span, float scale) {
   const std::int64_t end = mask_scores(scores, span.seen);
   const float largest = largest_of(scores, end);
-  Vector sum = hn::Zero(floats);
+  RowSum sum;
   for (Piece<true> piece{0}; piece.index < end; piece.index += lanes) {
     const Vector weights =
         exponential(hn::Mul(hn::Sub(piece.load(scores), splat(largest)), splat(scale)));
     piece.store(weights, scores);
-    sum = hn::Add(sum, weights);
+    sum.add(piece, weights);
   }
   zero_scores(scores, end, span.reach);
-  return {largest * scale, hn::ReduceSum(floats, sum)};
+  return {largest * scale, sum.total()};
 }
 
 void score_gradient_run(const loops::ScoreRow row, loops::ScoreSpan span) {

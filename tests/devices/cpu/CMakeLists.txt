@@ -17,7 +17,7 @@ set_tests_properties(millrace_device_tests_one_replica PROPERTIES
   ENVIRONMENT MILLRACE_TEST_DEVICES=cpu TIMEOUT 900)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_executable(millrace_isa_tests instruction_set.cpp)
+  add_executable(millrace_isa_tests instruction_set.cpp long_sums_test.cpp)
   target_link_libraries(millrace_isa_tests PRIVATE millrace_device_cases millrace_device_rig hwy::hwy)
   foreach(isa IN ITEMS SSE2 AVX2)
     add_test(NAME millrace_isa_tests_${isa} COMMAND millrace_isa_tests "[ops]")
