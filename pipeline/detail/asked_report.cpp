@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -18,6 +19,13 @@ namespace {
 std::string profile_wish() {
   const char* wish = std::getenv("MILLRACE_PROFILE");
   return wish == nullptr || *wish == '\0' ? "0" : wish;
+}
+
+// Other bytes may be control codes, and the user knows the folder by the variable too.
+std::filesystem::path folder_to_print() {
+  const std::string folder = profile_wish();
+  const auto is_plain = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  return std::ranges::all_of(folder, is_plain) ? folder : "$MILLRACE_PROFILE";
 }
 
 bool is_absent_or_starts_with(const std::filesystem::path& file, std::string_view mark) {
@@ -70,9 +78,10 @@ void give_asked_report(const GraphReport& report) {
     const bool is_written =
         has_written_whole(page_file, [&](std::ostream& out) { out << to_html(report); }) &&
         has_written_whole(trace_file, [&](std::ostream& out) { write_trace(out, report); });
-    text += is_written ? "The report is in " + page_file.string() + ".\n"
-                       : "MILLRACE_PROFILE: cannot write to " + folder.string() +
-                             "; name another folder\n";
+    const std::filesystem::path shown = folder_to_print();
+    text += is_written
+                ? "The report is in " + (shown / page_file.filename()).string() + ".\n"
+                : "MILLRACE_PROFILE: cannot write to " + shown.string() + "; name another folder\n";
   }
   std::fputs(text.c_str(), stderr);
 }

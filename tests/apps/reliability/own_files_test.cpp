@@ -108,6 +108,15 @@ TEST_CASE("a profile and an asked report go beside the user's files") {
   CHECK(millrace.text_of("out/" + name) == "mine");
 }
 
+TEST_CASE("an asked report does not print the control codes in its folder's name") {
+  Program millrace;
+  millrace.environment = {"MILLRACE_PROFILE=a\x1b[2Jb"};
+  millrace.train("regression --max-steps 2", "run");
+  CHECK_THAT(millrace.text_of("stderr"), ContainsSubstring("is in $MILLRACE_PROFILE/report.html"));
+  CHECK(millrace.text_of("stderr").find('\x1b') == std::string::npos);
+  CHECK(exists(millrace / "a\x1b[2Jb/report.html"));
+}
+
 TEST_CASE_METHOD(TinyRuns, "no output replaces the user's file or link") {
   millrace_.train(digits + up_to(1), "run");
   for (const auto& [command, file] : std::vector<std::pair<std::string, std::string>>{
