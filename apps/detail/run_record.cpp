@@ -1,20 +1,14 @@
 #include <algorithm>
 #include <array>
-#include <fstream>
-#include <sstream>
+#include <cstdint>
 
 #include <millrace/apps/detail/run_record.hpp>
 #include <millrace/datasets/io/stored_text.hpp>
 #include <millrace/devices/backend/json.hpp>
+#include <millrace/stages/detail/own_files.hpp>
 
 namespace millrace::detail {
 namespace {
-
-std::string text_if_there(const std::filesystem::path& file) {
-  std::ostringstream text;
-  if (is_regular_file(file)) text << std::ifstream(file, std::ios::binary).rdbuf();
-  return text.str();
-}
 
 void add_texts(const Json& summary, const char* key, std::vector<std::string>& texts) {
   for (const Json& text : summary.value(key, Json())) {
@@ -27,7 +21,8 @@ void add_texts(const Json& summary, const char* key, std::vector<std::string>& t
 }  // namespace
 
 RunRecord::RunRecord(const RunFolder& folder)
-    : config_(text_if_there(folder.config())), summary_(text_if_there(folder.summary())) {
+    : config_(read_start(folder.config(), SIZE_MAX)),
+      summary_(read_start(folder.summary(), SIZE_MAX)) {
   if (Json json = json_or_null<Json>(summary_); json.is_object())
     stored_ = unescape_json(std::move(json));
 }
