@@ -23,7 +23,7 @@ millrace_test(datasets_test HAS_FULL
 
 add_subdirectory(transforms)
 
-millrace_test(download_test SOURCES download_test.cpp hub_test.cpp
+millrace_test(download_test SOURCES download_test.cpp hub_test.cpp hub_revision_test.cpp
   LIBRARIES millrace_dataset_helpers millrace_loopback_server)
 target_compile_definitions(download_test PRIVATE FETCH_PROCESS="$<TARGET_FILE:fetch_process>")
 add_dependencies(download_test fetch_process)

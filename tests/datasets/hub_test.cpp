@@ -1,95 +1,12 @@
+#include "datasets/hub.hpp"
+
 #include <future>
 #include <tuple>
 
-#include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/net/transfer.hpp>
-
-#include "datasets/helpers.hpp"
-#include "datasets/loopback_server.hpp"
-#include "datasets/retry_pauses.hpp"
-#include "support/files.hpp"
 
 namespace millrace::testing {
 namespace {
-namespace fs = std::filesystem;
-
-const std::string files = "/me/net.v1/resolve/main/";
-const std::string address = files + "model.safetensors";
-/// Of "abc".
-const std::string sha256 = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
-const std::string other_hash(64, 'f');
-
-std::string header(const std::string& name, const std::string& tag) {
-  return name + ": \"" + tag + "\"\r\n";
-}
-
-fs::path fetch_model() {
-  return fetch_hub_file("me/net.v1", "model.safetensors");
-}
-
-std::optional<fs::path> fetch_if_there() {
-  return fetch_hub_file_if_there("me/net.v1", "model.safetensors");
-}
-
-fs::path fetch_weights() {
-  return fetch_hub_weights("me/net.v1");
-}
-
-fs::path fetch_config() {
-  return fetch_hub_file("me/net.v1", "config.json");
-}
-
-using Files = std::map<std::string, std::string>;
-
-Files model_of(const std::string& config, const std::string& weights) {
-  return {{"config.json", config}, {"model.safetensors", weights}};
-}
-
-const std::string index_name = "model.safetensors.index.json";
-const std::string two_shards = R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors"}})";
-
-/// Empty caches, a hub, and a second server for its large files.
-struct Hub {
-  ScratchFolder home;
-  LoopbackServer hub, storage;
-  ScopedVariable cache_variable{"MILLRACE_CACHE", home / "cache"};
-  ScopedVariable their_cache{"HF_HUB_CACHE", home / "theirs"};
-  ScopedVariable endpoint{"HF_ENDPOINT", hub.url() + "/"};
-  ScopedVariable mirror{"MILLRACE_MIRROR", storage.url()};
-  ScopedVariable no_token{"HF_TOKEN", std::nullopt};
-  ScopedVariable online{"MILLRACE_OFFLINE", std::nullopt};
-  ScopedVariable hub_online{"HF_HUB_OFFLINE", "OFF"};
-  ScopedVariable no_proxy{"no_proxy", "*"};
-  Notices notices;
-  RetryPauses pauses;
-  fs::path file = home / "cache/hub/me/net.v1/model.safetensors";
-
-  void serve_from_storage(const Reply& reply) {
-    hub.serve(address, {.status = 302,
-                        .location = storage.url() + "/blob",
-                        .headers = header("X-Linked-ETag", sha256)});
-    storage.serve("/blob", reply);
-  }
-  void check_nothing_is_left() const {
-    for (const auto& entry : fs::directory_iterator(file.parent_path())) {
-      const fs::path name = entry.path().filename();
-      CHECK((name == ".failed" || name.extension() == ".absent"));
-    }
-  }
-  /// Puts files into Hugging Face's cache, as its main branch.
-  fs::path fill_theirs(const std::string& commit, const Files& contents) const {
-    const fs::path folder = home / "theirs/models--me--net.v1";
-    write_text(folder / "refs/main", commit);
-    for (const auto& [name, text] : contents)
-      write_text(folder / "snapshots" / commit / name, text);
-    return folder / "snapshots" / commit;
-  }
-  /// As the first release left a download: with no revision.
-  void put_unpinned(const std::string& name, const std::string& text) const {
-    write_text(file.parent_path() / name, text);
-    write_text(file.parent_path() / ("." + name + ".checksum"), "\n");
-  }
-};
 
 TEST_CASE_METHOD(Hub, "a model's file is downloaded once, and again if it is damaged") {
   serve_from_storage({.body = "abc", .headers = header("ETag", other_hash)});
@@ -346,62 +263,6 @@ TEST_CASE_METHOD(Hub, "a download resumes through a redirect, only while the fil
   serve_from_storage(version("abc", "ETag: \"node 2\"", 3));
   CHECK(read_text(fetch_model()) == "abc");
   CHECK(storage.offsets().back() == 2);
-}
-
-TEST_CASE_METHOD(Hub, "the first answer fixes the revision, even if it is a 404") {
-  hub.commit("me/net.v1", "a1",
-             {{index_name, two_shards}, {"a.safetensors", "1"}, {"b.safetensors", "1"}});
-  CHECK_FALSE(fetch_hub_file_if_there("me/net.v1", "config.json"));
-  hub.commit("me/net.v1", "b2", model_of("2", "2"));
-  CHECK(read_text(fetch_weights().parent_path() / "b.safetensors") == "1");
-  CHECK_FALSE(fetch_hub_file_if_there("me/net.v1", "config.json"));
-  CHECK(hub.requests().size() == 5);
-}
-
-TEST_CASE_METHOD(Hub, "a proxy that names the commit only to HEAD gives one revision too") {
-  hub.commit("me/net.v1", "b2", model_of("2", "2"));
-  hub.commit("me/net.v1", "c3", model_of("3", "3"));
-  hub.serve_first(files + "config.json", {{.body = "1"}});
-  hub.serve(files + "config.json", {.head_headers = "X-Repo-Commit: b2\r\n"});
-  CHECK(read_text(fetch_config()) == "2");
-  CHECK(read_text(fetch_weights()) == "2");
-}
-
-TEST_CASE_METHOD(Hub, "a revision that cannot give a file is left only for one that agrees") {
-  fill_theirs("a1", {{"config.json", "1"}});
-  CHECK(read_text(fetch_config()) == "1");
-  SECTION("it has only a pickle") {
-    hub.commit("me/net.v1", "a1", {{"config.json", "1"}});
-    hub.commit("me/net.v1", "b2", model_of("1", "2"));
-    CHECK(read_text(fetch_weights()) == "2");
-  }
-  SECTION("the hub serves only its main branch") {
-    hub.serve(address, {.body = "1", .headers = "X-Repo-Commit: a1\r\n"});
-    CHECK(read_text(fetch_weights()) == "1");
-  }
-  SECTION("it is gone, and the config in use has changed") {
-    hub.commit("me/net.v1", "b2", model_of("2", "2"));
-    check_refused<DownloadError>(fetch_weights, {"config.json differs", "run the command again"});
-    CHECK(read_text(fetch_config()) + read_text(fetch_weights()) == "22");
-  }
-}
-
-TEST_CASE_METHOD(Hub, "downloads of no known revision are compared before others join them") {
-  put_unpinned("model.safetensors", "abc");
-  fill_theirs("a1", {{"model.safetensors", "old"}, {"config.json", "old"}});
-  {
-    const ScopedVariable offline("MILLRACE_OFFLINE", "1");
-    CHECK(read_text(fetch_config()) == "old");
-    CHECK(notices.mention("not of the same revision"));
-  }
-  const ScopedVariable later_run("HF_ENDPOINT", hub.url() + "/.");
-  hub.commit("me/net.v1", "b2", model_of("2", "other"));
-  check_refused<DownloadError>(fetch_config, {"cached model.safetensors is of another", "delete"});
-  CHECK(read_text(file) == "abc");
-  hub.commit("me/net.v1", "c3", model_of("3", ""));
-  hub.serve("/me/net.v1/resolve/c3/model.safetensors",
-            {.body = "unread", .headers = header("ETag", sha256)});
-  CHECK(read_text(fetch_config()) == "3");
 }
 
 TEST_CASE_METHOD(Hub, "a 404 from a wrong address is not held against the right one") {
