@@ -9,8 +9,6 @@ set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers for the whole build, such as a
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)
-include(FormatOnce)
-include(JoinSources)
 include(Precompile)
 
 if(MILLRACE_FUZZ)
@@ -18,27 +16,9 @@ if(MILLRACE_FUZZ)
   return()
 endif()
 
-# Each folder adds its own sources and dependencies to this one library.
-add_library(millrace SHARED)
-add_library(Millrace::millrace ALIAS millrace)
-target_link_libraries(millrace PUBLIC millrace_headers PRIVATE millrace_warnings)
-if(NOT PROJECT_IS_TOP_LEVEL)
-  # A linker with a sysroot does not follow the library's own run path.
-  target_link_options(millrace INTERFACE LINKER:--allow-shlib-undefined)
-endif()
-millrace_precompile(millrace)
-
+include(Library)
 foreach(folder IN LISTS MILLRACE_FOLDERS)
   add_subdirectory(${folder})
-endforeach()
-
-# Nothing replaces the library's functions from outside, and knowing so saves the compiler time.
-foreach(target millrace millrace_setup)
-  target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden;-fno-semantic-interposition>")
-endforeach()
-foreach(target millrace millrace_cli millrace_cpu_maths millrace_setup)
-  millrace_join_sources(${target})
 endforeach()
 
 if(MILLRACE_TESTS)

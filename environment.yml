@@ -16,6 +16,8 @@ dependencies:
   - highfive>=2.10,<4
   - nlohmann_json>=3.11,<4
   - cli11>=2.4,<3
+  - fmt>=11,<13
+  - tomlplusplus>=3.3,<4
   - libcurl>=8,<9
   - openssl>=3,<4
   - libdeflate>=1.20,<2

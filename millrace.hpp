@@ -2,9 +2,9 @@
 
 // All that a graph or a plug-in of your own is likely to need. Each header also works alone.
 
-#include <millrace/apps/inference.hpp>
-#include <millrace/apps/plugin.hpp>
 #include <millrace/apps/train.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/drawn_digits.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/image_data.hpp>
@@ -13,7 +13,6 @@
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/ranks.hpp>
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/generator.hpp>
@@ -43,3 +42,5 @@
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/stages/run_state.hpp>
 #include <millrace/stages/tokens.hpp>
+#include <millrace/training/inference.hpp>
+#include <millrace/training/plugin.hpp>

@@ -1,8 +1,8 @@
 // The `cifar` app: a ResNet with a small stem on CIFAR-10, CIFAR-100 or other small images.
 
-#include <millrace/apps/detail/photo_app.hpp>
-#include <millrace/apps/detail/resnet_description.hpp>
 #include <millrace/datasets/download.hpp>
+#include <millrace/training/images/photo_app.hpp>
+#include <millrace/training/images/resnet_description.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include <millrace/apps/detail/option_checks.hpp>
 #include <millrace/apps/doctor.hpp>
 #include <millrace/apps/doctor/checks.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/training/detail/option_checks.hpp>
 
 namespace millrace {
 namespace {

@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <utility>
 
-#include <millrace/apps/detail/gpt2_description.hpp>
-#include <millrace/apps/detail/saved_model.hpp>
-#include <millrace/apps/detail/tokenizer_choice.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/digest.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
-#include <millrace/datasets/text/utf8.hpp>
+#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/text/gpt2_description.hpp>
+#include <millrace/training/text/tokenizer_choice.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -27,7 +29,7 @@ std::string tiny_shakespeare() {
   try {
     return (fetch({"tinyshakespeare", {server}, {text}}) / text.name).string();
   } catch (const DownloadError& error) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "name a text file, or a folder of them, with --data; Tiny Shakespeare is not at hand: {}",
         error.what()));
   }
@@ -50,7 +52,7 @@ TextData open_parts(const TextSource& source, const Tokenizer& tokenizer,
   } else if (model.held_out == std::floor(model.held_out) && model.held_out < 0x1p62) {
     options.held_out_tokens = static_cast<std::int64_t>(model.held_out);
   } else {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "--val-split {} is neither a fraction nor a whole number of tokens", model.held_out));
   }
   return open_text(source, tokenizer, options);

@@ -1,8 +1,8 @@
 // The `imagenet` app: a ResNet on any folder with a subfolder for each class.
 
-#include <millrace/apps/detail/finetune.hpp>
-#include <millrace/apps/detail/photo_app.hpp>
-#include <millrace/apps/detail/resnet_description.hpp>
+#include <millrace/training/images/finetune.hpp>
+#include <millrace/training/images/photo_app.hpp>
+#include <millrace/training/images/resnet_description.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -1,19 +1,22 @@
 // The `mnist` app: an MLP on MNIST or one of its relatives.
 
 #include <algorithm>
-#include <format>
 #include <set>
 
-#include <millrace/apps/detail/app.hpp>
-#include <millrace/apps/detail/extensions.hpp>
-#include <millrace/apps/detail/plain_batches.hpp>
-#include <millrace/apps/detail/tuning.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/digit_files.hpp>
 #include <millrace/datasets/drawn_digits.hpp>
 #include <millrace/datasets/mnist.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 #include <millrace/models/mlp.hpp>
 #include <millrace/stages/decode.hpp>
+#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/plain_batches.hpp>
+#include <millrace/training/detail/tuning.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -49,12 +52,12 @@ Images checked(Images images, const Json& model, const std::string& source) {
   const std::string where = source + ": ";
   if (images->height() != model.at("height") || images->width() != model.at("width") ||
       images->channels() != 1) {
-    throw InputError(std::format("{}the images are {}x{}x{}, but the model takes {}x{}x1", where,
+    throw InputError(fmt::format("{}the images are {}x{}x{}, but the model takes {}x{}x1", where,
                                  images->height(), images->width(), images->channels(),
                                  model.at("height").get<int>(), model.at("width").get<int>()));
   }
   if (images->classes() > model.at("classes")) {
-    throw InputError(std::format("{}a label is {}, but the model's training set had only 0 to {}",
+    throw InputError(fmt::format("{}a label is {}, but the model's training set had only 0 to {}",
                                  where, images->classes() - 1, model.at("classes").get<int>() - 1));
   }
   return images;
@@ -65,14 +68,14 @@ void check_labels(const ImageArray& images, const std::string& source, ReadingRu
   for (std::int64_t i = 0; i < images.size(); ++i) labels.insert(images.label(i));
   if (labels.size() < 2 && rules != ReadingRules::version_1) {
     throw InputError(
-        std::format("{}: every training image has the label {}; a classifier needs images of at "
+        fmt::format("{}: every training image has the label {}; a classifier needs images of at "
                     "least two classes",
                     source, *labels.begin()));
   }
   // A stray label would otherwise pass for a data set with many classes.
   if (images.classes() <= 10 || 2 * std::ssize(labels) > images.classes()) return;
   throw InputError(
-      std::format("{}: the training labels go up to {}, but only {} different ones "
+      fmt::format("{}: the training labels go up to {}, but only {} different ones "
                   "occur; the labels file is damaged, or its classes are not numbered from 0",
                   source, images.classes() - 1, labels.size()));
 }
@@ -89,7 +92,7 @@ Data default_digits() {
   } catch (const NoNetworkError& error) {
     return {
         .source = drawn_source,
-        .warning = std::format("This run uses {}, so its scores are not MNIST's. Pass --data for "
+        .warning = fmt::format("This run uses {}, so its scores are not MNIST's. Pass --data for "
                                "the real set. The cause: {}",
                                drawn_source, error.what())};
   } catch (const DownloadError& error) {

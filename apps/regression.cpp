@@ -1,17 +1,17 @@
 // The `regression` app: one linear layer on a table.
 
-#include <millrace/apps/detail/app.hpp>
-#include <millrace/apps/detail/extensions.hpp>
-#include <millrace/apps/detail/plain_batches.hpp>
-#include <millrace/apps/detail/run_data.hpp>
-#include <millrace/apps/detail/table_data.hpp>
-#include <millrace/apps/detail/table_description.hpp>
-#include <millrace/apps/detail/table_schedule.hpp>
-#include <millrace/apps/detail/tuning.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/layers.hpp>
 #include <millrace/models/mlp.hpp>
 #include <millrace/stages/decode.hpp>
+#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/plain_batches.hpp>
+#include <millrace/training/detail/run_data.hpp>
+#include <millrace/training/detail/tuning.hpp>
+#include <millrace/training/tables/data.hpp>
+#include <millrace/training/tables/description.hpp>
+#include <millrace/training/tables/schedule.hpp>
 
 namespace millrace::detail {
 namespace {

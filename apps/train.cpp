@@ -1,29 +1,30 @@
-#include <format>
+#include <fmt/format.h>
 
-#include <millrace/apps/detail/announcements.hpp>
-#include <millrace/apps/detail/best_score.hpp>
-#include <millrace/apps/detail/extensions.hpp>
-#include <millrace/apps/detail/finetune.hpp>
-#include <millrace/apps/detail/folder_name.hpp>
-#include <millrace/apps/detail/hang_guard.hpp>
-#include <millrace/apps/detail/monitor_choice.hpp>
-#include <millrace/apps/detail/option_checks.hpp>
-#include <millrace/apps/detail/plugin_need.hpp>
-#include <millrace/apps/detail/resume.hpp>
-#include <millrace/apps/detail/run_changes.hpp>
-#include <millrace/apps/detail/run_record.hpp>
-#include <millrace/apps/detail/run_report.hpp>
-#include <millrace/apps/detail/run_summary.hpp>
-#include <millrace/apps/detail/scoring.hpp>
-#include <millrace/apps/detail/settings.hpp>
-#include <millrace/apps/detail/team.hpp>
-#include <millrace/apps/detail/training_graph.hpp>
-#include <millrace/apps/detail/tuning.hpp>
 #include <millrace/apps/train.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>
 #include <millrace/stages/progress.hpp>
 #include <millrace/stages/run_state.hpp>
+#include <millrace/training/detail/announcements.hpp>
+#include <millrace/training/detail/best_score.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/folder_name.hpp>
+#include <millrace/training/detail/hang_guard.hpp>
+#include <millrace/training/detail/monitor_choice.hpp>
+#include <millrace/training/detail/option_checks.hpp>
+#include <millrace/training/detail/plugin_need.hpp>
+#include <millrace/training/detail/resume.hpp>
+#include <millrace/training/detail/run_changes.hpp>
+#include <millrace/training/detail/run_record.hpp>
+#include <millrace/training/detail/run_report.hpp>
+#include <millrace/training/detail/run_summary.hpp>
+#include <millrace/training/detail/scoring.hpp>
+#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/detail/team.hpp>
+#include <millrace/training/detail/training_graph.hpp>
+#include <millrace/training/detail/tuning.hpp>
+#include <millrace/training/images/finetune.hpp>
 
 namespace millrace {
 namespace {
@@ -66,7 +67,7 @@ class Run {
     const Position position = resumed().position;
     if (const std::int64_t epoch = position.epochs + (position.samples > 0 ? 1 : 0);
         run_.options.epochs < epoch) {
-      throw InputError(std::format("--epochs is {}, but the run has reached epoch {}",
+      throw InputError(fmt::format("--epochs is {}, but the run has reached epoch {}",
                                    run_.options.epochs, epoch));
     }
     if (!why_idle_.empty()) detail::refuse_idle_options(*start_.saved, run_.options, why_idle_);
@@ -169,7 +170,7 @@ class Run {
   /// Writes nothing.
   Summary report_again() {
     if (team_.leads()) {
-      notice(std::format("The run in {} {}. Its folder stays as it is.", folder_.path().string(),
+      notice(fmt::format("The run in {} {}. Its folder stays as it is.", folder_.path().string(),
                          why_idle_));
       const std::string& earlier = start_.saved->about.val_fingerprint;
       const std::string now = earlier.empty() ? "" : run_.val_fingerprint();

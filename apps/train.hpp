@@ -1,8 +1,8 @@
 #pragma once
 
-#include <millrace/apps/options.hpp>
-#include <millrace/apps/summary.hpp>
 #include <millrace/pipeline/graph.hpp>
+#include <millrace/training/options.hpp>
+#include <millrace/training/summary.hpp>
 
 namespace millrace {
 

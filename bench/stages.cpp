@@ -7,12 +7,13 @@
 #include <algorithm>
 #include <chrono>
 #include <ctime>
-#include <format>
 #include <iostream>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/graph.hpp>
 #include <millrace/stages/detail/device_meter.hpp>
@@ -31,12 +32,12 @@ void time_empty_stages(int threads, int stages) {
   });
   for (int i = 0; i < stages; ++i) {
     flow = flow.then(
-        std::format("empty {}", i), [](int item) { return item; },
+        fmt::format("empty {}", i), [](int item) { return item; },
         i % 2 == 0 ? mr::parallel : mr::StageOptions{});
   }
   flow.sink("drop", [](int /*item*/) {});
   const double seconds = graph.run({.threads = threads}).seconds;
-  std::cout << std::format("{{\"nanoseconds\": {}}}\n", 1e9 * seconds / items);
+  std::cout << fmt::format("{{\"nanoseconds\": {}}}\n", 1e9 * seconds / items);
 }
 
 // The events of a step with two buckets, and their attribution.
@@ -60,7 +61,7 @@ void time_timing() {
     for (const mr::Issued& issued : all) meter.add(issued, Clock::now());
   }
   const double seconds = static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC;
-  std::cout << std::format("{{\"nanoseconds\": {}}}\n", 1e9 * seconds / steps);
+  std::cout << fmt::format("{{\"nanoseconds\": {}}}\n", 1e9 * seconds / steps);
 }
 
 void spin(Clock::duration time) {
@@ -86,7 +87,7 @@ void time_wake_ups(bool tunes) {
   graph.run({.tunes = tunes});
   device.join();
   std::ranges::sort(late);
-  std::cout << std::format("{{\"median\": {}, \"p99\": {}}}\n", late[500], late[990]);
+  std::cout << fmt::format("{{\"median\": {}, \"p99\": {}}}\n", late[500], late[990]);
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 set(CMAKE_PCH_WARN_INVALID OFF)
 set(MILLRACE_COMMON_HEADERS
   <algorithm> <array> <atomic> <charconv> <chrono> <cmath> <condition_variable> <cstdint> <cstring>
-  <deque> <filesystem> <format> <fstream> <functional> <map> <memory> <mutex> <numeric> <optional>
-  <ranges> <set> <span> <sstream> <string> <thread> <utility> <vector>)
+  <deque> <filesystem> <fstream> <functional> <map> <memory> <mutex> <numeric> <optional>
+  <ranges> <set> <span> <sstream> <string> <thread> <utility> <vector> <fmt/format.h>)
 
 # millrace_precompile(TARGET [HEADER...]): the common headers and these.
 function(millrace_precompile target)

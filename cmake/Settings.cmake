@@ -1,6 +1,6 @@
 # Language, warnings, output folders and the include path that every target shares.
 
-set(MILLRACE_FOLDERS pipeline devices datasets models stages apps)
+set(MILLRACE_FOLDERS base pipeline devices datasets models stages training apps)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -40,6 +40,9 @@ endif()
 add_library(millrace_warnings INTERFACE)
 target_compile_options(millrace_warnings INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic ${fatal} -Wno-missing-field-initializers>)
+# All of the project's own code formats with fmt. No public header does.
+find_package(fmt 11 REQUIRED)
+target_link_libraries(millrace_warnings INTERFACE fmt::fmt)
 
 # For a faster first build, GCC collects its garbage less often.
 if(PROJECT_IS_TOP_LEVEL)
@@ -51,9 +54,3 @@ if(MILLRACE_SANITIZE)
     "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
   add_link_options(-fsanitize=${MILLRACE_SANITIZE})
 endif()
-
-# Lowers the optimisation of library sources that do no work in a step, since a first build is
-# mostly the optimiser's time.
-function(millrace_optimise_less level)
-  set_property(SOURCE ${ARGN} TARGET_DIRECTORY millrace APPEND PROPERTY COMPILE_OPTIONS ${level})
-endfunction()

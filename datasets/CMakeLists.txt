@@ -1,4 +1,6 @@
 find_package(CURL 7.87 REQUIRED)
+find_package(HighFive REQUIRED)
+find_package(LibArchive 3.4 REQUIRED)
 find_package(libdeflate REQUIRED)
 find_package(libjpeg-turbo 3 REQUIRED)
 find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
@@ -12,29 +14,29 @@ if(MILLRACE_GNU_ICONV)
 endif()
 find_package(Iconv REQUIRED)
 
-add_subdirectory(images)
+# Most systems' PCRE2 comes without a CMake package.
+find_path(MILLRACE_PCRE2_INCLUDE pcre2.h REQUIRED)
+find_library(MILLRACE_PCRE2_LIBRARY pcre2-8 REQUIRED)
+target_include_directories(millrace_needs SYSTEM INTERFACE ${MILLRACE_PCRE2_INCLUDE})
+target_link_libraries(millrace_needs INTERFACE
+  CURL::libcurl HDF5::HDF5 Iconv::Iconv LibArchive::LibArchive libdeflate::libdeflate_shared
+  libjpeg-turbo::jpeg OpenSSL::Crypto ${MILLRACE_PCRE2_LIBRARY} PNG::PNG ZLIB::ZLIB)
 
-target_sources(millrace PRIVATE
-  classes.cpp dataset.cpp digit_files.cpp download.cpp drawn_digits.cpp image_array.cpp mnist.cpp
-  memory_claim.cpp sampler.cpp
-  formats/digit_arrays.cpp formats/digit_set.cpp formats/digit_table.cpp
-  formats/idx.cpp formats/mnist_folder.cpp formats/npy.cpp
-  images/digit.cpp
-  io/input_file.cpp io/records.cpp io/stored_text.cpp io/text.cpp io/watched_file.cpp
-  net/cache_files.cpp net/checksum.cpp net/transfer.cpp hub.cpp net/hub_cache.cpp
-  net/hub_server.cpp net/resumable_file.cpp net/retry.cpp)
-target_link_libraries(millrace PRIVATE
-  CURL::libcurl Iconv::Iconv libdeflate::libdeflate_shared libjpeg-turbo::jpeg OpenSSL::Crypto
-  PNG::PNG ZLIB::ZLIB)
-millrace_optimise_less(-Og
-  digit_files.cpp download.cpp mnist.cpp
-  formats/mnist_folder.cpp formats/npy.cpp net/cache_files.cpp net/checksum.cpp
-  net/transfer.cpp hub.cpp net/hub_cache.cpp
-  net/hub_server.cpp net/resumable_file.cpp net/retry.cpp)
-millrace_optimise_less(-O1 formats/digit_arrays.cpp formats/digit_set.cpp formats/digit_table.cpp)
+file(GLOB per_sample
+  classes.cpp dataset.cpp drawn_digits.cpp image_array.cpp image_codec.cpp memory_claim.cpp
+  sample*.cpp table.cpp
+  augment/decode_image.cpp augment/levels.cpp augment/pixels.cpp augment/resample.cpp
+  augment/warp.cpp csv/number.cpp csv/rows.cpp csv/standardize.cpp csv/values.cpp
+  formats/cifar_batch.cpp formats/idx.cpp formats/hdf5/array_images.cpp formats/hdf5/lzf.cpp
+  images/digit.cpp images/exif.cpp images/footprint.cpp images/huffman_*.cpp images/jpeg.cpp
+  images/pnm.cpp images/stored_image.cpp
+  io/encoding.cpp io/input_file.cpp io/records.cpp io/*text.cpp io/watched_file.cpp
+  text/bpe.cpp text/documents.cpp text/json_records.cpp text/text_reader.cpp text/token_file.cpp
+  text/token_stream.cpp text/tokenize.cpp text/tokenizer_state.cpp text/utf8.cpp text/windows.cpp
+  text/words.cpp)
+millrace_add_sources(${per_sample})
+millrace_add_sources(SET_UP *.cpp */*.cpp */*/*.cpp
+  EXCEPT ${per_sample} augment/*_loops.cpp images/heif_module.cpp images/opencv_module.cpp)
 
 add_subdirectory(augment)
-
-include(image_data.cmake)
-include(tables.cmake)
-include(text.cmake)
+add_subdirectory(images)

@@ -2,8 +2,8 @@
 #include <queue>
 #include <tuple>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/classes.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace {

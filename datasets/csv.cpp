@@ -1,10 +1,11 @@
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/csv.hpp>
 #include <millrace/datasets/csv/values.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 
@@ -15,7 +16,7 @@ std::shared_ptr<const Table> read_csv(const std::filesystem::path& file,
   const auto selection = detail::select_columns(layout.columns, options, file);
   auto values = detail::read_values(layout, selection, options, file);
   for (const LeftOut& part : layout.left_out) {
-    notice(std::format("{}: left out {}, as {}", file.string(), part.what, part.why));
+    notice(fmt::format("{}: left out {}, as {}", file.string(), part.what, part.why));
   }
   if (!selection.note.empty()) notice(file.string() + ": " + selection.note);
 

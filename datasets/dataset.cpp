@@ -1,11 +1,12 @@
-#include <format>
 #include <iterator>
 #include <utility>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/dataset.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace {
@@ -51,7 +52,7 @@ DatasetSplit split_by(const DatasetPtr& dataset, const std::vector<bool>& is_hel
 std::vector<bool> draw_held_out(std::int64_t size, std::int64_t count, std::uint64_t seed) {
   if (count < 0 || count > size) {
     throw InputError(
-        std::format("cannot hold out {} of {} samples; ask for 0 to {}", count, size, size));
+        fmt::format("cannot hold out {} of {} samples; ask for 0 to {}", count, size, size));
   }
   // Selection sampling: each sample is taken with the chance (still needed) / (still to come).
   Random random = random_for(seed, RandomUse::split);

@@ -1,6 +1,8 @@
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/digit_files.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/image_data.hpp>
@@ -9,7 +11,6 @@
 #include <millrace/datasets/images/exif.hpp>
 #include <millrace/datasets/images/footprint.hpp>
 #include <millrace/datasets/memory_claim.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -50,7 +51,7 @@ class DigitFolder final : public Dataset {
 };
 
 void check_digit_size(int height, int width) {
-  if (height < 1 || width < 1) throw Error(std::format("{}x{} is not a size", height, width));
+  if (height < 1 || width < 1) throw Error(fmt::format("{}x{} is not a size", height, width));
 }
 
 }  // namespace
@@ -76,7 +77,7 @@ std::vector<Image> read_digit_images(const std::filesystem::path& file, int heig
   if (options.upright) detail::turn_emnist_upright(all, file);
   constexpr std::int64_t max_images = 1'000'000;
   if (all.count > max_images) {
-    detail::refuse(file, std::format("holds {} images, over the limit of {}; split it", all.count,
+    detail::refuse(file, fmt::format("holds {} images, over the limit of {}; split it", all.count,
                                      max_images));
   }
   // A data set of the right size is what the model was trained on, whatever its background.

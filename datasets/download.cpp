@@ -1,18 +1,20 @@
 #include <algorithm>
-#include <format>
 
+#include <fmt/format.h>
+
+#include <millrace/base/cache_folder.hpp>
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/net/retry.hpp>
-#include <millrace/devices/backend/cache_folder.hpp>
 
 namespace millrace {
 namespace {
 namespace fs = std::filesystem;
-using detail::environment;
+using environment;
 using detail::join_url;
 
 [[noreturn]] void fail_download(const std::string& message, bool for_want_of_network) {
@@ -46,7 +48,7 @@ void fetch_file(const Download& download, const RemoteFile& file, detail::Resuma
       detail::transfer_with_retries(std::move(requests), part, servers.is_mirror);
   if (outcome.answer.failure) {
     fail_download(
-        std::format(
+        fmt::format(
             "cannot download {} ({}); {}, or put the file in {}", file.name, outcome.causes,
             servers.is_mirror ? "check MILLRACE_MIRROR" : "check the network, set MILLRACE_MIRROR",
             part.target().parent_path().string()),
@@ -62,7 +64,7 @@ void fetch_file(const Download& download, const RemoteFile& file, detail::Resuma
 fs::path cache_folder() {
   if (fs::path folder = backend::find_cache_folder(); !folder.empty()) return folder;
   fail_download("there is no cache folder, because HOME is not set; set MILLRACE_CACHE",
-                detail::is_switched_on("MILLRACE_OFFLINE"));
+                is_switched_on("MILLRACE_OFFLINE"));
 }
 
 fs::path fetch(const Download& download) {
@@ -83,10 +85,10 @@ fs::path fetch(const Download& download) {
   if (needed.empty()) return folder;
   const auto damaged = std::ranges::find_if(needed, is_there);
   const bool may_lack_network = damaged == needed.end();
-  if (detail::is_switched_on("MILLRACE_OFFLINE")) {
+  if (is_switched_on("MILLRACE_OFFLINE")) {
     const RemoteFile& file = may_lack_network ? needed.front() : *damaged;
     fail_download(
-        std::format(
+        fmt::format(
             "{} {} and MILLRACE_OFFLINE forbids a download; unset it, or put the file there",
             (folder / file.name).string(), state(file)),
         may_lack_network);
@@ -102,7 +104,7 @@ fs::path fetch(const Download& download) {
   });
   for (const auto& file : needed) {
     if (cached(file)) continue;
-    notice(std::format("{} {}; downloading it", (folder / file.name).string(), state(file)));
+    notice(fmt::format("{} {}; downloading it", (folder / file.name).string(), state(file)));
     detail::ResumableFile part(folder / file.name, lock.is_held());
     fetch_file(download, file, part, servers, may_lack_network);
   }

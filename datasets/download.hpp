@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 
 namespace millrace {
 

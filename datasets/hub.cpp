@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <format>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -7,13 +6,16 @@
 #include <system_error>
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
 #include <millrace/datasets/net/hub_server.hpp>
-#include <millrace/devices/backend/json.hpp>
 
 namespace millrace {
 namespace {
@@ -58,7 +60,7 @@ class HubModel {
 
   /// Differs between two objects if the environment gave them other places.
   std::string places() const {
-    return std::format("{}\n{}\n{}", ours_.path().string(), theirs_.folder().string(),
+    return fmt::format("{}\n{}\n{}", ours_.path().string(), theirs_.folder().string(),
                        server_.address());
   }
 
@@ -78,7 +80,7 @@ class HubModel {
     } catch (const detail::NoNetworkError&) {
       if (fs::path path = theirs_.find(revision_, file); !path.empty()) {
         notice(
-            std::format("{} is not of the same revision as the files in {}; delete that folder "
+            fmt::format("{} is not of the same revision as the files in {}; delete that folder "
                         "to use one revision.",
                         path.string(), ours_.path().string()));
         return path;
@@ -180,7 +182,7 @@ class HubModel {
     if (!std::exchange(has_asked_, true) && !has_any_file()) ours_.forget_absences();
 
     if (!ours_.absence(file)) {
-      notice(std::format("Downloading {} of {} to {}", file, name_, target.string()));
+      notice(fmt::format("Downloading {} of {} to {}", file, name_, target.string()));
     }
     detail::ResumableFile part(target, lock.is_held());
     const bool asks_main = is_last_resort || !unpinned_downloads().empty();
@@ -199,14 +201,14 @@ class HubModel {
 
   void check_downloads_are_allowed(const fs::path& target) const {
     for (const char* variable : {"MILLRACE_OFFLINE", "HF_HUB_OFFLINE"}) {
-      if (!detail::is_switched_on(variable)) continue;
+      if (!is_switched_on(variable)) continue;
       std::error_code ignored;
-      throw detail::NoNetworkError(std::format(
+      throw detail::NoNetworkError(fmt::format(
           "{} {} and {} forbids a download; unset it, or put the file there", target.string(),
           fs::exists(target, ignored) ? "fails its checksum" : "is missing", variable));
     }
     if (!theirs_.contains(target.parent_path())) return;
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "{} would be downloaded into Hugging Face's cache, which Millrace only reads; set "
         "MILLRACE_CACHE to a folder outside it",
         target.string()));
@@ -217,7 +219,7 @@ class HubModel {
     for (const std::string& file :
          revision == ours_.revision() ? std::vector<std::string>{} : ours_.downloads()) {
       if (file == wanted || server_.has_same(file, revision, ours_.path() / file)) continue;
-      throw DownloadError(std::format(
+      throw DownloadError(fmt::format(
           "cannot download {} of {}: the hub offers revision {}, and the cached {} is of another; "
           "delete {} to download the whole model again",
           wanted, name_, revision, file, ours_.path().string()));
@@ -229,7 +231,7 @@ class HubModel {
     for (const auto& [file, before] : std::exchange(given_, {})) {
       const fs::path now = optional_file(file);
       if (now != before && !detail::have_same_bytes(now, before)) {
-        throw DownloadError(std::format(
+        throw DownloadError(fmt::format(
             "{} is now read at revision {}, where its {} differs from the one in use; run the "
             "command again",
             name_, revision_, file));
@@ -254,12 +256,12 @@ class HubModel {
 fs::path fetch_from_hub(const std::string& model, const std::string& file,
                         fs::path (HubModel::*find)(const std::string&)) {
   if (std::ranges::count(model, '/') != 1 || !detail::is_plain_path(model)) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "'{}' does not name a model on the hub; write OWNER/NAME, such as timm/resnet18.a1_in1k",
         model));
   }
   if (!detail::is_plain_path(file)) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "'{}' does not name a file of {}; write its path in the model, such as model.safetensors",
         file, model));
   }

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <limits>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 
@@ -20,16 +21,16 @@ ImageArray::ImageArray(int height, int width, int channels, std::vector<std::uin
   const bool has_shape = height > 0 && width > 0 && channels > 0;
   if (has_shape) size_ = std::ssize(pixels_) / height / width / channels;
   if (!has_shape || size_ * height * width * channels != std::ssize(pixels_)) {
-    throw Error(std::format("ImageArray: {} bytes are not a whole number of {}x{}x{} images",
+    throw Error(fmt::format("ImageArray: {} bytes are not a whole number of {}x{}x{} images",
                             pixels_.size(), height, width, channels));
   }
   if (labels_.empty()) return;
   if (std::ssize(labels_) != size_) {
-    throw Error(std::format("ImageArray: {} labels for {} images", labels_.size(), size_));
+    throw Error(fmt::format("ImageArray: {} labels for {} images", labels_.size(), size_));
   }
   const auto [lowest, highest] = std::ranges::minmax(labels_);
   if (lowest < -1 || highest == std::numeric_limits<int>::max()) {
-    throw Error(std::format("ImageArray: labels from {} to {} are not classes", lowest, highest));
+    throw Error(fmt::format("ImageArray: labels from {} to {} are not classes", lowest, highest));
   }
   classes_ = highest + 1;
 }

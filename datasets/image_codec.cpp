@@ -1,14 +1,15 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/exif.hpp>
 #include <millrace/datasets/images/footprint.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/memory_claim.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -39,7 +40,7 @@ Image read_pixels(const detail::ImageFile& file, const PixelReading& reading) {
   using Alpha = detail::StoredImage::Alpha;
   detail::StoredImage stored = file.decode(file);
   if (reading.background && stored.alpha == Alpha::lost) {
-    detail::refuse(file.name, std::format("has transparency of a kind that is not read from {} "
+    detail::refuse(file.name, fmt::format("has transparency of a kind that is not read from {} "
                                           "files, so --background cannot apply; save it as PNG",
                                           file.format));
   }
@@ -102,7 +103,7 @@ Image EncodedImage::decode(const Box& box, int least_height, int least_width) co
   if (box.top < 0 || box.left < 0 || box.height < 1 || box.width < 1 ||
       box.height > height() - box.top || box.width > width() - box.left) {
     throw Error(
-        std::format("{}: a box of {}x{} at row {}, column {} is not within its {}x{} pixels",
+        fmt::format("{}: a box of {}x{} at row {}, column {} is not within its {}x{} pixels",
                     file.name, box.height, box.width, box.top, box.left, height(), width()));
   }
   const Box stored = detail::stored_box(box, file);

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <format>
 #include <iterator>
 #include <memory>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
@@ -28,7 +29,7 @@ using detail::refuse;
 bool is_folder(const fs::path& path) {
   std::error_code error;
   const auto status = fs::status(path, error);
-  if (error) refuse(path, std::format("cannot be opened ({}); check the path", error.message()));
+  if (error) refuse(path, fmt::format("cannot be opened ({}); check the path", error.message()));
   return fs::is_directory(status);
 }
 
@@ -47,7 +48,7 @@ ImageData open_file(const fs::path& file, const ImageDataOptions& options) {
   if (auto cifar = detail::open_cifar(file, options)) return std::move(*cifar);
   const std::string_view kind = detail::kind_of_file(input.head());
   refuse(file,
-         std::format("is {}{}not a set of images; name a folder, a CIFAR archive or an HDF5 file",
+         fmt::format("is {}{}not a set of images; name a folder, a CIFAR archive or an HDF5 file",
                      kind, kind.empty() ? "" : ", "));
 }
 
@@ -144,15 +145,15 @@ DatasetPtr image_files(const std::vector<fs::path>& paths) {
 
 fs::path fetch_cifar(int classes) {
   if (classes != 10 && classes != 100) {
-    throw InputError(std::format("there is no CIFAR-{}; ask for 10 or 100 classes", classes));
+    throw InputError(fmt::format("there is no CIFAR-{}; ask for 10 or 100 classes", classes));
   }
   const RemoteFile archive{
-      .name = std::format("cifar-{}-binary.tar.gz", classes),
+      .name = fmt::format("cifar-{}-binary.tar.gz", classes),
       .checksum = classes == 10
                       ? "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
                       : "sha256:58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
       .max_bytes = classes == 10 ? 170'052'171 : 168'513'733};
-  return fetch({.name = std::format("cifar{}", classes),
+  return fetch({.name = fmt::format("cifar{}", classes),
                 .servers = {"https://www.cs.toronto.edu/~kriz"},
                 .files = {archive}}) /
          archive.name;

@@ -1,18 +1,18 @@
 #include <array>
 #include <cstring>
-#include <format>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
+#include <fmt/format.h>
 #include <libdeflate.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/formats/hdf5/output.hpp>
 #include <millrace/datasets/formats/hdf5/pack.hpp>
 #include <millrace/datasets/image_pack.hpp>
 #include <millrace/datasets/io/open_file.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -99,11 +99,11 @@ void PackWriter::add(Part part, const Record& record) {
   const std::int64_t bytes = std::ssize(record.bytes);
   if (record.label < -1 || record.label >= state_->classes) {
     throw Error(
-        std::format("PackWriter: {} is not a label of {} classes", record.label, state_->classes));
+        fmt::format("PackWriter: {} is not a label of {} classes", record.label, state_->classes));
   }
   if (bytes > detail::max_record_bytes ||
       !hdf5::has_sound_size(bytes, record.height, record.width, record.channels)) {
-    throw Error(std::format("PackWriter: {} bytes are over 512 MiB, or not {}x{}x{} pixels", bytes,
+    throw Error(fmt::format("PackWriter: {} bytes are over 512 MiB, or not {}x{}x{} pixels", bytes,
                             record.height, record.width, record.channels));
   }
   // A failed write may leave half a record, so it ends the pack.

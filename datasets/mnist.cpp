@@ -1,6 +1,8 @@
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/mnist_folder.hpp>
 #include <millrace/datasets/mnist.hpp>
@@ -13,7 +15,7 @@ void check_folder(const fs::path& folder) {
   std::error_code error;
   const fs::directory_iterator listing(folder, error);
   if (!error) return;
-  detail::refuse(folder, std::format("cannot be opened ({}); name a CSV file, an .npz file, or the "
+  detail::refuse(folder, fmt::format("cannot be opened ({}); name a CSV file, an .npz file, or the "
                                      "folder that holds train-images-idx3-ubyte.gz",
                                      error.message()));
 }
@@ -30,7 +32,7 @@ void check_complete(const detail::MnistFiles& files, Split split) {
   const std::string_view test = files.prefix.starts_with("emnist") || is_qmnist ? "test" : "t10k";
   const std::string_view labels = is_qmnist ? "labels-idx2-int" : "labels-idx1-ubyte";
   detail::refuse(files.folder,
-                 std::format("{}{}-{} is missing (with or without .gz{}); put it there or "
+                 fmt::format("{}{}-{} is missing (with or without .gz{}); put it there or "
                              "name the folder that holds it",
                              files.prefix, split == Split::train ? "train" : test,
                              no_images ? "images-idx3-ubyte" : labels,
@@ -43,7 +45,7 @@ detail::DigitSet read_idx_pair(const detail::MnistFiles& files, Split split) {
                        .labels = detail::read_idx_labels(detail::InputFile(files.labels(split)))};
   if (std::ssize(set.labels) != set.images.count) {
     detail::refuse(files.labels(split),
-                   std::format("holds {} labels, but {} holds {} images; use files of one data set "
+                   fmt::format("holds {} labels, but {} holds {} images; use files of one data set "
                                "and one split",
                                set.labels.size(), files.images(split).string(), set.images.count));
   }

@@ -3,8 +3,8 @@
 #include <set>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/sampler.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/devices/random.hpp>
 

@@ -1,10 +1,11 @@
 #include <array>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/datasets/table.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace {
@@ -16,7 +17,7 @@ Table::Table(std::vector<std::string> feature_names, std::string target_name,
       values_(std::move(values)) {
   if (feature_names_.empty()) throw Error("Table: there must be at least one feature");
   if (values_.size() % (feature_names_.size() + 1) != 0) {
-    throw Error(std::format("Table: {} values are not whole rows of {} features and a target",
+    throw Error(fmt::format("Table: {} values are not whole rows of {} features and a target",
                             values_.size(), features()));
   }
 }
@@ -40,7 +41,7 @@ std::string Table::fingerprint() const {
 std::shared_ptr<const Table> synthetic_table(std::int64_t rows, int features, std::uint64_t seed) {
   if (rows < 1 || features < 1) {
     throw InputError(
-        std::format("cannot make a table of {} rows and {} features; ask for at least one of each",
+        fmt::format("cannot make a table of {} rows and {} features; ask for at least one of each",
                     rows, features));
   }
   constexpr double noise = 0.1;

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <numeric>
 #include <set>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
@@ -33,7 +34,7 @@ CsvOptions layout_options(const TableReading& reading) {
 const CsvColumn& column_for(const char* flag, const std::string& name, const ColumnIndex& index,
                             const CsvCells& cells) {
   if (const auto found = index.find_column(name)) return index.columns()[*found];
-  refuse_absent(index.columns(), excerpt(name), std::format("give {} a name or a position", flag),
+  refuse_absent(index.columns(), excerpt(name), fmt::format("give {} a name or a position", flag),
                 cells.file());
 }
 
@@ -73,7 +74,7 @@ void fit_target(UsedColumn& target, RowList rows, const CsvCells& cells) {
   if (scale == 0) scale = 1;
   if (scale >= least_deviation && scale <= largest_deviation) return;
   refuse(cells.file(),
-         std::format("the target {} varies by {:.3g}, and its squared errors would not fit a "
+         fmt::format("the target {} varies by {:.3g}, and its squared errors would not fit a "
                      "32-bit float; give it in another unit",
                      excerpt(target.source.name), scale));
 }
@@ -89,7 +90,7 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
     ignored.insert(column_for("--ignore", name, index, cells).index);
   }
   if (ignored.contains(target.index)) {
-    refuse(cells.file(), std::format("--ignore names the target {}; name another with --target",
+    refuse(cells.file(), fmt::format("--ignore names the target {}; name another with --target",
                                      excerpt(target.name)));
   }
   UsedColumns features;
@@ -136,7 +137,7 @@ CsvColumns named_by_position(const CsvCells& cells, const TableEncoding& encodin
   }
   const std::size_t count = cells.layout().columns.size();
   refuse(cells.file(),
-         std::format("has {} column{}, but the model was trained on {}; give it those in the same "
+         fmt::format("has {} column{}, but the model was trained on {}; give it those in the same "
                      "order{}",
                      count, count == 1 ? "" : "s", encoding.columns.size(),
                      inputs_only ? ", with or without the target" : ""));
@@ -156,10 +157,10 @@ void add_notes(const CsvCells& cells, const UsedColumns& features,
       ++(is_unknown ? unknown_rows : gaps);
       if (is_unknown) unknown.insert(excerpt(cell));
     }
-    if (gaps > 0) filled.push_back(std::format("{} in {}", gaps, excerpt(source.name)));
+    if (gaps > 0) filled.push_back(fmt::format("{} in {}", gaps, excerpt(source.name)));
     if (unknown.empty()) continue;
     notes.push_back(
-        std::format("no training row has {} in {}, so {} row{} the average of its categories",
+        fmt::format("no training row has {} in {}, so {} row{} the average of its categories",
                     some_of({unknown.begin(), unknown.end()}), excerpt(source.name), unknown_rows,
                     unknown_rows == 1 ? " takes" : "s take"));
   }
@@ -182,7 +183,7 @@ EncodedTable encoded(const CsvCells& cells, TableEncoding encoding, const UsedCo
   if (cells.rows() * (inputs + 1) > max_values) {
     refuse(
         cells.file(),
-        std::format("its {} rows of {} encoded features pass the limit of 2 GiB; use fewer rows, "
+        fmt::format("its {} rows of {} encoded features pass the limit of 2 GiB; use fewer rows, "
                     "or leave columns of many categories out with --ignore",
                     cells.rows(), inputs));
   }
@@ -215,7 +216,7 @@ UsedColumns match_features(const CsvCells& cells, const ColumnIndex& index,
   }
   const auto refuse_feature = [&](const char* flag, const std::string& name) {
     if (const auto found = index.find_column(name); !found || !is_feature[*found]) return;
-    refuse(cells.file(), std::format("{} {} is one of the saved model's features; train a new "
+    refuse(cells.file(), fmt::format("{} {} is one of the saved model's features; train a new "
                                      "model to do without it",
                                      flag, excerpt(name)));
   };
@@ -274,7 +275,7 @@ EncodedTable fit_table(const std::filesystem::path& file, const TableReading& re
     reasons.reserve(encoding.left_out.size());
     for (const LeftOut& part : encoding.left_out)
       reasons.push_back(part.what + " (" + part.why + ")");
-    refuse(file, std::format("has no feature to learn from, without {}; add rows or columns",
+    refuse(file, fmt::format("has no feature to learn from, without {}; add rows or columns",
                              some_of(reasons)));
   }
   encoding.whitening = fit_whitening(features, rows);

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <format>
 #include <system_error>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/text/documents.hpp>
 #include <millrace/datasets/text/open_tokens.hpp>
@@ -13,7 +15,6 @@
 #include <millrace/datasets/text/user_file.hpp>
 #include <millrace/datasets/text/windows.hpp>
 #include <millrace/datasets/text_data.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -21,7 +22,7 @@ namespace fs = std::filesystem;
 
 void check_text_options(const TextOptions& options) {
   if (options.context < 1) {
-    throw InputError(std::format("the context is {} tokens; make it at least 1", options.context));
+    throw InputError(fmt::format("the context is {} tokens; make it at least 1", options.context));
   }
   const bool is_share = options.held_out_fraction >= 0 && options.held_out_fraction < 1;
   if (!is_share || options.held_out_tokens < 0) {
@@ -98,7 +99,7 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
   }
   if (train_count < 1 || split == 0) {
     detail::refuse(source.path,
-                   std::format("is shorter than one window: it has {} tokens, {} of them for "
+                   fmt::format("is shorter than one window: it has {} tokens, {} of them for "
                                "training, and a context of {} needs {}; give more text, hold out "
                                "less or shorten the context",
                                all, split, options.context, std::int64_t{options.context} + 1));
@@ -159,7 +160,7 @@ TokenSample token_sample(const Record& record) {
   const std::size_t half = record.bytes.size() / 2;
   if (half == 0 || record.bytes.size() % (2 * sizeof(std::int32_t)) != 0) {
     throw InputError(
-        std::format("a record of {} bytes is not a window of tokens; open the data "
+        fmt::format("a record of {} bytes is not a window of tokens; open the data "
                     "with open_text",
                     record.bytes.size()));
   }

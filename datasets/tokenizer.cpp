@@ -1,12 +1,13 @@
-#include <format>
 #include <system_error>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/tokenizer.hpp>
 
 namespace millrace {
@@ -18,7 +19,7 @@ constexpr std::string_view replacement_character = "\uFFFD";
 void require_utf8(std::string_view text) {
   if (const std::size_t valid = detail::valid_utf8_length(text); valid < text.size()) {
     throw InputError(
-        std::format("the text is not valid UTF-8 at byte {}; convert it to UTF-8", valid));
+        fmt::format("the text is not valid UTF-8 at byte {}; convert it to UTF-8", valid));
   }
 }
 
@@ -42,7 +43,7 @@ std::optional<detail::Vocabulary> vocabulary_on_hub(const std::string& model) {
     } catch (const detail::NoNetworkError& error) {
       if (can_do_without(model, name, has_tokenizer_json)) return std::nullopt;
       if (!has_tokenizer_json) throw;
-      throw detail::NoNetworkError(std::format(
+      throw detail::NoNetworkError(fmt::format(
           "{}. If {} has no {}, one run with the network records that", error.what(), model, name));
     }
   });
@@ -138,7 +139,7 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text) const {
 
 std::string_view Tokenizer::bytes(std::int32_t id) const {
   if (id < 0 || id >= size()) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "the id {} is out of range for a vocabulary of {} tokens; use the tokenizer that made it",
         id, size()));
   }

@@ -1,11 +1,12 @@
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
 #include <millrace/datasets/augment/loops.hpp>
 #include <millrace/datasets/augment/policies.hpp>
 #include <millrace/datasets/transforms.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -22,11 +23,11 @@ detail::Size size_of(const Image& image, const char* user) {
 
 void check_augmentation(const Image& image, Interpolation interpolation, const char* user) {
   if (interpolation == Interpolation::bicubic) {
-    throw InputError(std::format("{}: the interpolation must be nearest or bilinear", user));
+    throw InputError(fmt::format("{}: the interpolation must be nearest or bilinear", user));
   }
   const int channels = detail::pixels_of(image, user).channels;
   if (channels == 1 || channels == 3) return;
-  throw InputError(std::format(
+  throw InputError(fmt::format(
       "{}: the image must have 1 or 3 channels, not {}; drop its alpha first", user, channels));
 }
 
@@ -78,7 +79,7 @@ Image RandomResizedCrop::operator()(Image image, Random& random) const {
 
 Image Flip::operator()(Image image, Random& random) const {
   if (!(probability >= 0 && probability <= 1)) {
-    throw InputError(std::format("Flip: the probability must be from 0 to 1, not {}", probability));
+    throw InputError(fmt::format("Flip: the probability must be from 0 to 1, not {}", probability));
   }
   if (random.uniform() < probability) return flip(std::move(image));
   return image;

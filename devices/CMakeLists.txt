@@ -1,30 +1,10 @@
-find_package(utf8proc REQUIRED)
+target_link_libraries(millrace_needs INTERFACE ${CMAKE_DL_LIBS})
 
-target_sources(millrace PRIVATE
-  device.cpp
-  error.cpp
-  general_ops.cpp
-  image_ops.cpp
-  memory_pool.cpp
-  open_devices.cpp
-  ops.cpp
-  printable.cpp
-  random.cpp
-  sequence_ops.cpp
-  shape.cpp
-  tensor.cpp
-  update_ops.cpp
-  backend/gather.cpp
-  backend/json.cpp
-  backend/op_check.cpp)
-target_link_libraries(millrace PRIVATE utf8proc::utf8proc)
-
-target_sources(millrace PRIVATE backend/process_mark.cpp backend/write_guard.cpp)
-millrace_optimise_less(-Og backend/process_mark.cpp backend/write_guard.cpp)
-target_sources(millrace PRIVATE backend/library_folder.cpp ranks.cpp)
-millrace_optimise_less(-Og backend/library_folder.cpp ranks.cpp)
+# The CUDA loader is part of every build, so that one without CUDA can say so.
+millrace_add_sources(*.cpp backend/*.cpp simulated/*.cpp
+  cpu/collective.cpp cpu/event.cpp cpu/executor.cpp cpu/kernels.cpp cpu/replica.cpp cpu/workers.cpp
+  SET_UP ranks.cpp backend/cuda_*.cpp backend/elf_links.cpp backend/library_folder.cpp mpi/*.cpp)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(mpi)
-add_subdirectory(simulated)

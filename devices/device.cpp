@@ -1,9 +1,9 @@
 #include <cstring>
 #include <future>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {

@@ -1,9 +1,9 @@
 #include <cmath>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/image_kernels.hpp>
 #include <millrace/devices/backend/kernels.hpp>
 #include <millrace/devices/backend/op_check.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/stream.hpp>
 
 namespace millrace {

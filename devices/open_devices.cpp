@@ -4,9 +4,10 @@
 #include <optional>
 #include <ranges>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/rank_devices.hpp>
 #include <millrace/devices/simulated/device.hpp>
 

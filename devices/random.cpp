@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace {

@@ -2,7 +2,7 @@
 #include <functional>
 #include <numeric>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/shape.hpp>
 
 namespace millrace {

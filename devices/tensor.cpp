@@ -1,13 +1,13 @@
-#include <format>
+#include <fmt/format.h>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/tensor.hpp>
 
 namespace millrace {
 
 TensorView TensorView::rows(std::int64_t first, std::int64_t count) const {
   if (first < 0 || count < 0 || first + count > shape[0]) {
-    throw Error(std::format("{} has no rows {} to {}", to_string(*this), first, first + count));
+    throw Error(fmt::format("{} has no rows {} to {}", to_string(*this), first, first + count));
   }
   return slice(first * shape.with(0, 1).elements(), shape.with(0, count));
 }
@@ -15,7 +15,7 @@ TensorView TensorView::rows(std::int64_t first, std::int64_t count) const {
 TensorView TensorView::slice(std::int64_t offset, const Shape& part) const {
   if (offset < 0 || offset + part.elements() > elements()) {
     throw Error(
-        std::format("{} has no slice {} at offset {}", to_string(*this), to_string(part), offset));
+        fmt::format("{} has no slice {} at offset {}", to_string(*this), to_string(part), offset));
   }
   return {as<std::byte>() + (static_cast<std::size_t>(offset) * size_of(type)), part, type};
 }

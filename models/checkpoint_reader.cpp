@@ -1,8 +1,8 @@
 #include <cerrno>
 #include <charconv>
-#include <format>
 #include <fstream>
 
+#include <fmt/format.h>
 #include <libdeflate.h>
 
 #include <millrace/models/detail/checkpoint_format.hpp>
@@ -126,7 +126,7 @@ void check_format(const h5::File& file, const fs::path& path) {
   const int version = file.getAttribute("format_version").read<int>();
   if (version > detail::checkpoint_version) {
     throw NewerCheckpoint(
-        std::format("{} has checkpoint format version {}, but this Millrace reads up to {}; use a "
+        fmt::format("{} has checkpoint format version {}, but this Millrace reads up to {}; use a "
                     "newer Millrace",
                     path.string(), version, detail::checkpoint_version));
   }
@@ -181,7 +181,7 @@ ModelState read_file(const fs::path& path, Wanted wanted) {
     throw detail::DamagedCheckpoint(
         path.string() +
         (start == "\x89HDF"
-             ? std::format(" is damaged ({}); use another checkpoint", error.what())
+             ? fmt::format(" is damaged ({}); use another checkpoint", error.what())
              : " is not a Millrace checkpoint, or is damaged: it is not an HDF5 file"));
   }
 }

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 
+#include <fmt/format.h>
 #include <libdeflate.h>
 
-#include <millrace/devices/backend/heartbeat.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/heartbeat.hpp>
 #include <millrace/models/detail/checkpoint_format.hpp>
 #include <millrace/models/detail/hdf5_layout.hpp>
 #include <millrace/models/model_state.hpp>
@@ -37,7 +37,7 @@ std::string link_name(const std::string& stage) {
   std::string link;
   for (const char letter : stage) {
     const bool is_special = letter == '/' || letter == '.' || letter == '%' || letter == '\0';
-    link += is_special ? std::format("%{:02X}", static_cast<int>(letter)) : std::string(1, letter);
+    link += is_special ? fmt::format("%{:02X}", static_cast<int>(letter)) : std::string(1, letter);
   }
   return link;
 }

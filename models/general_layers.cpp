@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/layers.hpp>
 
@@ -17,18 +18,18 @@ using detail::take_like;
 void require_real(const char* op, const Tape& tape, const Value& value) {
   const Tensor& tensor = value.tensor;
   if (!tensor || tensor.elements() == 0 || tensor.shape.rank() == 0) {
-    throw Error(std::format("{}: needs axes and elements, but got {}", op, to_string(tensor)));
+    throw Error(fmt::format("{}: needs axes and elements, but got {}", op, to_string(tensor)));
   }
   if (tensor.type == tape.real()) return;
   throw Error(
-      std::format("{}: this pass is in {}, but got {}; pass a batch through normalize first", op,
+      fmt::format("{}: this pass is in {}, but got {}; pass a batch through normalize first", op,
                   to_string(tape.real()), to_string(tensor)));
 }
 
 int axis_within(const char* op, const Tensor& tensor, int axis) {
   const int rank = tensor.shape.rank();
   if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
-  throw Error(std::format("{}: {} has no axis {}", op, to_string(tensor), axis));
+  throw Error(fmt::format("{}: {} has no axis {}", op, to_string(tensor), axis));
 }
 
 /// [outer, length, inner], where the length is that of axes [first, end).
@@ -90,7 +91,7 @@ std::pair<Value, Value> broadcast(const char* op, Tape& tape, const Value& left,
   if (first == second) return {left, right};
   const auto fits = [](std::int64_t a, std::int64_t b) { return a == b || a == 1 || b == 1; };
   if (!std::ranges::equal(first.extents(), second.extents(), fits)) {
-    throw Error(std::format("{}: {} and {} need as many axes, with extents that are equal or 1", op,
+    throw Error(fmt::format("{}: {} and {} need as many axes, with extents that are equal or 1", op,
                             to_string(first), to_string(second)));
   }
   return {stretched(tape, left, second), stretched(tape, right, first)};
@@ -192,9 +193,9 @@ Value reshape(Tape& tape, const Value& input, std::vector<std::int64_t> extents)
   const auto elements = static_cast<double>(shape.elements());
   const auto open = std::ranges::count(extents, -1);
   if (!is_valid || open > 1 || (open == 1 ? std::fmod(elements, known) != 0 : known != elements)) {
-    for (const std::int64_t extent : extents) wanted += std::format(", {}", extent);
+    for (const std::int64_t extent : extents) wanted += fmt::format(", {}", extent);
     throw Error(
-        std::format("reshape: {} does not fit [{}]; give up to {} extents, of which one may be -1",
+        fmt::format("reshape: {} does not fit [{}]; give up to {} extents, of which one may be -1",
                     to_string(input.tensor), wanted.erase(0, 2), +Shape::max_rank));
   }
   std::ranges::replace(extents, -1, static_cast<std::int64_t>(elements / known));
@@ -212,7 +213,7 @@ Value concatenate(Tape& tape, const std::vector<Value>& inputs, int axis) {
   for (const Value& input : inputs) {
     const Shape& shape = input.tensor.shape;
     if (shape.rank() != first.rank() || shape.with(along, 1) != first.with(along, 1)) {
-      throw Error(std::format("concatenate: {} and {} may differ only in axis {}", to_string(first),
+      throw Error(fmt::format("concatenate: {} and {} may differ only in axis {}", to_string(first),
                               to_string(shape), axis));
     }
     extent += shape[along];

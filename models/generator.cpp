@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/device_tape.hpp>
 #include <millrace/models/detail/gpt2_network.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
@@ -36,7 +37,7 @@ class Generator::State {
     if (ids.empty()) throw InputError("there is no token to go on from; give at least one");
     for (std::size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] >= 0 && ids[i] < options_.vocabulary) continue;
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "the id {} at position {} is outside the model's vocabulary of {}; use the tokenizer "
           "that the model was trained with",
           ids[i], i, options_.vocabulary));
@@ -72,7 +73,7 @@ class Generator::State {
   void check_fits(Ids ids) const {
     check(ids);
     if (std::ssize(ids) <= options_.context) return;
-    throw InputError(std::format("{} tokens do not fit the model's context of {}; use fewer",
+    throw InputError(fmt::format("{} tokens do not fit the model's context of {}; use fewer",
                                  ids.size(), options_.context));
   }
 
@@ -120,7 +121,7 @@ std::vector<std::int32_t> Generator::generate(std::span<const std::int32_t> prom
   if (options.tokens < 0) throw InputError("the number of tokens to generate cannot be negative");
   if (options.slide < 0 || options.slide > context) {
     throw InputError(
-        std::format("the window must slide by 0 to {} tokens, not by {}", context, options.slide));
+        fmt::format("the window must slide by 0 to {} tokens, not by {}", context, options.slide));
   }
   const std::int64_t slide = options.slide > 0 ? options.slide : (context + 3) / 4;
 

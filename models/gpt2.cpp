@@ -1,11 +1,12 @@
 #include <array>
 #include <cmath>
-#include <format>
 #include <memory>
 #include <string>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/gpt2_network.hpp>
 #include <millrace/models/gpt2.hpp>
 
@@ -72,7 +73,7 @@ Value Gpt2Network::features(Tape& tape, const Value& ids, const KeyValueCache& c
 void Gpt2Options::check() const {
   const auto check_range = [](const char* name, std::int64_t value, std::int64_t most) {
     if (value >= 1 && value <= most) return;
-    throw InputError(std::format("a GPT-2's {} must be from 1 to {}, not {}", name, most, value));
+    throw InputError(fmt::format("a GPT-2's {} must be from 1 to {}, not {}", name, most, value));
   };
   check_range("number of layers", layers, 1024);
   check_range("width", width, 65'536);
@@ -81,11 +82,11 @@ void Gpt2Options::check() const {
   check_range("vocabulary", vocabulary, 16'777'216);
   if (width % heads != 0) {
     throw InputError(
-        std::format("a width of {} cannot be split among {} heads; choose a multiple of {}", width,
+        fmt::format("a width of {} cannot be split among {} heads; choose a multiple of {}", width,
                     heads, heads));
   }
   if (std::isnan(dropout) || dropout < 0 || dropout >= 1) {
-    throw InputError(std::format("the dropout must be at least 0 and below 1, not {}", dropout));
+    throw InputError(fmt::format("the dropout must be at least 0 and below 1, not {}", dropout));
   }
 }
 
@@ -100,7 +101,7 @@ Gpt2Options gpt2_size(std::string_view name) {
   for (const auto& [known, options] : sizes) {
     if (known == name) return options;
   }
-  throw InputError(std::format(
+  throw InputError(fmt::format(
       "there is no GPT-2 called '{}'; choose nano, mini, small, medium, large or xl", name));
 }
 

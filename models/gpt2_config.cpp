@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <format>
 #include <limits>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <millrace/devices/backend/json.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 
 namespace millrace {
@@ -21,7 +21,7 @@ class Gpt2Settings {
       all_ = detail::parse_json(text);
     } catch (const Json::exception& error) {
       throw InputError(
-          std::format("it is not valid JSON ({}); fix it or download it again", error.what()));
+          fmt::format("it is not valid JSON ({}); fix it or download it again", error.what()));
     }
     if (!all_.is_object() || !(all_.contains("model_type") || all_.contains("n_embd"))) {
       throw InputError("it has neither \"model_type\" nor \"n_embd\", so it describes no GPT-2");
@@ -31,7 +31,7 @@ class Gpt2Settings {
   /// The first of `allowed` is the usual value.
   void require(const char* key, const std::vector<Json>& allowed) const {
     if (!all_.contains(key) || std::ranges::count(allowed, all_[key]) > 0) return;
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "\"{}\" is {}, but Millrace computes GPT-2 only with {}; choose a model that has that", key,
         all_[key].dump(), allowed[0].dump()));
   }
@@ -39,7 +39,7 @@ class Gpt2Settings {
   /// For a setting whose presence makes it another model.
   void forbid(const char* key, const char* meaning) const {
     if (!all_.contains(key) || all_[key].empty()) return;
-    throw InputError(std::format("\"{}\" says that {}; choose a plain GPT-2", key, meaning));
+    throw InputError(fmt::format("\"{}\" says that {}; choose a plain GPT-2", key, meaning));
   }
 
   /// Hugging Face takes either name.
@@ -48,7 +48,7 @@ class Gpt2Settings {
     const Json value = all_.value(name, Json(otherwise));
     if (!value.is_number_integer() || value < 1 || value > std::numeric_limits<int>::max()) {
       throw InputError(
-          std::format("\"{}\" is {}, but must be a whole number above 0", name, value.dump()));
+          fmt::format("\"{}\" is {}, but must be a whole number above 0", name, value.dump()));
     }
     return value.get<int>();
   }
@@ -56,7 +56,7 @@ class Gpt2Settings {
   float probability(const char* key, float otherwise) const {
     const Json value = all_.value(key, Json(otherwise));
     if (value.is_number()) return value.get<float>();
-    throw InputError(std::format("\"{}\" is {}, but must be a number", key, value.dump()));
+    throw InputError(fmt::format("\"{}\" is {}, but must be a number", key, value.dump()));
   }
 
   std::optional<std::int32_t> token(const char* key, std::int64_t vocabulary,
@@ -112,8 +112,8 @@ std::string format_gpt2_config(const Gpt2Config& config) {
     return token ? std::to_string(*token) : "null";
   };
   // Hugging Face wants a float even for 0.
-  const std::string dropout = options.dropout == 0 ? "0.0" : std::format("{}", options.dropout);
-  return std::format(R"({{
+  const std::string dropout = options.dropout == 0 ? "0.0" : fmt::format("{}", options.dropout);
+  return fmt::format(R"({{
   "architectures": ["GPT2LMHeadModel"],
   "model_type": "gpt2",
   "n_layer": {0},

@@ -1,14 +1,15 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <fstream>
 #include <iterator>
 #include <system_error>
 #include <utility>
 #include <vector>
 
-#include <millrace/devices/error.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/models/weight_import.hpp>
@@ -44,7 +45,7 @@ fs::path gpt2_weights_in(const fs::path& folder) {
   for (const char* name : {gpt2_weight_file, "model.safetensors.index.json"}) {
     if (is_file(folder / name)) return folder / name;
   }
-  throw InputError(std::format(
+  throw InputError(fmt::format(
       "{} has no {}; {}", folder.string(), gpt2_weight_file,
       is_file(folder / "pytorch_model.bin")
           ? "its pytorch_model.bin is a pickle, which can hold code and is never loaded, so "
@@ -106,7 +107,7 @@ Gpt2Config read_gpt2_config(const fs::path& folder) {
     return parse_json_file(folder / gpt2_config_file, parse_gpt2_config);
   }
   std::error_code ignored;
-  throw InputError(std::format(
+  throw InputError(fmt::format(
       "{} {}; name a folder with {} and {}, as save_pretrained writes it", folder.string(),
       fs::is_directory(folder, ignored) ? "has no config.json" : "is not a folder",
       gpt2_config_file, gpt2_weight_file));
@@ -121,7 +122,7 @@ Weights read_gpt2_weights(const fs::path& folder, const Gpt2Options& options) {
     return import_weights(gpt2(options).parameters, std::move(weights), 0, {}).weights;
   } catch (const InputError& error) {
     throw InputError(
-        std::format("{}, read as its config.json describes it: {}", folder.string(), error.what()));
+        fmt::format("{}, read as its config.json describes it: {}", folder.string(), error.what()));
   }
 }
 

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <limits>
 #include <numeric>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/device_tape.hpp>
 #include <millrace/models/gradient_check.hpp>
 
@@ -151,7 +152,7 @@ GradientReport::Result compare_slopes(CheckedModel& checked, const TensorView& t
   const auto broken = std::ranges::find_if_not(gradient, [](float g) { return std::isfinite(g); });
   if (broken != gradient.end()) {
     return {.error = INFINITY,
-            .problem = std::format("backward gives {} for element {}", *broken,
+            .problem = fmt::format("backward gives {} for element {}", *broken,
                                    broken - gradient.begin())};
   }
   GradientReport::Result result;
@@ -174,7 +175,7 @@ GradientReport::Result compare_slopes(CheckedModel& checked, const TensorView& t
     result.error = error;
     if (error <= options.tolerance) continue;
     result.problem =
-        std::format("backward gives {:.5g} for element {}, but forward changes by {:.5g}", claimed,
+        fmt::format("backward gives {:.5g} for element {}, but forward changes by {:.5g}", claimed,
                     index, nearest);
   }
   return result;
@@ -201,12 +202,12 @@ std::string to_text(const GradientReport& report) {
   int wrong = 0;
   for (const auto& [name, error, problem] : report.results) {
     wrong += problem.empty() ? 0 : 1;
-    text += std::format(
+    text += fmt::format(
         "{:{}}  {}\n", name, width,
-        problem.empty() ? std::format("ok, within {:.2f}%", 100 * error) : "WRONG: " + problem);
+        problem.empty() ? fmt::format("ok, within {:.2f}%", 100 * error) : "WRONG: " + problem);
   }
   if (wrong == 0) return text + "All gradients agree with forward.\n";
-  return text + std::format(
+  return text + fmt::format(
                     "{} of {} are wrong. A fault spoils the gradients before it, so look just "
                     "after the last of them.\n",
                     wrong, report.results.size());

@@ -1,4 +1,4 @@
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/layers.hpp>
 #include <millrace/models/mlp.hpp>
 

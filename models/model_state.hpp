@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/update_ops.hpp>
 #include <millrace/models/parameters.hpp>
 

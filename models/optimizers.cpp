@@ -1,6 +1,6 @@
-#include <format>
+#include <fmt/format.h>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/optimizers.hpp>
 
 namespace millrace {
@@ -10,13 +10,13 @@ using Slots = std::span<const TensorView>;
 
 void check_fraction(const char* name, double value) {
   if (value >= 0 && value < 1) return;
-  throw InputError(std::format("an optimizer's {} must be in [0, 1), not {}", name, value));
+  throw InputError(fmt::format("an optimizer's {} must be in [0, 1), not {}", name, value));
 }
 
 // With an epsilon of 0, a weight that never gets a gradient would become 0 / 0.
 float checked_epsilon(double epsilon) {
   if (static_cast<float>(epsilon) > 0) return static_cast<float>(epsilon);
-  throw InputError(std::format("an optimizer's epsilon must be above 0, not {}", epsilon));
+  throw InputError(fmt::format("an optimizer's epsilon must be above 0, not {}", epsilon));
 }
 
 Optimizer adam_with(const Adam& adam, bool decoupled) {

@@ -1,17 +1,17 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <memory>
 #include <new>
 #include <numbers>
 #include <utility>
 
+#include <fmt/format.h>
 #include <fnmatch.h>
 
-#include <millrace/devices/backend/heartbeat.hpp>
-#include <millrace/devices/backend/size_text.hpp>
+#include <millrace/base/detail/heartbeat.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/models/parameters.hpp>
 
 namespace millrace {
@@ -80,10 +80,10 @@ std::int64_t Parameters::elements() const {
 
 Weights Parameters::initial_weights(std::uint64_t seed) const {
   if (const cpu::HostRoom room = cpu::host_room(); elements() > room.bytes / 4) {
-    throw OutOfMemory(std::format(
+    throw OutOfMemory(fmt::format(
         "the model does not fit in memory: the weights of its {} parameters alone need {}, but {} "
         "leaves {}; choose a smaller model, or ask for more memory",
-        elements(), backend::as_size(4 * elements()), room.limit, backend::as_size(room.bytes)));
+        elements(), as_size(4 * elements()), room.limit, as_size(room.bytes)));
   }
   Weights weights;
   for (const Entry& entry : entries_) {

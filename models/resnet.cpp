@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/resnet.hpp>
 

@@ -2,7 +2,6 @@
 #include <array>
 #include <bit>
 #include <cerrno>
-#include <format>
 #include <fstream>
 #include <set>
 #include <span>
@@ -10,8 +9,10 @@
 #include <system_error>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/safetensors_header.hpp>
 #include <millrace/models/safetensors.hpp>
 
@@ -59,7 +60,7 @@ std::string_view other_kind(std::string_view head) {
 /// Leaves `in` at the data.
 std::string read_header(std::istream& in, std::uint64_t size) {
   if (size < 10) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "it has only {} bytes; the file is cut off, so download or export it again", size));
   }
   std::uint64_t length = 0;
@@ -70,7 +71,7 @@ std::string read_header(std::istream& in, std::uint64_t size) {
     std::string head(std::min<std::uint64_t>(size, 32), 0);
     read_bytes(in.seekg(0), head.data(), head.size());
     if (has_header) {
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "the header claims {} bytes, and the most is {}; the file is damaged, so download or "
           "export it again",
           length, max_header_bytes));
@@ -80,7 +81,7 @@ std::string read_header(std::istream& in, std::uint64_t size) {
   }
   if (length > size - sizeof length) {
     throw InputError(
-        std::format("it ends within its header of {} bytes; the file is cut off, so download or "
+        fmt::format("it ends within its header of {} bytes; the file is cut off, so download or "
                     "export it again",
                     length));
   }
@@ -193,7 +194,7 @@ WeightFile read_safetensors(const fs::path& file) {
     WeightFile shard = read_naming_file(file.parent_path() / name, read_content);
     all.weights.merge(shard.weights);
     if (!shard.weights.empty()) {
-      throw InputError(std::format("{}: two shards hold '{}'; download or save the model again",
+      throw InputError(fmt::format("{}: two shards hold '{}'; download or save the model again",
                                    file.string(), shard.weights.begin()->first));
     }
     all.counters.merge(shard.counters);
@@ -224,7 +225,7 @@ void write_safetensors(const fs::path& file, const WeightFile& content) {
   const std::string text = detail::format_safetensors_header(header);
   const std::uint64_t length = text.size();
   if (length > max_header_bytes) {
-    throw Error(std::format("cannot write {}: its header takes {} bytes, and the most is {}",
+    throw Error(fmt::format("cannot write {}: its header takes {} bytes, and the most is {}",
                             file.string(), length, max_header_bytes));
   }
   detail::replace_file(file, [&](const fs::path& temporary) {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/schedules.hpp>
 
 namespace millrace {

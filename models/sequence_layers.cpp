@@ -1,7 +1,8 @@
-#include <format>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/sequence_layers.hpp>
 
@@ -12,7 +13,7 @@ namespace {
 Shape split_into_heads(const TensorView& projections, std::int64_t heads) {
   const Shape& shape = projections.shape;
   if (shape.rank() != 3 || heads < 1 || shape[2] % (3 * heads) != 0) {
-    throw Error(std::format("attention: {} is not [samples, length, 3 * {} heads * head size]",
+    throw Error(fmt::format("attention: {} is not [samples, length, 3 * {} heads * head size]",
                             to_string(projections), heads));
   }
   return {shape[0], shape[1], 3, heads, shape[2] / (3 * heads)};
@@ -86,7 +87,7 @@ Value Embedding::operator()(Tape& tape, const Value& ids, std::int64_t first_pos
     throw Error("embedding: a training pass must start at position 0");
   }
   if (positions_ && first_position + shape[1] > options_.context) {
-    throw InputError(std::format("{} tokens do not fit the model's context of {}; use fewer",
+    throw InputError(fmt::format("{} tokens do not fit the model's context of {}; use fewer",
                                  first_position + shape[1], options_.context));
   }
   // Without the rows that pad the table, an id past the vocabulary finds none.

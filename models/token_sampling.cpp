@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/token_sampling.hpp>
 
 namespace millrace {
@@ -24,7 +25,7 @@ Candidates candidates_from(std::span<const float> logits, std::span<const std::i
   Candidates all(logits.size());
   for (std::int32_t token = 0; token < std::ssize(logits); ++token) {
     if (!std::isfinite(logits[token])) {
-      throw Error(std::format(
+      throw Error(fmt::format(
           "the logit of token {} is {}; the weights are damaged, or too large for this precision",
           token, logits[token]));
     }
@@ -57,17 +58,17 @@ double keep_nucleus(Candidates& all, double wanted) {
 void TokenSampling::check(std::int64_t vocabulary) const {
   if (!std::isfinite(temperature) || temperature < 0) {
     throw InputError(
-        std::format("the temperature must be finite and not negative, but is {}", temperature));
+        fmt::format("the temperature must be finite and not negative, but is {}", temperature));
   }
-  if (top_k < 0) throw InputError(std::format("top-k must not be negative, but is {}", top_k));
+  if (top_k < 0) throw InputError(fmt::format("top-k must not be negative, but is {}", top_k));
   if (std::isnan(top_p) || top_p <= 0 || top_p > 1) {
-    throw InputError(std::format("top-p must be above 0 and at most 1, but is {}", top_p));
+    throw InputError(fmt::format("top-p must be above 0 and at most 1, but is {}", top_p));
   }
   std::vector<bool> is_banned(vocabulary);
   for (const std::int32_t token : banned) {
     if (token < 0 || token >= vocabulary) {
       throw InputError(
-          std::format("the banned id {} is outside the vocabulary of {}", token, vocabulary));
+          fmt::format("the banned id {} is outside the vocabulary of {}", token, vocabulary));
     }
     is_banned[token] = true;
   }

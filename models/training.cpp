@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <set>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/training.hpp>
 
 namespace millrace {
@@ -11,7 +12,7 @@ namespace {
 
 void check_amount(const char* name, double value) {
   if (std::isfinite(static_cast<float>(value)) && value >= 0) return;
-  throw InputError(std::format("the {} must be finite and not negative, but is {}", name, value));
+  throw InputError(fmt::format("the {} must be finite and not negative, but is {}", name, value));
 }
 
 void check_patterns(const std::vector<std::string>& patterns, const Parameters& parameters) {
@@ -26,7 +27,7 @@ void check_patterns(const std::vector<std::string>& patterns, const Parameters& 
     for (std::size_t i = 0; i < std::min(entries.size(), shown); ++i) {
       names += (i == 0 ? "" : ", ") + entries[i].name;
     }
-    throw InputError(std::format("the pattern '{}' matches no parameter; the model has {}{}",
+    throw InputError(fmt::format("the pattern '{}' matches no parameter; the model has {}{}",
                                  pattern, names, entries.size() > shown ? ", ..." : ""));
   }
 }

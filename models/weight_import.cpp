@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <set>
 #include <string_view>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/weight_import.hpp>
 
 namespace millrace {
@@ -52,7 +53,7 @@ std::string listed(const Names& items) {
   for (std::size_t i = 0; i < std::min(items.size(), most); ++i) {
     text += (i == 0 ? "" : ", ") + items[i];
   }
-  return items.size() > most ? std::format("{} and {} more", text, items.size() - most) : text;
+  return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
 }
 
 /// Both sides of an import, under the model's names.
@@ -123,7 +124,7 @@ class Comparison {
     }
     for (const float value : tensor.span<float>()) {
       if (std::isfinite(value)) continue;
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "'{}' holds {}; the weights are damaged or from a run that diverged, so use others", name,
           value));
     }
@@ -144,8 +145,8 @@ class Comparison {
 }  // namespace
 
 std::string WeightImport::report() const {
-  std::string text = left_out.empty() ? std::format("Loaded all {} tensors", loaded.size())
-                                      : std::format("Loaded {} of {} tensors", loaded.size(),
+  std::string text = left_out.empty() ? fmt::format("Loaded all {} tensors", loaded.size())
+                                      : fmt::format("Loaded {} of {} tensors", loaded.size(),
                                                     loaded.size() + left_out.size());
   text += unused.empty() ? "." : "; the model has no use for " + listed(unused) + ".";
   if (left_out.empty()) return text;
@@ -172,7 +173,7 @@ WeightImport import_weights(const Parameters& parameters, Weights given, std::ui
       result.left_out.push_back(entry.name);
       result.reasons[entry.name] = misfit;
     } else {
-      refuse(std::format("'{}' is {}; {}", entry.name, misfit, comparison.cause(entry.name)));
+      refuse(fmt::format("'{}' is {}; {}", entry.name, misfit, comparison.cause(entry.name)));
     }
   }
   if (const std::string surplus = comparison.surplus(); !surplus.empty()) refuse(surplus);

@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/graph.hpp>
 
@@ -11,7 +12,7 @@ std::string manner_of(const detail::StagePlan& stage) {
   if (stage.arguments.empty()) return "source";
   std::string manner = options.concurrency == 1 ? "serial" : "parallel";
   if (stage.is_async) manner = "async";
-  if (options.concurrency > 1) manner += std::format(" x{}", options.concurrency);
+  if (options.concurrency > 1) manner += fmt::format(" x{}", options.concurrency);
   if (options.order == Order::any) manner += ", unordered";
   if (!options.after.empty()) manner += ", after " + options.after;
   return manner;
@@ -33,7 +34,7 @@ std::string Graph::to_text() const {
   std::vector<std::string> inputs(stages.size());
   for (const detail::EdgePlan& edge : detail::checked_edges(plan())) {
     std::string& list = inputs[edge.consumer];
-    list += std::format("{}{} ({}{})", list.empty() ? "" : ", ", stages[edge.producer].name,
+    list += fmt::format("{}{} ({}{})", list.empty() ? "" : ", ", stages[edge.producer].name,
                         edge.capacity, edge.feedback != nullptr ? ", feedback" : "");
   }
   std::vector<std::array<std::string, 3>> rows{{"stage", "runs", "reads (capacity)"}};
@@ -46,7 +47,7 @@ std::string Graph::to_text() const {
   }
   std::string text;
   for (const auto& row : rows) {
-    text += std::format("{:{}}  {:{}}  {}", row[0], widths[0], row[1], widths[1], row[2]);
+    text += fmt::format("{:{}}  {:{}}  {}", row[0], widths[0], row[1], widths[1], row[2]);
     text.erase(text.find_last_not_of(' ') + 1);
     text += '\n';
   }
@@ -57,12 +58,12 @@ std::string Graph::to_dot() const {
   const auto& stages = plan().stages;
   std::string text = "digraph millrace {\n  rankdir=LR;\n  node [shape=box];\n";
   for (std::size_t i = 0; i < stages.size(); ++i) {
-    text += std::format("  s{} [label=\"{}\\n{}\"];\n", i, dot_escaped(stages[i].name),
+    text += fmt::format("  s{} [label=\"{}\\n{}\"];\n", i, dot_escaped(stages[i].name),
                         dot_escaped(manner_of(stages[i])));
   }
   for (const detail::EdgePlan& edge : detail::checked_edges(plan())) {
     text +=
-        std::format("  s{} -> s{} [label=\"{}\"{}];\n", edge.producer, edge.consumer, edge.capacity,
+        fmt::format("  s{} -> s{} [label=\"{}\"{}];\n", edge.producer, edge.consumer, edge.capacity,
                     edge.feedback != nullptr ? ", style=dashed, constraint=false" : "");
   }
   return text + "}\n";

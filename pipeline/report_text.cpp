@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/figures.hpp>
 #include <millrace/pipeline/detail/report_text.hpp>
@@ -11,9 +12,9 @@ namespace {
 std::string memory_text(std::int64_t bytes) {
   if (bytes == 0) return "-";
   const auto kib = static_cast<double>(bytes) / 1024;
-  if (kib < 1000) return std::format("{:.0f} KiB", std::max(kib, 1.0));
-  return kib < 1e6 ? std::format("{:.1f} MiB", kib / 1024)
-                   : std::format("{:.1f} GiB", kib / (1024 * 1024));
+  if (kib < 1000) return fmt::format("{:.0f} KiB", std::max(kib, 1.0));
+  return kib < 1e6 ? fmt::format("{:.1f} MiB", kib / 1024)
+                   : fmt::format("{:.1f} GiB", kib / (1024 * 1024));
 }
 
 std::string table_of_devices(const GraphReport& report) {
@@ -25,7 +26,7 @@ std::string table_of_devices(const GraphReport& report) {
     for (const double share :
          {device.compute, device.input, device.copy, device.launch, device.all_reduce,
           device.slower_replica, device.checkpoint, device.output}) {
-      row.push_back(std::format("{:.1f}%", 100 * share));
+      row.push_back(fmt::format("{:.1f}%", 100 * share));
     }
     for (const std::optional<double>& share : {device.all_reduce_hidden, device.utilisation}) {
       row.push_back(share ? detail::percent_text(*share) : "-");
@@ -39,9 +40,9 @@ std::string devices_in_brief(const std::vector<DeviceReport>& devices) {
   const auto [least, most] = std::ranges::minmax_element(devices, {}, &DeviceReport::compute);
   const std::string low = detail::percent_text(least->compute);
   const std::string high = detail::percent_text(most->compute);
-  return std::format(
+  return fmt::format(
       ", {} {} busy",
-      devices.size() == 1 ? devices[0].name : std::format("{} devices", devices.size()),
+      devices.size() == 1 ? devices[0].name : fmt::format("{} devices", devices.size()),
       low == high ? low : low + " to " + high);
 }
 
@@ -66,13 +67,13 @@ std::vector<detail::TextRow> detail::stage_rows(const GraphReport& report) {
 std::vector<std::string> detail::verdict_sentences(const GraphReport& report) {
   const Verdict& verdict = report.verdict;
   std::vector<std::string> sentences{
-      std::format("{}{} {}/s{}, limited by {}.",
+      fmt::format("{}{} {}/s{}, limited by {}.",
                   report.is_simulated ? "Simulated, not measured: " : "", rate_text(report.rate),
                   report.unit, devices_in_brief(report.devices), verdict.bottleneck),
       verdict.cause, verdict.cure};
   std::erase(sentences, "");
   if (verdict.predicted_rate) {
-    sentences.push_back(std::format("With that limit gone, expect about {} {}/s.",
+    sentences.push_back(fmt::format("With that limit gone, expect about {} {}/s.",
                                     rate_text(*verdict.predicted_rate), report.unit));
   }
   return sentences;

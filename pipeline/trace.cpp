@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <ostream>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <millrace/pipeline/report_files.hpp>
@@ -18,28 +18,28 @@ std::string json_string(const std::string& text) {
 
 /// Microseconds, from whole nanoseconds, so that spans which touch do not overlap by rounding.
 std::string trace_time(std::int64_t nanoseconds) {
-  return std::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+  return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
 }
 
 }  // namespace
 
 void write_trace(std::ostream& out, const GraphReport& report) {
   out << R"({"displayTimeUnit":"ms","traceEvents":[)" << '\n'
-      << std::format(R"({{"ph":"M","pid":1,"name":"process_name","args":{{"name":"Millrace{}"}}}})",
+      << fmt::format(R"({{"ph":"M","pid":1,"name":"process_name","args":{{"name":"Millrace{}"}}}})",
                      report.is_simulated ? ", with simulated devices" : "");
   std::map<std::string, std::size_t> threads;
   for (const Span& span : report.spans) {
     const auto [thread, is_new] = threads.emplace(span.track, threads.size() + 2);
     if (is_new) {
       out << ",\n"
-          << std::format(
+          << fmt::format(
                  R"({{"ph":"M","pid":1,"tid":{},"name":"thread_name","args":{{"name":{}}}}})",
                  thread->second, json_string(span.track));
     }
     const std::int64_t begin = std::max<std::int64_t>(std::llround(span.begin * 1e9), 0);
     const std::int64_t end = std::max<std::int64_t>(std::llround(span.end * 1e9), begin);
     out << ",\n"
-        << std::format(R"({{"ph":"X","pid":1,"tid":{},"ts":{},"dur":{},"name":{}}})",
+        << fmt::format(R"({{"ph":"X","pid":1,"tid":{},"ts":{},"dur":{},"name":{}}})",
                        thread->second, trace_time(begin), trace_time(end - begin),
                        json_string(span.name));
   }

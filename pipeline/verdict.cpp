@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/figures.hpp>
 #include <millrace/pipeline/detail/loads.hpp>
@@ -53,10 +54,10 @@ class Judge {
 };
 
 std::string workload_of(const StageReport& stage) {
-  std::string text = std::format("{} is busy {} of the time, at {} an item", stage.name,
+  std::string text = fmt::format("{} is busy {} of the time, at {} an item", stage.name,
                                  percent_text(stage.busy), time_text(stage.seconds.mean));
   if (!stage.is_async && stage.concurrency > 1) {
-    text += std::format(" on each of {} threads", stage.concurrency);
+    text += fmt::format(" on each of {} threads", stage.concurrency);
   }
   if (!stage.is_async && stage.on_core.value_or(1) < 0.5) text += ", mostly spent off the core";
   return text;
@@ -65,14 +66,14 @@ std::string workload_of(const StageReport& stage) {
 std::string Judge::cure_for(const StageReport& stage) const {
   if (stage.is_async || !stage.is_parallel) {
     if (!stage.cure.empty()) return stage.cure;
-    return std::format("Make {} faster, or {} if its items are independent.", stage.name,
+    return fmt::format("Make {} faster, or {} if its items are independent.", stage.name,
                        stage.is_async ? "raise its concurrency" : "parallel");
   }
   std::string cure = "Give the run more cores, and raise --threads to match.";
   if (stage.concurrency < report_->threads && loads_.pool() < saturated_load) {
-    cure = std::format("Try --concurrency {}={}.", stage.name, report_->threads);
+    cure = fmt::format("Try --concurrency {}={}.", stage.name, report_->threads);
   } else if (stage.on_core.value_or(1) < 0.5) {
-    cure = std::format("If it waits for a disk or a network, try --concurrency {}={}.", stage.name,
+    cure = fmt::format("If it waits for a disk or a network, try --concurrency {}={}.", stage.name,
                        4 * stage.concurrency);
   }
   return stage.cure.empty() ? cure : cure + " " + stage.cure;
@@ -88,7 +89,7 @@ Verdict Judge::of_stages() const {
   if (stage == nullptr) return {};
   if (std::max(loads_.highest(), stage->busy) < 0.5) {
     return {stage->name,
-            std::format("No stage is near its limit ({}), so the time goes to passing items on.",
+            fmt::format("No stage is near its limit ({}), so the time goes to passing items on.",
                         workload_of(*stage)),
             "Put more work into each item."};
   }
@@ -176,7 +177,7 @@ Verdict Judge::for_host_stage(const Charge& charge) const {
                   rate_at(std::max(device_load() + saving, loads_.highest(&stage)))};
   const std::string idle = percent_text(charge.share);
   if (place == Loads::Place::input) {
-    verdict.cause = std::format("Input keeps the devices waiting {} of the time: {}.", idle,
+    verdict.cause = fmt::format("Input keeps the devices waiting {} of the time: {}.", idle,
                                 workload_of(stage));
     if (std::max(stage.busy, loads_.pool()) < saturated_load) {
       verdict.cure =
@@ -187,12 +188,12 @@ Verdict Judge::for_host_stage(const Charge& charge) const {
           "That stage also takes threads from the model, so the gain may be larger.");
     }
   } else if (place == Loads::Place::issuing) {
-    verdict.cause = std::format("The devices wait {} of the time for the host to issue work: {}.",
+    verdict.cause = fmt::format("The devices wait {} of the time for the host to issue work: {}.",
                                 idle, workload_of(stage));
   } else if (charge.share < tolerable_share) {
     verdict.cause = "The run ends long after the devices do: " + workload_of(stage) + ".";
   } else {
-    verdict.cause = std::format("The devices wait {} of the time for results to be taken: {}.",
+    verdict.cause = fmt::format("The devices wait {} of the time for results to be taken: {}.",
                                 idle, workload_of(stage));
   }
   if (place != Loads::Place::issuing) {
@@ -208,7 +209,7 @@ std::optional<Verdict> Judge::for_links(double to_beat) const {
     if (stage == nullptr || share <= to_beat) return;
     to_beat = share;
     verdict = {stage->name,
-               std::format("The devices wait {} of the time for {}.", percent_text(share), what),
+               fmt::format("The devices wait {} of the time for {}.", percent_text(share), what),
                cure, rate_at(std::max(1 - share, loads_.pool()))};
   };
   consider(mean(&DeviceReport::copy), with_role(StageReport::Role::copies), "batches to be copied",
@@ -221,7 +222,7 @@ std::optional<Verdict> Judge::for_links(double to_beat) const {
   consider(mean(&DeviceReport::slower_replica),
            with_role(StageReport::Role::computes, busiest_device()),
            "a slower replica, mostly " + slowest,
-           std::format("Even out the shares with --batch-per-device, and check that {} is neither "
+           fmt::format("Even out the shares with --batch-per-device, and check that {} is neither "
                        "shared nor throttled.",
                        slowest));
   return verdict;
@@ -251,7 +252,7 @@ void Judge::add_cores_to_feed(Verdict& verdict) const {
   if (device_load() <= 0) return;
   verdict.cores_to_feed = cores / device_load();
   if (*verdict.cores_to_feed < 0.05) return;
-  verdict.remarks.push_back(std::format(
+  verdict.remarks.push_back(fmt::format(
       "Feeding the devices at full speed takes about {:.1f} cores{}; the run has {} thread{}.",
       *verdict.cores_to_feed, report_->devices[0].is_host ? " besides those that compute" : "",
       report_->threads, report_->threads == 1 ? "" : "s"));
@@ -269,7 +270,7 @@ void Judge::add_remark_on_size(Verdict& verdict) const {
   if (overhead < compute / 2 && compute * step > 1e-3) return;
   const auto devices = static_cast<double>(report_->devices.size());
   verdict.remarks.push_back(
-      std::format("{} too small to gain from more devices: a step computes for {}, of {} in all.{}",
+      fmt::format("{} too small to gain from more devices: a step computes for {}, of {} in all.{}",
                   devices > 1 ? "Each device's share is" : "The model or its batch is",
                   time_text(compute * step), time_text(step),
                   devices > 1 && devices * compute < 1.1 && !report_->is_simulated

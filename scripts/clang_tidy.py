@@ -49,14 +49,15 @@ def resolved(directory: Path, name: str) -> Path:
     return (directory / name).resolve()
 
 
-def sources_of(file: Path) -> list[Path]:
-    """The file itself, or those that cmake/JoinSources.cmake has joined in it."""
-    if file.parent.parent.name != "joined":
+def sources_of(root: Path, file: Path) -> list[Path]:
+    """The file itself, or those that a unity build has joined in it."""
+    if file.parent.name != "Unity":
         return [file]
-    return [resolved(file.parent, name) for name in re.findall(r'"(.*)"', file.read_text())]
+    names = re.findall(r'#include "(.*)"', file.read_text())
+    return [resolved(root, name) for name in names]
 
 
-def host_units(build: Path) -> dict[Path, Unit]:
+def host_units(root: Path, build: Path) -> dict[Path, Unit]:
     """The first command for each file. Kernels have one because tests run them on the host."""
     units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -65,7 +66,7 @@ def host_units(build: Path) -> dict[Path, Unit]:
         for at in [at for at, word in enumerate(arguments) if word.endswith("cmake_pch.hxx")]:
             del arguments[at - 1 : at + 1]
         options = arguments[: arguments.index("-o")]
-        for file in sources_of(Path(entry["file"]).resolve()):
+        for file in sources_of(root, Path(entry["file"]).resolve()):
             units.setdefault(file, Unit(file, Path(entry["directory"]), options))
     return units
 
@@ -145,7 +146,7 @@ def passes(tool: Path, root: Path, files: Sequence[Path], jobs: int, *, joins: b
     if not files:
         return True
     build = root / "build/release"
-    units = host_units(build)
+    units = host_units(root, build)
     if re.search(r"^MILLRACE_CUDA:\w+=OFF$", (build / "CMakeCache.txt").read_text(), re.MULTILINE):
         needs_cuda = {file for file in files if "cuda" in file.relative_to(root).parts} - set(units)
         for file in sorted(needs_cuda):

@@ -1,12 +1,13 @@
-#include <format>
 #include <mutex>
 #include <set>
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <millrace/datasets/io/stored_text.hpp>
-#include <millrace/devices/backend/json.hpp>
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/detail/stored_text.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/stages/bad_samples.hpp>
 
@@ -43,7 +44,7 @@ struct BadSamples::State {
     const std::scoped_lock lock(mutex);
     if (causes.contains(cause)) return;
     if (std::ssize(causes) >= limit) {
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "{}; that makes more than {} bad samples, so fix them or raise --max-bad-samples", cause,
           limit));
     }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/dataset.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/ranks.hpp>
 
 namespace millrace {

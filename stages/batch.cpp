@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cstring>
-#include <format>
 #include <map>
 #include <mutex>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/random.hpp>
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
@@ -17,7 +18,7 @@ namespace {
 
 void copy_into(const TensorView& row, const Shape& shape, DType type, const void* values) {
   if (row.shape != shape || row.type != type) {
-    throw InputError(std::format("the sample has {}{} where the batch takes {}", to_string(type),
+    throw InputError(fmt::format("the sample has {}{} where the batch takes {}", to_string(type),
                                  to_string(shape), to_string(row)));
   }
   std::memcpy(row.data, values, row.bytes());
@@ -53,7 +54,7 @@ BatchShape token_batches(std::int64_t length, ShareSizes rows) {
 void pack_sample(const Image& image, const TensorView& input, const TensorView& target) {
   const Shape shape{image.height, image.width, image.channels};
   if (std::ssize(image.pixels) != shape.elements()) {
-    throw Error(std::format("an image of {} has {} values", to_string(shape), image.pixels.size()));
+    throw Error(fmt::format("an image of {} has {} values", to_string(shape), image.pixels.size()));
   }
   copy_into(input, shape, DType::u8, image.pixels.data());
   copy_into(target, {}, DType::i32, &image.label);

@@ -1,7 +1,7 @@
 #include <utility>
 
-#include <millrace/devices/backend/heartbeat.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/detail/heartbeat.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/stages/checkpoint.hpp>
 #include <millrace/stages/detail/checkpoint_writer.hpp>

@@ -1,14 +1,15 @@
 #include <cstring>
-#include <format>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/stages/decode.hpp>
 
 namespace millrace {
 
 Image DecodePixels::operator()(const Record& record) const {
   if (std::ssize(record.bytes) != std::int64_t{height} * width * channels) {
-    throw InputError(std::format("{} bytes are not an image of {}x{}x{}", record.bytes.size(),
+    throw InputError(fmt::format("{} bytes are not an image of {}x{}x{}", record.bytes.size(),
                                  height, width, channels));
   }
   const auto* pixels = reinterpret_cast<const std::uint8_t*>(record.bytes.data());
@@ -20,7 +21,7 @@ Row DecodeRow::operator()(const Record& record) const {
   const bool fits_scaling =
       centers.size() == scales.size() && (scales.empty() || scales.size() + 1 == values);
   if (values < 2 || record.bytes.size() % sizeof(float) != 0 || !fits_scaling) {
-    throw InputError(std::format("{} bytes are not a row of this table", record.bytes.size()));
+    throw InputError(fmt::format("{} bytes are not a row of this table", record.bytes.size()));
   }
   Row row{std::vector<float>(values)};
   std::memcpy(row.features.data(), record.bytes.data(), record.bytes.size());

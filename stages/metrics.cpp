@@ -2,7 +2,7 @@
 #include <optional>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/detail/event_file.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
 #include <millrace/stages/detail/task_thread.hpp>

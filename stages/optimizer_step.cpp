@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <iterator>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/stages/detail/buffer_pool.hpp>
 #include <millrace/stages/detail/crew.hpp>
 #include <millrace/stages/optimizer_step.hpp>
@@ -29,7 +30,7 @@ double learning_rate_of(const Ticket& ticket, const Training& training) {
       training.optimizer.lr,
       {ticket.position.steps, ticket.epoch, ticket.total_steps, ticket.total_epochs});
   if (std::isfinite(rate) && rate >= 0) return rate;
-  throw Error(std::format("the schedule gave step {} the rate {}", ticket.position.steps, rate));
+  throw Error(fmt::format("the schedule gave step {} the rate {}", ticket.position.steps, rate));
 }
 
 void run_own_update(const OptimizerStep::Update& own, detail::Crew& crew, int replica,
@@ -175,7 +176,7 @@ void OptimizerStep::State::update(detail::Crew& crew, int replica, Issued& issue
   const std::vector<EventPtr> sums = std::exchange(summed[replica], {});
   if (sums.size() != layout.buckets.size()) {
     throw Error(
-        std::format("{} of a step's {} buckets arrived; a stage must pass on each one, once",
+        fmt::format("{} of a step's {} buckets arrived; a stage must pass on each one, once",
                     sums.size(), layout.buckets.size()));
   }
 

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <format>
 #include <string_view>
 #include <utility>
 
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -27,8 +27,8 @@ int standard_error_columns() {
 
 std::string clock_time(double seconds) {
   const std::int64_t whole = std::llround(seconds);
-  if (whole < 3600) return std::format("{}:{:02}", whole / 60, whole % 60);
-  return std::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 double fraction_done(const Ticket& ticket) {
@@ -43,7 +43,7 @@ std::string rate_and_time_left(const Step& step) {
   const double seconds_a_step =
       pace.seconds / static_cast<double>(std::max<std::int64_t>(pace.steps, 1));
   const auto steps_left = static_cast<double>(step.ticket.total_steps - step.ticket.position.steps);
-  return std::format("{:.{}f}/s  {} left", rate, rate < 100 ? 1 : 0,
+  return fmt::format("{:.{}f}/s  {} left", rate, rate < 100 ? 1 : 0,
                      clock_time(steps_left * seconds_a_step));
 }
 
@@ -93,18 +93,18 @@ void ProgressDisplay::clear() {
 
 std::string ProgressDisplay::status(const Step& step, int columns) const {
   const Ticket& ticket = step.ticket;
-  const std::string epoch = std::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
-  const std::string figures = std::format("loss {:.4g}  {}  {}", loss_, rate_and_time_left(step),
+  const std::string epoch = fmt::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
+  const std::string figures = fmt::format("loss {:.4g}  {}  {}", loss_, rate_and_time_left(step),
                                           busy_shares(step.pace, columns > 0));
   if (columns == 0) {
-    return std::format("{}  step {}/{}  {}", epoch, ticket.position.steps, ticket.total_steps,
+    return fmt::format("{}  step {}/{}  {}", epoch, ticket.position.steps, ticket.total_steps,
                        figures);
   }
   // A line as wide as the terminal would wrap, and could not be drawn over.
   const auto width = static_cast<int>(
       std::clamp<std::int64_t>(columns - std::ssize(epoch) - std::ssize(figures) - 5, 4, 30));
   const int filled = std::min(static_cast<int>(fraction_done(ticket) * width), width);
-  return std::format("{} [{:{}}] {}", epoch, std::string(filled, '='), width, figures)
+  return fmt::format("{} [{:{}}] {}", epoch, std::string(filled, '='), width, figures)
       .substr(0, columns - 1);
 }
 
@@ -112,7 +112,7 @@ std::string ProgressDisplay::busy_shares(const Pace& pace, bool is_brief) const 
   std::string text = "busy";
   for (std::size_t i = 0; i < pace.busy_seconds.size(); ++i) {
     if (!is_brief) text += " " + device_names_.at(i);
-    text += std::format(" {:.0f}%", 100 * pace.busy_share(i));
+    text += fmt::format(" {:.0f}%", 100 * pace.busy_share(i));
   }
   return text;
 }
@@ -121,7 +121,7 @@ void ProgressDisplay::show_report(const Step& step, const UpdateFigures& update)
   const Ticket& ticket = step.ticket;
   clear();
   last_shown_ = step.pace.seconds;
-  write_(std::format("epoch {}/{}  step {}/{}  loss {:.4f}  accuracy {:.4f}  {}\n", ticket.epoch,
+  write_(fmt::format("epoch {}/{}  step {}/{}  loss {:.4f}  accuracy {:.4f}  {}\n", ticket.epoch,
                      ticket.total_epochs, ticket.position.steps, ticket.total_steps,
                      update.running_loss, update.running_accuracy.value_or(0),
                      rate_and_time_left(step)));
@@ -134,18 +134,18 @@ void ProgressDisplay::show_epoch(const Step& step) {
   const std::int64_t every = ticket.total_epochs > many ? ticket.total_epochs / 20 : 1;
   if (ticket.epoch % every != 0 && ticket.ending == Ending::none) return;
 
-  std::string line = std::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
+  std::string line = fmt::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
   for (const char* metric : {"train_loss", "train_acc", "val_loss", "val_acc", "val_perplexity"}) {
     if (step.epoch.contains(metric))
-      line += std::format("  {} {:#.4g}", metric, step.epoch.at(metric));
+      line += fmt::format("  {} {:#.4g}", metric, step.epoch.at(metric));
   }
   // Where the classes are unequal, accuracy alone can hide that a model ignores some of them.
   if (step.epoch.contains("val_acc") && step.epoch.contains("val_recall") &&
       step.epoch.at("val_acc") - step.epoch.at("val_recall") > 0.05) {
-    line += std::format("  val_recall {:#.4g}", step.epoch.at("val_recall"));
+    line += fmt::format("  val_recall {:#.4g}", step.epoch.at("val_recall"));
   }
   clear();
-  write_(std::format("{}  {}  {}{}\n", line, rate_and_time_left(step),
+  write_(fmt::format("{}  {}  {}{}\n", line, rate_and_time_left(step),
                      busy_shares(step.pace, false), step.is_best ? "  (best)" : ""));
 }
 

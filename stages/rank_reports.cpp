@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/verdict.hpp>
 #include <millrace/stages/detail/report_bytes.hpp>
@@ -43,13 +44,13 @@ void judge_by_rates(const std::vector<GraphReport>& all, GraphReport& own, Ranks
   own.rate = slowest->rate;
   if (slowest->rate >= (1 - tolerable_lag) * fastest->rate) return;
   own.verdict.cause =
-      std::format("The slowest is {}, at {:.0f}% of the fastest rank's rate. There: {}",
+      fmt::format("The slowest is {}, at {:.0f}% of the fastest rank's rate. There: {}",
                   ranks.name(rank), 100 * slowest->rate / fastest->rate, own.verdict.cause);
 }
 
 void blame(const std::string& name, const GraphReport& slow, double lag, Verdict& verdict) {
   const std::string waiting =
-      std::format("The other ranks wait {:.0f}% of the time for {}", 100 * lag, name);
+      fmt::format("The other ranks wait {:.0f}% of the time for {}", 100 * lag, name);
   if (std::ranges::max(slow.devices, {}, &DeviceReport::compute).compute > fully_busy) {
     verdict.cause = waiting + ", which computes for longer.";
     verdict.cure =
@@ -81,7 +82,7 @@ GraphReport over_all_ranks(GraphReport own, Ranks& ranks) {
     const double lag = waiting_of(all[rank]) - link;
     mean_lag += lag / (ranks.size() - 1);
     for (DeviceReport device : all[rank].devices) {
-      device.name = std::format("rank {} {}", rank, device.name);
+      device.name = fmt::format("rank {} {}", rank, device.name);
       device.all_reduce -= lag;
       device.slower_replica += lag;
       own.devices.push_back(std::move(device));

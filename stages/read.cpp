@@ -1,7 +1,7 @@
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/memory_claim.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/pipeline/detail/chunk_parts.hpp>
 #include <millrace/stages/detail/excess_notice.hpp>
 #include <millrace/stages/read.hpp>

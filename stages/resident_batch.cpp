@@ -2,10 +2,10 @@
 #include <cstring>
 #include <string>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
 #include <millrace/devices/backend/gather.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/sample_random.hpp>
 #include <millrace/stages/resident_batch.hpp>

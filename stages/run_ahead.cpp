@@ -2,7 +2,7 @@
 #include <atomic>
 #include <cmath>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/run_ahead.hpp>
 
 namespace millrace {

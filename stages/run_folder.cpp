@@ -1,9 +1,9 @@
 #include <fstream>
 
-#include <millrace/devices/backend/process_mark.hpp>
-#include <millrace/devices/backend/write_guard.hpp>
-#include <millrace/devices/error.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/process_mark.hpp>
+#include <millrace/base/detail/write_guard.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/detail/folder_lock.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/stages/run_folder.hpp>

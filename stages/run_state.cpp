@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include <millrace/devices/backend/json.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/run_state.hpp>
 
 namespace millrace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/detail/share_terms.hpp>
 #include <millrace/stages/sample.hpp>
 

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <format>
 #include <future>
+
+#include <fmt/format.h>
 
 #include <millrace/apps/doctor/checks.hpp>
 #include <millrace/apps/doctor/probes.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 
 namespace millrace::checkup {
 namespace {
@@ -36,7 +37,7 @@ std::string first_difference(const Results& actual, const Results& expected, boo
       const double excess =
           std::abs(got - wanted) - (exactly ? 0 : allowed_error(wanted, type, leeway));
       if (excess <= 0) continue;
-      return std::format("value {} of result {} is {:.9g}, but {:.9g} on the CPU", i, r, got,
+      return fmt::format("value {} of result {} is {:.9g}, but {:.9g} on the CPU", i, r, got,
                          wanted);
     }
   }
@@ -112,7 +113,7 @@ double reduce_and_check(const Devices& devices) {
     rank.device->download(rank.sums, values.data());
     const auto [got, wanted] = std::ranges::mismatch(values, expected);
     if (got == values.end()) continue;
-    throw Error(std::format("sum {} on {} is {}, not {}", got - values.begin(), rank.device->name(),
+    throw Error(fmt::format("sum {} on {} is {}, not {}", got - values.begin(), rank.device->name(),
                             *got, *wanted));
   }
   return seconds;

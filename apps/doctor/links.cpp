@@ -1,5 +1,6 @@
 #include <filesystem>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/apps/doctor/checks.hpp>
 #include <millrace/devices/backend/backend.hpp>
@@ -27,7 +28,7 @@ std::vector<std::string> advice_on(const Links& links, bool all_reduce_failed) {
   if (links.gpus < 2) return advice;
   constexpr std::uintmax_t enough = 512 << 20;
   if (const std::uintmax_t room = links.free_shared_memory.value_or(enough); room < enough) {
-    advice.push_back(std::format(
+    advice.push_back(fmt::format(
         "/dev/shm has {} MiB free, and NCCL keeps buffers there; start the container with "
         "--shm-size=1g --ulimit memlock=-1, or set NCCL_SHM_DISABLE=1.",
         room >> 20U));
@@ -35,13 +36,13 @@ std::vector<std::string> advice_on(const Links& links, bool all_reduce_failed) {
   const auto& apart = links.without_peer_access;
   const int pairs = links.gpus * (links.gpus - 1) / 2;
   if (!apart.empty()) {
-    advice.push_back(std::format(
+    advice.push_back(fmt::format(
         "{} of {} pairs of GPUs, such as cuda:{} and cuda:{}, have no peer access, so their "
         "gradients pass through the host, which is slower; nvidia-smi topo -m shows the links.",
         apart.size(), pairs, apart[0].first, apart[0].second));
   }
   if (all_reduce_failed && std::ssize(apart) < pairs) {
-    advice.push_back(std::format(
+    advice.push_back(fmt::format(
         "Peer access can be offered and yet hang or spoil data{}. If doctor passes with "
         "NCCL_P2P_DISABLE=1, keep that setting, or turn the IOMMU and PCI ACS off in the BIOS.",
         links.has_iommu ? ", above all behind an IOMMU such as this machine's" : ""));

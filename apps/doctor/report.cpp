@@ -1,9 +1,8 @@
-#include <format>
-
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <millrace/apps/doctor.hpp>
-#include <millrace/datasets/io/stored_text.hpp>
+#include <millrace/base/detail/stored_text.hpp>
 
 namespace millrace {
 namespace {
@@ -23,10 +22,10 @@ std::string device_text(const DoctorReport::DeviceResult& device) {
     if (problem.empty()) {
       ++passed;
     } else {
-      failures += std::format("  FAILED {} in {}: {}\n", op, to_string(type), problem);
+      failures += fmt::format("  FAILED {} in {}: {}\n", op, to_string(type), problem);
     }
   }
-  return std::format("{}: {}\n  {} of {} ops and types {}\n{}", device.name, device.description,
+  return fmt::format("{}: {}\n  {} of {} ops and types {}\n{}", device.name, device.description,
                      passed, device.ops.size(), meaning_of_a_pass(device.kind), failures);
 }
 
@@ -35,7 +34,7 @@ std::string all_reduce_text(const DoctorReport& report) {
   if (!problem.empty()) return "FAILED all-reduce: " + problem + "\n";
   if (report.devices.size() == 1) return "All-reduce: right, but one device has nothing to send\n";
   const auto size = static_cast<double>(bytes);
-  return std::format("All-reduce: right; {:g} MiB over {} devices in {:.3f} ms ({:.1f} GB/s)\n",
+  return fmt::format("All-reduce: right; {:g} MiB over {} devices in {:.3f} ms ({:.1f} GB/s)\n",
                      size / 0x1p20, report.devices.size(), seconds * 1e3, size / seconds / 1e9);
 }
 
@@ -59,17 +58,16 @@ Json device_json(const DoctorReport::DeviceResult& device) {
 std::string to_text(const DoctorReport& report) {
   std::string text;
   for (const auto& [name, version] : report.versions) {
-    text += std::format("{}{} {}", text.empty() ? "" : ", ", name, version);
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name, version);
   }
-  text += std::format("\nUsable cores: {}\n", report.usable_cores);
+  text += fmt::format("\nUsable cores: {}\n", report.usable_cores);
   if (!report.cuda_unavailable.empty()) {
     text += "CUDA is unavailable: " + report.cuda_unavailable + "\n";
   }
   for (const auto& device : report.devices) text += device_text(device);
   text += all_reduce_text(report);
   for (const std::string& line : report.advice) text += line + "\n";
-  return detail::for_terminal(text) +
-         (report.healthy() ? "All checks passed.\n" : "Some checks FAILED.\n");
+  return for_terminal(text) + (report.healthy() ? "All checks passed.\n" : "Some checks FAILED.\n");
 }
 
 std::string to_json(const DoctorReport& report) {

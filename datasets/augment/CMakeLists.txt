@@ -7,11 +7,4 @@ target_compile_definitions(millrace_image_loops PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX2-1)|HWY_ALL_SVE|HWY_RVV)")
 # A fused multiply-add would round otherwise than Pillow does.
 target_compile_options(millrace_image_loops PRIVATE -ffp-contract=off -ftree-vectorize)
-set_property(SOURCE levels.cpp resample.cpp warp.cpp TARGET_DIRECTORY millrace
-             APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
-
-target_sources(millrace PRIVATE
-  boxes.cpp decode_image.cpp levels.cpp operations.cpp pixels.cpp policies.cpp resample.cpp warp.cpp
-  ../transforms.cpp)
 target_link_libraries(millrace PRIVATE millrace_image_loops)
-millrace_optimise_less(-Og boxes.cpp operations.cpp policies.cpp ../transforms.cpp)

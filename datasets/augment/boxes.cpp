@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <limits>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -21,7 +22,7 @@ int centred(int size, int within) {
 
 void check_range(const char* name, double least, double most) {
   if (least > 0 && least <= most && std::isfinite(most)) return;
-  throw InputError(std::format(
+  throw InputError(fmt::format(
       "RandomResizedCrop: the {0} cannot run from {1} to {2}; give 0 < least_{0} <= most_{0}", name,
       least, most));
 }
@@ -45,12 +46,12 @@ Box detail::box_of(const CenterCrop& crop, Size image) {
 Box detail::box_of(const RandomCrop& crop, Size image, Random& random) {
   check_size(crop.size, crop.size, "RandomCrop");
   if (crop.padding < 0 || crop.padding > max_image_pixels) {
-    throw InputError(std::format("RandomCrop: the padding must be from 0 to {}, not {}",
+    throw InputError(fmt::format("RandomCrop: the padding must be from 0 to {}, not {}",
                                  max_image_pixels, crop.padding));
   }
   const int spare = (2 * crop.padding) - crop.size;
   if (std::min(image.height, image.width) + spare < 0) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "RandomCrop: a square of {} does not fit in an image of {}x{} with a padding of "
         "{}; pad it more, or resize it first",
         crop.size, image.width, image.height, crop.padding));

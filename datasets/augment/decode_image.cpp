@@ -3,10 +3,10 @@
 #include <string>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
 #include <millrace/datasets/images/stored_image.hpp>
 #include <millrace/datasets/transforms.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {

@@ -1,24 +1,25 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <format>
 #include <memory>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/pixels.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/memory_claim.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
 void check_size(std::int64_t height, std::int64_t width, std::string_view user) {
   if (height < 1 || width < 1) {
-    throw InputError(std::format("{}: a size of {}x{} is empty; each side must be at least 1", user,
+    throw InputError(fmt::format("{}: a size of {}x{} is empty; each side must be at least 1", user,
                                  width, height));
   }
   if (height > max_image_pixels / width) {
-    throw InputError(std::format("{}: a size of {}x{} is over the limit of {} pixels", user, width,
+    throw InputError(fmt::format("{}: a size of {}x{} is over the limit of {} pixels", user, width,
                                  height, max_image_pixels));
   }
 }
@@ -27,11 +28,11 @@ Pixels pixels_of(const std::uint8_t* data, std::size_t bytes, int height, int wi
                  std::string_view user) {
   check_size(height, width, user);
   if (channels < 1 || channels > 4) {
-    throw InputError(std::format("{}: an image has 1 to 4 channels, not {}", user, channels));
+    throw InputError(fmt::format("{}: an image has 1 to 4 channels, not {}", user, channels));
   }
   const std::size_t needed = static_cast<std::size_t>(height) * width * channels;
   if (bytes != needed) {
-    throw InputError(std::format("{}: an image of {}x{} with {} channels needs {} bytes, not {}",
+    throw InputError(fmt::format("{}: an image of {}x{} with {} channels needs {} bytes, not {}",
                                  user, width, height, channels, needed, bytes));
   }
   return {data, height, width, channels, width * channels};

@@ -1,8 +1,9 @@
 #include <cmath>
-#include <format>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/policies.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -115,7 +116,7 @@ const Choice* pair_of(AutoAugment::Policy policy, std::uint64_t index) {
       return svhn[index];
   }
   throw InputError(
-      std::format("AutoAugment: there is no policy {}; choose imagenet, cifar10 or svhn",
+      fmt::format("AutoAugment: there is no policy {}; choose imagenet, cifar10 or svhn",
                   static_cast<int>(policy)));
 }
 

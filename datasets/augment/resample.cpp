@@ -2,9 +2,9 @@
 #include <cmath>
 #include <vector>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/loops.hpp>
 #include <millrace/datasets/augment/resample.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/cells.hpp>
@@ -51,7 +52,7 @@ CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
     }
   }
   if (!footer.empty()) {
-    layout_.left_out.push_back({std::format("text from line {} on", footer[0].line),
+    layout_.left_out.push_back({fmt::format("text from line {} on", footer[0].line),
                                 std::ssize(footer), "it is a note or a row of totals"});
   }
   if (!options.target_optional) drop_row_of_sums();
@@ -62,7 +63,7 @@ void CsvCells::drop_row_of_sums() {
   for (const std::size_t row : {rows() - 1, std::size_t{0}}) {
     if (!sums_other_rows(cells_, row)) continue;
     layout_.left_out.push_back(
-        {std::format("line {}", lines_[row]), 1, "it holds the sums of the other rows"});
+        {fmt::format("line {}", lines_[row]), 1, "it holds the sums of the other rows"});
     const auto place = static_cast<std::ptrdiff_t>(row);
     lines_.erase(lines_.begin() + place);
     for (auto& column : cells_) column.erase(column.begin() + place);
@@ -74,7 +75,7 @@ void CsvCells::add(const CsvRow& row, std::size_t least_width) {
   constexpr std::size_t max_cells = std::size_t{1} << 28U;
   layout_.check_width(row, least_width, file_);
   if ((rows() + 1) * cells_.size() > max_cells) {
-    refuse(file_, std::format("has more than the limit of {} cells; use fewer", max_cells));
+    refuse(file_, fmt::format("has more than the limit of {} cells; use fewer", max_cells));
   }
   lines_.push_back(row.line);
   for (std::size_t place = 0; place < cells_.size(); ++place) {
@@ -95,7 +96,7 @@ void CsvCells::drop_rows_without(const CsvColumn& target) {
     ++kept;
   }
   if (kept == 0) {
-    refuse(file_, std::format("no row has a value for the target {}; fill it in, or name another "
+    refuse(file_, fmt::format("no row has a value for the target {}; fill it in, or name another "
                               "column with --target",
                               excerpt(target.name)));
   }
@@ -104,14 +105,14 @@ void CsvCells::drop_rows_without(const CsvColumn& target) {
   if (dropped.empty()) return;
   layout_.left_out.push_back(
       {"rows", std::ssize(dropped),
-       std::format("the target {} is missing on line{} {}", excerpt(target.name),
+       fmt::format("the target {} is missing on line{} {}", excerpt(target.name),
                    dropped.size() == 1 ? "" : "s", some_of(dropped))});
 }
 
 void CsvCells::refuse_cell(std::size_t row, const CsvColumn& column,
                            const std::string& problem) const {
   refuse(file_,
-         std::format("{}: {} {}", place_of(line(row), column), excerpt(of(column)[row]), problem));
+         fmt::format("{}: {} {}", place_of(line(row), column), excerpt(of(column)[row]), problem));
 }
 
 }  // namespace millrace::detail

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <set>
 #include <unordered_map>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/column_kind.hpp>
@@ -176,7 +177,7 @@ void refuse_odd_cell(const CsvCells& cells, const CsvColumn& column, const Profi
   if (odd == profile.values.end()) return;
   const std::size_t fitting = profile.count(fits);
   cells.refuse_cell(odd->first_row, column,
-                    std::format("is not {}, as {} of the column's {} values are; correct it or "
+                    fmt::format("is not {}, as {} of the column's {} values are; correct it or "
                                 "empty the cell{}",
                                 expected, fitting, profile.cells,
                                 is_target ? "" : ", or leave the column out with --ignore"));
@@ -203,7 +204,7 @@ void refuse_unknown_form(const CsvCells& cells, const CsvColumn& column, const P
   const auto is_unread = [](const Distinct& value) { return !is_date(value.cell); };
   const auto refuse_as = [&](const char* kind, const char* form) {
     cells.refuse_cell(std::ranges::find_if(profile.values, is_unread)->first_row, column,
-                      std::format("looks like {} in a form that is not known; write the column as "
+                      fmt::format("looks like {} in a form that is not known; write the column as "
                                   "{}, or leave it out with --ignore",
                                   kind, form));
   };
@@ -297,7 +298,7 @@ std::string reason_for(Unfit unfit) {
     case Unfit::text:
       return "it holds ids or free text: most of its values differ";
     case Unfit::many_categories:
-      return std::format("it has more than {} categories", max_categories);
+      return fmt::format("it has more than {} categories", max_categories);
   }
   return "";
 }

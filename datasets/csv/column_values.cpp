@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <limits>
 #include <set>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
@@ -36,7 +37,7 @@ void settle_symbol(const CsvCells& cells, UsedColumn& column) {
     if (symbol.empty()) continue;
     if (is_trained(encoding) && (symbol == "%" || !encoding.unit.empty())) break;
     encoding.symbol = symbol;
-    where = std::format("line {} has", cells.line(row));
+    where = fmt::format("line {} has", cells.line(row));
   }
   for (std::size_t row = 0; row < texts.size(); ++row) {
     const std::string_view number = without_unit(texts[row], encoding);
@@ -46,7 +47,7 @@ void settle_symbol(const CsvCells& cells, UsedColumn& column) {
     const std::string& unit = encoding.symbol.empty() ? encoding.unit : encoding.symbol;
     cells.refuse_cell(
         row, column.source,
-        std::format("is not {}, as {}; write all of the column in one unit",
+        fmt::format("is not {}, as {}; write all of the column in one unit",
                     unit.empty() ? "a plain number" : "a number in " + excerpt(unit), where));
   }
 }

@@ -1,6 +1,7 @@
 #include <cmath>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/decimal_mark.hpp>
 #include <millrace/datasets/csv/number.hpp>
@@ -22,13 +23,13 @@ void DecimalMark::see(std::string_view cell, std::int64_t line, const CsvColumn&
   if (with_point == with_comma) return;
   if (!with_point || !with_comma) {
     mark_ = with_point ? '.' : ',';
-    reason_ = std::format("{} has {}", place_of(line, column), excerpt(cell));
+    reason_ = fmt::format("{} has {}", place_of(line, column), excerpt(cell));
     return;
   }
   // Where commas part the cells, 1.234 has a decimal point unless another cell says not.
   const bool usual = delimiter_ == ',' && cell.find(',') == std::string_view::npos;
   if (!usual && doubt_.empty()) {
-    doubt_ = std::format("{}: {} is {} with a decimal point and {} with a decimal comma",
+    doubt_ = fmt::format("{}: {} is {} with a decimal point and {} with a decimal comma",
                          place_of(line, column), excerpt(cell), *with_point, *with_comma);
   }
 }
@@ -52,7 +53,7 @@ double DecimalMark::read(std::string_view cell, std::int64_t line, const CsvColu
   } else if (is_missing(cell)) {
     problem += " is not a finite number; fill it in or remove the row";
   } else if (is_number(cell)) {
-    problem += std::format(" has no decimal {}, but {}; write all numbers in one way",
+    problem += fmt::format(" has no decimal {}, but {}; write all numbers in one way",
                            mark_ == '.' ? "point" : "comma", reason_);
   } else {
     problem += " is not a number; correct it, or remove the row or the column";

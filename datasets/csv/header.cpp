@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <set>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/header.hpp>
@@ -185,13 +186,13 @@ bool is_header_of_numbers(CsvRows rows, const Places& numeric, const CsvOptions&
     std::size_t counted = 0;
     while (row.cell(counted) == std::to_string(counted)) ++counted;
     if (counted >= 2 && counted == *word) return true;
-    refuse(file, std::format("line {}, column {}: {} stands among numbers; {} else correct the "
+    refuse(file, fmt::format("line {}, column {}: {} stands among numbers; {} else correct the "
                              "cell and pass --header no",
                              row.line, *word + 1, excerpt(row.cell(*word)), cure));
   }
   if (stands_apart(row, rows.subspan(1), numeric)) {
     refuse(file,
-           std::format("line {} is unlike the rows below it; {} --header no if it is a sample",
+           fmt::format("line {} is unlike the rows below it; {} --header no if it is a sample",
                        row.line, cure));
   }
   return false;

@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <set>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/header.hpp>
 #include <millrace/datasets/csv/layout.hpp>
@@ -55,7 +56,7 @@ void name_columns(CsvLayout& layout, CsvRows data, const CsvRow& groups,
     } else {
       if (name.empty()) name = default_column_name(layout.columns.size());
       const std::string stem = name;
-      while (!uses.try_emplace(name, 0).second) name = std::format("{}.{}", stem, ++uses[stem]);
+      while (!uses.try_emplace(name, 0).second) name = fmt::format("{}.{}", stem, ++uses[stem]);
       layout.columns.push_back({.index = place, .name = name, .group = group});
     }
   }
@@ -91,11 +92,11 @@ void check_not_one_column(const CsvLayout& layout, const CsvOptions& options,
   }
   const auto rows = layout.data.sample();
   const auto joined = [](const auto& row) {
-    return std::format("{},{}", row.cell(0), row.cell(1));
+    return fmt::format("{},{}", row.cell(0), row.cell(1));
   };
   if (std::ranges::all_of(
           rows, [&](auto& row) { return is_number(joined(row)) || row.cells.size() == 1; })) {
-    refuse(file, std::format("line {}: the commas may part two columns or be decimal "
+    refuse(file, fmt::format("line {}: the commas may part two columns or be decimal "
                              "commas; pass --decimal point or --decimal comma",
                              rows.front().line));
   }
@@ -130,10 +131,10 @@ void CsvLayout::check_width(const CsvRow& row, std::size_t least,
     const bool is_long = row.cells.size() > width;
     const std::size_t count = is_long ? row.cells.size() : row.width;
     refuse(file,
-           std::format("line {} has {} cell{}, but {} {}; give every row the same columns{}",
+           fmt::format("line {} has {} cell{}, but {} {}; give every row the same columns{}",
                        row.line, count, count == 1 ? "" : "s",
                        header.cells.empty() ? "the first rows have"
-                                            : std::format("the header on line {} has", header.line),
+                                            : fmt::format("the header on line {} has", header.line),
                        width,
                        is_long && data.delimiter() == ','
                            ? ", and put cells that hold a comma in quotes"
@@ -141,14 +142,14 @@ void CsvLayout::check_width(const CsvRow& row, std::size_t least,
   }
   for (const auto place : empty_columns) {
     if (row.cell(place).empty()) continue;
-    refuse(file, std::format("line {}, column {}: {} stands in a column that starts empty; fill "
+    refuse(file, fmt::format("line {}, column {}: {} stands in a column that starts empty; fill "
                              "the column or remove it",
                              row.line, place + 1, excerpt(row.cell(place))));
   }
 }
 
 std::string place_of(std::int64_t line, const CsvColumn& column) {
-  return std::format("line {}, column {}{}", line, column.index + 1,
+  return fmt::format("line {}, column {}{}", line, column.index + 1,
                      column.name.starts_with("column ") ? "" : " (" + excerpt(column.name) + ")");
 }
 
@@ -156,7 +157,7 @@ std::string read_table_text(const std::filesystem::path& file, const TextDecodin
   constexpr int max_mebibytes = 1024;
   InputFile input(file);
   if (const auto kind = kind_of_file(input.head()); !kind.empty()) {
-    refuse(file, std::format("is {}; save the table as CSV", kind));
+    refuse(file, fmt::format("is {}; save the table as CSV", kind));
   }
   return to_utf8(as_text(input.read_all(max_mebibytes)), file, decoding);
 }
@@ -166,7 +167,7 @@ CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file,
   std::vector<CsvRow> rows = reader.sample();
   for (const auto& row : rows) {
     if (row.cells.size() > max_columns) {
-      refuse(file, std::format("line {} has more than the limit of {} columns; use fewer", row.line,
+      refuse(file, fmt::format("line {} has more than the limit of {} columns; use fewer", row.line,
                                max_columns));
     }
   }
@@ -186,7 +187,7 @@ CsvLayout find_layout(CsvReader reader, const std::filesystem::path& file,
   const std::size_t header_rows =
       (top.header ? 1 : 0) + (top.groups ? 1 : 0) + (top.index_names ? 1 : 0);
   if (const std::int64_t titles = top.first_data - header_rows; titles > 0) {
-    layout.left_out.push_back({std::format("text above line {}", rows[top.first_data].line), titles,
+    layout.left_out.push_back({fmt::format("text above line {}", rows[top.first_data].line), titles,
                                "it is a title, a comment or units"});
   }
   rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(top.first_data));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <charconv>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/selection.hpp>
@@ -79,7 +80,7 @@ CsvSelection by_position(const Columns& columns, const CsvOptions& options, bool
   const std::size_t wanted = options.features.size();
   if (columns.size() == wanted && options.target_optional) return {.features = columns};
   if (columns.size() != wanted + 1) {
-    refuse(file, std::format("has {} column{}, but the model takes {} feature{} and {} target; "
+    refuse(file, fmt::format("has {} column{}, but the model takes {} feature{} and {} target; "
                              "give it the columns that it was trained on, in that order",
                              columns.size(), columns.size() == 1 ? "" : "s", wanted,
                              wanted == 1 ? "" : "s", options.target_optional ? "perhaps a" : "a"));
@@ -135,7 +136,7 @@ void refuse_absent(const Columns& columns, std::string_view what, std::string_vi
   for (std::size_t i = 0; i < std::min(columns.size(), most_listed); ++i) {
     names += (i == 0 ? "" : ", ") + excerpt(columns[i].name);
   }
-  refuse(file, std::format("has no column {}, only {}{}; {}", what, names,
+  refuse(file, fmt::format("has no column {}, only {}{}; {}", what, names,
                            columns.size() > most_listed ? " and more" : "", cure));
 }
 
@@ -161,10 +162,10 @@ CsvSelection select_columns(const Columns& columns, const CsvOptions& options,
   }
   CsvSelection selection = by_position(columns, options, file_has_names, file);
   if (is_real_name(options.features[0]) && columns.size() > 1) {
-    selection.note = std::format(
+    selection.note = fmt::format(
         "has no names, so its columns are taken as the model's features in order, from {} on{}",
         excerpt(options.features[0]),
-        selection.target ? std::format(", and column {} as the target", selection.target->index + 1)
+        selection.target ? fmt::format(", and column {} as the target", selection.target->index + 1)
                          : "");
   }
   return selection;

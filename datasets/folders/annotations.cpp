@@ -3,12 +3,12 @@
 #include <set>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/annotations.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/names.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::layouts {
 namespace {

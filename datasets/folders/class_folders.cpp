@@ -1,7 +1,9 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/annotations.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
 #include <millrace/datasets/folders/false_classes.hpp>
@@ -10,7 +12,6 @@
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -111,7 +112,7 @@ Files FolderLabeller::label_by_folders(const Folder& folder, SplitRole role) {
     for (; image < ends[i]; ++image) files->set_label(image, label);
   }
   if (role == SplitRole::train && !empty.empty()) {
-    notice(std::format("These folders in {} hold no images: {}", folder.path.string(),
+    notice(fmt::format("These folders in {} hold no images: {}", folder.path.string(),
                        some_of(empty)));
   }
   refuse_packed_classes(folder);
@@ -156,7 +157,7 @@ void require_all_labels(const LabelTable& table, const ImageIndex& index) {
     if (table.labels[i].line == 0) missing.push_back(index.images()[i]);
   }
   if (missing.empty()) return;
-  refuse(table.file, std::format("has no label for {} of the {} images ({}); add the lines, or "
+  refuse(table.file, fmt::format("has no label for {} of the {} images ({}); add the lines, or "
                                  "remove the images",
                                  missing.size(), table.labels.size(), some_of(missing)));
 }
@@ -166,7 +167,7 @@ void refuse_unlabelled(const std::filesystem::path& folder, std::int64_t images,
   const bool is_held_out = role == SplitRole::val || role == SplitRole::test;
   refuse(
       folder,
-      std::format("holds {} images but no class folders, and no labels were found{}; pass {} with "
+      fmt::format("holds {} images but no class folders, and no labels were found{}; pass {} with "
                   "lines of a file's name and its class, or put each class in a subfolder",
                   images, tried.empty() ? "" : " for them in " + tried.string(),
                   is_held_out ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <format>
 #include <iterator>
 #include <map>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/folders/false_classes.hpp>
 #include <millrace/datasets/folders/names.hpp>
@@ -154,7 +155,7 @@ class ClassFolderCheck {
 
   [[noreturn]] void refuse_wrapper(const Subtree& tree) const {
     refuse(outer_.path,
-           std::format("{} may hold the classes ({}), or be one beside {}; pass --data {}, or list "
+           fmt::format("{} may hold the classes ({}), or be one beside {}; pass --data {}, or list "
                        "the outer folders that are classes in a file for --classes",
                        tree.name, some_of(tree.inner.folders), others_than(tree),
                        tree.inner.path.string()));
@@ -162,7 +163,7 @@ class ClassFolderCheck {
 
   [[noreturn]] void refuse_loose(const Subtree& tree) const {
     refuse(outer_.path,
-           std::format("{} may hold images with no labels, or be a class beside {}; list the "
+           fmt::format("{} may hold images with no labels, or be a class beside {}; list the "
                        "classes in a file for --classes, or name a folder that holds only them "
                        "with --data",
                        tree.name, others_than(tree)));
@@ -178,7 +179,7 @@ class ClassFolderCheck {
       });
       if (count < 2 || 2 * count < compared || !may_hold_classes(*one)) continue;
       refuse(outer_.path,
-             std::format("its folders ({}) hold the same subfolders ({}), so either may be the "
+             fmt::format("its folders ({}) hold the same subfolders ({}), so either may be the "
                          "classes; name one with --data, such as {}, and any other split with "
                          "--val-data, or list the outer ones in a file for --classes",
                          some_of(outer_.folders), some_of(one->inner.folders),

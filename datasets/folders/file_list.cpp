@@ -1,13 +1,15 @@
-#include <format>
 #include <set>
 #include <span>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -73,7 +75,7 @@ void FileList::tell_progress(std::int64_t more) {
   found_ += more;
   if (!due) return;
   told_at_ = now;
-  notice(std::format("Indexing {}: {} images so far", root_.empty() ? "files" : root_, found_));
+  notice(fmt::format("Indexing {}: {} images so far", root_.empty() ? "files" : root_, found_));
 }
 
 void FileList::add_tree(const fs::path& folder, Ignored& ignored,

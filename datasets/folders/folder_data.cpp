@@ -1,8 +1,10 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
 #include <millrace/datasets/folders/folder_data.hpp>
 #include <millrace/datasets/folders/imagenet.hpp>
@@ -12,7 +14,6 @@
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -108,7 +109,7 @@ class SplitReader {
     search_.use(table);
     has_used_val_labels_ = has_used_val_labels_ || table.file == options_.val_labels;
     const std::string column = table.column.empty() ? "" : ", under " + excerpt(table.column);
-    notice(std::format("The labels of {} come from {}{}", folder.string(), table.file.string(),
+    notice(fmt::format("The labels of {} come from {}{}", folder.string(), table.file.string(),
                        table.one_hot.empty() ? column : ", one-hot"));
     return labels;
   }

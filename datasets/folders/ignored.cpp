@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/ignored.hpp>
 #include <millrace/datasets/folders/listing.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -94,7 +95,7 @@ std::vector<LeftOut> Ignored::list(const fs::path& root) const {
 void Ignored::report() const {
   std::string parts;
   for (const auto& [what, count, why] : list("")) {
-    parts += std::format("{}{} ({}: {})", parts.empty() ? "" : "; ", what, count, why);
+    parts += fmt::format("{}{} ({}: {})", parts.empty() ? "" : "; ", what, count, why);
   }
   if (!parts.empty()) notice("Left out: " + parts);
 }

@@ -1,5 +1,6 @@
-#include <format>
 #include <string_view>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/folders/imagenet.hpp>
 #include <millrace/datasets/io/archive.hpp>
@@ -36,7 +37,7 @@ void refuse_imagenet_archives(const fs::path& folder, const std::vector<std::str
     const std::string lower = lower_case(name);
     std::string steps;
     if (lower.starts_with("ilsvrc20")) {
-      steps = std::format(
+      steps = fmt::format(
           "  mkdir train val\n  tar -xf ILSVRC2012_img_train.tar -C train\n  (cd train && {})\n"
           "  tar -xf ILSVRC2012_img_val.tar -C val\n"
           "and put the validation labels, such as Kaggle's LOC_val_solution.csv, beside val",
@@ -44,7 +45,7 @@ void refuse_imagenet_archives(const fs::path& folder, const std::vector<std::str
     } else if (lower.starts_with("imagenet-object-localization")) {
       steps = "  unzip -q " + name;
     } else if (name.size() == 13 && name[0] == 'n' && whole_number(name.substr(1, 8))) {
-      steps = std::format("  {}", each_class);
+      steps = fmt::format("  {}", each_class);
     } else {
       continue;
     }

@@ -1,14 +1,15 @@
 #include <algorithm>
-#include <format>
 #include <set>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -152,7 +153,7 @@ LabelTable LabelSearch::find(const FlatFolder& folder) {
       chosen = candidate;
     } else if (!std::ranges::equal(best.labels, table.labels, {}, &LabelLine::label,
                                    &LabelLine::label)) {
-      refuse(best.file, std::format("labels the same folder as {} does, but differently; name one "
+      refuse(best.file, fmt::format("labels the same folder as {} does, but differently; name one "
                                     "of them with {}",
                                     table.file.string(),
                                     is_held_out(folder.role) ? "--val-labels" : "--labels"));
@@ -168,7 +169,7 @@ LabelTable LabelSearch::find(const FlatFolder& folder) {
   }
   if (best.labels.empty() || is_held_out(folder.role)) return best;
   if (!chosen.is_own && 2 * best.count_labelled() < std::ssize(best.labels)) {
-    refuse(best.file, std::format("has labels for only {} of the {} images; to use those alone, "
+    refuse(best.file, fmt::format("has labels for only {} of the {} images; to use those alone, "
                                   "name it with --labels",
                                   best.count_labelled(), best.labels.size()));
   }
@@ -195,7 +196,7 @@ void LabelSearch::refuse_rival_of_folders(const fs::path& folder,
         heads_labels(table.column) || !table.one_hot.empty() ||
         lower_case(table.file.filename().native()).find("label") != std::string::npos;
     if (!says_labels || !cuts_across_folders(table, index)) continue;
-    refuse(table.file, std::format("gives other classes than the folders in {} do; name it with "
+    refuse(table.file, fmt::format("gives other classes than the folders in {} do; name it with "
                                    "--labels, or list the folders in a file for --classes",
                                    folder.string()));
   }

@@ -6,11 +6,11 @@
 
 #include <dirent.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -8,9 +8,9 @@
 #include <libdeflate.h>
 #include <openssl/evp.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/io/open_file.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {

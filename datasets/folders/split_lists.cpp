@@ -1,14 +1,16 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/split_lists.hpp>
 #include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -55,7 +57,7 @@ std::string text_of_list(const fs::path& file, const TextDecoding& decoding) {
   for (CsvReader reader(names, ' '); reader.next(row);) {
     if (row.cells.size() < 2) continue;
     const std::string_view path(row.cells[1].begin(), row.cells.back().end());
-    joined += std::format("{}\t{}\n", path, flags[row.cells[0]]);
+    joined += fmt::format("{}\t{}\n", path, flags[row.cells[0]]);
   }
   return joined;
 }

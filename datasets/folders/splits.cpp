@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <set>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/folders/splits.hpp>
 #include <millrace/datasets/io/input_file.hpp>
@@ -80,7 +81,7 @@ class SplitFinder {
     std::ranges::sort(ranked);
     if (role == SplitRole::train && ranked.size() > 1 && ranked[0].first == ranked[1].first) {
       refuse(folder_.path,
-             std::format("has several training folders, such as {} and {}; name one with --data, "
+             fmt::format("has several training folders, such as {} and {}; name one with --data, "
                          "or, if the folders are classes, list them in a file for --classes",
                          ranked[0].second, ranked[1].second));
     }
@@ -125,7 +126,7 @@ class SplitFinder {
     const auto is_known = [&](const std::string& name) { return classes_->contains(name); };
     if (classes_ != nullptr && std::ranges::any_of(others_, is_known)) return;
     refuse(folder_.path,
-           std::format("{} may be a split, or a class beside {}; name the folder that holds only "
+           fmt::format("{} may be a split, or a class beside {}; name the folder that holds only "
                        "the classes with --data, or list them in a file for --classes",
                        one.name, some_of(others_)));
   }

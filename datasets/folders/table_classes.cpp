@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <set>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
@@ -29,7 +30,7 @@ std::map<std::string_view, std::int64_t> distinct_labels(const LabelTable& table
 }
 
 std::string place_of_line(const LabelTable& table, std::int64_t line) {
-  return std::format("{}, line {}", table.file.string(), line);
+  return fmt::format("{}, line {}", table.file.string(), line);
 }
 
 /// A slip of the hand would become a class of its own.
@@ -44,7 +45,7 @@ void refuse_slips(const LabelTable& table, const std::map<std::string_view, std:
     const bool is_letter = label.size() <= 2 && !is_number(key);
     if (is_new || is_letter) continue;
     refuse(place_of_line(table, line),
-           std::format("the label {} is {} in line {}; {}", excerpt(label), excerpt(other->second),
+           fmt::format("the label {} is {} in line {}; {}", excerpt(label), excerpt(other->second),
                        labels.at(other->second), cure));
   }
   const auto is_word = [](const LabelLine& one) { return one.line > 0 && !is_number(one.label); };
@@ -52,7 +53,7 @@ void refuse_slips(const LabelTable& table, const std::map<std::string_view, std:
   const LabelLine& odd = *std::ranges::find_if(table.labels, is_word);
   refuse(
       place_of_line(table, odd.line),
-      std::format("the label {} is the only one that is no number; {}", excerpt(odd.label), cure));
+      fmt::format("the label {} is the only one that is no number; {}", excerpt(odd.label), cure));
 }
 
 }  // namespace
@@ -84,7 +85,7 @@ void refuse_other_than_classes(const LabelTable& table) {
   const auto labels = distinct_labels(table);
   const auto refuse_label = [&](std::string_view label, std::string_view what) {
     refuse(place_of_line(table, labels.at(label)),
-           std::format("the label {} seems to be {}, and an image has one class; name another "
+           fmt::format("the label {} seems to be {}, and an image has one class; name another "
                        "column with --label-column, or list the classes in a file for --classes",
                        excerpt(label), what));
   };

@@ -1,16 +1,17 @@
 #include <algorithm>
-#include <format>
 #include <functional>
 #include <map>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/cifar.hpp>
 #include <millrace/datasets/formats/cifar_batch.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/io/archive.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -103,10 +104,10 @@ class Batches {
     for (std::int64_t number = 1; number < train_.rbegin()->first; ++number) {
       if (train_.contains(number)) continue;
       refuse(source_,
-             std::format("data_batch_{} is missing; download or unpack the data again", number));
+             fmt::format("data_batch_{} is missing; download or unpack the data again", number));
     }
     if (train_.size() < cifar10_batches) {
-      notice(std::format("{} holds {} of CIFAR-10's {} training batches", source_.string(),
+      notice(fmt::format("{} holds {} of CIFAR-10's {} training batches", source_.string(),
                          train_.size(), cifar10_batches));
     }
   }
@@ -121,7 +122,7 @@ class Batches {
     for (auto& [number, stored] : part) {
       auto [file, batch] = std::move(stored);
       if (const auto top = std::ranges::max_element(batch.labels); *top >= known) {
-        refuse(file, std::format("image {} has the label {}, but there are {} classes; download or "
+        refuse(file, fmt::format("image {} has the label {}, but there are {} classes; download or "
                                  "copy the data again",
                                  top - batch.labels.begin(), *top, known));
       }
@@ -191,7 +192,7 @@ fs::path find_cifar(const Folder& folder) {
   const auto& found = unpacked.empty() ? archives : unpacked;
   for (const auto& other : found) {
     if (other.classes == found[0].classes) continue;
-    refuse(folder.path, std::format("holds both CIFAR-10 and CIFAR-100; name {} or {}",
+    refuse(folder.path, fmt::format("holds both CIFAR-10 and CIFAR-100; name {} or {}",
                                     found[0].path.string(), other.path.string()));
   }
   if (found.size() > 1) notice("Of several copies of CIFAR, using " + found[0].path.string());

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <limits>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/cifar_batch.hpp>
@@ -69,7 +70,7 @@ const PickleValue& entry(const Pickle& pickle, std::string_view key, std::string
   const PickleValue* value = pickle.root().find(key);
   if (value == nullptr) value = pickle.root().find(other_key);
   if (value == nullptr) {
-    refuse(file, std::format("is a pickle with no entry '{}'; check that no files were swapped or "
+    refuse(file, fmt::format("is a pickle with no entry '{}'; check that no files were swapped or "
                              "renamed",
                              other_key));
   }
@@ -85,14 +86,14 @@ std::vector<std::int32_t> labels_in(const PickleValue& stored, std::int64_t coun
   const std::int64_t found =
       is_array ? std::ssize(stored.text) / stored.number : std::ssize(stored.items);
   if (found != count) {
-    refuse(file, std::format("holds {} labels for {} images; save one for each", found, count));
+    refuse(file, fmt::format("holds {} labels for {} images; save one for each", found, count));
   }
   std::vector<std::int32_t> labels(count);
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t label = is_array ? stored.element(i) : stored.items[i]->number;
     if ((!is_array && stored.items[i]->kind != Kind::integer) || label < 0 ||
         label > std::numeric_limits<std::int32_t>::max()) {
-      refuse(file, std::format("the label of image {} is no class; save integers from 0", i));
+      refuse(file, fmt::format("the label of image {} is no class; save integers from 0", i));
     }
     labels[i] = static_cast<std::int32_t>(label);
   }
@@ -106,10 +107,10 @@ CifarBatch read_binary_batch(std::string_view bytes, int label_bytes, const fs::
   const std::int64_t count = std::ssize(bytes) / record;
   if (count == 0 || std::ssize(bytes) % record != 0) {
     const std::string_view kind = kind_of_file(bytes.substr(0, 512));
-    refuse(file, std::format("{}; download or copy the file again",
+    refuse(file, fmt::format("{}; download or copy the file again",
                              !kind.empty()
-                                 ? std::format("is {}, not a CIFAR batch", kind)
-                                 : std::format("ends early: {} bytes are not whole records of {}",
+                                 ? fmt::format("is {}, not a CIFAR batch", kind)
+                                 : fmt::format("ends early: {} bytes are not whole records of {}",
                                                bytes.size(), record)));
   }
   CifarBatch batch{
@@ -135,7 +136,7 @@ std::vector<ImageClass> read_cifar_names(std::string_view bytes, const fs::path&
   std::vector<ImageClass> classes;
   const auto add = [&](std::string_view name) {
     if (name.empty() || name.size() > max_name_bytes) {
-      refuse(file, std::format("class {} has no usable name; download or save the file again",
+      refuse(file, fmt::format("class {} has no usable name; download or save the file again",
                                classes.size()));
     }
     classes.push_back({.name = name_as_text(name, file, decoding)});

@@ -1,16 +1,17 @@
 #include <algorithm>
-#include <format>
 #include <set>
 #include <string>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -28,7 +29,7 @@ Lines lines_of(std::string_view text, char delimiter, const fs::path& file) {
     const std::string_view first = row.cells[0];
     if (first.starts_with('#') || first.starts_with("sep=")) continue;
     if (std::ssize(lines) == max_classes) {
-      refuse(file, std::format("has more than the limit of {} classes", max_classes));
+      refuse(file, fmt::format("has more than the limit of {} classes", max_classes));
     }
     lines.push_back(row.cells);
   }
@@ -98,7 +99,7 @@ bool drop_heading(Lines& lines, const fs::path& file) {
                      std::all_of(first_code, lines.end(), is_entry);
   if (coded) start = first_code;
   if (start != lines.begin()) {
-    notice(std::format("{}: {} is taken for a heading, not a class", file.string(),
+    notice(fmt::format("{}: {} is taken for a heading, not a class", file.string(),
                        excerpt(start[-1][0])));
   }
   lines.erase(lines.begin(), start);
@@ -164,11 +165,11 @@ std::vector<ImageClass> parse_class_list(std::string_view text, const fs::path& 
   constexpr std::string_view cure = "write a line for each class, with its name first";
   const std::string_view content = trimmed(text);
   if (content.find_first_of("{[") == 0 && (content.ends_with('}') || content.ends_with(']'))) {
-    refuse(file, std::format("is JSON or Python, not a class list; {}", cure));
+    refuse(file, fmt::format("is JSON or Python, not a class list; {}", cure));
   }
   Lines lines = lines_of(text, delimiter_of(text), file);
   const bool coded = drop_heading(lines, file);
-  if (lines.empty()) refuse(file, std::format("names no classes; {}", cure));
+  if (lines.empty()) refuse(file, fmt::format("names no classes; {}", cure));
 
   Lines parted = lines;
   std::ranges::for_each(parted, part_first_word);

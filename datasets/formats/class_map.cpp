@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
@@ -77,11 +78,11 @@ std::int32_t ClassMap::label_of_name(std::string_view name, const fs::path& plac
     std::vector<std::string> names;
     names.reserve(classes_.size());
     for (const auto& known : classes_) names.push_back(known.name);
-    refuse(place, std::format("the class {} is not among the {} of {} ({}); rename it or remove it",
+    refuse(place, fmt::format("the class {} is not among the {} of {} ({}); rename it or remove it",
                               excerpt(name), names.size(), origin_, some_of(names)));
   }
   if (found->second < 0) {
-    refuse(place, std::format("{} has several classes called {}; give each a name of its own",
+    refuse(place, fmt::format("{} has several classes called {}; give each a name of its own",
                               origin_, excerpt(name)));
   }
   return found->second;
@@ -94,7 +95,7 @@ std::int32_t ClassMap::label_of_number(std::int64_t number, const fs::path& plac
   }
   if (number >= std::ssize(classes_)) {
     refuse(place,
-           std::format("has the label {}, but {} has {} classes, which count from 0; correct "
+           fmt::format("has the label {}, but {} has {} classes, which count from 0; correct "
                        "the labels, or give the class list that they refer to",
                        number, origin_, classes_.size()));
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/io/text.hpp>
@@ -34,7 +35,7 @@ void set_pixels(IdxImages& images, std::span<const float> values, const std::str
   images.pixels.resize(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!is_unit && !is_byte_value(values[i])) {
-      refuse(place, std::format("image {} has the value {}; save the pixels as whole numbers from "
+      refuse(place, fmt::format("image {} has the value {}; save the pixels as whole numbers from "
                                 "0 to 255, or all from 0 to 1",
                                 (i / (values.size() / images.count)) + 1, values[i]));
     }
@@ -45,7 +46,7 @@ void set_pixels(IdxImages& images, std::span<const float> values, const std::str
 
 std::vector<std::int32_t> to_labels(std::span<const float> values, const std::string& place) {
   if (const auto wrong = std::ranges::find_if_not(values, is_byte_value); wrong != values.end()) {
-    refuse(place, std::format("image {} has the label {}; number the classes from 0 to at most 255",
+    refuse(place, fmt::format("image {} has the label {}; number the classes from 0 to at most 255",
                               wrong - values.begin() + 1, *wrong));
   }
   return {values.begin(), values.end()};

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
@@ -125,7 +126,7 @@ class DigitTable {
     }
     const std::int64_t position = whole_number(target).value_or(0);
     if (position < 1 || std::cmp_greater(position, width_)) {
-      refuse(file_, std::format("has no column {}; give --target a name from its header, or a "
+      refuse(file_, fmt::format("has no column {}; give --target a name from its header, or a "
                                 "position from 1 to {}",
                                 excerpt(target), width_));
     }
@@ -143,7 +144,7 @@ class DigitTable {
     if (words.empty()) return std::nullopt;
     std::vector<std::string> names;
     for (const std::size_t column : words) names.push_back(excerpt(names_[column]));
-    refuse(file_, std::format("any of the columns {} may hold the label; name it with --target",
+    refuse(file_, fmt::format("any of the columns {} may hold the label; name it with --target",
                               some_of(names)));
   }
 
@@ -170,7 +171,7 @@ class DigitTable {
     }
     if (label) std::erase(columns_, *label);
     if (!square_side(columns_.size()) && (label || !square_side(columns_.size() - 1))) {
-      refuse(file_, std::format("has {} columns, which are not a label and the pixels of a square "
+      refuse(file_, fmt::format("has {} columns, which are not a label and the pixels of a square "
                                 "image, such as 1 and 784; save each image as one such row",
                                 width_));
     }
@@ -194,7 +195,7 @@ class DigitTable {
     std::optional<double> value = parse_number(cell, '.');
     if (!value || *value > 255) value = parse_number(cell, ',');
     if (!value || *value < 0 || *value > 255) {
-      refuse(file_, std::format("line {}, {}: {} is not a number from 0 to 255; correct it, or "
+      refuse(file_, fmt::format("line {}, {}: {} is not a number from 0 to 255; correct it, or "
                                 "remove the row",
                                 row.line, title_of(column), excerpt(cell)));
     }
@@ -208,7 +209,7 @@ class DigitTable {
       const bool is_comment = row.cells[0].starts_with('#') && 2 * row.cells.size() < width_;
       if (is_comment || row.cells == header_) continue;
       if (row.cells.size() > width_ || (row.cells.size() < width_ && !row.padded)) {
-        refuse(file_, std::format("line {} has {} cells, and the first row {}; correct it, or "
+        refuse(file_, fmt::format("line {} has {} cells, and the first row {}; correct it, or "
                                   "remove the row",
                                   row.line, row.cells.size(), width_));
       }
@@ -233,7 +234,7 @@ class DigitTable {
     };
     if (is_label(0, width - 1)) return 0;
     if (is_label(width - 1, 0)) return width - 1;
-    refuse(file_, std::format("the label may be its first column or its last; train with "
+    refuse(file_, fmt::format("the label may be its first column or its last; train with "
                               "--target {} or --target {}, or add a header that calls it 'label'",
                               columns_.front() + 1, columns_.back() + 1));
   }

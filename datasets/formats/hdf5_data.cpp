@@ -1,5 +1,6 @@
-#include <format>
 #include <string>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/hdf5/arrays.hpp>
 #include <millrace/datasets/formats/hdf5/pack.hpp>
@@ -26,7 +27,7 @@ ImageData open_hdf5(const std::vector<fs::path>& files, const ImageDataOptions& 
     if (format != std::vector<std::string>{hdf5::pack_format}) continue;
     if (files.size() == 1) return hdf5::open_pack(file, options);
     refuse(path.parent_path(),
-           std::format("holds several HDF5 files; name one, such as {}", path.string()));
+           fmt::format("holds several HDF5 files; name one, such as {}", path.string()));
   }
   return hdf5::open_arrays(opened, options);
 }

@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <string>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/idx.hpp>
 
@@ -34,17 +35,17 @@ IdxSizes read_header(const InputFile& file, char type = unsigned_bytes) {
     const std::string_view kind = kind_of_file(head);
     refuse(
         file.path(),
-        std::format("is {}an IDX file{}; {}", kind.empty() ? "not " : std::string(kind) + ", not ",
+        fmt::format("is {}an IDX file{}; {}", kind.empty() ? "not " : std::string(kind) + ", not ",
                     kind.empty() ? " (it does not start with 00 00 08)" : "", get_again));
   }
   if (head[2] != type) {
-    refuse(file.path(), std::format("holds IDX type 0x{:02x}; save it as unsigned bytes (0x08)",
+    refuse(file.path(), fmt::format("holds IDX type 0x{:02x}; save it as unsigned bytes (0x08)",
                                     static_cast<int>(head[2])));
   }
   IdxSizes sizes(static_cast<std::uint8_t>(head[3]));
   if (head.size() < header_bytes(sizes.size())) {
     refuse(file.path(),
-           std::format("ends early, inside its header ({} bytes); {}", head.size(), get_again));
+           fmt::format("ends early, inside its header ({} bytes); {}", head.size(), get_again));
   }
   for (std::size_t i = 4; i < header_bytes(sizes.size()); ++i) {
     auto& size = sizes[(i / 4) - 1];
@@ -58,10 +59,10 @@ Bytes read_elements(InputFile& file, const IdxSizes& sizes, int element_bytes = 
   for (const auto size : sizes) {
     if (size == 0) {
       refuse(file.path(),
-             std::format("holds no data: its header says {}; {}", to_text(sizes), get_again));
+             fmt::format("holds no data: its header says {}; {}", to_text(sizes), get_again));
     }
     if (size > max_bytes / count) {
-      refuse(file.path(), std::format("its header claims {} bytes, over the limit of 4 GiB; if it "
+      refuse(file.path(), fmt::format("its header claims {} bytes, over the limit of 4 GiB; if it "
                                       "is damaged, {}",
                                       to_text(sizes), get_again));
     }
@@ -71,8 +72,8 @@ Bytes read_elements(InputFile& file, const IdxSizes& sizes, int element_bytes = 
   const auto check_length = [&](std::int64_t length) {
     if (length == header + count) return;
     refuse(file.path(),
-           std::format("{}: its header ({}) calls for {} bytes; {}",
-                       length < header + count ? std::format("ends early, after {} bytes", length)
+           fmt::format("{}: its header ({}) calls for {} bytes; {}",
+                       length < header + count ? fmt::format("ends early, after {} bytes", length)
                                                : "is too long",
                        to_text(sizes), header + count, get_again));
   };
@@ -89,7 +90,7 @@ Bytes read_elements(InputFile& file, const IdxSizes& sizes, int element_bytes = 
   if (sizes.size() == 1) found = "labels";
   if (sizes.size() == 3 || sizes.size() == 4) found = "images";
   refuse(file.path(),
-         std::format("holds {} ({}), not {}; check that no files were swapped or renamed", found,
+         fmt::format("holds {} ({}), not {}; check that no files were swapped or renamed", found,
                      to_text(sizes), wanted));
 }
 
@@ -102,7 +103,7 @@ std::vector<std::int32_t> read_wide_labels(InputFile& file) {
   std::vector<std::int32_t> labels;
   for (std::size_t at = 0; at < rows.size(); at += rows.size() / sizes[0]) {
     if (rows[at] != 0 || rows[at + 1] != 0 || rows[at + 2] != 0) {
-      refuse(file.path(), std::format("label {} is not from 0 to 255; if the file is damaged, {}",
+      refuse(file.path(), fmt::format("label {} is not from 0 to 255; if the file is damaged, {}",
                                       labels.size() + 1, get_again));
     }
     labels.push_back(rows[at + 3]);
@@ -124,7 +125,7 @@ IdxImages read_idx_images(InputFile file) {
   if (sizes.size() != 3 && sizes.size() != 4) refuse_role(file, sizes, "images");
   const std::int64_t channels = sizes.size() == 4 ? sizes[3] : 1;
   if (std::max(sizes[1], sizes[2]) > max_side || channels > max_channels) {
-    refuse(file.path(), std::format("its header claims {}, over the limit of {} pixels a side and "
+    refuse(file.path(), fmt::format("its header claims {}, over the limit of {} pixels a side and "
                                     "{} channels; if it is damaged, {}",
                                     to_text(sizes), max_side, max_channels, get_again));
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/folders/listing.hpp>
@@ -141,7 +142,7 @@ ColumnChoice choose_label_columns(const TableColumns& columns, std::size_t name,
   }
   if (!choice.labels.empty()) return choice;
   if (!query.column.empty() && query.needs_column) {
-    refuse(file, std::format("has no column {}; give --label-column one of {}",
+    refuse(file, fmt::format("has no column {}; give --label-column one of {}",
                              excerpt(query.column), headings_at(columns, others)));
   }
   if (choice.split) std::erase(others, *choice.split);
@@ -160,7 +161,7 @@ ColumnChoice choose_label_columns(const TableColumns& columns, std::size_t name,
   } else if (candidates.size() <= 1 || (are_flags && std::ranges::none_of(candidates, is_usual))) {
     choice.labels = candidates;
   } else if (!query.may_lack_labels || !headed.empty()) {
-    refuse(file, std::format("has several columns that may be the labels ({}); name one with "
+    refuse(file, fmt::format("has several columns that may be the labels ({}); name one with "
                              "--label-column{}",
                              headings_at(columns, candidates),
                              std::ranges::count_if(candidates, is_flag) > 1

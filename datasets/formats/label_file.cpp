@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <format>
 #include <functional>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/folders/listing.hpp>
@@ -180,7 +181,7 @@ class LabelParser {
     const auto count = std::ranges::count_if(choice_.labels, is_hot);
     if (count == 1 && flag_in(row.cell(*hot))) return table.one_hot[hot - choice_.labels.begin()];
     if (query_.may_lack_labels) return "";
-    refuse(table.file, std::format("line {} is not one-hot in the columns {}; give each image one "
+    refuse(table.file, fmt::format("line {} is not one-hot in the columns {}; give each image one "
                                    "class, or name one column with --label-column",
                                    row.line, some_of(table.one_hot)));
   }
@@ -216,7 +217,7 @@ std::int64_t LabelTable::count_labelled() const {
 void LabelTable::set(const ImageIndex& index, std::int64_t image, LabelLine label) {
   LabelLine& known = labels[image];
   if (known.line > 0 && known.label != label.label) {
-    refuse(file, std::format("{} is {} in line {} and {} in line {}; keep one of them",
+    refuse(file, fmt::format("{} is {} in line {} and {} in line {}; keep one of them",
                              index.images()[image], excerpt(known.label), known.line,
                              excerpt(label.label), label.line));
   }

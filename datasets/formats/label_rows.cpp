@@ -1,13 +1,14 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -194,7 +195,7 @@ LabelTable labels_in_order(std::string_view text, const fs::path& file, const Im
            "its class");
   }
   if (!only_labels || labels.size() != images.size()) {
-    refuse(file, std::format("has a label for none of the {} images, such as {}; write lines of a "
+    refuse(file, fmt::format("has a label for none of the {} images, such as {}; write lines of a "
                              "file's name and its class",
                              images.size(), images.at(0)));
   }

@@ -1,9 +1,10 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/mnist_folder.hpp>
@@ -96,7 +97,7 @@ MnistFiles find_mnist_files(const fs::path& folder, ReadingRules rules) {
   for (const auto& set : sets) {
     names += (names.empty() ? "" : ", ") + (set.folder / (set.prefix + "*")).string();
   }
-  refuse(folder, std::format("holds several data sets ({}); name a folder that holds one", names));
+  refuse(folder, fmt::format("holds several data sets ({}); name a folder that holds one", names));
 }
 
 DigitFiles find_digit_files(const fs::path& folder) {
@@ -104,7 +105,7 @@ DigitFiles find_digit_files(const fs::path& folder) {
   const auto take = [&](fs::path& place, const fs::path& file) {
     if (!place.empty()) {
       refuse(folder,
-             std::format(
+             fmt::format(
                  "holds several data sets ({}, {}); name one file, or a folder that holds one set",
                  place.filename().string(), file.filename().string()));
     }

@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/npy.hpp>
 #include <millrace/datasets/images/codecs.hpp>
@@ -36,7 +37,7 @@ NpyArray parse_npy(std::string_view content, const std::string& place, std::int6
                  .bytes = content.substr(start + length)};
   if (array.type.size() != 3 || std::string_view("biuf").find(array.type[1]) == std::string::npos) {
     refuse(place,
-           std::format("is a NumPy array of type {}; save it as numbers", excerpt(array.type)));
+           fmt::format("is a NumPy array of type {}; save it as numbers", excerpt(array.type)));
   }
   std::int64_t bytes = array.type[2] - '0';
   for (std::string_view rest = header_value(header, "'shape'", '(', ')'); !rest.empty();) {

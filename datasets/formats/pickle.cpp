@@ -1,6 +1,7 @@
-#include <format>
 #include <map>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/pickle.hpp>
 #include <millrace/datasets/io/input_file.hpp>
@@ -47,7 +48,7 @@ class Pickle::Machine {
  private:
   std::string_view take(std::uint64_t count) {
     if (count > pickle_.bytes_.size() - pickle_.at_) {
-      refuse(pickle_.file_, std::format("ends early ({} bytes); download or copy the file again",
+      refuse(pickle_.file_, fmt::format("ends early ({} bytes); download or copy the file again",
                                         pickle_.bytes_.size()));
     }
     return pickle_.bytes_.substr(std::exchange(pickle_.at_, pickle_.at_ + count), count);
@@ -215,7 +216,7 @@ Pickle::Pickle(std::string_view bytes, std::filesystem::path file)
     : bytes_(bytes), file_(std::move(file)) {
   if (!bytes.starts_with('\x80')) {
     const std::string_view kind = kind_of_file(bytes.substr(0, 512));
-    refuse(file_, std::format("is {}{}not a pickle of protocol 2 to 5; download or save it again",
+    refuse(file_, fmt::format("is {}{}not a pickle of protocol 2 to 5; download or save it again",
                               kind, kind.empty() ? "" : ", "));
   }
   root_ = &Machine(*this).run();
@@ -223,7 +224,7 @@ Pickle::Pickle(std::string_view bytes, std::filesystem::path file)
 
 void Pickle::require(bool sound) const {
   if (sound) return;
-  refuse(file_, std::format("is a pickle that is damaged, or holds more than numbers, text, lists, "
+  refuse(file_, fmt::format("is a pickle that is damaged, or holds more than numbers, text, lists, "
                             "dicts and NumPy arrays, before byte {}; download or save it again",
                             at_));
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/pickle.hpp>
 #include <millrace/datasets/io/input_file.hpp>
@@ -26,13 +27,13 @@ std::int64_t PickleValue::element(std::size_t index) const {
 }
 
 PickleValue Pickle::global(std::string_view module, std::string_view name) const {
-  const std::string full = std::format("{}.{}", module.substr(0, 100), name.substr(0, 100));
+  const std::string full = fmt::format("{}.{}", module.substr(0, 100), name.substr(0, 100));
   if (!is_one_of(full, {"numpy.ndarray", "numpy.dtype", "numpy.core.multiarray._reconstruct",
                         "numpy._core.multiarray._reconstruct", "numpy.core.multiarray.scalar",
                         "numpy._core.multiarray.scalar", "numpy.core.numeric._frombuffer",
                         "numpy._core.numeric._frombuffer", "_codecs.encode", "__builtin__.bytes",
                         "builtins.bytes", "collections.OrderedDict"})) {
-    refuse(file_, std::format("is a pickle that refers to {}, and Millrace runs no code from a "
+    refuse(file_, fmt::format("is a pickle that refers to {}, and Millrace runs no code from a "
                               "pickle; save only lists, dicts and NumPy arrays in it",
                               excerpt(full)));
   }

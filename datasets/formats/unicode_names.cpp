@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstdlib>
-#include <format>
 #include <memory>
 #include <optional>
 
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <millrace/datasets/formats/unicode_names.hpp>
@@ -52,7 +52,7 @@ std::string name_as_text(std::string_view name, const std::filesystem::path& pla
   std::string text;
   for (const unsigned char byte : name) {
     text += byte < 0x80 ? std::string(1, static_cast<char>(byte))
-                        : std::format("\\x{:02X}", static_cast<unsigned>(byte));
+                        : fmt::format("\\x{:02X}", static_cast<unsigned>(byte));
   }
   return text;
 }

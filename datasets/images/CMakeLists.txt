@@ -1,14 +1,5 @@
 find_package(OpenCV REQUIRED COMPONENTS core imgcodecs)
 
-target_sources(millrace PRIVATE
-  ../image_codec.cpp codecs.cpp contrast.cpp decoder_module.cpp encode.cpp exif.cpp headers.cpp
-  footprint.cpp
-  heif.cpp huffman_scan.cpp huffman_table.cpp jpeg.cpp opencv.cpp png.cpp pnm.cpp stored_image.cpp)
-target_link_libraries(millrace PRIVATE ${CMAKE_DL_LIBS})
-millrace_optimise_less(-Og
-  codecs.cpp decoder_module.cpp encode.cpp headers.cpp heif.cpp opencv.cpp png.cpp)
-millrace_optimise_less(-O1 contrast.cpp)
-
 # OpenCV needs some forty libraries, so it is loaded only when a file calls for it.
 add_library(millrace_opencv MODULE opencv_module.cpp)
 target_link_libraries(millrace_opencv PRIVATE

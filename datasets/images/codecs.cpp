@@ -1,12 +1,13 @@
 #include <array>
 #include <cerrno>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/io/input_file.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -68,7 +69,7 @@ std::size_t number_at(std::string_view bytes, std::size_t at, std::size_t count,
 void ImageFile::set_size(std::int64_t claimed_height, std::int64_t claimed_width) {
   if (claimed_height < 1 || claimed_width < 1 ||
       claimed_height > max_image_pixels / claimed_width) {
-    refuse(name, std::format("is {} pixels wide and {} high, outside the limit of 1 pixel to {} "
+    refuse(name, fmt::format("is {} pixels wide and {} high, outside the limit of 1 pixel to {} "
                              "megapixels; save it at another size",
                              claimed_width, claimed_height, max_image_pixels / 1'000'000));
   }
@@ -93,7 +94,7 @@ StoredImage ImageFile::black_image(int channels, int white) const {
 }
 
 std::string ImageFile::format_with_article() const {
-  return std::format("{} {}", format == "AVIF" ? "an" : "a", format);
+  return fmt::format("{} {}", format == "AVIF" ? "an" : "a", format);
 }
 
 void ImageFile::refuse_damaged(std::string_view cause) const {
@@ -101,11 +102,11 @@ void ImageFile::refuse_damaged(std::string_view cause) const {
   if (errno == ENOMEM || errno == EMFILE || errno == ENFILE) {
     throw_file_error(name + ": cannot be decoded", errno);
   }
-  refuse(name, std::format("cannot be read as {} ({}); copy or save it again", format, cause));
+  refuse(name, fmt::format("cannot be read as {} ({}); copy or save it again", format, cause));
 }
 
 void ImageFile::refuse_cut_off() const {
-  refuse(name, std::format("is {} file that ends early, after {} bytes; copy it again",
+  refuse(name, fmt::format("is {} file that ends early, after {} bytes; copy it again",
                            format_with_article(), bytes.size()));
 }
 
@@ -121,7 +122,7 @@ ImageFile open_image(std::string_view bytes, std::string name) {
   if (bytes.empty()) refuse(name, "is empty; copy it again");
   const std::string_view kind = is_media_container(bytes) ? "a video or a camera's raw file"
                                                           : kind_of_file(bytes.substr(0, 512));
-  refuse(name, std::format(
+  refuse(name, fmt::format(
                    "is {}; save the picture as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
                    kind.empty() ? "not an image of a known format" : kind));
 }

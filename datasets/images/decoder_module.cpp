@@ -1,13 +1,13 @@
 #include <filesystem>
-#include <format>
 #include <utility>
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/images/decoder_module.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
@@ -22,11 +22,11 @@ DecoderModule::DecoderModule(const std::string& name, std::string title)
   void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (library != nullptr) entry_ = dlsym(library, ("millrace_" + name + "_decode").c_str());
   if (entry_ == nullptr)
-    throw SystemError(std::format("cannot load the {} module: {}", title_, dlerror()));
+    throw SystemError(fmt::format("cannot load the {} module: {}", title_, dlerror()));
 }
 
 void DecoderModule::refuse_absent(const ImageFile& file) const {
-  refuse(file.name, std::format("is {} image, which needs Millrace's {} module ({}); save it as "
+  refuse(file.name, fmt::format("is {} image, which needs Millrace's {} module ({}); save it as "
                                 "JPEG or PNG, or build Millrace from source",
                                 file.format_with_article(), title_, problem_));
 }

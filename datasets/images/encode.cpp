@@ -1,12 +1,12 @@
-#include <format>
 #include <string>
 #include <string_view>
 
+#include <fmt/format.h>
 #include <png.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/libjpeg.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {
@@ -15,7 +15,7 @@ void check_image(std::string_view function, const Image& image) {
   if (image.height < 1 || image.width < 1 || (image.channels != 1 && image.channels != 3) ||
       image.pixels.size() !=
           static_cast<std::size_t>(image.height) * image.width * image.channels) {
-    throw Error(std::format("{}: {} bytes as {}x{}x{} are not a grey or RGB image", function,
+    throw Error(fmt::format("{}: {} bytes as {}x{}x{} are not a grey or RGB image", function,
                             image.pixels.size(), image.height, image.width, image.channels));
   }
 }
@@ -59,7 +59,7 @@ struct JpegWriter {
 std::vector<std::byte> encode_jpeg(const Image& image, int quality) {
   check_image("encode_jpeg", image);
   if (quality < 1 || quality > 100) {
-    throw InputError(std::format("a JPEG quality is from 1 to 100, not {}", quality));
+    throw InputError(fmt::format("a JPEG quality is from 1 to 100, not {}", quality));
   }
   JpegWriter writer;
   jpeg_compress_struct& info = writer.info;

@@ -1,5 +1,6 @@
 #include <charconv>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/images/codecs.hpp>
 
@@ -52,7 +53,7 @@ class PnmReader {
 
  private:
   void require(bool sound, std::string_view cause) const {
-    if (!sound) file_.refuse_damaged(std::format("{} at byte {}", cause, at_));
+    if (!sound) file_.refuse_damaged(fmt::format("{} at byte {}", cause, at_));
   }
 
   void skip_blanks_and_comments() {

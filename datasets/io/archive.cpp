@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <format>
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <fmt/format.h>
 
 #include <millrace/datasets/io/archive.hpp>
 #include <millrace/datasets/io/text.hpp>
@@ -59,7 +59,7 @@ void Archive::fail() const {
   if (input_error_) std::rethrow_exception(input_error_);
   const char* cause = archive_error_string(archive_.get());
   refuse(input_.path(),
-         std::format("is a damaged or cut-off archive ({}); download or copy it again",
+         fmt::format("is a damaged or cut-off archive ({}); download or copy it again",
                      cause != nullptr ? cause : "no cause is known"));
 }
 

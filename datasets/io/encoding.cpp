@@ -2,16 +2,16 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
 #include <iconv.h>
 
+#include <millrace/base/detail/utf8.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/encoding.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/datasets/text/utf8.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
@@ -69,7 +69,7 @@ std::string encoding_name(const std::string& spelling) {
   };
   if (!is_known()) std::ranges::replace(name, '_', '-');
   if (is_known()) return name;
-  throw InputError(std::format(
+  throw InputError(fmt::format(
       "the encoding {} is unknown; pass --encoding with a name that `iconv -l` lists, such as gbk",
       excerpt(spelling)));
 }
@@ -81,7 +81,7 @@ FileDecoder::FileDecoder(std::filesystem::path file, std::string_view head,
       is_marked_(marked_encoding(head) != nullptr) {
   if (is_marked_) encoding_ = marked_encoding(head);
   if (encoding_ != "UTF-8" && !converter_.emplace(encoding_).known()) {
-    throw Error(std::format("this system's iconv cannot read {}", encoding_));
+    throw Error(fmt::format("this system's iconv cannot read {}", encoding_));
   }
 }
 
@@ -101,7 +101,7 @@ std::size_t FileDecoder::append(std::string_view bytes, bool at_end, std::string
   line_ += std::ranges::count(std::string_view(text).substr(start), '\n');
   if (!result.bad && (!at_end || result.taken == bytes.size())) return result.taken;
 
-  refuse(file_, std::format("is not valid {} at byte {} (0x{:02x}, line {}){}; {}", encoding_,
+  refuse(file_, fmt::format("is not valid {} at byte {} (0x{:02x}, line {}){}; {}", encoding_,
                             offset_, static_cast<std::uint8_t>(bytes[result.taken]), line_,
                             result.bad ? "" : ", where it ends within a character",
                             is_marked_ ? "its byte order mark names that encoding, whatever "

@@ -2,19 +2,19 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <format>
 #include <fstream>
 #include <system_error>
 #include <utility>
 
 #include <archive.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <libdeflate.h>
 #include <unistd.h>
 #include <zlib.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/input_file.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -96,7 +96,7 @@ class InputFile::Unpacker {
 
   [[noreturn]] void fail() const {
     const char* cause = archive_error_string(archive_.get());
-    refuse(path_, std::format("the {} data is damaged or cut off ({}); download or copy the file "
+    refuse(path_, fmt::format("the {} data is damaged or cut off ({}); download or copy the file "
                               "again, or unpack it first",
                               name_, cause != nullptr ? cause : "no cause is known"));
   }
@@ -166,7 +166,7 @@ std::size_t InputFile::read_gzip_or_plain(void* into, std::size_t count) {
   if (status == Z_ERRNO) throw_file_error(path_.string() + ": cannot be read", cause);
   if (status != Z_OK) {
     check_unchanged();
-    refuse(path_, std::format("the gzip data {} byte {}; download or copy the file again",
+    refuse(path_, fmt::format("the gzip data {} byte {}; download or copy the file again",
                               status == Z_BUF_ERROR ? "ends early, at" : "is damaged before",
                               gzoffset(file_.get())));
   }
@@ -219,7 +219,7 @@ Bytes InputFile::read_all(int mebibytes) {
   if (std::cmp_less_equal(state_.size, limit)) {
     if (Bytes content = read_up_to(limit); content.size() <= limit) return content;
   }
-  refuse(path_, std::format("is larger than the limit of {} MiB; use a smaller file", mebibytes));
+  refuse(path_, fmt::format("is larger than the limit of {} MiB; use a smaller file", mebibytes));
 }
 
 std::string_view kind_of_file(std::string_view head) {

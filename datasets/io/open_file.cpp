@@ -1,18 +1,18 @@
 #include <cerrno>
 #include <filesystem>
-#include <format>
 #include <memory>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/memory_claim.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 [[noreturn]] void cannot_read(const std::string& path, int cause) {
   std::error_code not_a_link;
   const auto target = std::filesystem::read_symlink(path, not_a_link);
-  throw_file_error(std::format("{}: {}cannot be read", path,
+  throw_file_error(fmt::format("{}: {}cannot be read", path,
                                not_a_link ? "" : "is a link to " + target.string() + ", which "),
                    cause);
 }
@@ -50,7 +50,7 @@ void OpenFile::read(std::int64_t offset, std::span<std::byte> into) const {
     const ssize_t got = pread(descriptor_, into.data(), into.size(), offset);
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) cannot_read(path_, errno);
-    if (got == 0) refuse(path_, std::format("was cut off before byte {} while in use", offset));
+    if (got == 0) refuse(path_, fmt::format("was cut off before byte {} while in use", offset));
     offset += got;
     into = into.subspan(got);
   }
@@ -68,7 +68,7 @@ std::span<std::byte> allocate_bytes(Record& record, std::size_t size) {
 Record read_file_record(std::string path) {
   const OpenFile file(path);
   if (file.size() > max_record_bytes) {
-    refuse(path, std::format("has {} bytes, over the limit of {} MiB for an image file",
+    refuse(path, fmt::format("has {} bytes, over the limit of {} MiB for an image file",
                              file.size(), max_record_bytes >> 20U));
   }
   Record record{.name = std::move(path)};

@@ -1,18 +1,18 @@
 #include <algorithm>
-#include <format>
 #include <vector>
 
+#include <fmt/format.h>
 #include <libdeflate.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace::detail {
 
 void check_index(std::int64_t index, std::int64_t size) {
   if (index < 0 || index >= size) {
-    throw Error(std::format("there is no sample {} in a data set of {}", index, size));
+    throw Error(fmt::format("there is no sample {} in a data set of {}", index, size));
   }
 }
 
@@ -21,7 +21,7 @@ std::string fingerprint_of(std::initializer_list<std::span<const std::byte>> par
   for (const auto part : parts) {
     mixed = mixed.fork(part.size()).fork(libdeflate_crc32(0, part.data(), part.size()));
   }
-  return std::format("{:016x}", mixed.key());
+  return fmt::format("{:016x}", mixed.key());
 }
 
 std::string fingerprint_of_samples(const Dataset& set, bool has_labels) {

@@ -1,17 +1,17 @@
 #include <algorithm>
 #include <cerrno>
-#include <format>
 #include <functional>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -26,7 +26,7 @@ FileState FileState::of(int descriptor, const std::filesystem::path& path) {
   if (fstat(descriptor, &status) != 0) {
     const int cause = errno;
     throw SystemError(
-        std::format("{}: cannot be read any more ({}); check that it is still there, "
+        fmt::format("{}: cannot be read any more ({}); check that it is still there, "
                     "and run the same command again",
                     path.string(), std::generic_category().message(cause)));
   }
@@ -48,7 +48,7 @@ class WatchedFile::Descriptor {
     try {
       throw_file_error(file.path_.string() + ": cannot be opened again", cause);
     } catch (const InputError&) {
-      file.fail(std::format("is gone ({})", std::generic_category().message(cause)));
+      file.fail(fmt::format("is gone ({})", std::generic_category().message(cause)));
     }
   }
   Descriptor(const Descriptor&) = delete;
@@ -90,7 +90,7 @@ WatchedFile::~WatchedFile() {
 }
 
 void WatchedFile::fail(const std::string& problem) const {
-  throw Error(std::format("{}: {}; {}", path_.string(), problem, cure_));
+  throw Error(fmt::format("{}: {}; {}", path_.string(), problem, cure_));
 }
 
 void WatchedFile::fill(int descriptor, std::int64_t offset, std::span<std::byte> into) const {
@@ -100,7 +100,7 @@ void WatchedFile::fill(int descriptor, std::int64_t offset, std::span<std::byte>
     if (got < 0) {
       const int cause = errno;
       if (cause == EINTR) continue;
-      throw SystemError(std::format("{}: cannot be read any more ({}); check its disk, or {}",
+      throw SystemError(fmt::format("{}: cannot be read any more ({}); check its disk, or {}",
                                     path_.string(), std::generic_category().message(cause), cure_));
     }
     offset += got;
@@ -122,7 +122,7 @@ std::size_t WatchedFile::sample(int descriptor) const {
 void WatchedFile::check(int descriptor) const {
   const FileState now = FileState::of(descriptor, path_);
   if (now.size != size()) {
-    fail(std::format("changed while it was in use: it had {} bytes, and has {}", size(), now.size));
+    fail(fmt::format("changed while it was in use: it had {} bytes, and has {}", size(), now.size));
   }
   // Copying tools can set the time of the last write back.
   if (now.modified != modified() || (now.changed != sampled_at_ && sample(descriptor) != sample_)) {

@@ -2,7 +2,6 @@
 #include <cerrno>
 #include <condition_variable>
 #include <csignal>
-#include <format>
 #include <fstream>
 #include <mutex>
 #include <optional>
@@ -10,12 +9,14 @@
 #include <system_error>
 #include <utility>
 
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 
 namespace millrace::detail {
@@ -28,7 +29,7 @@ constexpr const char* claim_name = ".claim";
 constexpr const char* failed_claim_name = ".failed";
 
 std::string prefix_of_this_host() {
-  return std::format("{}{}@", partial_prefix, host_name());
+  return fmt::format("{}{}@", partial_prefix, host_name());
 }
 
 // A file system's locks may hold only within each host.
@@ -116,7 +117,7 @@ FileHandle open_in_cache(const fs::path& path, const char* mode) {
 
 void cannot_write_cache(const fs::path& path, int error_number) {
   throw DownloadError(
-      std::format("cannot write {} ({}); set MILLRACE_CACHE to a writable folder with room",
+      fmt::format("cannot write {} ({}); set MILLRACE_CACHE to a writable folder with room",
                   path.string(), std::generic_category().message(error_number)));
 }
 
@@ -163,7 +164,7 @@ CacheLock::~CacheLock() {
 PartialFile::PartialFile(fs::path target)
     : target_(std::move(target)),
       path_(target_.parent_path() /
-            std::format("{}{}-{:08x}", prefix_of_this_host(), getpid(), std::random_device{}())),
+            fmt::format("{}{}-{:08x}", prefix_of_this_host(), getpid(), std::random_device{}())),
       file_(open_in_cache(path_, "wbxe")) {
   if (!file_) cannot_write_cache(target_, errno);
   flock(fileno(file_.get()), LOCK_EX | LOCK_NB);

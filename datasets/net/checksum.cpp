@@ -1,15 +1,15 @@
 #include <algorithm>
-#include <format>
 #include <fstream>
 #include <iterator>
 #include <memory>
 #include <vector>
 
+#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <strings.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/net/checksum.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 
@@ -19,7 +19,7 @@ bool has_checksum(const std::filesystem::path& file, const std::string& checksum
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
                                                                    EVP_MD_CTX_free);
   if (method == nullptr || !context || EVP_DigestInit_ex(context.get(), method, nullptr) != 1) {
-    throw Error(std::format("cannot compute the checksum '{}'; write it as sha256:HEX", checksum));
+    throw Error(fmt::format("cannot compute the checksum '{}'; write it as sha256:HEX", checksum));
   }
   std::ifstream in(file, std::ios::binary);
   std::vector<char> block(std::size_t{1} << 16U);
@@ -32,7 +32,7 @@ bool has_checksum(const std::filesystem::path& file, const std::string& checksum
   std::vector<unsigned char> digest(EVP_MD_get_size(method));
   EVP_DigestFinal_ex(context.get(), digest.data(), nullptr);
   std::string found = algorithm + ':';
-  for (const unsigned byte : digest) found += std::format("{:02x}", byte);
+  for (const unsigned byte : digest) found += fmt::format("{:02x}", byte);
   return strcasecmp(found.c_str(), checksum.c_str()) == 0;
 }
 

@@ -1,10 +1,11 @@
 #include <algorithm>
-#include <format>
 #include <fstream>
 #include <system_error>
 
+#include <fmt/format.h>
+
+#include <millrace/base/environment.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
 
@@ -72,7 +73,7 @@ std::vector<std::string> names_under(const fs::path& folder) {
 bool is_plain_path(std::string_view path) {
   constexpr std::string_view letters =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
-  const std::string parts = std::format("/{}/", path);
+  const std::string parts = fmt::format("/{}/", path);
   return path.size() <= 200 && path.find_first_not_of(letters) == std::string::npos &&
          parts.find("//") == std::string::npos && parts.find("/.") == std::string::npos;
 }

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <charconv>
-#include <format>
 #include <system_error>
 #include <utility>
 
-#include <millrace/datasets/io/environment.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/environment.hpp>
 #include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
 #include <millrace/datasets/net/hub_server.hpp>
@@ -138,7 +139,7 @@ Request HubServer::request_for(const std::string& file, const std::string& revis
 
 std::string HubServer::url_of(const std::string& file, const std::string& revision) const {
   if (is_mirror_) return join_url(url_, file);
-  return std::format("{}/resolve/{}/{}", url_, revision.empty() ? "main" : revision, file);
+  return fmt::format("{}/resolve/{}/{}", url_, revision.empty() ? "main" : revision, file);
 }
 
 /// As "sha256:HEX", or empty. The ETag of a server that the hub redirects to is a hash of another
@@ -169,11 +170,11 @@ std::exception_ptr HubServer::error_for(const std::string& file, const RetryOutc
   const long status = outcome.answer.status;
   if (!is_mirror_ && (status == 401 || status == 403 || status == 404)) {
     return std::make_exception_ptr(
-        InputError(std::format("cannot download {} of {} (HTTP {}): {}", file, model_, status,
+        InputError(fmt::format("cannot download {} of {} (HTTP {}): {}", file, model_, status,
                                meaning_of_refusal(outcome.answer))));
   }
   const std::string message =
-      std::format("cannot download {} of {} ({}); check {}, or put the file at {}", file, model_,
+      fmt::format("cannot download {} of {} ({}); check {}, or put the file at {}", file, model_,
                   outcome.causes, is_mirror_ ? "MILLRACE_MIRROR" : "the network and HF_ENDPOINT",
                   target.string());
   return outcome.lacks_network ? std::make_exception_ptr(NoNetworkError(message))

@@ -1,15 +1,15 @@
 #include <cerrno>
-#include <format>
 #include <functional>
 #include <map>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <millrace/datasets/io/environment.hpp>
+#include <millrace/base/environment.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/text/digest.hpp>
 
@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 // The name is .resume-TARGET-VERSION-RANDOM@HOST, with digests for the first two.
 ResumableFile::ResumableFile(fs::path target, bool takes_over)
     : target_(std::move(target)),
-      prefix_(std::format(".resume-{}-", short_digest(target_.filename().string()))) {
+      prefix_(fmt::format(".resume-{}-", short_digest(target_.filename().string()))) {
   if (takes_over) take_over();
 }
 
@@ -75,7 +75,7 @@ void ResumableFile::publish() {
 
 void ResumableFile::choose_name(std::string version_digest) {
   version_digest_ = std::move(version_digest);
-  path_ = target_.parent_path() / std::format("{}{}-{:08x}@{}", prefix_, version_digest_,
+  path_ = target_.parent_path() / fmt::format("{}{}-{:08x}@{}", prefix_, version_digest_,
                                               std::random_device{}(), host_name());
 }
 

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <charconv>
-#include <format>
 #include <random>
 #include <thread>
 #include <utility>
 
-#include <millrace/datasets/io/environment.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/net/retry.hpp>
 
@@ -25,7 +27,7 @@ int allowed_retries() {
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, count).ptr != end || count < 0) {
     throw InputError(
-        std::format("MILLRACE_RETRIES is '{}'; set it to a whole number from 0", text));
+        fmt::format("MILLRACE_RETRIES is '{}'; set it to a whole number from 0", text));
   }
   return count;
 }
@@ -81,7 +83,7 @@ class RetryLoop {
         request.stall_timeout *= 2;
       if (failure.transient && failure.retry_after > longest_retry_after) {
         failure.transient = false;
-        failure.cause += std::format(
+        failure.cause += fmt::format(
             ", with a request to wait {} s; try again then, as {} s is the longest wait",
             failure.retry_after.count(), longest_retry_after.count());
       }
@@ -89,7 +91,7 @@ class RetryLoop {
       const bool restarts = failure.must_restart && ++restarts_ <= most_restarts;
       if (restarts || !failure.transient) longest_part_ = into_.size();
       if (restarts) {
-        notice(std::format("  {}: {}; starting again", request.name, failure.cause));
+        notice(fmt::format("  {}: {}; starting again", request.name, failure.cause));
         continue;
       }
       if (allowed_ == 0 || into_.size() <= longest_part_) return false;
@@ -99,7 +101,7 @@ class RetryLoop {
         has_grown_ = true;
         return false;
       }
-      notice(std::format("  {}: {}; trying again", request.name, failure.cause));
+      notice(fmt::format("  {}: {}; trying again", request.name, failure.cause));
     }
   }
 
@@ -112,10 +114,10 @@ class RetryLoop {
     }
     for (const std::size_t i : worth_retrying_) wait = std::max(wait, failures_[i].retry_after);
     const std::size_t first = worth_retrying_.front();
-    notice(std::format(
+    notice(fmt::format(
         "  {}: {}; trying again{}", requests_[first].name, failures_[first].cause,
         has_grown_ ? ""
-                   : std::format(" in {} s (retry {} of {})", wait.count(), retries_, allowed_)));
+                   : fmt::format(" in {} s (retry {} of {})", wait.count(), retries_, allowed_)));
     // Up to a tenth more, so that processes which failed together do not return together.
     retry_sleep()(
         std::chrono::milliseconds(wait.count() * (1000 + (std::random_device{}() % 100))));
@@ -126,10 +128,10 @@ class RetryLoop {
     std::string& causes = outcome_.causes;
     for (std::size_t i = 0; i < requests_.size(); ++i) {
       if (failures_[i].cause.empty()) continue;
-      causes += std::format("{}{}: {}", causes.empty() ? "" : "; ",
+      causes += fmt::format("{}{}: {}", causes.empty() ? "" : "; ",
                             without_credentials(requests_[i].url), failures_[i].cause);
       if (failures_[i].transient && retries_ > 0)
-        causes += std::format(", after {} tries", retries_ + 1);
+        causes += fmt::format(", after {} tries", retries_ + 1);
     }
     if (causes.empty()) causes = "no server is known";
     outcome_.lacks_network = std::ranges::none_of(requests_, &Request::was_reached);

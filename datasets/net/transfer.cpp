@@ -2,15 +2,16 @@
 #include <array>
 #include <charconv>
 #include <exception>
-#include <format>
 #include <memory>
 #include <string_view>
 
 #include <curl/curl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
@@ -155,7 +156,7 @@ class BodyReceiver {
         offset_(into.can_resume() && !request.url.starts_with("file:") ? into.size() : 0) {
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
-    if (offset_ > 0) curl_easy_setopt(curl, CURLOPT_RANGE, std::format("{}-", offset_).c_str());
+    if (offset_ > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", offset_).c_str());
   }
 
   std::optional<TransferFailure> finish(CURLcode result, const Answer& answer, const char* detail) {
@@ -200,15 +201,15 @@ class BodyReceiver {
     if (refusal_ || is_left_out_) return false;
     if (into_.size() + std::ssize(bytes) > request_.max_bytes) {
       into_.discard();
-      refusal_ = {std::format("longer than the {} bytes expected", request_.max_bytes)};
+      refusal_ = {fmt::format("longer than the {} bytes expected", request_.max_bytes)};
       return false;
     }
     into_.append(bytes);
     if (const auto now = std::chrono::steady_clock::now(); now >= next_progress_) {
       next_progress_ = now + progress_interval;
-      notice(std::format(
+      notice(fmt::format(
           "  {}: {:.1f}{} MB", request_.name, static_cast<double>(into_.size()) / 1e6,
-          total_ < 0 ? "" : std::format(" of {:.1f}", static_cast<double>(total_) / 1e6)));
+          total_ < 0 ? "" : fmt::format(" of {:.1f}", static_cast<double>(total_) / 1e6)));
     }
     return true;
   }
@@ -222,7 +223,7 @@ class BodyReceiver {
     total_ = is_rest ? number_after("/", range)
                      : large_info_of(curl_, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
     if (answer.status > 200 && !is_rest) {
-      refusal_ = {std::format("HTTP {}", answer.status)};
+      refusal_ = {fmt::format("HTTP {}", answer.status)};
     } else if (is_web_page(answer) && (checksum_.empty() || (offset_ > 0 && !is_rest))) {
       refusal_ = {"a web page came instead"};
     } else if (request_.checksum_is_enough && !checksum_.empty()) {
@@ -234,7 +235,7 @@ class BodyReceiver {
     } else if (!into_.is_of(version(answer))) {
       refusal_ = restart("the file has changed on the server");
     } else {
-      notice(std::format("  {}: resuming after {} bytes", request_.name, offset_));
+      notice(fmt::format("  {}: resuming after {} bytes", request_.name, offset_));
     }
   }
 
@@ -246,11 +247,11 @@ class BodyReceiver {
       if (!tag.empty() && !tag.starts_with("W/")) return tag;
     }
     const std::string stamp = answer.header("x-repo-commit") + last_header(curl_, "Last-Modified");
-    return stamp.empty() ? "" : std::format("{} {}", stamp, total_);
+    return stamp.empty() ? "" : fmt::format("{} {}", stamp, total_);
   }
 
   std::optional<TransferFailure> http_failure(const Answer& answer) {
-    const std::string cause = std::format("HTTP {}", answer.status);
+    const std::string cause = fmt::format("HTTP {}", answer.status);
     if (offset_ > 0 && (answer.status == 416 || answer.status == 400 || answer.status == 501)) {
       // A process may have ended between the last byte and the renaming.
       const std::string checksum = request_.checksum(answer);
@@ -263,7 +264,7 @@ class BodyReceiver {
   }
 
   TransferFailure cut_off() const {
-    return {.cause = std::format("cut off after {} bytes", into_.size()), .transient = true};
+    return {.cause = fmt::format("cut off after {} bytes", into_.size()), .transient = true};
   }
 
   TransferFailure restart(const std::string& cause) {
@@ -309,12 +310,6 @@ Answer transfer(const Request& request, ResumableFile& into) {
   Answer answer = answer_of(curl.get());
   answer.failure = receiver.finish(result, answer, detail.data());
   return answer;
-}
-
-bool is_switched_on(const char* variable) {
-  const std::string value = lower_case(environment(variable));
-  return std::ranges::count(std::array<std::string_view, 5>{"", "0", "false", "no", "off"},
-                            value) == 0;
 }
 
 std::string join_url(const std::string& address, const std::string& name) {

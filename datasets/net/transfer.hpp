@@ -72,9 +72,6 @@ Answer transfer(const Request& request, ResumableFile& into);
 /// One HEAD request, following redirects. It sets no `failure`; with no reply, the status is 0.
 Answer ask_for_headers(const Request& request);
 
-/// Whether an environment variable is anything but empty, 0, false, no or off.
-bool is_switched_on(const char* variable);
-
 std::string join_url(const std::string& address, const std::string& name);
 
 /// `url` without a user name or password, for messages.

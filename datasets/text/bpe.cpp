@@ -1,14 +1,15 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <format>
 #include <functional>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/bpe.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/text/words.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -101,7 +102,7 @@ void Bpe::append_word(std::string_view word, Scratch& scratch,
   for (std::int32_t i = 0; i < end; ++i) {
     const auto byte = static_cast<std::uint8_t>(word[i]);
     if (byte_ids_[byte] < 0) {
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "the tokenizer has no token for the byte 0x{:02x} in {}; use one with all 256 bytes",
           byte, excerpt(word)));
     }

@@ -5,22 +5,23 @@
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
-#include <format>
 #include <fstream>
 #include <mutex>
 #include <random>
 #include <system_error>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <millrace/datasets/io/environment.hpp>
+#include <millrace/base/environment.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -117,7 +118,7 @@ std::optional<EntryOrigin> EntryOrigin::of(const fs::path& entry) {
 
 void EntryOrigin::save(const fs::path& entry) const {
   PartialFile file(entry / origin_name);
-  file.append(std::format("{} {} {}\n", source, stamp, modified));
+  file.append(fmt::format("{} {} {}\n", source, stamp, modified));
   file.publish();
 }
 
@@ -126,7 +127,7 @@ EntryLease::EntryLease(const std::vector<fs::path>& entries) {
   for (const fs::path& entry : entries) {
     std::error_code ignored;
     create_directories(entry, ignored);
-    files_.push_back(absolute(entry) / std::format(".lease-{}@{}-{:08x}", host_name(), getpid(),
+    files_.push_back(absolute(entry) / fmt::format(".lease-{}@{}-{:08x}", host_name(), getpid(),
                                                    std::random_device{}()));
     std::ofstream{files_.back()};
   }
@@ -150,7 +151,7 @@ std::uintmax_t token_cache_limit() {
   const char* end = text.data() + text.size();
   const auto [reached, error] = std::from_chars(text.data(), end, gibibytes);
   if (!text.empty() && (reached != end || error != std::errc{} || !(gibibytes >= 0))) {
-    throw InputError(std::format("{} is {}; set it to a number of GiB, such as 50 or 0.5",
+    throw InputError(fmt::format("{} is {}; set it to a number of GiB, such as 50 or 0.5",
                                  limit_variable, excerpt(text)));
   }
   return static_cast<std::uintmax_t>(std::min(gibibytes * 0x1p30, 0x1p62));
@@ -197,7 +198,7 @@ void trim_token_cache(const fs::path& folder, const EntryOrigin& current, std::u
     if (total > limit && evict_entry(text.folder)) total -= text.bytes;
   }
   if (total == before) return;
-  notice(std::format("Evicted {} MiB of other texts' tokens from {}; {} sets its limit",
+  notice(fmt::format("Evicted {} MiB of other texts' tokens from {}; {} sets its limit",
                      ((before - total - 1) >> 20U) + 1, folder.string(), limit_variable));
 }
 

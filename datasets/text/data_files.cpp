@@ -1,17 +1,18 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <set>
 #include <system_error>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/file_parts.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text/token_file.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -149,7 +150,7 @@ void keep_token_ids(TextFiles& files, const fs::path& folder) {
            std::ranges::any_of(words_of(file), names_other_array);
   });
   if (files.train.empty()) {
-    refuse(folder, std::format("holds arrays that are not named as token ids ({}); name the file "
+    refuse(folder, fmt::format("holds arrays that are not named as token ids ({}); name the file "
                                "of ids with --data",
                                names_of_files(others, folder)));
   }
@@ -161,7 +162,7 @@ void check_arrays_are_shards(FilePaths part, const fs::path& folder) {
   std::erase_if(part, [](const fs::path& file) { return !has_text_ending(file, {".npy"}); });
   for (const fs::path& file : part) {
     if (words_beside_part(file.filename()) == words_beside_part(part[0].filename())) continue;
-    refuse(folder, std::format("holds arrays that may not all be token ids ({}); name the file of "
+    refuse(folder, fmt::format("holds arrays that may not all be token ids ({}); name the file of "
                                "ids with --data, or give shards names that differ only in a number",
                                names_of_files({part[0], file}, folder)));
   }
@@ -175,7 +176,7 @@ std::string why_not_text(const fs::path& file, const TextSource& source) {
   const std::string_view kind = kind_other_than_text(head);
   // Such a pointer stands where data is missing, which the reader reports.
   if (kind == "a Git LFS pointer") return "";
-  if (!kind.empty()) return std::format("not text, but {}", kind);
+  if (!kind.empty()) return fmt::format("not text, but {}", kind);
   const std::string encoding = encoding_name(source.encoding);
   const bool is_wide = marked_encoding(head) != nullptr || encoding.starts_with("UTF-16") ||
                        encoding.starts_with("UTF-32");
@@ -209,7 +210,7 @@ void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
   if (!files.left_out.empty() &&
       (is_outweighed || std::ranges::all_of(files.train, is_readme_or_licence))) {
     const LeftOut& first = files.left_out.front();
-    refuse(folder, std::format("holds little or no text beside {} ({}); name the file to read with "
+    refuse(folder, fmt::format("holds little or no text beside {} ({}); name the file to read with "
                                "--data, or a folder that has only those to read",
                                first.what, first.why));
   }
@@ -290,7 +291,7 @@ TextFiles find_text_files(const TextSource& source) {
 void announce_text_files(const TextFiles& files, const fs::path& folder) {
   if (files.train.front() == folder) return;
   std::string line =
-      std::format("Reading {} in {}", names_of_files(files.train, folder), folder.string());
+      fmt::format("Reading {} in {}", names_of_files(files.train, folder), folder.string());
   if (!files.val.empty()) line += ", with " + names_of_files(files.val, folder) + " for validation";
   // A file's name must not steer the terminal.
   line = printable(line);

@@ -1,6 +1,6 @@
 #include <array>
-#include <format>
 
+#include <fmt/format.h>
 #include <openssl/sha.h>
 
 #include <millrace/datasets/text/digest.hpp>
@@ -11,7 +11,7 @@ std::string short_digest(std::string_view bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
   std::string digits;
-  for (std::size_t i = 0; i < 8; ++i) digits += std::format("{:02x}", digest.at(i));
+  for (std::size_t i = 0; i < 8; ++i) digits += fmt::format("{:02x}", digest.at(i));
   return digits;
 }
 

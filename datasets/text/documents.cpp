@@ -1,13 +1,13 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <millrace/base/detail/json.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
-#include <millrace/devices/backend/json.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -56,7 +56,7 @@ std::string fields_of_record(const nlohmann::json& record) {
     if (is_json_document(*field))
       readable += (readable.empty() ? "" : " or ") + excerpt(field.key());
   }
-  return std::format(
+  return fmt::format(
       "{}{}; {}", names.empty() ? "nor any other" : names, count > 50 ? " and more" : "",
       readable.empty() ? save_documents_as_strings : "name the text with --text-field " + readable);
 }
@@ -70,7 +70,7 @@ DocumentReader::DocumentReader(const std::filesystem::path& file, const TextSour
       dialogues_(source.dialogues) {
   if (source.reads_all_as_plain_text()) return;
   if (is_named_as_table(file)) {
-    refuse(file, std::format("is a table; save its column of text as JSON Lines, {}",
+    refuse(file, fmt::format("is a table; save its column of text as JSON Lines, {}",
                              or_read_it_as_text));
   }
   reader_.read(held_);
@@ -93,9 +93,9 @@ void DocumentReader::append_field(std::string& text) const {
   try {
     record = parse_json(held_);
   } catch (const JsonTooDeep& error) {
-    records_->refuse_record(std::format("{}; {}", error.what(), save_documents_as_strings));
+    records_->refuse_record(fmt::format("{}; {}", error.what(), save_documents_as_strings));
   } catch (const nlohmann::json::exception& error) {
-    records_->refuse_record(std::format("is not valid JSON ({}); repair it, {}",
+    records_->refuse_record(fmt::format("is not valid JSON ({}); repair it, {}",
                                         json_fault(error.what()), or_read_it_as_text));
   }
   const nlohmann::json* value = &record;
@@ -103,13 +103,13 @@ void DocumentReader::append_field(std::string& text) const {
     const auto found = record.find(field_);
     if (found == record.end()) {
       records_->refuse_record(
-          std::format("the record has no field {}, {}", excerpt(field_), fields_of_record(record)));
+          fmt::format("the record has no field {}, {}", excerpt(field_), fields_of_record(record)));
     }
     value = &*found;
   }
   if (!is_json_document(*value)) {
     records_->refuse_record(
-        std::format("{} is a JSON {}, and neither a string nor messages with a role and a string "
+        fmt::format("{} is a JSON {}, and neither a string nor messages with a role and a string "
                     "as content; {}",
                     record.is_object() ? "the field " + excerpt(field_) : "the record",
                     value->type_name(), save_documents_as_strings));

@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
@@ -174,7 +175,7 @@ void check_no_part_is_missed(const fs::path& folder, const FilePaths& files,
   };
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (parts[i] || std::ranges::none_of(names[i], is_doubtful)) continue;
-    refuse(files[i], std::format("may be named as a part to hold out, or only have such a word in "
+    refuse(files[i], fmt::format("may be named as a part to hold out, or only have such a word in "
                                  "its title; name the training text with --data and the validation "
                                  "text with --val-data, or sort the files of {} into folders named "
                                  "train, val and test",

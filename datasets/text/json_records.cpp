@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/text/json_records.hpp>
 
@@ -23,7 +24,7 @@ JsonRecords::JsonRecords(TextReader& reader, std::string start)
     : reader_(reader), text_(std::move(start)) {}
 
 void JsonRecords::refuse_record(const std::string& problem) const {
-  refuse(reader_.path(), std::format("line {}: {}", record_line_, problem));
+  refuse(reader_.path(), fmt::format("line {}: {}", record_line_, problem));
 }
 
 bool JsonRecords::has(std::size_t count) {
@@ -57,7 +58,7 @@ bool JsonRecords::find_record() {
     } else if (place_ == Place::array && skip("]")) {
       place_ = Place::after_array;
     } else if (place_ == Place::after_array) {
-      refuse_record(std::format("more follows the JSON array; save each document as an object, {}",
+      refuse_record(fmt::format("more follows the JSON array; save each document as an object, {}",
                                 or_read_it_as_text));
     } else if (!skip(",") && !skip("\uFEFF")) {  // Joined files keep their byte order marks.
       if (place_ == Place::start) place_ = Place::lines;
@@ -76,7 +77,7 @@ void JsonRecords::take_string(std::string& record) {
     while (at_ < text_.size() && !closed) {
       const char byte = text_[at_++];
       if (byte == '\n') {
-        refuse_record(std::format("a JSON string is not closed on its line; repair it, {}",
+        refuse_record(fmt::format("a JSON string is not closed on its line; repair it, {}",
                                   or_read_it_as_text));
       }
       closed = !escaped && byte == '"';

@@ -2,10 +2,10 @@
 #include <system_error>
 #include <utility>
 
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/text/nanogpt_meta.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/text/vocabulary.hpp>
 
 namespace millrace::detail {

@@ -1,18 +1,19 @@
-#include <format>
 #include <memory>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/text/nanogpt_meta.hpp>
 #include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
 
 std::string describe_vocabulary(const Tokenizer& tokenizer) {
-  return std::format("{}, {} tokens, fingerprint {}",
+  return fmt::format("{}, {} tokens, fingerprint {}",
                      tokenizer.kind() == TokenizerKind::bpe ? "bpe" : "char", tokenizer.size(),
                      tokenizer.fingerprint());
 }
@@ -22,7 +23,7 @@ void check_same_vocabulary(const TokenFile& file, const Tokenizer& tokenizer) {
   const std::optional<Tokenizer> stored = stored_tokenizer(file);
   if (stored ? stored->fingerprint() == tokenizer.fingerprint() : !file.is_millrace()) return;
   refuse(file.path(),
-         std::format("its vocabulary ({}) differs from the model's ({}); name the text itself, or "
+         fmt::format("its vocabulary ({}) differs from the model's ({}); name the text itself, or "
                      "tokenize it with the model's tokenizer",
                      stored ? describe_vocabulary(*stored) : "not stored",
                      describe_vocabulary(tokenizer)));
@@ -30,7 +31,7 @@ void check_same_vocabulary(const TokenFile& file, const Tokenizer& tokenizer) {
 
 void report_unknown_tokens(const TextSource& source, std::int64_t unknown, std::int64_t all) {
   if (unknown == 0) return;
-  notice(std::format("{}: {} of {} tokens are unknown: the vocabulary lacks their characters",
+  notice(fmt::format("{}: {} of {} tokens are unknown: the vocabulary lacks their characters",
                      source.path.string(), unknown, all));
 }
 

@@ -1,10 +1,11 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 
 namespace millrace::detail {
 
@@ -24,7 +25,7 @@ TextReader::TextReader(const std::filesystem::path& file, const TextDecoding& de
 FileDecoder TextReader::start(const TextDecoding& decoding) {
   const std::string_view head = input_.head();
   if (const std::string_view kind = kind_other_than_text(head); !kind.empty()) {
-    refuse(input_.path(), std::format("is {}; name a file of plain text or JSON Lines", kind));
+    refuse(input_.path(), fmt::format("is {}; name a file of plain text or JSON Lines", kind));
   }
   fill();
   std::string encoding = decoding.encoding;

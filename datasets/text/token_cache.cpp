@@ -1,15 +1,16 @@
 #include <chrono>
-#include <format>
 #include <fstream>
 #include <functional>
 #include <system_error>
 
+#include <fmt/format.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <millrace/base/environment.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/environment.hpp>
 #include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
 #include <millrace/datasets/text/digest.hpp>
@@ -28,7 +29,7 @@ std::string stamp_of_text(const TextFiles& files) {
   for (const fs::path& file : files.all()) {
     struct stat status{};
     stat(file.c_str(), &status);
-    state += std::format("{}\n{} {} {}.{} {}.{}\n", file.filename().string(), status.st_ino,
+    state += fmt::format("{}\n{} {} {}.{} {}.{}\n", file.filename().string(), status.st_ino,
                          status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                          status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     if (status.st_size > budget) continue;
@@ -57,7 +58,7 @@ class TextEntries {
     std::error_code ignored;
     // Hosts that share a cache may each have a copy of the text at this path.
     const bool is_own_copy = is_on_this_host(source.path) && !is_on_this_host(cache_folder());
-    key_ = std::format("{}{}\n{}\n{}\n{}\n", is_own_copy ? host_name() : "",
+    key_ = fmt::format("{}{}\n{}\n{}\n{}\n", is_own_copy ? host_name() : "",
                        fs::canonical(source.path, ignored).string(), encoding_name(source.encoding),
                        static_cast<int>(source.rules), source.text_field);
     origin_ = {.source = short_digest(key_), .stamp = stamp_of_text(files)};
@@ -138,8 +139,8 @@ std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const Tex
                                                std::vector<LeftOut>& left_out) {
   std::string purpose = tokenizer.fingerprint() + (source.dialogues ? " dialogues" : "");
   const DocumentMarks& marks = tokenizer.document_marks();
-  for (const std::int32_t id : marks.start) purpose += std::format(" start {}", id);
-  for (const std::int32_t id : marks.end) purpose += std::format(" end {}", id);
+  for (const std::int32_t id : marks.start) purpose += fmt::format(" start {}", id);
+  for (const std::int32_t id : marks.end) purpose += fmt::format(" end {}", id);
   const TextEntries entries(files, source);
   const fs::path entry = entries.entry(purpose);
   std::vector needed{entry};
@@ -156,7 +157,7 @@ std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const Tex
   } else {
     entries.trim();
     leased->file = entries.make(entry, [&](const std::string& stamp, PartialFile& output) {
-      notice(std::format("Tokenizing {} into {}", source.path.string(), entry.string()));
+      notice(fmt::format("Tokenizing {} into {}", source.path.string(), entry.string()));
       const auto counts = tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
       PartialFile count(entry / empty_records_name);
       count.append(std::to_string(counts.empty_records));

@@ -1,15 +1,16 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <format>
 #include <fstream>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/npy_header.hpp>
 #include <millrace/datasets/text/token_file.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -87,7 +88,7 @@ TokenFile::TokenFile(std::filesystem::path path, std::string cure)
 
 void TokenFile::require(bool sound) const {
   if (sound) return;
-  refuse(path_, std::format("is a token file that is cut off or damaged ({} bytes); copy it or "
+  refuse(path_, fmt::format("is a token file that is cut off or damaged ({} bytes); copy it or "
                             "tokenize the text again",
                             file_.size()));
 }
@@ -100,7 +101,7 @@ void TokenFile::parse_millrace() {
   };
   header_ = stored_value<TokenHeader>(file_.read(take(1, sizeof header_), sizeof header_));
   if (header_.version != token_file_version) {
-    refuse(path_, std::format("is a token file of version {}, and this Millrace reads version {}; "
+    refuse(path_, fmt::format("is a token file of version {}, and this Millrace reads version {}; "
                               "tokenize the text again",
                               header_.version, token_file_version));
   }
@@ -131,7 +132,7 @@ void TokenFile::parse_foreign(std::string_view head) {
     // The signature of gzip is only two bytes, which are also an id.
     const std::string_view kind = kind_of_file(head.substr(0, 512));
     if (!kind.empty() && !kind.starts_with("gzipped")) {
-      refuse(path_, std::format("is {}; name text or a token file", kind));
+      refuse(path_, fmt::format("is {}; name text or a token file", kind));
     }
     if (has_wide_ids(head)) {
       refuse(path_, "seems to hold ids of more than 16 bits each; save them as uint16");
@@ -166,7 +167,7 @@ void TokenFile::read(std::int64_t first, std::span<std::int32_t> ids, std::int32
     std::int64_t id = 0;
     std::memcpy(&id, &bytes[i * width], width);
     if (id >= 0 && id < limit) continue;
-    refuse(path_, std::format("token {} has the id {}, which is out of range for a vocabulary of "
+    refuse(path_, fmt::format("token {} has the id {}, which is out of range for a vocabulary of "
                               "{}; use the tokenizer that made the file",
                               first + i, id, limit));
   }

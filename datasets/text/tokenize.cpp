@@ -7,12 +7,12 @@
 #include <oneapi/tbb/parallel_pipeline.h>
 #include <oneapi/tbb/task_arena.h>
 
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/documents.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -1,18 +1,19 @@
 #include <algorithm>
 #include <charconv>
-#include <format>
 #include <fstream>
 #include <iterator>
 #include <set>
 #include <system_error>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/datasets/tokenizer.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -111,7 +112,7 @@ std::optional<std::string> clue_against(const AssumedTokenizer& assumed, const f
       return file.string() + " may be of another tokenizer";
     }
     for (const std::int64_t size : vocab_sizes_in(file)) {
-      if (!assumed.fits(size)) return std::format("{} has a vocab_size of {}", file.string(), size);
+      if (!assumed.fits(size)) return fmt::format("{} has a vocab_size of {}", file.string(), size);
     }
   }
   return std::nullopt;

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/text/digest.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/text/words.hpp>
 
 namespace millrace {

@@ -1,11 +1,11 @@
 #include <string>
 #include <system_error>
 
+#include <millrace/base/detail/write_guard.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
 #include <millrace/datasets/text/user_file.hpp>
-#include <millrace/devices/backend/write_guard.hpp>
 
 namespace millrace::detail {
 

@@ -1,11 +1,12 @@
-#include <format>
 #include <utility>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/json.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/vocabulary_file.hpp>
-#include <millrace/devices/backend/json.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -84,9 +85,9 @@ nlohmann::json VocabularyFile::parse(std::string_view text) const {
   try {
     return parse_json(text);
   } catch (const JsonTooDeep&) {
-    damaged(std::format("is nested more than {} deep", max_json_depth));
+    damaged(fmt::format("is nested more than {} deep", max_json_depth));
   } catch (const Json::parse_error& error) {
-    damaged(std::format("is not valid JSON at byte {}", error.byte - 1));
+    damaged(fmt::format("is not valid JSON at byte {}", error.byte - 1));
   } catch (const Json::exception&) {
     damaged("holds a number that is too large");
   }
@@ -98,7 +99,7 @@ void VocabularyFile::damaged(const std::string& problem) const {
 
 void VocabularyFile::allow(bool supported, std::string_view feature) const {
   if (supported) return;
-  refuse(path_, std::format("is a tokenizer with {}, which Millrace does not have; use "
+  refuse(path_, fmt::format("is a tokenizer with {}, which Millrace does not have; use "
                             "byte-level BPE of GPT-2's kind, or characters",
                             feature));
 }

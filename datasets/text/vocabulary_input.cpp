@@ -1,14 +1,15 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <map>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/text/vocabulary.hpp>
 #include <millrace/datasets/text/vocabulary_file.hpp>
 
@@ -134,7 +135,7 @@ class VocabularyReader {
                     vocabulary_.marks.end);
     for (std::int32_t id = 0; id < std::ssize(vocabulary_.names); ++id) {
       const std::string& name = vocabulary_.names[id];
-      if (name.empty()) file_.damaged(std::format("has no token with the id {}", id));
+      if (name.empty()) file_.damaged(fmt::format("has no token with the id {}", id));
       file_.allow(is_bpe || added_.contains(id) || first_character(name).length == name.size(),
                   "tokens of several characters without merges");
     }
@@ -151,12 +152,12 @@ class VocabularyReader {
   void define(const std::string& name, std::int64_t id) {
     if (name.empty()) file_.damaged("has a token with no name");
     if (id < 0 || id > max_token_id) {
-      file_.damaged(std::format("gives {} no id from 0 to {}", excerpt(name), max_token_id));
+      file_.damaged(fmt::format("gives {} no id from 0 to {}", excerpt(name), max_token_id));
     }
     auto& names = vocabulary_.names;
     if (id >= std::ssize(names)) names.resize(id + 1);
     if (ids_.emplace(name, id).first->second != id || (!names[id].empty() && names[id] != name)) {
-      file_.damaged(std::format("gives {} the id {}, but one of them is taken", excerpt(name), id));
+      file_.damaged(fmt::format("gives {} the id {}, but one of them is taken", excerpt(name), id));
     }
     names[id] = name;
   }
@@ -170,7 +171,7 @@ class VocabularyReader {
     const auto id_of = [&](const std::string& name) {
       const auto found = ids_.find(name);
       if (found != ids_.end()) return found->second;
-      file_.damaged(std::format("merge {} needs the token {}, which the vocabulary lacks",
+      file_.damaged(fmt::format("merge {} needs the token {}, which the vocabulary lacks",
                                 vocabulary_.merges.size() + 1, excerpt(name)));
     };
     file_.allow(left.find(' ') == std::string::npos, "a space in a merge");
@@ -180,7 +181,7 @@ class VocabularyReader {
   void add_merge(const std::string& pair) {
     const std::size_t space = pair.find(' ');
     if (space == std::string::npos) {
-      file_.damaged(std::format("merge {} is not two tokens: {}", vocabulary_.merges.size() + 1,
+      file_.damaged(fmt::format("merge {} is not two tokens: {}", vocabulary_.merges.size() + 1,
                                 excerpt(pair)));
     }
     add_merge(pair.substr(0, space), pair.substr(space + 1));
@@ -249,7 +250,7 @@ class VocabularyReader {
     if (is_pair_) marks = {id};
     if (std::ranges::count(marks, id) > 0) return;
     refuse(config_.path(),
-           std::format("sets {0}, but the post_processor of tokenizer.json does not add {1}, so it "
+           fmt::format("sets {0}, but the post_processor of tokenizer.json does not add {1}, so it "
                        "is unclear whether texts get it; remove {0}, or save the tokenizer again "
                        "after from_pretrained(FOLDER, {0}=True)",
                        flag, excerpt(vocabulary_.names[id])));

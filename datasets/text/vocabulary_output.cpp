@@ -1,8 +1,9 @@
-#include <format>
 #include <set>
 
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/text/user_file.hpp>
-#include <millrace/datasets/text/utf8.hpp>
 #include <millrace/datasets/text/vocabulary.hpp>
 
 // The JSON is written directly, so that tokens stay in the order of their ids.
@@ -12,7 +13,7 @@ namespace {
 
 std::string ascii_json_string(std::string_view text) {
   std::string json = "\"";
-  const auto escape = [&](unsigned unit) { json += std::format("\\u{:04x}", unit); };
+  const auto escape = [&](unsigned unit) { json += fmt::format("\\u{:04x}", unit); };
   for_each_character(text, [&](char32_t code) {
     if (code >= 0x10000) {
       escape(0xd800 + ((code - 0x10000) >> 10U));
@@ -44,7 +45,7 @@ std::string merge_line(const Vocabulary& vocabulary, const TokenMerge& merge) {
 }
 
 std::string added_token_members(const Vocabulary& vocabulary, const AddedToken& token) {
-  return std::format(R"("content":{},"single_word":false,"lstrip":false,"rstrip":false,)"
+  return fmt::format(R"("content":{},"single_word":false,"lstrip":false,"rstrip":false,)"
                      R"("normalized":{},"special":{})",
                      ascii_json_string(vocabulary.names[token.id]), token.normalized,
                      token.special);
@@ -60,7 +61,7 @@ std::string role_members(const Vocabulary& vocabulary) {
   std::string members;
   for (const TokenRole& role : token_roles) {
     const std::string& name = vocabulary.names[vocabulary.special.*role.id];
-    add_json_item(members, std::format(R"("{}":{})", role.key, ascii_json_string(name)));
+    add_json_item(members, fmt::format(R"("{}":{})", role.key, ascii_json_string(name)));
   }
   for (const auto& [key, id] : vocabulary.other_roles) {
     add_json_item(members, ascii_json_string(key) + ':' + ascii_json_string(vocabulary.names[id]));
@@ -77,7 +78,7 @@ std::string post_processor_json(const Vocabulary& vocabulary) {
   const auto around = [&](char text, int type) {
     std::string pieces;
     const auto add = [&](const char* kind, const std::string& name) {
-      add_json_item(pieces, std::format(R"({{"{}":{{"id":{},"type_id":{}}}}})", kind,
+      add_json_item(pieces, fmt::format(R"({{"{}":{{"id":{},"type_id":{}}}}})", kind,
                                         ascii_json_string(name), type));
     };
     for (const std::int32_t id : marks.start) add("SpecialToken", vocabulary.names[id]);
@@ -89,17 +90,17 @@ std::string post_processor_json(const Vocabulary& vocabulary) {
   ids.insert(marks.end.begin(), marks.end.end());
   std::string tokens;
   for (const std::int32_t id : ids) {
-    add_json_item(tokens, std::format(R"({0}:{{"id":{0},"ids":[{1}],"tokens":[{0}]}})",
+    add_json_item(tokens, fmt::format(R"({0}:{{"id":{0},"ids":[{1}],"tokens":[{0}]}})",
                                       ascii_json_string(vocabulary.names[id]), id));
   }
-  return std::format(
+  return fmt::format(
       R"({{"type":"TemplateProcessing","single":[{0}],"pair":[{0},{1}],"special_tokens":{{{2}}}}})",
       around('A', 0), around('B', 1), tokens);
 }
 
 /// For readers of vocab.json and merges.txt, which have no post_processor.
 std::string mark_flags(const Vocabulary& vocabulary) {
-  return std::format(R"("add_bos_token":{},"add_eos_token":{})",
+  return fmt::format(R"("add_bos_token":{},"add_eos_token":{})",
                      vocabulary.marks.start == std::vector{vocabulary.special.start},
                      vocabulary.marks.end == std::vector{vocabulary.special.separator});
 }
@@ -109,7 +110,7 @@ std::string tokenizer_members(const Vocabulary& vocabulary) {
   std::string added;
   for (const AddedToken& token : vocabulary.added) {
     add_json_item(
-        added, std::format(R"({{"id":{},{}}})", token.id, added_token_members(vocabulary, token)));
+        added, fmt::format(R"({{"id":{},{}}})", token.id, added_token_members(vocabulary, token)));
   }
   std::string merges;
   for (const TokenMerge& merge : vocabulary.merges) {
@@ -118,7 +119,7 @@ std::string tokenizer_members(const Vocabulary& vocabulary) {
   const bool is_bpe = vocabulary.kind == TokenizerKind::bpe;
   const char* byte_level =
       R"({"type":"ByteLevel","add_prefix_space":false,"trim_offsets":true,"use_regex":true})";
-  return std::format(
+  return fmt::format(
       R"("version":"1.0","truncation":null,"padding":null,"added_tokens":[{}],"normalizer":null,)"
       R"("pre_tokenizer":{},"post_processor":{},"decoder":{},"model":{{"type":"BPE",)"
       R"("dropout":null,"unk_token":{},"continuing_subword_prefix":null,)"
@@ -133,9 +134,9 @@ std::string tokenizer_config(const Vocabulary& vocabulary) {
   std::string added;
   for (const AddedToken& token : vocabulary.added) {
     add_json_item(added,
-                  std::format(R"("{}":{{{}}})", token.id, added_token_members(vocabulary, token)));
+                  fmt::format(R"("{}":{{{}}})", token.id, added_token_members(vocabulary, token)));
   }
-  return std::format(
+  return fmt::format(
       R"({{"tokenizer_class":"{}",{},{},"clean_up_tokenization_spaces":false,)"
       R"("model_input_names":["input_ids","attention_mask"],"added_tokens_decoder":{{{}}}}})",
       vocabulary.kind == TokenizerKind::bpe ? "GPT2Tokenizer" : "PreTrainedTokenizerFast",
@@ -145,7 +146,7 @@ std::string tokenizer_config(const Vocabulary& vocabulary) {
 }  // namespace
 
 std::string vocabulary_text(const Vocabulary& vocabulary) {
-  return std::format(R"({{"special_tokens":{{{}}},{}}})", role_members(vocabulary),
+  return fmt::format(R"({{"special_tokens":{{{}}},{}}})", role_members(vocabulary),
                      tokenizer_members(vocabulary));
 }
 

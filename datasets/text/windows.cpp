@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cstring>
-#include <format>
 #include <span>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/text/windows.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -19,7 +20,7 @@ class WindowRange : public Dataset {
 
   Record get(std::int64_t index) const override {
     if (index < 0 || index >= size_) {
-      throw Error(std::format("there is no window {} in a text of {}", index, size_));
+      throw Error(fmt::format("there is no window {} in a text of {}", index, size_));
     }
     return windows_->get(first_ + index);
   }

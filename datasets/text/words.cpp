@@ -1,13 +1,14 @@
-#include <format>
 #include <memory>
 #include <new>
 #include <string>
 
+#include <fmt/format.h>
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/text/words.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -17,7 +18,7 @@ using WordPattern = std::unique_ptr<pcre2_code, void (*)(pcre2_code*)>;
 WordPattern compile_word_pattern() {
   // Unicode's white space. PCRE2's \s also takes U+180E, which Hugging Face's does not.
   const std::string_view space = R"(\t-\r\x{85}\p{Z})";
-  const std::string pattern = std::format(
+  const std::string pattern = fmt::format(
       R"('(?:[stmd]|re|ve|ll)| ?\p{{L}}++| ?\p{{N}}++| ?[^{0}\p{{L}}\p{{N}}]++|[{0}]+(?![^{0}])|[{0}])",
       space);
   int error = 0;
@@ -25,7 +26,7 @@ WordPattern compile_word_pattern() {
   WordPattern code(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
                                  PCRE2_UTF | PCRE2_ANCHORED, &error, &offset, nullptr),
                    pcre2_code_free);
-  if (!code) throw Error(std::format("PCRE2 needs its Unicode support (error {})", error));
+  if (!code) throw Error(fmt::format("PCRE2 needs its Unicode support (error {})", error));
   // Where this fails, matching is only slower.
   pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
   return code;
@@ -40,7 +41,7 @@ std::size_t first_word_length(std::string_view text) {
   if (!match) throw std::bad_alloc();
   const int status = pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
                                  text.size(), 0, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-  if (status < 0) throw Error(std::format("cannot split text into words (PCRE2 error {})", status));
+  if (status < 0) throw Error(fmt::format("cannot split text into words (PCRE2 error {})", status));
   return pcre2_get_ovector_pointer(match.get())[1];
 }
 

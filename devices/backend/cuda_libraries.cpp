@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <format>
 #include <fstream>
 #include <iterator>
 #include <set>
 #include <string_view>
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -136,7 +136,7 @@ std::string objection_to(const std::string& name, const Answer& answer, int majo
   // NCCL holds its own runtime, which any later driver serves. cuDNN opens cuBLASLt and NVRTC.
   const bool suits = name.starts_with("libnccl.") ? answer.cuda <= major
                                                   : answer.cuda == 0 || answer.cuda == major;
-  return suits ? "" : std::format("it is for CUDA {}, not {}", answer.cuda, major);
+  return suits ? "" : fmt::format("it is for CUDA {}, not {}", answer.cuda, major);
 }
 
 int oldest_version_of(const std::string& name) {

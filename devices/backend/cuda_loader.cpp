@@ -1,16 +1,16 @@
 #include <algorithm>
-#include <format>
 #include <fstream>
 #include <string_view>
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/cuda_libraries.hpp>
 #include <millrace/devices/backend/cuda_loader.hpp>
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/backend/elf_links.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::backend {
 namespace {
@@ -39,13 +39,13 @@ bool has_kernel_driver(const Host& host) {
 int require_driver(const CudaFiles& files, const Host& host) {
   void* driver = open_library(files.driver);
   if (driver == nullptr && has_kernel_driver(host)) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "the NVIDIA driver is running, but its library does not load ({}); start the container "
         "with its GPUs (docker run --gpus all, apptainer --nv), or pass --devices cpu",
         loader_error()));
   }
   if (driver == nullptr) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "no NVIDIA driver is installed ({} was not found); install driver {} or newer, or pass "
         "--devices cpu",
         files.driver, oldest_driver(oldest_cuda)));
@@ -53,13 +53,13 @@ int require_driver(const CudaFiles& files, const Host& host) {
   int version = 0;
   auto* get_version = function_in<int(int*)>(driver, "cuDriverGetVersion");
   if (get_version == nullptr || get_version(&version) != 0) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "{} is not a working NVIDIA driver; take the toolkit's stubs folder off LD_LIBRARY_PATH, "
         "or pass --devices cpu",
         files.driver));
   }
   if (version < oldest_cuda) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "the NVIDIA driver supports CUDA {}, but Millrace needs CUDA {}; install driver {} or "
         "newer, or pass --devices cpu",
         cuda_version_text(version), oldest_cuda / 1000, oldest_driver(oldest_cuda)));
@@ -86,7 +86,7 @@ void* open_with_libraries(const fs::path& back_end, const ElfLinks& links, const
     const Folders usual = usual_cuda_folders(host, links.run_path);
     // cuDNN opens NVRTC by name, to compile batch norm, pooling and attention. It can do without.
     std::string ignored;
-    load_newest(std::format("libnvrtc.so.{}", major), major, chosen, usual, ignored);
+    load_newest(fmt::format("libnvrtc.so.{}", major), major, chosen, usual, ignored);
     // Each comes after those that it needs.
     for (const char* stem : {"libcudart.", "libcublasLt.", "libcudnn.", "libnccl."}) {
       for (const std::string& name : links.needed) {
@@ -94,7 +94,7 @@ void* open_with_libraries(const fs::path& back_end, const ElfLinks& links, const
         if (!name.starts_with(stem) || load_newest(name, major, chosen, usual, report)) continue;
         // The system's loader may know of another place, unless it would take a copy that is wrong.
         if (report.find(": ") == std::string::npos && open_library(name) != nullptr) continue;
-        throw InputError(std::format(
+        throw InputError(fmt::format(
             "the CUDA back end needs {0} for CUDA {1}; install CUDA {1}, cuDNN and NCCL (PyTorch's "
             "CUDA {1} wheels bring them), or list their folders in MILLRACE_CUDA_PATH{2}{3}",
             name, major, report.empty() ? "" : "\nThese folders were tried:", report));
@@ -103,7 +103,7 @@ void* open_with_libraries(const fs::path& back_end, const ElfLinks& links, const
   }
   if (void* library = open_library(back_end)) return library;
   throw InputError(
-      std::format("the CUDA back end does not load ({}); list the folders of a recent CUDA, cuDNN "
+      fmt::format("the CUDA back end does not load ({}); list the folders of a recent CUDA, cuDNN "
                   "and NCCL in MILLRACE_CUDA_PATH",
                   loader_error()));
 }
@@ -117,7 +117,7 @@ const CudaBackEnd& back_end_in(void* library, const fs::path& file) {
   }
   if (std::string_view(version()) != MILLRACE_VERSION) {
     throw InputError(
-        std::format("{} belongs to Millrace {}, but this is {}; build or install the two together",
+        fmt::format("{} belongs to Millrace {}, but this is {}; build or install the two together",
                     file.string(), version(), MILLRACE_VERSION));
   }
   return *back_end();
@@ -133,13 +133,13 @@ const CudaBackEnd& load_cuda_back_end(const CudaFiles& files, const Host& host) 
     // The driver comes first, so that a machine without one never maps the large libraries.
     const int driver = require_driver(files, host);
     if (!is_there(file)) {
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "this Millrace was built without CUDA ({} is missing); build it with ./run on this "
           "machine, without MILLRACE_CUDA=OFF, or pass --devices cpu",
           file.string()));
     }
     if (const int major = cuda_of(links); driver / 1000 < major) {
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "the NVIDIA driver supports CUDA {}, but this Millrace was built for CUDA {}; build it "
           "with MILLRACE_CUDA={} ./run, or install driver {} or newer",
           cuda_version_text(driver), major, driver / 1000, oldest_driver(1000 * major)));

@@ -2,8 +2,9 @@
 
 // The versions of NVIDIA's software that the back end works with, in NVIDIA's own numbering.
 
-#include <format>
 #include <string>
+
+#include <fmt/format.h>
 
 namespace millrace::backend {
 
@@ -19,12 +20,12 @@ constexpr int oldest_driver(int cuda) {
 
 /// As "13.0", for 13000.
 inline std::string cuda_version_text(int version) {
-  return std::format("{}.{}", version / 1000, version % 1000 / 10);
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
 /// As "9.19.0", for 91900. cuBLASLt, cuDNN and NCCL all count so.
 inline std::string library_version_text(int version) {
-  return std::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 }  // namespace millrace::backend

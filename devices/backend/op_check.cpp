@@ -1,5 +1,5 @@
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/op_check.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::backend {
 

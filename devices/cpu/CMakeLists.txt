@@ -1,11 +1,10 @@
-find_package(TBB 2022.3 REQUIRED)
 find_package(dnnl 3.11 REQUIRED)
 find_package(hwy REQUIRED)
 
 # The arithmetic, which has compiler settings of its own.
 add_library(millrace_cpu_maths OBJECT
   batch_norm.cpp elementwise.cpp host_memory.cpp images.cpp linear.cpp losses.cpp
-  onednn.cpp products.cpp updates.cpp
+  onednn.cpp ordered_sum.cpp products.cpp updates.cpp
   elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_products.cpp update_loops.cpp
   convolution/choice.cpp convolution/direct.cpp convolution/loops.cpp convolution/patches.cpp
   convolution/winograd.cpp)
@@ -22,8 +21,11 @@ target_compile_definitions(millrace_cpu_maths PRIVATE
 target_compile_options(millrace_cpu_maths PRIVATE -ffp-contract=off)
 millrace_precompile(millrace_cpu_maths)
 
-target_sources(millrace PRIVATE
-  collective.cpp event.cpp executor.cpp kernels.cpp ordered_sum.cpp replica.cpp workers.cpp)
-target_link_libraries(millrace PRIVATE millrace_cpu_maths TBB::tbb)
-set_source_files_properties(ordered_sum.cpp TARGET_DIRECTORY millrace
-  PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+millrace_unity(millrace_cpu_maths)
+# Highway includes each of these again for every instruction set.
+set_source_files_properties(
+  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_products.cpp update_loops.cpp
+  convolution/loops.cpp general/loops.cpp sequences/loops.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(ordered_sum.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+target_link_libraries(millrace PRIVATE millrace_cpu_maths)

@@ -3,9 +3,9 @@
 #include <span>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/collective.hpp>
 #include <millrace/devices/cpu/ordered_sum.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 
 namespace millrace::cpu {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/event.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cpu {
 namespace {

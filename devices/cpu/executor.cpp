@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/executor.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cpu {
 namespace {

@@ -1,18 +1,18 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <format>
 #include <fstream>
 #include <limits>
 #include <string>
 #include <utility>
 
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include <millrace/devices/backend/size_text.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -50,10 +50,9 @@ std::int64_t container_limit(const std::filesystem::path& root) {
 std::atomic<std::int64_t> granted_bytes = 0;
 
 [[noreturn]] void refuse_allocation(std::size_t bytes, const HostRoom& room) {
-  throw OutOfMemory(std::format("cpu: out of memory for {} more, with {} in use; {} leaves {}",
-                                backend::as_size(static_cast<std::int64_t>(bytes)),
-                                backend::as_size(granted_bytes), room.limit,
-                                backend::as_size(room.bytes)));
+  throw OutOfMemory(fmt::format("cpu: out of memory for {} more, with {} in use; {} leaves {}",
+                                as_size(static_cast<std::int64_t>(bytes)), as_size(granted_bytes),
+                                room.limit, as_size(room.bytes)));
 }
 
 }  // namespace
@@ -90,20 +89,19 @@ HostRoom host_room(int ranks) {
   const std::int64_t granted = granted_bytes;
   HostRoom room{memory_left(granted) - (granted / 20), "the machine's memory"};
   if (container < machine) {
-    room.limit =
-        std::format("the job's or container's memory limit ({})", backend::as_size(container));
+    room.limit = fmt::format("the job's or container's memory limit ({})", as_size(container));
   }
   // Not a share of what is left, since other ranks may have taken theirs already.
   if (const std::int64_t share = std::min(machine, container) / ranks;
       ranks > 1 && share < room.bytes) {
-    room = {share, std::format("{}, shared by {} ranks,", room.limit, ranks)};
+    room = {share, fmt::format("{}, shared by {} ranks,", room.limit, ranks)};
   }
   const auto heed = [&](auto resource, const char* usage, const char* name) {
     rlimit limit{};
     if (getrlimit(resource, &limit) != 0 || limit.rlim_cur >= rlim_t{unlimited}) return;
     const auto most = static_cast<std::int64_t>(limit.rlim_cur);
     const std::int64_t left = most - bytes_of("/proc/self/status", usage, 0);
-    if (left < room.bytes) room = {left, std::format("{} ({})", name, backend::as_size(most))};
+    if (left < room.bytes) room = {left, fmt::format("{} ({})", name, as_size(most))};
   };
   heed(RLIMIT_AS, "VmSize:", "ulimit -v");
   heed(RLIMIT_DATA, "VmData:", "ulimit -d");

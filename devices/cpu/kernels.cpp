@@ -1,11 +1,11 @@
 #include <string>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/general_kernels.hpp>
 #include <millrace/devices/backend/image_kernels.hpp>
 #include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/sequence_kernels.hpp>
 #include <millrace/devices/cpu/kernels.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cpu {
 namespace {

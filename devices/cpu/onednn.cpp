@@ -4,10 +4,10 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/cpu/denormals.hpp>
 #include <millrace/devices/cpu/onednn.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cpu {
 namespace {

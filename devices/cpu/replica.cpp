@@ -3,6 +3,7 @@
 #include <fstream>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/cpu/collective.hpp>
 #include <millrace/devices/cpu/event.hpp>
@@ -11,7 +12,6 @@
 #include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
 #include <millrace/devices/cpu/maths.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace cpu {

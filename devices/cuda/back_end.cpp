@@ -1,31 +1,33 @@
 // The entry points of libmillrace_cuda.so.
 
 #include <cstdlib>
-#include <format>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <millrace/base/environment.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/cuda_loader.hpp>
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/device.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {
 
 std::string why_no_gpu(cudaError_t status) {
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
-    return std::format("no NVIDIA driver for CUDA {} is installed; install driver {} or newer",
+    return fmt::format("no NVIDIA driver for CUDA {} is installed; install driver {} or newer",
                        CUDART_VERSION / 1000, backend::oldest_driver(CUDART_VERSION));
   }
   if (status == cudaErrorSystemDriverMismatch) {
     return "the NVIDIA driver's library and kernel module differ in version; restart the machine";
   }
   if (status != cudaSuccess && status != cudaErrorNoDevice) {
-    return std::format("CUDA does not start ({}); see whether nvidia-smi works",
+    return fmt::format("CUDA does not start ({}); see whether nvidia-smi works",
                        cudaGetErrorString(status));
   }
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
-    return std::format("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{}\"; change that",
+    return fmt::format("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{}\"; change that",
                        visible);
   }
   return "the NVIDIA driver finds no GPU; see whether nvidia-smi lists one";

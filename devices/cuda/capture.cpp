@@ -2,8 +2,8 @@
 #include <string>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/capture.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {

@@ -1,7 +1,7 @@
-#include <format>
+#include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/check.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {
@@ -26,7 +26,7 @@ const char* cure_for(cudaError_t status) {
 void check(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the user's next check on this thread would find it again
-  const std::string message = std::format("{} failed: {} ({}){}", what, cudaGetErrorString(status),
+  const std::string message = fmt::format("{} failed: {} ({}){}", what, cudaGetErrorString(status),
                                           cudaGetErrorName(status), cure_for(status));
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
   throw Error(message);

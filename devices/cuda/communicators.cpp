@@ -1,14 +1,15 @@
 #include <algorithm>
 #include <cstdlib>
-#include <format>
 #include <vector>
 
+#include <fmt/format.h>
 #include <nccl.h>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/communicators.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {
@@ -20,7 +21,7 @@ constexpr std::int64_t longest_lead = 32;
 
 void check_nccl(ncclResult_t result, const char* what) {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  throw Error(std::format(
+  throw Error(fmt::format(
       "{} failed in NCCL: {}; NCCL_DEBUG=WARN prints the cause{}", what, ncclGetErrorString(result),
       result == ncclSystemError ? ", which in a container is often too small a --shm-size" : ""));
 }
@@ -116,7 +117,7 @@ std::shared_ptr<Timeline> Communicators::make_timeline(std::size_t rank) {
 void Communicators::connect() {
   if (nccl_version_code() < backend::oldest_nccl) {
     throw InputError(
-        std::format("NCCL {} is too old for several GPUs; put the folder of {} or newer in "
+        fmt::format("NCCL {} is too old for several GPUs; put the folder of {} or newer in "
                     "MILLRACE_CUDA_PATH",
                     nccl_version(), backend::library_version_text(backend::oldest_nccl)));
   }
@@ -211,7 +212,7 @@ void Communicators::watch(Rank& rank, Clock::duration waited) {
 void Communicators::check_time(Clock::duration waited, const char* what) const {
   const Clock::duration limit = timeout_;
   if (waited <= limit) return;
-  throw Error(std::format(
+  throw Error(fmt::format(
       "{} timed out after {:g} s of waiting for the other GPUs; one of them is stuck or left it "
       "out, and NCCL_DEBUG=INFO shows how far each got",
       what, std::chrono::duration<double>(limit).count()));

@@ -1,8 +1,8 @@
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/check.hpp>
 #include <millrace/devices/cuda/device.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {

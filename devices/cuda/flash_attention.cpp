@@ -1,8 +1,10 @@
 #include <cmath>
-#include <format>
 #include <functional>
 #include <limits>
 
+#include <fmt/format.h>
+
+#include <millrace/base/environment.hpp>
 #include <millrace/devices/cuda/flash_attention.hpp>
 
 namespace millrace::cuda {
@@ -72,7 +74,7 @@ bool FlashAttention::try_enqueue(const ops::Attention& op) {
     if (plan_for(allowed, cudnn::Pass::input_gradient, std::cref(trial)) == nullptr) return false;
   }
   if (allowed.dropout.probability != op.dropout.probability) {
-    gpu_.notice_once(std::format(
+    gpu_.notice_once(fmt::format(
         "on this GPU flash attention drops only sixteenths, so its dropout is {} in place of {}; "
         "the other layers keep {}",
         allowed.dropout.probability, op.dropout.probability, op.dropout.probability));

@@ -1,30 +1,27 @@
 #include <cstdlib>
-#include <format>
 #include <string_view>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/kernels/kernels.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {
 
 std::string size_text(std::size_t bytes) {
   const double mebibytes = static_cast<double>(bytes) / (1U << 20U);
-  return mebibytes < 1024 ? std::format("{:.1f} MiB", mebibytes)
-                          : std::format("{:.1f} GiB", mebibytes / 1024);
+  return mebibytes < 1024 ? fmt::format("{:.1f} MiB", mebibytes)
+                          : fmt::format("{:.1f} GiB", mebibytes / 1024);
 }
 
 }  // namespace
 
 std::string device_name(int ordinal) {
   return "cuda:" + std::to_string(ordinal);
-}
-
-bool is_switched_on(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && std::string_view(value) == "1";
 }
 
 cudaDeviceProp properties_of(int ordinal) {
@@ -35,7 +32,7 @@ cudaDeviceProp properties_of(int ordinal) {
 
 std::string pci_address(int ordinal) {
   const cudaDeviceProp properties = properties_of(ordinal);
-  return std::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
+  return fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
                      properties.pciDeviceID);
 }
 
@@ -44,7 +41,7 @@ std::string uuid_of(int ordinal) {
   std::string text = "GPU";
   for (int place = 0; const char byte : uuid.bytes) {
     if (place == 0 || (place >= 4 && place <= 10 && place % 2 == 0)) text += '-';
-    text += std::format("{:02x}", static_cast<unsigned char>(byte));
+    text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
     ++place;
   }
   return text;
@@ -57,10 +54,10 @@ Gpu::Gpu(int device_ordinal, const DeviceOptions& device_options)
   multiprocessors = properties.multiProcessorCount;
   memory_bytes = properties.totalGlobalMem;
   description =
-      std::format("{}, {}, compute capability {}.{}", properties.name,
+      fmt::format("{}, {}, compute capability {}.{}", properties.name,
                   size_text(properties.totalGlobalMem), properties.major, properties.minor);
   if (capability < 75) {
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "{} ({}) is too old: Millrace needs compute capability 7.5 (Turing) or newer; choose "
         "others with --devices",
         device_name(ordinal), description));
@@ -70,7 +67,7 @@ Gpu::Gpu(int device_ordinal, const DeviceOptions& device_options)
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion ||
       status == cudaErrorInvalidDeviceFunction) {
     cudaGetLastError();
-    throw InputError(std::format(
+    throw InputError(fmt::format(
         "this build has no code for {} ({}); build it again on this machine, or with {} in "
         "MILLRACE_CUDA_ARCHITECTURES",
         device_name(ordinal), description, capability));
@@ -88,9 +85,9 @@ DeviceMemory Gpu::allocate(std::size_t bytes) {
   const auto create = [&](void** memory) {
     const cudaError_t status = cudaMalloc(memory, bytes);
     if (status == cudaSuccess) return;
-    std::string what = std::format("{}: allocating {}", device_name(ordinal), size_text(bytes));
+    std::string what = fmt::format("{}: allocating {}", device_name(ordinal), size_text(bytes));
     if (std::size_t free = 0, total = 0; cudaMemGetInfo(&free, &total) == cudaSuccess) {
-      what += std::format(", with {} of {} free,", size_text(free), size_text(total));
+      what += fmt::format(", with {} of {} free,", size_text(free), size_text(total));
     }
     check(status, what.c_str());
   };
@@ -101,7 +98,7 @@ DeviceMemory Gpu::allocate(std::size_t bytes) {
 
 PinnedMemory Gpu::allocate_pinned(std::size_t bytes) {
   Capture::forbid("allocate memory");
-  const std::string what = std::format("{}: allocating {} of pinned host memory",
+  const std::string what = fmt::format("{}: allocating {} of pinned host memory",
                                        device_name(ordinal), size_text(bytes));
   PinnedMemory memory(ordinal, [&](void** pinned) {
     nearby.visit([&] { check(cudaHostAlloc(pinned, bytes, cudaHostAllocPortable), what.c_str()); });

@@ -16,9 +16,6 @@ namespace millrace::cuda {
 /// As "cuda:1".
 std::string device_name(int ordinal);
 
-/// Whether this environment variable is 1.
-bool is_switched_on(const char* variable);
-
 cudaDeviceProp properties_of(int ordinal);
 
 /// As "0000:3b:00.0".

@@ -1,5 +1,6 @@
 #include <functional>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/devices/cuda/images.hpp>
 
 namespace millrace::cuda {

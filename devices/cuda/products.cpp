@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <bit>
-#include <format>
 #include <span>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/products.hpp>
-#include <millrace/devices/error.hpp>
 
 // cuBLASLt's epilogues need column-major matrices. Read that way, a row-major matrix is its own
 // transpose, so we ask for output^T = right^T left^T: `right` is its A, and `left` its B.
@@ -17,7 +18,7 @@ namespace {
 
 void check_cublas(cublasStatus_t status, const char* what = "planning a product") {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw Error(std::format("{} failed in cuBLASLt: {}; CUBLASLT_LOG_LEVEL=1 prints the cause", what,
+  throw Error(fmt::format("{} failed in cuBLASLt: {}; CUBLASLT_LOG_LEVEL=1 prints the cause", what,
                           cublasLtGetStatusString(status)));
 }
 
@@ -226,7 +227,7 @@ bool Products::try_library(const Product& product, const char* fallback) {
   }
   if (!std::exchange(plan.is_given_up, true)) {
     gpu_.notice_once(
-        std::format("cuBLASLt has no algorithm that works for the product of {} and {}; using {}",
+        fmt::format("cuBLASLt has no algorithm that works for the product of {} and {}; using {}",
                     to_string(product.left), to_string(product.right), fallback));
   }
   return false;

@@ -1,9 +1,10 @@
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/nvtx.hpp>
 #include <millrace/devices/cuda/stream.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {
@@ -190,7 +191,7 @@ void CudaStream::enqueue(const ops::LinearParameterGradient& op) {
 
 void CudaStream::enqueue(const ops::Custom& op) {
   if (!op.cuda) {
-    throw Error(std::format(
+    throw Error(fmt::format(
         "{}: this op has no `cuda` function; give it one, or pass --devices cpu", op.name));
   }
   issue([&] {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/timeline.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 namespace {

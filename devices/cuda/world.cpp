@@ -1,11 +1,12 @@
-#include <format>
 #include <map>
 #include <sstream>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/world.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 
@@ -22,7 +23,7 @@ World World::gather(std::span<const int> ordinals, const std::shared_ptr<Ranks>&
     for (std::string uuid; std::getline(lines, uuid); ++world.gpus) {
       const auto [holder, is_new] = holders.try_emplace({ranks->host(rank), uuid}, rank);
       if (is_new) continue;
-      throw InputError(std::format(
+      throw InputError(fmt::format(
           "rank {} and {} both have {}, but NCCL needs a GPU for each; start no more ranks on a "
           "host than it has GPUs, and pass --devices cuda to share them out",
           holder->second, ranks->name(rank), uuid));

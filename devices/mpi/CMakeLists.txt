@@ -1,7 +1,3 @@
-set(sources binding.cpp core_share.cpp launcher.cpp rank_devices.cpp)
-target_sources(millrace PRIVATE ${sources})
-millrace_optimise_less(-Og ${sources})
-
 # MPI is loaded only under a launcher, so one program starts with or without it. pkg-config is not
 # needed, and MPI's compiler wrapper is not run: a header and a library are all that it takes.
 if(MILLRACE_MPI STREQUAL "OFF")
@@ -23,6 +19,6 @@ add_library(millrace_mpi MODULE
 target_include_directories(millrace_mpi SYSTEM PRIVATE ${MILLRACE_MPI_INCLUDE})
 target_compile_definitions(millrace_mpi PRIVATE
   OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX MILLRACE_VERSION="${PROJECT_VERSION}")
-target_compile_options(millrace_mpi PRIVATE -Og)
+target_compile_options(millrace_mpi PRIVATE -O1)
 target_link_libraries(millrace_mpi PRIVATE millrace millrace_warnings ${MILLRACE_MPI_LIBRARY})
-millrace_join_sources(millrace_mpi)
+millrace_unity(millrace_mpi)

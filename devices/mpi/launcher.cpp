@@ -4,15 +4,15 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
-#include <format>
 #include <iostream>
 #include <map>
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/binding.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/devices/mpi/link.hpp>
@@ -85,7 +85,7 @@ class KeptSignals {
 
 [[noreturn]] void refuse_tasks(long tasks, const std::string& problem) {
   throw InputError(
-      std::format("this is one of {} tasks, which cannot work together: {}. Or set "
+      fmt::format("this is one of {} tasks, which cannot work together: {}. Or set "
                   "MILLRACE_MPI=0 to have each task work by itself",
                   tasks, problem));
 }
@@ -107,7 +107,7 @@ Ranks& join_tasks(long tasks) {
   }
   Ranks& ranks = *reinterpret_cast<decltype(&millrace_mpi_join)>(entry)();
   if (ranks.size() != tasks) {
-    refuse_tasks(tasks, std::format("MPI counts {}; use srun --mpi=pmix, or the mpirun of the MPI "
+    refuse_tasks(tasks, fmt::format("MPI counts {}; use srun --mpi=pmix, or the mpirun of the MPI "
                                     "that Millrace was built with",
                                     ranks.size()));
   }

@@ -1,7 +1,7 @@
-#include <format>
+#include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/devices/mpi/rank_devices.hpp>
 
@@ -25,7 +25,7 @@ void check_one_kind(std::string_view spec, Ranks& ranks) {
   for (int rank = 0; rank < ranks.size(); ++rank) {
     if (kinds[rank] == kinds[0]) continue;
     throw InputError(
-        std::format("{} would use {} devices, but {} {}; give all one kind with --devices, and see "
+        fmt::format("{} would use {} devices, but {} {}; give all one kind with --devices, and see "
                     "millrace doctor on each host",
                     ranks.name(0), kinds[0], ranks.name(rank), kinds[rank]));
   }
@@ -88,7 +88,7 @@ std::vector<int> own_gpus(std::span<const int> ordinals, const Ranks& ranks,
   const std::int64_t gpus = std::ssize(ordinals);
   if (gpus < sharers) {
     throw InputError(
-        std::format("{} ranks on {} have {} GPU{} between them; start at most one rank for each",
+        fmt::format("{} ranks on {} have {} GPU{} between them; start at most one rank for each",
                     sharers, ranks.host(own), gpus, gpus == 1 ? "" : "s"));
   }
   return {ordinals.begin() + (gpus * place / sharers),

@@ -1,10 +1,11 @@
 #include <atomic>
-#include <format>
 #include <utility>
 #include <variant>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/rehearsal.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/simulated/device.hpp>
 #include <millrace/devices/simulated/kernels.hpp>
 
@@ -114,7 +115,7 @@ class SimulatedStream final : public Stream {
   }
 
   void refuse_in_recording(const char* action) const {
-    if (recorded_) throw Error(std::format("a recording cannot {}", action));
+    if (recorded_) throw Error(fmt::format("a recording cannot {}", action));
   }
 
   const Card* card_;
@@ -154,12 +155,12 @@ class SimulatedDevice final : public Device, backend::Services {
   ~SimulatedDevice() override { card_.timeline->close(card_.rank); }
 
   DeviceKind kind() const override { return DeviceKind::simulated; }
-  std::string name() const override { return std::format("sim:{}", card_.rank); }
+  std::string name() const override { return fmt::format("sim:{}", card_.rank); }
 
   std::string description() const override {
     const double link = card_.simulation.gigabits_per_second;
-    return std::format("simulated, {:g} ms a step, {}", card_.simulation.step.count() * 1e3,
-                       link > 0 ? std::format("{:g} Gbit/s link", link) : "unlimited link");
+    return fmt::format("simulated, {:g} ms a step, {}", card_.simulation.step.count() * 1e3,
+                       link > 0 ? fmt::format("{:g} Gbit/s link", link) : "unlimited link");
   }
 
   DeviceCounters counters() const override { return {.allocations = allocations_}; }
@@ -215,11 +216,11 @@ Devices open(int count, const Simulation& simulation) {
   constexpr std::chrono::hours longest_step(24);
   if (!(simulation.step.count() > 0 && simulation.step < longest_step)) {
     throw InputError(
-        std::format("a simulated step must take more than 0 s and under a day, not {} s",
+        fmt::format("a simulated step must take more than 0 s and under a day, not {} s",
                     simulation.step.count()));
   }
   if (!(simulation.gigabits_per_second >= 0)) {
-    throw InputError(std::format("a simulated link cannot carry {} Gbit/s; pass 0 for no limit",
+    throw InputError(fmt::format("a simulated link cannot carry {} Gbit/s; pass 0 for no limit",
                                  simulation.gigabits_per_second));
   }
   return open_on(Timeline::start(count), simulation);

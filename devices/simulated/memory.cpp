@@ -6,8 +6,8 @@
 
 #include <sys/mman.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/update_rule.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/simulated/memory.hpp>
 
 namespace millrace::simulated {

@@ -1,12 +1,12 @@
 #include <algorithm>
-#include <format>
 #include <ranges>
 #include <thread>
 #include <utility>
 
+#include <fmt/format.h>
 #include <pthread.h>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/simulated/timeline.hpp>
 
 namespace millrace::simulated {
@@ -218,7 +218,7 @@ void Timeline::place_collective() {
       error = members_[device].error;
     } else if (members_[device].is_closed && own.held.empty()) {
       error = std::make_exception_ptr(
-          Error(std::format("all_reduce: sim:{} was closed before it took part", device)));
+          Error(fmt::format("all_reduce: sim:{} was closed before it took part", device)));
     }
   }
   for (const TensorView& first = tensors.front(); const TensorView& other : tensors) {

@@ -6,7 +6,7 @@
 
 #include <highfive/highfive.hpp>
 
-#include <millrace/devices/backend/hdf5_mutex.hpp>
+#include <millrace/base/detail/hdf5_mutex.hpp>
 
 namespace millrace::detail {
 

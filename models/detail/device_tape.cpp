@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/device_tape.hpp>
 
 namespace millrace::detail {

@@ -6,7 +6,7 @@
 #include <hdf5.h>
 #include <unistd.h>
 
-#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/models/detail/hdf5_layout.hpp>
 
 namespace millrace::detail {

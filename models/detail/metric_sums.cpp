@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <memory>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/metric_sums.hpp>
 
 namespace millrace::detail {

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include <millrace/devices/backend/heartbeat.hpp>
+#include <millrace/base/detail/heartbeat.hpp>
 #include <millrace/models/detail/parameter_store.hpp>
 
 namespace millrace::detail {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/detail/replica.hpp>
 

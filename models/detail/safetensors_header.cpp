@@ -1,12 +1,12 @@
 #include <algorithm>
-#include <format>
 #include <limits>
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <millrace/devices/backend/json.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/safetensors_header.hpp>
 
 namespace millrace::detail {
@@ -38,7 +38,7 @@ std::uint64_t element_bytes(const StoredTensor& tensor) {
   if (type == "F16" || type == "BF16" || type == "I16" || type == "U16") return 2;
   if (type == "U8" || type == "BOOL") return 1;
   throw InputError(
-      std::format("the tensor {} has the type {}, which is unknown or quantised; save the weights "
+      fmt::format("the tensor {} has the type {}, which is unknown or quantised; save the weights "
                   "as F32, F16, BF16 or F64",
                   in_quotes(tensor.name), in_quotes(type)));
 }
@@ -77,7 +77,7 @@ StoredTensor parse_tensor(const std::string& name, const Json& entry) {
 
   const auto extents = numbers_at(entry, "shape", tensor);
   if (std::ssize(extents) > Shape::max_rank) {
-    throw InputError(std::format("the tensor {} has {} axes, and the most is {}; leave it out",
+    throw InputError(fmt::format("the tensor {} has {} axes, and the most is {}; leave it out",
                                  in_quotes(name), extents.size(), Shape::max_rank));
   }
   tensor.shape = Shape(extents);
@@ -90,7 +90,7 @@ StoredTensor parse_tensor(const std::string& name, const Json& entry) {
   tensor.end = offsets[1];
   if (const std::uint64_t needed = bytes_needed(tensor); needed != tensor.end - tensor.begin) {
     damaged(tensor,
-            std::format("is {}{}, which takes {} bytes, but its offsets span {}", tensor.type,
+            fmt::format("is {}{}, which takes {} bytes, but its offsets span {}", tensor.type,
                         to_string(tensor.shape), needed, tensor.end - tensor.begin));
   }
   return tensor;
@@ -113,7 +113,7 @@ void check_coverage(const std::vector<StoredTensor>& tensors, std::uint64_t data
   for (const StoredTensor& tensor : tensors) {
     if (tensor.end > data_bytes) {
       throw InputError(
-          std::format("the tensor {} ends at byte {} of the data, of which there are only {}; the "
+          fmt::format("the tensor {} ends at byte {} of the data, of which there are only {}; the "
                       "file is cut off, so download or export it again",
                       in_quotes(tensor.name), tensor.end, data_bytes));
     }
@@ -121,13 +121,13 @@ void check_coverage(const std::vector<StoredTensor>& tensors, std::uint64_t data
       damaged(tensor, "overlaps " + in_quotes(before->name));
     }
     if (tensor.begin > reached) {
-      damaged(tensor, std::format("follows {} bytes that no tensor owns", tensor.begin - reached));
+      damaged(tensor, fmt::format("follows {} bytes that no tensor owns", tensor.begin - reached));
     }
     before = &tensor;
     reached = tensor.end;
   }
   if (reached < data_bytes) {
-    damaged(std::format("{} bytes follow the last tensor", data_bytes - reached));
+    damaged(fmt::format("{} bytes follow the last tensor", data_bytes - reached));
   }
 }
 
@@ -136,7 +136,7 @@ void check_coverage(const std::vector<StoredTensor>& tensors, std::uint64_t data
 SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t data_bytes) {
   const Json root = json_or_null(text);
   if (!root.is_object()) {
-    damaged(std::format("the header is not a JSON object, or is nested more than {} deep",
+    damaged(fmt::format("the header is not a JSON object, or is nested more than {} deep",
                         max_json_depth));
   }
   SafetensorsHeader header;

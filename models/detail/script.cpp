@@ -1,6 +1,6 @@
 #include <exception>
 
-#include <millrace/devices/backend/heartbeat.hpp>
+#include <millrace/base/detail/heartbeat.hpp>
 #include <millrace/models/detail/script.hpp>
 
 namespace millrace::detail {

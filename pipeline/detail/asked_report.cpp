@@ -3,11 +3,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <format>
 #include <fstream>
 #include <functional>
 #include <random>
 #include <string>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/asked_report.hpp>
 #include <millrace/pipeline/report_files.hpp>
@@ -42,7 +43,7 @@ bool has_written_whole(const std::filesystem::path& file,
                        const std::function<void(std::ostream&)>& write) {
   const std::filesystem::path temporary =
       file.parent_path() /
-      std::format(".{}.partial-{:08x}", file.filename().string(), std::random_device{}());
+      fmt::format(".{}.partial-{:08x}", file.filename().string(), std::random_device{}());
   std::ofstream out(temporary);
   write(out);
   out.close();
@@ -68,7 +69,7 @@ void give_asked_report(const GraphReport& report) {
     std::filesystem::path trace_file;
     do {
       const int run = ++runs;
-      const std::string suffix = run == 1 ? "" : std::format("-{}", run);
+      const std::string suffix = run == 1 ? "" : fmt::format("-{}", run);
       page_file = folder / ("report" + suffix + ".html");
       trace_file = folder / ("trace" + suffix + ".json");
     } while (!is_absent_or_starts_with(page_file, report_page_start) ||

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/editing.hpp>
 #include <millrace/pipeline/detail/sample_counter.hpp>
@@ -66,14 +67,14 @@ int position_of(const Plan& plan, const std::string& name) {
   if (found != Tap::none) return found;
   std::string names;
   for (const StagePlan& stage : plan.stages) names += (names.empty() ? "" : ", ") + stage.name;
-  throw GraphError(std::format("there is no stage '{}'; the stages are {}", name, names));
+  throw GraphError(fmt::format("there is no stage '{}'; the stages are {}", name, names));
 }
 
 std::string signature_of(const std::vector<Argument>& arguments, const ItemType& output) {
   std::string inputs;
   for (const Argument& one : arguments)
     inputs += (inputs.empty() ? "" : ", ") + name_of(*one.type.id);
-  return std::format("({}) -> {}", inputs, name_of(*output.id));
+  return fmt::format("({}) -> {}", inputs, name_of(*output.id));
 }
 
 bool fits_samples(const StagePlan& stage, const std::vector<Argument>& arguments,
@@ -96,11 +97,11 @@ void fit(StagePlan& stage, std::vector<Argument> arguments, const ItemType& outp
     std::string needed = signature_of(arguments, output);
     if (arguments.size() == 1 && arguments[0].type.chunk != nullptr &&
         (output.chunk != nullptr || output == ItemType{})) {
-      needed = std::format("({}) -> {} for each sample, or {}",
+      needed = fmt::format("({}) -> {} for each sample, or {}",
                            name_of(*arguments[0].type.chunk->sample),
                            name_of(output.chunk ? *output.chunk->sample : typeid(void)), needed);
     }
-    throw GraphError(std::format("stage '{}' is {}, but {} it must be {}", stage.name,
+    throw GraphError(fmt::format("stage '{}' is {}, but {} it must be {}", stage.name,
                                  signature_of(stage.arguments, stage.output), place, needed));
   }
   for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -186,7 +187,7 @@ void remove_sink(Plan& plan, const std::string& name) {
 Tap outlet_of(const Plan& plan, const std::string& name, const ItemType& type) {
   const Argument argument = reading(plan.stages[position_of(plan, name)])[0];
   if (argument.type == type) return argument.taps[0];
-  throw GraphError(std::format("stage '{}' emits {}, not {}", name, name_of(*argument.type.id),
+  throw GraphError(fmt::format("stage '{}' emits {}, not {}", name, name_of(*argument.type.id),
                                name_of(*type.id)));
 }
 

@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/plan.hpp>
 #include <millrace/pipeline/errors.hpp>
@@ -83,7 +84,7 @@ void check_terms(const Plan& plan, std::span<const EdgePlan> edges) {
     for (const auto& [subject, earlier] : stated_by[edge.producer]) {
       const auto own = stage.terms.find(subject);
       if (own != stage.terms.end() && own->second != earlier->terms.at(subject)) {
-        throw GraphError(std::format("stages '{}' and '{}' disagree on the number of {}: {} and {}",
+        throw GraphError(fmt::format("stages '{}' and '{}' disagree on the number of {}: {} and {}",
                                      earlier->name, stage.name, subject, earlier->terms.at(subject),
                                      own->second));
       }

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <filesystem>
-#include <format>
 #include <fstream>
 
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -57,7 +57,7 @@ void check_concurrency(const Plan& plan, const std::string& name, int lanes, int
     for (const StagePlan& stage : plan.stages) {
       if (stage.options.concurrency != 1) names += (names.empty() ? "" : ", ") + stage.name;
     }
-    throw GraphError(std::format(
+    throw GraphError(fmt::format(
         "{}; {}",
         index == Tap::none ? "there is no stage '" + name + "'" : "stage '" + name + "' is serial",
         names.empty() ? "the graph has no parallel stage" : "the parallel stages are " + names));
@@ -66,7 +66,7 @@ void check_concurrency(const Plan& plan, const std::string& name, int lanes, int
   const bool needs_threads = !stage.is_async && !stage.options.waits;
   const int most = needs_threads ? threads : std::max(most_lanes_by_hand, threads);
   if (lanes < 1 || lanes > most) {
-    throw GraphError(std::format("stage '{}' can work on 1 to {} items at once{}, not on {}", name,
+    throw GraphError(fmt::format("stage '{}' can work on 1 to {} items at once{}, not on {}", name,
                                  most, needs_threads ? ", one for each thread of the run" : "",
                                  lanes));
   }
@@ -85,7 +85,7 @@ RunOptions checked_options(const Plan& plan, RunOptions options) {
   if (options.memory_budget == 0) options.memory_budget = std::max(default_memory_budget(), least);
   if (options.memory_budget < least) {
     const bool is_small = least < 1 << 20;
-    throw GraphError(std::format("the memory budget is below the {}{} that the buffers need",
+    throw GraphError(fmt::format("the memory budget is below the {}{} that the buffers need",
                                  ((least - 1) >> (is_small ? 10 : 20)) + 1, is_small ? 'K' : 'M'));
   }
   return options;

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <format>
 #include <string>
 #include <vector>
+
+#include <fmt/format.h>
 
 namespace millrace::detail {
 
@@ -17,8 +18,8 @@ inline std::string text_table(const std::vector<TextRow>& rows) {
   }
   std::string text;
   for (const TextRow& row : rows) {
-    text += std::format("{:<{}}", row[0], widths[0]);
-    for (std::size_t i = 1; i < row.size(); ++i) text += std::format("  {:>{}}", row[i], widths[i]);
+    text += fmt::format("{:<{}}", row[0], widths[0]);
+    for (std::size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
     text += '\n';
   }
   return text;

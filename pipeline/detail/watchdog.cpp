@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstdio>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
 #include <pthread.h>
 
 #include <millrace/pipeline/detail/watchdog.hpp>
@@ -138,7 +138,7 @@ std::vector<StallFinder::Sighting> Watchdog::sightings() const {
 
 // The ledger learns of the stall first, since abandoning fails other stages' items too.
 void Watchdog::condemn(const std::vector<RunningJob>& stalled) {
-  const std::string reason = std::format("made no progress within the time-out of {:g} s",
+  const std::string reason = fmt::format("made no progress within the time-out of {:g} s",
                                          std::chrono::duration<double>(options_.timeout).count());
   const RunningJob& culprit = stalled.front();
   const std::exception_ptr plain = error_for(culprit, std::make_exception_ptr(TimedOut(reason)));

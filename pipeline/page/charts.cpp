@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <limits>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/page/parts.hpp>
 
@@ -45,21 +46,21 @@ class Axis {
 };
 
 std::string tick_text(double value) {
-  if (std::abs(value) >= 1e6 && value < 1e9) return std::format("{:.4g}M", value / 1e6);
-  if (std::abs(value) >= 1e4 && value < 1e6) return std::format("{:.4g}k", value / 1e3);
-  return std::format("{:.4g}", std::abs(value) < 1e-12 ? 0 : value);
+  if (std::abs(value) >= 1e6 && value < 1e9) return fmt::format("{:.4g}M", value / 1e6);
+  if (std::abs(value) >= 1e4 && value < 1e6) return fmt::format("{:.4g}k", value / 1e3);
+  return fmt::format("{:.4g}", std::abs(value) < 1e-12 ? 0 : value);
 }
 
 std::string grid(const Axis& x, const Axis& y) {
   std::string svg;
   for (const double tick : y.ticks()) {
     const double at = y.place(tick, chart_bottom, chart_top);
-    svg += std::format(R"(<path class="grid" d="M{} {:.1f}H{}"/><text class="tick" x="{}" )"
+    svg += fmt::format(R"(<path class="grid" d="M{} {:.1f}H{}"/><text class="tick" x="{}" )"
                        R"(y="{:.1f}" text-anchor="end">{}</text>)",
                        chart_left, at, chart_right, chart_left - 6, at + 4, tick_text(tick));
   }
   for (const double tick : x.ticks()) {
-    svg += std::format(R"(<text class="tick" x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
+    svg += fmt::format(R"(<text class="tick" x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
                        x.place(tick, chart_left, chart_right), chart_bottom + 16, tick_text(tick));
   }
   return svg;
@@ -83,20 +84,20 @@ std::string chart_of(const std::vector<Curve>& curves) {
   std::string svg = grid(x, y);
   for (std::size_t i = 0; i < curves.size(); ++i) {
     const char* colour = colours.at(i % colours.size());
-    legend += std::format(R"(<span><i style="background:{}"></i>{} {}</span>)", colour,
+    legend += fmt::format(R"(<span><i style="background:{}"></i>{} {}</span>)", colour,
                           escaped(curves[i].name), tick_text(curves[i].points.back().second));
     std::string points;
     for (const auto& [at, value] : curves[i].points) {
       const double across = x.place(at, chart_left, chart_right);
       const double down = y.place(value, chart_bottom, chart_top);
-      points += std::format("{:.1f},{:.1f} ", across, down);
+      points += fmt::format("{:.1f},{:.1f} ", across, down);
       if (curves[i].points.size() > 30) continue;
-      svg += std::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5" fill="{}"/>)", across, down,
+      svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5" fill="{}"/>)", across, down,
                          colour);
     }
-    svg += std::format(R"(<polyline points="{}" stroke="{}"/>)", points, colour);
+    svg += fmt::format(R"(<polyline points="{}" stroke="{}"/>)", points, colour);
   }
-  return std::format(
+  return fmt::format(
       R"(<figure><figcaption class="legend"><b>{0}</b>{1}</figcaption>)"
       R"(<svg viewBox="0 0 366 212" role="img" aria-label="{0}">{2})"
       R"(<text class="tick" x="200" y="208" text-anchor="middle">{3}</text></svg></figure>)",

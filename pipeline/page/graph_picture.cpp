@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <map>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/figures.hpp>
 #include <millrace/pipeline/page/parts.hpp>
@@ -31,7 +32,7 @@ std::string shortened(const std::string& name) {
 }
 
 std::string label_of(const StageBox& box) {
-  return box.others > 0 ? std::format("{} more", box.others + 1) : shortened(box.name);
+  return box.others > 0 ? fmt::format("{} more", box.others + 1) : shortened(box.name);
 }
 
 /// Stages in columns, each to the right of all that feed it.
@@ -104,7 +105,7 @@ class Layout {
 
 std::string box_svg(const StageBox& box) {
   const double load = std::clamp(box.load, 0.0, 1.0);
-  return std::format(
+  return fmt::format(
       R"svg(<g class="stage{}"><title>{}</title><rect x="{:.0f}" y="{:.0f}" width="{:.0f}" )svg"
       R"svg(height="{}" rx="6" fill="hsl({:.0f} 90% {:.0f}%)"/><text x="{:.0f}" y="{:.0f}">{}</text>)svg"
       R"svg(<text x="{:.0f}" y="{:.0f}">{}</text></g>)svg",
@@ -120,14 +121,14 @@ std::string edges_into(const StageReport& stage, const Layout& layout) {
     const StageBox* from = layout.find(name);
     if (from == nullptr) continue;
     const double start = from->x + from->width;
-    svg += std::format(
+    svg += fmt::format(
         R"(<path class="edge" d="M{0:.0f} {1:.0f}C{2:.0f} {1:.0f} {2:.0f} {3:.0f} {4:.0f} {3:.0f}"/>)",
         start, from->y + (box_height / 2), (start + to.x) / 2, to.y + (box_height / 2), to.x);
   }
   for (const std::string& name : stage.feedback) {
     const StageBox* from = layout.find(name);
     if (from == nullptr) continue;
-    svg += std::format(R"(<path class="edge back" d="M{:.0f} {:.0f}V{:.0f}H{:.0f}V{:.0f}"/>)",
+    svg += fmt::format(R"(<path class="edge back" d="M{:.0f} {:.0f}V{:.0f}H{:.0f}V{:.0f}"/>)",
                        from->x + (from->width / 2), from->y + box_height, layout.height() + 6,
                        to.x + (to.width / 2), to.y + box_height);
   }
@@ -143,7 +144,7 @@ std::string graph_picture(const GraphReport& report) {
   for (const auto& column : layout.columns()) {
     for (const StageBox& box : column) svg += box_svg(box);
   }
-  return std::format(R"(<svg viewBox="0 0 {0:.0f} {1:.0f}" style="max-width:{0:.0f}px" role="img" )"
+  return fmt::format(R"(<svg viewBox="0 0 {0:.0f} {1:.0f}" style="max-width:{0:.0f}px" role="img" )"
                      R"(aria-label="The graph">{2}</svg>)",
                      std::max(layout.width() - column_gap + 3, 1.0), layout.height() + 10, svg);
 }

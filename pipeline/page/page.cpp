@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/pipeline/detail/figures.hpp>
 #include <millrace/pipeline/detail/report_text.hpp>
@@ -65,12 +66,12 @@ std::string bar_of(const DeviceReport& device) {
     if (!(share >= 5e-4)) continue;
     const bool has_stage = cause.share == &DeviceReport::input && !device.input_stage.empty();
     const std::string label =
-        escaped(std::format("{}{} {}", cause.name, has_stage ? " (" + device.input_stage + ")" : "",
+        escaped(fmt::format("{}{} {}", cause.name, has_stage ? " (" + device.input_stage + ")" : "",
                             detail::percent_text(share)));
-    parts += std::format(R"(<div style="width:{:.2f}%;background:{}" title="{}">{}</div>)",
+    parts += fmt::format(R"(<div style="width:{:.2f}%;background:{}" title="{}">{}</div>)",
                          100 * share, cause.colour, label, share > 0.12 ? label : "");
   }
-  return std::format(
+  return fmt::format(
       R"(<div class="device"><span>{}</span><div class="bar">{}</div>{}</div>)",
       escaped(device.name), parts,
       device.utilisation ? "<em>NVML " + detail::percent_text(*device.utilisation) + "</em>" : "");
@@ -78,11 +79,11 @@ std::string bar_of(const DeviceReport& device) {
 
 std::string device_bars(const GraphReport& report) {
   if (report.devices.empty()) return "";
-  std::string html = std::format("<h2>Each {}device's time</h2>\n<div class=\"legend\">",
+  std::string html = fmt::format("<h2>Each {}device's time</h2>\n<div class=\"legend\">",
                                  report.is_simulated ? "simulated " : "");
   for (const Cause& cause : causes) {
     html +=
-        std::format(R"(<span><i style="background:{}"></i>{}</span>)", cause.colour, cause.name);
+        fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", cause.colour, cause.name);
   }
   html += "</div>\n";
   for (const DeviceReport& device : report.devices) html += bar_of(device) + '\n';
@@ -94,7 +95,7 @@ std::string table_html(const std::vector<detail::TextRow>& rows) {
   for (const detail::TextRow& row : rows) {
     html += "<tr>";
     for (const std::string& cell : row) {
-      html += std::format("<{0}>{1}</{0}>", &row == rows.data() ? "th" : "td", escaped(cell));
+      html += fmt::format("<{0}>{1}</{0}>", &row == rows.data() ? "th" : "td", escaped(cell));
     }
     html += "</tr>\n";
   }
@@ -103,10 +104,10 @@ std::string table_html(const std::vector<detail::TextRow>& rows) {
 
 std::string whole_page(const GraphReport& report, const PageHeading& heading) {
   std::string html(head);
-  html += std::format("<title>{0}{1}</title>\n<h1>{0}{1}</h1>\n<div class=\"facts\">",
+  html += fmt::format("<title>{0}{1}</title>\n<h1>{0}{1}</h1>\n<div class=\"facts\">",
                       escaped(heading.title), report.is_simulated ? " (simulated)" : "");
   for (const auto& [name, value] : heading.facts) {
-    html += std::format("<span><b>{}</b> {}</span> ", escaped(name), escaped(value));
+    html += fmt::format("<span><b>{}</b> {}</span> ", escaped(name), escaped(value));
   }
   html += "</div>\n<div class=\"verdict\">";
   for (const auto& sentences : {detail::verdict_sentences(report), report.verdict.remarks}) {
@@ -125,7 +126,7 @@ std::string escaped(std::string_view text) {
   std::string safe;
   for (const char letter : text) {
     if (std::string_view("<>&\"'").find(letter) != std::string_view::npos) {
-      safe += std::format("&#{};", static_cast<int>(letter));
+      safe += fmt::format("&#{};", static_cast<int>(letter));
     } else {
       safe += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
     }

@@ -1,8 +1,10 @@
 #include <algorithm>
-#include <format>
 #include <utility>
 
-#include <millrace/models/detail/atomic_file.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/checkpoint_writer.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
 
@@ -72,7 +74,7 @@ void CheckpointWriter::save(const Step& step, LazyState state) {
       owed_.reset();
       throw;
     }
-    notice(std::format("Step {} is not saved: {}. Training goes on, and will try again.", next.step,
+    notice(fmt::format("Step {} is not saved: {}. Training goes on, and will try again.", next.step,
                        error.what()));
     const bool keeps_best = owed_ && owed_->is_best;
     if (!keeps_best) owed_ = std::move(next);
@@ -83,7 +85,7 @@ void CheckpointWriter::save(const Step& step, LazyState state) {
   }
   saved_at_ = start;
   save_time_ = Clock::now() - start;
-  if (was_failing) notice(std::format("Saving works again, with step {}.", next.step));
+  if (was_failing) notice(fmt::format("Saving works again, with step {}.", next.step));
   settle();
 }
 
@@ -91,7 +93,7 @@ void CheckpointWriter::finish() {
   try {
     if (owed_ && owed_->is_best) write(*owed_);
   } catch (const WriteError& error) {
-    notice(std::format("Step {}, the best, is not saved: {}.", owed_->step, error.what()));
+    notice(fmt::format("Step {}, the best, is not saved: {}.", owed_->step, error.what()));
   }
   settle();
 }
@@ -105,7 +107,7 @@ void CheckpointWriter::retry() {
     retry_at_ = Clock::now() + pause_;
     return;
   }
-  notice(std::format("Saving works again, with step {}.", owed_->step));
+  notice(fmt::format("Saving works again, with step {}.", owed_->step));
   settle();
 }
 
@@ -137,7 +139,7 @@ void CheckpointWriter::prune(std::int64_t step) const {
     const std::filesystem::path file = older.extract(older.begin()).mapped();
     std::error_code error;
     std::filesystem::remove(file, error);
-    if (error) notice(std::format("Cannot remove {}: {}.", file.string(), error.message()));
+    if (error) notice(fmt::format("Cannot remove {}: {}.", file.string(), error.message()));
   }
 }
 

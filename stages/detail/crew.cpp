@@ -2,9 +2,10 @@
 #include <future>
 #include <mutex>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/stages/detail/crew.hpp>
 #include <millrace/stages/detail/model_room.hpp>
 

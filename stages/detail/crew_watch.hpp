@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include <millrace/base/detail/heartbeat.hpp>
 #include <millrace/datasets/sampler.hpp>
-#include <millrace/devices/backend/heartbeat.hpp>
 #include <millrace/devices/device.hpp>
 
 namespace millrace::detail {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/detail/device_meter.hpp>
 
 namespace millrace::detail {

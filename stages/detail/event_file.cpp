@@ -4,9 +4,10 @@
 #include <array>
 #include <bit>
 #include <chrono>
-#include <format>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/stages/detail/event_file.hpp>
 
 namespace millrace::detail {
@@ -94,7 +95,7 @@ void EventFile::add(const Step& step) {
     try {
       // TensorBoard reads a folder's files in the order of their names.
       file_.emplace(folder_ /
-                    std::format("events.out.tfevents.{:.6f}.millrace", seconds_since_1970()));
+                    fmt::format("events.out.tfevents.{:.6f}.millrace", seconds_since_1970()));
     } catch (const Error&) {
       return;
     }
@@ -114,7 +115,7 @@ std::string EventFile::pace_values(const Pace& pace) {
   std::string values = scalar("pace/samples_per_second", samples / seconds);
   for (std::size_t i = 0; i < pace.busy_seconds.size(); ++i) {
     values += scalar(
-        std::format("pace/busy_{}", i),
+        fmt::format("pace/busy_{}", i),
         (pace.busy_seconds[i] - reported_.busy_seconds.at(i)) / (pace.seconds - reported_.seconds));
   }
   reported_ = pace;

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <condition_variable>
-#include <format>
 #include <mutex>
 #include <optional>
 #include <random>
@@ -9,11 +8,13 @@
 #include <vector>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <millrace/devices/backend/process_mark.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/process_mark.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/folder_lock.hpp>
 
 namespace millrace::detail {
@@ -93,7 +94,7 @@ void outlast_lease(const fs::path& folder, const fs::path& lease, std::chrono::s
   for (std::chrono::milliseconds waited{}; waited < term && holder_of(lease) != MarkOwner::ended;
        waited += lease_poll) {
     if (waited == 3 * lease_beat) {
-      notice(std::format("The run that had {} is silent. This one takes over if that lasts {} s.",
+      notice(fmt::format("The run that had {} is silent. This one takes over if that lasts {} s.",
                          folder.string(), term.count()));
     }
     std::this_thread::sleep_for(lease_poll);

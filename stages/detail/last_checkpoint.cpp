@@ -1,8 +1,9 @@
-#include <format>
 #include <future>
 
-#include <millrace/devices/error.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/checkpoint_writer.hpp>
 #include <millrace/stages/detail/crew.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>
@@ -42,10 +43,10 @@ void save_last_step(const Replicas& replicas, std::int64_t logged_step, const Ru
     sync_to_disk(folder.log());
     const Ticket last{.position = run->position, .saves = true, .ending = Ending::interrupted};
     CheckpointWriter(folder, options.keep, std::nullopt).save({last}, [&] { return state; });
-    notice(std::format("Saved step {}, the last before the error. Pass --out {} to go on from it.",
+    notice(fmt::format("Saved step {}, the last before the error. Pass --out {} to go on from it.",
                        logged_step, folder.path().string()));
   } catch (const std::exception& error) {
-    notice(std::format("Step {} is not saved: {}.", logged_step, error.what()));
+    notice(fmt::format("Step {} is not saved: {}.", logged_step, error.what()));
   }
 }
 

@@ -5,8 +5,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <millrace/devices/backend/write_guard.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/write_guard.hpp>
 #include <millrace/stages/detail/log_file.hpp>
 
 namespace millrace::detail {

@@ -1,10 +1,11 @@
 #include <algorithm>
-#include <format>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/backend/size_text.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/ranks.hpp>
 #include <millrace/models/detail/parameter_store.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
@@ -12,8 +13,6 @@
 
 namespace millrace::detail {
 namespace {
-
-using backend::as_size;
 
 constexpr const char* model_state_words = "weights, gradients and optimizer state";
 
@@ -25,7 +24,7 @@ class HostNeed {
     const std::int64_t bytes = count * std::min(each, beyond_any_machine);
     if (bytes == 0) return;
     total += bytes;
-    parts += std::format("{}{} for {}", parts.empty() ? "" : ", ", as_size(bytes), purpose);
+    parts += fmt::format("{}{} for {}", parts.empty() ? "" : ", ", as_size(bytes), purpose);
   }
 
   std::int64_t total = 0;
@@ -35,7 +34,7 @@ class HostNeed {
 void check_device_room(Device& device, std::int64_t needed, std::int64_t parameters) {
   const std::optional<std::int64_t> free = device.services().free_memory();
   if (!free || needed <= *free) return;
-  throw OutOfMemory(std::format(
+  throw OutOfMemory(fmt::format(
       "the model does not fit on {}: its {} parameters need {} for {}, and {} is free; choose a "
       "smaller model, --freeze a part of it, or use a GPU with more memory",
       device.name(), parameters, as_size(needed), model_state_words, as_size(*free)));
@@ -54,7 +53,7 @@ void check_model_room(const Devices& devices, const Training& training, const Ba
   const DeviceKind kind = devices[0]->kind();
   if (kind == DeviceKind::cpu) {
     need.add(count, store.all,
-             count == 1 ? model_state_words : std::format("{} replicas' state", count));
+             count == 1 ? model_state_words : fmt::format("{} replicas' state", count));
   }
   // The first weights are gone before the snapshots, which are larger, are allocated.
   if (kind != DeviceKind::simulated && !shape.rows.train.empty()) {
@@ -68,7 +67,7 @@ void check_model_room(const Devices& devices, const Training& training, const Ba
   const cpu::HostRoom room = cpu::host_room(remote.ranks ? remote.ranks->size_on_host() : 1);
   if (need.total <= room.bytes) return;
   const bool is_model = of_model > need.total / 2;
-  throw OutOfMemory(std::format(
+  throw OutOfMemory(fmt::format(
       "the {} does not fit in memory: with {} parameters the run needs {} ({}), but {} leaves {}; "
       "{}, or ask for more memory",
       is_model ? "model" : "batch", parameters, as_size(need.total), need.parts, room.limit,

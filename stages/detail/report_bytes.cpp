@@ -1,7 +1,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/stages/detail/report_bytes.hpp>
 
 namespace millrace::detail {

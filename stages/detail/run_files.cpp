@@ -1,9 +1,11 @@
 #include <charconv>
-#include <format>
 #include <optional>
 
-#include <millrace/devices/backend/write_guard.hpp>
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/detail/write_guard.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/pipeline/detail/asked_report.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 
@@ -94,11 +96,11 @@ void set_aside(const RunFolder& folder, const std::vector<fs::path>& files, cons
   ask_guards(folder.path());
   fs::path shelf;
   for (int i = 1; shelf.empty() || exists(symlink_status(shelf)) || !create_directory(shelf); ++i) {
-    shelf = folder.path() / std::format("set-aside-{}", i);
+    shelf = folder.path() / fmt::format("set-aside-{}", i);
   }
   for (const fs::path& file : copied) fs::copy_file(file, shelf / file.filename());
   for (const fs::path& file : files) fs::rename(file, shelf / file.filename());
-  notice(std::format("Moved {} to {}.", what, shelf.string()));
+  notice(fmt::format("Moved {} to {}.", what, shelf.string()));
 }
 
 void retire_reports(const RunFolder& folder) try {
@@ -109,7 +111,7 @@ void retire_reports(const RunFolder& folder) try {
   if (is_there(folder.report())) fs::remove(folder.report());
   if (is_there(folder.trace())) set_aside(folder, {folder.trace()}, "an earlier start's trace");
 } catch (const std::runtime_error& error) {
-  notice(std::format("An earlier start's report or trace may remain: {}.", error.what()));
+  notice(fmt::format("An earlier start's report or trace may remain: {}.", error.what()));
 }
 
 }  // namespace millrace::detail

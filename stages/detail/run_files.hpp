@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include <millrace/stages/detail/own_files.hpp>
+#include <millrace/base/detail/own_files.hpp>
 #include <millrace/stages/run_folder.hpp>
 
 namespace millrace::detail {

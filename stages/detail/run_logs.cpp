@@ -2,14 +2,16 @@
 #include <cerrno>
 #include <charconv>
 #include <cmath>
-#include <format>
 #include <fstream>
 #include <mutex>
 #include <sstream>
 #include <utility>
 
-#include <millrace/devices/backend/write_guard.hpp>
-#include <millrace/models/detail/atomic_file.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/write_guard.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
 
@@ -103,7 +105,7 @@ std::string header_line(const std::vector<std::string>& columns) {
 }
 
 std::string json_number(double value) {
-  return std::isfinite(value) ? std::format("{}", value) : "null";
+  return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }
 
 }  // namespace
@@ -125,7 +127,7 @@ void RunLogs::add(const Step& step) {
   if (!step.update) return;
   if (std::exchange(has_earlier_reports_, false)) retire_reports(folder_);
   const UpdateFigures& update = *step.update;
-  steps_.add(std::format(R"({{"step":{},"epoch":{},"loss":{},"lr":{})", step.ticket.position.steps,
+  steps_.add(fmt::format(R"({{"step":{},"epoch":{},"loss":{},"lr":{})", step.ticket.position.steps,
                          step.ticket.epoch, json_number(update.loss), update.learning_rate));
   if (update.gradient_norm) steps_.add(R"(,"grad_norm":)" + json_number(*update.gradient_norm));
   if (update.loss_scale) steps_.add(R"(,"loss_scale":)" + json_number(*update.loss_scale));
@@ -149,7 +151,7 @@ void RunLogs::add_epoch(const Step& step) {
   }
   epochs_.add(std::to_string(step.ticket.epoch));
   for (const std::string& column : std::span(columns_).subspan(1)) {
-    epochs_.add(cells.contains(column) ? std::format(",{}", cells[column]) : ",");
+    epochs_.add(cells.contains(column) ? fmt::format(",{}", cells[column]) : ",");
   }
   epochs_.add("\n");
 }
@@ -169,7 +171,7 @@ void RunLogs::add_columns(const std::vector<std::string>& more) {
     check_was_read(in, folder_.log());
     epochs_.replace(text);
   } catch (const WriteError& error) {
-    notice(std::format("This epoch's row may lack its new columns: {}.", error.what()));
+    notice(fmt::format("This epoch's row may lack its new columns: {}.", error.what()));
   }
   if (header_of(folder_.log()) == columns) columns_ = std::move(columns);
 }
@@ -181,7 +183,7 @@ void RunLogs::flush(bool to_disk) {
   } catch (const WriteError& error) {
     if (has_ended_ || steps_.waiting_bytes() > most_waiting_bytes) throw;
     if (!std::exchange(is_behind_, true)) {
-      notice(std::format("The logs wait in memory: {}.", error.what()));
+      notice(fmt::format("The logs wait in memory: {}.", error.what()));
     }
     const std::scoped_lock lock(backlogs().mutex);
     backlogs().causes[backlog_key(folder_)] = error.what();

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 
-#include <millrace/devices/error.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/scorekeeper.hpp>
 
 namespace millrace::detail {
@@ -25,14 +27,14 @@ UpdateFigures Scorekeeper::add_update(const Ticket& ticket, const ops::UpdateSta
   const bool scales_loss = training_->real == DType::f16;
   const bool overflowed = update.overflows_in_a_row > 0;
   if (scales_loss && update.overflows_in_a_row >= training_->loss_scaling.max_overflows) {
-    throw Error(std::format(
+    throw Error(fmt::format(
         "the gradients overflowed {} steps in a row, down to a loss scale of {}; lower the "
         "learning rate, or use --precision bf16 (fp32 on a T4)",
         update.overflows_in_a_row, update.loss_scale));
   }
   if (!(scales_loss && overflowed) && (overflowed || !std::isfinite(update.loss_sum))) {
     throw Error(
-        std::format("training has diverged: the {} no longer finite at a learning rate of "
+        fmt::format("training has diverged: the {} no longer finite at a learning rate of "
                     "{:g}; lower it with --lr",
                     std::isfinite(update.loss_sum) ? "gradients are" : "loss is", learning_rate));
   }
@@ -108,7 +110,7 @@ void Scorekeeper::judge(Step& marker) {
     return some > 0 && 100 * some < 99 * all;
   };
   if (best && is_much_less(monitored_samples_, best->samples)) {
-    return notice(std::format(
+    return notice(fmt::format(
         "Epoch {} cannot be the best: it was scored on {} samples, and epoch {} on {}. If the "
         "others are gone for good, stop the run and resume it, which scores the best again.",
         marker.ticket.epoch, monitored_samples_, best->epoch, best->samples));

@@ -1,12 +1,12 @@
 // Slow and full disks, and damaged checkpoints, through the real program.
 
 #include <csignal>
-#include <format>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 #include <hdf5.h>
 #include <sys/resource.h>
 
@@ -54,7 +54,7 @@ class Disks : protected TinyRuns {
   void check_room_returns(const TinyApp& app) {
     fill("run/");
     const pid_t process = start(app.arguments);
-    millrace_.wait_until_it_says(process, std::format("Step {} is not", 2 * app.epoch_steps));
+    millrace_.wait_until_it_says(process, fmt::format("Step {} is not", 2 * app.epoch_steps));
     remove(millrace_ / "full");
     millrace_.wait_until_it_says(process, "Saving works again");
     kill(process, SIGTERM);
@@ -65,12 +65,12 @@ class Disks : protected TinyRuns {
   void check_damage(const TinyApp& app, bool is_cut) {
     const std::string run = app.arguments + " --save-every 1";
     millrace_.train(run + up_to(app.epoch_steps + 2), "run");
-    const std::string name = std::format("step-{}.h5", app.epoch_steps + 2);
+    const std::string name = fmt::format("step-{}.h5", app.epoch_steps + 2);
     damage("run/checkpoints/" + name, is_cut);
     check_goes_on(run);
     CHECK_THAT(millrace_.text_of("stderr"),
                ContainsSubstring(name + " is damaged") &&
-                   ContainsSubstring(std::format("after step {},", app.epoch_steps + 1)));
+                   ContainsSubstring(fmt::format("after step {},", app.epoch_steps + 1)));
     CHECK(exists(millrace_ / "run/set-aside-1" / name));
   }
 

@@ -1,13 +1,13 @@
 // The real program, when a file, a GPU or the process itself stands still.
 
 #include <csignal>
-#include <format>
 #include <map>
 #include <thread>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include "apps/tiny_runs.hpp"
@@ -27,7 +27,7 @@ class Hangs : protected TinyRuns {
   }
 
   static std::string command(const std::string& arguments, std::chrono::milliseconds timeout) {
-    return std::format("train --devices cpu {} --out run --timeout {}s", arguments,
+    return fmt::format("train --devices cpu {} --out run --timeout {}s", arguments,
                        std::chrono::duration<double>(timeout).count());
   }
 
@@ -116,7 +116,7 @@ TEST_CASE_METHOD(CpuHangs, "profile has the time-out too", "[hangs]") {
   const auto timeout = train_whole(mnist_);
   set_disk({"FAULT=op"});
   const Exit exit = millrace_(
-      std::format("profile {} --devices cpu:2 --plugin faults.so --max-steps 9 --timeout {}",
+      fmt::format("profile {} --devices cpu:2 --plugin faults.so --max-steps 9 --timeout {}",
                   mnist_, std::chrono::duration<double>(timeout).count()));
   CHECK(exit.status == 1);
   CHECK_THAT(exit.err, Catch::Matchers::ContainsSubstring("step 6: cpu:1 made no progress"));
@@ -160,7 +160,7 @@ class GpuHangs : public Hangs {
       const char* on_stream = fault.ends_with("cudaGraphLaunch") ? "graph_launches" : "launches";
       const int calls_of_both = whole[is_collective ? "collectives" : on_stream];
       millrace_.environment.push_back(
-          std::format("MILLRACE_DOUBLES_FAULTS={}:1:{}", fault, calls_of_both * 3 / 8));
+          fmt::format("MILLRACE_DOUBLES_FAULTS={}:1:{}", fault, calls_of_both * 3 / 8));
       remove(millrace_ / "counters.json");
       const std::string error = error_of(millrace_(command(arguments, timeout)));
       CHECK_THAT(error,

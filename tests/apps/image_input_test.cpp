@@ -196,9 +196,9 @@ TEST_CASE_METHOD(Photos, "memory is flat over an epoch ten times larger", "[.ful
   const auto peak_for = [&](int files) {
     const std::string folder = "tree" + std::to_string(files);
     for (int i = 0; i < files; ++i) {
-      const fs::path file = millrace_ / std::format("{}/{}/{}.jpg", folder, i % 2, i);
+      const fs::path file = millrace_ / fmt::format("{}/{}/{}.jpg", folder, i % 2, i);
       create_directories(file.parent_path());
-      create_hard_link(millrace_ / std::format("photos/train/grün/{}.jpg", i % 6), file);
+      create_hard_link(millrace_ / fmt::format("photos/train/grün/{}.jpg", i % 6), file);
     }
     // Only the epoch differs. The trace grows with the steps.
     const Exit exit = millrace_(

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <format>
 #include <string>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/devices/random.hpp>
@@ -20,7 +21,7 @@ class Photos {
   Photos() {
     for (int kind = 0; kind < 3; ++kind) {
       for (int i = 0; i < 8; ++i) {
-        write(std::format("photos/{}/{}/{}.jpg", i < 6 ? "train" : "val", names.at(kind), i),
+        write(fmt::format("photos/{}/{}/{}.jpg", i < 6 ? "train" : "val", names.at(kind), i),
               encode_jpeg(photo(kind, i), 90));
       }
     }

@@ -1,11 +1,10 @@
-#include <format>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 
-#include <millrace/apps/plugin.hpp>
 #include <millrace/models/safetensors.hpp>
+#include <millrace/training/plugin.hpp>
 
 #include "apps/program.hpp"
 
@@ -86,7 +85,7 @@ TEST_CASE_METHOD(Plugins, "a model that needs its plug-in is refused without it,
     Image image{32, 32, 3, std::vector<std::uint8_t>(32 * 32 * 3, i % 2 * 200)};
     image.pixels[i] = 100;
     const std::vector<std::byte> file = encode_png(image);
-    write_text(millrace_ / std::format("photos/{}/{}.png", i % 2, i),
+    write_text(millrace_ / fmt::format("photos/{}/{}.png", i % 2, i),
                {reinterpret_cast<const char*>(file.data()), file.size()});
   }
   const std::string change = GENERATE("model", "invert");

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <format>
 #include <string>
+
+#include <fmt/format.h>
 
 #include "apps/program.hpp"
 
@@ -31,7 +32,7 @@ class Rhymes {
     int stand_in = 256;
     for (int byte = 0; byte < 256; ++byte) {
       const bool is_printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
-      vocabulary += std::format(R"("\u{:04x}":{},)", is_printable ? byte : stand_in++, byte);
+      vocabulary += fmt::format(R"("\u{:04x}":{},)", is_printable ? byte : stand_in++, byte);
     }
     write_text(millrace_ / folder / "vocab.json", "{" + vocabulary + R"("<|endoftext|>":256})");
     write_text(millrace_ / folder / "merges.txt", "#version: 0.2\n");

@@ -1,8 +1,7 @@
 #include "apps/tiny_runs.hpp"
 
-#include <format>
-
 #include <catch2/catch_test_macros.hpp>
+#include <fmt/format.h>
 
 #include <millrace/models/model_state.hpp>
 #include <millrace/stages/run_folder.hpp>
@@ -20,7 +19,7 @@ std::string trained_state(const std::filesystem::path& checkpoint) {
   add(state.weights);
   for (const auto& [slot, values] : state.optimizer->slots) add(values);
   const ops::UpdateState& update = state.optimizer->update;
-  return std::format("{}, {} updates, scale {} for {} steps, tensors {:x}", state.notes.at("run"),
+  return fmt::format("{}, {} updates, scale {} for {} steps, tensors {:x}", state.notes.at("run"),
                      update.updates, update.loss_scale, update.steps_at_scale,
                      std::hash<std::string>{}(bytes));
 }

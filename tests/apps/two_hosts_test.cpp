@@ -2,11 +2,11 @@
 // them. Nothing else can be reached from either.
 
 #include <csignal>
-#include <format>
 #include <fstream>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include "apps/launcher.hpp"
@@ -32,19 +32,19 @@ class TwoHosts {
     millrace_.write_digits("digits", 120);
     for (const std::string name : {"near", "far"}) {
       holders_.push_back(start_shell(
-          std::format("exec unshare --net --uts sh -c 'echo {0} >/proc/sys/kernel/hostname && "
+          fmt::format("exec unshare --net --uts sh -c 'echo {0} >/proc/sys/kernel/hostname && "
                       "ip link set lo up && touch {0} && exec sleep 3000'",
                       name)));
       wait_until([&] { return exists(millrace_ / name); });
     }
-    on(0, std::format("ip link add link0 type veth peer name link0 netns {}", holders_[1]));
+    on(0, fmt::format("ip link add link0 type veth peer name link0 netns {}", holders_[1]));
     for (const int host : {0, 1}) {
-      on(host, std::format("ip address add 192.0.2.{}/24 dev link0", host + 1));
+      on(host, fmt::format("ip address add 192.0.2.{}/24 dev link0", host + 1));
       on(host, "ip link set link0 up");
     }
     // In place of ssh. Its first argument is the host.
     write_text(millrace_ / "agent",
-               std::format("#!/bin/sh\nshift\nexec {} sh -c \"$*\"\n", enter(1)));
+               fmt::format("#!/bin/sh\nshift\nexec {} sh -c \"$*\"\n", enter(1)));
     permissions(millrace_ / "agent", std::filesystem::perms::owner_all);
 
     mpirun_.wrapper = {"/usr/bin/env", "PATH=/usr/bin:/bin",       "nsenter", "--net", "--uts",
@@ -103,11 +103,11 @@ class TwoHosts {
 
  private:
   std::string enter(int host) const {
-    return std::format("nsenter --net --uts --target {}", holders_.at(host));
+    return fmt::format("nsenter --net --uts --target {}", holders_.at(host));
   }
   pid_t start_shell(const std::string& command) const {
     return tools_.spawn({"/bin/sh", "-c",
-                         std::format("PATH=/usr/sbin:/usr/bin:/sbin:/bin; cd '{}'; {}",
+                         fmt::format("PATH=/usr/sbin:/usr/bin:/sbin:/bin; cd '{}'; {}",
                                      (millrace_ / "").string(), command)});
   }
   Exit shell(const std::string& command) const { return tools_.wait_for(start_shell(command)); }
@@ -129,7 +129,7 @@ TEST_CASE_METHOD(TwoHosts, "a binding is kept on a host that cannot see mpirun",
   mpirun_.oversubscribes = false;
   mpirun_.options.resize(mpirun_.options.size() - 2);
   mpirun_.options[1] = "near:1,192.0.2.2:1";
-  const auto twice = [](int cores) { return std::format("cores {0}\ncores {0}\n", cores); };
+  const auto twice = [](int cores) { return fmt::format("cores {0}\ncores {0}\n", cores); };
   const std::string bound = mpirun_({"-n 2 --bind-to core probe cores"}).out;
   const std::string whole = mpirun_({"-n 2 --bind-to none probe cores"}).out;
   if (whole == twice(1)) SKIP("needs two cores");
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(TwoHosts, "a killed rank is named even if its peers notice firs
   const pid_t rank = ranks_of(millrace_).at(2);
   std::string skipped;
   pid_t daemon = 0;
-  std::ifstream(std::format("/proc/{}/stat", rank)) >> skipped >> skipped >> skipped >> daemon;
+  std::ifstream(fmt::format("/proc/{}/stat", rank)) >> skipped >> skipped >> skipped >> daemon;
   REQUIRE(daemon > 1);
   kill(daemon, SIGSTOP);
   kill(rank, SIGKILL);

@@ -1,7 +1,8 @@
 #include <array>
 #include <cmath>
-#include <format>
 #include <locale>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/csv.hpp>
 
@@ -114,7 +115,7 @@ TEST_CASE("whatever is left out or assumed is told") {
 
 std::string below(const std::string& first_row) {
   std::string content = first_row + "\n";
-  for (int i = 0; i < 12; ++i) content += std::format("0.{}1,{}.25,{}.5\n", i, i * i % 7, i % 5);
+  for (int i = 0; i < 12; ++i) content += fmt::format("0.{}1,{}.25,{}.5\n", i, i * i % 7, i % 5);
   return content;
 }
 

@@ -7,6 +7,8 @@
 #include <turbojpeg.h>
 #include <zlib.h>
 
+#include <millrace/base/notice.hpp>
+
 namespace millrace::testing {
 
 std::string idx(std::initializer_list<std::uint32_t> sizes, std::string_view elements) {

@@ -9,9 +9,10 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/samples.hpp>
 #include <millrace/datasets/table.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::testing {
 

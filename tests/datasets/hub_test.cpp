@@ -3,6 +3,7 @@
 #include <future>
 #include <tuple>
 
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/net/transfer.hpp>
 
 namespace millrace::testing {

@@ -1,7 +1,7 @@
 #include <array>
-#include <format>
 #include <utility>
 
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <millrace/datasets/mnist.hpp>
@@ -39,7 +39,7 @@ std::string packed(const std::vector<Element>& elements) {
 std::string npy_file(const std::string& type, const std::string& shape, const std::string& elements,
                      bool fortran_order = false) {
   const std::string header =
-      std::format("{{'descr': '{}', 'fortran_order': {}, 'shape': ({}), }}\n", type,
+      fmt::format("{{'descr': '{}', 'fortran_order': {}, 'shape': ({}), }}\n", type,
                   fortran_order ? "True" : "False", shape);
   return "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + elements;
 }

@@ -4,7 +4,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 
 #include "support/files.hpp"
 

@@ -4,10 +4,10 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/classes.hpp>
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/sampler.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::testing {
 namespace {

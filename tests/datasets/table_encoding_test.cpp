@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/table_encoding.hpp>
 #include <millrace/devices/random.hpp>
@@ -32,7 +33,7 @@ EncodedTable applied(const EncodedTable& to, const std::string& content,
 std::string with_column(const std::string& name, const Cells& cells) {
   std::string content = name + ",a,y\n";
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    content += std::format("\"{}\",{},{}\n", cells[i], i * i % 7, i % 3);
+    content += fmt::format("\"{}\",{},{}\n", cells[i], i * i % 7, i % 3);
   }
   return content;
 }
@@ -141,13 +142,13 @@ TEST_CASE("dates and measurements in an unknown form are refused, and codes are 
   }
   const Cells months{"Jan", "Feb", "Mar", "Apr", "May"};
   check_not_fitted(
-      with_column("c", twenty([&](int i) { return std::format("{}-{}", i + 1, months[i % 5]); })),
+      with_column("c", twenty([&](int i) { return fmt::format("{}-{}", i + 1, months[i % 5]); })),
       {"'1-Jan' looks like a date"});
   for (const char* after : {"h 30m", "/80", " ft 3 in", ".5 \u00B1 0.2"}) {
     check_not_fitted(table("", after), {"line 2", "looks like a measurement", "--ignore"});
   }
   check_not_fitted(
-      with_column("c", twenty([](int i) { return std::format("{} mai 2023", 1 + (i % 14)); })),
+      with_column("c", twenty([](int i) { return fmt::format("{} mai 2023", 1 + (i % 14)); })),
       {"looks like a date"});
   for (const std::string& content :
        {table("555-123-45", ""), table("555-12", ""), table("10.0.0.", ""),
@@ -199,12 +200,12 @@ TEST_CASE("a typo or a stray unit among numbers is named") {
         const Cells cells =
             twenty([&](int i) { return i == row ? odd : std::to_string(i * 7 % kinds); });
         check_not_fitted(with_column("c", cells),
-                         {std::format("line {}, column 1 ('c'): '{}'", row + 2, odd), "--ignore"});
+                         {fmt::format("line {}, column 1 ('c'): '{}'", row + 2, odd), "--ignore"});
       }
     }
   }
   const Cells mixed =
-      twenty([](int i) { return std::format("{} {}", i, i % 3 == 1 ? "g" : "kg"); });
+      twenty([](int i) { return fmt::format("{} {}", i, i % 3 == 1 ? "g" : "kg"); });
   check_not_fitted(with_column("c", mixed), {"line 3", "'1 g'", "in 'kg'"});
   check_not_fitted("c,y\nred,oops\nred,1\nblue,2\n", {"line 2", "'oops'"});
   check_not_fitted("a,y\n1,red\n2,blue\n", {"line 2", "'red'", "--target"});
@@ -225,16 +226,16 @@ TEST_CASE("counters, ids, free text and constants are left out and listed") {
   CHECK(why("c", [](int) { return "5"; }) == "column 'c': it does not vary in the training rows");
   CHECK(why("c", [](int) { return ""; }) == "column 'c': it is empty");
   CHECK(
-      why("c", [](int i) { return std::format("Flat {}, sunny", i); }).ends_with("values differ"));
+      why("c", [](int i) { return fmt::format("Flat {}, sunny", i); }).ends_with("values differ"));
   CHECK(why("ticket", [&](int i) {
-          return (i % 4 == 0 ? std::format("{:c}C ", 'A' + i) : "") + scattered(i);
+          return (i % 4 == 0 ? fmt::format("{:c}C ", 'A' + i) : "") + scattered(i);
         }).ends_with("values differ"));
   for (const char* name : {"Unnamed: 0", "...1", "...4", "index", "X", "customerid"}) {
     CAPTURE(name);
-    std::string content = std::format("a,{},y\n", name);
+    std::string content = fmt::format("a,{},y\n", name);
     for (int i = 0; i < 20; ++i)
-      content += std::format("{},{},{}\n", i % 7, 2 + (i * i * i), i % 3);
-    CHECK(fitted(content).encoding.left_out.at(0).what == std::format("column '{}'", name));
+      content += fmt::format("{},{},{}\n", i % 7, 2 + (i * i * i), i % 3);
+    CHECK(fitted(content).encoding.left_out.at(0).what == fmt::format("column '{}'", name));
   }
   CHECK(why("policyid", scattered) == "column 'policyid': it holds ids");
   CHECK(why("paid", scattered).empty());
@@ -339,7 +340,7 @@ TEST_CASE("inputs are white, whatever the columns' offsets and dependence") {
   Random random(1);
   for (int i = 0; i < rows; ++i) {
     const double time = 1.7e12 + static_cast<double>(random.below(1000));
-    content += std::format("{},{},{},{},1\n", time, time + (0.01 * random.normal()), 2 * time,
+    content += fmt::format("{},{},{},{},1\n", time, time + (0.01 * random.normal()), 2 * time,
                            i % 3 == 0 ? "red" : "blue");
   }
   const auto table = fitted(content);

@@ -8,8 +8,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 
 #include "doubles/control.hpp"
 

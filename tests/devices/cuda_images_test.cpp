@@ -9,8 +9,9 @@
 #include <catch2/matchers/catch_matchers_exception.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 
 #include "doubles/control.hpp"
 #include "support/files.hpp"

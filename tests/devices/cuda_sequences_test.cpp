@@ -11,7 +11,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/apps/doctor/probes.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 
 #include "doubles/control.hpp"
 

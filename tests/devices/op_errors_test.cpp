@@ -1,6 +1,6 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 
 #include "devices/support/rig.hpp"
 

@@ -6,9 +6,9 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/simulated/device.hpp>
 #include <millrace/devices/simulated/timeline.hpp>
 

@@ -8,7 +8,7 @@ list(APPEND targets libfuzzer.cpp target.cpp)
 if(NOT MILLRACE_FUZZ)
   millrace_test(fuzz_test SOURCES ${targets} seeds_test.cpp
     LIBRARIES libjpeg-turbo::turbojpeg ZLIB::ZLIB)
-  millrace_join_sources(fuzz_test)
+  millrace_unity(fuzz_test)
   return()
 endif()
 
@@ -36,7 +36,7 @@ set(parsers
   datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp datasets/text/utf8.cpp
   datasets/text/vocabulary_*.cpp datasets/text/windows.cpp datasets/text/words.cpp
   datasets/text/file_parts.cpp datasets/tokenizer.cpp
-  devices/backend/json.cpp devices/error.cpp devices/printable.cpp devices/random.cpp
+  base/*.cpp base/detail/*.cpp devices/random.cpp
   devices/cpu/host_memory.cpp devices/shape.cpp devices/tensor.cpp
   models/detail/safetensors_header.cpp models/gpt2.cpp models/gpt2_config.cpp
   models/parameters.cpp models/safetensors.cpp)
@@ -46,7 +46,7 @@ file(GLOB parsers CONFIGURE_DEPENDS ${parsers})
 add_executable(fuzzer ${parsers} ${targets})
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 target_include_directories(fuzzer PRIVATE ..)
-target_link_libraries(fuzzer PRIVATE millrace_headers ${iconv} ${pcre2} LibArchive::LibArchive
+target_link_libraries(fuzzer PRIVATE millrace_headers fmt::fmt ${iconv} ${pcre2} LibArchive::LibArchive
   libdeflate::libdeflate_shared libjpeg-turbo::jpeg libjpeg-turbo::turbojpeg
   nlohmann_json::nlohmann_json OpenSSL::Crypto utf8proc::utf8proc ZLIB::ZLIB)
 # These files also hold functions that download and write, whose own callees are left out.

@@ -5,7 +5,8 @@
 #include <fstream>
 #include <stdexcept>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 
 namespace millrace::fuzz {
 namespace {

@@ -1,9 +1,9 @@
 #include <cmath>
-#include <format>
 #include <sstream>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <millrace/pipeline/graph.hpp>
@@ -54,7 +54,7 @@ TEST_CASE("a chart holds flat, single and diverging curves") {
 TEST_CASE("a picture of many devices keeps the one that limits the run") {
   GraphReport report{.stages = {{.name = "batch"}}, .verdict = {.bottleneck = "lane[63]"}};
   for (int i = 0; i < 64; ++i) {
-    report.stages.push_back({.name = std::format("lane[{}]", i), .inputs = {"batch"}});
+    report.stages.push_back({.name = fmt::format("lane[{}]", i), .inputs = {"batch"}});
   }
   CHECK_THAT(to_html(report), ContainsSubstring(">57 more<") && ContainsSubstring("stage limit"));
 }

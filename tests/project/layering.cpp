@@ -12,12 +12,14 @@ namespace {
 namespace fs = std::filesystem;
 
 const std::map<std::string, std::set<std::string>> may_include = {
-    {"pipeline", {"pipeline"}},
-    {"devices", {"devices"}},
-    {"datasets", {"datasets", "devices"}},
-    {"models", {"models", "devices"}},
-    {"stages", {"stages", "pipeline", "devices", "datasets", "models"}},
-    {"apps", {"apps", "stages", "pipeline", "devices", "datasets", "models"}},
+    {"base", {"base"}},
+    {"pipeline", {"pipeline", "base"}},
+    {"devices", {"devices", "base"}},
+    {"datasets", {"datasets", "base", "devices"}},
+    {"models", {"models", "base", "devices"}},
+    {"stages", {"stages", "base", "pipeline", "devices", "datasets", "models"}},
+    {"training", {"training", "base", "stages", "pipeline", "devices", "datasets", "models"}},
+    {"apps", {"apps", "base", "training", "stages", "pipeline", "devices", "datasets", "models"}},
 };
 
 std::string top_folder(const fs::path& file) {

@@ -38,7 +38,7 @@ TEST_CASE("an include of a folder above or beside is a breach") {
         Messages{"devices/a.cpp:2: devices/ may not include models/tape.hpp"});
   CHECK(breaches_in("models/a/b.cpp", "# include \"../../datasets/mnist.hpp\"") ==
         Messages{"models/a/b.cpp:1: models/ may not include datasets/mnist.hpp"});
-  CHECK(breaches_in("pipeline/a.cpp", "#include <millrace/devices/error.hpp>").size() == 1);
+  CHECK(breaches_in("pipeline/a.cpp", "#include <millrace/base/error.hpp>").size() == 1);
   CHECK(breaches_in("stages/a.cpp", "#include <millrace/apps/mnist.hpp>").size() == 1);
   CHECK(breaches_in("models/a.cpp", "#include <millrace/devices/tensor.hpp>").empty());
 }

@@ -7,7 +7,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/image_layers.hpp>
 #include <millrace/pipeline/errors.hpp>

@@ -4,6 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/base/notice.hpp>
 #include <millrace/pipeline/graph.hpp>
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/decode_augment.hpp>

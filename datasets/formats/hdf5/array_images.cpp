@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/hdf5/array_images.hpp>
 #include <millrace/datasets/formats/hdf5/stored_bytes.hpp>
 #include <millrace/datasets/image_array.hpp>
@@ -13,7 +15,6 @@
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {
@@ -49,7 +50,7 @@ Geometry geometry_of(const Array& array) {
   }
   if (found.height == 0 || found.width == 0 || found.height > max_image_pixels / found.width) {
     refuse(array.file.path(),
-           std::format("{} is not an array of images; save it as (count, height, width, channels), "
+           fmt::format("{} is not an array of images; save it as (count, height, width, channels), "
                        "with 1, 3 or 4 channels and at most {} pixels",
                        array.description(), max_image_pixels));
   }
@@ -168,7 +169,7 @@ class PixelRows final : public Dataset {
     if (wrong == values.end()) return;
     refuse(
         array_.place(),
-        std::format(
+        fmt::format(
             "image {} has the value {}, outside 0 to {}; save the pixels as uint8, not normalised",
             first + ((wrong - values.begin()) / geometry_.elements()), *wrong, white_));
   }
@@ -239,7 +240,7 @@ class FileRows final : public Dataset {
 
   Record get(std::int64_t index) const override {
     check_index(index, size());
-    Record record{.label = labels_[index], .name = std::format("{}[{}]", array_.place(), index)};
+    Record record{.label = labels_[index], .name = fmt::format("{}[{}]", array_.place(), index)};
     hvl_t row{};
     const Turn turn;
     array_.read(index, 1, type_.id(), &row);

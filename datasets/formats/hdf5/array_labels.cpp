@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <span>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/hdf5/array_labels.hpp>
@@ -30,7 +31,7 @@ Labels read_labels(const Array& array, const Array& images, const std::vector<Im
   const bool one_hot = array.is_numeric() && array.extents.size() == 2 && array.rows() == count &&
                        array.extents[1] > 1;
   if (!one_hot && array.elements != count) {
-    refuse(array.file.path(), std::format("{} is not one label for each image of {}; save the two "
+    refuse(array.file.path(), fmt::format("{} is not one label for each image of {}; save the two "
                                           "with the same first extent",
                                           array.description(), images.description()));
   }
@@ -43,12 +44,12 @@ Labels read_labels(const Array& array, const Array& images, const std::vector<Im
     const auto row = std::span(stored).subspan(i * width, width);
     const auto hot = std::ranges::find(row, 1.0);
     if (one_hot && (hot == row.end() || std::ranges::count(row, 0.0) != width - 1)) {
-      refuse(array.place(), std::format("row {} is not one-hot; save one class for each image", i));
+      refuse(array.place(), fmt::format("row {} is not one-hot; save one class for each image", i));
     }
     const double label = one_hot ? static_cast<double>(hot - row.begin()) : row[0];
     if (!(label >= 0 && label < static_cast<double>(classes)) || label != std::floor(label)) {
       refuse(array.place(),
-             std::format("image {} has the label {}; save whole numbers from 0 to {}", i, label,
+             fmt::format("image {} has the label {}; save whole numbers from 0 to {}", i, label,
                          classes - 1));
     }
     labels.values[i] = static_cast<std::int32_t>(label);

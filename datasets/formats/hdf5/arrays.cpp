@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <functional>
 #include <optional>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/hdf5/array_images.hpp>
@@ -149,7 +150,7 @@ class Contents {
     found.reserve(all_.size());
     for (const auto& one : all_) found.push_back(one.array.description());
     refuse(place_,
-           std::format("{} among its datasets [{}]; save 'images' of shape (count, height, "
+           fmt::format("{} among its datasets [{}]; save 'images' of shape (count, height, "
                        "width, channels) and 'labels' of shape (count), at the top or in the "
                        "groups 'train' and 'val'",
                        problem, some_of(found)));
@@ -166,7 +167,7 @@ class Contents {
     if (fitting.empty()) return nullptr;
     if (fitting.size() > 1)
       std::erase_if(fitting, [&](const auto* one) { return !is_usual(one->word); });
-    if (fitting.size() != 1) fail(std::format("has several arrays that may be the {}", what));
+    if (fitting.size() != 1) fail(fmt::format("has several arrays that may be the {}", what));
     return fitting[0];
   }
 
@@ -222,7 +223,7 @@ class ArrayReader {
     const Array* array = contents_.labels(images, options_.label_column);
     if (array == nullptr) {
       const std::string& name = options_.label_column;
-      contents_.fail(std::format("has no labels {}for {}", name.empty() ? "" : excerpt(name) + " ",
+      contents_.fail(fmt::format("has no labels {}for {}", name.empty() ? "" : excerpt(name) + " ",
                                  images.array.description()));
     }
     Labels labels = read_labels(*array, images.array, names_);

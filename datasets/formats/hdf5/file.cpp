@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <format>
 #include <functional>
 #include <limits>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/datasets/formats/hdf5/file.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
@@ -76,14 +77,14 @@ void check_filters(const Array& array) {
     const auto filter = H5Pget_filter2(creation.id(), i, nullptr, nullptr, nullptr, name.size() - 1,
                                        name.data(), nullptr);
     if (H5Zfilter_avail(filter) > 0) continue;
-    refuse(array.place(), std::format("is compressed with filter {} ({}), which is not installed; "
+    refuse(array.place(), fmt::format("is compressed with filter {} ({}), which is not installed; "
                                       "save it with gzip or lzf, or set HDF5_PLUGIN_PATH",
                                       filter, excerpt(name.data())));
   }
 }
 
 [[noreturn]] void refuse_damaged(const std::string& place, const std::string& cause) {
-  refuse(place, std::format("cannot be read as HDF5 ({}); copy or make the file again", cause));
+  refuse(place, fmt::format("cannot be read as HDF5 ({}); copy or make the file again", cause));
 }
 
 template <class Number>
@@ -131,7 +132,7 @@ std::vector<std::string> File::array_names() const {
   std::vector<std::string> names;
   if (checked(H5Lvisit2(id(), H5_INDEX_NAME, H5_ITER_INC, visit, &names)) > 0) {
     refuse(path_,
-           std::format("holds more than {} datasets; save all images in one array, 'images', "
+           fmt::format("holds more than {} datasets; save all images in one array, 'images', "
                        "and their classes in another, 'labels'",
                        max_arrays));
   }
@@ -152,7 +153,7 @@ std::vector<std::string> File::texts_of_attribute(const char* name) const {
 std::int64_t File::number_of_attribute(const char* name) const {
   const Handle attribute(checked(H5Aopen(id(), name, H5P_DEFAULT)));
   if (H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute.id())).id()) != 1) {
-    refuse_damaged(path_.string(), std::format("{} is not one number", name));
+    refuse_damaged(path_.string(), fmt::format("{} is not one number", name));
   }
   std::int64_t number = 0;
   checked(H5Aread(attribute.id(), H5T_NATIVE_INT64, &number));
@@ -178,13 +179,13 @@ Array::Array(const File& file, std::string name)
 }
 
 std::string Array::place() const {
-  return std::format("{}: /{}", file.path().string(), name);
+  return fmt::format("{}: /{}", file.path().string(), name);
 }
 
 std::string Array::description() const {
   std::string shape;
   for (const auto extent : extents) shape += (shape.empty() ? "" : ", ") + std::to_string(extent);
-  return std::format("/{} ({})", name, shape);
+  return fmt::format("/{} ({})", name, shape);
 }
 
 void Array::check_written() const {
@@ -195,7 +196,7 @@ void Array::check_written() const {
   const H5D_layout_t layout = H5Pget_layout(creation.id());
   if (layout == H5D_CONTIGUOUS && H5Pget_external_count(creation.id()) == 0 &&
       H5Dget_storage_size(handle.id()) == 0) {
-    refuse(place(), std::format("was never written; {}", cure));
+    refuse(place(), fmt::format("was never written; {}", cure));
   }
   if (layout != H5D_CHUNKED) return;
   std::vector<hsize_t> chunk(extents.size());
@@ -208,7 +209,7 @@ void Array::check_written() const {
   const Handle space(file.checked(H5Dget_space(handle.id())));
   file.checked(H5Dget_num_chunks(handle.id(), space.id(), &written));
   if (written < needed) {
-    refuse(place(), std::format("{} of its {} chunks were never written; {}", needed - written,
+    refuse(place(), fmt::format("{} of its {} chunks were never written; {}", needed - written,
                                 needed, cure));
   }
 }

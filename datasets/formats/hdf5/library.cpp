@@ -1,7 +1,7 @@
 #include <string_view>
 
+#include <millrace/base/detail/hdf5_mutex.hpp>
 #include <millrace/datasets/formats/hdf5/library.hpp>
-#include <millrace/devices/backend/hdf5_mutex.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {

@@ -2,19 +2,19 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
-#include <format>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/process_mark.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/formats/hdf5/output.hpp>
 #include <millrace/datasets/io/input_file.hpp>
-#include <millrace/devices/backend/process_mark.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {
@@ -65,7 +65,7 @@ void divert_to_memory(hid_t file) {
 }
 
 std::string path_of_descriptor(int descriptor) {
-  return std::format("/proc/self/fd/{}", descriptor);
+  return fmt::format("/proc/self/fd/{}", descriptor);
 }
 
 }  // namespace
@@ -85,7 +85,7 @@ Output::Output(fs::path target) : target_(std::move(target)) {
   const hid_t file = H5Fcreate(partial_.c_str(), H5F_ACC_EXCL, creation.id(), access.id());
   if (file < 0) {
     unlink(partial_.c_str());
-    refuse(target_, std::format("cannot be made ({}); check its folder", last_cause()));
+    refuse(target_, fmt::format("cannot be made ({}); check its folder", last_cause()));
   }
   file_ = Handle(file);
   make_nameless();
@@ -117,7 +117,7 @@ Output::~Output() {
 }
 
 void Output::fail(const std::string& cause) const {
-  throw Error(std::format("cannot write {}: {}", target_.string(), cause));
+  throw Error(fmt::format("cannot write {}: {}", target_.string(), cause));
 }
 
 hid_t Output::checked(hid_t result) const {

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <format>
 #include <memory>
 #include <utility>
 
+#include <fmt/format.h>
 #include <libdeflate.h>
 
 #include <millrace/datasets/formats/class_map.hpp>
@@ -16,7 +16,7 @@ namespace millrace::detail::hdf5 {
 namespace {
 
 [[noreturn]] void refuse_damaged_pack(const File& file, const std::string& fault) {
-  refuse(file.path(), std::format("is a damaged pack: {}; copy or make it again", fault));
+  refuse(file.path(), fmt::format("is a damaged pack: {}; copy or make it again", fault));
 }
 
 /// Byte strings, one after another, and where each starts.
@@ -26,7 +26,7 @@ class Strings {
           std::int64_t count)
       : offsets_(Array(file, offsets).integers()) {
     auto stored = StoredBytes::locate(Array(file, bytes));
-    if (!stored) refuse_damaged_pack(file, std::format("/{} is compressed or incomplete", bytes));
+    if (!stored) refuse_damaged_pack(file, fmt::format("/{} is compressed or incomplete", bytes));
     bytes_ = std::move(*stored);
     const auto is_wrong = [](std::int64_t start, std::int64_t end) {
       return end < start || end - start > max_record_bytes;
@@ -34,7 +34,7 @@ class Strings {
     if (std::ssize(offsets_) != count + 1 || offsets_.front() != 0 ||
         offsets_.back() != bytes_.size() ||
         std::ranges::adjacent_find(offsets_, is_wrong) != offsets_.end()) {
-      refuse_damaged_pack(file, std::format("/{} does not fit /{}", offsets, bytes));
+      refuse_damaged_pack(file, fmt::format("/{} does not fit /{}", offsets, bytes));
     }
   }
 
@@ -56,7 +56,7 @@ std::vector<Number> read_column(const File& file, const std::string& name, std::
   const auto fits = [&](std::int64_t value) { return value >= least && value <= most; };
   if (std::ssize(values) != count || !std::ranges::all_of(values, fits)) {
     refuse_damaged_pack(
-        file, std::format("/{} is not {} numbers from {} to {}", name, count, least, most));
+        file, fmt::format("/{} is not {} numbers from {} to {}", name, count, least, most));
   }
   return {values.begin(), values.end()};
 }
@@ -76,7 +76,7 @@ class PackedPart final : public Dataset {
     for (std::int64_t i = 0; i < size_; ++i) {
       const int* shape = &shapes_[3 * i];
       if (has_sound_size(images_.length(i), shape[0], shape[1], shape[2])) continue;
-      refuse_damaged_pack(file, std::format("image {} of /{} does not fit its shape", i, group));
+      refuse_damaged_pack(file, fmt::format("image {} of /{} does not fit its shape", i, group));
     }
     classes.relabel(labels_, own, file.path());
   }
@@ -98,7 +98,7 @@ class PackedPart final : public Dataset {
     images_.read(index, allocate_bytes(record, images_.length(index)));
     if (libdeflate_crc32(0, record.bytes.data(), record.bytes.size()) != checksums_[index]) {
       file_->check_unchanged();
-      refuse(path_, std::format("image {} fails its checksum, so the pack is damaged", index));
+      refuse(path_, fmt::format("image {} fails its checksum, so the pack is damaged", index));
     }
     return record;
   }
@@ -129,7 +129,7 @@ bool has_sound_size(std::int64_t bytes, std::int64_t height, std::int64_t width,
 
 ImageData open_pack(const File& file, const ImageDataOptions& options) {
   if (const auto version = file.number_of_attribute("format_version"); version > pack_version) {
-    refuse(file.path(), std::format("has pack format {}, but this Millrace reads up to {}; use a "
+    refuse(file.path(), fmt::format("has pack format {}, but this Millrace reads up to {}; use a "
                                     "newer Millrace, or make the pack again",
                                     version, pack_version));
   }

@@ -1,5 +1,6 @@
 #include <array>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/cudnn/descriptor.hpp>
@@ -23,7 +24,7 @@ void check(cudnnStatus_t status, const char* what) {
   std::array<char, 512> detail{};
   cudnnGetLastErrorString(detail.data(), detail.size() - 1);
   const std::string message =
-      std::format("{} failed in cuDNN: {} ({})", what, cudnnGetErrorString(status),
+      fmt::format("{} failed in cuDNN: {} ({})", what, cudnnGetErrorString(status),
                   detail[0] != 0 ? detail.data() : "CUDNN_LOGLEVEL_DBG=2 prints the cause");
   if (status == out_of_memory) {
     throw OutOfMemory(message + "; use a smaller --batch-size, or split it with --accumulate");

@@ -9,8 +9,8 @@
 
 #include <cudnn_graph.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/handle.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda::cudnn {
 

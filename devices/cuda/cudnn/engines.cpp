@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <format>
 #include <optional>
 #include <utility>
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <millrace/devices/cuda/cudnn/deprecated.hpp>
 #include <millrace/devices/cuda/cudnn/engines.hpp>
@@ -107,7 +107,7 @@ std::optional<Candidate> make_candidate(const Target& target, const Problem& pro
   std::string key;
   std::optional<Descriptor> descriptor;
   if (engine.needs_compiling && target.cache != nullptr) {
-    key = std::format("{}; tf32 {}, deterministic {}, mode {}, engine {}", key_of(problem),
+    key = fmt::format("{}; tf32 {}, deterministic {}, mode {}, engine {}", key_of(problem),
                       target.options.tf32, target.options.deterministic, static_cast<int>(mode),
                       place);
     descriptor = load_plan(target, engine, key);
@@ -141,7 +141,7 @@ bool vet(const Target& target, Candidate& candidate, const Vetting& works) {
 /// Unless something holds NVRTC, cuDNN loads and unloads it again and again. NVRTC opens its
 /// builtins by name alone, and CUDA 13's wheel gives it no path to them.
 const void* hold_compiler() {
-  void* compiler = dlopen(std::format("libnvrtc.so.{}", CUDART_VERSION / 1000).c_str(), RTLD_NOW);
+  void* compiler = dlopen(fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000).c_str(), RTLD_NOW);
   void* version = compiler != nullptr ? dlsym(compiler, "nvrtcVersion") : nullptr;
   int major = 0;
   int minor = 0;
@@ -150,7 +150,7 @@ const void* hold_compiler() {
       reinterpret_cast<int (*)(int*, int*)>(version)(&major, &minor) != 0) {
     return nullptr;
   }
-  const std::string name = std::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  const std::string name = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
   return dlopen(std::filesystem::path(place.dli_fname).replace_filename(name).c_str(), RTLD_NOW);
 }
 

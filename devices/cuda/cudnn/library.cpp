@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <array>
 #include <exception>
-#include <format>
 #include <limits>
 #include <mutex>
 #include <utility>
 
-#include <millrace/devices/backend/cache_folder.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/cache_folder.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/cudnn/library.hpp>
 
@@ -88,7 +89,7 @@ Target Library::start() {
     handle_ = std::move(handle);
     if (const std::filesystem::path folder = backend::find_cache_folder(); !folder.empty()) {
       cache_.emplace(folder / "cudnn",
-                     std::format("{}, {} multiprocessors, cuDNN {} for CUDA {}", gpu_.description,
+                     fmt::format("{}, {} multiprocessors, cuDNN {} for CUDA {}", gpu_.description,
                                  gpu_.multiprocessors, version(), cudnnGetCudartVersion()));
     }
   }
@@ -106,7 +107,7 @@ std::optional<Plan> Library::choose_or_fall_back(const Problem& problem, std::si
   } catch (const Refusal& refusal) {
     throw_if_sticky(stream_);
     if (problem.layer == Layer::convolution) throw;
-    gpu_.notice_once(std::format("{}; using {}", refusal.what(),
+    gpu_.notice_once(fmt::format("{}; using {}", refusal.what(),
                                  problem.layer == Layer::attention ? "a plain path, which is slower"
                                                                    : "Millrace's own kernels"));
     return std::nullopt;
@@ -127,7 +128,7 @@ Plan Library::choose(const Problem& problem, std::size_t staging_bytes, const Tr
   workspace_.resize(std::max(kept_bytes, bytes_needed(best, staging_bytes)));
   if (best.is_fallback) {
     gpu_.notice_once(
-        std::format("cuDNN has only a fallback engine for {}; it may be slow", to_string(problem)));
+        fmt::format("cuDNN has only a fallback engine for {}; it may be slow", to_string(problem)));
   }
   return std::move(best);
 }
@@ -157,7 +158,7 @@ std::vector<Plan> Library::working_plans(const Problem& problem, std::size_t sta
   if (!plans.empty()) return plans;
 
   if (lack_of_memory && failure.empty()) std::rethrow_exception(lack_of_memory);
-  std::string cause = std::format("cuDNN {} has no engine for {}", version(), to_string(problem));
+  std::string cause = fmt::format("cuDNN {} has no engine for {}", version(), to_string(problem));
   if (!failure.empty()) cause += " that works (" + failure + ")";
   if (problem.layer == Layer::convolution) {
     cause += "; try a smaller --batch-size or another --precision";

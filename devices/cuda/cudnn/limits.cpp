@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <format>
+
+#include <fmt/format.h>
 
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/cudnn/limits.hpp>
@@ -33,7 +34,7 @@ const char* limit_on_attention(const Problem& problem, const Platform& platform)
 
 std::string limit_on(const Problem& problem, const Platform& platform) {
   if (platform.version < backend::oldest_cudnn) {
-    return std::format(
+    return fmt::format(
         "cuDNN {} is too old (install {} or newer, and list its folder in MILLRACE_CUDA_PATH)",
         backend::library_version_text(platform.version),
         backend::library_version_text(backend::oldest_cudnn));

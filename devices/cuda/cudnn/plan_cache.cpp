@@ -1,7 +1,8 @@
-#include <format>
 #include <fstream>
 #include <sstream>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/devices/cuda/cudnn/plan_cache.hpp>
 
@@ -9,7 +10,7 @@ namespace millrace::cuda::cudnn {
 namespace {
 
 std::string digest_of(const std::string& text) {
-  return std::format("{:016x}", std::hash<std::string>()(text));
+  return fmt::format("{:016x}", std::hash<std::string>()(text));
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ std::filesystem::path PlanCache::file_for(const std::string& key) const {
 }
 
 std::string PlanCache::first_line(const std::string& key, const std::string& plan) const {
-  return std::format("{}; {}; {}", platform_, key, digest_of(plan));
+  return fmt::format("{}; {}; {}", platform_, key, digest_of(plan));
 }
 
 }  // namespace millrace::cuda::cudnn

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <initializer_list>
+
+#include <fmt/format.h>
 
 #include <millrace/devices/cuda/cudnn/problem.hpp>
 
@@ -62,7 +63,7 @@ std::string to_string(const Problem& problem) {
   constexpr std::array layers{"convolution", "batch norm", "max pool", "average pool", "attention"};
   constexpr std::array passes{"", "the input gradient of ", "the weight gradient of "};
   const std::string text =
-      std::format("{}the {} of {}{}", passes.at(static_cast<std::size_t>(problem.pass)),
+      fmt::format("{}the {} of {}{}", passes.at(static_cast<std::size_t>(problem.pass)),
                   layers.at(static_cast<std::size_t>(problem.layer)),
                   millrace::to_string(problem.type), millrace::to_string(problem.input()));
   if (problem.layer == Layer::attention)
@@ -70,14 +71,14 @@ std::string to_string(const Problem& problem) {
   if (problem.layer == Layer::batch_norm) {
     return text + (problem.adds ? " plus a residual" : "") + (problem.marks ? ", with ReLU" : "");
   }
-  return std::format("{} to {} by a {}x{} window", text, millrace::to_string(problem.output()),
+  return fmt::format("{} to {} by a {}x{} window", text, millrace::to_string(problem.output()),
                      problem.window().height, problem.window().width);
 }
 
 std::string key_of(const Problem& problem) {
   // A new member fails this binding, and so cannot be forgotten.
   const auto& [layer, pass, type, extents, channels, slide, adds, marks, dropout] = problem;
-  return std::format("{}; stride {}, padding {}, adds {}, marks {}, dropout {}", to_string(problem),
+  return fmt::format("{}; stride {}, padding {}, adds {}, marks {}, dropout {}", to_string(problem),
                      slide[2], slide[3], adds, marks, dropout);
 }
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/kernels/grid.cuh>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::cuda {
 

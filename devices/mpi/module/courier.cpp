@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
-#include <format>
 #include <future>
 #include <thread>
 
+#include <fmt/format.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/devices/mpi/module/courier.hpp>
 #include <millrace/devices/mpi/module/pmix.hpp>
@@ -41,7 +41,7 @@ bool has_started(const std::future<void>& start, std::chrono::seconds patience) 
   for (auto waited = 0ms; waited < patience; waited += 50ms) {
     if (is_ready_in(50ms)) return true;
     if (const char* why = backend::request_to_stop(); why != nullptr && !is_ready_in(700ms)) {
-      std::fputs(std::format("millrace: {}\n", why).c_str(), stderr);
+      std::fputs(fmt::format("millrace: {}\n", why).c_str(), stderr);
       abort_job(saved_on_signal);
       std::quick_exit(saved_on_signal);
     }
@@ -72,13 +72,13 @@ Courier::Courier(std::chrono::seconds patience) {
   try {
     if (!has_started(started, patience)) {
       throw Error(
-          std::format("the ranks have not met within {} s; see that every task starts, and "
+          fmt::format("the ranks have not met within {} s; see that every task starts, and "
                       "that the hosts reach each other",
                       patience.count()));
     }
     started.get();
   } catch (const std::exception& error) {
-    std::fputs(std::format("millrace: {}\n", error.what()).c_str(), stderr);
+    std::fputs(fmt::format("millrace: {}\n", error.what()).c_str(), stderr);
     _exit(1);
   }
 }

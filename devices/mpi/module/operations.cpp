@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <format>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/ordered_sum.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/module/operations.hpp>
 
 namespace millrace::mpi {
@@ -77,7 +78,7 @@ void Exchange::plan(const Channel& channel) {
   for (int rank = 0; rank < channel.size; ++rank) {
     total += heads_[rank].bytes;
     if (heads_[rank].purpose == heads_[0].purpose) continue;
-    throw Error(std::format("rank 0 {}, but rank {} {}; all ranks must make the same calls",
+    throw Error(fmt::format("rank 0 {}, but rank {} {}; all ranks must make the same calls",
                             in_words(heads_[0].purpose), rank, in_words(heads_[rank].purpose)));
   }
   all_.resize(channel.size);

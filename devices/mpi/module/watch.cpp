@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <format>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include <millrace/devices/mpi/module/watch.hpp>
 
@@ -42,14 +43,14 @@ std::optional<std::string> Watch::silence() const {
   const auto silent =
       std::ranges::find_if(peers_, [&](auto& peer) { return is_overdue(peer.heard, timeout_); });
   if (silent == peers_.end()) return std::nullopt;
-  return std::format(
+  return fmt::format(
       "{} has not answered for {:g} s (--timeout): it has died, or the network between is down",
       ranks_->name(static_cast<int>(silent - peers_.begin())), as_seconds(timeout_));
 }
 
 std::optional<std::string> Watch::delay() const {
   if (!is_overdue(waiting_since_, sum_timeout_)) return std::nullopt;
-  return std::format("an all-reduce has waited for {:g} s", as_seconds(sum_timeout_));
+  return fmt::format("an all-reduce has waited for {:g} s", as_seconds(sum_timeout_));
 }
 
 std::string Watch::absent_from(std::int64_t sum) const {

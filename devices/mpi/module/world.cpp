@@ -6,16 +6,17 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <format>
 #include <future>
 #include <iostream>
 #include <map>
 #include <thread>
 
+#include <fmt/format.h>
 #include <unistd.h>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/printable.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/binding.hpp>
 #include <millrace/devices/mpi/core_share.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
@@ -24,7 +25,6 @@
 #include <millrace/devices/mpi/module/courier.hpp>
 #include <millrace/devices/mpi/module/pmix.hpp>
 #include <millrace/devices/mpi/module/watch.hpp>
-#include <millrace/devices/printable.hpp>
 
 namespace millrace::mpi {
 namespace {
@@ -221,7 +221,7 @@ class World final : public Ranks, backend::RankLink, Courier::Listener {
     return (failure.rank == 0 ? "" : name(failure.rank) + ": ") + failure.message;
   }
   static void print(const std::string& message) {
-    std::fputs(("millrace: " + detail::printable_message(message) + "\n").c_str(), stderr);
+    std::fputs(("millrace: " + printable_message(message) + "\n").c_str(), stderr);
   }
 
   Courier* courier_;
@@ -260,7 +260,7 @@ World* join() {
   const std::vector<std::string> versions = world->all_gather(MILLRACE_VERSION);
   for (int rank = 0; rank < world->size(); ++rank) {
     if (versions[rank] == versions[0]) continue;
-    world->abort(std::format("{} has Millrace {}, but {} has {}; install one version on all hosts",
+    world->abort(fmt::format("{} has Millrace {}, but {} has {}; install one version on all hosts",
                              world->name(0), versions[0], world->name(rank), versions[rank]),
                  wrong_input);
   }

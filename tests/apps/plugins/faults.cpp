@@ -8,7 +8,7 @@
 
 #include <unistd.h>
 
-#include <millrace/apps/plugin.hpp>
+#include <millrace/training/plugin.hpp>
 
 namespace {
 

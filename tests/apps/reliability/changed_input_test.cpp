@@ -108,7 +108,7 @@ TEST_CASE_METHOD(ChangedInput,
 
 TEST_CASE_METHOD(ChangedInput, "there may be more shards of tokens than open files") {
   for (int i = 0; i < 200; ++i) {
-    write_text(millrace_ / std::format("shards/{}.tokens", i), read_text(tokens_));
+    write_text(millrace_ / fmt::format("shards/{}.tokens", i), read_text(tokens_));
   }
   millrace_.prepare = [] {
     const rlimit few{128, 128};

@@ -180,8 +180,8 @@ TEST_CASE_METHOD(ChangingData, "a table of labels that has changed is refused") 
   };
   std::string rows = "file,label\n";
   for (int i = 0; i < 8; ++i) {
-    draw(std::format("flat/{}.jpg", i), i % 2, i);
-    if (i < 7) rows += std::format("{}.jpg,{}\n", i, i % 2 == 0 ? "red" : "green");
+    draw(fmt::format("flat/{}.jpg", i), i % 2, i);
+    if (i < 7) rows += fmt::format("{}.jpg,{}\n", i, i % 2 == 0 ? "red" : "green");
   }
   write_text(millrace_ / "flat/labels.csv", rows + "7.jpg,green\n");
   millrace_.train(in_pairs + " -d flat --monitor none" + up_to(1), "run");

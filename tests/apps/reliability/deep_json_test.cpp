@@ -1,6 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include <millrace/devices/backend/json.hpp>
+#include <millrace/base/detail/json.hpp>
 #include <millrace/models/safetensors.hpp>
 
 #include "apps/rhymes.hpp"

@@ -26,11 +26,11 @@ class LargePhotos : protected Photos {
 
   /// Two classes, each with `small` small files and then 24 links to `file`.
   std::string folder_of(const std::string& file, int small = 0) const {
-    const std::string folder = std::format("{}-{}", file, small);
+    const std::string folder = fmt::format("{}-{}", file, small);
     for (int i = 0; i < 2 * (small + 24); ++i) {
       const std::filesystem::path from = millrace_ / (i / 2 < small ? "small.jpg" : file);
       const auto to =
-          millrace_ / std::format("{}/{}/{:04}{}", folder, i % 2, i, from.extension().string());
+          millrace_ / fmt::format("{}/{}/{:04}{}", folder, i % 2, i, from.extension().string());
       create_directories(to.parent_path());
       create_hard_link(from, to);
     }

@@ -8,8 +8,8 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include <millrace/datasets/io/stored_text.hpp>
-#include <millrace/datasets/text/utf8.hpp>
+#include <millrace/base/detail/stored_text.hpp>
+#include <millrace/base/detail/utf8.hpp>
 
 #include "apps/launcher.hpp"
 #include "apps/photos.hpp"
@@ -25,7 +25,7 @@ class Names : protected Photos {
   /// Checks that a command says `unruly` only as it is spelled out.
   static void check_spelled_out(const Exit& exit) {
     const std::string all = exit.out + exit.err;
-    CAPTURE(detail::for_terminal(all));
+    CAPTURE(for_terminal(all));
     for (const std::string& code : codes) CHECK(all.find(code) == std::string::npos);
     CHECK_THAT(all, ContainsSubstring(R"(a\x1B[2J\r\x07\u009B\u202E\nz)"));
   }
@@ -138,8 +138,8 @@ TEST_CASE("every string of bytes is stored as UTF-8, and comes back") {
 }
 
 TEST_CASE("a message keeps its lines only if it indents one") {
-  CHECK(detail::printable_message("a\nb\xe9") == R"(a\nb\xE9)");
-  CHECK(detail::printable_message("run\n  a\nb") == "run\n  a\n  b");
+  CHECK(printable_message("a\nb\xe9") == R"(a\nb\xE9)");
+  CHECK(printable_message("run\n  a\nb") == "run\n  a\n  b");
 }
 
 }  // namespace

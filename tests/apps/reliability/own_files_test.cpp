@@ -198,8 +198,8 @@ class SharedFiles : protected TinyRuns {
 TEST_CASE_METHOD(SharedFiles, "an export carries no path, and still knows its data") {
   std::string labels = "file,label\n";
   for (int i = 0; i < 6; ++i) {
-    write(std::format("flat/{}.jpg", i), encode_jpeg(photo(i % 3, 10 + i), 90));
-    labels += std::format("{}.jpg,{}\n", i, names.at(i % 3));
+    write(fmt::format("flat/{}.jpg", i), encode_jpeg(photo(i % 3, 10 + i), 90));
+    labels += fmt::format("{}.jpg,{}\n", i, names.at(i % 3));
   }
   write_text(millrace_ / "labels.csv", labels);
   millrace_.train(tiny_imagenet + " -d flat --labels labels.csv --max-steps 1 --no-eval", "first");

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <format>
 
 #include <catch2/catch_test_macros.hpp>
+#include <fmt/format.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include <millrace/apps/inference.hpp>
+#include <millrace/training/inference.hpp>
 
 #include "apps/photos.hpp"
 #include "apps/reliability/limits.hpp"
@@ -33,7 +33,7 @@ class Predictions : protected Photos {
 TEST_CASE_METHOD(Predictions, "predict takes no more memory for more images of many classes") {
   skip_if_sanitized();
   std::string classes = "=red\ngrün\nsky blue\n";
-  for (int i = 3; i < 21'000; ++i) classes += std::format("c{}\n", i);
+  for (int i = 3; i < 21'000; ++i) classes += fmt::format("c{}\n", i);
   write_text(millrace_ / "classes.txt", classes);
   millrace_.train(tiny_imagenet + " --classes classes.txt --max-steps 1 --no-eval", "run");
 
@@ -119,7 +119,7 @@ TEST_CASE_METHOD(Predictions, "predict finds thousands of columns under other sp
       for (int place = 0; place < width; ++place) {
         const int column = is_reversed ? width - 1 - place : place;
         text += row > 0 ? std::to_string(((row * row) + 7) * (column + 3) % 101)
-                        : std::format("{}{}", is_reversed ? "Gene " : "gene_", column);
+                        : fmt::format("{}{}", is_reversed ? "Gene " : "gene_", column);
         text += place + 1 < width ? ',' : '\n';
       }
     }

@@ -2,10 +2,10 @@
 // spot and never released, so it ends by the signal or not at all.
 
 #include <csignal>
-#include <format>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "apps/launcher.hpp"
@@ -104,7 +104,7 @@ TEST_CASE_METHOD(EarlySignals, "a signal ends ranks that cannot meet with 75", "
   millrace_.wait_until(job, [&] {
     const std::vector<pid_t> ranks = ranks_of(millrace_);
     return !ranks.empty() &&
-           read_text(std::format("/proc/{}/maps", ranks[0])).find("libmpi") != std::string::npos;
+           read_text(fmt::format("/proc/{}/maps", ranks[0])).find("libmpi") != std::string::npos;
   });
   kill(ranks_of(millrace_).at(0), SIGHUP);
   check_stopped(job, "before training began");
@@ -120,7 +120,7 @@ TEST_CASE_METHOD(EarlySignals, "under mpirun SIGHUP saves the run, unless nohup 
       mpirun.start({has_nohup ? two_ranks("nohup", run + up_to(9)) : two_ranks("", run)});
   wait_until_held(job);
   const pid_t leader = ranks_of(millrace_).at(0);
-  const std::string status = read_text(std::format("/proc/{}/status", leader));
+  const std::string status = read_text(fmt::format("/proc/{}/status", leader));
   const auto ignored = std::stoull(status.substr(status.find("SigIgn:") + 7), nullptr, 16);
   CHECK(((ignored >> (SIGHUP - 1)) & 1) == has_nohup);
   kill(leader, SIGHUP);

@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <unistd.h>
 
-#include <millrace/datasets/io/environment.hpp>
+#include <millrace/base/environment.hpp>
 #include <millrace/datasets/text_data.hpp>
 
 #include "apps/rhymes.hpp"
@@ -90,15 +90,15 @@ TEST_CASE_METHOD(TokenCache,
   const fs::path entry = entries().at(0);
   const auto left_by = [&](const std::string& host, int process, int hours_ago) {
     const fs::path file = cache_ / "0123456789abcdef" /
-                          std::format(".partial-{}@{}-0000000{}", host, process, hours_ago);
+                          fmt::format(".partial-{}@{}-0000000{}", host, process, hours_ago);
     write_text(file, "tokens");
     last_write_time(file, last_write_time(file) - std::chrono::hours(hours_ago));
     return file;
   };
   constexpr int no_process = 1 << 30;
-  const std::vector gone{left_by(detail::host_name(), no_process, 0), left_by("other", 1, 2),
+  const std::vector gone{left_by(host_name(), no_process, 0), left_by("other", 1, 2),
                          entry / "tokens"};
-  const std::vector kept{left_by(detail::host_name(), getpid(), 2), left_by("other", no_process, 0),
+  const std::vector kept{left_by(host_name(), getpid(), 2), left_by("other", no_process, 0),
                          entry / "notes.txt", entry / ".partial-notes", cache_ / "mine/tokens"};
   for (const fs::path& file : kept) {
     if (!exists(file)) write_text(file, "mine");

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <format>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 
 #include <millrace/models/model_state.hpp>
 
@@ -33,7 +33,7 @@ class Glyphs {
     }
     for (const int kind : {0, 1}) {
       const std::string pixels = glyph(kind);
-      write_text(millrace_ / std::format("pictures/{}.png", kind),
+      write_text(millrace_ / fmt::format("pictures/{}.png", kind),
                  png({4, 4, 1, {pixels.begin(), pixels.end()}}));
     }
   }
@@ -92,7 +92,7 @@ TEST_CASE_METHOD(Glyphs, "a model of version 1 keeps the orientation in which EM
 
 TEST_CASE_METHOD(Glyphs, "Kaggle's folder trains with no test set, and its test.csv is predicted") {
   std::string names;
-  for (int i = 0; i < 16; ++i) names += std::format("pixel{},", i);
+  for (int i = 0; i < 16; ++i) names += fmt::format("pixel{},", i);
   write_text(millrace_ / "set/train.csv", "label," + names + "\n" + row("0,", 0) + row("1,", 1));
   write_text(millrace_ / "set/test.csv", names + "\n" + row("", 1) + row("", 1) + row("", 0));
   const Json summary = millrace_.train(quick + "set", "run");

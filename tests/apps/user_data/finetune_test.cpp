@@ -21,7 +21,7 @@ class Pets : public Photos {
       for (int i = 0; i < counts.at(kind); ++i) {
         Image image = photo((kind + 1) % 3, i % 20);
         image.pixels[0] = static_cast<std::uint8_t>(i);
-        write(std::format("pets/{}/{}.png", "abc"[kind], i), encode_png(image));
+        write(fmt::format("pets/{}/{}.png", "abc"[kind], i), encode_png(image));
       }
     }
   }

@@ -2,9 +2,9 @@
 
 #include <cstring>
 #include <filesystem>
-#include <format>
 
 #include <catch2/catch_test_macros.hpp>
+#include <fmt/format.h>
 
 #include <millrace/datasets/image_data.hpp>
 
@@ -19,8 +19,8 @@ TEST_CASE_METHOD(Photos, "a flat folder trains from a table, and eval reads it t
   std::filesystem::remove_all(millrace_ / "photos");
   std::string table = "id,colour,parity\n";
   for (int i = 0; i < 12; ++i) {
-    write(std::format("photos/train_images/{}.jpg", i), encode_jpeg(photo(i % 3, i), 90));
-    table += std::format("{},{},{}\n", i, names.at(i % 3), i % 2);
+    write(fmt::format("photos/train_images/{}.jpg", i), encode_jpeg(photo(i % 3, i), 90));
+    table += fmt::format("{},{},{}\n", i, names.at(i % 3), i % 2);
   }
   write("photos/test_images/0.jpg", encode_jpeg(photo(0, 0), 90));
   write_text(millrace_ / "mine.csv", table);

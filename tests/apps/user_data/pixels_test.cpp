@@ -1,8 +1,8 @@
-#include <format>
 #include <functional>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 
 #include "apps/program.hpp"
 #include "datasets/helpers.hpp"
@@ -23,7 +23,7 @@ class Strokes {
         const int across = (kind == 0 ? at / 16 : at % 16) - (number / 2) - 2;
         ink.pixels.push_back(across >= 0 && across < 4 ? 1 : 0);
       }
-      write_text(millrace_ / std::format("{}/{}/{}/{}.png", folder, number < 12 ? "train" : "val",
+      write_text(millrace_ / fmt::format("{}/{}/{}/{}.png", folder, number < 12 ? "train" : "val",
                                          kind == 0 ? "bar" : "pole", number),
                  file(ink, kind));
     }
@@ -41,7 +41,7 @@ class Strokes {
 
   static std::string deep(const Image& ink, int paper, int pen) {
     std::string file = "P2 16 16 65535";
-    for (const int is_ink : ink.pixels) file += std::format(" {}", is_ink == 1 ? pen : paper);
+    for (const int is_ink : ink.pixels) file += fmt::format(" {}", is_ink == 1 ? pen : paper);
     return file;
   }
 
@@ -56,7 +56,7 @@ class Strokes {
           plain["val"]["loss"]);
     const auto predicted = [&](const std::string& run, const std::string& data) {
       return millrace_(
-                 std::format("predict imagenet --devices cpu --json --from {} {}/val/bar/12.png",
+                 fmt::format("predict imagenet --devices cpu --json --from {} {}/val/bar/12.png",
                              run, data))
           .json()[0]["probabilities"];
     };
@@ -122,7 +122,7 @@ TEST_CASE_METHOD(Strokes, "flat images are refused only if classes share the col
     return painted(ink, {grey}, {grey});
   });
   for (const char* name : {"1", "3", "5"})
-    remove(millrace_ / std::format("solid/train/pole/{}.png", name));
+    remove(millrace_ / fmt::format("solid/train/pole/{}.png", name));
   CHECK(millrace_.train(tiny + "solid", "run")["status"] == "finished");
 }
 

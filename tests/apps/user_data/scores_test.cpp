@@ -54,7 +54,7 @@ TEST_CASE_METHOD(Photos, "eval never draws a split from data that has changed") 
   millrace_.check_refused(eval + " -d moved --split val", "are training samples");
 
   std::string rows = "x,y\n";
-  for (int i = 0; i < 20; ++i) rows += std::format("{},{}\n", i * 7 % 11, i % 5);
+  for (int i = 0; i < 20; ++i) rows += fmt::format("{},{}\n", i * 7 % 11, i % 5);
   write_text(millrace_ / "rows.csv", rows);
   millrace_.train("regression -d rows.csv --val-split 4 -e 1", "table");
   const Json scores = millrace_("eval regression --from table --json").json();
@@ -102,7 +102,7 @@ TEST_CASE_METHOD(Photos, "a set that picks the best epoch is val, and not test t
   CHECK(millrace_("eval cifar --from apart --devices cpu -b 16 --json").json() == apart["test"]);
 
   for (const int kind : {0, 1}) {
-    write(std::format("more/{}/a.jpg", names.at(kind)), encode_jpeg(photo(kind, 11), 90));
+    write(fmt::format("more/{}/a.jpg", names.at(kind)), encode_jpeg(photo(kind, 11), 90));
   }
   const Json named = millrace_.train(cifar + " --val-data more", "named");
   CHECK(named["dataset"]["splits"] == Json{{"train", 18}, {"val", 2}, {"test", 6}});
@@ -131,7 +131,7 @@ TEST_CASE("rows that were trained or validated on are never scored as test") {
   const Program millrace;
   const auto write_rows = [&](const std::string& name, int first, int count) {
     std::string rows = "x,y\n";
-    for (int i = first; i < first + count; ++i) rows += std::format("{},{}\n", i * 7 % 101, i % 5);
+    for (int i = first; i < first + count; ++i) rows += fmt::format("{},{}\n", i * 7 % 101, i % 5);
     write_text(millrace / name, rows);
   };
   write_rows("train.csv", 0, 40);
@@ -149,8 +149,8 @@ TEST_CASE("rows that were trained or validated on are never scored as test") {
 
 TEST_CASE_METHOD(Photos, "the training table never labels --val-data's files of the same names") {
   for (int i = 0; i < 4; ++i) {
-    write(std::format("flat/{}.jpg", i), encode_jpeg(photo(i % 2, i), 90));
-    write(std::format("apart/more/{}.jpg", i), encode_jpeg(photo(1, 10 + i), 90));
+    write(fmt::format("flat/{}.jpg", i), encode_jpeg(photo(i % 2, i), 90));
+    write(fmt::format("apart/more/{}.jpg", i), encode_jpeg(photo(1, 10 + i), 90));
   }
   write_text(millrace_ / "tables/a.csv", "file,label\n0.jpg,x\n1.jpg,y\n2.jpg,x\n3.jpg,y\n");
   write_text(millrace_ / "tables/b.csv", "file,label\n0.jpg,y\n1.jpg,y\n2.jpg,y\n3.jpg,y\n");
@@ -203,7 +203,7 @@ TEST_CASE("a prediction keeps the digits of a target with a large offset") {
   const Program millrace;
   std::string rows = "speed,arrival\n";
   for (int i = 0; i < 20; ++i)
-    rows += std::format("{},{}\n", i * 7 % 11, 1'700'000'001 + (i * 7 % 11));
+    rows += fmt::format("{},{}\n", i * 7 % 11, 1'700'000'001 + (i * 7 % 11));
   write_text(millrace / "rows.csv", rows);
   millrace.train("regression -d rows.csv", "a");
   const Exit predicted = millrace("predict regression --from a rows.csv");

@@ -1,8 +1,7 @@
-#include <format>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 
 #include <millrace/devices/random.hpp>
 #include <millrace/models/model_state.hpp>
@@ -38,7 +37,7 @@ struct Tables {
     for (int i = 1; i <= 30; ++i) {
       const int area = 40 + (i * 37 % 150);
       const bool is_south = i % 3 == 0;
-      rows += std::format("{},2024-03-{:02},{},{},{}\n", i, i, is_south ? "south" : "north", area,
+      rows += fmt::format("{},2024-03-{:02},{},{},{}\n", i, i, is_south ? "south" : "north", area,
                           (2000 * area) + (100 * i) + (is_south ? 20'000 : 0));
     }
     write_text(millrace / "homes.csv", rows + "31,2024-03-31,north,50,\n");
@@ -54,7 +53,7 @@ struct Tables {
       const double gap = 0.01 * random.normal();
       const double b = random.normal();
       for (const double miss : i < 32 ? std::vector{1.0, -1.0} : std::vector{0.0}) {
-        rows += std::format("{},{},{},{}\n", 1.7e9 + time, time + gap, b * 1e-6,
+        rows += fmt::format("{},{},{},{}\n", 1.7e9 + time, time + gap, b * 1e-6,
                             offset + (0.1 * time) + (1000 * gap) + (5 * b) + miss);
       }
     }
@@ -115,7 +114,7 @@ TEST_CASE_METHOD(Tables, "a table's run resumes on the same cells only, and star
 
   std::string rows = "district,area,Sale Price\n";
   for (int i = 0; i < 30; ++i)
-    rows += std::format("{},{},{}\n", i % 2 == 0 ? "north" : "south", 900 - (20 * i), 1000 * i);
+    rows += fmt::format("{},{},{}\n", i % 2 == 0 ? "north" : "south", 900 - (20 * i), 1000 * i);
   write_text(millrace / "homes.csv", rows);
   CHECK_THAT(millrace("train regression --out run").err,
              ContainsSubstring("homes.csv has changed"));

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(Rhymes, "dev.txt is the validation part, and titles are only te
 TEST_CASE_METHOD(Rhymes, "NumPy's token shards train, resume and score with no network") {
   const auto write_shard = [&](const std::string& name, int count) {
     const std::string header =
-        std::format("{{'descr': '<u2', 'fortran_order': False, 'shape': ({},), }}\n", count);
+        fmt::format("{{'descr': '<u2', 'fortran_order': False, 'shape': ({},), }}\n", count);
     // Each id is 50,256, the last of GPT-2's.
     write_text(millrace_ / "shards" / name, std::string("\x93NUMPY\1") + '\0' +
                                                 static_cast<char>(header.size()) + '\0' + header +

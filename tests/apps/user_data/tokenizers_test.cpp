@@ -2,9 +2,9 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <millrace/apps/detail/tokenizer_choice.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/safetensors.hpp>
+#include <millrace/training/text/tokenizer_choice.hpp>
 
 #include "apps/rhymes.hpp"
 #include "datasets/loopback_server.hpp"

@@ -1,11 +1,11 @@
 // ResNets that other programs saved, through the real program.
 
-#include <format>
 #include <regex>
 #include <utility>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fmt/format.h>
 
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/models/resnet.hpp>
@@ -45,10 +45,10 @@ Weights as_transformers_names_them(const Weights& weights) {
                   {"downsample.1", "shortcut.normalization"},
                   {"^fc", "classifier.1"}};
   for (int i = 0; i < 4; ++i) {
-    rules.emplace_back(std::format("^layer{}", i + 1),
-                       std::format("resnet.encoder.stages.{}.layers", i));
-    rules.emplace_back(std::format("conv{}", i + 1), std::format("layer.{}.convolution", i));
-    rules.emplace_back(std::format("bn{}", i + 1), std::format("layer.{}.normalization", i));
+    rules.emplace_back(fmt::format("^layer{}", i + 1),
+                       fmt::format("resnet.encoder.stages.{}.layers", i));
+    rules.emplace_back(fmt::format("conv{}", i + 1), fmt::format("layer.{}.convolution", i));
+    rules.emplace_back(fmt::format("bn{}", i + 1), fmt::format("layer.{}.normalization", i));
   }
   return renamed(weights, rules);
 }
@@ -327,13 +327,13 @@ TEST_CASE_METHOD(OutsideWeights, "a config with ImageNet's names evaluates on sy
   Json config = transformers_config;
   std::string synsets;
   for (int i = 0; i < 1000; ++i) {
-    config["id2label"][std::to_string(i)] = std::format("thing {}, object", i);
-    synsets += std::format("n{:08} thing\n", 5 * i);
+    config["id2label"][std::to_string(i)] = fmt::format("thing {}, object", i);
+    synsets += fmt::format("n{:08} thing\n", 5 * i);
   }
   config["id2label"].update({{"0", "tench"}, {"999", "toilet tissue"}});
   publish(config, weights);
   for (const char* file : {"3500/a", "3500/b", "3500/c", "0005/a"}) {
-    write_text(millrace_ / std::format("d/val/n0000{}.png", file), millrace_.text_of("a.png"));
+    write_text(millrace_ / fmt::format("d/val/n0000{}.png", file), millrace_.text_of("a.png"));
   }
   millrace_.check_refused("eval imagenet --from m -d d", "--classes");
   write_text(millrace_ / "list.txt", synsets);
@@ -380,7 +380,7 @@ TEST_CASE_METHOD(OutsideWeights, "only a 404 means that a model on the hub has n
   hub.serve("/a/busy/resolve/main/config.json", {.status = 429});
   hub.serve("/a/other/resolve/main/config.json", {R"({"architecture": "resnetblur18"})"});
   for (const auto& [model, cause] : {std::pair{"busy", "429"}, {"other", "resnetblur18"}}) {
-    const Exit exit = millrace_(std::format("predict imagenet a.png --from hf:a/{}", model));
+    const Exit exit = millrace_(fmt::format("predict imagenet a.png --from hf:a/{}", model));
     CHECK(exit.status != 0);
     CHECK_THAT(exit.err, ContainsSubstring(cause));
     CHECK(hub.requests().back().ends_with("config.json"));

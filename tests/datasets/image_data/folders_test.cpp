@@ -1,8 +1,8 @@
 #include <chrono>
-#include <format>
 #include <fstream>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include "datasets/image_data/samples.hpp"
@@ -209,11 +209,11 @@ TEST_CASE("1.3 million files are indexed, with progress, in under 300 MB", "[.fu
   const ScratchFolder folder;
   const Notices notices;
   for (int label = 0; label < 1000; ++label) {
-    const std::string name = std::format("n{:08}", label);
+    const std::string name = fmt::format("n{:08}", label);
     const fs::path first = folder / "train" / name / (name + "_00000.JPEG");
     write_text(first, name);
     for (int i = 1; i < 1300; ++i) {
-      fs::create_hard_link(first, first.parent_path() / std::format("{}_{:05}.JPEG", name, i));
+      fs::create_hard_link(first, first.parent_path() / fmt::format("{}_{:05}.JPEG", name, i));
     }
   }
   std::ofstream("/proc/self/clear_refs") << "5";  // Resets the peak.
@@ -222,7 +222,7 @@ TEST_CASE("1.3 million files are indexed, with progress, in under 300 MB", "[.fu
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   const std::string status = read_text("/proc/self/status");
   const auto peak = std::stoll(status.substr(status.find("VmHWM:") + 6)) * 1024;
-  WARN(std::format("{:.2f} s, with a peak of {} MB", taken.count(), peak / 1'000'000));
+  WARN(fmt::format("{:.2f} s, with a peak of {} MB", taken.count(), peak / 1'000'000));
   CHECK(peak < 300'000'000);
   REQUIRE(data.train->size() == 1'300'000);
   CHECK(data.train->get(1'299'999).label == 999);

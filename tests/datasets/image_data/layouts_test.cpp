@@ -1,8 +1,7 @@
 // Which folders are splits, classes, or neither.
 
-#include <format>
-
 #include <catch2/generators/catch_generators.hpp>
+#include <fmt/format.h>
 
 #include "datasets/image_data/samples.hpp"
 
@@ -131,7 +130,7 @@ TEST_CASE("where folders may be splits or classes, a class list decides") {
   const auto check = [](const Texts& folders, const Texts& classes, const std::string& cause) {
     const Tree tree(folders);
     check_not_opened(tree.path(), {cause, "--classes"});
-    write_text(tree / ".list", std::format("{}\n{}\n", classes[0], classes[1]));
+    write_text(tree / ".list", fmt::format("{}\n{}\n", classes[0], classes[1]));
     CHECK(names_of(tree.open({.class_list = tree / ".list"}).classes) == classes);
   };
   check({"lernen/cat", "lernen/dog", "probe/cat", "probe/dog"}, {"lernen", "probe"},

@@ -1,10 +1,10 @@
 // list_image_data DATA [PACK]: prints the classes and records of DATA, and packs them if asked.
 
 #include <exception>
-#include <format>
 #include <iostream>
 #include <optional>
 
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <millrace/datasets/image_pack.hpp>
@@ -21,7 +21,7 @@ int main(int count, char** arguments) try {
     for (std::int64_t i = 0; part && i < part->size(); ++i) {
       const Record record = part->get(i);
       const auto* bytes = reinterpret_cast<const Bytef*>(record.bytes.data());
-      std::cout << std::format("{} {} {}x{}x{} {}\n", trains ? "train" : "val", record.label,
+      std::cout << fmt::format("{} {} {}x{}x{} {}\n", trains ? "train" : "val", record.label,
                                record.height, record.width, record.channels,
                                crc32_z(0, bytes, record.bytes.size()));
       if (pack) pack->add(trains ? PackWriter::Part::train : PackWriter::Part::val, record);

@@ -1,6 +1,6 @@
 #include "datasets/mutation.hpp"
 
-#include <format>
+#include <fmt/format.h>
 
 #include "datasets/image_data/samples.hpp"
 
@@ -82,7 +82,7 @@ TEST_CASE("any labels, saved in any dialect and order, reach their images") {
     for (const auto& image : images) {
       const int label = labels.emplace_back(random.below(classes.size()));
       lines.insert(lines.begin() + static_cast<int>(random.below(lines.size() + 1)),
-                   std::format("{0}{1}{2}{3}{0}{4}{0}{5}{0}{6}", quote, folders, image, extension,
+                   fmt::format("{0}{1}{2}{3}{0}{4}{0}{5}{0}{6}", quote, folders, image, extension,
                                delimiter, by_number ? std::to_string(label) : classes[label], end));
     }
     std::string text =

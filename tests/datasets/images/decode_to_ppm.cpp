@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
-#include <millrace/devices/error.hpp>
 
 #include "datasets/helpers.hpp"
 #include "support/files.hpp"

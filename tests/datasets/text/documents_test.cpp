@@ -1,9 +1,8 @@
 // JSON Lines, compressed files, and the tokens around a document.
 
-#include <format>
-
 #include <archive.h>
 #include <archive_entry.h>
+#include <fmt/format.h>
 
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
@@ -154,7 +153,7 @@ TEST_CASE_METHOD(TextRig, "documents get the ids that each has alone, in blocks 
     lines += R"({"n": NaN, "text": ")";
     for (const char byte : document) {
       const bool is_plain = static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\';
-      lines += is_plain ? std::string(1, byte) : std::format("\\u{:04x}", int{byte});
+      lines += is_plain ? std::string(1, byte) : fmt::format("\\u{:04x}", int{byte});
     }
     lines += "\"}\n";
     const Ids ids = tokenizer.encode(document);

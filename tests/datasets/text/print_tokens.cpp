@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/text_data.hpp>
-#include <millrace/devices/error.hpp>
 
 int main(int count, char** values) {
   namespace mr = millrace;

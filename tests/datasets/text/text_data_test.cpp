@@ -1,5 +1,6 @@
 #include <cstdlib>
-#include <format>
+
+#include <fmt/format.h>
 
 #include "datasets/text/texts.hpp"
 
@@ -154,7 +155,7 @@ TEST_CASE_METHOD(TextRig, "processes that start at once share one token file") {
   const std::string text = random_text(random, 200'000);
   write("a.txt", text);
   const std::string command =
-      std::format("cd '{}' && for n in 0 1 2 3; do '{}' a.txt >out$n 2>>log & done; wait",
+      fmt::format("cd '{}' && for n in 0 1 2 3; do '{}' a.txt >out$n 2>>log & done; wait",
                   folder.path().string(), PRINT_TOKENS);
   REQUIRE(std::system(command.c_str()) == 0);  // NOLINT
   std::string expected;

@@ -1,7 +1,8 @@
 #include "datasets/text/texts.hpp"
 
 #include <algorithm>
-#include <format>
+
+#include <fmt/format.h>
 
 namespace millrace::testing {
 namespace {
@@ -12,7 +13,7 @@ std::string escaped_byte(int byte) {
   if (byte <= 32) code = 256 + byte;
   if (byte >= 127 && byte <= 160) code = 162 + byte;
   if (byte == 173) code = 323;
-  return std::format("\\u{:04x}", code);
+  return fmt::format("\\u{:04x}", code);
 }
 
 }  // namespace
@@ -30,12 +31,12 @@ void write_small_bpe(const std::filesystem::path& folder) {
   std::string names = "{";
   std::string merges = "#version: 0.2\n";
   int id = 0;
-  for (; id < 256; ++id) names += std::format(R"("{}": {}, )", escaped_byte(id), id);
+  for (; id < 256; ++id) names += fmt::format(R"("{}": {}, )", escaped_byte(id), id);
   for (const auto& [left, right] : small_merges) {
-    names += std::format(R"("{}{}": {}, )", left, right, id++);
+    names += fmt::format(R"("{}{}": {}, )", left, right, id++);
     merges += left + ' ' + right + '\n';
   }
-  write_text(folder / "vocab.json", names + std::format(R"("<|endoftext|>": {}}})", id));
+  write_text(folder / "vocab.json", names + fmt::format(R"("<|endoftext|>": {}}})", id));
   write_text(folder / "merges.txt", merges);
 }
 

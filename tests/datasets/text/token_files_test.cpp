@@ -1,8 +1,9 @@
-#include <format>
 #include <fstream>
 #include <numeric>
 
-#include <millrace/datasets/text/utf8.hpp>
+#include <fmt/format.h>
+
+#include <millrace/base/detail/utf8.hpp>
 
 #include "datasets/text/texts.hpp"
 
@@ -26,7 +27,7 @@ std::string llmc_file(const Ids& ids, int width = 2) {
 
 std::string npy_file(const std::string& type, const std::string& shape, const Ids& ids,
                      int version = 1, const char* fortran = "False") {
-  const std::string header = std::format(
+  const std::string header = fmt::format(
       "{{'descr': '{}', 'fortran_order': {}, 'shape': {}, }}  \n", type, fortran, shape);
   return "\x93NUMPY" + stored({version}) + stored({static_cast<int>(header.size())}, 2 * version) +
          header + stored(ids, type[2] - '0');

@@ -1,6 +1,6 @@
 // What a tokenizer's other files add to its vocabulary, and what files beside data say of it.
 
-#include <format>
+#include <fmt/format.h>
 
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
@@ -43,7 +43,7 @@ const std::string text_piece = R"({"Sequence": {"id": "A"}})";
 const std::string mark_piece = R"({"SpecialToken": {"id": "m"}})";
 
 std::string template_of(const std::string& pieces, const std::string& ids = "270") {
-  return std::format(
+  return fmt::format(
       R"({{"type": "TemplateProcessing", "single": [{}], "special_tokens": {{"m": {{"ids": [{}]}}}}}})",
       pieces, ids);
 }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <millrace/datasets/text/utf8.hpp>
+#include <millrace/base/detail/utf8.hpp>
 
 #include "datasets/text/texts.hpp"
 

@@ -30,15 +30,14 @@ endif()
 if(NOT MILLRACE_SANITIZE)
   find_package(utf8proc REQUIRED)
   set(runtime
-    device.cpp error.cpp memory_pool.cpp open_devices.cpp ops.cpp random.cpp shape.cpp tensor.cpp
-    general_ops.cpp printable.cpp update_ops.cpp backend/gather.cpp backend/op_check.cpp
+    device.cpp ../base/error.cpp ../base/notice.cpp ../base/size_text.cpp memory_pool.cpp open_devices.cpp ops.cpp random.cpp shape.cpp tensor.cpp
+    general_ops.cpp ../base/printable.cpp update_ops.cpp backend/gather.cpp backend/op_check.cpp
     cpu/collective.cpp cpu/event.cpp cpu/executor.cpp cpu/kernels.cpp cpu/replica.cpp)
-  list(APPEND runtime ranks.cpp cpu/ordered_sum.cpp mpi/rank_devices.cpp)
+  list(APPEND runtime ranks.cpp mpi/rank_devices.cpp)
   list(APPEND runtime simulated/device.cpp simulated/kernels.cpp simulated/memory.cpp
     simulated/step_budget.cpp simulated/timeline.cpp)
   # All of it is compiled again: one plain copy of an inline function would hide its atomics.
   get_target_property(maths millrace_cpu_maths SOURCES)
-  list(FILTER maths EXCLUDE REGEX "/joined/")
   list(TRANSFORM maths PREPEND cpu/)
   list(APPEND runtime ${maths})
   list(TRANSFORM runtime PREPEND ${PROJECT_SOURCE_DIR}/devices/)

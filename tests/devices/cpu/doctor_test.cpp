@@ -6,7 +6,7 @@
 
 #include <millrace/apps/doctor.hpp>
 #include <millrace/apps/doctor/checks.hpp>
-#include <millrace/devices/error.hpp>
+#include <millrace/base/error.hpp>
 
 namespace millrace {
 namespace {

@@ -1,7 +1,7 @@
 #include <new>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
-#include <millrace/devices/error.hpp>
 
 #include "devices/support/rig.hpp"
 #include "support/files.hpp"

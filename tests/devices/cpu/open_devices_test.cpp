@@ -3,9 +3,10 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <sched.h>
 
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 namespace {

@@ -1,9 +1,9 @@
 // Stands in for the parts of the library that need TBB, in which ThreadSanitizer reports races that
 // are not there, and for the CUDA loader.
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/cpu/workers.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace {
 

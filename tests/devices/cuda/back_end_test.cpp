@@ -11,8 +11,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cuda_runtime_api.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 
 #include "doubled.hpp"
 

@@ -9,8 +9,8 @@
 #include <cuda_runtime_api.h>
 
 #include <millrace/apps/doctor/probes.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/error.hpp>
 
 #include "doubled.hpp"
 

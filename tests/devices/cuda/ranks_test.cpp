@@ -7,8 +7,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/ranks.hpp>
 
 #include "doubled.hpp"

@@ -2,7 +2,6 @@
 // That shows that it has an engine for each, and nothing about what the engine computes.
 
 #include <algorithm>
-#include <format>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +9,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <millrace/devices/cuda/cudnn/engines.hpp>
 #include <millrace/models/resnet.hpp>
@@ -101,7 +101,7 @@ void check_plans(const Card& gpu, const Precision& precision, const Recording& r
         continue;
       }
       if (fault.empty()) continue;
-      faults += std::format("{}{}: {}\n", to_string(problem),
+      faults += fmt::format("{}{}: {}\n", to_string(problem),
                             deterministic ? ", deterministic" : "", fault);
     }
   }

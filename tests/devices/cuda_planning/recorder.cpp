@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/backend/image_kernels.hpp>
 #include <millrace/devices/backend/kernels.hpp>
-#include <millrace/devices/error.hpp>
 
 namespace millrace::testing {
 namespace {

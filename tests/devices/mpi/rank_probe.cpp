@@ -9,8 +9,8 @@
 #include <string>
 #include <thread>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/devices/random.hpp>
 

@@ -1,9 +1,9 @@
 #include "doubles/board.hpp"
 
-#include <format>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,7 +15,7 @@ std::shared_ptr<Board> Board::create() {
   static int serial = 0;  // since descriptors are used again
   const int file = memfd_create("nccl-double", MFD_CLOEXEC);
   if (file < 0 || ftruncate(file, sizeof(Layout)) != 0) shim::breach("there is no shared memory");
-  return map(file, std::format("/proc/{}/fd/{} {}", getpid(), file, ++serial));
+  return map(file, fmt::format("/proc/{}/fd/{} {}", getpid(), file, ++serial));
 }
 
 std::shared_ptr<Board> Board::open(const std::string& name) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <format>
 #include <thread>
 
 #include <cuda_bf16.h>
+#include <fmt/format.h>
 
 namespace millrace::doubles {
 namespace {
@@ -47,7 +47,7 @@ ElementType element_type(ncclDataType_t type) {
 }
 
 std::string describe_part(int rank, const Signature& part) {
-  return std::format("rank {} has {} elements of type {} with reduction {}", rank, part.count,
+  return fmt::format("rank {} has {} elements of type {} with reduction {}", rank, part.count,
                      static_cast<int>(part.type), static_cast<int>(part.reduction));
 }
 
@@ -75,7 +75,7 @@ std::size_t element_bytes(const Call& call, ncclDataType_t type) {
 void require_match(std::uint64_t number, int rank, const Signature& own, int peer,
                    const Signature& other) {
   if (own == other) return;
-  shim::breach(std::format(
+  shim::breach(fmt::format(
       "ncclAllReduce: collectives are mismatched or out of order: in number {}, {} and {}",
       number + 1, describe_part(peer, other), describe_part(rank, own)));
 }

@@ -1,0 +1,57 @@
+#include <algorithm>
+#include <atomic>
+
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
+#include <millrace/devices/mpi/launcher.hpp>
+#include <millrace/training/cli/launch.hpp>
+#include <millrace/training/cli/rank_notices.hpp>
+
+namespace millrace::cli {
+namespace {
+
+std::atomic<Ranks*> met = nullptr;
+
+bool asks_for_text(const Words& words) {
+  return std::ranges::any_of(words, [](const std::string& word) {
+    return word == "--help" || word == "-h" || word == "--version";
+  });
+}
+
+}  // namespace
+
+void meet_ranks(const Words& words) {
+  const std::string command = words.empty() ? "" : words[0];
+  std::shared_ptr<Ranks> ranks;
+  try {
+    ranks = launched_ranks();
+  } catch (const InputError&) {
+    if (asks_for_text(words)) return;  // each task prints it
+    throw;
+  }
+  if (command == "train" && !asks_for_text(words) && backend::is_typed_into_step()) {
+    notice(
+        "This trains as one process, on the shell's cores. For all tasks, put "
+        "`srun --overlap --mpi=pmix` before it.");
+  }
+  if (ranks->size() == 1) return;
+  met = ranks.get();
+  print_notices_on_rank_0(ranks);
+  if (const std::string first = ranks->broadcast(command, 0); command != first) {
+    throw InputError(fmt::format("the command is '{}' here, but '{}' on rank 0", command, first));
+  }
+  ranks->barrier();
+}
+
+Ranks* peers() {
+  return met;
+}
+
+bool leads() {
+  const Ranks* ranks = met;
+  return ranks == nullptr || ranks->rank() == 0;
+}
+
+}  // namespace millrace::cli

@@ -1,0 +1,113 @@
+#include <set>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
+#include <millrace/devices/ranks.hpp>
+#include <millrace/stages/run_state.hpp>
+#include <millrace/training/detail/announcements.hpp>
+#include <millrace/training/detail/run_changes.hpp>
+
+namespace millrace::detail {
+namespace {
+
+std::string devices_in_words(const Devices& devices) {
+  if (const std::shared_ptr<Ranks> ranks = devices[0]->remote().ranks) {
+    std::set<std::string> hosts;
+    for (int rank = 0; rank < ranks->size(); ++rank) hosts.insert(ranks->host(rank));
+    return fmt::format("{} {} of {} ranks on {} host{}", count_in_all(devices),
+                       devices[0]->kind() == DeviceKind::cpu ? "CPU replicas" : "GPUs",
+                       ranks->size(), hosts.size(), hosts.size() == 1 ? "" : "s");
+  }
+  std::string names;
+  for (const std::string& name : device_names(devices)) names += (names.empty() ? "" : ", ") + name;
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::string> device_names(const Devices& devices) {
+  std::vector<std::string> names;
+  for (const auto& device : devices) names.push_back(device->name());
+  return names;
+}
+
+void announce_data(const DataDescription& description) {
+  std::istringstream lines(to_text(description));
+  for (std::string line; std::getline(lines, line);) notice(line);
+}
+
+void announce_run(const RunData& run, const Devices& devices, const Monitor& monitor) {
+  const TrainOptions& options = run.options;
+  const Data& data = run.data;
+  if (!data.warning.empty()) notice(data.warning);
+  notice(fmt::format(
+      "Training {} ({}) on {} in {}, batch {}{}: {} samples{} from {}.", options.app,
+      options.recipe, devices_in_words(devices), options.precision, options.batch_size.value_or(0),
+      count_in_all(devices) > 1 ? " in all" : "", run.parts.kept->size(),
+      find_app(options.app).has_classes() ? " of " + data.model.at("classes").dump() + " classes"
+                                          : "",
+      data.source));
+  announce_data(run.description());
+  if (monitor.metric == "val_youden" && !options.given.contains("monitor")) {
+    notice(
+        std::string("The classes are unequal, so the best epoch is that of the highest val_youden: "
+                    "balanced accuracy, where 0 is chance.") +
+        (options.balance == "none" ? " See --balance." : ""));
+  }
+  if (options.schedule == "cosine" && options.schedule_unit == "epoch" &&
+      options.warmup >= options.epochs) {
+    notice("The whole run lies in the warm-up, so its rate only rises; see --warmup.");
+  }
+  if (devices[0]->kind() == DeviceKind::cpu && options.precision != "fp32") {
+    notice(options.precision == "tf32"
+               ? "A CPU has no tf32, and computes in fp32."
+               : "On a CPU, " + options.precision +
+                     " gives the same rounding as on a GPU, but is no faster than fp32.");
+  }
+  if (monitor.metric.empty() && options.monitor != "none") {
+    notice("With no validation there is no " + options.monitor + ", so no epoch becomes best.h5.");
+  }
+}
+
+std::string leak_warning(const RunData& run, const Start& start) {
+  const DatasetPtr& val = run.parts.held_out;
+  if (!val || !run.trained) return "";
+  if (is_mostly_trained(*run.trained, *val)) {
+    return "Most validation samples are copies of training samples, so val does not show how the "
+           "model does on new ones.";
+  }
+  if (!start.saved || start.resumes) return "";
+  const About& earlier = start.saved->about;
+  const std::int64_t seen = earlier.trained.count_in(*val, 1024);
+  if (20 * seen <= val->size()) return "";
+  return fmt::format(
+      "The weights of --init were trained on {} of the validation samples, so val is too good; "
+      "give --val-data{}.",
+      2 * seen > val->size() ? "most" : "some",
+      earlier.fingerprint == run.data.fingerprint ? ", or the --seed and --val-split of their run"
+                                                  : " with samples that they have not seen");
+}
+
+void announce_start(const Start& start, const TrainOptions& options,
+                    const std::string& import_report) {
+  if (!start.saved) return;
+  const std::string file = start.saved->file.string();
+  if (!start.resumes) {
+    return notice("Starting from the weights of " + file + "." +
+                  (import_report.empty() ? "" : "\n" + import_report));
+  }
+  const RunState state = RunState::from_notes(start.saved->state.notes);
+  const std::string changes = changed_options(*start.saved, options);
+  notice(fmt::format("Resuming after step {}, from {}{}.", state.position.steps, file,
+                     changes.empty() ? "" : ", now with " + changes));
+  const std::string epochs = saved_option(*start.saved, "epochs");
+  if (!epochs.empty() && epochs != std::to_string(options.epochs)) {
+    notice(fmt::format(
+        "The run now has {} epochs instead of {}, and follows the schedule of that length.",
+        options.epochs, epochs));
+  }
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,77 @@
+#include <functional>
+
+#include <millrace/stages/tokens.hpp>
+#include <millrace/training/detail/counting.hpp>
+#include <millrace/training/detail/normalizer.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// Where the meter knows better than the devices, its rate is the report's.
+template <class Item>
+struct Count {
+  const Meter* meter;
+  std::function<void(const Item&)> add;
+
+  void operator()(const Item& item) const { add(item); }
+  void report(GraphReport& report) const {
+    if (meter == nullptr) return;
+    report.rate = meter->rate();
+    report.unit = "samples";
+  }
+};
+
+template <class Sample>
+void count_chunks(Graph& graph, const std::string& stage, Meter& meter) {
+  const auto add = [&meter](const Samples<Sample>& chunk) {
+    meter.add(chunk.header.share.ticket, std::ssize(chunk.ids));
+  };
+  graph.cut_after<Samples<Sample>>(stage).sink("count", Count<Samples<Sample>>{&meter, add});
+}
+
+Flow<Batch> normalized(const Flow<Batch>& batches, const App& app, const Job& job) {
+  const std::optional<ImageInput> input = app.image_input(job);
+  refuse_option(!input, "--until normalize", job.options);
+  Normalizer normalize(job.devices, input.value_or(ImageInput{}),
+                       job.sampler.share_sizes().largest());
+  return batches.then(
+      "normalize",
+      [normalize, devices = job.devices](Batch batch, const Async<Batch>& out) mutable {
+        if (batch.share.rows == 0) return out.finish(std::move(batch));
+        normalize(batch);
+        const EventPtr done = devices.at(batch.share.replica)->compute_stream().record();
+        done->when_done([batch = std::move(batch), out](const std::exception_ptr& error) mutable {
+          error ? out.fail(error) : out.finish(std::move(batch));
+        });
+      },
+      StageOptions{.concurrency = static_cast<int>(job.devices.size())});
+}
+
+}  // namespace
+
+void count_steps(const Flow<Step>& steps, Meter& meter, bool sets_rate, Step& last) {
+  const auto add = [&](const Step& step) {
+    if (step.update) meter.add(step.ticket, step.ticket.samples);
+    last.pace = step.pace;
+  };
+  steps.sink("count", Count<Step>{sets_rate ? &meter : nullptr, add});
+}
+
+void count_input(Graph& graph, const std::string& until, const App& app, const Job& job,
+                 Meter& meter) {
+  if (until == "read") {
+    count_chunks<Record>(graph, until, meter);
+  } else if (until == "decode" && app.is_for_text()) {
+    count_chunks<TokenSample>(graph, until, meter);
+  } else if (until == "decode") {
+    app.image_input(job) ? count_chunks<Image>(graph, until, meter)
+                         : count_chunks<Row>(graph, until, meter);
+  } else {
+    const Flow<Batch> batches = graph.cut_after<Batch>("batch");
+    const auto add = [&](const Batch& batch) { meter.add(batch.share.ticket, batch.share.rows); };
+    (until == "batch" ? batches : normalized(batches, app, job))
+        .sink("count", Count<Batch>{&meter, add});
+  }
+}
+
+}  // namespace millrace::detail

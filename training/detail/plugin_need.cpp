@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/plugin_need.hpp>
+#include <millrace/training/detail/run_changes.hpp>
+#include <millrace/training/detail/scoring.hpp>
+
+namespace millrace::detail {
+namespace {
+
+bool are_close(const std::vector<float>& left, const std::vector<float>& right) {
+  float largest = 0;
+  for (const float value : left) largest = std::max(largest, std::abs(value));
+  return std::ranges::equal(left, right,
+                            [&](float a, float b) { return std::abs(a - b) <= 1e-4F * largest; });
+}
+
+}  // namespace
+
+bool extensions_change_outputs(const RunData& run, const Team& team, const Devices& devices,
+                               const BadSamples& bad_samples, const RunOptions& running) {
+  std::vector<Extension> extensions = extensions_of(run.options.plugins, run.options.extensions);
+  const auto may_change = [](const Extension& one) {
+    return one.training || one.transforms || one.graph;
+  };
+  if (std::ranges::none_of(extensions, may_change)) return false;
+
+  std::vector<std::int64_t> first(std::min<std::int64_t>(run.parts.kept->size(), 2));
+  std::iota(first.begin(), first.end(), 0);
+  SavedModel model{.about = {.app = run.options.app, .model = run.data.model}};
+  const auto outputs_with = [&](std::vector<Extension> with) {
+    std::vector<float> outputs;
+    run_saved_model(
+        model, {subset(run.parts.kept, first)}, true,
+        {.threads = run.options.threads,
+         .batch_size = std::ssize(first),
+         .extensions = std::move(with)},
+        devices, bad_samples,
+        [&](const Step& step) {
+          outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end());
+        },
+        running);
+    return outputs;
+  };
+  // Both passes take the first weights of the extended model.
+  extensions.push_back({.training = [&](Training& training, const BatchShape&, std::int64_t) {
+    model.state.weights = training.model.parameters.initial_weights(0);
+    training.initial = model.state;
+  }});
+  const std::vector<float> extended = outputs_with(std::move(extensions));
+  Json differs;
+  const auto expect_fit = [&](Training& training, const BatchShape&, std::int64_t) {
+    training.model.parameters.check_fit(model.state.weights);
+  };
+  try {
+    differs = !are_close(extended, outputs_with({{.training = expect_fit}}));
+  } catch (const InputError&) {
+    differs = true;  // the app's own model has other tensors
+  }
+  team.share(differs);
+  return differs.get<bool>();
+}
+
+void expect_plugin(const SavedModel& saved, const std::vector<std::string>& plugins,
+                   const std::vector<Extension>& own) {
+  if (!plugins.empty() || !own.empty()) return;
+  if (saved.about.needs_plugin) {
+    throw InputError(saved.file.string() +
+                     " was trained with a plug-in that changes the model or its input; pass that "
+                     "with --plugin, or --plugin none to use the weights without it");
+  }
+  if (saved_option(saved, "plugin").starts_with("[\"/")) {
+    notice(
+        "This model was trained with a plug-in; if that changed the model or the data, pass "
+        "--plugin.");
+  }
+}
+
+}  // namespace millrace::detail

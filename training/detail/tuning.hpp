@@ -1,0 +1,27 @@
+#pragma once
+
+// --concurrency, --prefetch, --memory-budget, --no-tune and --data-on-device.
+
+#include <string>
+
+#include <millrace/pipeline/graph.hpp>
+#include <millrace/stages/batch.hpp>
+#include <millrace/training/options.hpp>
+
+namespace millrace::detail {
+
+/// With only these options and --threads set. Throws `InputError` for a value that is misspelt.
+RunOptions tuning_for(const TrainOptions& options);
+
+BatchShape with_prefetch(BatchShape shape, const TrainOptions& options);
+
+/// Throws `InputError` if these resolved options ask for it, and rule it out.
+void check_data_on_device(const TrainOptions& options);
+
+/// Throws `InputError` unless the options suit the graph. Returns a sentence on what they allow it.
+std::string check_tuning(const Graph& graph, const TrainOptions& options, RunOptions tuning);
+
+/// glibc keeps freed memory for each thread. This holds that to an eighth of a small budget.
+void fit_allocator(const RunOptions& checked);
+
+}  // namespace millrace::detail

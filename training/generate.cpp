@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
+#include <millrace/models/generator.hpp>
+#include <millrace/training/detail/option_checks.hpp>
+#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/generate.hpp>
+#include <millrace/training/text/gpt2_description.hpp>
+#include <millrace/training/text/tokenizer_choice.hpp>
+
+namespace millrace {
+namespace {
+
+using TokenIds = std::vector<std::int32_t>;
+
+// The whole is encoded first, so that an error gives an offset in the prompt.
+TokenIds checked_prompt(const std::string& prompt, const Tokenizer& tokenizer) {
+  try {
+    return tokenizer.encode(prompt);
+  } catch (const InputError& error) {
+    throw InputError(std::string("--prompt: ") + error.what());
+  }
+}
+
+TokenIds conversation_ids(const std::string& prompt, const Tokenizer& tokenizer) {
+  TokenIds ids{tokenizer.special().start};
+  for (std::size_t at = 0, end = 0; at < prompt.size(); at = end + 1) {
+    end = std::min(prompt.find('\n', at), prompt.size());
+    const TokenIds line = tokenizer.encode(std::string_view(prompt).substr(at, end - at));
+    ids.insert(ids.end(), line.begin(), line.end());
+    if (end < prompt.size()) ids.push_back(tokenizer.special().separator);
+  }
+  return ids;
+}
+
+/// As Hugging Face's tokenizer gives them. An empty prompt only starts a document.
+TokenIds with_document_marks(TokenIds ids, const DocumentMarks& marks) {
+  if (!ids.empty() && !marks.end.empty()) {
+    notice(
+        "The model's tokenizer ends each text with a mark, so the model takes the prompt as "
+        "complete.");
+    ids.insert(ids.end(), marks.end.begin(), marks.end.end());
+  }
+  ids.insert(ids.begin(), marks.start.begin(), marks.start.end());
+  return ids;
+}
+
+TokenIds ids_of_prompt(std::string prompt, const Tokenizer& tokenizer, bool dialogues) {
+  TokenIds ids = checked_prompt(prompt, tokenizer);
+  const bool has_characters = tokenizer.kind() == TokenizerKind::characters;
+  if (dialogues) {
+    std::erase(prompt, '\r');
+    ids = conversation_ids(prompt, tokenizer);
+  } else {
+    ids = with_document_marks(std::move(ids), tokenizer.document_marks());
+  }
+  if (const auto unknown = std::ranges::count(ids, tokenizer.special().unknown);
+      has_characters && unknown > 0) {
+    notice(fmt::format("The model's vocabulary lacks {} of the prompt's characters.", unknown));
+  }
+  if (!ids.empty()) return ids;
+  // With no prompt, a text begins as it would after another.
+  return has_characters ? tokenizer.encode("\n") : TokenIds{tokenizer.special().start};
+}
+
+/// Ids that no text has: the roles that were never a target, and rows that only pad the embedding.
+TokenIds unwritable_ids(const Tokenizer& tokenizer, std::int64_t vocabulary, bool dialogues) {
+  TokenIds ids;
+  if (tokenizer.kind() == TokenizerKind::characters) {
+    const SpecialTokens special = tokenizer.special();
+    ids = {special.padding, special.unknown, special.start};
+    if (!dialogues) ids.push_back(special.separator);
+  }
+  for (std::int32_t id = tokenizer.size(); id < vocabulary; ++id) ids.push_back(id);
+  return ids;
+}
+
+}  // namespace
+
+Generation generate(const GenerateOptions& options) {
+  detail::check_options(options);
+  const Devices devices = detail::open_devices_for(UseOptions{
+      .devices = options.devices, .threads = options.threads, .precision = options.precision});
+  detail::SavedModel saved = detail::load_saved_model(options.from, "gpt2");
+  if (saved.about.needs_plugin) {
+    throw InputError(saved.file.string() +
+                     " needs the plug-in that it was trained with, and generate takes none");
+  }
+  const auto model = detail::Gpt2Description::from_json(saved.about.model);
+  const Tokenizer tokenizer = detail::tokenizer_of_model(model);
+  const std::int32_t separator = tokenizer.special().separator;
+
+  Generation result{.prompt_ids = ids_of_prompt(options.prompt, tokenizer, model.dialogues)};
+  if (std::ssize(result.prompt_ids) > model.network.context) {
+    notice(fmt::format("The prompt has {} tokens, and the model sees only the last {}.",
+                       result.prompt_ids.size(), model.network.context));
+  }
+  Generator generator(devices[0], model.network, std::move(saved.state.weights),
+                      detail::real_type(options.precision));
+
+  const auto write = [&](const std::string& text) {
+    result.text += text;
+    if (options.on_text && !text.empty()) options.on_text(text);
+  };
+  TextDecoder decoder(tokenizer);
+  bool is_in_prompts_line =
+      model.dialogues && !options.prompt.empty() && !options.prompt.ends_with('\n');
+  const auto on_token = [&](std::int32_t token) {
+    if (token != separator) {
+      write(decoder.next(token));
+      return true;
+    }
+    if (!std::exchange(is_in_prompts_line, false)) return false;
+    write(decoder.finish() + "\n");
+    return true;
+  };
+
+  write(options.prompt);
+  const auto began = std::chrono::steady_clock::now();
+  result.ids = generator.generate(
+      result.prompt_ids,
+      {.tokens = options.max_tokens,
+       .sampling = {options.temperature, options.top_k, options.top_p,
+                    unwritable_ids(tokenizer, model.network.vocabulary, model.dialogues)},
+       .seed = options.seed,
+       .on_token = on_token});
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  write(decoder.finish());
+  result.completion = result.text.substr(options.prompt.size());
+  return result;
+}
+
+}  // namespace millrace

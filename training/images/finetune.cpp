@@ -1,0 +1,208 @@
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
+#include <millrace/models/linear_probe.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/scoring.hpp>
+#include <millrace/training/images/finetune.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// Up to equally many samples of each class, evenly spaced in it.
+ClassMembers samples_for_head(const Dataset& training, std::int64_t classes) {
+  const auto most = static_cast<std::size_t>(std::max<std::int64_t>(2048 / classes, 8));
+  ClassMembers members = class_members(training, classes);
+  for (std::vector<std::int64_t>& of_class : members) {
+    if (of_class.size() <= most) continue;
+    for (std::size_t i = 0; i < most; ++i) of_class[i] = of_class[i * of_class.size() / most];
+    of_class.resize(most);
+  }
+  return members;
+}
+
+/// Every rank's bytes, in rank order.
+std::vector<std::string> of_all_ranks(const Team& team, const std::string& own) {
+  return team.ranks() ? team.ranks()->all_gather(own) : std::vector{own};
+}
+
+/// Whether any rank has skipped each sample.
+std::vector<bool> skipped_samples(const Team& team, const BadSamples& bad, std::int64_t samples) {
+  std::string own;
+  for (std::int64_t i = 0; i < samples; ++i) own += bad.has_skipped(0, i) ? 'y' : 'n';
+  std::vector<bool> skipped(samples);
+  for (const std::string& marks : of_all_ranks(team, own)) {
+    for (std::size_t i = 0; i < marks.size(); ++i) skipped[i] = skipped[i] || marks[i] == 'y';
+  }
+  return skipped;
+}
+
+/// [samples, width]: what the head gets. They are the outputs of a head that passes them on.
+std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights,
+                               const RunData& run, const Team& team, const Devices& devices,
+                               const BadSamples& bad, const RunOptions& running) {
+  const std::int64_t width = weights.at("fc.weight").shape[1];
+  SavedModel body{.state = {weights}, .about = {.app = run.options.app, .model = run.data.model}};
+  body.about.model["classes"] = width;
+  body.state.weights["fc.bias"] = host_tensor({width});
+  const Tensor& identity = body.state.weights["fc.weight"] = host_tensor({width, width});
+  for (std::int64_t i = 0; i < width; ++i) identity.as<float>()[i * (width + 1)] = 1;
+
+  UseOptions options{.threads = run.options.threads, .batch_size = run.options.eval_batch_size};
+  for (const Extension& one : extensions_of(run.options.plugins, run.options.extensions)) {
+    options.extensions.push_back({.transforms = one.transforms, .graph = one.graph});
+  }
+  std::vector<std::string> batches;
+  const auto keep = [&](const Step& step) {
+    if (step.ticket.phase != Phase::predict) return;
+    batches.emplace_back(reinterpret_cast<const char*>(step.outputs.data()),
+                         step.outputs.size() * sizeof(float));
+  };
+  run_saved_model(body, {samples}, true, options, devices, bad, keep, running);
+
+  std::string bytes;
+  for (const std::string& own : batches) {
+    for (const std::string& share : of_all_ranks(team, own)) bytes += share;
+  }
+  std::vector<float> features(bytes.size() / sizeof(float));
+  std::memcpy(features.data(), bytes.data(), bytes.size());
+  return features;
+}
+
+/// Whether the head gets most of the samples right as it is.
+bool classifies_already(const Weights& weights, std::span<const float> features,
+                        std::span<const std::int32_t> labels) {
+  constexpr std::size_t most = 256;
+  const Tensor& weight = weights.at("fc.weight");
+  const std::size_t count = std::min(labels.size(), most);
+  const auto width = static_cast<std::size_t>(weight.shape[1]);
+  std::size_t correct = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t sample = i * labels.size() / count;
+    const auto row = features.subspan(sample * width, width);
+    const auto bias = weights.at("fc.bias").span<float>();
+    std::vector<float> logits(bias.begin(), bias.end());
+    for (std::size_t label = 0; label < logits.size(); ++label) {
+      logits[label] +=
+          std::inner_product(row.begin(), row.end(), weight.as<float>() + (label * width), 0.0F);
+    }
+    correct += std::ranges::max_element(logits) - logits.begin() == labels[sample] ? 1 : 0;
+  }
+  const auto classes = static_cast<double>(weight.shape[0]);
+  // Three fifths of the way from chance to all.
+  return static_cast<double>(correct) / static_cast<double>(count) > 0.6 + (0.4 / classes);
+}
+
+}  // namespace
+
+void follow_weights(TrainOptions& options, const Json& saved) {
+  ImageOptions& images = options.images;
+  if (is_left_to_recipe(options, "model")) options.model = "resnet" + saved.at("depth").dump();
+  if (!options.width) options.width = saved.at("width");
+  images.small_stem = saved.at("small_stem");
+  if (is_left_to_recipe(options, "mean")) saved.at("mean").get_to(images.mean);
+  if (is_left_to_recipe(options, "deviation")) saved.at("deviation").get_to(images.deviation);
+  if (!images.interpolation) images.interpolation = saved.value("interpolation", "bilinear");
+  // The head is fitted on evaluated images, and batch norm does not adapt: both sizes are one.
+  const std::int64_t size = saved.at("eval_size");
+  if (!images.eval_size) images.eval_size = images.image_size.value_or(size);
+  if (!images.image_size) images.image_size = images.eval_size;
+  if (!images.eval_resize) {
+    images.eval_resize =
+        images.eval_size.value_or(size) * saved.at("eval_resize").get<std::int64_t>() / size;
+  }
+}
+
+void fit_finetuning(TrainOptions& options, const Data& data) {
+  std::int64_t samples = data.train->size();
+  if (!data.val && options.val_data.empty() && !options.no_eval &&
+      is_left_to_recipe(options, "val-split")) {
+    const auto classes =
+        std::ranges::count_if(data.class_counts, [](auto count) { return count > 0; });
+    const std::int64_t tenth =
+        std::clamp<std::int64_t>(samples / 10, classes, std::max<std::int64_t>(classes, 10'000));
+    options.val_split = static_cast<double>(
+        std::max<std::int64_t>(std::min({tenth, samples / 4, samples - classes}), 0));
+  }
+  samples -= validation_count(samples, options.val_split);
+  const std::int64_t usual_batch = samples < 1000 ? 16 : samples < 10'000 ? 32 : 64;
+  if (!options.batch_size && !options.batch_per_device && samples < 10'000) {
+    options.batch_size = usual_batch;
+  }
+  if (is_left_to_recipe(options, "lr") && !options.scale_lr && samples < 10'000) {
+    options.lr = samples < 1000 ? 3e-5 : 5e-5;
+  }
+  if (is_left_to_recipe(options, "epochs")) {
+    options.epochs = std::clamp<std::int64_t>(1000 / samples, 3, 10);
+  }
+  if (options.schedule == "cosine" && options.schedule_unit == "step" &&
+      is_left_to_recipe(options, "warmup")) {
+    options.warmup = std::min<std::int64_t>(options.epochs * samples / usual_batch / 10, 200);
+  }
+}
+
+void adjust_for_finetuning(Training& training) {
+  const auto occurs = [&](const std::string& pattern) {
+    return std::ranges::any_of(training.model.parameters.entries(), [&](const auto& entry) {
+      return name_matches(pattern, entry.name);
+    });
+  };
+  for (const char* pattern : {"*.running_mean", "*.running_var"}) {
+    if (occurs(pattern)) training.frozen.emplace_back(pattern);
+  }
+  if (occurs("fc")) training.groups.push_back({.patterns = {"fc"}, .rate_scale = 10});
+}
+
+bool fits_head(const TrainOptions& options, bool needs_plugin) {
+  const auto is_head = [](const std::string& pattern) {
+    return name_matches(pattern, "fc.weight");
+  };
+  const auto may_replace_model = [](const Extension& one) { return one.training != nullptr; };
+  return options.recipe == finetune_recipe && std::ranges::none_of(options.freeze, is_head) &&
+         !(needs_plugin && std::ranges::any_of(extensions_of(options.plugins, options.extensions),
+                                               may_replace_model));
+}
+
+void fit_head(Weights& weights, const RunData& run, const Team& team, const Devices& devices,
+              const BadSamples& bad_samples, const RunOptions& running) {
+  const std::int64_t classes = run.data.model.at("classes");
+  const ClassMembers members = samples_for_head(*run.parts.kept, classes);
+  std::vector<std::int64_t> indices;
+  for (const auto& of_class : members)
+    indices.insert(indices.end(), of_class.begin(), of_class.end());
+  if (team.leads())
+    notice(fmt::format("Fitting the head to the features of {} images.", indices.size()));
+  const std::vector<float> all = features_of(subset(run.parts.kept, indices), weights, run, team,
+                                             devices, bad_samples, running);
+  const std::vector<bool> skipped = skipped_samples(team, bad_samples, std::ssize(indices));
+  if (!team.leads()) return;
+
+  // A small class repeats its samples, so that each class counts the same.
+  const std::size_t width = all.size() / indices.size();
+  const std::size_t each =
+      std::ranges::max(members, {}, [](const auto& of) { return of.size(); }).size();
+  std::vector<float> features;
+  std::vector<std::int32_t> labels;
+  std::size_t first = 0;
+  for (std::int32_t label = 0; label < classes; first += members[label++].size()) {
+    for (std::size_t i = 0; i < each && !members[label].empty(); ++i) {
+      const std::size_t row = first + (i % members[label].size());
+      if (skipped[row]) continue;
+      const auto values = std::span(all).subspan(row * width, width);
+      features.insert(features.end(), values.begin(), values.end());
+      labels.push_back(label);
+    }
+  }
+  if (labels.empty()) return;
+  if (classifies_already(weights, features, labels))
+    return notice("The saved head fits them, and stays.");
+  const LinearProbe probe = fit_linear_probe(*devices[0], features, labels, classes);
+  weights["fc.weight"] = probe.weight;
+  weights["fc.bias"] = probe.bias;
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,94 @@
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/datasets/io/text.hpp>
+#include <millrace/models/weight_import.hpp>
+#include <millrace/training/images/outside_resnet.hpp>
+#include <millrace/training/images/resnet_description.hpp>
+#include <millrace/training/images/resnet_names.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// ImageNet's outputs are in the order of their synsets.
+bool are_imagenet_classes(const std::vector<ImageClass>& classes) {
+  return classes.size() == 1000 && classes.front().name.starts_with("tench") &&
+         classes.back().name.starts_with("toilet");
+}
+
+void rename_class(ImageClass& one, std::string name) {
+  if (one.description.empty()) one.description = one.name;
+  one.name = std::move(name);
+}
+
+}  // namespace
+
+SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
+                               const std::optional<ResNetConfig>& config, const std::string& app) {
+  if (!content.skipped.empty()) {
+    throw InputError(
+        fmt::format("{} holds integers, which no tensor of a plain ResNet does; choose weights "
+                    "that are neither "
+                    "quantised nor masked",
+                    excerpt(content.skipped[0])));
+  }
+  SavedModel saved{file, {with_torchvision_names(content.weights)}};
+  const Weights& weights = saved.state.weights;
+  About& about = saved.about;
+  const auto describe_for = [&](const std::string& name) {
+    about.app = name;
+    about.model = find_app(name).describe_weights(weights);
+  };
+  describe_for(app.empty() ? "imagenet" : app);
+  if (app.empty() && about.model.at("small_stem") == true) describe_for("cifar");
+  if (config) config->apply(weights, about.model);
+  if (std::vector<ImageClass> classes = classes_of(about.model); are_imagenet_classes(classes)) {
+    // These names list synonyms, and of a description only the first is printed.
+    for (ImageClass& one : classes) rename_class(one, one.name);
+    set_classes(about.model, classes);
+  }
+  if (app.empty()) {
+    const bool has_head =
+        std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });
+    import_weights(resnet(resnet_options(about.model, {})).parameters, weights, 0,
+                   has_head ? std::vector<std::string>{} : std::vector<std::string>{"fc"});
+  }
+  return saved;
+}
+
+bool is_synset_class(const ImageClass& one) {
+  return one.name.size() == 9 && one.name[0] == 'n' && whole_number(one.name.substr(1));
+}
+
+std::vector<ImageClass> named_as_in_data(std::vector<ImageClass> configured,
+                                         const std::vector<ImageClass>& of_data,
+                                         bool numbers_are_indices) {
+  std::set<std::string> names;
+  for (const ImageClass& one : configured) names.insert(one.name);
+  if (std::ranges::any_of(of_data, [&](const auto& one) { return names.contains(one.name); })) {
+    return configured;
+  }
+  const bool are_numbers = std::ranges::all_of(
+      of_data, [](const auto& one) { return whole_number(one.name).has_value(); });
+  if (are_numbers && numbers_are_indices) {
+    for (std::size_t i = 0; i < configured.size(); ++i)
+      rename_class(configured[i], std::to_string(i));
+    // The data may write 7 as 007.
+    for (const ImageClass& one : of_data) {
+      const std::int64_t index = whole_number(one.name).value_or(0);
+      if (index < std::ssize(configured)) configured[index].name = one.name;
+    }
+  } else if (of_data.size() == configured.size() &&
+             (are_numbers || (are_imagenet_classes(configured) &&
+                              std::ranges::all_of(of_data, is_synset_class)))) {
+    for (std::size_t i = 0; i < configured.size(); ++i)
+      rename_class(configured[i], of_data[i].name);
+  }
+  return configured;
+}
+
+}  // namespace millrace::detail

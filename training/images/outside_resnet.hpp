@@ -1,0 +1,30 @@
+#pragma once
+
+// A ResNet that another program saved.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <millrace/models/safetensors.hpp>
+#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/images/resnet_config.hpp>
+
+namespace millrace::detail {
+
+/// With torchvision's names, and the recipe's input where `config` gives none. With no `app`, as
+/// for an export, every tensor must fit a plain ResNet; an app checks that when it takes them.
+SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
+                               const std::optional<ResNetConfig>& config, const std::string& app);
+
+/// Whether it is named as ImageNet's folders are: n01440764.
+bool is_synset_class(const ImageClass& one);
+
+/// The classes of a config under the data's names, if the data numbers them, or has synsets for
+/// ImageNet's. Else they stay as they are, and the data's names must be among them.
+std::vector<ImageClass> named_as_in_data(std::vector<ImageClass> configured,
+                                         const std::vector<ImageClass>& of_data,
+                                         bool numbers_are_indices);
+
+}  // namespace millrace::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+// The config.json that timm or transformers saves beside a ResNet's weights.
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <millrace/training/detail/app.hpp>
+
+namespace millrace::detail {
+
+/// The key, in a `Data::model`, that is there if a config gave the mean and the deviation.
+inline constexpr const char* configured_key = "configured";
+
+/// The key, in a `Data::model`, of what its config asks for and Millrace cannot do: an object from
+/// the flag that gets round it to the reason.
+inline constexpr const char* unsupported_key = "unsupported";
+
+struct ResNetConfig {
+  std::filesystem::path file;
+  int depth = 0;
+  /// Keys of a `Data::model`: how images are prepared.
+  Json input = Json::object();
+  /// By output; empty if it has no names.
+  std::vector<ImageClass> classes;
+
+  /// Adds all that to the description of `weights`. Throws `InputError` if it is another model's.
+  void apply(const Weights& weights, Json& model) const;
+};
+
+/// The path of the file of that name beside the weights, if there is one.
+using FindFile = std::function<std::optional<std::filesystem::path>(const std::string& name)>;
+
+/// Empty if there is no config.json, or it names no architecture. Throws `InputError` if it is
+/// damaged, or describes anything but torchvision's ResNet.
+std::optional<ResNetConfig> read_resnet_config(const FindFile& find);
+
+}  // namespace millrace::detail

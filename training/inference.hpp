@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <millrace/training/options.hpp>
+#include <millrace/training/results.hpp>
+
+namespace millrace {
+
+/// `millrace eval`. Throws `InputError` for anything wrong with the options or the files. Under
+/// a launcher all ranks call it and share the samples; with `probabilities` or `mistakes`, only
+/// one does.
+Results evaluate(const UseOptions& options);
+
+struct Prediction {
+  struct Guess {
+    int index = 0;
+    std::string label;
+    /// From a class list; may be empty.
+    std::string description;
+    double probability = 0;
+  };
+
+  std::string file;
+  /// Which of the file's images or rows it is, from 0.
+  std::int64_t item = 0;
+
+  /// For a classifier: the likeliest class, its name, and every class's probability.
+  int index = -1;
+  std::string label;
+  std::vector<double> probabilities;
+  /// The five likeliest classes, or all if there are fewer, the likeliest first.
+  std::vector<Guess> top;
+
+  /// For a regression.
+  double value = 0;
+  std::string target;
+
+  /// As `Results::warning`.
+  std::string warning;
+
+  /// How many images or rows the file has.
+  std::int64_t items = 1;
+};
+
+/// `millrace predict`: one prediction for each image or row of each file, in order. For the image
+/// apps, a folder stands for the images in it.
+std::vector<Prediction> predict(const UseOptions& options, const std::vector<std::string>& files);
+
+using OnPredictions = std::function<void(std::vector<Prediction>)>;
+
+/// The same, but it keeps none: `on_predictions` gets them in order as batches finish, one call at
+/// a time, on any thread. An exception from it ends the work, and comes out of this call.
+void predict(const UseOptions& options, const std::vector<std::string>& files,
+             const OnPredictions& on_predictions);
+
+/// As the commands print them with and without --json.
+std::string to_json(const Results& results);
+std::string to_text(const Results& results);
+/// Their first line.
+std::string to_text(const Scores& scores);
+std::string to_json(const std::vector<Prediction>& predictions);
+std::string to_text(const std::vector<Prediction>& predictions);
+
+}  // namespace millrace

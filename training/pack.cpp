@@ -1,0 +1,131 @@
+#include <array>
+#include <chrono>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
+#include <millrace/datasets/image_pack.hpp>
+#include <millrace/datasets/transforms.hpp>
+#include <millrace/stages/read.hpp>
+#include <millrace/training/detail/announcements.hpp>
+#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/option_checks.hpp>
+#include <millrace/training/images/data.hpp>
+#include <millrace/training/images/photo_app.hpp>
+#include <millrace/training/images/pixel_reading.hpp>
+#include <millrace/training/inspect.hpp>
+#include <millrace/training/pack.hpp>
+
+namespace millrace {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Record shrunk(Record record, const PackOptions& options) {
+  Image image = decode_image(record);
+  const bool shrinks = options.size > 0 && std::min(image.height, image.width) > options.size;
+  if (shrinks) {
+    Random unused(0);
+    image = Resize{static_cast<int>(options.size)}(std::move(image), unused);
+  }
+  if (options.format == "raw") {
+    const auto raw = std::make_shared<const Image>(std::move(image));
+    return {std::as_bytes(std::span(raw->pixels)),
+            raw,
+            record.label,
+            raw->height,
+            raw->width,
+            raw->channels,
+            std::move(record.name)};
+  }
+  // Encoding it again could only lose detail. It has no transparency, but may have 12 bits.
+  if (!shrinks && record.channels == 0 && record.pixel_reading.range == 0 &&
+      EncodedImage(record.bytes, record.name).is_jpeg()) {
+    return record;
+  }
+  const auto file = std::make_shared<const std::vector<std::byte>>(
+      encode_jpeg(image, static_cast<int>(options.quality)));
+  return {.bytes = *file, .owner = file, .label = record.label, .name = std::move(record.name)};
+}
+
+/// Packs are shared, so they hold no path from outside `data`, which is absolute and normal.
+std::string name_in_pack(const std::filesystem::path& name, const std::filesystem::path& data) {
+  if (name.empty()) return "";
+  const std::filesystem::path inside = absolute(name).lexically_normal().lexically_relative(data);
+  if (*inside.begin() != "." && *inside.begin() != "..") return inside;
+  return name.parent_path().filename() / name.filename();
+}
+
+}  // namespace
+
+PackSummary pack(const PackOptions& options) {
+  detail::check_options(options);
+  detail::Json pixel_reading = detail::Json::object();
+  detail::set_pixel_reading(pixel_reading, options.source);
+  ImageDataOptions wanted = detail::image_data_options(options.source, {options.encoding});
+  wanted.pixel_reading = detail::pixel_reading_of(pixel_reading);
+  ImageData data = open_image_data(options.data, wanted);
+  if (data.val_is_test) data.test = std::exchange(data.val, nullptr);
+
+  // In the order of `PackWriter::Part`.
+  std::vector<DatasetPtr> parts{data.train, data.val, data.test};
+  for (DatasetPtr& part : parts) part = detail::with_pixel_reading(part, pixel_reading);
+  if (data.train) {
+    detail::refuse_single_class(data, options.data);
+    detail::refuse_flat_images(*parts[0], options.data);
+  }
+  PackWriter writer(options.to, data.classes);
+  detail::announce_data(describe_images(data));
+
+  SamplerOptions sampling{.batch_size = 256, .epochs = 0};
+  std::int64_t total = 0;
+  for (int i = 0; i < std::ssize(parts); ++i) {
+    if (!parts[i]) continue;
+    sampling.evaluations.push_back({.dataset = i, .size = parts[i]->size()});
+    total += parts[i]->size();
+  }
+  const BadSamples bad = detail::bad_samples_for(options.source, total);
+
+  const auto shrink = [&](Samples<Record> chunk) {
+    for (std::size_t i = 0; i < chunk.samples.size(); ++i) {
+      try {
+        chunk.samples[i] = shrunk(std::move(chunk.samples[i]), options);
+      } catch (const InputError& error) {
+        chunk.samples[i] = bad.replace(chunk.header.share.ticket.dataset, chunk.ids[i], error);
+      }
+    }
+    return chunk;
+  };
+  PackSummary summary{.file = options.to, .classes = std::ssize(data.classes)};
+  const std::array counts{&summary.train, &summary.val, &summary.test};
+  const auto root = std::filesystem::absolute(options.data).lexically_normal();
+  auto last_notice = Clock::now();
+  const auto write = [&](const Samples<Record>& chunk) {
+    const auto part = chunk.header.share.ticket.dataset;
+    for (Record record : chunk.samples) {
+      if (record.label < 0) continue;
+      record.name = name_in_pack(record.name, root);
+      writer.add(static_cast<PackWriter::Part>(part), record);
+      ++*counts.at(part);
+    }
+    if (Clock::now() - last_notice < std::chrono::seconds(10)) return;
+    last_notice = Clock::now();
+    notice(
+        fmt::format("Packed {} of {} images.", summary.train + summary.val + summary.test, total));
+  };
+
+  Graph graph;
+  graph.source("sample", SampleSource(Sampler(0, sampling), 8))
+      .then("read", Reader{parts, bad})
+      .then("shrink", shrink, parallel)
+      .sink("write", write);
+  graph.run({.threads = static_cast<int>(options.threads)});
+  writer.finish();
+
+  summary.bytes = static_cast<std::int64_t>(std::filesystem::file_size(options.to));
+  summary.skipped = bad.causes();
+  return summary;
+}
+
+}  // namespace millrace

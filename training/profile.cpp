@@ -1,0 +1,151 @@
+#include <charconv>
+#include <chrono>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
+#include <millrace/stages/checkpoint.hpp>
+#include <millrace/stages/metrics.hpp>
+#include <millrace/training/detail/counting.hpp>
+#include <millrace/training/detail/quantities.hpp>
+#include <millrace/training/detail/run_report.hpp>
+#include <millrace/training/detail/run_summary.hpp>
+#include <millrace/training/detail/scaling.hpp>
+#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/detail/temporary_folder.hpp>
+#include <millrace/training/detail/trial.hpp>
+#include <millrace/training/detail/tuning.hpp>
+#include <millrace/training/profile.hpp>
+
+namespace millrace {
+namespace {
+
+void add_writers(Graph& graph, const Flow<Step>& steps, TrainOptions options,
+                 const std::filesystem::path& folder) {
+  options.out = folder.string();
+  steps.sink("metrics", Metrics(folder));
+  steps.sink("checkpoint", Checkpoint(folder, detail::checkpoints_for(options)));
+  detail::call_extensions(options, &Extension::sinks, graph, options);
+}
+
+void read_delay(const std::string& text, const Graph& graph, RunOptions& options) {
+  const std::size_t mark = text.rfind('=');
+  const char* end = text.data() + text.size();
+  double milliseconds = -1;
+  const bool is_number = mark != std::string::npos &&
+                         std::from_chars(text.data() + mark + 1, end, milliseconds).ptr == end;
+  if (!is_number || !(milliseconds >= 0 && milliseconds <= 60'000)) {
+    throw InputError("--delay takes a stage and from 0 to 60000 milliseconds, as decode=5, not '" +
+                     text + "'");
+  }
+  const std::string stage = text.substr(0, mark);
+  std::string names;
+  for (const std::string& name : graph.stage_names()) {
+    if (name == stage || name.starts_with(stage + "[")) {
+      options.delays[stage] = std::chrono::microseconds(std::llround(milliseconds * 1000));
+      return;
+    }
+    names += (names.empty() ? "" : ", ") + name;
+  }
+  throw InputError(
+      fmt::format("--delay: this run has no stage '{}', only {}{}", stage, names,
+                  stage == "metrics" || stage == "checkpoint" ? "; add --whole-run" : ""));
+}
+
+void check_profiling(const TrainOptions& given, const ProfileOptions& profiling) {
+  const std::string& until = profiling.until;
+  if (!until.empty() && until != "read" && until != "decode" && until != "batch" &&
+      until != "normalize") {
+    throw InputError("--until must be one of read|decode|batch|normalize, not '" + until + "'");
+  }
+  if (!(profiling.seconds > 0)) throw InputError("--seconds must be above 0");
+  if (profiling.whole_run && !until.empty())
+    throw InputError("give --whole-run or --until, not both");
+  if (given.data_on_device && !until.empty()) {
+    throw InputError("give --data-on-device or --until, not both");
+  }
+  if (profiling.scaling && !until.empty()) throw InputError("give --scaling or --until, not both");
+}
+
+/// One short run. It leaves the options as resolved in `options`.
+Summary measure(const TrainOptions& given, const ProfileOptions& profiling, TrainOptions& options) {
+  const std::string& until = profiling.until;
+  const bool saves = given.save_every != recipe(given.app, given.recipe).save_every;
+  const bool is_cached = detail::bytes_of_size("--cache", given.images.cache) > 0;
+  const detail::Team team = detail::Team::launched();
+  team.expect_same({{"--until", until.empty() ? "not set" : until},
+                    {"--whole-run", profiling.whole_run ? "given" : "not set"},
+                    {"--cache", is_cached ? "given" : "not set"}},
+                   "give all ranks the same options");
+  const detail::Trial trial(given, profiling.whole_run || (saves && until.empty()), team);
+  options = trial.options;
+
+  SamplerOptions sampling = trial.endless_sampling();
+  std::int64_t warm_up =
+      options.max_steps ? std::clamp<std::int64_t>(*options.max_steps - 1, 0, 2) : 2;
+  if (is_cached) {
+    if (team.ranks())
+      notice("One epoch fills only a part of each rank's cache, so most of it is cold.");
+    warm_up = ((trial.parts.kept->size() - 1) / sampling.batch_size) + 1;
+    if (sampling.max_steps) *sampling.max_steps += warm_up;
+  }
+  // Without the devices nothing keeps ranks in step, so each times its own shares and ends alone.
+  if (!until.empty()) sampling.remote.ranks = nullptr;
+  const double remote_to_own = static_cast<double>(sampling.remote.count) / sampling.replicas;
+  detail::Meter meter(warm_up, profiling.seconds, until.empty() ? 1 : 1 + remote_to_own);
+  sampling.is_interrupted = [&] {
+    return (!options.max_steps && meter.is_over()) ||
+           (options.is_interrupted && options.is_interrupted());
+  };
+
+  const detail::Job job = trial.job(sampling);
+  job.bad_samples.count_over(team.ranks());
+  std::optional<detail::TemporaryFolder> folder;
+  Graph graph;
+  const Flow<Step> steps = trial.app->wire(graph, job);
+  Step last;
+  // Steps reach the sink in bursts, so the devices' own pace is the better measure.
+  const bool has_pace = until.empty() && warm_up <= 2;
+  if (trial.is_whole && team.leads()) add_writers(graph, steps, options, folder.emplace().path());
+  if (until.empty()) {
+    detail::count_steps(steps, meter, !has_pace, last);
+  } else {
+    detail::count_input(graph, until, *trial.app, job, meter);
+  }
+  RunOptions running = team.share_of_host(detail::run_options_for(options));
+  running.traces = true;
+  for (const std::string& delay : profiling.delays) read_delay(delay, graph, running);
+  graph.check();
+  if (const std::string limits = detail::check_tuning(graph, options, running); team.leads()) {
+    notice(limits);
+  }
+  detail::run_graph(graph, running, detail::cure_for_training_memory);
+  job.bad_samples.finish_counting();
+
+  Summary summary{.app = options.app,
+                  .data = trial.data.source,
+                  .warning = trial.data.warning,
+                  .batch_size = sampling.batch_size,
+                  .skipped = job.bad_samples.causes()};
+  last.ticket = {.position = meter.position(), .ending = Ending::finished};
+  detail::fill_summary(last, team.report_of_all(graph.report()), job.devices, summary);
+  if (!has_pace) summary.samples_per_second = summary.report.rate;
+  if (trial.app->is_for_text() && !until.empty()) {
+    summary.tokens_per_second = summary.report.rate * job.model.at("context").get<double>();
+  }
+  return summary;
+}
+
+}  // namespace
+
+Summary profile(const TrainOptions& given, const ProfileOptions& profiling) {
+  check_profiling(given, profiling);
+  TrainOptions resolved;
+  const auto once = [&](const TrainOptions& run) { return measure(run, profiling, resolved); };
+  Summary summary = profiling.scaling ? detail::profile_scaling(given, once) : once(given);
+  if (detail::Team::launched().leads()) detail::write_profile(summary, resolved, given.out);
+  return summary;
+}
+
+}  // namespace millrace

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <millrace/pipeline/report.hpp>
+#include <millrace/training/inspect.hpp>
+#include <millrace/training/results.hpp>
+
+namespace millrace {
+
+enum class Status : std::uint8_t { finished, stopped_early, interrupted, failed, running };
+
+/// What summary.json holds (see docs/run-folder.md).
+struct Summary {
+  /// A run of `profile --scaling` on some of the devices.
+  struct Scaling {
+    int devices = 0;
+    std::int64_t batch_size = 0;
+    /// In the report's unit a second.
+    double rate = 0;
+    /// Over one device, and the same for each device.
+    double speed_up = 0, efficiency = 0;
+    double busy = 0;
+    std::string bottleneck;
+  };
+
+  Status status = Status::failed;
+  std::string error;
+  /// Why earlier starts of the run failed.
+  std::vector<std::string> earlier_errors;
+  std::string app;
+  std::string data;
+  std::string warning;
+  std::filesystem::path folder;
+  std::int64_t steps = 0;
+  std::int64_t epochs = 0;
+  /// Over all devices. Only `profile` sets it.
+  std::int64_t batch_size = 0;
+  double samples_per_second = 0;
+  /// For text, without padding.
+  std::optional<double> tokens_per_second;
+  /// The checkpoint that `val` and `test` are of, within the folder.
+  std::string evaluated;
+  std::optional<Results> val, test;
+  /// Why each sample that was left out was.
+  std::vector<std::string> skipped;
+  GraphReport report;
+  std::vector<Scaling> scaling;
+  /// Only `train` sets it.
+  std::optional<DataDescription> dataset;
+  /// False after a start that trained no step, if the folder's summary.json has other results.
+  bool is_stored = true;
+};
+
+std::string to_json(const Summary& summary);
+/// The few lines that end a run.
+std::string to_text(const Summary& summary);
+
+}  // namespace millrace
