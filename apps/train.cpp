@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <millrace/apps/train.hpp>
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>

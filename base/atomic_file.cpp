@@ -1,95 +1,85 @@
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
-#include <system_error>
+#include <utility>
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <millrace/base/atomic_file.hpp>
-#include <millrace/base/detail/heartbeat.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/process_mark.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace fs = std::filesystem;
 
-void throw_write_error(const fs::path& file) {
-  const std::error_code cause(errno, std::generic_category());
-  throw WriteError("cannot write " + file.string() + ": " + cause.message());
+AtomicFile::AtomicFile(fs::path file)
+    : path_(std::move(file)), temporary_(detail::temporary_beside(path_)) {}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  unlink(temporary_.c_str());
 }
 
-namespace {
+int AtomicFile::descriptor() {
+  if (descriptor_ < 0) descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) detail::throw_write_error(path_);
+  return descriptor_;
+}
 
-// Long work goes in pieces of this size, so that a slow disk is not taken for a hang.
-constexpr std::size_t piece_bytes = 16 << 20;
+void AtomicFile::append(std::span<const char> bytes) {
+  write_at(appended_, std::as_bytes(bytes));
+  appended_ += bytes.size();
+}
 
-bool has_written_back(int descriptor) {
-  constexpr auto piece = static_cast<off_t>(piece_bytes);
-  struct stat file{};
-  if (fstat(descriptor, &file) != 0 || !S_ISREG(file.st_mode) || file.st_size <= piece) return true;
-  constexpr unsigned how =
-      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-  for (off_t at = 0; at < file.st_size; at += piece) {
-    // A failed write is reported only once, so fsync would not repeat it.
-    if (sync_file_range(descriptor, at, piece, how) != 0) {
-      return errno != EIO && errno != ENOSPC && errno != EDQUOT;
-    }
-    backend::Heartbeat::beat();
+void AtomicFile::write_at(std::uint64_t offset, std::span<const std::byte> bytes) {
+  if (!detail::write_at(descriptor(), bytes, offset)) detail::throw_write_error(path_);
+}
+
+void AtomicFile::allocate(std::uint64_t size) {
+  const auto end = static_cast<off_t>(size);
+  const bool is_full =
+      fallocate(descriptor(), 0, 0, end) != 0 && (errno == ENOSPC || errno == EDQUOT);
+  if (is_full || ftruncate(descriptor(), end) != 0) detail::throw_write_error(path_);
+}
+
+void AtomicFile::finish_writing() {
+  // A network file system may report a failed write only as the file is closed.
+  const bool has_closed = descriptor_ < 0 || close(std::exchange(descriptor_, -1)) == 0;
+  if (!has_closed || !detail::has_synced(temporary_)) detail::throw_write_error(path_);
+  detail::ask_guards(path_);
+}
+
+void AtomicFile::commit() {
+  finish_writing();
+  if (std::rename(temporary_.c_str(), path_.c_str()) != 0) detail::throw_write_error(path_);
+  detail::sync_to_disk(temporary_.parent_path());
+}
+
+bool AtomicFile::commit_if_absent() {
+  finish_writing();
+  // A link never replaces a file that has just appeared, but not every file system has links.
+  if (link(temporary_.c_str(), path_.c_str()) != 0) {
+    if (std::error_code ignored; exists(symlink_status(path_, ignored))) return false;
+    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) detail::throw_write_error(path_);
   }
+  unlink(temporary_.c_str());
+  detail::sync_to_disk(temporary_.parent_path());
   return true;
 }
 
-bool has_synced(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return false;
-  const int cause = has_written_back(descriptor) && fsync(descriptor) == 0 ? 0 : errno;
-  close(descriptor);
-  errno = cause;
-  // Some file systems cannot sync a folder, and say so with EINVAL.
-  return cause == 0 || cause == EINVAL;
+void write_file(const fs::path& file, const std::function<void(std::ostream&)>& write) {
+  AtomicFile output(file);
+  std::ofstream out(output.temporary(), std::ios::binary);
+  if (out) write(out);
+  out.close();
+  if (!out) detail::throw_write_error(file);
+  output.commit();
 }
 
-}  // namespace
-
-void sync_to_disk(const fs::path& path) {
-  if (!has_synced(path)) throw_write_error(path);
+void write_text_file(const fs::path& file, std::string_view text) {
+  write_file(file, [&](std::ostream& out) { out << text; });
 }
 
-bool write_at(int descriptor, std::span<const std::byte> bytes, std::uint64_t offset) {
-  for (std::size_t done = 0; done < bytes.size();) {
-    const ssize_t count =
-        pwrite(descriptor, &bytes[done], std::min(bytes.size() - done, piece_bytes),
-               static_cast<off_t>(offset + done));
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) done += count;
-    backend::Heartbeat::beat();
-  }
-  return true;
-}
-
-void replace_file(const fs::path& file, const std::function<void(const fs::path&)>& write) {
-  const fs::path temporary = temporary_beside(file);
-  try {
-    write(temporary);
-    if (!has_synced(temporary)) throw_write_error(file);
-    ask_guards(file);
-    if (std::rename(temporary.c_str(), file.c_str()) != 0) throw_write_error(file);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(temporary, ignored);
-    throw;
-  }
-  sync_to_disk(temporary.parent_path());
-}
-
-void replace_file(const fs::path& file, std::string_view text) {
-  replace_file(file, [&](const fs::path& temporary) {
-    std::ofstream out(temporary, std::ios::binary);
-    if (!(out << text).flush()) throw_write_error(file);
-  });
-}
-
-}  // namespace millrace::detail
+}  // namespace millrace

@@ -5,7 +5,8 @@
 
 namespace millrace {
 
-/// Something failed while working. The command exits with status 1.
+/// The root of all that Millrace throws. Something failed while working, and the command exits with
+/// status 1.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -26,6 +27,12 @@ class OutOfMemory : public Error {
 /// The process or the machine failed, or ran out of something. The file that was in use may be
 /// sound, so it is neither a bad sample nor a damaged checkpoint.
 class SystemError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The file system has refused a write. It may take one later.
+class WriteError : public Error {
  public:
   using Error::Error;
 };

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <millrace/base/cache_folder.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
@@ -14,11 +13,10 @@
 namespace millrace {
 namespace {
 namespace fs = std::filesystem;
-using environment;
 using detail::join_url;
 
 [[noreturn]] void fail_download(const std::string& message, bool for_want_of_network) {
-  if (for_want_of_network) throw detail::NoNetworkError(message);
+  if (for_want_of_network) throw NoNetworkError(message);
   throw DownloadError(message);
 }
 
@@ -62,7 +60,7 @@ void fetch_file(const Download& download, const RemoteFile& file, detail::Resuma
 }  // namespace
 
 fs::path cache_folder() {
-  if (fs::path folder = backend::find_cache_folder(); !folder.empty()) return folder;
+  if (fs::path folder = find_cache_folder(); !folder.empty()) return folder;
   fail_download("there is no cache folder, because HOME is not set; set MILLRACE_CACHE",
                 is_switched_on("MILLRACE_OFFLINE"));
 }

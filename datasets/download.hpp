@@ -16,6 +16,12 @@ class DownloadError : public Error {
   using Error::Error;
 };
 
+/// No server was reached, or the environment forbids downloads. A server's error is never this.
+class NoNetworkError : public DownloadError {
+ public:
+  using DownloadError::DownloadError;
+};
+
 struct RemoteFile {
   /// Its name on the server and in the cache.
   std::string name;

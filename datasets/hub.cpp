@@ -77,7 +77,7 @@ class HubModel {
     if (fs::path path = cached(file); !path.empty() || is_known_absent(file)) return path;
     try {
       return download(file, false);
-    } catch (const detail::NoNetworkError&) {
+    } catch (const NoNetworkError&) {
       if (fs::path path = theirs_.find(revision_, file); !path.empty()) {
         notice(
             fmt::format("{} is not of the same revision as the files in {}; delete that folder "
@@ -203,7 +203,7 @@ class HubModel {
     for (const char* variable : {"MILLRACE_OFFLINE", "HF_HUB_OFFLINE"}) {
       if (!is_switched_on(variable)) continue;
       std::error_code ignored;
-      throw detail::NoNetworkError(fmt::format(
+      throw NoNetworkError(fmt::format(
           "{} {} and {} forbids a download; unset it, or put the file there", target.string(),
           fs::exists(target, ignored) ? "fails its checksum" : "is missing", variable));
     }

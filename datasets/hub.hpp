@@ -17,7 +17,7 @@ std::filesystem::path fetch_hub_file(const std::string& model, const std::string
 
 /// The same, but empty if the hub answers 404 for the file, or one of the caches has recorded that.
 /// Any other failure throws. Without a network, a file that is neither cached nor recorded as
-/// absent gives `detail::NoNetworkError`, which is a `DownloadError`.
+/// absent gives `NoNetworkError`, which is a `DownloadError`.
 std::optional<std::filesystem::path> fetch_hub_file_if_there(const std::string& model,
                                                              const std::string& file);
 

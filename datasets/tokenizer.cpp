@@ -40,11 +40,11 @@ std::optional<detail::Vocabulary> vocabulary_on_hub(const std::string& model) {
       auto file = fetch_hub_file_if_there(model, name);
       has_tokenizer_json = has_tokenizer_json || (file && name == "tokenizer.json");
       return file;
-    } catch (const detail::NoNetworkError& error) {
+    } catch (const NoNetworkError& error) {
       if (can_do_without(model, name, has_tokenizer_json)) return std::nullopt;
       if (!has_tokenizer_json) throw;
-      throw detail::NoNetworkError(fmt::format(
-          "{}. If {} has no {}, one run with the network records that", error.what(), model, name));
+      throw NoNetworkError(fmt::format("{}. If {} has no {}, one run with the network records that",
+                                       error.what(), model, name));
     }
   });
 }

@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 #include <libdeflate.h>
 
-#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/heartbeat.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/checkpoint_format.hpp>
 #include <millrace/models/detail/hdf5_layout.hpp>
 #include <millrace/models/model_state.hpp>
@@ -62,7 +62,7 @@ std::vector<StoredArray> arrays_of(const ModelState& state) {
   }
   for (StoredArray& array : arrays) {
     array.checksum = libdeflate_crc32(0, array.bytes.data(), array.bytes.size());
-    backend::Heartbeat::beat();
+    detail::Heartbeat::beat();
   }
   return arrays;
 }
@@ -121,7 +121,7 @@ void write_checkpoint(const std::filesystem::path& file, const ModelState& state
       throw Error("'" + name + "' is no longer finite, so " + file.string() +
                   " was not written; lower the learning rate or set --clip-norm");
     }
-    backend::Heartbeat::beat();
+    detail::Heartbeat::beat();
   }
   detail::Hdf5Layout layout;
   try {
@@ -129,8 +129,7 @@ void write_checkpoint(const std::filesystem::path& file, const ModelState& state
   } catch (const h5::Exception& error) {
     throw Error("cannot write " + file.string() + ": " + error.what());
   }
-  detail::replace_file(
-      file, [&](const std::filesystem::path& temporary) { layout.write(temporary, file); });
+  layout.write(file);
 }
 
 }  // namespace millrace

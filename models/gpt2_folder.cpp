@@ -138,7 +138,7 @@ void write_gpt2_folder(const fs::path& folder, const Gpt2Folder& content) {
   if (error) throw InputError("cannot make the folder " + folder.string() + ": " + error.message());
   write_safetensors(folder / gpt2_weight_file,
                     {.weights = content.weights, .metadata = {{"format", "pt"}}});
-  detail::replace_file(folder / gpt2_config_file, format_gpt2_config(content.config));
+  write_text_file(folder / gpt2_config_file, format_gpt2_config(content.config));
 }
 
 }  // namespace millrace

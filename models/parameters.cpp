@@ -90,7 +90,7 @@ Weights Parameters::initial_weights(std::uint64_t seed) const {
     Random random = random_for(seed, RandomUse::weights).fork(weights.size());
     const Tensor& values = weights[entry.name] = host_tensor(entry.shape);
     if (entry.initializer) entry.initializer(values.span<float>(), random);
-    backend::Heartbeat::beat();
+    detail::Heartbeat::beat();
   }
   return weights;
 }

@@ -228,11 +228,9 @@ void write_safetensors(const fs::path& file, const WeightFile& content) {
     throw Error(fmt::format("cannot write {}: its header takes {} bytes, and the most is {}",
                             file.string(), length, max_header_bytes));
   }
-  detail::replace_file(file, [&](const fs::path& temporary) {
-    std::ofstream out(temporary, std::ios::binary);
+  write_file(file, [&](std::ostream& out) {
     out.write(reinterpret_cast<const char*>(&length), sizeof length) << text;
     for (const std::string_view bytes : data) out << bytes;
-    if (!out.flush()) detail::throw_write_error(file);
   });
 }
 

@@ -19,12 +19,10 @@ std::string message_of(const std::exception_ptr& error) {
 }  // namespace
 
 ItemError::ItemError(std::string item, std::exception_ptr cause)
-    : std::runtime_error(item + ": " + message_of(cause)),
-      item_(std::move(item)),
-      cause_(std::move(cause)) {}
+    : Error(item + ": " + message_of(cause)), item_(std::move(item)), cause_(std::move(cause)) {}
 
 StageError::StageError(std::string stage, std::string item, std::exception_ptr cause)
-    : std::runtime_error(stage + (item.empty() ? "" : ", " + item) + ": " + message_of(cause)),
+    : Error(stage + (item.empty() ? "" : ", " + item) + ": " + message_of(cause)),
       stage_(std::move(stage)),
       item_(std::move(item)),
       cause_(std::move(cause)) {}

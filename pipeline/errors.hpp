@@ -1,19 +1,20 @@
 #pragma once
 
 #include <exception>
-#include <stdexcept>
 #include <string>
+
+#include <millrace/base/error.hpp>
 
 namespace millrace {
 
 /// A graph is wired wrongly, or has stalled.
-class GraphError : public std::logic_error {
+class GraphError : public Error {
  public:
-  using std::logic_error::logic_error;
+  using Error::Error;
 };
 
 /// Thrown by a stage that has a better name for the failed item than its number in the stream.
-class ItemError : public std::runtime_error {
+class ItemError : public Error {
  public:
   ItemError(std::string item, std::exception_ptr cause);
 
@@ -26,7 +27,7 @@ class ItemError : public std::runtime_error {
 };
 
 /// What `Graph::run` throws when a stage has. It reads "decode, sample 17: the cause".
-class StageError : public std::runtime_error {
+class StageError : public Error {
  public:
   /// `item` is empty for a failure before the first item or after the last.
   StageError(std::string stage, std::string item, std::exception_ptr cause);
@@ -43,9 +44,9 @@ class StageError : public std::runtime_error {
 };
 
 /// The cause of a `StageError` when a stage made no progress for `RunOptions::timeout`.
-class TimedOut : public std::runtime_error {
+class TimedOut : public Error {
  public:
-  using std::runtime_error::runtime_error;
+  using Error::Error;
 };
 
 /// What lies beneath every `StageError` and `ItemError` around `error`.

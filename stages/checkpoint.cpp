@@ -12,7 +12,7 @@ namespace millrace {
 Checkpoint::Checkpoint(std::filesystem::path folder, CheckpointOptions options)
     : folder_(std::move(folder)),
       options_(std::move(options)),
-      heartbeat_(std::make_shared<backend::Heartbeat>()) {
+      heartbeat_(std::make_shared<detail::Heartbeat>()) {
   if (options_.keep < 0) throw InputError("the number of checkpoints to keep cannot be negative");
 }
 
@@ -45,7 +45,7 @@ void Checkpoint::operator()(const Step& step, const Async<>& done) const {
     return;
   }
   thread_->post(done, [this, step, stages = std::move(stages)]() mutable {
-    const backend::Heartbeat::Listening listening(*heartbeat_);
+    const detail::Heartbeat::Listening listening(*heartbeat_);
     try {
       if (!step.is_saved()) return writer_->retry();
       auto notes = options_.notes;
@@ -64,7 +64,7 @@ void Checkpoint::operator()(const Step& step, const Async<>& done) const {
 }
 
 void Checkpoint::finish() const {
-  const backend::Heartbeat::Listening listening(*heartbeat_);
+  const detail::Heartbeat::Listening listening(*heartbeat_);
   writer_->finish();
 }
 

@@ -14,11 +14,9 @@
 
 namespace millrace {
 
-namespace backend {
-class Heartbeat;
-}
 namespace detail {
 class CheckpointWriter;
+class Heartbeat;
 class TaskThread;
 }  // namespace detail
 
@@ -67,7 +65,7 @@ class Checkpoint {
   std::filesystem::path folder_;
   CheckpointOptions options_;
   SavedStates states_;
-  std::shared_ptr<backend::Heartbeat> heartbeat_;
+  std::shared_ptr<detail::Heartbeat> heartbeat_;
   std::shared_ptr<detail::CheckpointWriter> writer_;
   std::shared_ptr<detail::TaskThread> thread_;
 };

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/stages/progress.hpp>
 
 namespace millrace {
@@ -18,9 +19,7 @@ constexpr double seconds_between_bars = 0.1;
 constexpr double seconds_between_lines = 10;
 
 int standard_error_columns() {
-  const char* terminal = std::getenv("TERM");
-  if (isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb"))
-    return 0;
+  if (isatty(STDERR_FILENO) == 0 || environment("TERM") == "dumb") return 0;
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }

@@ -1,6 +1,3 @@
-#include <fstream>
-
-#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/process_mark.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/base/error.hpp>
@@ -22,7 +19,7 @@ void make_way_for(const RunFolder& folder, const fs::path& file) {
   try {
     if (!detail::run_file_at(folder, file) || detail::run_may_replace(folder, file)) return;
   } catch (const SystemError& error) {
-    throw detail::WriteError(error.what());
+    throw WriteError(error.what());
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a run can read what it wrote
   }
   detail::set_aside(folder, {file}, file.string() + ", which this run did not write,");
@@ -65,19 +62,6 @@ std::shared_ptr<void> RunFolder::lock() const {
     held->confirm();
     make_way_for(whole, file);
   });
-}
-
-void write_file(const std::filesystem::path& file,
-                const std::function<void(std::ostream&)>& write) {
-  detail::replace_file(file, [&](const std::filesystem::path& temporary) {
-    std::ofstream out(temporary, std::ios::binary);
-    if (out) write(out);
-    if (!out.flush()) detail::throw_write_error(file);
-  });
-}
-
-void write_text_file(const fs::path& file, std::string_view text) {
-  detail::replace_file(file, text);
 }
 
 }  // namespace millrace

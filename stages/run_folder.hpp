@@ -2,12 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
-#include <iosfwd>
 #include <map>
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <utility>
 
 namespace millrace {
@@ -42,10 +39,5 @@ class RunFolder {
  private:
   std::filesystem::path path_;
 };
-
-/// Replaces a file in one step, once the new text is on the disk.
-void write_text_file(const std::filesystem::path& file, std::string_view text);
-/// The same for whatever `write` puts out. If that throws, the file stays as it was.
-void write_file(const std::filesystem::path& file, const std::function<void(std::ostream&)>& write);
 
 }  // namespace millrace

@@ -1,6 +1,7 @@
 #include <array>
 #include <span>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/training/detail/extensions.hpp>

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/stages/run_folder.hpp>

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace millrace::backend {
+namespace millrace::detail {
 
 /// Counts the pieces of slow host work, for a stage's `progress`. Code far below the stage reports
 /// them with `beat`, and needs no handle for it.
@@ -38,4 +38,4 @@ class Heartbeat {
   std::atomic<std::int64_t> count_ = 0;
 };
 
-}  // namespace millrace::backend
+}  // namespace millrace::detail

@@ -11,12 +11,6 @@
 
 namespace millrace::detail {
 
-/// No server was reached, or the environment forbids downloads. A server's error is never this.
-class NoNetworkError : public DownloadError {
- public:
-  using DownloadError::DownloadError;
-};
-
 class ResumableFile;
 
 struct TransferFailure {

@@ -26,9 +26,9 @@ std::string why_no_gpu(cudaError_t status) {
     return fmt::format("CUDA does not start ({}); see whether nvidia-smi works",
                        cudaGetErrorString(status));
   }
-  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
+  if (is_in_environment("CUDA_VISIBLE_DEVICES")) {
     return fmt::format("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{}\"; change that",
-                       visible);
+                       environment("CUDA_VISIBLE_DEVICES"));
   }
   return "the NVIDIA driver finds no GPU; see whether nvidia-smi lists one";
 }

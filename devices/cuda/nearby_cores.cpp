@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/devices/cuda/nearby_cores.hpp>
 
 namespace millrace::cuda {
@@ -27,8 +28,7 @@ cpu_set_t read_core_list(const std::filesystem::path& path) {
 }  // namespace
 
 NearbyCores::NearbyCores(const std::string& pci_address) {
-  const char* moved = std::getenv("MILLRACE_SYSFS");
-  const std::filesystem::path sysfs = moved != nullptr ? moved : "/sys";
+  const std::filesystem::path sysfs = environment("MILLRACE_SYSFS", "/sys");
   int node = -1;
   std::ifstream file(sysfs / "bus/pci/devices" / pci_address / "numa_node");
   cpu_set_t allowed{};

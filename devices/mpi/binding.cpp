@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/devices/mpi/binding.hpp>
 #include <millrace/devices/mpi/process_info.hpp>
 
@@ -20,11 +21,6 @@ constexpr const char* binding_words =
     "hwloc_default_(binding_policy|cpu_list)|"
     "(map-?by|mapping_policy)[ =](ppr:[0-9]+:)?(hwthread|core|l[123]cache|numa|socket|package)|"
     "[ /=](taskset|hwloc-bind|likwid-pin) |numactl.* -(C|N|-physcpubind|-cpunodebind)";
-
-std::string text_in_variable(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? text : "";
-}
 
 /// Hardware threads of one core count once.
 int physical_cores(const cpu_set_t& mask) {
@@ -54,7 +50,7 @@ bool is_default_binding(const cpu_set_t& own, const cpu_set_t& all) {
   if (physical_cores(own) == 1) {
     int first = 0;
     while (!CPU_ISSET(first, &all)) ++first;
-    return CPU_ISSET(first, &own) || text_in_variable("OMPI_COMM_WORLD_LOCAL_RANK") != "0";
+    return CPU_ISSET(first, &own) || environment("OMPI_COMM_WORLD_LOCAL_RANK") != "0";
   }
   std::set<std::string> inside;
   std::set<std::string> outside;
@@ -80,8 +76,7 @@ pid_t launching_daemon() {
 bool asks_for_binding() {
   const pid_t daemon = launching_daemon();
   const std::string words = words_of(daemon, "cmdline") + words_of(daemon, "environ", "PRTE_MCA_") +
-                            " " + text_in_variable("OMPI_COMMAND") + " " +
-                            text_in_variable("OMPI_ARGV");
+                            " " + environment("OMPI_COMMAND") + " " + environment("OMPI_ARGV");
   regex_t pattern{};
   if (regcomp(&pattern, binding_words, REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0) return true;
   const bool matches = regexec(&pattern, words.c_str(), 0, nullptr, 0) == 0;
@@ -90,7 +85,7 @@ bool asks_for_binding() {
 }
 
 void undo_default_binding() {
-  const std::string ranks_on_host = text_in_variable("OMPI_COMM_WORLD_LOCAL_SIZE");
+  const std::string ranks_on_host = environment("OMPI_COMM_WORLD_LOCAL_SIZE");
   const pid_t daemon = ranks_on_host.empty() ? 0 : launching_daemon();
   cpu_set_t own{};
   cpu_set_t all{};

@@ -11,6 +11,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
 #include <millrace/devices/mpi/binding.hpp>
@@ -42,8 +43,7 @@ class LoneRank final : public Ranks {
 
 /// 0 if it is not set.
 long number_in_variable(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::strtol(text, nullptr, 10) : 0;
+  return std::strtol(environment(name).c_str(), nullptr, 10);
 }
 
 /// The process that SLURM started as task 0, which may be far above this one; else 0. mpirun and
@@ -91,7 +91,7 @@ class KeptSignals {
 }
 
 Ranks& join_tasks(long tasks) {
-  if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) {
+  if (!is_in_environment("PMIX_RANK") && !is_in_environment("PMI_RANK")) {
     refuse_tasks(tasks, "the launcher offers MPI no way to meet; use srun --mpi=pmix, or mpirun");
   }
   const std::filesystem::path file = backend::library_folder() / "libmillrace_mpi.so";
@@ -118,7 +118,7 @@ std::shared_ptr<Ranks> meet_launched_tasks() {
   if (const long tasks = backend::launched_tasks(); tasks > 1) {
     return {&join_tasks(tasks), [](Ranks*) {}};
   }
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr && !backend::asks_for_binding()) {
+  if (is_in_environment("OMPI_COMM_WORLD_SIZE") && !backend::asks_for_binding()) {
     backend::undo_default_binding();
   }
   return std::make_shared<LoneRank>();
@@ -133,8 +133,7 @@ long backend::launched_tasks() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (tasks == 0) tasks = number_in_variable(name);
   }
-  const char* choice = std::getenv("MILLRACE_MPI");
-  const bool is_alone = tasks <= 1 || (choice != nullptr && std::string_view(choice) == "0") ||
+  const bool is_alone = tasks <= 1 || !is_switched_on("MILLRACE_MPI", true) ||
                         is_typed_into_step() || is_in_batch_script();
   return is_alone ? 1 : tasks;
 }
@@ -143,7 +142,7 @@ bool backend::is_typed_into_step() {
   // Only the task with the terminal leads a session. The steps that it starts inherit the variable.
   const pid_t task = first_slurm_task();
   if (task <= 0 || number_in_variable("SLURM_STEP_NUM_TASKS") <= 1 ||
-      std::getenv("SLURM_PTY_PORT") == nullptr || getsid(task) != task) {
+      !is_in_environment("SLURM_PTY_PORT") || getsid(task) != task) {
     return false;
   }
   // Unlike a script, an interactive shell gives each command a process group. For one within $(),

@@ -1,10 +1,7 @@
 #include <algorithm>
-#include <cerrno>
 #include <limits>
 
-#include <fcntl.h>
 #include <hdf5.h>
-#include <unistd.h>
 
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/models/detail/hdf5_layout.hpp>
@@ -79,25 +76,12 @@ void Hdf5Layout::place(std::uint64_t offset, std::span<const std::byte> bytes) {
   placed_.push_back({offset, bytes});
 }
 
-void Hdf5Layout::write(const std::filesystem::path& file,
-                       const std::filesystem::path& shown) const {
-  const int descriptor = open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor < 0) throw_write_error(shown);
-  const auto size = static_cast<off_t>(size_);
-  // Where it can, a full disk refuses the whole file at once, before it has crowded others out.
-  bool is_well = fallocate(descriptor, 0, 0, size) == 0 || (errno != ENOSPC && errno != EDQUOT);
-  for (const auto& [offset, bytes] : patches_) {
-    is_well = is_well && write_at(descriptor, bytes, offset);
-  }
-  for (const auto& [offset, bytes] : placed_) {
-    is_well = is_well && write_at(descriptor, bytes, offset);
-  }
-  is_well = is_well && ftruncate(descriptor, size) == 0;
-  const int cause = errno;
-  // A network file system may report a failure only now.
-  const bool has_closed = close(descriptor) == 0;
-  if (!is_well) errno = cause;
-  if (!is_well || !has_closed) throw_write_error(shown);
+void Hdf5Layout::write(const std::filesystem::path& file) const {
+  AtomicFile output(file);
+  output.allocate(size_);
+  for (const auto& [offset, bytes] : patches_) output.write_at(offset, bytes);
+  for (const auto& [offset, bytes] : placed_) output.write_at(offset, bytes);
+  output.commit();
 }
 
 }  // namespace millrace::detail

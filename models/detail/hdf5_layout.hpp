@@ -23,8 +23,8 @@ class Hdf5Layout {
   /// Puts a dataset's bytes at the place that the library has kept for them. They are not copied.
   void place(std::uint64_t offset, std::span<const std::byte> bytes);
 
-  /// Once the library has closed the file. Throws `WriteError`, which names `file` as `shown`.
-  void write(const std::filesystem::path& file, const std::filesystem::path& shown) const;
+  /// Once the library has closed the file. Throws `WriteError`.
+  void write(const std::filesystem::path& file) const;
 
  private:
   struct Driver;

@@ -263,7 +263,7 @@ ParameterStore::Unpacked ParameterStore::unpack(const Tensor& copy) const {
   if (device_->kind() == DeviceKind::simulated) left.clear();
   auto arrange = [left = std::move(left)]() mutable {
     for (; !left.empty(); left.pop_back()) {
-      backend::Heartbeat::beat();
+      Heartbeat::beat();
       arrange_for_host(left.back().first, left.back().second);
     }
   };

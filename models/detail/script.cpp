@@ -35,7 +35,7 @@ Script::Script(backend::Services& services, DeviceTape& tape, const std::functio
     if (!failure) throw;
   }
   if (failure) std::rethrow_exception(failure);
-  backend::Heartbeat::beat();
+  Heartbeat::beat();
 }
 
 void Script::replay() const {

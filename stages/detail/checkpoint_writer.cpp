@@ -3,7 +3,8 @@
 
 #include <fmt/format.h>
 
-#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/checkpoint_writer.hpp>
 #include <millrace/stages/detail/run_logs.hpp>

@@ -58,7 +58,7 @@ void Crew::start() {
   if (std::exchange(has_started_, true)) return;
   for (Member& member : members_) member.thread.emplace("issue " + member.device->name());
   {
-    const backend::Heartbeat::Listening while_initialising(watch_.heartbeat());
+    const Heartbeat::Listening while_initialising(watch_.heartbeat());
     ModelState state;
     if (training_.initial) {
       state = std::exchange(*training_.initial, {.notes = training_.initial->notes});

@@ -31,7 +31,7 @@ CrewWatch::Errand::Errand(CrewWatch& watch, int replica, Business business)
 }
 
 CrewWatch::Errand::~Errand() {
-  backend::Heartbeat::beat();
+  Heartbeat::beat();
   const std::scoped_lock lock(seat_->mutex);
   seat_->business.reset();
 }

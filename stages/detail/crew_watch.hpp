@@ -41,7 +41,7 @@ class CrewWatch {
 
    private:
     Seat* seat_;
-    backend::Heartbeat::Listening listening_;
+    Heartbeat::Listening listening_;
   };
 
   /// The devices must outlive it.
@@ -52,7 +52,7 @@ class CrewWatch {
   void stop_waiting();
 
   /// For the replicas' slow work on the host.
-  backend::Heartbeat& heartbeat() { return heartbeat_; }
+  Heartbeat& heartbeat() { return heartbeat_; }
 
   /// Of all replicas together: while one moves, the others may rightly wait for it.
   std::int64_t progress() const;
@@ -81,7 +81,7 @@ class CrewWatch {
   static std::optional<Blame> blame_thread(const Seat& seat, const std::string& reason);
 
   std::deque<Seat> seats_;
-  backend::Heartbeat heartbeat_;
+  Heartbeat heartbeat_;
   mutable std::atomic<std::int64_t> looks_while_waiting_ = 0;
 
   mutable std::mutex mutex_;  // for these two

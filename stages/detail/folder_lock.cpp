@@ -12,8 +12,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/process_mark.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/folder_lock.hpp>
 

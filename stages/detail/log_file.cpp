@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/stages/detail/log_file.hpp>
 
@@ -43,7 +44,7 @@ void LogFile::flush(bool to_disk) {
 
 void LogFile::replace(std::string_view text) {
   try {
-    replace_file(path_, text);
+    write_text_file(path_, text);
   } catch (const WriteError&) {
     open_at_end();  // it may have failed after the renaming
     throw;

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/run_files.hpp>
@@ -72,9 +73,9 @@ fs::path cut_back(fs::path file, std::int64_t last, bool has_header) {
   ask_guards(fs::absolute(file).parent_path());
   // After `cp -al`, another folder has the same file.
   if (fs::hard_link_count(file) > 1) {
-    replace_file(file, [&](const fs::path& copy) {
-      fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
-    });
+    AtomicFile copy(file);
+    fs::copy_file(file, copy.temporary());
+    copy.commit();
   }
   if (kept < fs::file_size(file)) fs::resize_file(file, kept);
   if (kept > fs::file_size(file) && !(std::ofstream(file, std::ios::app) << '\n').flush()) {

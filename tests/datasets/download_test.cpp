@@ -286,7 +286,7 @@ TEST_CASE_METHOD(Mirror, "only the want of a network is reported as that") {
     try {
       fetch(download);
     } catch (const DownloadError& error) {
-      return dynamic_cast<const detail::NoNetworkError*>(&error) != nullptr;
+      return dynamic_cast<const NoNetworkError*>(&error) != nullptr;
     }
     FAIL("the download worked");
     return false;

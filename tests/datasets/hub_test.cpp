@@ -165,18 +165,18 @@ TEST_CASE_METHOD(Hub, "without a network, only a recorded absence is known") {
     const ScopedVariable variable("MILLRACE_OFFLINE", "1");
     return fetch_if_there();
   };
-  check_refused<detail::NoNetworkError>(offline, {"MILLRACE_OFFLINE"});
+  check_refused<NoNetworkError>(offline, {"MILLRACE_OFFLINE"});
   CHECK_FALSE(fetch_if_there());
   CHECK_FALSE(offline());
   hub.serve(address, {.body = "uploaded since"});
   CHECK(fetch_if_there() == file);
   fs::remove(file);
-  check_refused<detail::NoNetworkError>(offline, {"is missing"});
+  check_refused<NoNetworkError>(offline, {"is missing"});
 
   const ScopedVariable later_run("HF_ENDPOINT", storage.url());
   write_text(home / "theirs/models--me--net.v1/refs/main", "c0ffee");
   write_text(home / "theirs/models--me--net.v1/.no_exist/0ld/model.safetensors", "");
-  check_refused<detail::NoNetworkError>(offline, {"is missing"});
+  check_refused<NoNetworkError>(offline, {"is missing"});
   write_text(home / "theirs/models--me--net.v1/.no_exist/c0ffee/model.safetensors", "");
   CHECK_FALSE(offline());
 }
@@ -186,7 +186,7 @@ TEST_CASE_METHOD(Hub, "only a hub that was never reached is no network, and is n
     try {
       fetch_model();
     } catch (const DownloadError& error) {
-      return dynamic_cast<const detail::NoNetworkError*>(&error) != nullptr;
+      return dynamic_cast<const NoNetworkError*>(&error) != nullptr;
     }
     throw Error("the download did not fail");
   };

@@ -2,6 +2,7 @@
 #include <array>
 #include <cstdint>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/detail/stored_text.hpp>

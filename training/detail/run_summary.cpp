@@ -1,3 +1,4 @@
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/stages/progress.hpp>
 #include <millrace/training/detail/app.hpp>
 #include <millrace/training/detail/run_summary.hpp>

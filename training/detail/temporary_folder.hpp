@@ -6,6 +6,7 @@
 #include <string>
 #include <system_error>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/base/error.hpp>
 
 namespace millrace::detail {
@@ -14,8 +15,7 @@ namespace millrace::detail {
 class TemporaryFolder {
  public:
   TemporaryFolder() {
-    const char* parent = std::getenv("TMPDIR");
-    const std::string within = parent != nullptr && *parent != '\0' ? parent : "/tmp";
+    const std::string within = environment("TMPDIR", "/tmp");
     std::string name = within + "/millrace-XXXXXX";
     if (mkdtemp(name.data()) == nullptr) {
       throw InputError("cannot make a folder in " + within + ": " +

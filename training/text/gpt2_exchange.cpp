@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/notice.hpp>

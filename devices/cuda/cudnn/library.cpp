@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include <millrace/base/cache_folder.hpp>
+#include <millrace/base/environment.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/cudnn/library.hpp>
 
@@ -87,7 +87,7 @@ Target Library::start() {
                              [](cudnnHandle_t* made) { check(cudnnCreate(made), "starting"); });
     check(cudnnSetStream(handle.get(), stream_), "starting");
     handle_ = std::move(handle);
-    if (const std::filesystem::path folder = backend::find_cache_folder(); !folder.empty()) {
+    if (const std::filesystem::path folder = find_cache_folder(); !folder.empty()) {
       cache_.emplace(folder / "cudnn",
                      fmt::format("{}, {} multiprocessors, cuDNN {} for CUDA {}", gpu_.description,
                                  gpu_.multiprocessors, version(), cudnnGetCudartVersion()));

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/devices/mpi/module/pmix.hpp>
 #include <millrace/devices/mpi/process_info.hpp>
 
@@ -29,10 +30,10 @@ constexpr std::uint16_t text_type = 3;
 /// Empty if there is none.
 std::string launchers_text(std::uint32_t rank, const char* key) {
   const auto get = reinterpret_cast<PmixGet>(dlsym(RTLD_DEFAULT, "PMIx_Get"));
-  const char* job = std::getenv("PMIX_NAMESPACE");
-  if (get == nullptr || job == nullptr) return "";
+  const std::string job = environment("PMIX_NAMESPACE");
+  if (get == nullptr || job.empty()) return "";
   PmixProcess process{.rank = rank};
-  std::string_view(job).copy(process.job.data(), process.job.size() - 1);
+  job.copy(process.job.data(), process.job.size() - 1);
   PmixValue* value = nullptr;
   if (get(&process, key, nullptr, 0, &value) != 0 || value->type != text_type) return "";
   const std::string text = value->text != nullptr ? value->text : "";
@@ -44,8 +45,8 @@ std::string launchers_text(std::uint32_t rank, const char* key) {
 }  // namespace
 
 bool has_chosen_binding() {
-  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
-  if (rank == nullptr) return false;
+  const std::string rank = environment("OMPI_COMM_WORLD_RANK");
+  if (rank.empty()) return false;
   // mpirun marks its own choice, as in "CORE:IF-SUPPORTED".
   const std::string policy = launchers_text(whole_job, "pmix.bindto");
   if (policy.empty()) return false;
