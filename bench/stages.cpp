@@ -51,10 +51,10 @@ void time_timing() {
   for (int step = 0; step < steps; step += ahead) {
     std::vector<mr::Issued> all(ahead);
     for (mr::Issued& issued : all) {
-      using enum mr::Stretch::Kind;
-      auto& stretches = issued.work.emplace_back().stretches;
+      using enum mr::StreamSpan::Kind;
+      auto& spans = issued.work.emplace_back().spans;
       for (const auto kind : {copy, pass, all_reduce, pass, all_reduce, update, update}) {
-        stretches.emplace_back(mr::Stretch::begin(kind, stream)).end(stream);
+        spans.emplace_back(mr::StreamSpan::begin(kind, stream)).end(stream);
       }
     }
     stream.synchronize();

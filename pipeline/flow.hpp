@@ -52,8 +52,8 @@ class Flow {
       return static_cast<int>(choose(*static_cast<const Ts*>(item)...));
     };
     std::vector<Flow> flows;
-    for (const detail::Tap tap : plan_->split(arguments_[0], branches, erased)) {
-      flows.push_back(Flow(*plan_, {{{tap}}}));
+    for (const detail::Port port : plan_->split(arguments_[0], branches, erased)) {
+      flows.push_back(Flow(*plan_, {{{port}}}));
     }
     return flows;
   }
@@ -109,7 +109,7 @@ class Feedback : public Flow<T> {
 
   void feed_from(const Flow<T>& flow) const {
     flow.expect_in(this->plan_);
-    this->plan_->feed(this->arguments_[0].taps[0].feedback, flow.arguments_[0]);
+    this->plan_->feed(this->arguments_[0].ports[0].feedback, flow.arguments_[0]);
   }
 };
 
@@ -123,7 +123,7 @@ template <class T>
     if (flow.arguments_[0].gather != nullptr) {
       throw GraphError("gathered flows cannot be gathered again; add a stage between");
     }
-    argument.taps.push_back(flow.arguments_[0].taps[0]);
+    argument.ports.push_back(flow.arguments_[0].ports[0]);
   }
   argument.gather = [](std::span<detail::Item> items) -> detail::Item {
     auto all = std::make_shared<std::vector<T>>();

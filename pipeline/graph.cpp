@@ -16,7 +16,7 @@ void start_stages(const detail::Plan& plan, detail::Watchdog& watchdog) {
     } catch (...) {
       throw StageError(plan.stages[i].name, "", std::current_exception());
     }
-    if (const std::exception_ptr late = watchdog.verdict()) std::rethrow_exception(late);
+    if (const std::exception_ptr late = watchdog.stall_error()) std::rethrow_exception(late);
   }
 }
 
@@ -68,9 +68,9 @@ GraphReport Graph::run(const RunOptions& options) {
   try {
     start_stages(plan(), watchdog);
     detail::execute(plan(), edges, checked, state_->report,
-                    [&](detail::Ledger& ledger) { return watchdog.watch(ledger); });
+                    [&](detail::Scheduler& scheduler) { return watchdog.watch(scheduler); });
   } catch (...) {
-    const std::exception_ptr stall = watchdog.verdict();
+    const std::exception_ptr stall = watchdog.stall_error();
     const std::exception_ptr failure = stall ? stall : std::current_exception();
     watchdog.note_end(failure);
     std::rethrow_exception(failure);

@@ -11,7 +11,7 @@
 namespace millrace {
 
 /// Where a stage's time went. The three shares add up to 1. For a parallel stage they are means
-/// over its lanes; an asynchronous stage is busy while any item is outstanding.
+/// over its concurrency; an asynchronous stage is busy while any item is outstanding.
 struct StageReport {
   struct Seconds {
     double mean = 0, median = 0, p90 = 0, p99 = 0;
@@ -90,9 +90,10 @@ struct Verdict {
   std::vector<std::string> remarks;
 };
 
-/// A stretch of work, in seconds since the run began.
+/// A piece of work, in seconds since the run began.
 struct Span {
-  /// A stage's lane, or a device's stream. The spans of one track do not overlap.
+  /// One of a stage's concurrent calls, or a device's stream. The spans of one track do not
+  /// overlap.
   std::string track;
   std::string name;
   double begin = 0, end = 0;

@@ -42,9 +42,9 @@ SavedStates::States SavedStates::at(std::int64_t point) const {
 namespace detail {
 
 /// Restores a stage before it starts, and saves it after each save point.
-class StateKeeper final : public Wrapper {
+class StatefulBody final : public Wrapper {
  public:
-  StateKeeper(StagePlan& stage, const SavedStates& states)
+  StatefulBody(StagePlan& stage, const SavedStates& states)
       : Wrapper(std::move(stage.body)),
         name_(stage.name),
         input_(stage.arguments.at(0).type),
@@ -74,7 +74,7 @@ class StateKeeper final : public Wrapper {
 
 void keep_states(Plan& plan) {
   for (StagePlan& stage : plan.stages) {
-    if (stage.saves) stage.body = std::make_unique<StateKeeper>(stage, plan.states);
+    if (stage.saves) stage.body = std::make_unique<StatefulBody>(stage, plan.states);
     stage.body->attach(plan.states);
   }
 }

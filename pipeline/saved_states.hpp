@@ -8,7 +8,7 @@
 namespace millrace {
 
 namespace detail {
-class StateKeeper;
+class StatefulBody;
 }
 
 /// What a graph's stages save and restore (see stage.hpp). It is a handle, safe from any thread.
@@ -33,7 +33,7 @@ class SavedStates {
   States at(std::int64_t point) const;
 
  private:
-  friend class detail::StateKeeper;
+  friend class detail::StatefulBody;
   struct Shared;
 
   std::shared_ptr<Shared> shared_;

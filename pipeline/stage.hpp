@@ -13,7 +13,7 @@
 //
 //     StageOptions options() const   its defaults
 //     Buffers& buffers()             its pool, for the memory budget and the tuner
-//     Terms terms() const            sizes on which it must agree with the stages before it
+//     SizeConstraints constraints() const   sizes that must match those of the stages before it
 //     void check_room() const        throws if `start` would run out of memory; see `Graph::check`
 //     void start()                   called before any item moves, in the order of the stages
 //     bool admit(const In&)          whether the next item may start; a source's takes nothing
@@ -74,7 +74,7 @@ inline const StageOptions parallel_io{.concurrency = all_threads, .waits = true}
 
 /// Numbers by what they count, such as "replicas". A graph is refused if a stage gives another
 /// number for the same thing than a stage that feeds it, however indirectly.
-using Terms = std::map<std::string, std::int64_t>;
+using SizeConstraints = std::map<std::string, std::int64_t>;
 
 /// A stage's pool. Before `start` the graph may lower `depth` and `most`, down to `least`. The
 /// stage then allocates `most`, and `admit` uses `depth` of them, which the tuner may raise.

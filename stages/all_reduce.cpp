@@ -1,24 +1,24 @@
 #include <millrace/stages/all_reduce.hpp>
-#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace {
 
 void AllReduce::operator()(std::vector<Bucket> buckets,
                            const Async<std::vector<Bucket>>& out) const {
-  detail::Crew& crew = replicas_.crew();
-  if (!crew.has_peers() || !buckets[0].values) {
+  detail::ReplicaGroup& group = replicas_.group();
+  if (!group.has_peers() || !buckets[0].values) {
     out.finish(std::move(buckets));
     return;
   }
   const Ticket ticket = buckets[0].ticket;
-  const auto issue = [&crew](int replica, std::vector<Bucket>& all) {
+  const auto issue = [&group](int replica, std::vector<Bucket>& all) {
     Bucket& bucket = all[replica];
-    Stream& stream = crew[replica].device->communication_stream();
+    Stream& stream = group[replica].device->communication_stream();
     stream.wait(*bucket.ready);
-    Stretch stretch = Stretch::begin(Stretch::Kind::all_reduce, stream);
+    StreamSpan span = StreamSpan::begin(StreamSpan::Kind::all_reduce, stream);
     stream.all_reduce(bucket.values);
-    bucket.ready = stretch.end(stream);
-    bucket.work.stretches.push_back(std::move(stretch));
+    bucket.ready = span.end(stream);
+    bucket.work.spans.push_back(std::move(span));
   };
   replicas_.issue(ticket, std::move(buckets), out, issue);
 }

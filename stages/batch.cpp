@@ -10,7 +10,7 @@
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/buffer_pool.hpp>
-#include <millrace/stages/detail/share_terms.hpp>
+#include <millrace/stages/detail/share_constraints.hpp>
 #include <millrace/stages/tokens.hpp>
 
 namespace millrace {
@@ -98,8 +98,8 @@ BatchAssembler::BatchAssembler(Devices devices, BatchShape shape)
   counts.most = is_tuned ? 2 * counts.depth : counts.depth;
 }
 
-Terms BatchAssembler::terms() const {
-  return share_terms(static_cast<int>(state_->devices.size()), state_->shape.rows);
+SizeConstraints BatchAssembler::constraints() const {
+  return share_constraints(static_cast<int>(state_->devices.size()), state_->shape.rows);
 }
 
 Buffers& BatchAssembler::buffers() {

@@ -37,8 +37,8 @@ struct BatchShape {
   int resolved_depth(DeviceKind kind) const;
 };
 
-BatchShape image_batches(int height, int width, int channels, ShareSizes rows);
-BatchShape row_batches(std::int64_t features, ShareSizes rows);
+BatchShape image_batches(int height, int width, int channels, ShareSizes rows = {});
+BatchShape row_batches(std::int64_t features, ShareSizes rows = {});
 
 /// One replica's share of a ticket. An empty share has no tensors.
 struct Batch {
@@ -69,7 +69,7 @@ class BatchAssembler {
 
   BatchAssembler(Devices devices, BatchShape shape);
 
-  Terms terms() const;
+  SizeConstraints constraints() const;
   Buffers& buffers();
   void start();
   bool admit(const ChunkPlace& place);
@@ -90,7 +90,7 @@ class Batcher {
   Batcher(Devices devices, BatchShape shape) : assembler_(std::move(devices), std::move(shape)) {}
 
   static StageOptions options() { return parallel; }
-  Terms terms() const { return assembler_.terms(); }
+  SizeConstraints constraints() const { return assembler_.constraints(); }
   Buffers& buffers() { return assembler_.buffers(); }
   void start() { assembler_.start(); }
   bool admit(const Samples<Sample>& chunk) { return assembler_.admit(chunk.header); }

@@ -4,7 +4,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/stages/checkpoint.hpp>
-#include <millrace/stages/detail/checkpoint_writer.hpp>
+#include <millrace/stages/detail/checkpoint_saver.hpp>
 #include <millrace/stages/detail/task_thread.hpp>
 
 namespace millrace {
@@ -32,25 +32,25 @@ bool Checkpoint::admit(const Step& step) const {
 }
 
 void Checkpoint::start() {
-  writer_ = std::make_shared<detail::CheckpointWriter>(RunFolder(folder_), options_.keep,
-                                                       options_.budget);
+  saver_ =
+      std::make_shared<detail::CheckpointSaver>(RunFolder(folder_), options_.keep, options_.budget);
   thread_ = std::make_shared<detail::TaskThread>("checkpoint");
 }
 
 void Checkpoint::operator()(const Step& step, const Async<>& done) const {
   const std::optional<std::int64_t> point = step.save_point();
   SavedStates::States stages = point ? states_.at(*point) : SavedStates::States{};
-  if (writer_->repeats_start(step) || (!step.is_saved() && !writer_->is_retry_due())) {
+  if (saver_->repeats_start(step) || (!step.is_saved() && !saver_->is_retry_due())) {
     done.finish();
     return;
   }
   thread_->post(done, [this, step, stages = std::move(stages)]() mutable {
     const detail::Heartbeat::Listening listening(*heartbeat_);
     try {
-      if (!step.is_saved()) return writer_->retry();
+      if (!step.is_saved()) return saver_->retry();
       auto notes = options_.notes;
       options_.bad_samples.to_notes(notes);
-      writer_->save(step, [snapshot = step.snapshot, stages = std::move(stages), notes] {
+      saver_->save(step, [snapshot = step.snapshot, stages = std::move(stages), notes] {
         ModelState state = *snapshot;
         state.stages = stages;
         state.notes.insert(notes.begin(), notes.end());
@@ -65,7 +65,7 @@ void Checkpoint::operator()(const Step& step, const Async<>& done) const {
 
 void Checkpoint::finish() const {
   const detail::Heartbeat::Listening listening(*heartbeat_);
-  writer_->finish();
+  saver_->finish();
 }
 
 std::int64_t Checkpoint::progress() const {

@@ -15,7 +15,7 @@
 namespace millrace {
 
 namespace detail {
-class CheckpointWriter;
+class CheckpointSaver;
 class Heartbeat;
 class TaskThread;
 }  // namespace detail
@@ -66,7 +66,7 @@ class Checkpoint {
   CheckpointOptions options_;
   SavedStates states_;
   std::shared_ptr<detail::Heartbeat> heartbeat_;
-  std::shared_ptr<detail::CheckpointWriter> writer_;
+  std::shared_ptr<detail::CheckpointSaver> saver_;
   std::shared_ptr<detail::TaskThread> thread_;
 };
 

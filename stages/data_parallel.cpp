@@ -1,7 +1,7 @@
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/stages/all_reduce.hpp>
 #include <millrace/stages/data_parallel.hpp>
-#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/forward_backward.hpp>
 #include <millrace/stages/optimizer_step.hpp>
 #include <millrace/stages/prefetch.hpp>
@@ -43,7 +43,7 @@ std::function<void()> stopper_for(const Flow<Batch>& batches, const Replicas& re
 
 Flow<Step> data_parallel(const Flow<Batch>& batches, const Replicas& replicas,
                          const Monitor& monitor, const RunAhead& run_ahead) {
-  if (const auto& initial = replicas.crew().training().initial) {
+  if (const auto& initial = replicas.group().training().initial) {
     batches.saved_states().resume_from(initial->stages);
   }
   const auto shares =

@@ -4,18 +4,18 @@
 #include <millrace/pipeline/detail/chunk_parts.hpp>
 #include <millrace/pipeline/report.hpp>
 #include <millrace/stages/decode_augment.hpp>
-#include <millrace/stages/detail/excess_notice.hpp>
+#include <millrace/stages/detail/budget_notice.hpp>
 #include <millrace/stages/detail/sample_random.hpp>
 
 namespace millrace {
 
 Samples<Image> DecodeAugment::operator()(Samples<Record> records) const {
-  detail::Allowance unlimited;
+  detail::MemoryQuota unlimited;
   return work_within(records, unlimited).value();
 }
 
 std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& records,
-                                                         detail::Allowance& allowance) const {
+                                                         detail::MemoryQuota& quota) const {
   const int dataset = records.header.share.ticket.dataset;
   const Random epoch(records.header.share.random_key);
   const auto& transforms =
@@ -30,13 +30,13 @@ std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& record
       return decode_image(bad_samples.replace(dataset, id, error), transforms, fresh);
     }
   };
-  const detail::ClaimHandler claims([&](std::int64_t bytes) { allowance.claim(bytes); });
-  return detail::map_within<Image>(records, allowance, [&](std::size_t place) {
+  const detail::ClaimHandler claims([&](std::int64_t bytes) { quota.claim(bytes); });
+  return detail::map_within<Image>(records, quota, [&](std::size_t place) {
     const std::int64_t id = records.ids.at(place);
     Record& record = records.samples[place];
     if (record.name.empty() && record.channels == 0) record.name = "sample " + std::to_string(id);
     Image image = decode(id, record);
-    detail::tell_of_excess(allowance, id, record.name);
+    detail::warn_if_over_budget(quota, id, record.name);
     record = {};
     return image;
   });

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <millrace/datasets/transforms.hpp>
-#include <millrace/pipeline/detail/allowance.hpp>
+#include <millrace/pipeline/detail/memory_quota.hpp>
 #include <millrace/pipeline/stage.hpp>
 #include <millrace/stages/bad_samples.hpp>
 #include <millrace/stages/image_cache.hpp>
@@ -26,7 +26,7 @@ struct DecodeAugment {
   Samples<Image> operator()(Samples<Record> records) const;
   /// For the graph: the same for as many as the memory budget has room for.
   std::optional<Samples<Image>> work_within(Samples<Record>& records,
-                                            detail::Allowance& allowance) const;
+                                            detail::MemoryQuota& quota) const;
   /// Offers the cures for slow image input.
   void report(GraphReport& report) const;
 };

@@ -17,9 +17,9 @@ namespace millrace {
 using HostClock = std::chrono::steady_clock;
 
 /// Work of one stream between two timed events. Whatever it waits for is enqueued before it begins,
-/// so the time between stretches is idle time.
-struct Stretch {
-  /// A pass and an update run on the compute stream; either may take several stretches.
+/// so the time between spans is idle time.
+struct StreamSpan {
+  /// A pass and an update run on the compute stream; either may take several spans.
   enum class Kind : std::uint8_t { copy, pass, all_reduce, update, snapshot };
 
   Kind kind = Kind::pass;
@@ -27,7 +27,7 @@ struct Stretch {
   HostClock::time_point issue_began, issue_ended;
   EventPtr began, ended;
 
-  static Stretch begin(Kind kind, Stream& stream) {
+  static StreamSpan begin(Kind kind, Stream& stream) {
     return {kind, HostClock::now(), {}, stream.record(Timing::on)};
   }
   const EventPtr& end(Stream& stream) {
@@ -39,7 +39,7 @@ struct Stretch {
 /// What one replica has enqueued for a ticket, and what must be kept until that is done.
 struct ReplicaWork {
   /// Those of one kind are in their stream's order. All are done once the ticket is.
-  std::vector<Stretch> stretches;
+  std::vector<StreamSpan> spans;
   /// When the batch reached `prefetch`.
   HostClock::time_point batch_arrived;
   /// The batch's buffers.
@@ -63,7 +63,7 @@ struct Bucket {
   bool is_last = true;
   /// The part of `values` that is gradients, or none. The rest must be summed exactly.
   TensorView gradients;
-  /// Each bucket brings its own stretches, and the last one the rest.
+  /// Each bucket brings its own spans, and the last one the rest.
   ReplicaWork work;
 
   std::optional<std::int64_t> save_point() const { return ticket.save_point(); }

@@ -5,7 +5,7 @@
 
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/pipeline/errors.hpp>
-#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/forward_backward.hpp>
 
 namespace millrace {
@@ -14,8 +14,8 @@ namespace {
 /// One ticket on one replica's thread.
 class Pass {
  public:
-  Pass(detail::Crew& crew, int replica, DeviceBatch batch)
-      : crew_(&crew), member_(&crew[replica]), batch_(std::move(batch)) {}
+  Pass(detail::ReplicaGroup& group, int replica, DeviceBatch batch)
+      : group_(&group), member_(&group[replica]), batch_(std::move(batch)) {}
 
   const Ticket& ticket() const { return batch_.share.ticket; }
 
@@ -23,7 +23,7 @@ class Pass {
   Bucket advance() {
     const bool is_first = buckets_sent_ == 0;
     if (is_first && batch_.ready) stream().wait(*batch_.ready);
-    stretch_ = Stretch::begin(Stretch::Kind::pass, stream());
+    span_ = StreamSpan::begin(StreamSpan::Kind::pass, stream());
     return is_first ? begin() : next_gradients();
   }
 
@@ -39,7 +39,7 @@ class Pass {
   int micro_batches() const {
     if (ticket().phase != Phase::train || (ticket().opens && ticket().closes)) return 1;
     const auto rows = static_cast<double>(std::max<std::int64_t>(batch_.share.rows, 1));
-    const double count = static_cast<double>(ticket().samples) / (rows * crew_->size());
+    const double count = static_cast<double>(ticket().samples) / (rows * group_->size());
     return std::max(static_cast<int>(std::lround(count)), 2);
   }
 
@@ -52,7 +52,7 @@ class Pass {
     if (ticket().phase == Phase::train) {
       announce(Part::forward);
       if (ticket().opens) replica.begin_step();
-      replica.forward(tensors, crew_->nominal_count(ticket().samples));
+      replica.forward(tensors, group_->nominal_count(ticket().samples));
       announce(Part::backward);
       if (ticket().closes) return next_gradients();
       replica.backward();
@@ -90,37 +90,38 @@ class Pass {
   }
 
   Bucket bucket(const TensorView& values, bool is_last) {
-    Bucket result{ticket(), values, stretch_.end(stream()), is_last};
-    result.work.stretches.push_back(std::move(stretch_));
+    Bucket result{ticket(), values, span_.end(stream()), is_last};
+    result.work.spans.push_back(std::move(span_));
     return result;
   }
 
   Bucket last_bucket(const TensorView& values) {
     if (ticket().phase != Phase::marker) member_->device->services().announce(std::nullopt);
     Bucket last = bucket(values, true);
-    if (batch_.copy) last.work.stretches.push_back(std::move(*batch_.copy));
+    if (batch_.copy) last.work.spans.push_back(std::move(*batch_.copy));
     last.work.batch_arrived = batch_.arrived;
     last.work.memory = std::move(batch_.memory);
     last.work.outputs = batch_.outputs;
     return last;
   }
 
-  const detail::Crew* crew_;
-  detail::Crew::Member* member_;
+  const detail::ReplicaGroup* group_;
+  detail::ReplicaGroup::Member* member_;
   DeviceBatch batch_;
-  Stretch stretch_;
+  StreamSpan span_;
   std::size_t buckets_sent_ = 0;
 };
 
 // Each bucket goes to the back of the thread's queue, so the one before has its all-reduce issued
 // first.
-void post_next_bucket(detail::Crew& crew, int replica, Pass pass, const Async<Bucket>& out) {
+void post_next_bucket(detail::ReplicaGroup& group, int replica, Pass pass,
+                      const Async<Bucket>& out) {
   const Ticket ticket = pass.ticket();
-  crew.post(replica, ticket, out, [&crew, replica, pass = std::move(pass), out]() mutable {
+  group.post(replica, ticket, out, [&group, replica, pass = std::move(pass), out]() mutable {
     Bucket bucket = pass.advance();
     if (bucket.is_last) return out.finish(std::move(bucket));
     out.emit(std::move(bucket));
-    post_next_bucket(crew, replica, std::move(pass), out);
+    post_next_bucket(group, replica, std::move(pass), out);
   });
 }
 
@@ -136,16 +137,16 @@ void await_all(const std::vector<EventPtr>& events) {
 
 /// A failure must abort the peers' collectives, but first lets the `earlier` tickets finish, since
 /// a snapshot may be among them.
-std::vector<Bucket> whole_pass(detail::Crew& crew, int replica, DeviceBatch batch,
+std::vector<Bucket> whole_pass(detail::ReplicaGroup& group, int replica, DeviceBatch batch,
                                const std::vector<EventPtr>& earlier) {
   try {
-    Pass pass(crew, replica, std::move(batch));
+    Pass pass(group, replica, std::move(batch));
     std::vector<Bucket> buckets;
     while (buckets.empty() || !buckets.back().is_last) buckets.push_back(pass.advance());
     return buckets;
   } catch (const std::exception& error) {
     await_all(earlier);
-    crew.abort(crew[replica].device->name() + " could not finish its pass: " + error.what());
+    group.abort(group[replica].device->name() + " could not finish its pass: " + error.what());
     throw;
   }
 }
@@ -169,13 +170,13 @@ ForwardBackward::ForwardBackward(Replicas replicas, int replica)
 }
 
 void ForwardBackward::start() const {
-  replicas_.crew().start();
+  replicas_.group().start();
 }
 
 void ForwardBackward::operator()(DeviceBatch batch, const Issued& /*before*/,
                                  const Async<Bucket>& out) const {
-  detail::Crew& crew = replicas_.crew();
-  post_next_bucket(crew, replica_, Pass(crew, replica_, std::move(batch)), out);
+  detail::ReplicaGroup& group = replicas_.group();
+  post_next_bucket(group, replica_, Pass(group, replica_, std::move(batch)), out);
 }
 
 JointForwardBackward::JointForwardBackward(Replicas replicas) : replicas_(std::move(replicas)) {
@@ -185,12 +186,12 @@ JointForwardBackward::JointForwardBackward(Replicas replicas) : replicas_(std::m
 }
 
 void JointForwardBackward::start() const {
-  replicas_.crew().start();
+  replicas_.group().start();
 }
 
 void JointForwardBackward::operator()(std::vector<DeviceBatch> shares, const Issued& before,
                                       const Async<std::vector<Bucket>>& out) const {
-  detail::Crew& crew = replicas_.crew();
+  detail::ReplicaGroup& group = replicas_.group();
   const Ticket ticket = shares[0].share.ticket;
   // No bucket leaves before every pass is enqueued, so all devices queue the collectives alike.
   struct Joint {
@@ -200,11 +201,11 @@ void JointForwardBackward::operator()(std::vector<DeviceBatch> shares, const Iss
     std::atomic<int> left;
   };
   const auto joint = std::make_shared<Joint>(
-      std::move(shares), std::vector<std::vector<Bucket>>(crew.size()), before.done, crew.size());
-  for (int replica = 0; replica < crew.size(); ++replica) {
-    crew.post(replica, ticket, out, [&crew, joint, replica, out] {
+      std::move(shares), std::vector<std::vector<Bucket>>(group.size()), before.done, group.size());
+  for (int replica = 0; replica < group.size(); ++replica) {
+    group.post(replica, ticket, out, [&group, joint, replica, out] {
       joint->buckets[replica] =
-          whole_pass(crew, replica, std::move(joint->shares[replica]), joint->earlier);
+          whole_pass(group, replica, std::move(joint->shares[replica]), joint->earlier);
       if (--joint->left == 0) emit_side_by_side(std::move(joint->buckets), out);
     });
   }

@@ -8,7 +8,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/stages/detail/buffer_pool.hpp>
-#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/optimizer_step.hpp>
 
 namespace millrace {
@@ -33,13 +33,13 @@ double learning_rate_of(const Ticket& ticket, const Training& training) {
   throw Error(fmt::format("the schedule gave step {} the rate {}", ticket.position.steps, rate));
 }
 
-void run_own_update(const OptimizerStep::Update& own, detail::Crew& crew, int replica,
+void run_own_update(const OptimizerStep::Update& own, detail::ReplicaGroup& group, int replica,
                     const Issued& issued) {
-  detail::ParameterStore& store = crew[replica].replica->store();
+  detail::ParameterStore& store = group[replica].replica->store();
   const detail::Layout& layout = store.layout();
-  ReplicaUpdate update{replica, issued.ticket, &crew[replica].device->compute_stream(),
+  ReplicaUpdate update{replica, issued.ticket, &group[replica].device->compute_stream(),
                        store.update_state()};
-  for (int i = 0; const auto& entry : crew.training().model.parameters.entries()) {
+  for (int i = 0; const auto& entry : group.training().model.parameters.entries()) {
     const detail::Layout::Place& place = layout.places[i];
     update.parameters.push_back({entry.name, store.wide_weights({i++}),
                                  place.learns() ? place.in(store.gradients()) : TensorView{}});
@@ -48,7 +48,7 @@ void run_own_update(const OptimizerStep::Update& own, detail::Crew& crew, int re
     for (std::size_t part = 0; part < layout.updates.size(); ++part) store.run_optimizer(part);
   };
   for (std::size_t part = 0; part < layout.updates.size(); ++part) store.receive(part);
-  store.decide(issued.learning_rate, crew.nominal_count(issued.ticket.samples));
+  store.decide(issued.learning_rate, group.nominal_count(issued.ticket.samples));
   store.blend_statistics();
   own(update);
   store.round_weights();
@@ -64,7 +64,7 @@ struct OptimizerStep::State {
   /// it.
   EventPtr snapshot_taken;
   /// By replica, of the ticket's buckets so far.
-  std::vector<std::vector<Stretch>> stretches;
+  std::vector<std::vector<StreamSpan>> spans;
   /// By replica, when each bucket of the step under way is summed.
   std::vector<std::vector<EventPtr>> summed;
 
@@ -76,24 +76,24 @@ struct OptimizerStep::State {
     return ticket.saves || ticket.shows_weights || may_be_best ? &snapshots : nullptr;
   }
 
-  void issue(detail::Crew& crew, int replica, Issued& issued);
-  void update(detail::Crew& crew, int replica, Issued& issued);
+  void issue(detail::ReplicaGroup& group, int replica, Issued& issued);
+  void update(detail::ReplicaGroup& group, int replica, Issued& issued);
 };
 
 OptimizerStep::OptimizerStep(Replicas replicas, Update update)
     : replicas_(std::move(replicas)), state_(std::make_shared<State>(std::move(update))) {}
 
 void OptimizerStep::start() {
-  detail::Crew& crew = replicas_.crew();
-  crew.start();
-  state_->snapshots_each_epoch = crew.snapshots_each_epoch();
-  const detail::Crew::Member& first = crew[0];
+  detail::ReplicaGroup& group = replicas_.group();
+  group.start();
+  state_->snapshots_each_epoch = group.snapshots_each_epoch();
+  const detail::ReplicaGroup::Member& first = group[0];
   const detail::ParameterStore& store = first.replica->store();
   // One snapshot is being written while the next is taken; a third waits for the disk.
   constexpr int snapshots = 2;
   fill(state_->update_states, replicas_.depth(), *first.device, store.update_state());
   fill(state_->scores, 2, *first.device, first.scores);
-  if (!crew.shape().rows.train.empty()) {
+  if (!group.shape().rows.train.empty()) {
     fill(state_->snapshots, snapshots, *first.device, store.persistent());
   }
 }
@@ -104,11 +104,11 @@ bool OptimizerStep::admit(const std::vector<Bucket>& buckets) const {
 }
 
 void OptimizerStep::operator()(std::vector<Bucket> buckets, const Async<Issued>& out) {
-  state_->stretches.resize(buckets.size());
+  state_->spans.resize(buckets.size());
   state_->summed.resize(buckets.size());
   const bool is_step = state_->pool_for(buckets[0].ticket) == &state_->update_states;
   for (std::size_t i = 0; i < buckets.size(); ++i) {
-    std::ranges::move(buckets[i].work.stretches, std::back_inserter(state_->stretches[i]));
+    std::ranges::move(buckets[i].work.spans, std::back_inserter(state_->spans[i]));
     if (is_step) state_->summed[i].push_back(buckets[i].ready);
   }
   // An update among backward's ops would make those wait for its all-reduce, and could change
@@ -117,11 +117,11 @@ void OptimizerStep::operator()(std::vector<Bucket> buckets, const Async<Issued>&
     out.finish();
     return;
   }
-  detail::Crew& crew = replicas_.crew();
+  detail::ReplicaGroup& group = replicas_.group();
   const Ticket ticket = buckets[0].ticket;
   Issued issued{ticket};
   for (Bucket& bucket : buckets) {
-    bucket.work.stretches = std::exchange(state_->stretches[issued.work.size()], {});
+    bucket.work.spans = std::exchange(state_->spans[issued.work.size()], {});
     issued.work.push_back(std::move(bucket.work));
     issued.done.push_back(std::move(bucket.ready));
   }
@@ -131,32 +131,32 @@ void OptimizerStep::operator()(std::vector<Bucket> buckets, const Async<Issued>&
     return;
   }
   if (is_step) {
-    issued.learning_rate = learning_rate_of(ticket, crew.training());
+    issued.learning_rate = learning_rate_of(ticket, group.training());
     issued.update_state = take(*pool);
   } else {
     (pool == &state_->scores ? issued.scores : issued.snapshot) = take(*pool);
   }
   replicas_.issue(
       ticket, std::move(issued), out,
-      [&crew, state = state_](int replica, Issued& all) { state->issue(crew, replica, all); });
+      [&group, state = state_](int replica, Issued& all) { state->issue(group, replica, all); });
 }
 
-void OptimizerStep::State::issue(detail::Crew& crew, int replica, Issued& issued) {
-  if (issued.update_state) return update(crew, replica, issued);
-  detail::Crew::Member& member = crew[replica];
+void OptimizerStep::State::issue(detail::ReplicaGroup& group, int replica, Issued& issued) {
+  if (issued.update_state) return update(group, replica, issued);
+  detail::ReplicaGroup::Member& member = group[replica];
   detail::ParameterStore& store = member.replica->store();
   const bool reports = replica == 0;
   EventPtr& done = issued.done[replica];
-  std::vector<Stretch>& timed = issued.work[replica].stretches;
+  std::vector<StreamSpan>& timed = issued.work[replica].spans;
 
   if (issued.snapshot) {
     if (!reports) return;
     // It overlaps the next forward pass, which only reads the weights. On the copy stream it would
     // hold that pass's batch up, which is still better than holding up its batch norms.
-    Stream& stream = crew.shares_statistics() ? member.device->copy_stream()
-                                              : member.device->communication_stream();
+    Stream& stream = group.shares_statistics() ? member.device->copy_stream()
+                                               : member.device->communication_stream();
     stream.wait(*done);
-    timed.push_back(Stretch::begin(Stretch::Kind::snapshot, stream));
+    timed.push_back(StreamSpan::begin(StreamSpan::Kind::snapshot, stream));
     stream.copy(store.persistent(), issued.snapshot);
     done = snapshot_taken = timed.back().end(stream);
     return;
@@ -168,11 +168,11 @@ void OptimizerStep::State::issue(detail::Crew& crew, int replica, Issued& issued
   done = stream.record();
 }
 
-void OptimizerStep::State::update(detail::Crew& crew, int replica, Issued& issued) {
-  detail::Replica& model = *crew[replica].replica;
+void OptimizerStep::State::update(detail::ReplicaGroup& group, int replica, Issued& issued) {
+  detail::Replica& model = *group[replica].replica;
   const detail::Layout& layout = model.store().layout();
-  Stream& stream = crew[replica].device->compute_stream();
-  backend::Services& services = crew[replica].device->services();
+  Stream& stream = group[replica].device->compute_stream();
+  backend::Services& services = group[replica].device->services();
   const std::vector<EventPtr> sums = std::exchange(summed[replica], {});
   if (sums.size() != layout.buckets.size()) {
     throw Error(
@@ -187,19 +187,19 @@ void OptimizerStep::State::update(detail::Crew& crew, int replica, Issued& issue
   for (std::size_t part = 0; part < parts; ++part) {
     const std::size_t needed = own_update ? sums.size() : layout.updates[part].buckets;
     while (awaited < needed) stream.wait(*sums[awaited++]);
-    Stretch stretch = Stretch::begin(Stretch::Kind::update, stream);
+    StreamSpan span = StreamSpan::begin(StreamSpan::Kind::update, stream);
     if (part == 0) services.announce(backend::Section{backend::Section::Kind::update});
     if (own_update) {
-      run_own_update(own_update, crew, replica, issued);
+      run_own_update(own_update, group, replica, issued);
     } else {
-      model.update(part, issued.learning_rate, crew.nominal_count(issued.ticket.samples));
+      model.update(part, issued.learning_rate, group.nominal_count(issued.ticket.samples));
     }
     if (part + 1 == parts) {
       services.announce(std::nullopt);
       if (reports) stream.copy(model.store().update_state(), issued.update_state);
     }
-    issued.done[replica] = stretch.end(stream);
-    issued.work[replica].stretches.push_back(std::move(stretch));
+    issued.done[replica] = span.end(stream);
+    issued.work[replica].spans.push_back(std::move(span));
   }
 }
 

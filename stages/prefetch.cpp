@@ -2,8 +2,8 @@
 
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/buffer_pool.hpp>
-#include <millrace/stages/detail/crew.hpp>
-#include <millrace/stages/detail/share_terms.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
+#include <millrace/stages/detail/share_constraints.hpp>
 #include <millrace/stages/prefetch.hpp>
 
 namespace millrace {
@@ -34,24 +34,24 @@ struct Prefetch::Ring : detail::BufferPool<Slot> {};
 Prefetch::Prefetch(Replicas replicas, int replica)
     : replicas_(std::move(replicas)), replica_(replica), ring_(std::make_shared<Ring>()) {}
 
-Terms Prefetch::terms() const {
-  return detail::share_terms(replicas_.size(), replicas_.crew().shape().rows);
+SizeConstraints Prefetch::constraints() const {
+  return detail::share_constraints(replicas_.size(), replicas_.group().shape().rows);
 }
 
 void Prefetch::check_room() const {
-  if (replica_ == 0) replicas_.crew().check_room();
+  if (replica_ == 0) replicas_.group().check_room();
 }
 
 void Prefetch::start() {
-  detail::Crew& crew = replicas_.crew();
-  crew.start();
-  Device& device = *crew[replica_].device;
-  const ShareSizes& rows = crew.shape().rows;
+  detail::ReplicaGroup& group = replicas_.group();
+  group.start();
+  Device& device = *group[replica_].device;
+  const ShareSizes& rows = group.shape().rows;
   for (int i = 0; i < replicas_.depth(); ++i) {
-    Slot slot{{device, &Device::allocate, crew.shape()}};
+    Slot slot{{device, &Device::allocate, group.shape()}};
     if (!rows.predict.empty()) {
       slot.outputs =
-          device.allocate_pinned({rows.largest(), crew.outputs_per_sample()}, DType::f32);
+          device.allocate_pinned({rows.largest(), group.outputs_per_sample()}, DType::f32);
     }
     ring_->add(std::move(slot));
   }
@@ -73,15 +73,15 @@ void Prefetch::operator()(Batch batch, const Async<DeviceBatch>& out) {
     copy.outputs = held->slot->outputs.rows(0, batch.share.rows);
   }
 
-  detail::Crew& crew = replicas_.crew();
-  Stream& stream = crew[replica_].device->copy_stream();
-  crew.post(replica_, batch.share.ticket, out,
-            [&stream, batch, copy = std::move(copy), out]() mutable {
-              copy.copy = Stretch::begin(Stretch::Kind::copy, stream);
-              bring(stream, batch, copy);
-              copy.ready = copy.copy->end(stream);
-              out.finish(std::move(copy));
-            });
+  detail::ReplicaGroup& group = replicas_.group();
+  Stream& stream = group[replica_].device->copy_stream();
+  group.post(replica_, batch.share.ticket, out,
+             [&stream, batch, copy = std::move(copy), out]() mutable {
+               copy.copy = StreamSpan::begin(StreamSpan::Kind::copy, stream);
+               bring(stream, batch, copy);
+               copy.ready = copy.copy->end(stream);
+               out.finish(std::move(copy));
+             });
 }
 
 }  // namespace millrace

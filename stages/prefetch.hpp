@@ -17,7 +17,7 @@ struct DeviceBatch : Batch {
   TensorView outputs;
   /// For the profiler: when the batch reached this stage, and the copy, if there was one.
   HostClock::time_point arrived;
-  std::optional<Stretch> copy;
+  std::optional<StreamSpan> copy;
 };
 
 /// The `prefetch` stage of one replica: copies batches on the copy stream, into a ring of device
@@ -26,7 +26,7 @@ class Prefetch {
  public:
   Prefetch(Replicas replicas, int replica);
 
-  Terms terms() const;
+  SizeConstraints constraints() const;
   void check_room() const;
   void start();
   bool admit(const Batch& batch) const;

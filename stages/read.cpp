@@ -3,21 +3,21 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/memory_claim.hpp>
 #include <millrace/pipeline/detail/chunk_parts.hpp>
-#include <millrace/stages/detail/excess_notice.hpp>
+#include <millrace/stages/detail/budget_notice.hpp>
 #include <millrace/stages/read.hpp>
 
 namespace millrace {
 
 Samples<Record> Reader::operator()(Samples<std::int64_t> indices) const {
-  detail::Allowance unlimited;
+  detail::MemoryQuota unlimited;
   return work_within(indices, unlimited).value();
 }
 
 std::optional<Samples<Record>> Reader::work_within(Samples<std::int64_t>& indices,
-                                                   detail::Allowance& allowance) const {
+                                                   detail::MemoryQuota& quota) const {
   const int which = indices.header.share.ticket.dataset;
-  const detail::ClaimHandler claims([&](std::int64_t bytes) { allowance.claim(bytes); });
-  return detail::map_within<Record>(indices, allowance, [&](std::size_t place) {
+  const detail::ClaimHandler claims([&](std::int64_t bytes) { quota.claim(bytes); });
+  return detail::map_within<Record>(indices, quota, [&](std::size_t place) {
     const std::int64_t index = indices.samples[place];
     if (which < 0 || which >= std::ssize(datasets) || !datasets[which] ||
         index >= datasets[which]->size()) {
@@ -27,7 +27,7 @@ std::optional<Samples<Record>> Reader::work_within(Samples<std::int64_t>& indice
     if (auto kept = cache.find(which, index)) return std::move(*kept);
     try {
       Record record = datasets[which]->get(index);
-      detail::tell_of_excess(allowance, index, record.name);
+      detail::warn_if_over_budget(quota, index, record.name);
       return record;
     } catch (const InputError& error) {
       return bad_samples.replace(which, index, error);

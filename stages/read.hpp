@@ -5,7 +5,7 @@
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
-#include <millrace/pipeline/detail/allowance.hpp>
+#include <millrace/pipeline/detail/memory_quota.hpp>
 #include <millrace/pipeline/stage.hpp>
 #include <millrace/stages/bad_samples.hpp>
 #include <millrace/stages/image_cache.hpp>
@@ -25,7 +25,7 @@ struct Reader {
   Samples<Record> operator()(Samples<std::int64_t> indices) const;
   /// For the graph: the same for as many as the memory budget has room for.
   std::optional<Samples<Record>> work_within(Samples<std::int64_t>& indices,
-                                             detail::Allowance& allowance) const;
+                                             detail::MemoryQuota& quota) const;
 };
 
 }  // namespace millrace

@@ -2,25 +2,25 @@
 #include <optional>
 #include <utility>
 
-#include <millrace/stages/detail/crew.hpp>
-#include <millrace/stages/detail/curve_keeper.hpp>
+#include <millrace/stages/detail/curve_recorder.hpp>
 #include <millrace/stages/detail/device_meter.hpp>
+#include <millrace/stages/detail/metric_tracker.hpp>
 #include <millrace/stages/detail/pace_meter.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/detail/roles.hpp>
-#include <millrace/stages/detail/scorekeeper.hpp>
 #include <millrace/stages/readback.hpp>
 
 namespace millrace {
 
 // The stage is serial, so one ticket at a time uses this.
 struct Readback::State {
-  detail::Crew* crew;
+  detail::ReplicaGroup* group;
   std::function<void()> stop;
   RunAhead run_ahead;
-  detail::Scorekeeper scorekeeper;
+  detail::MetricTracker metrics;
   std::optional<detail::PaceMeter> meter;
   std::optional<detail::DeviceMeter> devices;
-  std::optional<detail::CurveKeeper> curves;
+  std::optional<detail::CurveRecorder> curves;
   bool has_ended = false;
 
   std::mutex mutex;  // for the three below: each device reports on a thread of its own
@@ -36,8 +36,8 @@ struct Readback::State {
 
 namespace {
 
-bool has_classes(const detail::Crew& crew) {
-  return crew.shape().target_type == DType::i32;
+bool has_classes(const detail::ReplicaGroup& group) {
+  return group.shape().target_type == DType::i32;
 }
 
 }  // namespace
@@ -45,25 +45,25 @@ bool has_classes(const detail::Crew& crew) {
 Readback::Readback(Replicas replicas, Monitor monitor, std::function<void()> stop,
                    RunAhead run_ahead)
     : replicas_(std::move(replicas)) {
-  detail::Crew& crew = replicas_.crew();
-  if (!monitor.metric.empty()) crew.snapshot_each_epoch();
+  detail::ReplicaGroup& group = replicas_.group();
+  if (!monitor.metric.empty()) group.snapshot_each_epoch();
   state_ = std::make_shared<State>(
-      &crew, std::move(stop), std::move(run_ahead),
-      detail::Scorekeeper(crew.training(), has_classes(crew), std::move(monitor)));
+      &group, std::move(stop), std::move(run_ahead),
+      detail::MetricTracker(group.training(), has_classes(group), std::move(monitor)));
 }
 
 void Readback::start() {
-  detail::Crew& crew = replicas_.crew();
+  detail::ReplicaGroup& group = replicas_.group();
   Devices devices;
-  for (int i = 0; i < crew.size(); ++i) devices.push_back(crew[i].device);
+  for (int i = 0; i < group.size(); ++i) devices.push_back(group[i].device);
   state_->meter.emplace(HostClock::now());
   state_->devices.emplace(std::move(devices));
-  state_->curves.emplace(crew.training().model.vocabulary > 0);
+  state_->curves.emplace(group.training().model.vocabulary > 0);
 }
 
 void Readback::finish() {
   state_->devices->stop();
-  if (!state_->has_ended) replicas_.crew().cut_short_at = state_->scorekeeper.state();
+  if (!state_->has_ended) replicas_.group().cut_short_at = state_->metrics.state();
 }
 
 void Readback::report(GraphReport& report) const {
@@ -75,7 +75,7 @@ void Readback::report(GraphReport& report) const {
 
 void Readback::operator()(const Issued& issued, const Async<Step>& out) {
   State* state = state_.get();
-  state->crew->watch().wait_for(out.stage(), issued.ticket);
+  state->group->tracker().wait_for(out.stage(), issued.ticket);
   state->issued = issued;
   state->events_left = issued.done.size();
   for (const EventPtr& event : issued.done) {
@@ -95,8 +95,8 @@ void Readback::State::arrive(const std::exception_ptr& failure, const Async<Step
 
 void Readback::State::finish(const Async<Step>& out) {
   const Ticket ticket = issued.ticket;
-  detail::CrewWatch& watch = crew->watch();
-  watch.stop_waiting();
+  detail::ReplicaTracker& tracker = group->tracker();
+  tracker.stop_waiting();
   run_ahead.note_done(RunAhead::Clock::now());
   try {
     // Leaving this scope returns the ticket's buffers, before the graph looks for free ones.
@@ -109,7 +109,7 @@ void Readback::State::finish(const Async<Step>& out) {
     }
     step ? out.finish(std::move(*step)) : out.finish();
   } catch (...) {
-    out.fail(detail::error_at(ticket, std::current_exception(), watch.faulty_device()));
+    out.fail(detail::error_at(ticket, std::current_exception(), tracker.faulty_device()));
   }
 }
 
@@ -125,14 +125,14 @@ Pace Readback::State::measure(const Issued& done) {
 Step Readback::State::read(const Issued& done) {
   Step step{.ticket = done.ticket, .pace = measure(done)};
   if (done.update_state) {
-    step.update = scorekeeper.add_update(done.ticket, *done.update_state.as<ops::UpdateState>(),
-                                         done.learning_rate);
+    step.update = metrics.add_update(done.ticket, *done.update_state.as<ops::UpdateState>(),
+                                     done.learning_rate);
   }
-  const std::int64_t vocabulary = crew->training().model.vocabulary;
+  const std::int64_t vocabulary = group->training().model.vocabulary;
   if (done.scores) {
-    step.scores = detail::scores_with_metrics(done.scores.span<const double>(), crew->training(),
-                                              has_classes(*crew));
-    scorekeeper.add_scores(done.ticket.name, *step.scores);
+    step.scores = detail::scores_with_metrics(done.scores.span<const double>(), group->training(),
+                                              has_classes(*group));
+    metrics.add_scores(done.ticket.name, *step.scores);
   }
   for (const ReplicaWork& work : done.work) {
     if (!work.outputs) continue;
@@ -140,14 +140,14 @@ Step Readback::State::read(const Issued& done) {
     step.outputs.insert(step.outputs.end(), outputs.begin(), outputs.end());
   }
   if (vocabulary > 0 && !step.outputs.empty()) {
-    detail::drop_padding(step.outputs, crew->output_columns(), vocabulary);
+    detail::drop_padding(step.outputs, group->output_columns(), vocabulary);
   }
   if (done.ticket.phase != Phase::marker) return step;
 
-  scorekeeper.add_marker(step);
+  metrics.add_marker(step);
   if (step.ticket.saves || step.ticket.shows_weights || step.is_best) {
-    auto [state, arrange] = (*crew)[0].replica->store().unpack(done.snapshot);
-    scorekeeper.state().to_notes(state.notes);
+    auto [state, arrange] = (*group)[0].replica->store().unpack(done.snapshot);
+    metrics.state().to_notes(state.notes);
     step.snapshot = Snapshot(std::move(state), std::move(arrange));
   }
   has_ended = step.ticket.ending != Ending::none;

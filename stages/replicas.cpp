@@ -1,7 +1,7 @@
 #include <atomic>
 #include <utility>
 
-#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/replicas.hpp>
 
 namespace millrace {
@@ -20,23 +20,23 @@ std::string current_cause() {
 }  // namespace
 
 Replicas::Replicas(Devices devices, Training training, BatchShape shape)
-    : crew_(std::make_shared<detail::Crew>(std::move(devices), std::move(training),
-                                           std::move(shape))) {}
+    : group_(std::make_shared<detail::ReplicaGroup>(std::move(devices), std::move(training),
+                                                    std::move(shape))) {}
 
 int Replicas::size() const {
-  return crew_->size();
+  return group_->size();
 }
 
 int Replicas::depth() const {
-  return crew_->shape().resolved_depth(device(0).kind());
+  return group_->shape().resolved_depth(device(0).kind());
 }
 
 bool Replicas::shares_statistics() const {
-  return crew_->shares_statistics();
+  return group_->shares_statistics();
 }
 
 Device& Replicas::device(int replica) const {
-  return *(*crew_)[replica].device;
+  return *(*group_)[replica].device;
 }
 
 void Replicas::issue(const std::string& stage, const Ticket& ticket, std::function<void(int)> work,
@@ -52,16 +52,17 @@ void Replicas::issue(const std::string& stage, const Ticket& ticket, std::functi
   };
   const auto round = std::make_shared<Round>(ticket, std::move(work), std::move(done), size());
   for (int replica = 0; replica < size(); ++replica) {
-    (*crew_)[replica].thread->post([crew = crew_.get(), &stage, round, replica] {
-      const detail::CrewWatch::Errand errand(crew->watch(), replica, {&stage, &round->ticket});
-      const Device* device = (*crew)[replica].device.get();
+    (*group_)[replica].thread->post([group = group_.get(), &stage, round, replica] {
+      const detail::ReplicaTracker::TaskScope scope(group->tracker(), replica,
+                                                    {&stage, &round->ticket});
+      const Device* device = (*group)[replica].device.get();
       try {
         round->work(replica);
       } catch (...) {
         if (!round->has_failed.exchange(true)) {
           round->failure = detail::error_at(round->ticket, std::current_exception(), device);
         }
-        crew->abort(device->name() + " could not issue the work of " + stage + current_cause());
+        group->abort(device->name() + " could not issue the work of " + stage + current_cause());
       }
       if (--round->left == 0) round->done(round->failure);
     });
@@ -69,11 +70,11 @@ void Replicas::issue(const std::string& stage, const Ticket& ticket, std::functi
 }
 
 std::int64_t Replicas::progress() const {
-  return crew_->watch().progress();
+  return group_->tracker().progress();
 }
 
 void Replicas::abandon(const std::string& reason) const {
-  crew_->watch().abandon(reason);
+  group_->tracker().abandon(reason);
 }
 
 }  // namespace millrace

@@ -14,7 +14,7 @@
 namespace millrace {
 
 namespace detail {
-class Crew;
+class ReplicaGroup;
 }
 
 /// A model on several devices, each with a thread of its own: what the device stages share. It is
@@ -53,13 +53,13 @@ class Replicas {
   void abandon(const std::string& reason) const;
 
   /// For Millrace's own stages.
-  detail::Crew& crew() const { return *crew_; }
+  detail::ReplicaGroup& group() const { return *group_; }
 
  private:
   void issue(const std::string& stage, const Ticket& ticket, std::function<void(int)> work,
              std::function<void(const std::exception_ptr&)> done) const;
 
-  std::shared_ptr<detail::Crew> crew_;
+  std::shared_ptr<detail::ReplicaGroup> group_;
 };
 
 }  // namespace millrace

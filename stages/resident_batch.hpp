@@ -37,7 +37,7 @@ class ResidentBatcher {
 
   static StageOptions options() { return parallel; }
   Buffers& buffers() { return assembler_.buffers(); }
-  Terms terms() const { return assembler_.terms(); }
+  SizeConstraints constraints() const { return assembler_.constraints(); }
   void start();
   std::int64_t progress() const;
   bool admit(const Samples<std::int64_t>& chunk) { return assembler_.admit(chunk.header); }

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include <millrace/base/error.hpp>
-#include <millrace/stages/detail/share_terms.hpp>
+#include <millrace/stages/detail/share_constraints.hpp>
 #include <millrace/stages/sample.hpp>
 
 namespace millrace {
@@ -12,8 +12,8 @@ SampleSource::SampleSource(Sampler sampler, std::int64_t chunk_size, RunAhead ru
   if (chunk_size < 1) throw InputError("a chunk must hold at least one sample");
 }
 
-Terms SampleSource::terms() const {
-  return detail::share_terms(sampler_.replicas(), sampler_.share_sizes());
+SizeConstraints SampleSource::constraints() const {
+  return detail::share_constraints(sampler_.replicas(), sampler_.share_sizes());
 }
 
 std::optional<Samples<std::int64_t>> SampleSource::operator()() {

@@ -45,7 +45,7 @@ class SampleSource {
   explicit SampleSource(Sampler sampler, std::int64_t chunk_size = 16, RunAhead run_ahead = {});
 
   bool admit() const { return !is_between_shares() || run_ahead_.admits(shares_); }
-  Terms terms() const;
+  SizeConstraints constraints() const;
   std::optional<Samples<std::int64_t>> operator()();
 
  private:

@@ -19,7 +19,7 @@ inline std::size_t held_bytes(const TokenSample& sample) {
   return (sample.ids.capacity() + sample.targets.capacity()) * sizeof(std::int32_t);
 }
 
-BatchShape token_batches(std::int64_t length, ShareSizes rows);
+BatchShape token_batches(std::int64_t length, ShareSizes rows = {});
 
 void pack_sample(const TokenSample& sample, const TensorView& input, const TensorView& target);
 

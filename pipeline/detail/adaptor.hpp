@@ -127,10 +127,10 @@ class Adaptor final : public Body {
 
   void run(Call& call) override {
     if constexpr (cuts_chunks) {
-      if (call.allowance != nullptr) {
+      if (call.quota != nullptr) {
         auto& chunk =
             *static_cast<std::tuple_element_t<0, std::tuple<In...>>*>(call.arguments[0].get());
-        auto front = stage_.work_within(chunk, *call.allowance);
+        auto front = stage_.work_within(chunk, *call.quota);
         if (front) Emitter<Out>(call.outputs).emit(std::move(*front));
         call.has_rest = !chunk.samples.empty();
         return;
@@ -225,10 +225,10 @@ struct PerSample {
   auto operator()(Chunk<T, Header> chunk) { return map_samples(std::move(chunk), stage); }
 
   using Result = std::invoke_result_t<F&, T>;
-  std::optional<Chunk<Result, Header>> work_within(Chunk<T, Header>& chunk, Allowance& allowance)
+  std::optional<Chunk<Result, Header>> work_within(Chunk<T, Header>& chunk, MemoryQuota& quota)
     requires(CutHeader<Header> && !std::is_void_v<Result>)
   {
-    return map_within<Result>(chunk, allowance,
+    return map_within<Result>(chunk, quota,
                               [&](std::size_t i) { return stage(std::move(chunk.samples[i])); });
   }
 };
@@ -276,7 +276,8 @@ StagePlan plan_stage(std::string name, F stage, std::optional<StageOptions> opti
     added.output = item_type<typename Erased::Out>();
   added.saves = Saves<F>;
   added.cuts_chunks = Erased::cuts_chunks;
-  if constexpr (requires { added.terms = stage.terms(); }) added.terms = stage.terms();
+  if constexpr (requires { added.constraints = stage.constraints(); })
+    added.constraints = stage.constraints();
   if constexpr (std::is_same_v<typename Lifted<F, In...>::Type, F>) {
     added.body = std::make_unique<Erased>(std::move(stage));
   } else if constexpr (std::is_void_v<typename Erased::Out>) {

@@ -2,7 +2,7 @@
 
 // A stage keeps to the memory budget by cutting chunks. For that it has, beside its `operator()`:
 //
-//     std::optional<Out> work_within(In& chunk, Allowance& allowance)
+//     std::optional<Out> work_within(In& chunk, MemoryQuota& quota)
 //
 // which takes samples off the front of the chunk, and leaves the rest for another call.
 
@@ -17,8 +17,8 @@
 #include <vector>
 
 #include <millrace/pipeline/chunk.hpp>
-#include <millrace/pipeline/detail/allowance.hpp>
 #include <millrace/pipeline/detail/item_type.hpp>
+#include <millrace/pipeline/detail/memory_quota.hpp>
 
 namespace millrace::detail {
 
@@ -29,24 +29,24 @@ concept CutHeader = std::copyable<Header> && requires(Header& header) { header.s
 /// An inherited member does not count, since the subclass may do something else in `operator()`.
 template <class F, class Out, class In>
 concept CutsChunks =
-    std::same_as<decltype(&F::work_within), std::optional<Out> (F::*)(In&, Allowance&)> ||
-    std::same_as<decltype(&F::work_within), std::optional<Out> (F::*)(In&, Allowance&) const>;
+    std::same_as<decltype(&F::work_within), std::optional<Out> (F::*)(In&, MemoryQuota&)> ||
+    std::same_as<decltype(&F::work_within), std::optional<Out> (F::*)(In&, MemoryQuota&) const>;
 
 /// As `map_samples`, for as many samples as are allowed; nothing if none of them is. `function`
 /// takes a sample's place in the chunk, and must leave the sample intact if it may be refused.
 template <class Result, class T, class Header, class Function>
-std::optional<Chunk<Result, Header>> map_within(Chunk<T, Header>& chunk, Allowance& allowance,
+std::optional<Chunk<Result, Header>> map_within(Chunk<T, Header>& chunk, MemoryQuota& quota,
                                                 const Function& function) {
   std::vector<Result> results;
   results.reserve(chunk.samples.size());
   const SampleCounter counter;
   try {
-    while (results.size() < chunk.samples.size() && allowance.begin_sample()) {
+    while (results.size() < chunk.samples.size() && quota.begin_sample()) {
       results.push_back(function(results.size()));
-      allowance.end_sample(std::int64_t{sizeof(Result)} + bytes_behind(results.back()));
+      quota.end_sample(std::int64_t{sizeof(Result)} + bytes_behind(results.back()));
       counter.add();
     }
-  } catch (const Allowance::Refused&) {  // NOLINT(bugprone-empty-catch): the chunk is cut here
+  } catch (const MemoryQuota::Refused&) {  // NOLINT(bugprone-empty-catch): the chunk is cut here
   } catch (...) {
     throw ItemError("sample " + std::to_string(chunk.ids.at(results.size())),
                     std::current_exception());

@@ -64,7 +64,7 @@ class PassingOn final : public Wrapper {
 
 int position_of(const Plan& plan, const std::string& name) {
   const int found = find_stage(plan, name);
-  if (found != Tap::none) return found;
+  if (found != Port::none) return found;
   std::string names;
   for (const StagePlan& stage : plan.stages) names += (names.empty() ? "" : ", ") + stage.name;
   throw GraphError(fmt::format("there is no stage '{}'; the stages are {}", name, names));
@@ -118,19 +118,19 @@ void fit(StagePlan& stage, std::vector<Argument> arguments, const ItemType& outp
 std::vector<Argument> reading(const StagePlan& producer) {
   if (!producer.has_output)
     throw GraphError("stage '" + producer.name + "' is a sink: it has no output");
-  return {{.taps = {{.stage = producer.id}}, .type = producer.output}};
+  return {{.ports = {{.stage = producer.id}}, .type = producer.output}};
 }
 
 /// Puts a fitted stage behind the one at `position`, and hands it that one's readers.
 void splice(Plan& plan, int position, StagePlan stage) {
   const int from = plan.stages[position].id;
   const int to = plan.add(std::move(stage)).stage;
-  const auto redirect = [&](Tap& tap) {
-    if (tap.stage == from) tap.stage = to;
+  const auto redirect = [&](Port& port) {
+    if (port.stage == from) port.stage = to;
   };
   for (StagePlan& reader : plan.stages) {
     for (Argument& argument : reader.arguments) {
-      if (reader.id != to) std::ranges::for_each(argument.taps, redirect);
+      if (reader.id != to) std::ranges::for_each(argument.ports, redirect);
     }
   }
   for (FeedbackPlan& feedback : plan.feedbacks) redirect(feedback.from);
@@ -184,15 +184,15 @@ void remove_sink(Plan& plan, const std::string& name) {
   }
 }
 
-Tap outlet_of(const Plan& plan, const std::string& name, const ItemType& type) {
+Port outlet_of(const Plan& plan, const std::string& name, const ItemType& type) {
   const Argument argument = reading(plan.stages[position_of(plan, name)])[0];
-  if (argument.type == type) return argument.taps[0];
+  if (argument.type == type) return argument.ports[0];
   throw GraphError(fmt::format("stage '{}' emits {}, not {}", name, name_of(*argument.type.id),
                                name_of(*type.id)));
 }
 
-Tap cut_after(Plan& plan, const std::string& name, const ItemType& type) {
-  const Tap outlet = outlet_of(plan, name, type);
+Port cut_after(Plan& plan, const std::string& name, const ItemType& type) {
+  const Port outlet = outlet_of(plan, name, type);
   plan.stages.resize(find_stage(plan, name) + 1);
   plan.stages.back().branches = 0;
   plan.stages.back().choose_branch = nullptr;

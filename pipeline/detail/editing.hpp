@@ -1,6 +1,6 @@
 #pragma once
 
-// Changes to a plan by a stage's name. A new stage comes with its arguments' types and no taps.
+// Changes to a plan by a stage's name. A new stage comes with its arguments' types and no ports.
 // Each throws `GraphError`, and leaves the plan as it was, if the stage does not fit.
 
 #include <string>
@@ -16,8 +16,8 @@ void insert_stage(Plan& plan, const std::string& before, StagePlan stage);
 void tap_stage(Plan& plan, const std::string& before, StagePlan sink);
 void remove_sink(Plan& plan, const std::string& name);
 /// The start of an edge that carries all of this stage's outputs.
-Tap outlet_of(const Plan& plan, const std::string& name, const ItemType& type);
+Port outlet_of(const Plan& plan, const std::string& name, const ItemType& type);
 /// The same, once all later stages are removed.
-Tap cut_after(Plan& plan, const std::string& name, const ItemType& type);
+Port cut_after(Plan& plan, const std::string& name, const ItemType& type);
 
 }  // namespace millrace::detail

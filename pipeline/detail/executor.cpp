@@ -12,8 +12,8 @@
 #endif
 
 #include <millrace/pipeline/detail/executor.hpp>
-#include <millrace/pipeline/detail/ledger.hpp>
 #include <millrace/pipeline/detail/sample_counter.hpp>
+#include <millrace/pipeline/detail/scheduler.hpp>
 #include <millrace/pipeline/detail/side_threads.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/pipeline/verdict.hpp>
@@ -26,15 +26,15 @@ namespace flow = tbb::flow;
 using WorkNode = flow::function_node<StageJob*>;
 // A lightweight node runs in the thread that feeds it, so a hand-off never waits for a worker.
 using HandOffNode = flow::async_node<StageJob*, flow::continue_msg, flow::queueing_lightweight>;
-using Outlet = flow::broadcast_node<Parcel>;
-using Inlet = flow::function_node<Parcel, flow::continue_msg, flow::queueing_lightweight>;
+using Outlet = flow::broadcast_node<Message>;
+using Inlet = flow::function_node<Message, flow::continue_msg, flow::queueing_lightweight>;
 
 /// The actions that this thread has yet to perform, and for whom.
-struct Agenda {
+struct PendingActions {
   const void* executor = nullptr;
   Actions* actions = nullptr;
 };
-thread_local Agenda agenda;
+thread_local PendingActions pending_actions;
 
 /// While a thread runs stages it has long slices, so that a device's thread need not wait for it.
 class LongSlices final : public tbb::task_scheduler_observer {
@@ -56,12 +56,13 @@ class LongSlices final : public tbb::task_scheduler_observer {
 };
 
 /// A stage is a node that calls it, with an outlet for each branch; an edge joins an outlet to an
-/// inlet of the consumer. Nothing enters a node without the ledger's credit, so none ever queues.
+/// inlet of the consumer. Nothing enters a node without the scheduler's credit, so none ever
+/// queues.
 class Executor {
  public:
   Executor(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options);
 
-  void run(GraphReport& report, const LedgerWatcher& watcher);
+  void run(GraphReport& report, const SchedulerWatcher& watcher);
 
  private:
   class Outstanding;
@@ -82,7 +83,7 @@ class Executor {
   Output route(int stage, Item item) const;
 
   const Plan* plan_;
-  Ledger ledger_;
+  Scheduler scheduler_;
   flow::graph graph_;
   std::deque<Nodes> nodes_;
   std::deque<Inlet> inlets_;
@@ -112,7 +113,7 @@ class Executor::Outstanding final : public Pending {
     Output output = executor_->route(job_->stage, std::move(item));
     gateway_->reserve_wait();  // another thread may close the item while this one still sends
     executor_->apply([&](Actions& actions) {
-      executor_->ledger_.emit(*job_, std::move(output), actions);
+      executor_->scheduler_.emit(*job_, std::move(output), actions);
       lock.unlock();
     });
     gateway_->release_wait();
@@ -130,7 +131,8 @@ class Executor::Outstanding final : public Pending {
       error = std::current_exception();
     }
     executor_->apply([&](Actions& actions) {
-      executor_->ledger_.complete(*job, std::move(outputs), error, {began_, Clock::now()}, actions);
+      executor_->scheduler_.complete(*job, std::move(outputs), error, {began_, Clock::now()},
+                                     actions);
     });
     gateway_->release_wait();
   }
@@ -145,7 +147,7 @@ class Executor::Outstanding final : public Pending {
 };
 
 Executor::Executor(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options)
-    : plan_(&plan), ledger_(plan, edges, options) {
+    : plan_(&plan), scheduler_(plan, edges, options) {
   for (const StagePlan& stage : plan.stages) {
     Nodes& nodes = nodes_.emplace_back();
     // A worker prefers the tasks that it made itself, so without priorities it would go on decoding
@@ -164,25 +166,25 @@ Executor::Executor(const Plan& plan, std::span<const EdgePlan> edges, const RunO
   }
   for (const EdgePlan& edge : edges) {
     const int index = static_cast<int>(inlets_.size());
-    inlets_.emplace_back(graph_, flow::unlimited, [this, index](const Parcel& parcel) noexcept {
-      apply([&](Actions& actions) { ledger_.arrive(index, parcel, actions); });
+    inlets_.emplace_back(graph_, flow::unlimited, [this, index](const Message& message) noexcept {
+      apply([&](Actions& actions) { scheduler_.arrive(index, message, actions); });
       return flow::continue_msg{};
     });
     flow::make_edge(nodes_[edge.producer].outlets[edge.branch + 1], inlets_.back());
   }
 }
 
-void Executor::run(GraphReport& report, const LedgerWatcher& watcher) {
-  const std::shared_ptr<void> watch = watcher ? watcher(ledger_) : nullptr;
-  // A stalled graph also returns from `wait_for_all`, so the ledger has the last word.
+void Executor::run(GraphReport& report, const SchedulerWatcher& watcher) {
+  const std::shared_ptr<void> watch = watcher ? watcher(scheduler_) : nullptr;
+  // A stalled graph also returns from `wait_for_all`, so the scheduler has the last word.
   for (bool moved = true; moved;) {
     apply([&](Actions& actions) {
-      ledger_.review(actions);
+      scheduler_.review(actions);
       moved = !actions.empty();
     });
     graph_.wait_for_all();
   }
-  report = ledger_.report();
+  report = scheduler_.report();
   std::exception_ptr unreported;
   for (const StagePlan& stage : plan_->stages) {
     try {
@@ -195,30 +197,30 @@ void Executor::run(GraphReport& report, const LedgerWatcher& watcher) {
   const std::vector<std::string> of_stages = std::move(report.verdict.remarks);
   report.verdict = judge(report);
   report.verdict.remarks.insert(report.verdict.remarks.end(), of_stages.begin(), of_stages.end());
-  ledger_.check_outcome();
+  scheduler_.check_outcome();
   if (unreported) std::rethrow_exception(unreported);
 }
 
-// Makes one change to the ledger and performs all that follows from it. Performing leads to more
+// Makes one change to the scheduler and performs all that follows from it. Performing leads to more
 // changes on this thread; the outermost call takes over their actions, so the stack stays shallow.
 template <class Change>
 void Executor::apply(const Change& change) noexcept {
-  if (agenda.executor == this) {
-    change(*agenda.actions);
+  if (pending_actions.executor == this) {
+    change(*pending_actions.actions);
     return;
   }
   Actions actions;
-  const Agenda outer = std::exchange(agenda, {this, &actions});
+  const PendingActions outer = std::exchange(pending_actions, {this, &actions});
   change(actions);
   while (!actions.empty()) perform(std::exchange(actions, {}));
-  agenda = outer;
+  pending_actions = outer;
 }
 
 void Executor::perform(Actions actions) {
   actions.discard.clear();
-  for (Parcel& parcel : actions.send) {
-    nodes_[parcel.stage].outlets[parcel.branch + 1].try_put(parcel);
-    parcel.item.reset();
+  for (Message& message : actions.send) {
+    nodes_[message.stage].outlets[message.branch + 1].try_put(message);
+    message.item.reset();
   }
   for (StageJob* job : actions.launch) {
     Nodes& nodes = nodes_[job->stage];
@@ -243,7 +245,7 @@ void Executor::work(StageJob& job) noexcept {
       body.finish(call);
     } else {
       call.arguments = take_arguments(job);
-      if (job.allowance) call.allowance = &*job.allowance;
+      if (job.quota) call.quota = &*job.quota;
       body.run(call);
     }
     for (Item& item : call.outputs) outputs.push_back(route(job.stage, std::move(item)));
@@ -252,7 +254,9 @@ void Executor::work(StageJob& job) noexcept {
     error = std::current_exception();
   }
   const CallTime time = timer.stop();
-  apply([&](Actions& actions) { ledger_.complete(job, std::move(outputs), error, time, actions); });
+  apply([&](Actions& actions) {
+    scheduler_.complete(job, std::move(outputs), error, time, actions);
+  });
 }
 
 bool Executor::work_aside(StageJob& job) {
@@ -277,7 +281,7 @@ void Executor::hand_off(StageJob& job, HandOffNode::gateway_type& gateway) noexc
       call.pending->close(nullptr, std::current_exception());
     }
   }
-  apply([&](Actions& actions) { ledger_.handed_off(stage, actions); });
+  apply([&](Actions& actions) { scheduler_.handed_off(stage, actions); });
 }
 
 std::vector<Item> Executor::take_arguments(StageJob& job) const {
@@ -285,7 +289,7 @@ std::vector<Item> Executor::take_arguments(StageJob& job) const {
   const std::vector<Argument>& arguments = plan_->stages[job.stage].arguments;
   std::size_t next = 0;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const auto taken = std::span(items).subspan(next, arguments[i].taps.size());
+    const auto taken = std::span(items).subspan(next, arguments[i].ports.size());
     items[i] = arguments[i].gather != nullptr ? arguments[i].gather(taken) : taken[0];
     next += taken.size();
   }
@@ -296,7 +300,7 @@ std::vector<Item> Executor::take_arguments(StageJob& job) const {
 Output Executor::route(int stage_index, Item item) const {
   const StagePlan& stage = plan_->stages[stage_index];
   const std::int64_t bytes = stage.output.bytes != nullptr ? stage.output.bytes(item.get()) : 0;
-  if (stage.branches == 0) return {std::move(item), Tap::none, bytes};
+  if (stage.branches == 0) return {std::move(item), Port::none, bytes};
   const int branch = stage.choose_branch(item.get());
   if (branch < 0 || branch >= stage.branches) {
     throw GraphError("chose branch " + std::to_string(branch) + " of " +
@@ -316,7 +320,7 @@ void terminate_on_scheduler_errors() {
 }
 
 void execute(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options,
-             GraphReport& report, const LedgerWatcher& watcher) {
+             GraphReport& report, const SchedulerWatcher& watcher) {
   const int threads = options.threads;
   std::optional<tbb::global_control> more_than_cores;
   if (threads > default_threads())

@@ -10,10 +10,10 @@
 
 namespace millrace::detail {
 
-class Ledger;
+class Scheduler;
 
-/// Lets another thread use a run's ledger, until what it returns is let go.
-using LedgerWatcher = std::function<std::shared_ptr<void>(Ledger&)>;
+/// Lets another thread use a run's scheduler, until what it returns is let go.
+using SchedulerWatcher = std::function<std::shared_ptr<void>(Scheduler&)>;
 
 /// As many as the container allows.
 int default_threads();
@@ -25,6 +25,6 @@ void terminate_on_scheduler_errors();
 /// Turns the plan into a oneTBB flow graph and runs it, with checked options. `report` is filled
 /// even if this throws.
 void execute(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options,
-             GraphReport& report, const LedgerWatcher& watcher = {});
+             GraphReport& report, const SchedulerWatcher& watcher = {});
 
 }  // namespace millrace::detail

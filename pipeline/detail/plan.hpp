@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include <millrace/pipeline/detail/allowance.hpp>
 #include <millrace/pipeline/detail/item_type.hpp>
+#include <millrace/pipeline/detail/memory_quota.hpp>
 #include <millrace/pipeline/saved_states.hpp>
 #include <millrace/pipeline/stage.hpp>
 
@@ -22,7 +22,7 @@ struct Call {
   std::shared_ptr<Pending> pending;  // for an asynchronous stage
   bool run_has_failed = false;       // for `finish`
   /// If given, the stage may leave samples in its argument, and then sets `has_rest`.
-  Allowance* allowance = nullptr;
+  MemoryQuota* quota = nullptr;
   bool has_rest = false;
 };
 
@@ -46,7 +46,7 @@ class Body {
 };
 
 /// Where an edge begins.
-struct Tap {
+struct Port {
   static constexpr int none = -1;
 
   int stage = none;     // its id
@@ -56,8 +56,8 @@ struct Tap {
 
 /// One parameter of a stage.
 struct Argument {
-  std::vector<Tap> taps;
-  /// Makes one item of the taps' items; null if there is a single tap to take as it is.
+  std::vector<Port> ports;
+  /// Makes one item of the ports' items; null if there is a single port to take as it is.
   Item (*gather)(std::span<Item>) = nullptr;
   /// The stage moves from the item, so no other stage may see it.
   bool consumed = false;
@@ -76,15 +76,15 @@ struct StagePlan {
   /// See chunk_parts.hpp.
   bool cuts_chunks = false;
   /// It stays the same when stages are put before this one.
-  int id = Tap::none;
+  int id = Port::none;
   int branches = 0;
   std::function<int(const void*)> choose_branch;
-  Terms terms;
+  SizeConstraints constraints;
 };
 
 struct FeedbackPlan {
   std::vector<Item> initial;
-  Tap from;
+  Port from;
 };
 
 struct Plan {
@@ -95,16 +95,16 @@ struct Plan {
   int next_id = 0;
 
   /// These throw `GraphError` for what is wrong with the one change.
-  Tap add(StagePlan stage);
-  std::vector<Tap> split(const Argument& flow, int branches,
-                         std::function<int(const void*)> choose);
+  Port add(StagePlan stage);
+  std::vector<Port> split(const Argument& flow, int branches,
+                          std::function<int(const void*)> choose);
   void feed(int feedback, const Argument& flow);
 };
 
 /// An edge of a finished plan, between stages by their index.
 struct EdgePlan {
   int producer = 0;
-  int branch = Tap::none;
+  int branch = Port::none;
   int consumer = 0;
   int capacity = 0;
   bool consumed = false;
@@ -120,7 +120,7 @@ void check_stage(const Plan& plan, const StagePlan& stage);
 /// Before a run: makes the stages that have a state restore and save it.
 void keep_states(Plan& plan);
 
-/// The index of the stage with this name, or `Tap::none`.
+/// The index of the stage with this name, or `Port::none`.
 int find_stage(const Plan& plan, const std::string& name);
 
 }  // namespace millrace::detail

@@ -39,7 +39,7 @@ std::int64_t default_memory_budget() {
 namespace detail {
 namespace {
 
-constexpr int most_lanes_by_hand = 1024;
+constexpr int most_concurrency_by_hand = 1024;
 
 std::int64_t host_buffer_bytes(const Plan& plan, int Buffers::* depth) {
   std::int64_t bytes = 0;
@@ -50,25 +50,25 @@ std::int64_t host_buffer_bytes(const Plan& plan, int Buffers::* depth) {
   return bytes;
 }
 
-void check_concurrency(const Plan& plan, const std::string& name, int lanes, int threads) {
+void check_concurrency(const Plan& plan, const std::string& name, int concurrency, int threads) {
   const int index = find_stage(plan, name);
-  if (index == Tap::none || plan.stages[index].options.concurrency == 1) {
+  if (index == Port::none || plan.stages[index].options.concurrency == 1) {
     std::string names;
     for (const StagePlan& stage : plan.stages) {
       if (stage.options.concurrency != 1) names += (names.empty() ? "" : ", ") + stage.name;
     }
     throw GraphError(fmt::format(
         "{}; {}",
-        index == Tap::none ? "there is no stage '" + name + "'" : "stage '" + name + "' is serial",
+        index == Port::none ? "there is no stage '" + name + "'" : "stage '" + name + "' is serial",
         names.empty() ? "the graph has no parallel stage" : "the parallel stages are " + names));
   }
   const StagePlan& stage = plan.stages[index];
   const bool needs_threads = !stage.is_async && !stage.options.waits;
-  const int most = needs_threads ? threads : std::max(most_lanes_by_hand, threads);
-  if (lanes < 1 || lanes > most) {
+  const int most = needs_threads ? threads : std::max(most_concurrency_by_hand, threads);
+  if (concurrency < 1 || concurrency > most) {
     throw GraphError(fmt::format("stage '{}' can work on 1 to {} items at once{}, not on {}", name,
                                  most, needs_threads ? ", one for each thread of the run" : "",
-                                 lanes));
+                                 concurrency));
   }
 }
 
@@ -77,8 +77,8 @@ void check_concurrency(const Plan& plan, const std::string& name, int lanes, int
 RunOptions checked_options(const Plan& plan, RunOptions options) {
   if (options.threads < 0) throw GraphError("a run cannot have a negative number of threads");
   if (options.threads == 0) options.threads = default_threads();
-  for (const auto& [name, lanes] : options.concurrency) {
-    check_concurrency(plan, name, lanes, options.threads);
+  for (const auto& [name, concurrency] : options.concurrency) {
+    check_concurrency(plan, name, concurrency, options.threads);
   }
   if (options.memory_budget < 0) throw GraphError("a memory budget cannot be negative");
   const std::int64_t least = host_buffer_bytes(plan, &Buffers::least);
@@ -111,14 +111,15 @@ std::int64_t item_budget(const Plan& plan, const RunOptions& options) {
   return options.memory_budget - host_buffer_bytes(plan, &Buffers::most);
 }
 
-int first_lanes(const StagePlan& stage, const RunOptions& options) {
+int initial_concurrency(const StagePlan& stage, const RunOptions& options) {
   if (const auto by_hand = options.concurrency.find(stage.name);
       by_hand != options.concurrency.end()) {
     return by_hand->second;
   }
-  const int lanes = stage.options.concurrency;
-  if (lanes == all_threads) return options.threads;
-  return stage.is_async || stage.options.waits ? lanes : std::min(lanes, options.threads);
+  const int concurrency = stage.options.concurrency;
+  if (concurrency == all_threads) return options.threads;
+  return stage.is_async || stage.options.waits ? concurrency
+                                               : std::min(concurrency, options.threads);
 }
 
 }  // namespace detail

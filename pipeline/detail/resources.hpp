@@ -19,6 +19,6 @@ void fit_buffers(const Plan& plan, const RunOptions& options);
 std::int64_t item_budget(const Plan& plan, const RunOptions& options);
 
 /// The items that a stage works on at once, as the run begins.
-int first_lanes(const StagePlan& stage, const RunOptions& options);
+int initial_concurrency(const StagePlan& stage, const RunOptions& options);
 
 }  // namespace millrace::detail

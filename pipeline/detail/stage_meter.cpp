@@ -51,12 +51,12 @@ double TimeHistogram::quantile(double share) const {
   return std::ldexp(bucket - (shift * steps) + 0.5, shift) * seconds_of(Clock::duration(1));
 }
 
-StageMeter::StageMeter(Clock::time_point start, int lanes, bool is_async)
-    : is_async_(is_async), start_(start), since_(start), state_{.lanes = lanes} {}
+StageMeter::StageMeter(Clock::time_point start, int concurrency, bool is_async)
+    : is_async_(is_async), start_(start), since_(start), state_{.concurrency = concurrency} {}
 
 void StageMeter::set(Clock::time_point now, const StageState& state) {
   const double time = seconds_of(now - since_);
-  lanes_ += time * state_.lanes;
+  concurrency_ += time * state_.concurrency;
   blocked_ += time * state_.blocked;
   queued_ += time * state_.queued;
   if (state_.is_outstanding) busy_ += time;
@@ -76,7 +76,7 @@ void StageMeter::add_call(const CallTime& call, bool is_item) {
   calls_.add(time);
   ++totals_.items;
   totals_.worked += seconds_of(time);
-  if (totals_.items > state_.lanes) {
+  if (totals_.items > state_.concurrency) {
     totals_.slowest = std::max(totals_.slowest, seconds_of(call.undisturbed));
   }
   if (!call.awake) return;
@@ -95,10 +95,10 @@ void StageMeter::add_output(std::int64_t bytes) {
 }
 
 bool StageMeter::samples(std::int64_t number) const {
-  // The stride is prime, so that it meets every place in a batch. Each lane's first call counts.
+  // The stride is prime, so that it meets every place in a batch. The first calls all count.
   constexpr int stride = 61;
   return last_call_ > std::chrono::microseconds(300) || number % stride == 0 ||
-         number < state_.lanes;
+         number < state_.concurrency;
 }
 
 double StageMeter::mean_output_bytes() const {
@@ -109,11 +109,12 @@ void StageMeter::fill(StageReport& report) const {
   const auto ratio = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   const double seconds = seconds_of(since_ - start_);
   const auto items = static_cast<double>(totals_.items);
-  report.busy = std::min(ratio(busy_, lanes_), 1.0);
-  report.blocked = std::min(ratio(blocked_, lanes_), 1 - report.busy);
+  report.busy = std::min(ratio(busy_, concurrency_), 1.0);
+  report.blocked = std::min(ratio(blocked_, concurrency_), 1 - report.busy);
   report.starved = 1 - report.busy - report.blocked;
   report.items_per_second = ratio(static_cast<double>(report.items), seconds);
-  report.reachable_per_second = ratio(items * state_.lanes, is_async_ ? busy_ : totals_.worked);
+  report.reachable_per_second =
+      ratio(items * state_.concurrency, is_async_ ? busy_ : totals_.worked);
   report.seconds = {ratio(totals_.worked, items), calls_.quantile(0.5), calls_.quantile(0.9),
                     calls_.quantile(0.99)};
   if (totals_.sampled > 0) report.on_core = totals_.awake / totals_.sampled;
@@ -128,14 +129,14 @@ void SpanLog::add(int stage, const CallTime& call) {
 void SpanLog::fill(GraphReport& report, Clock::time_point start) const {
   std::vector<Entry> entries = entries_;
   std::ranges::stable_sort(entries, {}, &Entry::began);
-  std::vector<std::vector<Clock::time_point>> ends(report.stages.size());  // by stage and lane
+  std::vector<std::vector<Clock::time_point>> ends(report.stages.size());  // by stage and track
   for (const Entry& entry : entries) {
-    auto& lanes = ends[entry.stage];
-    auto lane = std::ranges::find_if(lanes, [&](auto end) { return end <= entry.began; });
-    if (lane == lanes.end()) lane = lanes.emplace(lane);
-    *lane = entry.ended;
+    auto& tracks = ends[entry.stage];
+    auto track = std::ranges::find_if(tracks, [&](auto end) { return end <= entry.began; });
+    if (track == tracks.end()) track = tracks.emplace(track);
+    *track = entry.ended;
     const StageReport& stage = report.stages[entry.stage];
-    const std::string number = " #" + std::to_string(lane - lanes.begin() + 1);
+    const std::string number = " #" + std::to_string(track - tracks.begin() + 1);
     report.spans.push_back({stage.name + (stage.is_parallel ? number : ""), stage.name,
                             seconds_of(entry.began - start), seconds_of(entry.ended - start)});
   }

@@ -61,12 +61,12 @@ class TimeHistogram {
 
 /// A stage between two changes.
 struct StageState {
-  int lanes = 1;
-  /// Lanes that wait for room or for a buffer.
+  int concurrency = 1;
+  /// The part of it that waits for room or for a buffer.
   int blocked = 0;
   /// An asynchronous stage has an item outstanding.
   bool is_outstanding = false;
-  /// Why an item that is ready does not start: for want of a lane, of room, or of a buffer.
+  /// Why an item that is ready does not start: for want of concurrency, of room, or of a buffer.
   bool is_limited = false, is_full = false, is_refused = false;
   /// What follows has run out of this stage's outputs.
   bool is_awaited = false;
@@ -79,7 +79,7 @@ struct StageTotals {
   std::int64_t items = 0;
   /// In finished calls; in those of them that were sampled; and awake in these.
   double worked = 0, sampled = 0, awake = 0;
-  /// The longest `CallTime::undisturbed`, but for each lane's first call.
+  /// The longest `CallTime::undisturbed`, but for the first `concurrency` calls.
   double slowest = 0;
   /// In each `StageState`.
   double limited = 0, full = 0, refused = 0, awaited = 0;
@@ -87,11 +87,11 @@ struct StageTotals {
   std::int64_t largest_input = 0, largest_output = 0;
 };
 
-/// Adds up a stage's busy and blocked time over its lanes. The rest is starvation.
+/// Adds up a stage's busy and blocked time over its concurrency. The rest is starvation.
 class StageMeter {
  public:
   StageMeter() = default;
-  StageMeter(Clock::time_point start, int lanes, bool is_async);
+  StageMeter(Clock::time_point start, int concurrency, bool is_async);
 
   /// `state` holds from `now` on.
   void set(Clock::time_point now, const StageState& state);
@@ -112,7 +112,7 @@ class StageMeter {
   Clock::time_point start_, since_;
   StageState state_;
   StageTotals totals_;
-  double lanes_ = 0, busy_ = 0, blocked_ = 0, queued_ = 0;  // integrals over seconds
+  double concurrency_ = 0, busy_ = 0, blocked_ = 0, queued_ = 0;  // integrals over seconds
   Clock::duration last_call_{};
   TimeHistogram calls_;
   double outputs_ = 0, output_bytes_ = 0;

@@ -10,8 +10,9 @@ namespace millrace::detail {
 
 /// What the tuner may change of a stage.
 struct StageSetting {
-  int lanes = 1;
-  /// Lanes that stay unused while the devices have a step in hand, to keep their cores free.
+  int concurrency = 1;
+  /// The part of it that stays unused while the devices have a step in hand, to keep their cores
+  /// free.
   int resting = 0;
   /// Finished items that it may hold while the next edge is full, or an earlier item is late.
   int backlog = 0;
@@ -24,7 +25,7 @@ struct StageSetting {
 };
 
 struct StageLimits {
-  bool tunes_lanes = false;
+  bool tunes_concurrency = false;
   bool tunes_backlog = false;
   /// As in `StageOptions`.
   bool waits = false;
@@ -43,7 +44,7 @@ class Tuner {
  public:
   /// Seconds between two looks at a stage, at least.
   static constexpr double interval = 0.04;
-  static constexpr int most_waiting_lanes = 256;
+  static constexpr int most_waiting_calls = 256;
   static constexpr int most_backlog = 1024;
   /// A stop has to finish whatever is queued, so a backlog holds at most this many seconds' work.
   static constexpr double most_seconds_ahead = 2;
@@ -70,13 +71,13 @@ class Tuner {
   /// From a mark until now. The first four are shares of its time.
   struct Window {
     double limited, full, refused, awaited;
-    double busy_lanes, call_seconds;
+    double busy_calls, call_seconds;
     std::optional<double> on_core;
   };
 
-  /// More lanes, which stay only if they raise the rate.
+  /// More concurrency, which stays only if it raises the rate.
   struct Attempt {
-    int lanes_before;
+    int concurrency_before;
     double rate_before;
     bool has_settled = false;
   };

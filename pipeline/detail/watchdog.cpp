@@ -18,11 +18,11 @@ constexpr nanoseconds longest_period = std::chrono::seconds(1);
 constexpr nanoseconds shortest_grace = std::chrono::seconds(1);
 constexpr nanoseconds longest_grace = std::chrono::seconds(10);
 // The graph's own work shows no progress, and a time-out may be too short for it on a busy machine.
-constexpr nanoseconds allowance_between_stages = std::chrono::seconds(5);
+constexpr nanoseconds extra_time_between_stages = std::chrono::seconds(5);
 // Nanoseconds hold no more than 292 years.
 constexpr std::chrono::milliseconds longest_timeout = std::chrono::years(100);
 
-// Numbers for what is no job of the ledger's.
+// Numbers for what is no job of the scheduler's.
 constexpr std::int64_t in_start = -1;
 constexpr std::int64_t between_stages = -2;  // as in an item's destructor
 
@@ -68,7 +68,7 @@ Watchdog::Watchdog(const Plan& plan, const RunOptions& options)
       options_(with_bounded_timeout(options)),
       period_(std::min(nanoseconds(options_.timeout) / looks_per_timeout, longest_period)),
       grace_(grace_for(options_.timeout)),
-      finder_(options_.timeout, grace_) {
+      detector_(options_.timeout, grace_) {
   if (options_.timeout.count() == 0) return;
   thread_ = std::jthread([this](const std::stop_token& stop) { patrol(stop); });
   pthread_setname_np(thread_.native_handle(), "watchdog");
@@ -83,18 +83,18 @@ std::shared_ptr<void> Watchdog::watch_start(int stage) {
           }};
 }
 
-std::shared_ptr<void> Watchdog::watch(Ledger& ledger) {
+std::shared_ptr<void> Watchdog::watch(Scheduler& scheduler) {
   const std::scoped_lock lock(mutex_);
-  ledger_ = &ledger;
+  scheduler_ = &scheduler;
   return {nullptr, [this](void*) {
             const std::scoped_lock ending(mutex_);
-            ledger_ = nullptr;
+            scheduler_ = nullptr;
           }};
 }
 
-std::exception_ptr Watchdog::verdict() const {
+std::exception_ptr Watchdog::stall_error() const {
   const std::scoped_lock lock(mutex_);
-  return verdict_;
+  return stall_error_;
 }
 
 void Watchdog::note_end(const std::exception_ptr& failure) {
@@ -104,7 +104,7 @@ void Watchdog::note_end(const std::exception_ptr& failure) {
 
 void Watchdog::expect_destruction() {
   if (!failure_ || options_.timeout.count() == 0) return;
-  destruction_.emplace(verdict_ ? grace_ : nanoseconds(options_.timeout),
+  destruction_.emplace(stall_error_ ? grace_ : nanoseconds(options_.timeout),
                        [this] { report_hang(failure_); });
 }
 
@@ -116,19 +116,19 @@ void Watchdog::patrol(const std::stop_token& stop) {
 
 std::exception_ptr Watchdog::look() {
   const std::scoped_lock lock(mutex_);
-  const std::vector<RunningJob> stalled = finder_.look(sightings(), period_);
-  if (!stalled.empty()) condemn(stalled);
-  return finder_.is_hopeless() ? verdict_ : nullptr;
+  const std::vector<RunningJob> stalled = detector_.look(observations(), period_);
+  if (!stalled.empty()) fail_stalled(stalled);
+  return detector_.is_hopeless() ? stall_error_ : nullptr;
 }
 
-std::vector<StallFinder::Sighting> Watchdog::sightings() const {
+std::vector<StallDetector::Observation> Watchdog::observations() const {
   std::vector<RunningJob> jobs;
   if (starting_) jobs = {{*starting_, in_start}};
-  if (ledger_ != nullptr) jobs = ledger_->running_jobs();
-  if (ledger_ != nullptr && jobs.empty()) {
-    return {{.job = {.number = between_stages}, .allowance = allowance_between_stages}};
+  if (scheduler_ != nullptr) jobs = scheduler_->running_jobs();
+  if (scheduler_ != nullptr && jobs.empty()) {
+    return {{.job = {.number = between_stages}, .extra_time = extra_time_between_stages}};
   }
-  std::vector<StallFinder::Sighting> seen;
+  std::vector<StallDetector::Observation> seen;
   seen.reserve(jobs.size());
   for (const RunningJob& job : jobs) {
     seen.push_back({job, progress_of(*plan_->stages[job.stage].body)});
@@ -136,21 +136,22 @@ std::vector<StallFinder::Sighting> Watchdog::sightings() const {
   return seen;
 }
 
-// The ledger learns of the stall first, since abandoning fails other stages' items too.
-void Watchdog::condemn(const std::vector<RunningJob>& stalled) {
+// The scheduler learns of the stall first, since abandoning fails other stages' items too.
+void Watchdog::fail_stalled(const std::vector<RunningJob>& stalled) {
   const std::string reason = fmt::format("made no progress within the time-out of {:g} s",
                                          std::chrono::duration<double>(options_.timeout).count());
   const RunningJob& culprit = stalled.front();
   const std::exception_ptr plain = error_for(culprit, std::make_exception_ptr(TimedOut(reason)));
-  std::exception_ptr earlier = verdict_;
-  if (!earlier && ledger_ != nullptr) earlier = ledger_->condemn(culprit, plain);
-  verdict_ = earlier ? earlier : plain;
+  std::exception_ptr earlier = stall_error_;
+  if (!earlier && scheduler_ != nullptr) earlier = scheduler_->fail_stalled(culprit, plain);
+  stall_error_ = earlier ? earlier : plain;
 
-  const Deadline if_that_blocks(options_.timeout, [this, error = verdict_] { report_hang(error); });
+  const Deadline if_that_blocks(options_.timeout,
+                                [this, error = stall_error_] { report_hang(error); });
   for (const RunningJob& job : stalled) {
     if (job.number == between_stages) continue;
     const std::exception_ptr cause = thrown_by_abandon(*plan_->stages[job.stage].body, reason);
-    if (cause && !earlier && &job == &culprit) verdict_ = error_for(job, cause);
+    if (cause && !earlier && &job == &culprit) stall_error_ = error_for(job, cause);
   }
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <millrace/pipeline/detail/deadline.hpp>
-#include <millrace/pipeline/detail/stall_finder.hpp>
+#include <millrace/pipeline/detail/stall_detector.hpp>
 #include <millrace/pipeline/run_options.hpp>
 
 namespace millrace::detail {
@@ -28,10 +28,10 @@ class Watchdog {
 
   /// Each watches until what it returns is let go.
   std::shared_ptr<void> watch_start(int stage);
-  std::shared_ptr<void> watch(Ledger& ledger);
+  std::shared_ptr<void> watch(Scheduler& scheduler);
 
   /// The error of a run that has stalled, or null. An earlier failure of the run comes first.
-  std::exception_ptr verdict() const;
+  std::exception_ptr stall_error() const;
 
   /// Ends the watch.
   void note_end(const std::exception_ptr& failure);
@@ -43,8 +43,8 @@ class Watchdog {
   void patrol(const std::stop_token& stop);
   /// Returns the run's error once there is no more hope.
   std::exception_ptr look();
-  std::vector<StallFinder::Sighting> sightings() const;
-  void condemn(const std::vector<RunningJob>& stalled);
+  std::vector<StallDetector::Observation> observations() const;
+  void fail_stalled(const std::vector<RunningJob>& stalled);
   std::exception_ptr error_for(const RunningJob& job, const std::exception_ptr& cause) const;
   void report_hang(const std::exception_ptr& error);
 
@@ -54,9 +54,9 @@ class Watchdog {
 
   mutable std::mutex mutex_;  // for these four
   std::optional<int> starting_;
-  Ledger* ledger_ = nullptr;
-  StallFinder finder_;
-  std::exception_ptr verdict_;
+  Scheduler* scheduler_ = nullptr;
+  StallDetector detector_;
+  std::exception_ptr stall_error_;
 
   std::exception_ptr failure_;
   std::once_flag hang_reported_;

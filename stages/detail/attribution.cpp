@@ -7,23 +7,23 @@
 namespace millrace::detail {
 namespace {
 
-using StretchKind = Stretch::Kind;
+using StretchKind = StreamSpan::Kind;
 
 constexpr double never = std::numeric_limits<double>::infinity();
 
-const TimedStretch* nth_of(const ReplicaTimes& replica, StretchKind kind, std::size_t n) {
-  for (const TimedStretch& stretch : replica.stretches) {
-    if (stretch.kind == kind && n-- == 0) return &stretch;
+const TimedSpan* nth_of(const ReplicaTimes& replica, StretchKind kind, std::size_t n) {
+  for (const TimedSpan& span : replica.spans) {
+    if (span.kind == kind && n-- == 0) return &span;
   }
   return nullptr;
 }
 
 /// When the host had issued the part of a pass that this all-reduce follows.
-double bucket_issued(const ReplicaTimes& replica, const TimedStretch& reduce) {
+double bucket_issued(const ReplicaTimes& replica, const TimedSpan& reduce) {
   double issued = -never;
-  for (const TimedStretch& stretch : replica.stretches) {
-    if (stretch.kind == StretchKind::pass && stretch.issue_ended <= reduce.issue_began) {
-      issued = std::max(issued, stretch.issue_ended);
+  for (const TimedSpan& span : replica.spans) {
+    if (span.kind == StretchKind::pass && span.issue_ended <= reduce.issue_began) {
+      issued = std::max(issued, span.issue_ended);
     }
   }
   return issued;
@@ -35,8 +35,8 @@ double latest_arrival(const TicketTimes& ticket) {
 
 // Events cannot see the gaps between kernels. But a device that is done almost as soon as the host
 // has issued the last of them was waiting for the host.
-bool is_paced_by_host(const TimedStretch& stretch) {
-  return stretch.ended - stretch.issue_ended < 0.1 * (stretch.ended - stretch.began);
+bool is_paced_by_host(const TimedSpan& span) {
+  return span.ended - span.issue_ended < 0.1 * (span.ended - span.began);
 }
 
 }  // namespace
@@ -94,7 +94,7 @@ bool Attribution::add_collectives(const TicketTimes& ticket) {
     double transfer = never, all_issued = -never, first_end = never, buckets_issued = -never;
     std::size_t last_to_come = 0, last_to_issue = 0;
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
-      const TimedStretch& reduce = *chosen_[i];
+      const TimedSpan& reduce = *chosen_[i];
       transfer = std::min(transfer, reduce.ended - reduce.began);
       all_issued = std::max(all_issued, reduce.issue_ended);
       first_end = std::min(first_end, reduce.ended);
@@ -112,7 +112,7 @@ bool Attribution::add_collectives(const TicketTimes& ticket) {
       if (!options_.has_remote_peers) sums_.push_back({last_to_come, {began, began + transfer}});
     }
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
-      const TimedStretch& reduce = *chosen_[i];
+      const TimedSpan& reduce = *chosen_[i];
       const auto wait = [&](double until, TimeUse use) {
         accounts_[i].waits.push_back({reduce.issue_began, std::min(until, reduce.ended), use});
       };
@@ -129,7 +129,7 @@ bool Attribution::add_collectives(const TicketTimes& ticket) {
 // taken.
 void Attribution::add_snapshots(const TicketTimes& ticket) {
   for (std::size_t i = 0; i < accounts_.size(); ++i) {
-    const TimedStretch* snapshot = nth_of(ticket.replicas[i], StretchKind::snapshot, 0);
+    const TimedSpan* snapshot = nth_of(ticket.replicas[i], StretchKind::snapshot, 0);
     if (snapshot == nullptr) continue;
     const double issued = snapshot->issue_began;
     for (Account& account : accounts_)
@@ -142,39 +142,39 @@ void Attribution::add_snapshots(const TicketTimes& ticket) {
 void Attribution::add_compute(const TicketTimes& ticket, std::size_t replica) {
   Account& account = accounts_[replica];
   chosen_.clear();
-  for (const TimedStretch& stretch : ticket.replicas[replica].stretches) {
-    if (stretch.kind == StretchKind::pass || stretch.kind == StretchKind::update) {
-      chosen_.push_back(&stretch);
+  for (const TimedSpan& span : ticket.replicas[replica].spans) {
+    if (span.kind == StretchKind::pass || span.kind == StretchKind::update) {
+      chosen_.push_back(&span);
     }
   }
-  std::ranges::sort(chosen_, {}, &TimedStretch::began);
+  std::ranges::sort(chosen_, {}, &TimedSpan::began);
 
-  for (const TimedStretch* stretch : chosen_) {
-    if (!account.cursor) account.cursor = stretch->began;
-    const bool is_first = stretch == chosen_[0];
-    const bool is_update = stretch->kind == StretchKind::update;
+  for (const TimedSpan* span : chosen_) {
+    if (!account.cursor) account.cursor = span->began;
+    const bool is_first = span == chosen_[0];
+    const bool is_update = span->kind == StretchKind::update;
     for (const Wait& wait : account.waits) {
       const bool holds = is_update || (wait.holds_passes && (is_first || options_.shares_thread));
-      if (!holds || wait.issued >= stretch->issue_began) continue;
-      account.charge(std::min(wait.until, stretch->began), wait.use);
+      if (!holds || wait.issued >= span->issue_began) continue;
+      account.charge(std::min(wait.until, span->began), wait.use);
     }
-    if (is_first) charge_for_batch(ticket, replica, *stretch);
-    account.charge(stretch->began, TimeUse::launch);
+    if (is_first) charge_for_batch(ticket, replica, *span);
+    account.charge(span->began, TimeUse::launch);
 
     if (options_.shares_thread) {
       constexpr std::size_t most_kept = 1024;
       if (account.computed.size() == most_kept) account.computed.pop_front();
-      account.computed.push_back({*account.cursor, std::max(stretch->ended, *account.cursor)});
-    } else if (is_paced_by_host(*stretch)) {
-      account.charge(std::min(stretch->issue_ended, stretch->ended), TimeUse::launch);
+      account.computed.push_back({*account.cursor, std::max(span->ended, *account.cursor)});
+    } else if (is_paced_by_host(*span)) {
+      account.charge(std::min(span->issue_ended, span->ended), TimeUse::launch);
     }
-    account.charge(stretch->ended, TimeUse::compute);
+    account.charge(span->ended, TimeUse::compute);
   }
   std::erase_if(account.waits, [&](const Wait& wait) { return wait.until <= account.cursor; });
 }
 
 void Attribution::charge_for_batch(const TicketTimes& ticket, std::size_t replica,
-                                   const TimedStretch& pass) {
+                                   const TimedSpan& pass) {
   const auto charge = [&](double until, TimeUse use) {
     accounts_[replica].charge(std::min(until, pass.began), use);
   };
@@ -185,7 +185,7 @@ void Attribution::charge_for_batch(const TicketTimes& ticket, std::size_t replic
   // A pass is issued after all passes of the ticket before, and a joint one with its peers.
   const double latest = latest_arrival(ticket);
   charge(latest <= pass.issue_began ? latest : last_arrival_, TimeUse::input);
-  if (const TimedStretch* copy = nth_of(own, StretchKind::copy, 0)) {
+  if (const TimedSpan* copy = nth_of(own, StretchKind::copy, 0)) {
     charge(copy->issue_ended, TimeUse::launch);
     charge(copy->ended, TimeUse::copy);
   }
@@ -196,13 +196,13 @@ void Attribution::add_interruptions(const TicketTimes& ticket) {
     accounts_[replica].take_from_compute(sum, TimeUse::all_reduce);
   }
   for (std::size_t i = 0; i < accounts_.size(); ++i) {
-    for (const TimedStretch& stretch : ticket.replicas[i].stretches) {
+    for (const TimedSpan& span : ticket.replicas[i].spans) {
       // If it began before all of it was issued, ops may have run within it.
-      if (stretch.began < stretch.issue_ended) continue;
-      const Interval interval{stretch.began, stretch.ended};
-      if (stretch.kind == StretchKind::copy) {
+      if (span.began < span.issue_ended) continue;
+      const Interval interval{span.began, span.ended};
+      if (span.kind == StretchKind::copy) {
         accounts_[i].take_from_compute(interval, TimeUse::copy);
-      } else if (stretch.kind == StretchKind::snapshot) {
+      } else if (span.kind == StretchKind::snapshot) {
         accounts_[i].take_from_compute(interval, TimeUse::checkpoint);
       }
     }

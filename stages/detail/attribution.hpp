@@ -14,15 +14,15 @@
 
 namespace millrace::detail {
 
-struct TimedStretch {
-  Stretch::Kind kind = Stretch::Kind::pass;
+struct TimedSpan {
+  StreamSpan::Kind kind = StreamSpan::Kind::pass;
   double issue_began = 0, issue_ended = 0;
   double began = 0, ended = 0;
 };
 
 struct ReplicaTimes {
   double batch_arrived = 0;
-  std::vector<TimedStretch> stretches;
+  std::vector<TimedSpan> spans;
 };
 
 struct TicketTimes {
@@ -63,7 +63,7 @@ struct AttributionOptions {
   bool has_remote_peers = false;
 };
 
-/// Takes a run's tickets in order. A gap between two stretches of compute goes to the things that
+/// Takes a run's tickets in order. A gap between two spans of compute goes to the things that
 /// the second had to wait for, each up to the moment when it was there; the rest is the launch.
 class Attribution {
  public:
@@ -101,7 +101,7 @@ class Attribution {
   bool add_collectives(const TicketTimes& ticket);
   void add_snapshots(const TicketTimes& ticket);
   void add_compute(const TicketTimes& ticket, std::size_t replica);
-  void charge_for_batch(const TicketTimes& ticket, std::size_t replica, const TimedStretch& pass);
+  void charge_for_batch(const TicketTimes& ticket, std::size_t replica, const TimedSpan& pass);
   void add_interruptions(const TicketTimes& ticket);
   void settle_round();
 
@@ -113,7 +113,7 @@ class Attribution {
   double last_arrival_ = 0;
 
   // Kept for their memory.
-  std::vector<const TimedStretch*> chosen_;
+  std::vector<const TimedSpan*> chosen_;
   std::vector<std::pair<std::size_t, Interval>> sums_;
 };
 

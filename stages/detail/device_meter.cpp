@@ -18,15 +18,15 @@ double in_seconds(HostClock::duration time) {
 }
 
 /// A stream, and what it does.
-std::pair<const char*, const char*> span_words(Stretch::Kind kind, Phase phase) {
+std::pair<const char*, const char*> span_words(StreamSpan::Kind kind, Phase phase) {
   switch (kind) {
-    case Stretch::Kind::copy:
+    case StreamSpan::Kind::copy:
       return {"copy", "batch"};
-    case Stretch::Kind::snapshot:
+    case StreamSpan::Kind::snapshot:
       return {"snapshots", "snapshot"};
-    case Stretch::Kind::all_reduce:
+    case StreamSpan::Kind::all_reduce:
       return {"communication", "all-reduce"};
-    case Stretch::Kind::update:
+    case StreamSpan::Kind::update:
       return {"compute", "update"};
     default:
       return {"compute", phase == Phase::train ? "forward and backward" : "evaluation"};
@@ -38,28 +38,27 @@ std::pair<const char*, const char*> span_words(Stretch::Kind kind, Phase phase) 
 void EventClock::convert(const ReplicaWork& work, HostClock::time_point zero, double read,
                          ReplicaTimes& times) {
   times.batch_arrived = in_seconds(work.batch_arrived - zero);
-  times.stretches.clear();
-  if (work.stretches.empty()) return;
+  times.spans.clear();
+  if (work.spans.empty()) return;
   constexpr double unknown = std::numeric_limits<double>::infinity();
   double earliest = anchor_ ? anchor_time_ : -unknown;
   double latest = unknown;
-  if (!anchor_) anchor_ = work.stretches[0].began;
-  for (const Stretch& stretch : work.stretches) {
-    const TimedStretch& timed = times.stretches.emplace_back(TimedStretch{
-        stretch.kind, in_seconds(stretch.issue_began - zero),
-        in_seconds(stretch.issue_ended - zero), in_seconds(stretch.began->since(*anchor_)),
-        in_seconds(stretch.ended->since(*anchor_))});
+  if (!anchor_) anchor_ = work.spans[0].began;
+  for (const StreamSpan& span : work.spans) {
+    const TimedSpan& timed = times.spans.emplace_back(TimedSpan{
+        span.kind, in_seconds(span.issue_began - zero), in_seconds(span.issue_ended - zero),
+        in_seconds(span.began->since(*anchor_)), in_seconds(span.ended->since(*anchor_))});
     earliest =
         std::max({earliest, timed.issue_began - timed.began, timed.issue_ended - timed.ended});
     latest = std::min(latest, read - timed.ended);
   }
   const double offset = std::min(earliest, latest);
-  for (TimedStretch& timed : times.stretches) {
+  for (TimedSpan& timed : times.spans) {
     timed.began += offset;
     timed.ended += offset;
   }
-  anchor_ = work.stretches[0].ended;
-  anchor_time_ = times.stretches[0].ended;
+  anchor_ = work.spans[0].ended;
+  anchor_time_ = times.spans[0].ended;
 }
 
 DeviceMeter::DeviceMeter(Devices devices)
@@ -84,11 +83,11 @@ void DeviceMeter::add(const Issued& done, HostClock::time_point now) {
     return;
   }
   for (std::size_t i = 0; i < clocks_.size(); ++i) {
-    for (const TimedStretch& stretch : times_.replicas[i].stretches) {
+    for (const TimedSpan& span : times_.replicas[i].spans) {
       if (traced_.size() == most_device_spans) break;
-      if (times_.is_marker && stretch.kind == Stretch::Kind::pass) continue;
+      if (times_.is_marker && span.kind == StreamSpan::Kind::pass) continue;
       traced_.push_back(
-          {stretch.began, stretch.ended, static_cast<int>(i), stretch.kind, done.ticket.phase});
+          {span.began, span.ended, static_cast<int>(i), span.kind, done.ticket.phase});
     }
   }
   attribution_.add(times_);

@@ -45,7 +45,7 @@ class DeviceMeter {
   struct Traced {
     double began = 0, ended = 0;
     int replica = 0;
-    Stretch::Kind kind = Stretch::Kind::pass;
+    StreamSpan::Kind kind = StreamSpan::Kind::pass;
     Phase phase = Phase::train;
   };
 

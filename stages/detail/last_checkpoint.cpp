@@ -5,14 +5,14 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/stages/detail/checkpoint_writer.hpp>
-#include <millrace/stages/detail/crew.hpp>
+#include <millrace/stages/detail/checkpoint_saver.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace::detail {
 namespace {
 
-ModelState state_on_device(Crew::Member& member) {
+ModelState state_on_device(ReplicaGroup::Member& member) {
   const auto copy = std::make_shared<std::packaged_task<ModelState()>>([&] {
     const ParameterStore& store = member.replica.value().store();
     const Tensor host =
@@ -33,17 +33,17 @@ ModelState state_on_device(Crew::Member& member) {
 
 void save_last_step(const Replicas& replicas, std::int64_t logged_step, const RunFolder& folder,
                     const CheckpointOptions& options) {
-  const std::optional<RunState>& run = replicas.crew().cut_short_at;
+  const std::optional<RunState>& run = replicas.group().cut_short_at;
   if (!run || run->position.steps != logged_step) return;
   try {
-    ModelState state = state_on_device(replicas.crew()[0]);
+    ModelState state = state_on_device(replicas.group()[0]);
     state.notes = options.notes;
     options.bad_samples.to_notes(state.notes);
     run->to_notes(state.notes);
     sync_to_disk(folder.steps());
     sync_to_disk(folder.log());
     const Ticket last{.position = run->position, .saves = true, .ending = Ending::interrupted};
-    CheckpointWriter(folder, options.keep, std::nullopt).save({last}, [&] { return state; });
+    CheckpointSaver(folder, options.keep, std::nullopt).save({last}, [&] { return state; });
     notice(fmt::format("Saved step {}, the last before the error. Pass --out {} to go on from it.",
                        logged_step, folder.path().string()));
   } catch (const std::exception& error) {

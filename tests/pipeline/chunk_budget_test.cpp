@@ -55,11 +55,11 @@ struct Load {
   Gauge* gauge;
   int faulty = sample_count;
 
-  std::optional<Blobs> work_within(Indices& chunk, detail::Allowance& allowance) const {
-    return detail::map_within<Blob>(chunk, allowance, [&](std::size_t place) {
+  std::optional<Blobs> work_within(Indices& chunk, detail::MemoryQuota& quota) const {
+    return detail::map_within<Blob>(chunk, quota, [&](std::size_t place) {
       const int number = chunk.samples[place];
       const std::int64_t bytes = number % 100 < 80 ? 10'000 : 400'000;
-      allowance.claim(bytes);
+      quota.claim(bytes);
       if (number >= faulty) throw std::runtime_error("planted");
       if (gauge->live.fetch_add(bytes) + bytes > gauge->budget) gauge->has_exceeded = true;
       return Blob{number, static_cast<std::size_t>(bytes), {nullptr, [gauge = gauge, bytes](void*) {
@@ -68,7 +68,7 @@ struct Load {
     });
   }
   Blobs operator()(Indices chunk) const {
-    detail::Allowance unlimited;
+    detail::MemoryQuota unlimited;
     return work_within(chunk, unlimited).value();
   }
 };

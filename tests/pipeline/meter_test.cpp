@@ -21,14 +21,14 @@ detail::Clock::time_point second(int count) {
   return detail::Clock::time_point(std::chrono::seconds(count));
 }
 
-TEST_CASE("a stage's meter shares time out over its lanes, as they change") {
+TEST_CASE("a stage's meter shares time out over its concurrency, as that changes") {
   detail::StageMeter meter(second(0), 2, false);
-  meter.set(second(1), {.lanes = 2, .blocked = 2, .is_full = true, .queued = 4});
-  meter.set(second(2), {.lanes = 2, .blocked = 1, .is_awaited = true, .queued = 2});
-  meter.set(second(4), {.lanes = 6});
+  meter.set(second(1), {.concurrency = 2, .blocked = 2, .is_full = true, .queued = 4});
+  meter.set(second(2), {.concurrency = 2, .blocked = 1, .is_awaited = true, .queued = 2});
+  meter.set(second(4), {.concurrency = 6});
   meter.add_call({second(0), second(1)}, true);
   meter.add_call({second(4), second(7), std::chrono::milliseconds(750)}, true);
-  meter.set(second(8), {.lanes = 6});
+  meter.set(second(8), {.concurrency = 6});
   StageReport report{.items = 2, .inputs = {"before"}, .capacity = 4};
   meter.fill(report);
   CHECK(report.busy == 4.0 / 32);

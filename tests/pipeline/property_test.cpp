@@ -38,7 +38,7 @@ struct Token {
   std::unique_ptr<Gauge, Release> life;
 };
 
-enum class Kind : std::uint8_t { map, filter, expand, async, diamond, lanes, loop, count };
+enum class Kind : std::uint8_t { map, filter, expand, async, diamond, branches, loop, count };
 enum class Ending : std::uint8_t { natural, stop, error, count };
 
 /// What one segment of the chain makes of a value. Distinct values stay distinct.
@@ -155,23 +155,23 @@ class Trial {
     return left.join(right).then(at.name, stage, at.options);
   }
 
-  // Deals two copies of each item to two lanes, and gathers them again.
-  Flow<Token> add_lanes(const Flow<Token>& flow) {
+  // Deals two copies of each item to two branches, and gathers them again.
+  Flow<Token> add_branches(const Flow<Token>& flow) {
     const auto deal = [this](Token item, Emitter<Token>& out) {
-      for (const int lane : {0, 1}) out.emit(token((2 * item.value) + lane));
+      for (const int branch : {0, 1}) out.emit(token((2 * item.value) + branch));
     };
     const Probe& dealer = probe();
-    std::vector<Flow<Token>> lanes =
+    std::vector<Flow<Token>> branches =
         flow.then(dealer.name, deal, dealer.options).split(2, [](const Token& t) {
           return t.value % 2;
         });
-    for (Flow<Token>& lane : lanes) lane = add_plain(lane, Kind::map, false);
+    for (Flow<Token>& branch : branches) branch = add_plain(branch, Kind::map, false);
     const auto meet = [this](std::vector<Token> both) {
       mismatched_ += both[0].value + 1 != both[1].value ? 1 : 0;
       return token(both[1].value / 2);
     };
     const Probe& at = probe(true);
-    return gather(lanes).then(at.name, meet, at.options);
+    return gather(branches).then(at.name, meet, at.options);
   }
 
   Flow<Token> add_loop(const Flow<Token>& flow) {
@@ -193,7 +193,7 @@ class Trial {
   Flow<Token> add_segment(const Flow<Token>& flow, Kind kind) {
     if (kind == Kind::async) return add_async(flow);
     if (kind == Kind::diamond) return add_diamond(flow);
-    if (kind == Kind::lanes) return add_lanes(flow);
+    if (kind == Kind::branches) return add_branches(flow);
     if (kind == Kind::loop) return add_loop(flow);
     return add_plain(flow, kind, true);
   }

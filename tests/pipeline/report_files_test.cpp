@@ -52,9 +52,9 @@ TEST_CASE("a chart holds flat, single and diverging curves") {
 }
 
 TEST_CASE("a picture of many devices keeps the one that limits the run") {
-  GraphReport report{.stages = {{.name = "batch"}}, .verdict = {.bottleneck = "lane[63]"}};
+  GraphReport report{.stages = {{.name = "batch"}}, .verdict = {.bottleneck = "branch[63]"}};
   for (int i = 0; i < 64; ++i) {
-    report.stages.push_back({.name = fmt::format("lane[{}]", i), .inputs = {"batch"}});
+    report.stages.push_back({.name = fmt::format("branch[{}]", i), .inputs = {"batch"}});
   }
   CHECK_THAT(to_html(report), ContainsSubstring(">57 more<") && ContainsSubstring("stage limit"));
 }

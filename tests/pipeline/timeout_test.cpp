@@ -4,7 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
-#include <millrace/pipeline/detail/stall_finder.hpp>
+#include <millrace/pipeline/detail/stall_detector.hpp>
 #include <millrace/pipeline/graph.hpp>
 
 #include "pipeline/helpers.hpp"
@@ -15,51 +15,52 @@ namespace {
 
 using namespace std::chrono_literals;
 using Place = detail::RunningJob::Place;
-using Sightings = std::vector<detail::StallFinder::Sighting>;
+using Observations = std::vector<detail::StallDetector::Observation>;
 
 /// A time-out of 10 looks, and a grace of 3.
 class Looks {
  protected:
   /// The stages that were found.
-  std::vector<int> look(int times, const Sightings& sightings) {
+  std::vector<int> look(int times, const Observations& observations) {
     std::vector<int> found;
     for (int i = 0; i < times; ++i) {
-      for (const detail::RunningJob& job : finder_.look(sightings, 1s)) found.push_back(job.stage);
+      for (const detail::RunningJob& job : detector_.look(observations, 1s))
+        found.push_back(job.stage);
     }
     return found;
   }
 
-  detail::StallFinder finder_{10s, 3s};
+  detail::StallDetector detector_{10s, 3s};
 };
 
 TEST_CASE_METHOD(Looks, "slow work is no stall while it shows progress or outputs", "[timeout]") {
   for (int i = 0; i < 100; ++i) {
-    const Sightings slow{{{.stage = 0}, i},
-                         {{.stage = 1, .outputs = static_cast<std::size_t>(i)}},
-                         {{.stage = 2, .number = i}},
-                         {{.stage = 3, .place = Place::queued}}};
+    const Observations slow{{{.stage = 0}, i},
+                            {{.stage = 1, .outputs = static_cast<std::size_t>(i)}},
+                            {{.stage = 2, .number = i}},
+                            {{.stage = 3, .place = Place::queued}}};
     REQUIRE(look(10, slow).empty());
   }
   CHECK(look(1, {{{.stage = 0}, 99}}) == std::vector{0});
 }
 
 TEST_CASE_METHOD(Looks, "a call that holds a thread is blamed first", "[timeout]") {
-  const Sightings stuck{{{.stage = 0, .place = Place::queued}},
-                        {{.stage = 1, .place = Place::elsewhere}},
-                        {{.stage = 2}}};
+  const Observations stuck{{{.stage = 0, .place = Place::queued}},
+                           {{.stage = 1, .place = Place::elsewhere}},
+                           {{.stage = 2}}};
   CHECK(look(11, stuck) == std::vector{2, 1});
   CHECK(look(2, stuck).empty());
-  CHECK_FALSE(finder_.is_hopeless());
+  CHECK_FALSE(detector_.is_hopeless());
   look(1, stuck);
-  CHECK(finder_.is_hopeless());
+  CHECK(detector_.is_hopeless());
 }
 
 TEST_CASE_METHOD(Looks, "jobs that no thread ever takes up are a stall too", "[timeout]") {
   CHECK(look(11, {{{.stage = 4, .place = Place::queued}}}) == std::vector{4});
 }
 
-TEST_CASE_METHOD(Looks, "an allowance comes on top of the time-out", "[timeout]") {
-  const Sightings stuck{{.job = {.stage = 4}, .allowance = 5s}};
+TEST_CASE_METHOD(Looks, "an extra_time comes on top of the time-out", "[timeout]") {
+  const Observations stuck{{.job = {.stage = 4}, .extra_time = 5s}};
   CHECK(look(15, stuck).empty());
   CHECK(look(1, stuck) == std::vector{4});
 }
@@ -69,10 +70,10 @@ TEST_CASE_METHOD(Looks, "a writer that moves is waited for after a stall", "[tim
   look(1, {{{.stage = 0}}, {{.stage = 1}}});
   for (int i = 1; i < 100; ++i) {
     look(9, {{{.stage = 0}}, {{.stage = 1}, i}});
-    REQUIRE_FALSE(finder_.is_hopeless());
+    REQUIRE_FALSE(detector_.is_hopeless());
   }
   look(4, {{{.stage = 0}}, {{.stage = 2}}});
-  CHECK(finder_.is_hopeless());
+  CHECK(detector_.is_hopeless());
 }
 
 /// A stage that never times out, however slow the machine.
@@ -182,10 +183,10 @@ TEST_CASE_METHOD(Stalls, "an abandoned stage may end its work and name the cause
   };
   const auto abandon = [&](const std::string& reason) {
     held.load()->fail(std::make_exception_ptr(std::runtime_error("cancelled")));
-    throw ItemError("parcel 7", std::make_exception_ptr(TimedOut("the server " + reason)));
+    throw ItemError("message 7", std::make_exception_ptr(TimedOut("the server " + reason)));
   };
   graph_->source("sample", lively(numbers(5))).sink("send", moving(Sink{keep, abandon}));
-  CHECK(run() == "send, parcel 7: the server " + reason_);
+  CHECK(run() == "send, message 7: the server " + reason_);
   CHECK(hangs_.empty());
 }
 

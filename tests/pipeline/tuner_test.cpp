@@ -22,8 +22,8 @@ using detail::StageLimits;
 using detail::StageSetting;
 using detail::Tuner;
 
-constexpr StageLimits computing{.tunes_lanes = true, .tunes_backlog = true};
-constexpr StageLimits reading{.tunes_lanes = true, .tunes_backlog = true, .waits = true};
+constexpr StageLimits computing{.tunes_concurrency = true, .tunes_backlog = true};
+constexpr StageLimits reading{.tunes_concurrency = true, .tunes_backlog = true, .waits = true};
 
 struct Load {
   /// Items a second that the devices could take.
@@ -43,7 +43,7 @@ struct Load {
 class Model {
  public:
   explicit Model(const StageLimits& limits, std::int64_t budget = 1 << 30,
-                 const StageSetting& first = {.lanes = 4})
+                 const StageSetting& first = {.concurrency = 4})
       : tuner(4, budget), first_(first) {
     tuner.add(first, limits);
   }
@@ -53,10 +53,11 @@ class Model {
     constexpr double step = 0.05;
     for (int i = 0; i < std::lround(seconds / step); ++i) {
       const StageSetting setting = tuner.setting(0);
-      const double lanes = setting.lanes;
-      const double call = load.computes + (load.sleeps * std::max(lanes / load.channels, 1.0));
-      const bool is_short = lanes / call < load.demand;
-      items_ += step * std::min(lanes / call, load.demand);
+      const double concurrency = setting.concurrency;
+      const double call =
+          load.computes + (load.sleeps * std::max(concurrency / load.channels, 1.0));
+      const bool is_short = concurrency / call < load.demand;
+      items_ += step * std::min(concurrency / call, load.demand);
       const auto calls = static_cast<double>(std::llround(items_) - totals_.items);
       totals_.items = std::llround(items_);
       totals_.worked += calls * call;
@@ -64,7 +65,7 @@ class Model {
       totals_.awake += calls * load.computes;
       (is_short ? totals_.limited : totals_.full) += step;
       totals_.refused = totals_.full;
-      totals_.awaited += step * (is_short ? 1 - (lanes / call / load.demand) : 0);
+      totals_.awaited += step * (is_short ? 1 - (concurrency / call / load.demand) : 0);
       totals_.awaited += load.is_bursty ? step / 10 : 0;
       totals_.slowest = std::max(totals_.slowest, load.is_bursty ? load.slowest : call);
       totals_.largest_output = load.item_bytes;
@@ -90,33 +91,34 @@ TEST_CASE("slow reads get threads of their own, and within a second enough of th
   const Load remote{.demand = 1000, .computes = 1e-4, .sleeps = 0.04};
   const StageSetting setting = model.run(1, remote);
   CHECK(setting.is_aside);
-  CHECK(setting.lanes >= 41);
-  CHECK(setting.lanes <= 4 * 41);
+  CHECK(setting.concurrency >= 41);
+  CHECK(setting.concurrency <= 4 * 41);
   CHECK(model.run(60, remote) == setting);
 
   SECTION("they go back once the files are cached") {
     const StageSetting cached = model.run(1, {.demand = 1000, .computes = 1e-4});
     CHECK_FALSE(cached.is_aside);
-    CHECK(cached.lanes == 4);
+    CHECK(cached.concurrency == 4);
   }
   SECTION("they are cut down when fewer do") {
-    CHECK(model.run(20, {.demand = 100, .computes = 1e-4, .sleeps = 0.04}).lanes <= 18);
+    CHECK(model.run(20, {.demand = 100, .computes = 1e-4, .sleeps = 0.04}).concurrency <= 18);
   }
 }
 
-TEST_CASE("lanes that a saturated disk cannot serve are taken back, and tried ever more rarely") {
+TEST_CASE(
+    "concurrency that a saturated disk cannot serve is taken back, and tried ever more rarely") {
   Model model(reading);
   const Load disk{.computes = 1e-4, .sleeps = 0.01, .channels = 16};
-  CHECK(model.run(100, disk).lanes == 16);
+  CHECK(model.run(100, disk).concurrency == 16);
   const int changes = model.changes;
   model.run(120, disk);
   CHECK(model.changes - changes <= 4);
 }
 
 TEST_CASE("waiting calls together compute on no more than the run's threads") {
-  CHECK(Model(reading).run(10, {.computes = 0.01, .sleeps = 0.03}).lanes <= 16);
-  CHECK(Model(reading).run(10, {.computes = 1e-6, .sleeps = 0.03}).lanes ==
-        Tuner::most_waiting_lanes);
+  CHECK(Model(reading).run(10, {.computes = 0.01, .sleeps = 0.03}).concurrency <= 16);
+  CHECK(Model(reading).run(10, {.computes = 1e-6, .sleeps = 0.03}).concurrency ==
+        Tuner::most_waiting_calls);
 }
 
 TEST_CASE("a stage that is short of cores, or does not say that it waits, is left alone") {
@@ -129,7 +131,8 @@ TEST_CASE("a stage that is short of cores, or does not say that it waits, is lef
 }
 
 TEST_CASE("a concurrency that is set by hand stays") {
-  Model model({.tunes_backlog = true, .waits = true}, 1 << 30, {.lanes = 9, .is_aside = true});
+  Model model({.tunes_backlog = true, .waits = true}, 1 << 30,
+              {.concurrency = 9, .is_aside = true});
   model.run(5, {.computes = 1e-4, .sleeps = 0.04});
   model.run(5, {.demand = 10, .computes = 1e-4});
   CHECK(model.is_unchanged());
@@ -138,15 +141,16 @@ TEST_CASE("a concurrency that is set by hand stays") {
 TEST_CASE("a stage with time to spare frees cores, until it is waited for") {
   Model model(computing);
   const StageSetting ahead = model.run(3, {.demand = 150, .computes = 0.005});
-  CHECK(ahead == StageSetting{.lanes = 4, .resting = 2});
+  CHECK(ahead == StageSetting{.concurrency = 4, .resting = 2});
   CHECK(model.run(0.05, {.computes = 0.005}).resting == 0);
 }
 
 TEST_CASE("bursts deepen backlog and buffers, as far as a stop can bear") {
   StageLimits limits = computing;
   limits.most_depth = 8;
-  Model model(limits, 1 << 30, {.lanes = 4, .depth = 4});
-  CHECK(model.run(3, {.demand = 100, .computes = 0.03}) == StageSetting{.lanes = 4, .depth = 4});
+  Model model(limits, 1 << 30, {.concurrency = 4, .depth = 4});
+  CHECK(model.run(3, {.demand = 100, .computes = 0.03}) ==
+        StageSetting{.concurrency = 4, .depth = 4});
   const StageSetting deep = model.run(3, {.demand = 100, .computes = 0.03, .is_bursty = true});
   CHECK(deep.depth == 8);
   CHECK(std::abs(deep.backlog - (100 * Tuner::most_seconds_ahead)) <= 1);
@@ -160,7 +164,7 @@ TEST_CASE("waits that no slow call explains, as on a busy machine, add no backlo
   CHECK(Model(limits).run(60, busy).backlog == 0);
 }
 
-TEST_CASE("the memory budget bounds lanes and backlog, also when items grow") {
+TEST_CASE("the memory budget bounds concurrency and backlog, also when items grow") {
   constexpr std::int64_t budget = 50'000;
   Model model(reading, budget);
   Load load{.demand = GENERATE(500.0, 1e9), .computes = 1e-5, .sleeps = 0.04, .is_bursty = true};
@@ -171,25 +175,25 @@ TEST_CASE("the memory budget bounds lanes and backlog, also when items grow") {
   CHECK(model.tuner.item_bytes() == budget);
   load.item_bytes = 20'000;
   const StageSetting setting = model.run(2, load);
-  CHECK(setting.lanes == 2);
+  CHECK(setting.concurrency == 2);
   CHECK(setting.backlog == 0);
 }
 
 TEST_CASE("a waiting stage works on more items at once than the run has threads") {
-  constexpr int lanes = 12;
-  std::latch all_began(lanes);
+  constexpr int concurrency = 12;
+  std::latch all_began(concurrency);
   const auto wait = [&](int value) {
-    if (value < lanes) all_began.arrive_and_wait();
+    if (value < concurrency) all_began.arrive_and_wait();
     return value;
   };
   Graph graph;
   std::vector<int> seen;
   graph.source("count", numbers(500)).then("wait", wait, parallel_io).sink("keep", collect(seen));
-  const GraphReport report = graph.run({.threads = 1, .concurrency = {{"wait", lanes}}});
+  const GraphReport report = graph.run({.threads = 1, .concurrency = {{"wait", concurrency}}});
   std::vector<int> expected(500);
   std::iota(expected.begin(), expected.end(), 0);
   CHECK(seen == expected);
-  CHECK(report.stages[1].concurrency == lanes);
+  CHECK(report.stages[1].concurrency == concurrency);
 }
 
 // Whatever the tuner makes of these sleeps, the outcome must be the same.
@@ -236,13 +240,13 @@ TEST_CASE("settings that do not suit the graph are refused, and buffers fit the 
       .then(
           "same", [](int value) { return value; }, parallel)
       .sink("pool", WithPool{pool});
-  const auto by_hand = [&](const char* name, int lanes) {
-    graph.run({.threads = 2, .concurrency = {{name, lanes}}});
+  const auto by_hand = [&](const char* name, int concurrency) {
+    graph.run({.threads = 2, .concurrency = {{name, concurrency}}});
   };
   CHECK_THROWS_WITH(by_hand("sane", 2), "there is no stage 'sane'; the parallel stages are same");
   CHECK_THROWS_WITH(by_hand("pool", 2), "stage 'pool' is serial; the parallel stages are same");
-  for (const int lanes : {0, 3}) {
-    CHECK_THROWS_WITH(by_hand("same", lanes), ContainsSubstring("1 to 2 items at once"));
+  for (const int concurrency : {0, 3}) {
+    CHECK_THROWS_WITH(by_hand("same", concurrency), ContainsSubstring("1 to 2 items at once"));
   }
   CHECK_THROWS_WITH(graph.run({.memory_budget = 1 << 20}), ContainsSubstring("below the 2M"));
 

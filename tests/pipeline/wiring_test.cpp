@@ -52,12 +52,13 @@ TEST_CASE("split sends each item down one branch, and gather takes one from each
   Ints all;
   const auto counted = graph.source("count", numbers(6));
   const auto branches = counted.split(3, [](int value) { return value % 3; });
-  std::vector<Flow<int>> lanes;
-  lanes.reserve(branches.size());
+  std::vector<Flow<int>> negated;
+  negated.reserve(branches.size());
   for (const auto& branch : branches) {
-    lanes.push_back(branch.then("lane" + std::to_string(lanes.size()), [](int v) { return -v; }));
+    negated.push_back(
+        branch.then("branch" + std::to_string(negated.size()), [](int v) { return -v; }));
   }
-  gather(lanes).sink("keep", collect(seen));
+  gather(negated).sink("keep", collect(seen));
   counted.sink("tap", collect(all));
   graph.run();
   CHECK(seen == std::vector<Ints>{{0, -1, -2}, {-3, -4, -5}});

@@ -6,7 +6,7 @@
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 
 #include <millrace/stages/detail/attribution.hpp>
-#include <millrace/stages/detail/curve_keeper.hpp>
+#include <millrace/stages/detail/curve_recorder.hpp>
 #include <millrace/stages/detail/device_meter.hpp>
 
 namespace millrace::testing {
@@ -14,19 +14,19 @@ namespace {
 
 using Catch::Matchers::WithinAbs;
 using detail::Attribution;
-using detail::TimedStretch;
+using detail::TimedSpan;
 using enum detail::TimeUse;
 
-auto stretch_of(Stretch::Kind kind) {
+auto span_of(StreamSpan::Kind kind) {
   return [kind](double issued, double began, double ended) {
-    return TimedStretch{kind, issued, issued, began, ended};
+    return TimedSpan{kind, issued, issued, began, ended};
   };
 }
-const auto a_copy = stretch_of(Stretch::Kind::copy);
-const auto a_pass = stretch_of(Stretch::Kind::pass);
-const auto a_sum = stretch_of(Stretch::Kind::all_reduce);
-const auto an_update = stretch_of(Stretch::Kind::update);
-const auto a_snapshot = stretch_of(Stretch::Kind::snapshot);
+const auto a_copy = span_of(StreamSpan::Kind::copy);
+const auto a_pass = span_of(StreamSpan::Kind::pass);
+const auto a_sum = span_of(StreamSpan::Kind::all_reduce);
+const auto an_update = span_of(StreamSpan::Kind::update);
+const auto a_snapshot = span_of(StreamSpan::Kind::snapshot);
 
 /// Every replica has computed from 0 to 10.
 Attribution after_a_step(detail::AttributionOptions options = {}) {
@@ -57,7 +57,7 @@ TEST_CASE("a gap goes to the batch, its copy and the launch in turn", "[attribut
 
 TEST_CASE("a pass that ends as soon as it is issued was waiting for the host", "[attribution]") {
   Attribution attribution = after_a_step();
-  attribution.add({{{0, {{Stretch::Kind::pass, 10, 19.5, 10, 20}}}}, 20});
+  attribution.add({{{0, {{StreamSpan::Kind::pass, 10, 19.5, 10, 20}}}}, 20});
   check_split(attribution.split(0), {{compute, 10.5}, {launch, 9.5}});
 }
 
@@ -146,11 +146,11 @@ TEST_CASE("a device's events are put on the host's clock", "[attribution]") {
   const auto began_at = [&](int issued, int began, int ended, double read) {
     const auto at = zero + seconds(issued);
     detail::ReplicaTimes times;
-    clock.convert({{{Stretch::Kind::pass, at, at, std::make_shared<Stamp>(began),
+    clock.convert({{{StreamSpan::Kind::pass, at, at, std::make_shared<Stamp>(began),
                      std::make_shared<Stamp>(ended)}}},
                   zero, read, times);
-    CHECK(times.stretches.at(0).ended - times.stretches[0].began == ended - began);
-    return times.stretches[0].began;
+    CHECK(times.spans.at(0).ended - times.spans[0].began == ended - began);
+    return times.spans[0].began;
   };
   CHECK(began_at(5, 1005, 1015, 20) == 5);
   CHECK(began_at(6, 1015, 1025, 30) == 15);

@@ -34,7 +34,7 @@ Traffic traffic_of(Experiment experiment) {
     graph.tap("optimizer_step", "updates", [&](const Issued& issued) {
       traffic.most_updates_in_a_step = std::max<std::int64_t>(
           traffic.most_updates_in_a_step,
-          std::ranges::count(issued.work[0].stretches, Stretch::Kind::update, &Stretch::kind));
+          std::ranges::count(issued.work[0].spans, StreamSpan::Kind::update, &StreamSpan::kind));
     });
   };
   traffic.outcome = run(experiment, repeatable_devices());

@@ -12,7 +12,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/pipeline/report_files.hpp>
-#include <millrace/stages/detail/curve_keeper.hpp>
+#include <millrace/stages/detail/curve_recorder.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/training/detail/app.hpp>
 #include <millrace/training/detail/folder_name.hpp>

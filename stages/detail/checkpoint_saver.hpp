@@ -13,12 +13,12 @@ namespace millrace::detail {
 
 /// Puts states into a run folder and prunes it. What the disk refuses, it keeps for another try.
 /// One thread at a time writes; any may ask `is_retry_due`.
-class CheckpointWriter {
+class CheckpointSaver {
  public:
   /// Called only for a state that is needed, since arranging a large one takes seconds.
   using LazyState = std::function<ModelState()>;
 
-  CheckpointWriter(RunFolder folder, int keep, std::optional<SaveBudget> budget);
+  CheckpointSaver(RunFolder folder, int keep, std::optional<SaveBudget> budget);
 
   /// A failure of the disk is thrown only for the step that ends the run.
   void save(const Step& step, LazyState state);

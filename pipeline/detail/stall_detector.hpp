@@ -6,39 +6,39 @@
 #include <span>
 #include <vector>
 
-#include <millrace/pipeline/detail/ledger.hpp>
+#include <millrace/pipeline/detail/scheduler.hpp>
 
 namespace millrace::detail {
 
 /// Decides from repeated looks at a graph's jobs which have stalled. It has no clock of its own.
-class StallFinder {
+class StallDetector {
  public:
   using Duration = std::chrono::nanoseconds;
 
-  struct Sighting {
+  struct Observation {
     RunningJob job;
     std::int64_t progress = 0;  // of its stage
     /// What it has beyond the time-out.
-    Duration allowance{};
+    Duration extra_time{};
   };
 
   /// A stage has `grace` to come back once it has been found.
-  StallFinder(Duration timeout, Duration grace) : timeout_(timeout), grace_(grace) {}
+  StallDetector(Duration timeout, Duration grace) : timeout_(timeout), grace_(grace) {}
 
   /// Returns a job of each stage that has newly stalled, the likeliest culprit first.
-  std::vector<RunningJob> look(std::span<const Sighting> sightings, Duration passed);
+  std::vector<RunningJob> look(std::span<const Observation> observations, Duration passed);
 
   /// A stalled job has not come back, and nothing else is worth waiting for.
   bool is_hopeless() const;
 
  private:
-  struct Tracked : Sighting {
+  struct Tracked : Observation {
     Duration quiet{};
     /// It began after a stall was found and has shown no progress, so it probably waits behind it.
     bool is_doomed = false;
   };
 
-  Tracked follow(const Sighting& seen, Duration passed) const;
+  Tracked follow(const Observation& seen, Duration passed) const;
 
   Duration timeout_, grace_;
   std::vector<Tracked> tracked_;

@@ -5,11 +5,11 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/stages/detail/scorekeeper.hpp>
+#include <millrace/stages/detail/metric_tracker.hpp>
 
 namespace millrace::detail {
 
-Scorekeeper::Scorekeeper(const Training& training, bool has_classes, Monitor monitor)
+MetricTracker::MetricTracker(const Training& training, bool has_classes, Monitor monitor)
     : training_(&training),
       has_classes_(has_classes),
       monitor_(std::move(monitor)),
@@ -22,8 +22,8 @@ Scorekeeper::Scorekeeper(const Training& training, bool has_classes, Monitor mon
   if (state_.position.samples > 0) epoch_["learning_rate"] = state_.learning_rate;
 }
 
-UpdateFigures Scorekeeper::add_update(const Ticket& ticket, const ops::UpdateState& update,
-                                      double learning_rate) {
+UpdateFigures MetricTracker::add_update(const Ticket& ticket, const ops::UpdateState& update,
+                                        double learning_rate) {
   const bool scales_loss = training_->real == DType::f16;
   const bool overflowed = update.overflows_in_a_row > 0;
   if (scales_loss && update.overflows_in_a_row >= training_->loss_scaling.max_overflows) {
@@ -63,7 +63,7 @@ UpdateFigures Scorekeeper::add_update(const Ticket& ticket, const ops::UpdateSta
   return figures;
 }
 
-void Scorekeeper::add_scores(const std::string& name, const Scores& scores) {
+void MetricTracker::add_scores(const std::string& name, const Scores& scores) {
   if (monitor_.metric.starts_with(name + "_")) monitored_samples_ = scores.samples;
   for (const auto& [metric, value] : scores.metrics) {
     epoch_[name + "_" + (metric == "accuracy" ? "acc" : metric)] = value;
@@ -73,7 +73,7 @@ void Scorekeeper::add_scores(const std::string& name, const Scores& scores) {
   }
 }
 
-void Scorekeeper::add_marker(Step& marker) {
+void MetricTracker::add_marker(Step& marker) {
   state_.position = marker.ticket.position;
   if (!marker.ticket.ends_epoch) return;
   const bool has_trained = state_.count > 0;
@@ -96,7 +96,7 @@ void Scorekeeper::add_marker(Step& marker) {
   if (!monitor_.metric.empty() && (has_trained || is_rival)) judge(marker);
 }
 
-void Scorekeeper::judge(Step& marker) {
+void MetricTracker::judge(Step& marker) {
   const auto found = marker.epoch.find(monitor_.metric);
   if (found == marker.epoch.end()) {
     std::string names;

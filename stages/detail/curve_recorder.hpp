@@ -26,9 +26,9 @@ class ThinnedSeries {
 };
 
 /// A run's loss, accuracy and rate over its steps.
-class CurveKeeper {
+class CurveRecorder {
  public:
-  explicit CurveKeeper(bool counts_tokens) : counts_tokens_(counts_tokens) {}
+  explicit CurveRecorder(bool counts_tokens) : counts_tokens_(counts_tokens) {}
 
   void add(const Step& step);
   /// Also sets the report's rate and unit, if the run has trained.

@@ -11,10 +11,10 @@
 namespace millrace::detail {
 
 /// Turns a run's steps and evaluations, in order, into each epoch's figures and verdict.
-class Scorekeeper {
+class MetricTracker {
  public:
   /// Goes on from the state in `training.initial`, if there is one.
-  Scorekeeper(const Training& training, bool has_classes, Monitor monitor);
+  MetricTracker(const Training& training, bool has_classes, Monitor monitor);
 
   /// Throws if training has diverged.
   UpdateFigures add_update(const Ticket& ticket, const ops::UpdateState& update,

@@ -6,8 +6,8 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/stages/detail/crew.hpp>
 #include <millrace/stages/detail/model_room.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -19,10 +19,10 @@ BatchTensors rows_of(const BatchBuffers& buffers, std::int64_t rows, Phase phase
 
 }  // namespace
 
-Crew::Crew(Devices devices, Training training, BatchShape shape)
+ReplicaGroup::ReplicaGroup(Devices devices, Training training, BatchShape shape)
     : training_(std::move(training)),
       shape_(std::move(shape)),
-      watch_(devices),
+      tracker_(devices),
       members_(devices.size()) {
   if (devices.empty()) throw InputError("a model needs at least one device");
   if (shape_.rows.largest() == 0) throw InputError("there are no samples to run the model on");
@@ -34,7 +34,7 @@ Crew::Crew(Devices devices, Training training, BatchShape shape)
   for (std::size_t i = 0; i < devices.size(); ++i) members_[i].device = std::move(devices[i]);
 }
 
-Crew::~Crew() {
+ReplicaGroup::~ReplicaGroup() {
   for (Member& member : members_) member.thread.reset();
   if (!has_started_) return;
   // Freeing memory on one GPU can wait for its peers, so all must be idle first.
@@ -46,19 +46,19 @@ Crew::~Crew() {
   }
 }
 
-void Crew::check_room() const {
+void ReplicaGroup::check_room() const {
   if (has_started_) return;
   Devices devices;
   for (const Member& member : members_) devices.push_back(member.device);
   check_model_room(devices, training_, shape_);
 }
 
-void Crew::start() {
+void ReplicaGroup::start() {
   check_room();
   if (std::exchange(has_started_, true)) return;
   for (Member& member : members_) member.thread.emplace("issue " + member.device->name());
   {
-    const Heartbeat::Listening while_initialising(watch_.heartbeat());
+    const Heartbeat::Listening while_initialising(tracker_.heartbeat());
     ModelState state;
     if (training_.initial) {
       state = std::exchange(*training_.initial, {.notes = training_.initial->notes});
@@ -74,11 +74,12 @@ void Crew::start() {
   record();
 }
 
-void Crew::on_each_member(const std::function<void(Member&)>& work) {
+void ReplicaGroup::on_each_member(const std::function<void(Member&)>& work) {
   std::vector<std::future<void>> results;
   for (Member& member : members_) {
     const auto task = std::make_shared<std::packaged_task<void()>>([&] {
-      const CrewWatch::Errand errand(watch_, static_cast<int>(&member - members_.data()), {});
+      const ReplicaTracker::TaskScope scope(tracker_, static_cast<int>(&member - members_.data()),
+                                            {});
       work(member);
     });
     results.push_back(task->get_future());
@@ -88,7 +89,7 @@ void Crew::on_each_member(const std::function<void(Member&)>& work) {
   for (auto& result : results) result.get();
 }
 
-void Crew::rehearse(Member& member) {
+void ReplicaGroup::rehearse(Member& member) {
   Device& device = *member.device;
   Stream& stream = device.compute_stream();
   Replica& replica = *member.replica;
@@ -159,7 +160,7 @@ void Crew::rehearse(Member& member) {
   replica.meet_peers(is_first && device.remote().before == 0);
 }
 
-void Crew::record() {
+void ReplicaGroup::record() {
   std::once_flag warned;
   on_each_member([&](Member& member) {
     Device& device = *member.device;
@@ -186,7 +187,7 @@ void Crew::record() {
   });
 }
 
-void Crew::abort(const std::string& reason) {
+void ReplicaGroup::abort(const std::string& reason) {
   for (const Member& member : members_) member.device->abort(reason);
 }
 

@@ -1,28 +1,29 @@
-// The ledger's part in measuring and tuning.
+// The scheduler's part in measuring and tuning.
 
 #include <algorithm>
 
-#include <millrace/pipeline/detail/ledger.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
+#include <millrace/pipeline/detail/scheduler.hpp>
 
 namespace millrace::detail {
 
-void Ledger::set_up_meters(const RunOptions& options) {
+void Scheduler::set_up_meters(const RunOptions& options) {
   for (Stage& stage : stages_) {
     const StagePlan& plan = *stage.plan;
     stage.buffers = plan.body->buffers();
     if (stage.buffers != nullptr && stage.buffers->readers > 0) feeder_ = &stage;
 
-    const int lanes = first_lanes(plan, options);
-    stage.setting = {.lanes = lanes, .is_aside = !plan.is_async && lanes > options.threads};
-    stage.meter = StageMeter(began_, plan.is_async ? 1 : lanes, plan.is_async);
+    const int concurrency = initial_concurrency(plan, options);
+    stage.setting = {.concurrency = concurrency,
+                     .is_aside = !plan.is_async && concurrency > options.threads};
+    stage.meter = StageMeter(began_, plan.is_async ? 1 : concurrency, plan.is_async);
 
     const bool is_open = plan.options.concurrency == all_threads && !plan.is_async;
-    StageLimits limits{.tunes_lanes = is_open && !options.concurrency.contains(plan.name),
+    StageLimits limits{.tunes_concurrency = is_open && !options.concurrency.contains(plan.name),
                        .tunes_backlog = is_open,
                        .waits = plan.options.waits && !plan.is_async,
                        .cuts_chunks = stage.grant.has_value(),
-                       .outputs_held = lanes > 1 ? plan.options.capacity : 0};
+                       .outputs_held = concurrency > 1 ? plan.options.capacity : 0};
     for (const Edge* edge : stage.outputs) limits.outputs_held += edge->capacity;
     if (stage.buffers != nullptr) {
       stage.setting.depth = stage.buffers->depth;
@@ -35,15 +36,15 @@ void Ledger::set_up_meters(const RunOptions& options) {
 }
 
 // How many items the readers of the buffers have each; -1 if the stage does not lead to any.
-int Ledger::steps_in_hand(const Stage& stage) const {
+int Scheduler::steps_in_hand(const Stage& stage) const {
   return feeder_ != nullptr && &stage <= feeder_ ? steps_in_hand_ : -1;
 }
 
-int Ledger::open_lanes(const Stage& stage) const {
-  return stage.setting.lanes - (steps_in_hand(stage) > 1 ? stage.setting.resting : 0);
+int Scheduler::open_concurrency(const Stage& stage) const {
+  return stage.setting.concurrency - (steps_in_hand(stage) > 1 ? stage.setting.resting : 0);
 }
 
-void Ledger::record_call(Stage& stage, StageJob& job, CallTime call, bool is_item) {
+void Scheduler::record_call(Stage& stage, StageJob& job, CallTime call, bool is_item) {
   if (spans_ && (is_item || call.ended - call.began > std::chrono::milliseconds(1))) {
     spans_->add(job.stage, call);
   }
@@ -55,7 +56,7 @@ void Ledger::record_call(Stage& stage, StageJob& job, CallTime call, bool is_ite
   job.earlier_awake = call.awake.value_or(Clock::duration());
 }
 
-void Ledger::record_state(Stage& stage, Clock::time_point now) {
+void Scheduler::record_state(Stage& stage, Clock::time_point now) {
   StageState state{.is_refused = stage.refused};
   bool has_input = !stage.closing;
   for (const Edge* edge : stage.inputs) {
@@ -67,11 +68,12 @@ void Ledger::record_state(Stage& stage, Clock::time_point now) {
     state.is_outstanding = stage.running > 0;
     state.blocked = stage.running == 0 && waits ? 1 : 0;
   } else {
-    state.lanes = std::max(stage.setting.lanes, stage.running);
-    state.is_limited = has_input && stage.running >= open_lanes(stage);
+    state.concurrency = std::max(stage.setting.concurrency, stage.running);
+    state.is_limited = has_input && stage.running >= open_concurrency(stage);
     state.is_full = has_input && !state.is_limited && stage.paused == 0 && !has_room(stage);
-    // Lanes that rest do so because the stage is ahead.
-    if (waits || state.is_full || state.is_limited) state.blocked = state.lanes - stage.running;
+    // Concurrency rests only while the stage is ahead.
+    if (waits || state.is_full || state.is_limited)
+      state.blocked = state.concurrency - stage.running;
   }
   const auto is_dry = [](const Edge* edge) { return edge->queue.empty(); };
   state.is_awaited = steps_in_hand(stage) < 1 &&
@@ -79,7 +81,7 @@ void Ledger::record_state(Stage& stage, Clock::time_point now) {
   stage.meter.set(now, state);
 }
 
-void Ledger::watch_buffers() {
+void Scheduler::watch_buffers() {
   if (feeder_ == nullptr) return;
   const Buffers& buffers = *feeder_->buffers;
   const int steps = std::min(buffers.filled.load(std::memory_order_relaxed) / buffers.readers, 2);
@@ -87,7 +89,7 @@ void Ledger::watch_buffers() {
   for (int stage = 0; stage <= index_of(*feeder_); ++stage) mark(stage);
 }
 
-void Ledger::tune(Clock::time_point now) {
+void Scheduler::tune(Clock::time_point now) {
   next_tuning_ = now + std::chrono::milliseconds(10);
   for (Stage& stage : stages_) {
     if (stage.ended) continue;
@@ -101,12 +103,12 @@ void Ledger::tune(Clock::time_point now) {
   }
 }
 
-StageReport Ledger::report_of(const Stage& stage) const {
+StageReport Scheduler::report_of(const Stage& stage) const {
   const StagePlan& plan = *stage.plan;
   StageReport row{plan.name, stage.started};
   row.is_async = plan.is_async;
   row.is_parallel = plan.options.concurrency != 1;
-  row.concurrency = stage.setting.lanes;
+  row.concurrency = stage.setting.concurrency;
   row.capacity = stage.inputs.empty() ? 0 : plan.options.capacity;
   double bytes = stage.peak_jobs * stage.meter.mean_output_bytes();
   for (const Edge* edge : stage.inputs) {
@@ -121,7 +123,7 @@ StageReport Ledger::report_of(const Stage& stage) const {
   return row;
 }
 
-GraphReport Ledger::report() {
+GraphReport Scheduler::report() {
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
   GraphReport report{.seconds = seconds_of(now - began_), .threads = threads_, .began = began_};

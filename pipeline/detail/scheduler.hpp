@@ -21,7 +21,7 @@ namespace millrace::detail {
 
 struct Output {
   Item item;
-  int branch = Tap::none;
+  int branch = Port::none;
   std::int64_t bytes = 0;
   /// The same for a chunk, and else 0.
   std::int64_t chunk_bytes = 0;
@@ -40,9 +40,9 @@ struct StageJob {
   bool is_sampled = false;      // as `CallTimer` takes it
   /// For a stage that cuts chunks. The rest of its chunk goes back into `inputs`, and the job is
   /// then paused until there is memory for another call.
-  std::optional<Allowance> allowance;
+  std::optional<MemoryQuota> quota;
 
-  // The ledger's own.
+  // The scheduler's own.
   std::vector<Output> outputs;
   std::size_t delivered = 0;
   bool done = false;
@@ -72,17 +72,17 @@ std::exception_ptr name_error(const std::string& stage, std::int64_t number,
                               const std::exception_ptr& error);
 
 /// An item for which every edge of its outlet has given a credit.
-struct Parcel {
+struct Message {
   int stage = 0;
-  int branch = Tap::none;
-  std::int64_t number = 0;  // on that outlet; parcels may overtake each other
+  int branch = Port::none;
+  std::int64_t number = 0;  // on that outlet; messages may overtake each other
   Item item;
 };
 
-/// What the ledger wants done once its lock is released.
+/// What the scheduler wants done once its lock is released.
 struct Actions {
   std::vector<StageJob*> launch;
-  std::vector<Parcel> send;
+  std::vector<Message> send;
   std::vector<Item> discard;  // destroying an item runs a user's code
 
   bool empty() const { return launch.empty() && send.empty() && discard.empty(); }
@@ -91,16 +91,16 @@ struct Actions {
 /// The accounts of a running graph: each edge's credits, each stage's order, end and times. It
 /// decides what may start and what may be sent, and runs nothing itself. All calls are thread-safe.
 ///
-/// An edge never holds more than its capacity. A stage holds an item for each lane, and beyond
-/// that its backlog, or as many finished ones as its fullest output edge has room for.
-class Ledger {
+/// An edge never holds more than its capacity. A stage holds an item for each unit of concurrency,
+/// and beyond that its backlog, or as many finished ones as its fullest output edge has room for.
+class Scheduler {
  public:
   /// For checked options.
-  Ledger(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options);
+  Scheduler(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options);
 
   /// Looks at every stage: to begin, and to be sure that a quiet graph is at its end.
   void review(Actions& actions);
-  void arrive(int edge, const Parcel& parcel, Actions& actions);
+  void arrive(int edge, const Message& message, Actions& actions);
   /// An asynchronous stage's call has returned, so its next may begin.
   void handed_off(int stage, Actions& actions);
   void emit(StageJob& job, Output output, Actions& actions);
@@ -111,7 +111,7 @@ class Ledger {
   std::vector<RunningJob> running_jobs();
   /// Fails the run from outside, and leaves the job running. The next change acts on it. Returns
   /// the error that the run had already, if any.
-  std::exception_ptr condemn(const RunningJob& job, const std::exception_ptr& error);
+  std::exception_ptr fail_stalled(const RunningJob& job, const std::exception_ptr& error);
 
   GraphReport report();
   /// Throws the first stage's error, or a `GraphError` if some stage never reached its end.
@@ -119,9 +119,9 @@ class Ledger {
 
  private:
   struct Edge : EdgePlan {
-    std::deque<Item> queue;          // null where a credit is taken and the parcel is on its way
+    std::deque<Item> queue;          // null where a credit is taken and the message is on its way
     std::deque<std::int64_t> bytes;  // of the queue's items, if they are chunks
-    std::int64_t first = 0;          // the parcel number of the queue's front
+    std::int64_t first = 0;          // the message number of the queue's front
     int peak = 0;
     bool abandoned = false;  // its consumer takes no more
   };
@@ -130,14 +130,14 @@ class Ledger {
     const StagePlan* plan = nullptr;
     StageSetting setting;
     Buffers* buffers = nullptr;
-    int after = Tap::none;
+    int after = Port::none;
     std::vector<Edge*> inputs, outputs;
     std::vector<int> followers;      // the stages that run after this one
     std::vector<std::int64_t> sent;  // by branch + 1
     std::list<StageJob> jobs;        // running, or holding outputs
     int running = 0, paused = 0;
-    std::int64_t held = 0;                  // the bytes of the chunks in its edges and jobs
-    std::optional<Allowance::Grant> grant;  // if it cuts chunks
+    std::int64_t held = 0;                    // the bytes of the chunks in its edges and jobs
+    std::optional<MemoryQuota::Grant> grant;  // if it cuts chunks
     std::int64_t started = 0;
     std::int64_t failed_at = INT64_MAX;
     bool handing_off = false;
@@ -168,10 +168,10 @@ class Ledger {
   void add_output(Stage& stage, StageJob& job, Output output);
   int index_of(const Stage& stage) const { return static_cast<int>(&stage - stages_.data()); }
 
-  // In ledger_memory.cpp.
+  // In scheduler_memory.cpp.
   void set_up_memory(const Plan& plan, const RunOptions& options);
   void charge(Stage& stage, std::int64_t bytes);
-  static Allowance::Grant grant_for(const Stage& stage, const StageJob& job);
+  static MemoryQuota::Grant grant_for(const Stage& stage, const StageJob& job);
   bool is_foremost(const Stage& stage, const StageJob& job) const;
   void settle_memory(Stage& stage, StageJob& job);
   void set_paused(Stage& stage, StageJob& job, bool is_paused);
@@ -179,10 +179,10 @@ class Ledger {
   void resume(Stage& stage, StageJob& job, bool is_urgent, Actions& actions);
   void break_deadlock(Actions& actions);
 
-  // In ledger_meters.cpp.
+  // In scheduler_meters.cpp.
   void set_up_meters(const RunOptions& options);
   int steps_in_hand(const Stage& stage) const;
-  int open_lanes(const Stage& stage) const;
+  int open_concurrency(const Stage& stage) const;
   void record_call(Stage& stage, StageJob& job, CallTime call, bool is_item);
   void record_state(Stage& stage, Clock::time_point now);
   void watch_buffers();

@@ -2,22 +2,23 @@
 #include <tuple>
 #include <utility>
 
-#include <millrace/pipeline/detail/stall_finder.hpp>
+#include <millrace/pipeline/detail/stall_detector.hpp>
 
 namespace millrace::detail {
 namespace {
 
-bool waits_for_thread(const StallFinder::Sighting& seen) {
+bool waits_for_thread(const StallDetector::Observation& seen) {
   return seen.job.place == RunningJob::Place::queued;
 }
 
 }  // namespace
 
-std::vector<RunningJob> StallFinder::look(std::span<const Sighting> sightings, Duration passed) {
+std::vector<RunningJob> StallDetector::look(std::span<const Observation> observations,
+                                            Duration passed) {
   // A job that waits for a thread is held up by those that have one.
-  const bool none_has_begun = std::ranges::all_of(sightings, waits_for_thread);
+  const bool none_has_begun = std::ranges::all_of(observations, waits_for_thread);
   std::vector<Tracked> now;
-  for (const Sighting& seen : sightings) {
+  for (const Observation& seen : observations) {
     if (none_has_begun || !waits_for_thread(seen)) now.push_back(follow(seen, passed));
   }
   tracked_ = std::move(now);
@@ -36,17 +37,17 @@ std::vector<RunningJob> StallFinder::look(std::span<const Sighting> sightings, D
   return found;
 }
 
-StallFinder::Tracked StallFinder::follow(const Sighting& seen, Duration passed) const {
+StallDetector::Tracked StallDetector::follow(const Observation& seen, Duration passed) const {
   const auto before = std::ranges::find_if(tracked_, [&](const Tracked& one) {
     return one.job.stage == seen.job.stage && one.job.number == seen.job.number &&
            one.job.place == seen.job.place;
   });
-  if (before == tracked_.end()) return {seen, -seen.allowance, !stalled_stages_.empty()};
+  if (before == tracked_.end()) return {seen, -seen.extra_time, !stalled_stages_.empty()};
   if (before->progress != seen.progress || before->job.outputs != seen.job.outputs) return {seen};
   return {seen, before->quiet + passed, before->is_doomed};
 }
 
-bool StallFinder::is_hopeless() const {
+bool StallDetector::is_hopeless() const {
   const auto has_stalled = [&](const Tracked& one) { return one.quiet >= timeout_; };
   const auto is_given_up = [&](const Tracked& one) {
     return one.quiet >= (one.is_doomed ? grace_ : timeout_);

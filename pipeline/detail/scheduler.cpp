@@ -4,8 +4,8 @@
 #include <ranges>
 #include <utility>
 
-#include <millrace/pipeline/detail/ledger.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
+#include <millrace/pipeline/detail/scheduler.hpp>
 #include <millrace/pipeline/errors.hpp>
 
 namespace millrace::detail {
@@ -22,7 +22,7 @@ std::exception_ptr name_error(const std::string& stage, std::int64_t number,
   }
 }
 
-Ledger::Ledger(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options)
+Scheduler::Scheduler(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options)
     : stages_(plan.stages.size()),
       stopping_(&plan.stopping),
       threads_(options.threads),
@@ -31,7 +31,7 @@ Ledger::Ledger(const Plan& plan, std::span<const EdgePlan> edges, const RunOptio
     stage.plan = &plan.stages[index_of(stage)];
     stage.sent.resize(stage.plan->branches + 1);
     stage.after = find_stage(plan, stage.plan->options.after);
-    if (stage.after != Tap::none) stages_[stage.after].followers.push_back(index_of(stage));
+    if (stage.after != Port::none) stages_[stage.after].followers.push_back(index_of(stage));
   }
   for (const EdgePlan& planned : edges) {
     Edge& edge = edges_.emplace_back(Edge{planned});
@@ -46,39 +46,39 @@ Ledger::Ledger(const Plan& plan, std::span<const EdgePlan> edges, const RunOptio
   set_up_meters(options);
 }
 
-void Ledger::review(Actions& actions) {
+void Scheduler::review(Actions& actions) {
   const std::scoped_lock lock(mutex_);
   for (const Stage& stage : stages_) mark(index_of(stage));
   settle(actions);
   if (actions.empty()) break_deadlock(actions);
 }
 
-void Ledger::arrive(int edge_index, const Parcel& parcel, Actions& actions) {
+void Scheduler::arrive(int edge_index, const Message& message, Actions& actions) {
   const Clock::time_point now = Clock::now();
   const std::scoped_lock lock(mutex_);
   Edge& edge = edges_[edge_index];
   if (edge.abandoned) return;
-  edge.queue[parcel.number - edge.first] = parcel.item;
+  edge.queue[message.number - edge.first] = message.item;
   mark(edge.consumer);
   settle(actions, now);
 }
 
-void Ledger::handed_off(int stage, Actions& actions) {
+void Scheduler::handed_off(int stage, Actions& actions) {
   const std::scoped_lock lock(mutex_);
   stages_[stage].handing_off = false;
   mark(stage);
   settle(actions);
 }
 
-void Ledger::emit(StageJob& job, Output output, Actions& actions) {
+void Scheduler::emit(StageJob& job, Output output, Actions& actions) {
   const std::scoped_lock lock(mutex_);
   add_output(stages_[job.stage], job, std::move(output));
   mark(job.stage);
   settle(actions);
 }
 
-void Ledger::complete(StageJob& job, std::vector<Output> outputs, const std::exception_ptr& error,
-                      const CallTime& call, Actions& actions) {
+void Scheduler::complete(StageJob& job, std::vector<Output> outputs,
+                         const std::exception_ptr& error, const CallTime& call, Actions& actions) {
   const std::scoped_lock lock(mutex_);
   Stage& stage = stages_[job.stage];
   bool is_item = !job.is_finish;
@@ -103,19 +103,19 @@ void Ledger::complete(StageJob& job, std::vector<Output> outputs, const std::exc
   settle(actions, call.ended);
 }
 
-void Ledger::add_output(Stage& stage, StageJob& job, Output output) {
+void Scheduler::add_output(Stage& stage, StageJob& job, Output output) {
   stage.meter.add_output(output.bytes);
   if (stage.plan->output.chunk != nullptr) output.chunk_bytes = output.bytes;
   charge(stage, output.chunk_bytes);
   job.outputs.push_back(std::move(output));
 }
 
-void Ledger::mark(int stage) {
+void Scheduler::mark(int stage) {
   if (!std::exchange(stages_[stage].marked, true)) marked_.push_back(stage);
 }
 
 // The clock may have been read before the lock was taken.
-void Ledger::settle(Actions& actions, Clock::time_point read) {
+void Scheduler::settle(Actions& actions, Clock::time_point read) {
   const Clock::time_point now = settled_ = std::max(settled_, read);
   watch_buffers();
   if (now >= next_tuning_) tune(now);
@@ -135,7 +135,7 @@ void Ledger::settle(Actions& actions, Clock::time_point read) {
 }
 
 // Sends outputs while their edges have room, and retires the jobs that have none left.
-void Ledger::deliver(Stage& stage, Actions& actions) {
+void Scheduler::deliver(Stage& stage, Actions& actions) {
   stage.stuck = false;
   for (auto job = stage.jobs.begin(); job != stage.jobs.end();) {
     for (; job->delivered < job->outputs.size(); ++job->delivered) {
@@ -158,9 +158,9 @@ void Ledger::deliver(Stage& stage, Actions& actions) {
   }
 }
 
-bool Ledger::send(Stage& stage, Output& output, Actions& actions) {
+bool Scheduler::send(Stage& stage, Output& output, Actions& actions) {
   const auto takes = [&](const Edge* edge) {
-    return !edge->abandoned && (edge->branch == Tap::none || edge->branch == output.branch);
+    return !edge->abandoned && (edge->branch == Port::none || edge->branch == output.branch);
   };
   for (const Edge* edge : stage.outputs) {
     if (takes(edge) && std::ssize(edge->queue) >= edge->capacity) return false;
@@ -174,30 +174,31 @@ bool Ledger::send(Stage& stage, Output& output, Actions& actions) {
     edge->peak = std::max(edge->peak, static_cast<int>(edge->queue.size()));
   }
   const int index = index_of(stage);
-  if (output.branch != Tap::none) {
+  if (output.branch != Port::none) {
     actions.send.push_back({index, output.branch, stage.sent[output.branch + 1]++, output.item});
   }
-  actions.send.push_back({index, Tap::none, stage.sent[0]++, std::move(output.item)});
+  actions.send.push_back({index, Port::none, stage.sent[0]++, std::move(output.item)});
   return true;
 }
 
-bool Ledger::has_room(const Stage& stage) const {
-  if (stage.running >= open_lanes(stage) || stage.handing_off || stage.paused > 0) return false;
-  const std::int64_t beyond_lanes = std::ssize(stage.jobs) - stage.setting.lanes;
-  if (stage.setting.backlog > 0 && beyond_lanes < stage.setting.backlog) return true;
+bool Scheduler::has_room(const Stage& stage) const {
+  if (stage.running >= open_concurrency(stage) || stage.handing_off || stage.paused > 0)
+    return false;
+  const std::int64_t extra_jobs = std::ssize(stage.jobs) - stage.setting.concurrency;
+  if (stage.setting.backlog > 0 && extra_jobs < stage.setting.backlog) return true;
   if (stage.stuck) return false;
-  if (beyond_lanes < 0) return true;
-  return beyond_lanes < stage.plan->options.capacity &&
+  if (extra_jobs < 0) return true;
+  return extra_jobs < stage.plan->options.capacity &&
          std::ranges::all_of(
              stage.outputs,
              [&](const Edge* edge) {
-               return beyond_lanes + std::ssize(edge->queue) < edge->capacity;
+               return extra_jobs + std::ssize(edge->queue) < edge->capacity;
              });
 }
 
 // Whether the stage that this one runs after is done with the next item.
-bool Ledger::has_turn(const Stage& stage) const {
-  if (stage.after == Tap::none) return true;
+bool Scheduler::has_turn(const Stage& stage) const {
+  if (stage.after == Port::none) return true;
   const Stage& leader = stages_[stage.after];
   if (leader.ended && !error_) return true;
   const auto unfinished = std::ranges::find(leader.jobs, false, &StageJob::done);
@@ -206,13 +207,13 @@ bool Ledger::has_turn(const Stage& stage) const {
 }
 
 // Whether the stage has edges that lead on, and all their consumers have closed.
-bool Ledger::is_unread(const Stage& stage) {
+bool Scheduler::is_unread(const Stage& stage) {
   auto onward =
       stage.outputs | std::views::filter([](Edge* edge) { return edge->feedback == nullptr; });
   return !onward.empty() && std::ranges::all_of(onward, &Edge::abandoned);
 }
 
-bool Ledger::admits(Stage& stage, Actions& actions) {
+bool Scheduler::admits(Stage& stage, Actions& actions) {
   static const Item none;
   const bool is_source = stage.inputs.empty();
   if (!is_source && (stage.inputs.size() > 1 || stage.plan->arguments[0].gather != nullptr)) {
@@ -230,7 +231,7 @@ bool Ledger::admits(Stage& stage, Actions& actions) {
   }
 }
 
-void Ledger::start_jobs(Stage& stage, Actions& actions) {
+void Scheduler::start_jobs(Stage& stage, Actions& actions) {
   const auto is_ready = [](const Edge* edge) { return !edge->queue.empty() && edge->queue[0]; };
   const bool is_futile = error_ && (stage.failed_at != INT64_MAX || is_unread(stage));
   if (is_futile || (stage.inputs.empty() && (*stopping_ || error_))) close(stage, actions);
@@ -240,7 +241,7 @@ void Ledger::start_jobs(Stage& stage, Actions& actions) {
     StageJob& job = launch(stage, actions);
     ++stage.started;
     stage.handing_off = stage.plan->is_async;
-    if (stage.grant) job.allowance.emplace(memory_, grant_for(stage, job), 0);
+    if (stage.grant) job.quota.emplace(memory_, grant_for(stage, job), 0);
     for (Edge* edge : stage.inputs) {
       // A feedback's first items have no entry.
       if (edge->bytes.size() == edge->queue.size()) {
@@ -255,7 +256,7 @@ void Ledger::start_jobs(Stage& stage, Actions& actions) {
   }
 }
 
-StageJob& Ledger::launch(Stage& stage, Actions& actions) {
+StageJob& Scheduler::launch(Stage& stage, Actions& actions) {
   StageJob& job =
       stage.jobs.emplace_back(StageJob{.stage = index_of(stage), .number = stage.started});
   job.is_aside = stage.setting.is_aside;
@@ -266,7 +267,7 @@ StageJob& Ledger::launch(Stage& stage, Actions& actions) {
   return job;
 }
 
-void Ledger::close_if_drained(Stage& stage, Actions& actions) {
+void Scheduler::close_if_drained(Stage& stage, Actions& actions) {
   if (stage.closing) return;
   const Edge* drained = nullptr;
   const Edge* waiting = nullptr;
@@ -279,7 +280,7 @@ void Ledger::close_if_drained(Stage& stage, Actions& actions) {
     is_open = is_open || !ended;
   }
   const bool lost_leader =
-      stage.after != Tap::none && stages_[stage.after].ended && !has_turn(stage);
+      stage.after != Port::none && stages_[stage.after].ended && !has_turn(stage);
   if (lost_leader || (drained != nullptr && (error_ || *stopping_))) {
     close(stage, actions);
   } else if (drained != nullptr && waiting != nullptr) {
@@ -291,7 +292,7 @@ void Ledger::close_if_drained(Stage& stage, Actions& actions) {
   }
 }
 
-void Ledger::close(Stage& stage, Actions& actions) {
+void Scheduler::close(Stage& stage, Actions& actions) {
   if (std::exchange(stage.closing, true)) return;
   stage.refused = false;
   for (Edge* edge : stage.inputs) {
@@ -304,7 +305,7 @@ void Ledger::close(Stage& stage, Actions& actions) {
   }
 }
 
-void Ledger::end_if_idle(Stage& stage, Actions& actions) {
+void Scheduler::end_if_idle(Stage& stage, Actions& actions) {
   if (!stage.closing || !stage.jobs.empty() || stage.handing_off) return;
   if (stage.failed_at == INT64_MAX && !std::exchange(stage.finish_called, true)) {
     StageJob& job = launch(stage, actions);
@@ -318,8 +319,8 @@ void Ledger::end_if_idle(Stage& stage, Actions& actions) {
 }
 
 // Items before `number` still go on, so what a failed run leaves behind does not depend on timing.
-void Ledger::fail(Stage& stage, std::int64_t number, const std::exception_ptr& error,
-                  Actions& actions) {
+void Scheduler::fail(Stage& stage, std::int64_t number, const std::exception_ptr& error,
+                     Actions& actions) {
   if (!error_ || (failed_stage_ == &stage && number < stage.failed_at)) {
     error_ = name_error(stage.plan->name, number, error);
     failed_stage_ = &stage;
@@ -329,7 +330,7 @@ void Ledger::fail(Stage& stage, std::int64_t number, const std::exception_ptr& e
   for (const Stage& other : stages_) mark(index_of(other));
 }
 
-std::vector<RunningJob> Ledger::running_jobs() {
+std::vector<RunningJob> Scheduler::running_jobs() {
   using enum RunningJob::Place;
   const std::scoped_lock lock(mutex_);
   std::vector<RunningJob> running;
@@ -352,7 +353,7 @@ std::vector<RunningJob> Ledger::running_jobs() {
   return running;
 }
 
-std::exception_ptr Ledger::condemn(const RunningJob& job, const std::exception_ptr& error) {
+std::exception_ptr Scheduler::fail_stalled(const RunningJob& job, const std::exception_ptr& error) {
   const std::scoped_lock lock(mutex_);
   Stage& stage = stages_[job.stage];
   stage.failed_at = std::min(stage.failed_at, job.number);
@@ -362,7 +363,7 @@ std::exception_ptr Ledger::condemn(const RunningJob& job, const std::exception_p
   return nullptr;
 }
 
-void Ledger::check_outcome() {
+void Scheduler::check_outcome() {
   const std::scoped_lock lock(mutex_);
   if (error_) std::rethrow_exception(error_);
   std::string stalled;

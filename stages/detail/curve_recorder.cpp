@@ -1,7 +1,7 @@
 #include <cmath>
 #include <utility>
 
-#include <millrace/stages/detail/curve_keeper.hpp>
+#include <millrace/stages/detail/curve_recorder.hpp>
 
 namespace millrace::detail {
 
@@ -33,11 +33,11 @@ std::vector<std::pair<double, double>> ThinnedSeries::points() const {
   return points;
 }
 
-double CurveKeeper::amount_of(const Pace& pace) const {
+double CurveRecorder::amount_of(const Pace& pace) const {
   return static_cast<double>(counts_tokens_ ? pace.training_targets : pace.training_samples);
 }
 
-void CurveKeeper::add(const Step& step) {
+void CurveRecorder::add(const Step& step) {
   const auto x = static_cast<double>(step.ticket.position.steps);
   if (step.ticket.ends_epoch) {
     if (step.epoch.contains("val_loss")) val_loss_.add(x, step.epoch.at("val_loss"));
@@ -58,7 +58,7 @@ void CurveKeeper::add(const Step& step) {
   seconds_ = pace.training_seconds;
 }
 
-void CurveKeeper::report(const Pace& pace, GraphReport& report) const {
+void CurveRecorder::report(const Pace& pace, GraphReport& report) const {
   if (pace.training_samples > 0 && pace.training_seconds > 0) {
     report.rate = amount_of(pace) / pace.training_seconds;
     report.unit = counts_tokens_ ? "tokens" : "samples";

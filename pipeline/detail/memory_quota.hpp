@@ -13,13 +13,13 @@ struct MemoryAccount {
   std::int64_t buffers = 0;
   /// By all chunks in the graph, and by the calls that work on them.
   std::atomic<std::int64_t> held = 0;
-  /// The highest total that `Allowance::excess` has given.
+  /// The highest total that `MemoryQuota::excess` has given.
   std::atomic<std::int64_t> told = 0;
 };
 
 /// What one call of a stage may allocate for the samples of a chunk. The call stops at the sample
 /// that it is refused, and a later one goes on from there. The default one refuses nothing.
-class Allowance {
+class MemoryQuota {
  public:
   /// It is no `std::exception`, so that it passes the handlers of a data set or a transform.
   struct Refused {};
@@ -37,9 +37,9 @@ class Allowance {
     std::int64_t budget, total;
   };
 
-  Allowance() = default;
+  MemoryQuota() = default;
   /// `reserved` is claimed at once, whatever the limit.
-  Allowance(MemoryAccount& account, const Grant& grant, std::int64_t reserved);
+  MemoryQuota(MemoryAccount& account, const Grant& grant, std::int64_t reserved);
 
   /// False if the call must stop here.
   bool begin_sample();

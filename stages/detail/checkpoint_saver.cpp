@@ -6,7 +6,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/stages/detail/checkpoint_writer.hpp>
+#include <millrace/stages/detail/checkpoint_saver.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
 
 namespace millrace::detail {
@@ -23,7 +23,7 @@ void leave_the_pool(Weights& weights) {
   }
 }
 
-CheckpointWriter::LazyState copy_of(const CheckpointWriter::LazyState& pooled) {
+CheckpointSaver::LazyState copy_of(const CheckpointSaver::LazyState& pooled) {
   ModelState state = pooled();
   leave_the_pool(state.weights);
   if (state.optimizer) {
@@ -34,20 +34,20 @@ CheckpointWriter::LazyState copy_of(const CheckpointWriter::LazyState& pooled) {
 
 }  // namespace
 
-CheckpointWriter::CheckpointWriter(RunFolder folder, int keep, std::optional<SaveBudget> budget)
+CheckpointSaver::CheckpointSaver(RunFolder folder, int keep, std::optional<SaveBudget> budget)
     : folder_(std::move(folder)), keep_(keep), budget_(budget) {
   std::filesystem::create_directories(folder_.checkpoint(0).parent_path());
   sync_to_disk(folder_.path());
 }
 
-bool CheckpointWriter::repeats_start(const Step& step) {
+bool CheckpointSaver::repeats_start(const Step& step) {
   const Ticket& ticket = step.ticket;
   std::error_code unseen;
   return !std::exchange(has_begun_, true) && ticket.ending == Ending::interrupted &&
          !ticket.ends_epoch && exists(folder_.checkpoint(ticket.position.steps), unseen);
 }
 
-bool CheckpointWriter::is_over_budget(const Ticket& ticket) {
+bool CheckpointSaver::is_over_budget(const Ticket& ticket) {
   const Clock::time_point now = Clock::now();
   const Clock::duration until_next_chance = now - std::exchange(asked_at_, now);
   if (!budget_ || !ticket.ends_epoch || ticket.ending != Ending::none) return false;
@@ -55,7 +55,7 @@ bool CheckpointWriter::is_over_budget(const Ticket& ticket) {
          now - saved_at_ + until_next_chance < budget_->longest_gap;
 }
 
-void CheckpointWriter::save(const Step& step, LazyState state) {
+void CheckpointSaver::save(const Step& step, LazyState state) {
   Save next{std::move(state), step.ticket.position.steps, step.is_best, step.ticket.saves};
   const bool was_failing = retry_at_.load() != Clock::time_point::max();
   if (owed_ && (next.is_best || !owed_->is_best)) owed_.reset();
@@ -90,7 +90,7 @@ void CheckpointWriter::save(const Step& step, LazyState state) {
   settle();
 }
 
-void CheckpointWriter::finish() {
+void CheckpointSaver::finish() {
   try {
     if (owed_ && owed_->is_best) write(*owed_);
   } catch (const WriteError& error) {
@@ -99,7 +99,7 @@ void CheckpointWriter::finish() {
   settle();
 }
 
-void CheckpointWriter::retry() {
+void CheckpointSaver::retry() {
   if (!owed_) return;
   try {
     write(*owed_);
@@ -112,12 +112,12 @@ void CheckpointWriter::retry() {
   settle();
 }
 
-void CheckpointWriter::settle() {
+void CheckpointSaver::settle() {
   owed_.reset();
   retry_at_ = Clock::time_point::max();
 }
 
-void CheckpointWriter::write(Save& save) const {
+void CheckpointSaver::write(Save& save) const {
   RunLogs::check_are_written(folder_);
   const ModelState state = save.state();
   if (save.is_best) write_checkpoint(folder_.best(), state);
@@ -132,7 +132,7 @@ void CheckpointWriter::write(Save& save) const {
   prune(save.step);
 }
 
-void CheckpointWriter::prune(std::int64_t step) const {
+void CheckpointSaver::prune(std::int64_t step) const {
   if (keep_ == 0) return;
   auto older = folder_.checkpoints();
   older.erase(older.upper_bound(step), older.end());

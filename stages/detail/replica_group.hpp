@@ -12,16 +12,16 @@
 #include <millrace/models/detail/replica.hpp>
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
-#include <millrace/stages/detail/crew_watch.hpp>
+#include <millrace/stages/detail/replica_tracker.hpp>
 #include <millrace/stages/detail/task_thread.hpp>
 #include <millrace/stages/run_state.hpp>
 
 namespace millrace::detail {
 
 /// The replicas of a run, and the threads that issue their work.
-class Crew {
+class ReplicaGroup {
  public:
-  /// Once the crew has started, only the member's thread uses its streams and its replica.
+  /// Once the group has started, only the member's thread uses its streams and its replica.
   struct Member {
     std::shared_ptr<Device> device;
     /// What the rehearsal reads, and after it every recorded pass.
@@ -33,12 +33,12 @@ class Crew {
     std::optional<TaskThread> thread;
   };
 
-  Crew(Devices devices, Training training, BatchShape shape);
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  ~Crew();
+  ReplicaGroup(Devices devices, Training training, BatchShape shape);
+  ReplicaGroup(const ReplicaGroup&) = delete;
+  ReplicaGroup& operator=(const ReplicaGroup&) = delete;
+  ~ReplicaGroup();
 
-  /// See `check_model_room`. It does nothing once the crew has started.
+  /// See `check_model_room`. It does nothing once the group has started.
   void check_room() const;
   /// Allocates, and runs every shape of batch once with no collective, so that later steps load no
   /// kernel, build no plan and allocate nothing. It then records them. Only the first call does
@@ -55,7 +55,7 @@ class Crew {
   /// Where a run stood if its batches ran out before its end, and all its steps were read back.
   std::optional<RunState> cut_short_at;
 
-  CrewWatch& watch() { return watch_; }
+  ReplicaTracker& tracker() { return tracker_; }
 
   int size() const { return static_cast<int>(members_.size()); }
   Member& operator[](int replica) { return members_.at(replica); }
@@ -81,7 +81,7 @@ class Crew {
   void post(int replica, const Ticket& ticket, const Async<Out>& item, Task task) {
     members_[replica].thread->post(
         [this, replica, stage = &item.stage(), ticket, item, task = std::move(task)]() mutable {
-          const CrewWatch::Errand errand(watch_, replica, {stage, &ticket});
+          const ReplicaTracker::TaskScope scope(tracker_, replica, {stage, &ticket});
           try {
             task();
           } catch (...) {
@@ -99,7 +99,7 @@ class Crew {
 
   Training training_;
   BatchShape shape_;
-  CrewWatch watch_;
+  ReplicaTracker tracker_;
   std::vector<Member> members_;
   std::int64_t outputs_per_sample_ = 0;
   std::int64_t output_columns_ = 0;

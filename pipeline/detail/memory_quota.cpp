@@ -1,23 +1,23 @@
-#include <millrace/pipeline/detail/allowance.hpp>
+#include <millrace/pipeline/detail/memory_quota.hpp>
 
 namespace millrace::detail {
 
-Allowance::Allowance(MemoryAccount& account, const Grant& grant, std::int64_t reserved)
+MemoryQuota::MemoryQuota(MemoryAccount& account, const Grant& grant, std::int64_t reserved)
     : account_(&account), grant_(grant), claimed_(reserved) {
   account.held += reserved;
 }
 
-bool Allowance::begin_sample() {
+bool MemoryQuota::begin_sample() {
   used_ = 0;
   return account_ == nullptr || (results_ <= grant_.chunk_bytes && reach(results_ + 1));
 }
 
-void Allowance::claim(std::int64_t bytes) {
+void MemoryQuota::claim(std::int64_t bytes) {
   used_ += bytes;
   if (!reach(results_ + used_)) throw Refused{};
 }
 
-void Allowance::end_sample(std::int64_t result_bytes) {
+void MemoryQuota::end_sample(std::int64_t result_bytes) {
   grant_.is_urgent = false;
   results_ += result_bytes;
   if (account_ == nullptr || results_ <= claimed_) return;
@@ -25,7 +25,7 @@ void Allowance::end_sample(std::int64_t result_bytes) {
   claimed_ = results_;
 }
 
-std::optional<Allowance::Excess> Allowance::excess() {
+std::optional<MemoryQuota::Excess> MemoryQuota::excess() {
   if (!grant_.is_urgent) return std::nullopt;
   const std::int64_t total = account_->buffers + account_->held;
   if (total <= account_->budget || total <= account_->told / 4 * 5) return std::nullopt;
@@ -33,7 +33,7 @@ std::optional<Allowance::Excess> Allowance::excess() {
   return Excess{account_->budget, total};
 }
 
-bool Allowance::reach(std::int64_t bytes) {
+bool MemoryQuota::reach(std::int64_t bytes) {
   if (account_ == nullptr || bytes <= claimed_) return true;
   const std::int64_t more = bytes - claimed_ + step;
   std::int64_t held = account_->held;

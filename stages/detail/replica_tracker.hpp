@@ -21,31 +21,31 @@ std::exception_ptr error_at(const Ticket& ticket, const std::exception_ptr& erro
 
 /// Knows what the replicas' threads and devices are at, to say which is to blame when a run fails
 /// or stands still. Every member is safe from any thread.
-class CrewWatch {
-  struct Seat;
+class ReplicaTracker {
+  struct Worker;
 
  public:
   /// What a stage is doing; neither is there before the first step.
-  struct Business {
+  struct Task {
     const std::string* stage = nullptr;
     const Ticket* ticket = nullptr;
   };
 
   /// Lives on a replica's thread for as long as one task.
-  class Errand {
+  class TaskScope {
    public:
-    Errand(CrewWatch& watch, int replica, Business business);
-    Errand(const Errand&) = delete;
-    Errand& operator=(const Errand&) = delete;
-    ~Errand();
+    TaskScope(ReplicaTracker& tracker, int replica, Task task);
+    TaskScope(const TaskScope&) = delete;
+    TaskScope& operator=(const TaskScope&) = delete;
+    ~TaskScope();
 
    private:
-    Seat* seat_;
+    Worker* worker_;
     Heartbeat::Listening listening_;
   };
 
   /// The devices must outlive it.
-  explicit CrewWatch(const Devices& devices);
+  explicit ReplicaTracker(const Devices& devices);
 
   /// `stage` now waits for the devices to finish `ticket`, until `stop_waiting`.
   void wait_for(const std::string& stage, const Ticket& ticket);
@@ -63,24 +63,24 @@ class CrewWatch {
   const Device* faulty_device() const;
 
  private:
-  struct Seat {
+  struct Worker {
     Device* device = nullptr;
     mutable std::mutex mutex;
-    std::optional<Business> business;
+    std::optional<Task> task;
   };
   struct Wait {
     const std::string* stage = nullptr;
     Ticket ticket;
   };
-  struct Blame {
+  struct Culprit {
     std::string stage, place, cause;
   };
 
-  std::optional<Blame> blame(const std::string& reason) const;
-  Blame blame_devices(const std::vector<const Seat*>& seats, const std::string& reason) const;
-  static std::optional<Blame> blame_thread(const Seat& seat, const std::string& reason);
+  std::optional<Culprit> blame(const std::string& reason) const;
+  Culprit blame_devices(const std::vector<const Worker*>& workers, const std::string& reason) const;
+  static std::optional<Culprit> blame_thread(const Worker& worker, const std::string& reason);
 
-  std::deque<Seat> seats_;
+  std::deque<Worker> workers_;
   Heartbeat heartbeat_;
   mutable std::atomic<std::int64_t> looks_while_waiting_ = 0;
 

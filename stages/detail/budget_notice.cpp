@@ -2,12 +2,12 @@
 
 #include <millrace/base/notice.hpp>
 #include <millrace/base/size_text.hpp>
-#include <millrace/stages/detail/excess_notice.hpp>
+#include <millrace/stages/detail/budget_notice.hpp>
 
 namespace millrace::detail {
 
-void tell_of_excess(Allowance& allowance, std::int64_t id, const std::string& name) {
-  const auto excess = allowance.excess();
+void warn_if_over_budget(MemoryQuota& quota, std::int64_t id, const std::string& name) {
+  const auto excess = quota.excess();
   if (!excess) return;
   notice(fmt::format(
       "The memory budget of {} is too small for {}: with it, queues and buffers take about {}. "
