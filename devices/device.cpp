@@ -1,5 +1,4 @@
 #include <cstring>
-#include <future>
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
@@ -58,28 +57,6 @@ void Device::synchronize() {
   copy_stream().synchronize();
   compute_stream().synchronize();
   communication_stream().synchronize();
-}
-
-void Stream::synchronize() {
-  const auto outcome = std::make_shared<std::promise<std::exception_ptr>>();
-  auto future = outcome->get_future();
-  record()->when_done([outcome](const std::exception_ptr& error) { outcome->set_value(error); });
-  if (const std::exception_ptr error = future.get()) std::rethrow_exception(error);
-}
-
-void Stream::copy(const TensorView& from, const TensorView& to) {
-  if (!from || !to || from.bytes() != to.bytes()) {
-    throw Error("copy: " + to_string(from) + " does not fit " + to_string(to));
-  }
-  if (from.bytes() > 0) enqueue_copy(from.data, to.data, from.bytes());
-}
-
-void Stream::all_reduce(const TensorView& values) {
-  if (!values || values.elements() == 0 ||
-      (values.type != DType::bf16 && values.type != DType::f32 && values.type != DType::f64)) {
-    throw Error("all_reduce: needs some bf16, f32 or f64 values, but got " + to_string(values));
-  }
-  enqueue_all_reduce(values);
 }
 
 }  // namespace millrace

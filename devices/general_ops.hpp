@@ -12,16 +12,16 @@ struct Multiply {
   TensorView left, right, output;  // real, one shape
 };
 
-enum class Squashing : std::uint8_t { sigmoid, tanh };
+enum class SmoothActivation : std::uint8_t { sigmoid, tanh };
 
-struct Squash {
+struct Activate {
   TensorView input, output;  // real, one shape
-  Squashing function = Squashing::sigmoid;
+  SmoothActivation function = SmoothActivation::sigmoid;
 };
 
-struct SquashGradient {
+struct ActivateGradient {
   TensorView output, output_gradient, input_gradient;  // real, one shape
-  Squashing function = Squashing::sigmoid;
+  SmoothActivation function = SmoothActivation::sigmoid;
 };
 
 /// Over each row.

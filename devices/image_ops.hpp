@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 
 #include <millrace/devices/ops.hpp>
 
@@ -43,6 +44,9 @@ struct Window {
 
   bool operator==(const Window&) const = default;
 };
+
+/// As "3x3 with stride 2 and padding 1".
+std::string to_string(const Window& window);
 
 /// Cross-correlation with zero padding, as PyTorch's `conv2d`.
 struct Convolution {

@@ -115,7 +115,7 @@ struct MeanSquaredError {
 /// the three sums below. If it is longer, three runs of one count for each class follow: rows
 /// predicted correctly, rows predicted as the class, and rows whose target is the class. A target
 /// past the last class is left out of the third.
-struct Tally {
+struct AccumulateMetrics {
   enum Index : std::uint8_t { loss_sum, count, correct, per_class };
 
   TensorView losses;       // f32 [rows], summed in f64

@@ -6,17 +6,9 @@
 #include <functional>
 #include <memory>
 
-#include <millrace/devices/general_ops.hpp>
-#include <millrace/devices/image_ops.hpp>
-#include <millrace/devices/ops.hpp>
-#include <millrace/devices/sequence_ops.hpp>
-#include <millrace/devices/update_ops.hpp>
+#include <millrace/devices/any_op.hpp>
 
 namespace millrace {
-
-namespace backend {
-class Kernels;
-}
 
 /// A point in a stream's work. Only `Stream::record` makes one, so no wait can precede its record.
 class Event {
@@ -36,63 +28,21 @@ using EventPtr = std::shared_ptr<const Event>;
 
 enum class Timing : std::uint8_t { off, on };
 
+/// A device has one stream of each kind. They are in the order of their urgency.
+enum class StreamKind : std::uint8_t { communication, copy, compute };
+
 /// An ordered queue of a device's work. Calls return before the work is done, so its memory must
 /// stay untouched until then. Any thread may use a stream, one at a time.
 class Stream {
  public:
+  explicit Stream(StreamKind kind) : kind_(kind) {}
   virtual ~Stream() = default;
 
-  /// Each throws an `Error` that names the op if its tensors do not fit together.
-  void run(const ops::Zero& op);
-  void run(const ops::Convert& op);
-  void run(const ops::Add& op);
-  void run(const ops::Linear& op);
-  void run(const ops::LinearInputGradient& op);
-  void run(const ops::LinearParameterGradient& op);
-  void run(const ops::Relu& op);
-  void run(const ops::ReluGradient& op);
-  void run(const ops::Dropout& op);
-  void run(const ops::CrossEntropy& op);
-  void run(const ops::MeanSquaredError& op);
-  void run(const ops::Tally& op);
-  void run(const ops::Custom& op);
-  void run(const ops::SumSquares& op);
-  void run(const ops::PlanUpdate& op);
-  void run(const ops::SgdUpdate& op);
-  void run(const ops::AdamUpdate& op);
-  void run(const ops::RmspropUpdate& op);
-  void run(const ops::NormalizeImages& op);
-  void run(const ops::Convolution& op);
-  void run(const ops::ConvolutionInputGradient& op);
-  void run(const ops::ConvolutionParameterGradient& op);
-  void run(const ops::MaxPool& op);
-  void run(const ops::MaxPoolGradient& op);
-  void run(const ops::AveragePool& op);
-  void run(const ops::AveragePoolGradient& op);
-  void run(const ops::FixedBatchNorm& op);
-  void run(const ops::ChannelMoments& op);
-  void run(const ops::BatchNorm& op);
-  void run(const ops::BatchNormGradientSums& op);
-  void run(const ops::BatchNormGradient& op);
-  void run(const ops::BlendStatistics& op);
-  void run(const ops::CountTopHits& op);
-  void run(const ops::Embedding& op);
-  void run(const ops::EmbeddingGradient& op);
-  void run(const ops::LayerNorm& op);
-  void run(const ops::LayerNormGradient& op);
-  void run(const ops::LinearGelu& op);
-  void run(const ops::LinearInputGeluGradient& op);
-  void run(const ops::Attention& op);
-  void run(const ops::AttentionGradient& op);
-  void run(const ops::CachedAttention& op);
-  void run(const ops::Multiply& op);
-  void run(const ops::Squash& op);
-  void run(const ops::SquashGradient& op);
-  void run(const ops::Softmax& op);
-  void run(const ops::SoftmaxGradient& op);
-  void run(const ops::CopyColumns& op);
-  void run(const ops::SumAxis& op);
-  void run(const ops::RepeatAxis& op);
+  StreamKind kind() const { return kind_; }
+
+  /// Takes any op, as in `run(ops::Relu{input, output})`. Throws an `Error` that names the op if
+  /// its tensors do not fit together.
+  void run(ops::Any op);
 
   /// Between this device's memory and pinned memory, in any direction. The sizes must be equal.
   void copy(const TensorView& from, const TensorView& to);
@@ -111,9 +61,13 @@ class Stream {
   void synchronize();
 
  private:
-  virtual backend::Kernels& kernels() = 0;
+  /// A back end's one entry point for ops. The op has passed its checks, and lives only for the
+  /// call.
+  virtual void enqueue(ops::Any op) = 0;
   virtual void enqueue_copy(const void* from, void* to, std::size_t bytes) = 0;
   virtual void enqueue_all_reduce(const TensorView& values) = 0;
+
+  StreamKind kind_;
 };
 
 }  // namespace millrace

@@ -51,7 +51,7 @@ struct UpdateRule {
 /// and `scale_growth_interval` good steps in a row double it.
 struct PlanUpdate {
   TensorView state;
-  TensorView totals;       // f32 [3], as `Tally` leaves them
+  TensorView totals;       // f32 [3], as `AccumulateMetrics` leaves them
   TensorView sum_squares;  // f64 [1], or none
   UpdateRule rule;
 };

@@ -66,7 +66,7 @@ Value record_unary(Tape& tape, Tensor output, const Value& input, const Derive& 
 }
 
 /// Repeats the axes of extent 1 to those of `other`. Neighbouring ones take a single op.
-Value stretched(Tape& tape, Value value, const Shape& other) {
+Value broadcast_to(Tape& tape, Value value, const Shape& other) {
   for (int first = 0; first < other.rank(); ++first) {
     const Shape narrow = value.tensor.shape;
     Shape wide = narrow;
@@ -94,7 +94,7 @@ std::pair<Value, Value> broadcast(const char* op, Tape& tape, const Value& left,
     throw Error(fmt::format("{}: {} and {} need as many axes, with extents that are equal or 1", op,
                             to_string(first), to_string(second)));
   }
-  return {stretched(tape, left, second), stretched(tape, right, first)};
+  return {broadcast_to(tape, left, second), broadcast_to(tape, right, first)};
 }
 
 Tensor product_of(Tape& tape, const Tensor& left, const Tensor& right) {
@@ -103,13 +103,13 @@ Tensor product_of(Tape& tape, const Tensor& left, const Tensor& right) {
   return product;
 }
 
-Value squash(const char* op, Tape& tape, const Value& input, ops::Squashing function) {
+Value activate(const char* op, Tape& tape, const Value& input, ops::SmoothActivation function) {
   require_real(op, tape, input);
   const Tensor output = take_like(tape, input.tensor);
-  tape.stream().run(ops::Squash{input.tensor, output, function});
+  tape.stream().run(ops::Activate{input.tensor, output, function});
   return record_unary(tape, output, input, [=](Tape& back, const Tensor& gradient) {
     Tensor result = take_like(back, gradient);
-    back.stream().run(ops::SquashGradient{output, gradient, result, function});
+    back.stream().run(ops::ActivateGradient{output, gradient, result, function});
     return result;
   });
 }
@@ -260,11 +260,11 @@ Value mean(Tape& tape, const Value& input, int axis) {
 }
 
 Value sigmoid(Tape& tape, const Value& input) {
-  return squash("sigmoid", tape, input, ops::Squashing::sigmoid);
+  return activate("sigmoid", tape, input, ops::SmoothActivation::sigmoid);
 }
 
 Value tanh(Tape& tape, const Value& input) {
-  return squash("tanh", tape, input, ops::Squashing::tanh);
+  return activate("tanh", tape, input, ops::SmoothActivation::tanh);
 }
 
 Value softmax(Tape& tape, const Value& input) {

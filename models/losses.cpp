@@ -4,7 +4,7 @@
 namespace millrace {
 namespace {
 
-// A recorded pass has its factor on the device, and its rehearsal may not. Both take the same
+// A recorded pass has its factor on the device, and its warm-up may not. Both take the same
 // memory.
 void apply_loss_factors(Tape& tape, const TensorView& plain, const ops::LossGradient& gradient) {
   Stream& stream = tape.stream();

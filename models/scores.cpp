@@ -25,13 +25,13 @@ double ClassScores::f1() const {
 }
 
 Scores scores_from(std::span<const double> totals, bool has_classes) {
-  using ops::Tally;
-  const double count = totals[Tally::count];
+  using ops::AccumulateMetrics;
+  const double count = totals[AccumulateMetrics::count];
   Scores scores{static_cast<std::int64_t>(count),
-                {{"loss", share(totals[Tally::loss_sum], count)}}};
-  if (has_classes) scores.metrics["accuracy"] = share(totals[Tally::correct], count);
+                {{"loss", share(totals[AccumulateMetrics::loss_sum], count)}}};
+  if (has_classes) scores.metrics["accuracy"] = share(totals[AccumulateMetrics::correct], count);
 
-  const auto counts = totals.subspan(Tally::per_class);
+  const auto counts = totals.subspan(AccumulateMetrics::per_class);
   const std::size_t classes = counts.size() / 3;
   if (classes == 0) return scores;
   if (counts.size() > 3 * classes) scores.metrics["top5"] = share(counts.back(), count);
@@ -57,7 +57,7 @@ Scores scores_from(std::span<const double> totals, bool has_classes) {
 }
 
 Scores token_scores_from(std::span<const double> totals) {
-  Scores scores = scores_from(totals.first(ops::Tally::per_class), true);
+  Scores scores = scores_from(totals.first(ops::AccumulateMetrics::per_class), true);
   scores.metrics["perplexity"] = std::exp(scores.metrics["loss"]);
   return scores;
 }

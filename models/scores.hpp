@@ -30,9 +30,10 @@ struct Scores {
   std::vector<ClassScores> per_class;
 };
 
-/// From totals as `ops::Tally` leaves them, and perhaps the count of top-5 hits behind them. Macro
-/// means follow scikit-learn: they cover the classes that occur as a target or a prediction, and
-/// 0 / 0 counts as 0. Youden's index covers those that occur as a target, and is 0 for just one.
+/// From totals as `ops::AccumulateMetrics` leaves them, and perhaps the count of top-5 hits behind
+/// them. Macro means follow scikit-learn: they cover the classes that occur as a target or a
+/// prediction, and 0 / 0 counts as 0. Youden's index covers those that occur as a target, and is 0
+/// for just one.
 Scores scores_from(std::span<const double> totals, bool has_classes);
 /// For a language model. The perplexity is e to the power of the loss.
 Scores token_scores_from(std::span<const double> totals);

@@ -4,8 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
-#include <millrace/devices/backend/gather.hpp>
-#include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/gather_op.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/sample_random.hpp>
 #include <millrace/stages/resident_batch.hpp>
@@ -13,7 +12,7 @@
 namespace millrace {
 namespace {
 
-using backend::Pick;
+using ops::Pick;
 
 struct DeviceSet {
   Tensor inputs, targets;
@@ -115,10 +114,9 @@ Pick ResidentBatcher::State::pick(const Share& share, std::int64_t index) const 
 }
 
 void ResidentBatcher::State::gather(int replica, const DeviceSet& set, const Batch& into) const {
-  Device& device = *devices[replica];
-  device.services().gather(device.copy_stream(),
-                           {shelves[replica].picks.rows(0, into.share.rows), set.inputs,
-                            set.targets, into.inputs, into.targets, into.keys});
+  devices[replica]->copy_stream().run(ops::Gather{shelves[replica].picks.rows(0, into.share.rows),
+                                                  set.inputs, set.targets, into.inputs,
+                                                  into.targets, into.keys});
 }
 
 void ResidentBatcher::start() {

@@ -127,10 +127,10 @@ void count_top_hits(Bench& b) {
 /// Each pick's three words come out as its key, its sample and a shift to the left.
 void gather(Bench& b) {
   constexpr std::int64_t rows = 5;
-  b.run(backend::Gather{b.integers({rows, backend::Pick::words}, i64, samples), images(b),
-                        b.integers({samples}, i32, 100),
-                        b.result(b.reals(before(channels).with(0, rows))),
-                        b.result(b.integers({rows}, i32, 1)), b.integers({rows}, i64, 1)});
+  b.run(ops::Gather{b.integers({rows, ops::Pick::words}, i64, samples), images(b),
+                    b.integers({samples}, i32, 100),
+                    b.result(b.reals(before(channels).with(0, rows))),
+                    b.result(b.integers({rows}, i32, 1)), b.integers({rows}, i64, 1)});
 }
 
 constexpr auto all_image_probes = std::to_array<Probe>({

@@ -78,10 +78,10 @@ void mean_squared_error(Bench& b) {
                               loss_gradient(b)});
 }
 
-void tally(Bench& b) {
+void accumulate_metrics(Bench& b) {
   for (const DType type : {f32, f64}) {
-    b.run(
-        ops::Tally{row_losses(b), labels(b), labels(b), b.result(b.reals({3 + (3 * out)}, type))});
+    b.run(ops::AccumulateMetrics{row_losses(b), labels(b), labels(b),
+                                 b.result(b.reals({3 + (3 * out)}, type))});
   }
 }
 
@@ -91,15 +91,15 @@ void plan_update(Bench& b) {
   b.run(ops::PlanUpdate{b.result(b.state({})), b.reals({3}, f32, 1), b.reals({1}, f64, 1), rule});
 }
 
-void squashings(Bench& b) {
-  for (const auto function : {ops::Squashing::sigmoid, ops::Squashing::tanh}) {
-    b.run(ops::Squash{outputs(b), b.result(outputs(b)), function});
+void activations(Bench& b) {
+  for (const auto function : {ops::SmoothActivation::sigmoid, ops::SmoothActivation::tanh}) {
+    b.run(ops::Activate{outputs(b), b.result(outputs(b)), function});
   }
 }
 
-void squashing_gradients(Bench& b) {
-  for (const auto function : {ops::Squashing::sigmoid, ops::Squashing::tanh}) {
-    b.run(ops::SquashGradient{outputs(b), outputs(b), b.result(outputs(b)), function});
+void activation_gradients(Bench& b) {
+  for (const auto function : {ops::SmoothActivation::sigmoid, ops::SmoothActivation::tanh}) {
+    b.run(ops::ActivateGradient{outputs(b), outputs(b), b.result(outputs(b)), function});
   }
 }
 
@@ -128,7 +128,7 @@ constexpr auto all_probes = std::to_array<Probe>({
     {"Dropout", dropout},
     {"CrossEntropy", cross_entropy},
     {"MeanSquaredError", mean_squared_error},
-    {"Tally", tally, true},
+    {"AccumulateMetrics", accumulate_metrics, true},
     {"SumSquares", [](Bench& b) { b.run(ops::SumSquares{inputs(b), b.result(b.reals({1}, f64))}); },
      true},
     {"PlanUpdate", plan_update, true},
@@ -137,8 +137,8 @@ constexpr auto all_probes = std::to_array<Probe>({
     {"RmspropUpdate", [](Bench& b) { b.run(ops::RmspropUpdate{target(b), moment(b)}); }},
     {"Multiply",
      [](Bench& b) { b.run(ops::Multiply{outputs(b), outputs(b), b.result(outputs(b))}); }},
-    {"Squash", squashings},
-    {"SquashGradient", squashing_gradients},
+    {"Activate", activations},
+    {"ActivateGradient", activation_gradients},
     {"Softmax", [](Bench& b) { b.run(ops::Softmax{outputs(b), b.result(outputs(b))}); }},
     {"SoftmaxGradient",
      [](Bench& b) { b.run(ops::SoftmaxGradient{outputs(b), outputs(b), b.result(outputs(b))}); }},

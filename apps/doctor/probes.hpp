@@ -3,8 +3,6 @@
 #include <span>
 #include <vector>
 
-#include <millrace/devices/backend/gather.hpp>
-#include <millrace/devices/backend/services.hpp>
 #include <millrace/devices/device.hpp>
 #include <millrace/devices/random.hpp>
 
@@ -19,11 +17,7 @@ class Bench {
       : device_(&device), converter_(&converter), type_(type) {}
 
   DType type() const { return type_; }
-  template <class Op>
-  void run(const Op& op) {
-    device_->compute_stream().run(op);
-  }
-  void run(const backend::Gather& op) { device_->services().gather(device_->compute_stream(), op); }
+  void run(ops::Any op) { device_->compute_stream().run(op); }
 
   /// Multiples of 1/32 in [low, 2), which every real type and TF32 hold exactly.
   TensorView reals(const Shape& shape, DType type, float low = -2);

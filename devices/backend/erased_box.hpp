@@ -13,7 +13,7 @@ struct ErasedBox {
 };
 
 /// The box that `ops::NormalizeImages` erases on every back end; empty for none. It is a template
-/// so that it can be constexpr, and thus run in kernels, although it calls the maths library.
+/// so that it can be constexpr, and thus run in kernels, although it calls the math library.
 template <class Real = double>
 constexpr ErasedBox erased_box(const ops::Erasing& erasing, std::uint64_t key, int height,
                                int width) {

@@ -1,3 +1,8 @@
+#include <cstdlib>
+#include <memory>
+
+#include <cxxabi.h>
+
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/op_check.hpp>
 
@@ -31,8 +36,7 @@ void OpCheck::like(Operand tensor, Operand basis) const {
   is(tensor, basis.view.type, basis.view.shape, &basis);
 }
 
-void OpCheck::as_many(Operand tensor, DType type, Operand basis) const {
-  const std::int64_t elements = basis.view.elements();
+void OpCheck::as_many(Operand tensor, DType type, std::int64_t elements, Operand basis) const {
   if (!tensor.view || tensor.view.type != type || tensor.view.elements() != elements) {
     refuse(tensor, to_string(type) + " with " + std::to_string(elements) + " elements", &basis);
   }
@@ -56,7 +60,10 @@ void OpCheck::refuse(Operand tensor, const std::string& wanted, const Operand* b
 }
 
 void OpCheck::refuse(const std::string& problem) const {
-  throw Error(op_ + (": " + problem));
+  const std::unique_ptr<char, decltype(&std::free)> demangled(
+      abi::__cxa_demangle(op_->name(), nullptr, nullptr, nullptr), std::free);
+  const std::string name = demangled ? demangled.get() : op_->name();
+  throw Error(name.substr(name.rfind(':') + 1) + ": " + problem);
 }
 
 }  // namespace millrace::backend

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <typeinfo>
 
 #include <millrace/devices/tensor.hpp>
 
@@ -16,7 +17,7 @@ struct Operand {
 /// held. None lets an absent or empty tensor pass, and none builds a string unless it fails.
 class OpCheck {
  public:
-  explicit OpCheck(const char* op) : op_(op) {}
+  explicit OpCheck(const std::type_info& op) : op_(&op) {}
 
   void present(Operand tensor) const;
   void real(Operand tensor) const;
@@ -28,7 +29,10 @@ class OpCheck {
   /// The same type and shape.
   void like(Operand tensor, Operand basis) const;
   /// Of `type`, in any shape.
-  void as_many(Operand tensor, DType type, Operand basis) const;
+  void as_many(Operand tensor, DType type, Operand basis) const {
+    as_many(tensor, type, basis.view.elements(), basis);
+  }
+  void as_many(Operand tensor, DType type, std::int64_t elements, Operand basis) const;
   /// To 16 bytes. An absent tensor passes.
   void aligned(Operand tensor) const;
   void dropout_probability(float probability) const;
@@ -38,7 +42,7 @@ class OpCheck {
   [[noreturn]] void refuse(const std::string& problem) const;
 
  private:
-  const char* op_;
+  const std::type_info* op_;
 };
 
 constexpr bool is_real(DType type) {

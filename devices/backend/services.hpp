@@ -4,13 +4,7 @@
 #include <memory>
 #include <optional>
 
-namespace millrace {
-class Stream;
-}
-
 namespace millrace::backend {
-
-struct Gather;
 
 /// A part of a ticket's work on one device.
 struct Section {
@@ -45,13 +39,13 @@ class Services {
   virtual ~Services() = default;
 
   /// The compute stream's work from here to the next call belongs to `section`, or to none. A GPU
-  /// marks it for profilers. A simulated device shares its step time out by it, so the rehearsal
+  /// marks it for profilers. A simulated device shares its step time out by it, so the warm-up
   /// announces every section too. Called on the issuing thread.
   virtual void announce(const std::optional<Section>& /*section*/) {}
 
   virtual bool can_record() const { return false; }
   /// Until `end_recording`, the calling thread's work is kept instead of done. It may only be ops
-  /// and copies on the compute stream, all of them rehearsed. Anything else throws `Error` and
+  /// and copies on the compute stream, all of them warmed up. Anything else throws `Error` and
   /// spoils the recording, as does an op that fails; the device stays usable. If this call itself
   /// throws, no recording has begun. Only before the first step.
   virtual void begin_recording() {}
@@ -59,9 +53,6 @@ class Services {
   /// throws `Error` if the recording is spoilt. A tensor that the work names must outlive the
   /// recording's last replay, unless it was let go while recording.
   virtual std::unique_ptr<Recording> end_recording() { return nullptr; }
-
-  /// Enqueues it on one of the device's streams. By default the host does the work.
-  virtual void gather(Stream& stream, const Gather& op);
 
   /// Keeps the calling thread to the cores that are nearest to the device, if those are known.
   virtual void adopt_thread() {}

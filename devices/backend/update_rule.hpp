@@ -15,9 +15,9 @@ constexpr void plan_update(ops::UpdateState& state, const ops::UpdateRule& rule,
   constexpr double clip_epsilon = 1e-6;  // as in PyTorch's clip_grad_norm_
 
   state.learning_rate = rule.learning_rate;
-  state.loss_sum = totals[ops::Tally::loss_sum];
-  state.count = totals[ops::Tally::count];
-  state.correct = totals[ops::Tally::correct];
+  state.loss_sum = totals[ops::AccumulateMetrics::loss_sum];
+  state.count = totals[ops::AccumulateMetrics::count];
+  state.correct = totals[ops::AccumulateMetrics::correct];
 
   const bool finite = norm <= std::numeric_limits<double>::max();
   const bool empty = state.count <= 0;

@@ -3,7 +3,7 @@
 
 #include <millrace/devices/cpu/denormals.hpp>
 #include <millrace/devices/cpu/image_loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -94,8 +94,8 @@ void observe(const ops::Observation& seen, std::int64_t channel, double sum, dou
 
 }  // namespace
 
-void Maths::normalize(const ops::Normalization& norm, const float* input, const float* mean,
-                      const float* factors, const TensorView& mask) {
+void Kernels::normalize(const ops::Normalization& norm, const float* input, const float* mean,
+                        const float* factors, const TensorView& mask) {
   const float* residual = widened(norm.residual, Slot::right);
   float* output = place(norm.output, Slot::result);
   for_bands(workers_, all_pixels(norm.input.shape, input, mean, mask),
@@ -106,7 +106,7 @@ void Maths::normalize(const ops::Normalization& norm, const float* input, const 
   settle(output, norm.output);
 }
 
-void Maths::run(const ops::FixedBatchNorm& op) {
+void Kernels::run(const ops::FixedBatchNorm& op) {
   factors_.resize(op.mean.elements());
   for (std::size_t c = 0; c < factors_.size(); ++c) {
     const double variance = op.variance.as<float>()[c];
@@ -116,13 +116,13 @@ void Maths::run(const ops::FixedBatchNorm& op) {
   normalize(op.norm, widened(op.norm.input, Slot::left), op.mean.as<float>(), factors_.data(), {});
 }
 
-void Maths::run(const ops::ChannelMoments& op) {
+void Kernels::run(const ops::ChannelMoments& op) {
   take_moments(workers_, scratch_,
                all_pixels(op.input.shape, widened(op.input, Slot::left), nullptr),
                op.moments.as<double>());
 }
 
-void Maths::run(const ops::BatchNorm& op) {
+void Kernels::run(const ops::BatchNorm& op) {
   const float* input = widened(op.norm.input, Slot::left);
   const std::int64_t channels = op.norm.input.shape[3];
   const double* moments = op.shared_moments.as<double>();
@@ -146,7 +146,7 @@ void Maths::run(const ops::BatchNorm& op) {
   normalize(op.norm, input, op.memo.mean.as<float>(), factors_.data(), op.memo.mask);
 }
 
-void Maths::run(const ops::BatchNormGradientSums& op) {
+void Kernels::run(const ops::BatchNormGradientSums& op) {
   const ops::NormalizationGradient& given = op.gradient;
   take_gradient_sums(workers_, scratch_, given,
                      all_pixels(given.input.shape, widened(given.input, Slot::left),
@@ -154,7 +154,7 @@ void Maths::run(const ops::BatchNormGradientSums& op) {
                      widened(given.output_gradient, Slot::right), op.sums.as<double>());
 }
 
-void Maths::run(const ops::BatchNormGradient& op) {
+void Kernels::run(const ops::BatchNormGradient& op) {
   const ops::NormalizationGradient& given = op.gradient;
   const loops::Pixels all = all_pixels(given.input.shape, widened(given.input, Slot::left),
                                        given.memo.mean.as<float>(), given.memo.mask);
@@ -183,7 +183,7 @@ void Maths::run(const ops::BatchNormGradient& op) {
   settle(passed, op.residual_gradient);
 }
 
-void Maths::run(const ops::BlendStatistics& op) {
+void Kernels::run(const ops::BlendStatistics& op) {
   if (op.state.as<ops::UpdateState>()->skip != 0) return;
   auto* running = op.running.as<float>();
   for (std::int64_t i = 0, count = op.running.elements(); i < count; ++i) {

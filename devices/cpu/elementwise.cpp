@@ -2,8 +2,8 @@
 #include <array>
 #include <cstring>
 
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace::cpu {
@@ -13,10 +13,10 @@ namespace {
 constexpr std::int64_t block_elements = 1024;
 using Block = std::array<float, block_elements>;
 
-/// A stretch of elements, at the same place in each tensor of an op.
-class Stretch {
+/// A span of elements, at the same place in each tensor of an op.
+class Span {
  public:
-  Stretch(std::int64_t first, std::int64_t count) : first_(first), count_(count) {}
+  Span(std::int64_t first, std::int64_t count) : first_(first), count_(count) {}
 
   std::int64_t first() const { return first_; }
   std::int64_t count() const { return count_; }
@@ -35,17 +35,17 @@ class Stretch {
   std::size_t reads_ = 0;
 };
 
-/// Fills `count` elements of `output`, from `first` on, by calls of `body(stretch, results)`.
+/// Fills `count` elements of `output`, from `first` on, by calls of `body(span, results)`.
 template <class Body>
 void fill(const TensorView& output, std::int64_t first, std::int64_t count, const Body& body) {
   if (output.type == DType::f32) {
-    Stretch all(first, count);
+    Span all(first, count);
     body(all, output.as<float>() + first);
     return;
   }
   Block results;
   for (std::int64_t done = 0; done < count; done += block_elements) {
-    Stretch part(first + done, std::min(block_elements, count - done));
+    Span part(first + done, std::min(block_elements, count - done));
     body(part, results.data());
     loops::narrow(results.data(), part.count(), output, part.first());
   }
@@ -59,39 +59,39 @@ void fill(Workers& workers, const TensorView& output, const Body& body) {
 
 }  // namespace
 
-void Maths::run(const ops::Zero& op) {
+void Kernels::run(const ops::Zero& op) {
   const std::size_t size = size_of(op.output.type);
   workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
     std::memset(op.output.as<std::byte>() + (first * size), 0, count * size);
   });
 }
 
-void Maths::run(const ops::Convert& op) {
-  fill(workers_, op.output, [&](const Stretch& part, float* results) {
+void Kernels::run(const ops::Convert& op) {
+  fill(workers_, op.output, [&](const Span& part, float* results) {
     loops::widen(op.input, part.first(), part.count(), results, op.scale, op.shift);
   });
 }
 
-void Maths::run(const ops::Add& op) {
-  fill(workers_, op.output, [&](Stretch& part, float* results) {
+void Kernels::run(const ops::Add& op) {
+  fill(workers_, op.output, [&](Span& part, float* results) {
     loops::add(part.read(op.left), part.read(op.right), part.count(), results);
   });
 }
 
-void Maths::run(const ops::Relu& op) {
-  fill(workers_, op.output, [&](Stretch& part, float* results) {
+void Kernels::run(const ops::Relu& op) {
+  fill(workers_, op.output, [&](Span& part, float* results) {
     loops::relu(part.read(op.input), part.count(), results);
   });
 }
 
-void Maths::run(const ops::ReluGradient& op) {
-  fill(workers_, op.input_gradient, [&](Stretch& part, float* results) {
+void Kernels::run(const ops::ReluGradient& op) {
+  fill(workers_, op.input_gradient, [&](Span& part, float* results) {
     loops::relu_gradient(part.read(op.output), part.read(op.output_gradient), part.count(),
                          results);
   });
 }
 
-void Maths::run(const ops::Dropout& op) {
+void Kernels::run(const ops::Dropout& op) {
   const std::int64_t samples = op.input.shape[0];
   const std::int64_t width = op.input.elements() / samples;
   const std::uint32_t threshold = ops::dropout_threshold(op.probability);
@@ -100,7 +100,7 @@ void Maths::run(const ops::Dropout& op) {
     for (std::int64_t sample = first; sample < first + count; ++sample) {
       const std::uint64_t key = Random(op.keys.as<std::uint64_t>()[sample]).fork(op.site).key();
       const std::int64_t start = sample * width;
-      fill(op.output, start, width, [&](Stretch& part, float* results) {
+      fill(op.output, start, width, [&](Span& part, float* results) {
         loops::dropout(part.read(op.input), part.count(), results, key, part.first() - start,
                        threshold, scale);
       });

@@ -95,17 +95,17 @@ class Wait final : public Task {
 
 }  // namespace
 
-EventPtr record_event(Executor& executor, Lane lane, Timing timing) {
+EventPtr record_event(Executor& executor, StreamKind kind, Timing timing) {
   auto event = std::make_shared<CpuEvent>(executor, timing);
-  executor.enqueue(lane, std::make_unique<Record>(event));
+  executor.enqueue(kind, std::make_unique<Record>(event));
   return event;
 }
 
-void wait_for_event(Executor& executor, Lane lane, const Event& event) {
+void wait_for_event(Executor& executor, StreamKind kind, const Event& event) {
   const auto* ours = dynamic_cast<const CpuEvent*>(&event);
   if (ours == nullptr) throw Error("wait: a CPU stream cannot wait for another kind of device");
   if (ours->done() && !ours->error()) return;
-  executor.enqueue(lane, std::make_unique<Wait>(ours->shared_from_this()), Wake::later);
+  executor.enqueue(kind, std::make_unique<Wait>(ours->shared_from_this()), Wake::later);
   if (!ours->belongs_to(executor)) {
     ours->when_done([waiter = executor.shared_from_this()](const auto&) { waiter->wake(); });
   }

@@ -6,9 +6,9 @@
 namespace millrace::cpu {
 
 /// Enqueues a new event.
-EventPtr record_event(Executor& executor, Lane lane, Timing timing);
+EventPtr record_event(Executor& executor, StreamKind kind, Timing timing);
 
-/// Holds `lane` back until `event`. If that reports an error, this executor fails with it too.
-void wait_for_event(Executor& executor, Lane lane, const Event& event);
+/// Holds that stream back until `event`. If that reports an error, this executor fails with it too.
+void wait_for_event(Executor& executor, StreamKind kind, const Event& event);
 
 }  // namespace millrace::cpu

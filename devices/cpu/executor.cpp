@@ -42,9 +42,9 @@ void Executor::close() {
   }
 }
 
-void Executor::enqueue(Lane lane, std::unique_ptr<Task> task, Wake wake) {
+void Executor::enqueue(StreamKind kind, std::unique_ptr<Task> task, Wake wake) {
   std::unique_lock lock(mutex_);
-  Tasks& incoming = queues_[static_cast<std::size_t>(lane)].incoming;
+  Tasks& incoming = queues_[static_cast<std::size_t>(kind)].incoming;
   incoming.push_back(std::move(task));
   if (wake == Wake::now || incoming.size() >= most_unannounced_tasks) announce(lock);
 }
@@ -121,7 +121,8 @@ bool Executor::advance(Queue& queue) {
 }
 
 void Executor::fail_in(const Queue& queue, std::exception_ptr error) {
-  const bool is_collective = &queue == &queues_[static_cast<std::size_t>(Lane::communication)];
+  const bool is_collective =
+      &queue == &queues_[static_cast<std::size_t>(StreamKind::communication)];
   is_faulty_ = !is_collective && !queue.taken[queue.next]->relays_errors();
   fail(std::move(error));
 }

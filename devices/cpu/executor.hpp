@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/stream.hpp>
 
 namespace millrace::cpu {
 
@@ -47,9 +48,8 @@ std::unique_ptr<Task> make_task(Body body) {
   return std::make_unique<Call>(std::move(body));
 }
 
-/// A device's streams, most urgent first.
-enum class Lane : std::uint8_t { communication, copy, compute };
-constexpr std::array all_lanes{Lane::communication, Lane::copy, Lane::compute};
+/// Most urgent first.
+constexpr std::array stream_kinds{StreamKind::communication, StreamKind::copy, StreamKind::compute};
 
 /// Waking a thread costs more than a small op, whose result nobody can see before the next event
 /// anyway. So such an op waits for whatever wakes the thread next.
@@ -68,7 +68,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
   /// device or the caller is itself an executor, where waiting could deadlock.
   void close();
 
-  void enqueue(Lane lane, std::unique_ptr<Task> task, Wake wake = Wake::now);
+  void enqueue(StreamKind kind, std::unique_ptr<Task> task, Wake wake = Wake::now);
   /// Has the waiting tasks asked again.
   void wake();
   /// Only the first error counts.
@@ -95,7 +95,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
   bool sleep();
   void announce(std::unique_lock<std::mutex>& lock);
 
-  std::array<Queue, all_lanes.size()> queues_;
+  std::array<Queue, stream_kinds.size()> queues_;
   std::thread thread_;
   std::exception_ptr dropping_;               // the thread's copy of `error_`
   std::atomic<std::int64_t> tasks_done_ = 0;  // only the thread writes these two

@@ -2,8 +2,8 @@
 
 #include <millrace/devices/backend/erased_box.hpp>
 #include <millrace/devices/cpu/image_loops.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -21,7 +21,7 @@ void for_image_rows(Workers& workers, const Shape& shape, const Body& body) {
 
 }  // namespace
 
-void Maths::run(const ops::NormalizeImages& op) {
+void Kernels::run(const ops::NormalizeImages& op) {
   const auto height = static_cast<int>(op.input.shape[1]);
   const auto width = static_cast<int>(op.input.shape[2]);
   const std::int64_t channels = op.input.shape[3];
@@ -49,7 +49,7 @@ void Maths::run(const ops::NormalizeImages& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::Convolution& op) {
+void Kernels::run(const ops::Convolution& op) {
   float* output = place(op.output, Slot::result);
   const Sliding sizes(op.input.shape, op.output.shape, op.window);
   convolve({.sizes = sizes,
@@ -68,7 +68,7 @@ void Maths::run(const ops::Convolution& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::ConvolutionInputGradient& op) {
+void Kernels::run(const ops::ConvolutionInputGradient& op) {
   float* input_gradient = op.accumulate ? scratch_.take(Slot::result, op.input_gradient.elements())
                                         : place(op.input_gradient, Slot::result);
   convolve({.sizes = {op.input_gradient.shape, op.output_gradient.shape, op.window},
@@ -80,7 +80,7 @@ void Maths::run(const ops::ConvolutionInputGradient& op) {
   run(ops::Add{op.input_gradient, {input_gradient, op.input_gradient.shape}, op.input_gradient});
 }
 
-void Maths::run(const ops::ConvolutionParameterGradient& op) {
+void Kernels::run(const ops::ConvolutionParameterGradient& op) {
   const Sliding sizes(op.input.shape, op.output_gradient.shape, op.window);
   const float* gradient = widened(op.output_gradient, Slot::left);
   if (op.weight_gradient) {
@@ -94,8 +94,8 @@ void Maths::run(const ops::ConvolutionParameterGradient& op) {
   sum_rows(gradient, sizes.samples * sizes.output_pixels(), op.bias_gradient, op.accumulate);
 }
 
-void Maths::pool(const TensorView& input, const TensorView& output, const ops::Window& window,
-                 bool largest, const TensorView& winners) {
+void Kernels::pool(const TensorView& input, const TensorView& output, const ops::Window& window,
+                   bool largest, const TensorView& winners) {
   const Sliding sizes(input.shape, output.shape, window);
   const float* from = widened(input, Slot::left);
   float* to = place(output, Slot::result);
@@ -109,8 +109,8 @@ void Maths::pool(const TensorView& input, const TensorView& output, const ops::W
   settle(to, output);
 }
 
-void Maths::unpool(const TensorView& output_gradient, const TensorView& input_gradient,
-                   const ops::Window& window, const TensorView& winners) {
+void Kernels::unpool(const TensorView& output_gradient, const TensorView& input_gradient,
+                     const ops::Window& window, const TensorView& winners) {
   const Sliding sizes(input_gradient.shape, output_gradient.shape, window);
   const float* from = widened(output_gradient, Slot::left);
   float* to = place(input_gradient, Slot::result);
@@ -120,19 +120,19 @@ void Maths::unpool(const TensorView& output_gradient, const TensorView& input_gr
   settle(to, input_gradient);
 }
 
-void Maths::run(const ops::MaxPool& op) {
+void Kernels::run(const ops::MaxPool& op) {
   pool(op.input, op.output, op.window, true, op.winners);
 }
 
-void Maths::run(const ops::MaxPoolGradient& op) {
+void Kernels::run(const ops::MaxPoolGradient& op) {
   unpool(op.output_gradient, op.input_gradient, op.window, op.winners);
 }
 
-void Maths::run(const ops::AveragePool& op) {
+void Kernels::run(const ops::AveragePool& op) {
   pool(op.input, op.output, op.window, false, {});
 }
 
-void Maths::run(const ops::AveragePoolGradient& op) {
+void Kernels::run(const ops::AveragePoolGradient& op) {
   unpool(op.output_gradient, op.input_gradient, op.window, {});
 }
 

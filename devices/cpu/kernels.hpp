@@ -1,20 +1,130 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <vector>
 
-#include <millrace/devices/backend/kernels.hpp>
-#include <millrace/devices/cpu/executor.hpp>
-#include <millrace/devices/cpu/maths.hpp>
+#include <millrace/devices/cpu/convolution/choice.hpp>
+#include <millrace/devices/cpu/onednn.hpp>
+#include <millrace/devices/cpu/scratch.hpp>
+#include <millrace/devices/cpu/workers.hpp>
+#include <millrace/devices/device.hpp>
 
 namespace millrace::cpu {
 
-/// Turns each op into a task of `lane` that calls `maths`.
-std::unique_ptr<backend::Kernels> make_kernels(Executor& executor, Lane lane, Maths& maths);
+/// Computes one replica's ops, at once and on one thread at a time.
+class Kernels {
+ public:
+  explicit Kernels(int threads) : workers_(threads) {}
 
-/// Whether work on so many elements is worth a wake-up of its own.
-constexpr Wake wake_for(std::int64_t elements) {
-  return elements < Workers::least_shared_elements ? Wake::later : Wake::now;
-}
+  /// These two are safe from any thread.
+  int threads() const { return workers_.threads(); }
+  DeviceCounters counters() const { return {scratch_.allocations(), library_.plans()}; }
+
+  // elementwise.cpp
+  void run(const ops::Zero& op);
+  void run(const ops::Convert& op);
+  void run(const ops::Add& op);
+  void run(const ops::Relu& op);
+  void run(const ops::ReluGradient& op);
+  void run(const ops::Dropout& op);
+
+  // gather.cpp
+  static void run(const ops::Gather& op);
+
+  // linear.cpp
+  void run(const ops::Linear& op);
+  void run(const ops::LinearInputGradient& op);
+  void run(const ops::LinearParameterGradient& op);
+
+  // losses.cpp
+  void run(const ops::CrossEntropy& op);
+  void run(const ops::MeanSquaredError& op);
+  static void run(const ops::AccumulateMetrics& op);
+  void run(const ops::CountTopHits& op);
+
+  // updates.cpp
+  void run(const ops::SumSquares& op);
+  static void run(const ops::PlanUpdate& op);
+  void run(const ops::SgdUpdate& op);
+  void run(const ops::AdamUpdate& op);
+  void run(const ops::RmspropUpdate& op);
+
+  // general/
+  void run(const ops::Multiply& op);
+  void run(const ops::Activate& op);
+  void run(const ops::ActivateGradient& op);
+  void run(const ops::Softmax& op);
+  void run(const ops::SoftmaxGradient& op);
+  void run(const ops::CopyColumns& op);
+  void run(const ops::SumAxis& op);
+  void run(const ops::RepeatAxis& op);
+
+  // images.cpp
+  void run(const ops::NormalizeImages& op);
+  void run(const ops::Convolution& op);
+  void run(const ops::ConvolutionInputGradient& op);
+  void run(const ops::ConvolutionParameterGradient& op);
+  void run(const ops::MaxPool& op);
+  void run(const ops::MaxPoolGradient& op);
+  void run(const ops::AveragePool& op);
+  void run(const ops::AveragePoolGradient& op);
+
+  // batch_norm.cpp
+  void run(const ops::FixedBatchNorm& op);
+  void run(const ops::ChannelMoments& op);
+  void run(const ops::BatchNorm& op);
+  void run(const ops::BatchNormGradientSums& op);
+  void run(const ops::BatchNormGradient& op);
+  static void run(const ops::BlendStatistics& op);
+
+  // sequences/
+  void run(const ops::Embedding& op);
+  void run(const ops::EmbeddingGradient& op);
+  void run(const ops::LayerNorm& op);
+  void run(const ops::LayerNormGradient& op);
+  void run(const ops::LinearGelu& op);
+  void run(const ops::LinearInputGeluGradient& op);
+  void run(const ops::Attention& op);
+  void run(const ops::AttentionGradient& op);
+  void run(const ops::CachedAttention& op);
+
+ private:
+  /// The tensor's own memory if it is f32, else the slot's.
+  float* place(const TensorView& tensor, Slot slot);
+  /// The same, holding the tensor's values.
+  const float* widened(const TensorView& tensor, Slot slot);
+  /// Rounds into `tensor` what was computed in its `place`.
+  void settle(float* values, const TensorView& tensor);
+
+  /// These two widen their operands.
+  Product linear_product(const TensorView& input, const TensorView& weight, const TensorView& bias,
+                         float* result);
+  Product input_gradient_product(const TensorView& output_gradient, const TensorView& weight,
+                                 float* result);
+  void multiply(const Product& product, const Finish& finish = {}) {
+    cpu::multiply(product, workers_, scratch_, library_, finish);
+  }
+  void convolve(const ConvolutionJob& job) { cpu::convolve(job, workers_, scratch_, library_); }
+  /// Writes or adds the sum of a matrix's rows to `sums`, unless that is none.
+  static void sum_rows(const float* matrix, std::int64_t rows, const TensorView& sums,
+                       bool accumulate);
+
+  void pool(const TensorView& input, const TensorView& output, const ops::Window& window,
+            bool largest, const TensorView& winners);
+  /// Without `winners`, it is the gradient of the average.
+  void unpool(const TensorView& output_gradient, const TensorView& input_gradient,
+              const ops::Window& window, const TensorView& winners);
+
+  /// `factors` is each channel's scale over its deviation.
+  void normalize(const ops::Normalization& norm, const float* input, const float* mean,
+                 const float* factors, const TensorView& mask);
+
+  Workers workers_;
+  Scratch scratch_;
+  OneDnn library_{workers_, scratch_};
+  // A few values for each channel of a batch norm.
+  std::vector<double> sums_;
+  std::vector<float> factors_;
+};
 
 }  // namespace millrace::cpu

@@ -1,28 +1,28 @@
 #include <algorithm>
 
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 
 namespace millrace::cpu {
 
-float* Maths::place(const TensorView& tensor, Slot slot) {
+float* Kernels::place(const TensorView& tensor, Slot slot) {
   if (tensor.type == DType::f32) return tensor.as<float>();
   return scratch_.take(slot, tensor.elements());
 }
 
-const float* Maths::widened(const TensorView& tensor, Slot slot) {
+const float* Kernels::widened(const TensorView& tensor, Slot slot) {
   if (!tensor) return nullptr;
   float* values = place(tensor, slot);
   if (values != tensor.data) run(ops::Convert{tensor, {values, tensor.shape}});
   return values;
 }
 
-void Maths::settle(float* values, const TensorView& tensor) {
+void Kernels::settle(float* values, const TensorView& tensor) {
   if (values != tensor.data) run(ops::Convert{{values, tensor.shape}, tensor});
 }
 
-Product Maths::linear_product(const TensorView& input, const TensorView& weight,
-                              const TensorView& bias, float* result) {
+Product Kernels::linear_product(const TensorView& input, const TensorView& weight,
+                                const TensorView& bias, float* result) {
   return {.left = widened(input, Slot::left),
           .right = widened(weight, Slot::right),
           .result = result,
@@ -33,8 +33,8 @@ Product Maths::linear_product(const TensorView& input, const TensorView& weight,
           .bias = widened(bias, Slot::bias)};
 }
 
-Product Maths::input_gradient_product(const TensorView& output_gradient, const TensorView& weight,
-                                      float* result) {
+Product Kernels::input_gradient_product(const TensorView& output_gradient, const TensorView& weight,
+                                        float* result) {
   return {.left = widened(output_gradient, Slot::left),
           .right = widened(weight, Slot::right),
           .result = result,
@@ -43,20 +43,20 @@ Product Maths::input_gradient_product(const TensorView& output_gradient, const T
           .depth = weight.shape[0]};
 }
 
-void Maths::run(const ops::Linear& op) {
+void Kernels::run(const ops::Linear& op) {
   Product product = linear_product(op.input, op.weight, op.bias, place(op.output, Slot::result));
   product.relu = op.activation == ops::Activation::relu;
   multiply(product);
   settle(product.result, op.output);
 }
 
-void Maths::run(const ops::LinearInputGradient& op) {
+void Kernels::run(const ops::LinearInputGradient& op) {
   float* input_gradient = place(op.input_gradient, Slot::result);
   multiply(input_gradient_product(op.output_gradient, op.weight, input_gradient));
   settle(input_gradient, op.input_gradient);
 }
 
-void Maths::run(const ops::LinearParameterGradient& op) {
+void Kernels::run(const ops::LinearParameterGradient& op) {
   const float* gradient = widened(op.output_gradient, Slot::left);
   const std::int64_t rows = op.output_gradient.shape[0];
   if (!op.weight_gradient) {
@@ -75,8 +75,8 @@ void Maths::run(const ops::LinearParameterGradient& op) {
             .left_sums = op.bias_gradient.as<float>()});
 }
 
-void Maths::sum_rows(const float* matrix, std::int64_t rows, const TensorView& sums,
-                     bool accumulate) {
+void Kernels::sum_rows(const float* matrix, std::int64_t rows, const TensorView& sums,
+                       bool accumulate) {
   if (!sums) return;
   if (!accumulate) std::ranges::fill(sums.span<float>(), 0.0F);
   loops::add_rows(matrix, rows, sums.elements(), sums.as<float>());

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include <millrace/devices/cpu/denormals.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -42,14 +42,15 @@ void for_rows(Workers& workers, Scratch& scratch, const TensorView& matrix,
 }
 
 template <class Total>
-void tally(const ops::Tally& op) {
+void accumulate_metrics(const ops::AccumulateMetrics& op) {
   const auto* losses = op.losses.as<float>();
   const auto* predictions = op.predictions.as<std::int32_t>();
   const auto* targets = op.targets.as<std::int32_t>();
   auto* totals = op.totals.as<Total>();
-  const std::int64_t classes = (op.totals.elements() - ops::Tally::per_class) / 3;
+  const std::int64_t classes = (op.totals.elements() - ops::AccumulateMetrics::per_class) / 3;
   const auto count_class = [&](int run, std::int32_t label) {
-    if (label >= 0 && label < classes) ++totals[ops::Tally::per_class + (run * classes) + label];
+    if (label >= 0 && label < classes)
+      ++totals[ops::AccumulateMetrics::per_class + (run * classes) + label];
   };
 
   double loss_sum = 0;
@@ -69,14 +70,14 @@ void tally(const ops::Tally& op) {
     ++count;
   }
   const auto add = [](Total& total, double more) { total = static_cast<Total>(total + more); };
-  add(totals[ops::Tally::loss_sum], loss_sum);
-  add(totals[ops::Tally::count], count);
-  add(totals[ops::Tally::correct], correct);
+  add(totals[ops::AccumulateMetrics::loss_sum], loss_sum);
+  add(totals[ops::AccumulateMetrics::count], count);
+  add(totals[ops::AccumulateMetrics::correct], correct);
 }
 
 }  // namespace
 
-void Maths::run(const ops::CrossEntropy& op) {
+void Kernels::run(const ops::CrossEntropy& op) {
   const std::int64_t width = op.logits.shape[1];
   const std::int64_t classes = op.classes != 0 ? op.classes : width;
   const float scale = full_scale(op.gradient);
@@ -107,7 +108,7 @@ void Maths::run(const ops::CrossEntropy& op) {
   for_rows(workers_, scratch_, op.logits, op.gradient.output, each_row);
 }
 
-void Maths::run(const ops::MeanSquaredError& op) {
+void Kernels::run(const ops::MeanSquaredError& op) {
   const std::int64_t width = op.outputs.shape[1];
   const float scale = 2 * full_scale(op.gradient) / static_cast<float>(width);
   const auto each_row = [&](std::int64_t row, const float* outputs, float* gradient) {
@@ -118,11 +119,11 @@ void Maths::run(const ops::MeanSquaredError& op) {
   for_rows(workers_, scratch_, op.outputs, op.gradient.output, each_row);
 }
 
-void Maths::run(const ops::Tally& op) {
-  (op.totals.type == DType::f32 ? tally<float> : tally<double>)(op);
+void Kernels::run(const ops::AccumulateMetrics& op) {
+  (op.totals.type == DType::f32 ? accumulate_metrics<float> : accumulate_metrics<double>)(op);
 }
 
-void Maths::run(const ops::CountTopHits& op) {
+void Kernels::run(const ops::CountTopHits& op) {
   const std::int64_t classes = op.logits.shape[1];
   const float* logits = widened(op.logits, Slot::left);
   for (const std::int32_t target : op.targets.span<std::int32_t>()) {

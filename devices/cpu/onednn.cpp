@@ -5,7 +5,7 @@
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
 #include <millrace/base/error.hpp>
-#include <millrace/devices/backend/rehearsal.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 #include <millrace/devices/cpu/denormals.hpp>
 #include <millrace/devices/cpu/onednn.hpp>
 
@@ -81,7 +81,7 @@ class Call {
 
   /// Tensors that the primitive does not take are left out.
   void run(dnnl::stream& stream, Tensors tensors) const {
-    if (backend::Rehearsal::is_on()) return;
+    if (backend::WarmUp::is_on()) return;
     for (const auto& [argument, data] : tensors) {
       const auto found = arguments_.find(argument);
       if (found != arguments_.end()) found->second.set_data_handle(const_cast<float*>(data));

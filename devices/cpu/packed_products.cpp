@@ -117,7 +117,7 @@ class PackedProduct {
   void multiply_layer(const ProductRange& rows, const ProductRange& columns,
                       const ProductRange& layer, float* room) const {
     const std::int64_t width = loops::panel_width();
-    const loops::Stretch all{0, 0, layer.count};
+    const loops::Span all{0, 0, layer.count};
     loops::Block block{
         .left = {p_.left + (rows.first * p_.depth) + layer.first, p_.depth},
         .right = panels_at(layer, columns.first),
@@ -126,7 +126,7 @@ class PackedProduct {
         .result = {p_.result + (rows.first * p_.columns) + columns.first, p_.columns},
         .rows = rows.count,
         .columns = columns.count,
-        .stretches = {&all, 1},
+        .spans = {&all, 1},
         .accumulate = p_.accumulate || layer.first > 0};
     std::array<std::int64_t, most_band_rows> offsets{};
     if (p_.transposed == Transposed::left) {

@@ -39,7 +39,7 @@ Panels Panels::of_transposed(loops::Rows<const float> matrix, std::int64_t depth
 
 void Panels::multiply(const LeftOperand& left, std::int64_t rows, std::int64_t depth,
                       std::int64_t columns, loops::Rows<float> result, bool accumulate) const {
-  const loops::Stretch all{0, 0, depth};
+  const loops::Span all{0, 0, depth};
   loops::multiply_block({.left = {left.start, left.row_step},
                          .left_step = left.depth_step,
                          .right = start_,
@@ -48,7 +48,7 @@ void Panels::multiply(const LeftOperand& left, std::int64_t rows, std::int64_t d
                          .result = result,
                          .rows = rows,
                          .columns = columns,
-                         .stretches = {&all, 1},
+                         .spans = {&all, 1},
                          .accumulate = accumulate});
 }
 

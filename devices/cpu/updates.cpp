@@ -4,8 +4,8 @@
 
 #include <millrace/devices/backend/update_rule.hpp>
 #include <millrace/devices/cpu/denormals.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -39,7 +39,7 @@ loops::Average average(const TensorView& values, std::int64_t first, double deca
 
 }  // namespace
 
-void Maths::run(const ops::SumSquares& op) {
+void Kernels::run(const ops::SumSquares& op) {
   std::vector<double> parts((op.values.elements() / Workers::part_elements) + 1);
   workers_.split(op.values.elements(), 1, [&](std::int64_t first, std::int64_t count) {
     parts[first / Workers::part_elements] =
@@ -48,19 +48,19 @@ void Maths::run(const ops::SumSquares& op) {
   *op.sum.as<double>() = std::accumulate(parts.begin(), parts.end(), 0.0);
 }
 
-void Maths::run(const ops::PlanUpdate& op) {
+void Kernels::run(const ops::PlanUpdate& op) {
   backend::plan_update(*op.state.as<ops::UpdateState>(), op.rule, op.totals.as<float>(),
                        op.sum_squares ? std::sqrt(*op.sum_squares.as<double>()) : 0);
 }
 
-void Maths::run(const ops::SgdUpdate& op) {
+void Kernels::run(const ops::SgdUpdate& op) {
   update(workers_, op.target, [&](const loops::Step& step, std::int64_t first) {
     float* velocity = op.velocity ? op.velocity.as<float>() + first : nullptr;
     loops::sgd(step, velocity, op.momentum, op.nesterov);
   });
 }
 
-void Maths::run(const ops::AdamUpdate& op) {
+void Kernels::run(const ops::AdamUpdate& op) {
   const ops::UpdateState& state = state_of(op.target);
   update(workers_, op.target, [&](loops::Step step, std::int64_t first) {
     const float shrink = op.decoupled_decay ? 1 - (step.rate * step.weight_decay) : 1;
@@ -71,7 +71,7 @@ void Maths::run(const ops::AdamUpdate& op) {
   });
 }
 
-void Maths::run(const ops::RmspropUpdate& op) {
+void Kernels::run(const ops::RmspropUpdate& op) {
   update(workers_, op.target, [&](const loops::Step& step, std::int64_t first) {
     loops::rmsprop(step, average(op.mean_square, first, op.decay), op.epsilon);
   });

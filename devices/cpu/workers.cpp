@@ -4,7 +4,7 @@
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/version.h>
 
-#include <millrace/devices/backend/rehearsal.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 #include <millrace/devices/cpu/workers.hpp>
 #include <millrace/devices/device.hpp>
 
@@ -35,7 +35,7 @@ Workers::Workers(int threads)
 Workers::~Workers() = default;
 
 void Workers::run(std::int64_t count, const std::function<void(std::int64_t)>& body) {
-  if (backend::Rehearsal::is_on()) return;
+  if (backend::WarmUp::is_on()) return;
   if (threads_ == 1 || count == 1) {
     for (std::int64_t i = 0; i < count; ++i) body(i);
   } else {

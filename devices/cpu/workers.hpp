@@ -19,7 +19,7 @@ class Workers {
   int threads() const { return threads_; }
 
   /// Calls `body(i)` for every i in [0, count), in parallel, and waits for all. In a
-  /// `backend::Rehearsal` it calls nothing.
+  /// `backend::WarmUp` it calls nothing.
   void run(std::int64_t count, const std::function<void(std::int64_t)>& body);
 
   /// The same with `body(i, seat)`. No two calls at one time have the same seat in [0, threads),

@@ -57,7 +57,7 @@ void Capture::keep(std::shared_ptr<void> memory) {
   if (std::ranges::count(graph_.memory, memory) == 0) graph_.memory.push_back(std::move(memory));
 }
 
-CapturedGraph Capture::finish() {
+GraphExec Capture::finish() {
   if (failure_) std::rethrow_exception(failure_);
   if (!has_work_) return {};
   const DeviceGuard guard(ordinal_);

@@ -11,7 +11,7 @@
 namespace millrace::cuda {
 
 /// Captured work that is ready to launch.
-struct CapturedGraph {
+struct GraphExec {
   cudaGraphExec_t get() const { return executable.get(); }
 
   /// What the work may name, and nothing else is sure to keep alive.
@@ -45,7 +45,7 @@ class Capture {
   void keep(std::shared_ptr<void> memory);
   /// Instantiates the graph, and uploads it so that its first launch is as quick as the rest.
   /// Without any work there is nothing to launch, and `get` gives null.
-  CapturedGraph finish();
+  GraphExec finish();
 
  private:
   using Definition = Handle<cudaGraph_t, cudaGraphDestroy>;
@@ -54,7 +54,7 @@ class Capture {
   cudaStream_t stream_;
   bool has_work_ = false;
   std::exception_ptr failure_;
-  CapturedGraph graph_;
+  GraphExec graph_;
   std::unique_lock<std::mutex> exclusion_;  // let go before `graph_`, whose memory needs the stream
 };
 

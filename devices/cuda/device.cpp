@@ -30,9 +30,9 @@ void place_thread(const NearbyCores& cores, const std::string& name) {
 CudaDevice::CudaDevice(int ordinal, const DeviceOptions& options,
                        const std::shared_ptr<Communicators>& communicators, std::size_t rank)
     : parts_{{ordinal, options}, communicators, rank, communicators->make_timeline(rank)},
-      copy_(parts_, Lane::copy),
-      compute_(parts_, Lane::compute),
-      communication_(parts_, Lane::communication),
+      copy_(parts_, StreamKind::copy),
+      compute_(parts_, StreamKind::compute),
+      communication_(parts_, StreamKind::communication),
       nvml_(pci_address(ordinal)) {
   parts_.gpu.has_peers = communicators->has_peers();
   parts_.timeline->start(
@@ -92,7 +92,7 @@ std::shared_ptr<void> CudaDevice::share(Memory memory) {
 }
 
 std::unique_ptr<backend::Recording> CudaDevice::end_recording() {
-  CapturedGraph graph = compute_.end_capture();
+  GraphExec graph = compute_.end_capture();
   if (graph.get() == nullptr) return nullptr;
   return std::make_unique<GraphRecording>(compute_, share(std::move(graph)));
 }

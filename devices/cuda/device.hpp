@@ -39,9 +39,6 @@ class CudaDevice final : public Device, private backend::Services {
   void begin_recording() override { compute_.begin_capture(); }
   std::unique_ptr<backend::Recording> end_recording() override;
   void adopt_thread() override;
-  void gather(Stream& stream, const backend::Gather& op) override {
-    static_cast<CudaStream&>(stream).gather(op);
-  }
   std::int64_t progress() const override { return parts_.timeline->progress(); }
   backend::Activity activity() const override { return parts_.timeline->activity(); }
   std::optional<std::int64_t> free_memory() const override;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/devices/cuda/kernels/general_kernels.hpp>
 #include <millrace/devices/cuda/nvtx.hpp>
 #include <millrace/devices/cuda/stream.hpp>
 
@@ -42,47 +43,47 @@ struct CudaEvent final : Event {
 
 /// No stream synchronises with the default one. Collectives get multiprocessors ahead of the
 /// backward pass that they overlap, since every other GPU waits for them.
-void create_stream(cudaStream_t* stream, Lane lane) {
+void create_stream(cudaStream_t* stream, StreamKind kind) {
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "creating a stream");
   check(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking,
-                                     lane == Lane::communication ? highest : lowest),
+                                     kind == StreamKind::communication ? highest : lowest),
         "creating a stream");
 }
 
 /// cuBLASLt asks for 32 MiB on Hopper. The other streams rarely multiply.
-std::size_t workspace_bytes(Lane lane) {
-  return lane == Lane::compute ? std::size_t{32} << 20U : LaunchContext::scratch_bytes;
+std::size_t workspace_bytes(StreamKind kind) {
+  return kind == StreamKind::compute ? std::size_t{32} << 20U : LaunchContext::scratch_bytes;
 }
 
-const char* lane_name(Lane lane) {
-  if (lane == Lane::copy) return "copy";
-  return lane == Lane::compute ? "compute" : "communication";
+const char* stream_name(StreamKind kind) {
+  if (kind == StreamKind::copy) return "copy";
+  return kind == StreamKind::compute ? "compute" : "communication";
 }
 
 }  // namespace
 
-CudaStream::CudaStream(DeviceParts& device, Lane lane)
-    : device_(device),
-      lane_(lane),
-      stream_(device.gpu.ordinal, [&](cudaStream_t* stream) { create_stream(stream, lane); }),
-      workspace_(device.gpu.allocate(workspace_bytes(lane))),
+CudaStream::CudaStream(DeviceParts& device, StreamKind kind)
+    : Stream(kind),
+      device_(device),
+      stream_(device.gpu.ordinal, [&](cudaStream_t* stream) { create_stream(stream, kind); }),
+      workspace_(device.gpu.allocate(workspace_bytes(kind))),
       context_{stream_.get(), device.gpu.multiprocessors, workspace_.get()},
-      products_(device.gpu, context_, workspace_bytes(lane)),
+      products_(device.gpu, context_, workspace_bytes(kind)),
       image_layers_(device.gpu, context_),
       sequence_layers_(device.gpu, context_, products_) {
-  name_stream(stream_.get(), device_name(device.gpu.ordinal) + " " + lane_name(lane));
+  name_stream(stream_.get(), device_name(device.gpu.ordinal) + " " + stream_name(kind));
 }
 
 MarkPtr CudaStream::mark(Timing timing, bool ends_collective) {
-  return device_.timeline->record(lane_, stream_.get(), timing, ends_collective);
+  return device_.timeline->record(kind(), stream_.get(), timing, ends_collective);
 }
 
 EventPtr CudaStream::record(Timing timing) {
   Capture::forbid("record an event or wait for the device");
   const std::int64_t collectives =
-      lane_ == Lane::communication ? device_.communicators->issued_by(device_.rank) : 0;
+      kind() == StreamKind::communication ? device_.communicators->issued_by(device_.rank) : 0;
   return std::make_shared<CudaEvent>(device_.timeline, mark(timing), collectives);
 }
 
@@ -95,7 +96,7 @@ void CudaStream::wait(const Event& event) {
   }
   issue([&] {
     // This stream would be held up by those collectives, with all that is launched on it.
-    if (other->timeline == device_.timeline && lane_ != Lane::communication &&
+    if (other->timeline == device_.timeline && kind() != StreamKind::communication &&
         other->collectives > 0) {
       device_.communicators->await_peers(device_.rank, other->collectives);
     }
@@ -125,7 +126,7 @@ void CudaStream::begin_capture() {
   capture_ = std::make_unique<Capture>(device_.gpu.ordinal, stream_.get(), drain_mutex_);
 }
 
-CapturedGraph CudaStream::end_capture() {
+GraphExec CudaStream::end_capture() {
   if (!capture_) return {};
   if (capture_.get() != Capture::current()) {
     throw Error("a recording must end on the thread that began it");
@@ -142,9 +143,6 @@ void CudaStream::enqueue_copy(const void* from, void* to, std::size_t bytes) {
 }
 
 void CudaStream::enqueue_all_reduce(const TensorView& values) {
-  if (lane_ != Lane::communication) {
-    throw Error("all_reduce: only a device's communication stream can run it");
-  }
   if (!device_.communicators->connected()) return;  // the sum over a world of one
   issue([&] {
     const std::scoped_lock lock(drain_mutex_);
@@ -155,7 +153,24 @@ void CudaStream::enqueue_all_reduce(const TensorView& values) {
   });
 }
 
-void CudaStream::enqueue(const ops::Zero& op) {
+template <class Op>
+void CudaStream::submit(const Op& op) {
+  issue([&] {
+    if constexpr (requires { image_layers_.enqueue(op); }) {
+      image_layers_.enqueue(op);
+    } else if constexpr (requires { sequence_layers_.enqueue(op); }) {
+      sequence_layers_.enqueue(op);
+    } else {
+      cuda::run(context_, op);
+    }
+  });
+}
+
+void CudaStream::enqueue(ops::Any any) {
+  any.visit([this](const auto& op) { this->submit(op); });
+}
+
+void CudaStream::submit(const ops::Zero& op) {
   issue(
       [&] { check(cudaMemsetAsync(op.output.data, 0, op.output.bytes(), stream_.get()), "zero"); });
 }
@@ -164,7 +179,7 @@ void CudaStream::multiply(const Product& product) {
   issue([&] { products_.enqueue(product); });
 }
 
-void CudaStream::enqueue(const ops::Linear& op) {
+void CudaStream::submit(const ops::Linear& op) {
   multiply({.left = op.input,
             .right = op.weight,
             .output = op.output,
@@ -173,13 +188,13 @@ void CudaStream::enqueue(const ops::Linear& op) {
             .activation = op.activation});
 }
 
-void CudaStream::enqueue(const ops::LinearInputGradient& op) {
+void CudaStream::submit(const ops::LinearInputGradient& op) {
   multiply({.left = op.output_gradient, .right = op.weight, .output = op.input_gradient});
 }
 
-void CudaStream::enqueue(const ops::LinearParameterGradient& op) {
+void CudaStream::submit(const ops::LinearParameterGradient& op) {
   if (!op.weight_gradient) {
-    return launch_own(SumRows{op.output_gradient, op.bias_gradient, op.accumulate});
+    return submit(SumRows{op.output_gradient, op.bias_gradient, op.accumulate});
   }
   multiply({.left = op.output_gradient,
             .right = op.input,
@@ -189,7 +204,7 @@ void CudaStream::enqueue(const ops::LinearParameterGradient& op) {
             .left_sums = op.bias_gradient});
 }
 
-void CudaStream::enqueue(const ops::Custom& op) {
+void CudaStream::submit(const ops::Custom& op) {
   if (!op.cuda) {
     throw Error(fmt::format(
         "{}: this op has no `cuda` function; give it one, or pass --devices cpu", op.name));

@@ -3,15 +3,10 @@
 #include <memory>
 #include <mutex>
 
-#include <millrace/devices/backend/general_kernels.hpp>
-#include <millrace/devices/backend/image_kernels.hpp>
-#include <millrace/devices/backend/kernels.hpp>
-#include <millrace/devices/backend/sequence_kernels.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/communicators.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/images.hpp>
-#include <millrace/devices/cuda/kernels/general_kernels.hpp>
 #include <millrace/devices/cuda/products.hpp>
 #include <millrace/devices/cuda/sequences.hpp>
 #include <millrace/devices/cuda/timeline.hpp>
@@ -29,13 +24,9 @@ struct DeviceParts {
 
 /// An error while enqueuing fails the device and comes back through its events, as a fault in the
 /// work itself would.
-class CudaStream final : public Stream,
-                         private backend::Kernels,
-                         private backend::GeneralKernels,
-                         private backend::ImageKernels,
-                         private backend::SequenceKernels {
+class CudaStream final : public Stream {
  public:
-  CudaStream(DeviceParts& device, Lane lane);
+  CudaStream(DeviceParts& device, StreamKind kind);
 
   using Stream::record;
   EventPtr record(Timing timing) override;
@@ -48,72 +39,22 @@ class CudaStream final : public Stream,
   /// Between these two, this thread's work is kept instead of done, and an error is thrown instead
   /// of failing the device.
   void begin_capture();
-  CapturedGraph end_capture();
+  GraphExec end_capture();
   void launch(cudaGraphExec_t graph);
 
-  void gather(const backend::Gather& op) { launch_own(op); }
-
  private:
-  backend::Kernels& kernels() override { return *this; }
-  backend::GeneralKernels& general() override { return *this; }
-  backend::ImageKernels& images() override { return *this; }
-  backend::SequenceKernels& sequences() override { return *this; }
+  void enqueue(ops::Any any) override;
   void enqueue_copy(const void* from, void* to, std::size_t bytes) override;
   void enqueue_all_reduce(const TensorView& values) override;
 
-  void enqueue(const ops::Zero& op) override;
-  void enqueue(const ops::Linear& op) override;
-  void enqueue(const ops::LinearInputGradient& op) override;
-  void enqueue(const ops::LinearParameterGradient& op) override;
-  void enqueue(const ops::Custom& op) override;
-  void enqueue(const ops::Convert& op) override { launch_own(op); }
-  void enqueue(const ops::Add& op) override { launch_own(op); }
-  void enqueue(const ops::Relu& op) override { launch_own(op); }
-  void enqueue(const ops::ReluGradient& op) override { launch_own(op); }
-  void enqueue(const ops::Dropout& op) override { launch_own(op); }
-  void enqueue(const ops::CrossEntropy& op) override { launch_own(op); }
-  void enqueue(const ops::MeanSquaredError& op) override { launch_own(op); }
-  void enqueue(const ops::Tally& op) override { launch_own(op); }
-  void enqueue(const ops::SumSquares& op) override { launch_own(op); }
-  void enqueue(const ops::PlanUpdate& op) override { launch_own(op); }
-  void enqueue(const ops::SgdUpdate& op) override { launch_own(op); }
-  void enqueue(const ops::AdamUpdate& op) override { launch_own(op); }
-  void enqueue(const ops::RmspropUpdate& op) override { launch_own(op); }
-
-  void enqueue(const ops::Multiply& op) override { launch_own(op); }
-  void enqueue(const ops::Squash& op) override { launch_own(op); }
-  void enqueue(const ops::SquashGradient& op) override { launch_own(op); }
-  void enqueue(const ops::Softmax& op) override { launch_own(op); }
-  void enqueue(const ops::SoftmaxGradient& op) override { launch_own(op); }
-  void enqueue(const ops::CopyColumns& op) override { launch_own(op); }
-  void enqueue(const ops::SumAxis& op) override { launch_own(op); }
-  void enqueue(const ops::RepeatAxis& op) override { launch_own(op); }
-
-  void enqueue(const ops::NormalizeImages& op) override { launch_own(op); }
-  void enqueue(const ops::FixedBatchNorm& op) override { launch_own(op); }
-  void enqueue(const ops::ChannelMoments& op) override { launch_own(op); }
-  void enqueue(const ops::BatchNormGradientSums& op) override { launch_own(op); }
-  void enqueue(const ops::BlendStatistics& op) override { launch_own(op); }
-  void enqueue(const ops::CountTopHits& op) override { launch_own(op); }
-  void enqueue(const ops::Convolution& op) override { pass_on(op); }
-  void enqueue(const ops::ConvolutionInputGradient& op) override { pass_on(op); }
-  void enqueue(const ops::ConvolutionParameterGradient& op) override { pass_on(op); }
-  void enqueue(const ops::MaxPool& op) override { pass_on(op); }
-  void enqueue(const ops::MaxPoolGradient& op) override { pass_on(op); }
-  void enqueue(const ops::AveragePool& op) override { pass_on(op); }
-  void enqueue(const ops::AveragePoolGradient& op) override { pass_on(op); }
-  void enqueue(const ops::BatchNorm& op) override { pass_on(op); }
-  void enqueue(const ops::BatchNormGradient& op) override { pass_on(op); }
-
-  void enqueue(const ops::Embedding& op) override { launch_own(op); }
-  void enqueue(const ops::LayerNorm& op) override { launch_own(op); }
-  void enqueue(const ops::CachedAttention& op) override { launch_own(op); }
-  void enqueue(const ops::EmbeddingGradient& op) override { hand_over(op); }
-  void enqueue(const ops::LayerNormGradient& op) override { hand_over(op); }
-  void enqueue(const ops::LinearGelu& op) override { hand_over(op); }
-  void enqueue(const ops::LinearInputGeluGradient& op) override { hand_over(op); }
-  void enqueue(const ops::Attention& op) override { hand_over(op); }
-  void enqueue(const ops::AttentionGradient& op) override { hand_over(op); }
+  /// An op goes to the layers that take it, which may use a library, and else to our own kernel.
+  template <class Op>
+  void submit(const Op& op);
+  void submit(const ops::Zero& op);
+  void submit(const ops::Linear& op);
+  void submit(const ops::LinearInputGradient& op);
+  void submit(const ops::LinearParameterGradient& op);
+  void submit(const ops::Custom& op);
 
   /// Calls `work` with the device current, unless the device has failed.
   template <class Work>
@@ -128,26 +69,10 @@ class CudaStream final : public Stream,
     }
   }
 
-  template <class Op>
-  void launch_own(const Op& op) {
-    issue([&] { cuda::run(context_, op); });
-  }
-
-  template <class Op>
-  void pass_on(const Op& op) {
-    issue([&] { image_layers_.enqueue(op); });
-  }
-
-  template <class Op>
-  void hand_over(const Op& op) {
-    issue([&] { sequence_layers_.enqueue(op); });
-  }
-
   void multiply(const Product& product);
   MarkPtr mark(Timing timing = Timing::off, bool ends_collective = false);
 
   DeviceParts& device_;
-  Lane lane_;
   StreamHandle stream_;
   DeviceMemory workspace_;
   LaunchContext context_;

@@ -47,8 +47,9 @@ void Timeline::stop() {
   }
 }
 
-MarkPtr Timeline::record(Lane lane, cudaStream_t stream, Timing timing, bool ends_collective) {
-  Queue& queue = queues_.at(static_cast<std::size_t>(lane));
+MarkPtr Timeline::record(StreamKind kind, cudaStream_t stream, Timing timing,
+                         bool ends_collective) {
+  Queue& queue = queues_.at(static_cast<std::size_t>(kind));
   auto mark = std::make_shared<Mark>(Mark{.timing = timing, .ends_collective = ends_collective});
   const std::scoped_lock in_order(queue.recording);
   try {
@@ -149,7 +150,7 @@ std::exception_ptr Timeline::failure() const {
 
 backend::Activity Timeline::activity() const {
   const std::scoped_lock lock(mutex_);
-  const auto& marks = queues_.at(static_cast<std::size_t>(Lane::communication)).marks;
+  const auto& marks = queues_.at(static_cast<std::size_t>(StreamKind::communication)).marks;
   if (!marks.empty() && marks.front()->ends_collective) return backend::Activity::waiting_for_peers;
   return has_marks() ? backend::Activity::working : backend::Activity::idle;
 }

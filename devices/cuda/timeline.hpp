@@ -15,12 +15,11 @@
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/devices/cuda/event_pool.hpp>
 #include <millrace/devices/cuda/wait_timer.hpp>
+#include <millrace/devices/stream.hpp>
 
 namespace millrace::cuda {
 
 using Callback = std::function<void(std::exception_ptr)>;
-
-enum class Lane : std::uint8_t { copy, compute, communication };
 
 class Timeline;
 
@@ -65,7 +64,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void stop();
 
   /// Safe from any thread. A CUDA error fails the device, and the mark reports it.
-  MarkPtr record(Lane lane, cudaStream_t stream, Timing timing, bool ends_collective = false);
+  MarkPtr record(StreamKind kind, cudaStream_t stream, Timing timing, bool ends_collective = false);
   void when_settled(Mark& mark, Callback callback);
   /// Blocks. It polls by itself, since a callback that lets go of a tensor comes here too, and may
   /// be holding up any device's thread.

@@ -11,7 +11,7 @@ std::byte* Workspace::data() const {
 
 void Workspace::resize(std::size_t bytes) {
   if (bytes == size_) return;
-  Capture::forbid("run an op that was not rehearsed and needs a larger workspace");
+  Capture::forbid("run an op that was not warmed up and needs a larger workspace");
   if (memory_) check(cudaStreamSynchronize(stream_), "the GPU's work");
   memory_.reset();
   size_ = 0;

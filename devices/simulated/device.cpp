@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <utility>
 #include <variant>
@@ -5,14 +6,25 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/devices/backend/rehearsal.hpp>
+#include <millrace/devices/backend/op_cost.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 #include <millrace/devices/simulated/device.hpp>
-#include <millrace/devices/simulated/kernels.hpp>
+#include <millrace/devices/simulated/memory.hpp>
+#include <millrace/devices/simulated/step_budget.hpp>
+#include <millrace/devices/simulated/timeline.hpp>
 
 namespace millrace::simulated {
 namespace {
 
 constexpr double pcie_bytes_a_second = 25e9;
+
+/// On the card that the estimates assume.
+Seconds kernel_time(backend::Cost cost) {
+  constexpr double least = 2e-6;
+  constexpr double bytes_a_second = 2e12;
+  constexpr double flops_a_second = 400e12;
+  return Seconds(least + std::max(cost.bytes / bytes_a_second, cost.flops / flops_a_second));
+}
 
 /// What the streams of one device share.
 struct Card {
@@ -37,13 +49,8 @@ Duration rounded(Seconds time) {
 
 class SimulatedStream final : public Stream {
  public:
-  SimulatedStream(const Card& card, Lane lane)
-      : card_(&card),
-        id_{card.rank, lane},
-        budget_(card.simulation.step),
-        kernels_(make_kernels(*card.memory, [this](Seconds estimate, Effect effect) {
-          submit(Work{estimate, true, std::move(effect)});
-        })) {}
+  SimulatedStream(const Card& card, StreamKind kind)
+      : Stream(kind), card_(&card), id_{card.rank, kind}, budget_(card.simulation.step) {}
 
   EventPtr record(Timing timing) override {
     refuse_in_recording("record an event");
@@ -78,7 +85,13 @@ class SimulatedStream final : public Stream {
   }
 
  private:
-  backend::Kernels& kernels() override { return *kernels_; }
+  void enqueue(ops::Any any) override {
+    any.visit([this, memory = card_->memory.get()](const auto& op) {
+      Effect effect;
+      if constexpr (requires { memory->apply(op); }) effect = [memory, op] { memory->apply(op); };
+      submit(Work{kernel_time(backend::Cost::of(op)), true, std::move(effect)});
+    });
+  }
 
   void enqueue_copy(const void* from, void* to, std::size_t bytes) override {
     Memory* memory = card_->memory.get();
@@ -86,15 +99,12 @@ class SimulatedStream final : public Stream {
     if (memory->pinned_around(from))
       return submit(Work{Seconds(size / pcie_bytes_a_second), false});
     const std::shared_ptr<void> host = memory->pinned_around(to);
-    submit(Work{host ? Seconds(size / pcie_bytes_a_second) : kernel_time(2 * size), !host,
+    submit(Work{host ? Seconds(size / pcie_bytes_a_second) : kernel_time({2 * size}), !host,
                 [=] { memory->copy(from, to, bytes, host != nullptr); }});
   }
 
   // In a ring of n, each device sends n - 1 of n parts twice: to sum them, then to share the sums.
   void enqueue_all_reduce(const TensorView& values) override {
-    if (id_.lane != Lane::communication) {
-      throw Error("all_reduce: only a device's communication stream can run it");
-    }
     const double devices = card_->timeline->devices();
     const double gigabits =
         2 * (devices - 1) / devices * static_cast<double>(values.bytes()) * 8e-9;
@@ -111,7 +121,7 @@ class SimulatedStream final : public Stream {
       return {};
     }
     const Seconds time = work->is_estimate ? budget_.charge(work->time) : work->time;
-    return backend::Rehearsal::is_on() ? Seconds{} : time;
+    return backend::WarmUp::is_on() ? Seconds{} : time;
   }
 
   void refuse_in_recording(const char* action) const {
@@ -121,7 +131,6 @@ class SimulatedStream final : public Stream {
   const Card* card_;
   StreamId id_;
   StepBudget budget_;
-  std::unique_ptr<backend::Kernels> kernels_;
   std::optional<std::vector<Command>> recorded_;
 };
 
@@ -204,9 +213,9 @@ class SimulatedDevice final : public Device, backend::Services {
   }
 
   Card card_;
-  SimulatedStream copy_{card_, Lane::copy};
-  SimulatedStream compute_{card_, Lane::compute};
-  SimulatedStream communication_{card_, Lane::communication};
+  SimulatedStream copy_{card_, StreamKind::copy};
+  SimulatedStream compute_{card_, StreamKind::compute};
+  SimulatedStream communication_{card_, StreamKind::communication};
   std::atomic<std::int64_t> allocations_ = 0;
 };
 

@@ -14,7 +14,7 @@ namespace millrace::simulated {
 namespace {
 
 template <class Real>
-using Totals = std::array<Real, ops::Tally::per_class>;
+using Totals = std::array<Real, ops::AccumulateMetrics::per_class>;
 
 /// A cell of another size has not been written yet, or was last used for something else.
 template <class T>
@@ -31,12 +31,12 @@ void write_cell(std::vector<std::byte>& cell, const T& value) {
 }
 
 double count_in(const std::vector<std::byte>& cell, DType type) {
-  return type == DType::f64 ? read_cell<Totals<double>>(cell)[ops::Tally::count]
-                            : read_cell<Totals<float>>(cell)[ops::Tally::count];
+  return type == DType::f64 ? read_cell<Totals<double>>(cell)[ops::AccumulateMetrics::count]
+                            : read_cell<Totals<float>>(cell)[ops::AccumulateMetrics::count];
 }
 
 void write_count(std::vector<std::byte>& cell, DType type, double count) {
-  static_assert(ops::Tally::count == 1);
+  static_assert(ops::AccumulateMetrics::count == 1);
   type == DType::f64 ? write_cell(cell, Totals<double>{0, count, 0})
                      : write_cell(cell, Totals<float>{0, static_cast<float>(count), 0});
 }
@@ -89,21 +89,21 @@ std::shared_ptr<void> Memory::pinned_around(const void* address) {
   return address < start + pinned.bytes ? pinned.owner.lock() : nullptr;
 }
 
-void Memory::zero(const TensorView& tensor) {
+void Memory::apply(const ops::Zero& op) {
   const std::scoped_lock lock(mutex_);
-  for (auto& [address, cell] : cells_in(tensor.data, tensor.bytes())) {
+  for (auto& [address, cell] : cells_in(op.output.data, op.output.bytes())) {
     std::ranges::fill(cell, std::byte{});
   }
 }
 
-void Memory::tally(const ops::Tally& op) {
+void Memory::apply(const ops::AccumulateMetrics& op) {
   const std::scoped_lock lock(mutex_);
   Cell& cell = cells_[op.totals.as<std::byte>()];
   const DType type = op.totals.type;
   write_count(cell, type, count_in(cell, type) + static_cast<double>(op.losses.elements()));
 }
 
-void Memory::plan_update(const ops::PlanUpdate& op) {
+void Memory::apply(const ops::PlanUpdate& op) {
   const std::scoped_lock lock(mutex_);
   Cell& cell = cells_[op.state.as<std::byte>()];
   auto state = read_cell<ops::UpdateState>(cell);

@@ -22,9 +22,10 @@ class Memory : public std::enable_shared_from_this<Memory> {
   /// The pinned allocation around an address; null for a device's address.
   std::shared_ptr<void> pinned_around(const void* address);
 
-  void zero(const TensorView& tensor);
-  void tally(const ops::Tally& op);
-  void plan_update(const ops::PlanUpdate& op);
+  /// The ops that change cells.
+  void apply(const ops::Zero& op);
+  void apply(const ops::AccumulateMetrics& op);
+  void apply(const ops::PlanUpdate& op);
   /// Copies the cells among these bytes.
   void copy(const void* from, void* to, std::size_t bytes, bool is_to_host);
   /// Gives each tensor the sums of the cells in all of them.

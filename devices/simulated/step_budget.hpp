@@ -12,7 +12,7 @@ namespace millrace::simulated {
 using Seconds = std::chrono::duration<double>;
 
 /// Shares a step's time out among the ops of one device's compute stream, by their estimated times.
-/// It learns the totals from the passes before, the first of which are the rehearsal's. Each
+/// It learns the totals from the passes before, the first of which are the warm-up's. Each
 /// `forward` section starts a pass; the other sections may come in pieces.
 class StepBudget {
  public:

@@ -86,7 +86,7 @@ void Timeline::wait(StreamId stream, const Event& event) {
 
 void Timeline::collective(int device, const TensorView& values, Duration duration,
                           JointEffect effect) {
-  enqueue({device, Lane::communication},
+  enqueue({device, StreamKind::communication},
           {.duration = duration, .shares = values, .joint_effect = std::move(effect)});
 }
 
@@ -117,7 +117,7 @@ backend::Activity Timeline::activity(int device) {
   if (std::ranges::max(member.queues | std::views::transform(&Queue::free_at)) > clock_()) {
     return backend::Activity::working;
   }
-  const std::deque<Entry>& held = queue({device, Lane::communication}).held;
+  const std::deque<Entry>& held = queue({device, StreamKind::communication}).held;
   return !held.empty() && held.front().shares ? backend::Activity::waiting_for_peers
                                               : backend::Activity::idle;
 }
@@ -165,7 +165,7 @@ void Timeline::enqueue(StreamId stream, Entry entry) {
 }
 
 Timeline::Queue& Timeline::queue(StreamId stream) {
-  return members_[stream.device].queues[static_cast<std::size_t>(stream.lane)];
+  return members_[stream.device].queues[static_cast<std::size_t>(stream.kind)];
 }
 
 void Timeline::settle() {
@@ -209,7 +209,7 @@ void Timeline::place_collective() {
   std::exception_ptr error;
   Time start;
   for (int device = 0; device < devices(); ++device) {
-    const Queue& own = queue({device, Lane::communication});
+    const Queue& own = queue({device, StreamKind::communication});
     if (!own.held.empty() && own.held.front().shares) {
       arrived.push_back(device);
       tensors.push_back(own.held.front().shares);
@@ -232,7 +232,7 @@ void Timeline::place_collective() {
   }
   if (std::ssize(arrived) < devices()) return;
   for (const int device : arrived) {
-    Queue& own = queue({device, Lane::communication});
+    Queue& own = queue({device, StreamKind::communication});
     if (device == 0) own.held.front().joint_effect(tensors);
     own.free_at = start + own.held.front().duration;
     own.held.pop_front();
@@ -285,7 +285,7 @@ void Timeline::pass_events(Member& member, Time now) {
 
 void Timeline::stir_collective() {
   for (int device = 0; device < devices(); ++device) {
-    stirred_.push_back({device, Lane::communication});
+    stirred_.push_back({device, StreamKind::communication});
   }
 }
 

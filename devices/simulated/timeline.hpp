@@ -20,11 +20,9 @@ namespace millrace::simulated {
 using Time = std::chrono::steady_clock::time_point;
 using Duration = std::chrono::nanoseconds;
 
-enum class Lane : std::uint8_t { copy, compute, communication };
-
 struct StreamId {
   int device = 0;
-  Lane lane = Lane::compute;
+  StreamKind kind = StreamKind::compute;
 };
 
 /// What some work does to memory. It is called in the streams' order, as soon as the work's time

@@ -56,7 +56,7 @@ void plan_exchange(Layout& layout, const Training& training) {
       buckets.size() > 1 && training.optimizer.is_elementwise && !needs_gradient_norm(training);
   // A ring sums in an order that depends on the buckets, so those ignore `updates_early`.
   if (buckets.size() > 1 || layout.exchanged != DType::f32) {
-    buckets.insert(buckets.begin(), Layout::Bucket{layout.tallies()});
+    buckets.insert(buckets.begin(), Layout::Bucket{layout.metrics()});
   } else {
     Layout::Bucket& front = *std::ranges::min_element(buckets, {}, &Layout::Bucket::offset);
     front.elements += std::exchange(front.offset, 0);
@@ -114,7 +114,7 @@ Layout::Layout(const Training& training, bool has_peers)
     }
   }
   statistics.elements = end - statistics.offset;
-  trained_end = end = tallies().elements;
+  trained_end = end = metrics().elements;
 
   std::vector<int> order;
   for (std::size_t group = 0; group <= frozen; ++group) {

@@ -64,9 +64,9 @@ struct Layout {
 
   Range observations() const { return {statistics.offset, 2 * statistics.elements}; }
   /// All that a step adds up from zero: the totals and the observations.
-  Range tallies() const { return {0, alignment + observations().elements}; }
+  Range metrics() const { return {0, alignment + observations().elements}; }
   /// The gradients without them.
-  Range trained() const { return {tallies().elements, trained_end - tallies().elements}; }
+  Range trained() const { return {metrics().elements, trained_end - metrics().elements}; }
 
   Range statistics{alignment, 0};
   std::vector<Place> places;  // by parameter

@@ -34,7 +34,7 @@ class ParameterStore {
   ops::Observation observation(const Layout::Range& statistics) const;
   const TensorView& gradients() const { return gradients_; }
   /// f32 [3] within `gradients`.
-  TensorView totals() const { return gradients_.slice(0, {ops::Tally::per_class}); }
+  TensorView totals() const { return gradients_.slice(0, {ops::AccumulateMetrics::per_class}); }
   /// f32 [1]; none unless the loss is scaled.
   TensorView loss_scale() const;
   /// An `ops::UpdateState`.

@@ -41,9 +41,9 @@ void Replica::record(const std::vector<BatchTensors>& trained,
   }
   for (const BatchTensors& batch : evaluated) {
     passes.push_back({Role::evaluates, batch, totals,
-                      Script(services, tape_, [&] { run_evaluation(batch, totals); })});
+                      CapturedGraph(services, tape_, [&] { run_evaluation(batch, totals); })});
   }
-  std::vector<Script> updates;
+  std::vector<CapturedGraph> updates;
   const std::size_t parts = trained.empty() ? 0 : store_.layout().updates.size();
   updates.reserve(parts);
   for (std::size_t part = 0; part < parts; ++part) {
@@ -55,8 +55,9 @@ void Replica::record(const std::vector<BatchTensors>& trained,
 
 Replica::RecordedPass Replica::record_training(Role role, const BatchTensors& batch) {
   backend::Services& services = device_->services();
-  RecordedPass pass{role, batch, store_.totals(),
-                    Script(services, tape_, [&] { run_forward(role, batch, 1, gradient_scale_); })};
+  RecordedPass pass{role, batch, store_.totals(), CapturedGraph(services, tape_, [&] {
+                      run_forward(role, batch, 1, gradient_scale_);
+                    })};
   for (std::size_t bucket = 0; bucket < store_.layout().buckets.size(); ++bucket) {
     pass.backward.emplace_back(services, tape_, [&] { run_backward(bucket); });
   }
@@ -99,7 +100,7 @@ void Replica::run_forward(Role role, const BatchTensors& batch, float scale,
                           const TensorView& times) {
   tape_.begin_gradients(role == Role::accumulates);
   if (role == Role::opens_step) {
-    tape_.stream().run(ops::Zero{store_.layout().tallies().in(store_.gradients())});
+    tape_.stream().run(ops::Zero{store_.layout().metrics().in(store_.gradients())});
   }
   if (!batch.inputs) return tape_.sit_out();
   const Value output = run_model(batch, true);
@@ -146,7 +147,7 @@ void Replica::update(std::size_t part, double learning_rate, std::int64_t nomina
 }
 
 Shape Replica::totals_for(std::int64_t classes) {
-  return {ops::Tally::per_class + (3 * classes) + (classes > top_classes ? 1 : 0)};
+  return {ops::AccumulateMetrics::per_class + (3 * classes) + (classes > top_classes ? 1 : 0)};
 }
 
 void Replica::evaluate(const BatchTensors& batch, const TensorView& totals) {
@@ -162,12 +163,12 @@ void Replica::run_evaluation(const BatchTensors& batch, const TensorView& totals
     tape_.stream().run(ops::Convert{outputs.reshaped(matrix), kept_outputs_.slice(0, matrix)});
   }
   const bool counts_top_hits = totals.shape == totals_for(matrix[1]) && matrix[1] > top_classes;
-  const std::int64_t tallied = totals.elements() - (counts_top_hits ? 1 : 0);
-  score(outputs, batch.targets, {}, totals.slice(0, {tallied}));
+  const std::int64_t accumulated = totals.elements() - (counts_top_hits ? 1 : 0);
+  score(outputs, batch.targets, {}, totals.slice(0, {accumulated}));
   if (!counts_top_hits) return;
   tape_.stream().run(ops::CountTopHits{outputs.reshaped(matrix),
                                        batch.targets.reshaped({matrix[0]}),
-                                       totals.slice(tallied, {1}), top_classes});
+                                       totals.slice(accumulated, {1}), top_classes});
 }
 
 Tensor Replica::predict(const BatchTensors& batch) {
@@ -195,8 +196,8 @@ void Replica::score(const Tensor& outputs, const TensorView& targets,
   const Tensor predictions = has_classes ? tape_.take(rows, DType::i32) : Tensor{};
   training_->loss(tape_,
                   {matrix, targets, losses, predictions, gradient, training_->model.vocabulary});
-  tape_.stream().run(
-      ops::Tally{losses, predictions, has_classes ? targets.reshaped(rows) : TensorView{}, totals});
+  tape_.stream().run(ops::AccumulateMetrics{
+      losses, predictions, has_classes ? targets.reshaped(rows) : TensorView{}, totals});
 }
 
 }  // namespace millrace::detail

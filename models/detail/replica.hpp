@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include <millrace/models/detail/captured_graph.hpp>
 #include <millrace/models/detail/device_tape.hpp>
 #include <millrace/models/detail/parameter_store.hpp>
-#include <millrace/models/detail/script.hpp>
 
 namespace millrace::detail {
 
@@ -26,7 +26,7 @@ class Replica {
   /// Ends the warm-up: from here on, shared statistics are summed with the other replicas.
   void meet_peers(bool is_first);
 
-  /// Records the updates, and the passes of these batches, which must have been rehearsed. From
+  /// Records the updates, and the passes of these batches, which must have been warmed up. From
   /// then on a batch of the same shape is copied into that one's memory, and its pass is replayed.
   /// If this throws, the replica goes on without recordings.
   void record(const std::vector<BatchTensors>& trained, const std::vector<BatchTensors>& evaluated,
@@ -63,8 +63,8 @@ class Replica {
     Role role;
     BatchTensors batch;
     TensorView totals;
-    Script forward;
-    std::vector<Script> backward;  // by bucket
+    CapturedGraph forward;
+    std::vector<CapturedGraph> backward;  // by bucket
   };
 
   RecordedPass record_training(Role role, const BatchTensors& batch);
@@ -89,7 +89,7 @@ class Replica {
   bool opens_step_ = true;
 
   std::vector<RecordedPass> recorded_passes_;
-  std::vector<Script> recorded_updates_;
+  std::vector<CapturedGraph> recorded_updates_;
   const RecordedPass* replaying_ = nullptr;  // the training pass under way, unless that is eager
   /// f32 [1]: what a recorded loss multiplies its gradient by, which a short batch changes.
   Tensor gradient_scale_;

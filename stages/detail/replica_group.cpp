@@ -4,8 +4,8 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 #include <millrace/stages/detail/model_room.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 
@@ -94,7 +94,7 @@ void ReplicaGroup::rehearse(Member& member) {
   Stream& stream = device.compute_stream();
   Replica& replica = *member.replica;
   const bool is_first = &member == members_.data();
-  const backend::Rehearsal rehearsal;
+  const backend::WarmUp warming_up;
 
   const BatchBuffers& zeros = member.batch.emplace(device, &Device::allocate, shape_);
   for (const Tensor& tensor : {zeros.inputs, zeros.targets, zeros.keys})

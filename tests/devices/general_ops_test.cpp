@@ -19,8 +19,8 @@ TEST_CASE("Multiply rounds once, also over its input", "[ops][general]") {
 
 TEST_CASE("sigmoid and tanh are accurate near 0, saturate, and keep NaN", "[ops][general]") {
   FOR_EACH_TYPE_AND_PLACEMENT();
-  const auto function = GENERATE(ops::Squashing::sigmoid, ops::Squashing::tanh);
-  const bool is_tanh = function == ops::Squashing::tanh;
+  const auto function = GENERATE(ops::SmoothActivation::sigmoid, ops::SmoothActivation::tanh);
+  const bool is_tanh = function == ops::SmoothActivation::tanh;
   Values input = scaled(dense_values(301, 1), 4);
   input.insert(input.end(),
                {0, 1e-20, -1e-4, 0.249, 0.251, -9, 30, 1e4, -1e4, infinity, -infinity});
@@ -28,7 +28,7 @@ TEST_CASE("sigmoid and tanh are accurate near 0, saturate, and keep NaN", "[ops]
   Values expected;
   for (const double x : input) expected.push_back(is_tanh ? std::tanh(x) : 1 / (1 + std::exp(-x)));
   const TensorView output = rig.blank({std::ssize(input)}, type);
-  rig.run(ops::Squash{rig.put(input, type), output, function});
+  rig.run(ops::Activate{rig.put(input, type), output, function});
   CHECK_CLOSE(rig.get(output), expected, once_rounded(type, {.relative = 6e-7}));
 
   const Values gradient = grid_values(std::ssize(input), 2);
@@ -37,11 +37,11 @@ TEST_CASE("sigmoid and tanh are accurate near 0, saturate, and keep NaN", "[ops]
     return g * (is_tanh ? 1 - (y * y) : y * (1 - y));
   });
   const TensorView result = rig.blank(output.shape, type);
-  rig.run(ops::SquashGradient{output, rig.put(gradient, type), result, function});
+  rig.run(ops::ActivateGradient{output, rig.put(gradient, type), result, function});
   CHECK_CLOSE(rig.get(result), expected, once_rounded(type, {.relative = 3e-7}));
 
   const TensorView broken = rig.put({not_a_number}, type);
-  rig.run(ops::Squash{broken, broken, function});
+  rig.run(ops::Activate{broken, broken, function});
   CHECK(std::isnan(rig.get(broken)[0]));
 }
 
@@ -125,8 +125,9 @@ TEST_CASE("the everyday ops name themselves and the tensor that does not fit", "
     CHECK_THROWS_WITH(rig.run(op), Catch::Matchers::StartsWith(start));
   };
   check_refused(ops::Multiply{a, b, a}, "Multiply: right must be f32[2, 3]");
-  check_refused(ops::Squash{a, b}, "Squash: output must be f32[2, 3]");
-  check_refused(ops::SquashGradient{a, a, b}, "SquashGradient: input_gradient must be f32[2, 3]");
+  check_refused(ops::Activate{a, b}, "Activate: output must be f32[2, 3]");
+  check_refused(ops::ActivateGradient{a, a, b},
+                "ActivateGradient: input_gradient must be f32[2, 3]");
   check_refused(ops::Softmax{a.reshaped({6}), a}, "Softmax: input must be a matrix");
   check_refused(ops::SoftmaxGradient{a, b, a}, "SoftmaxGradient: output_gradient must be");
   check_refused(ops::CopyColumns{a, b, 0, 2, 3},

@@ -226,7 +226,7 @@ TEST_CASE("MeanSquaredError works at any size", "[ops]") {
   }
 }
 
-TEST_CASE("Tally adds to its totals, overall and by class", "[ops]") {
+TEST_CASE("AccumulateMetrics adds to its totals, overall and by class", "[ops]") {
   const DType type = GENERATE(DType::f32, DType::f64);
   FOR_EACH_PLACEMENT();
   const TensorView losses = rig.put({1, 2, 4, not_a_number, 16, 32});
@@ -234,23 +234,23 @@ TEST_CASE("Tally adds to its totals, overall and by class", "[ops]") {
   const TensorView targets = rig.put({0, 0, 1, -1, 1, 2}, DType::i32);
 
   const TensorView by_class = rig.put(Values(9, 100), type);
-  rig.run(ops::Tally{losses, predictions, targets, by_class});
+  rig.run(ops::AccumulateMetrics{losses, predictions, targets, by_class});
   CHECK_CLOSE(rig.get(by_class), {155, 105, 103, 101, 102, 102, 103, 102, 102});
 
   const TensorView overall = rig.put(Values(3, 0), type);
-  rig.run(ops::Tally{losses, predictions, targets, overall});
-  rig.run(ops::Tally{losses.rows(0, 3), {}, {}, overall});
+  rig.run(ops::AccumulateMetrics{losses, predictions, targets, overall});
+  rig.run(ops::AccumulateMetrics{losses.rows(0, 3), {}, {}, overall});
   CHECK_CLOSE(rig.get(overall), {62, 8, 3});
 }
 
-TEST_CASE("Tally sums many rows in f64", "[ops]") {
+TEST_CASE("AccumulateMetrics sums many rows in f64", "[ops]") {
   Rig rig;
   constexpr int rows = 3001;
   Values losses(rows, 1);
   losses[0] = 0x1p30;
   const TensorView labels = rig.put(Values(rows, 0), DType::i32);
   const TensorView totals = rig.put(Values(6, 0), DType::f64);
-  rig.run(ops::Tally{rig.put(losses), labels, labels, totals});
+  rig.run(ops::AccumulateMetrics{rig.put(losses), labels, labels, totals});
   CHECK_CLOSE(rig.get(totals), {0x1p30 + rows - 1, rows, rows, rows, rows, rows});
 }
 

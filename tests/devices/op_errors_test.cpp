@@ -83,9 +83,10 @@ TEST_CASE_METHOD(Refusals, "losses refuse tensors that do not fit", "[errors]") 
   refused(ops::MeanSquaredError{x, losses, losses}, "MeanSquaredError: targets must be f32[2, 3]");
   refused(ops::MeanSquaredError{x, x, losses, {x, 1, losses}},
           "MeanSquaredError: gradient.loss_scale");
-  refused(ops::Tally{losses, labels, {}, view({3})}, "Tally: targets");
-  refused(ops::Tally{losses, labels, labels, view({4})}, "Tally: totals");
-  refused(ops::Tally{losses, labels, labels, view({3}, i32)}, "Tally: totals");
+  refused(ops::AccumulateMetrics{losses, labels, {}, view({3})}, "AccumulateMetrics: targets");
+  refused(ops::AccumulateMetrics{losses, labels, labels, view({4})}, "AccumulateMetrics: totals");
+  refused(ops::AccumulateMetrics{losses, labels, labels, view({3}, i32)},
+          "AccumulateMetrics: totals");
 }
 
 TEST_CASE_METHOD(Refusals, "updates refuse tensors that do not fit", "[errors]") {

@@ -44,7 +44,7 @@ class Program {
     const auto run_directly = [&] {
       for (const auto& op : ops_) op();
     };
-    // Also the rehearsal that a recording needs.
+    // Also the warm-up that a recording needs.
     const auto first = results_of(run_directly, 1);
     const auto second = results_of(run_directly, 2);
     backend::Services& services = rig_->device().services();

@@ -7,8 +7,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/base/error.hpp>
-#include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 #include <millrace/devices/simulated/device.hpp>
 #include <millrace/devices/simulated/timeline.hpp>
 
@@ -90,8 +90,8 @@ struct SimulatedLayer {
     }
     update();
   }
-  void rehearse() const {
-    const backend::Rehearsal rehearsal;
+  void warm_up() const {
+    const backend::WarmUp warming_up;
     for (const std::int64_t rows : {8192, 4096}) step(rows, 2);
   }
 };
@@ -173,7 +173,7 @@ TEST_CASE("a simulated step takes its time whatever its share and micro-batches"
   Simulator sim(1);
   const SimulatedLayer layer{sim.devices[0].get()};
   const EventPtr start = layer.stream->record(Timing::on);
-  layer.rehearse();
+  layer.warm_up();
   for (int step = 0; step < 2; ++step) layer.step(rows, micro_batches);
   const EventPtr end = layer.stream->record(Timing::on);
   sim.pass(1s);
@@ -183,7 +183,7 @@ TEST_CASE("a simulated step takes its time whatever its share and micro-batches"
 TEST_CASE("simulated ops share the step by their work, and evaluation pays the same", "[sim]") {
   Simulator sim(1);
   const SimulatedLayer layer{sim.devices[0].get()};
-  layer.rehearse();
+  layer.warm_up();
   const EventPtr start = layer.stream->record(Timing::on);
   layer.forward(8192);
   const EventPtr turn = layer.stream->record(Timing::on);
@@ -202,7 +202,7 @@ TEST_CASE("a simulated recording does its work only when it is replayed", "[sim]
   Simulator sim(1);
   const SimulatedLayer layer{sim.devices[0].get()};
   backend::Services& services = layer.device->services();
-  layer.rehearse();
+  layer.warm_up();
   const EventPtr start = layer.stream->record(Timing::on);
   services.begin_recording();
   layer.step(8192);
@@ -223,12 +223,13 @@ TEST_CASE("the host reads back the count of all simulated devices, and no loss",
   std::vector<Tensor> buckets;
   for (const auto& device : devices) buckets.push_back(device->allocate({1LL << 36}, DType::f32));
   for (int step = 1; step <= 2; ++step) {
-    const backend::Rehearsal takes_no_time;
+    const backend::WarmUp takes_no_time;
     for (int rank = 0; rank < 3; ++rank) {
       Stream& stream = devices[rank]->communication_stream();
       stream.run(ops::Zero{buckets[rank]});
       const TensorView losses = buckets[rank].slice(0, {5 + rank});
-      if (rank < 2) stream.run(ops::Tally{losses, {}, {}, buckets[rank].slice(64, {3})});
+      if (rank < 2)
+        stream.run(ops::AccumulateMetrics{losses, {}, {}, buckets[rank].slice(64, {3})});
       stream.all_reduce(buckets[rank]);
     }
     devices[2]->communication_stream().run(ops::PlanUpdate{state, buckets[2].slice(64, {3})});

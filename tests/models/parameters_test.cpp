@@ -103,7 +103,7 @@ TEST_CASE("updates begin early only if they need no norm and the optimizer is el
   Training training = mnist_training();
   training.bucket_bytes = 10'000;
   const detail::Layout early(training);
-  CHECK(early.buckets[0].elements == early.tallies().elements);
+  CHECK(early.buckets[0].elements == early.metrics().elements);
   CHECK(early.updates.size() > 1);
   CHECK(early.updates.size() == early.buckets.size() - 1);
   CHECK(detail::Layout(training, false).buckets.size() == 1);

@@ -30,7 +30,7 @@ class Bench {
     replica_.store().load({weights});
     replica_.begin_step();
     replica_.forward(batch_, rows);
-    return download(replica_.store().totals())[ops::Tally::loss_sum] / rows;
+    return download(replica_.store().totals())[ops::AccumulateMetrics::loss_sum] / rows;
   }
 
   /// Each is read the moment that its bucket is handed out, so one that is sent early shows.

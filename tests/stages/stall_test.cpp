@@ -7,8 +7,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include <millrace/devices/backend/rehearsal.hpp>
 #include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 
 #include "stages/rig.hpp"
 #include "support/trap.hpp"
@@ -38,7 +38,7 @@ class Mishap {
     Model& model = experiment_.training.model;
     model.forward = [&, plain = model.forward](Tape& tape, const Value& input) {
       const bool is_middle = &tape.stream() == &devices_[1]->compute_stream();
-      if (is_middle && (backend::Rehearsal::is_on() ? 0 : ++passes_) == step) {
+      if (is_middle && (backend::WarmUp::is_on() ? 0 : ++passes_) == step) {
         site == Site::thread ? fault() : tape.stream().run(ops::Custom{.cpu = fault});
       }
       return plain(tape, input);

@@ -11,7 +11,7 @@ namespace {
 // A panel of this depth stays in the first cache while the rows pass it, and they in the second.
 constexpr std::int64_t most_depth = 256;
 constexpr std::int64_t most_rows = 96;
-constexpr std::size_t most_stretches = 16;
+constexpr std::size_t most_spans = 16;
 
 /// The places on one axis of the result that are fed by the same taps. Each has the place in the
 /// source that its first tap reads.
@@ -91,11 +91,11 @@ class Direct {
                        .result = {job_->result + column, 0, results.data()},
                        .rows = part.count,
                        .columns = std::min(panels.last * width_, columns_) - column};
-    std::array<loops::Stretch, most_stretches> stretches;
+    std::array<loops::Span, most_spans> spans;
     std::size_t count = 0;
     std::int64_t depth = 0;
     const auto flush = [&] {
-      block.stretches = std::span(stretches).first(count);
+      block.spans = std::span(spans).first(count);
       loops::multiply_block(block);
       block.accumulate = true;
       count = depth = 0;
@@ -113,9 +113,9 @@ class Direct {
                                  part.across->first_tap + (j * tap_step);
         for (std::int64_t done = 0; done < length; done += step) {
           const std::int64_t more = std::min(step, length - done);
-          if (depth + more > most_depth || count == most_stretches) flush();
-          stretches[count++] = {(((i * source_width) + j) * depth_) + done,
-                                ((tap * depth_) + done) * width_, more};
+          if (depth + more > most_depth || count == most_spans) flush();
+          spans[count++] = {(((i * source_width) + j) * depth_) + done,
+                            ((tap * depth_) + done) * width_, more};
           depth += more;
         }
       }

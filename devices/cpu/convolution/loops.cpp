@@ -48,11 +48,11 @@ HWY_INLINE void multiply_tile(const Block& b, std::int64_t row, std::int64_t col
   }
   const std::int64_t left_step = b.left_step;
   const std::int64_t right_step = b.right_step;
-  for (const loops::Stretch& stretch : b.stretches) {
-    const float* right = b.right + (column / panel * b.panel_step) + stretch.right;
-    const std::int64_t end = stretch.left + (stretch.depth * left_step);
+  for (const loops::Span& span : b.spans) {
+    const float* right = b.right + (column / panel * b.panel_step) + span.right;
+    const std::int64_t end = span.left + (span.depth * left_step);
     HWY_UNROLL(2)
-    for (std::int64_t k = stretch.left; k != end; k += left_step, right += right_step) {
+    for (std::int64_t k = span.left; k != end; k += left_step, right += right_step) {
       const Vector right_low = hn::LoadU(floats, right);
       const Vector right_high = hn::LoadU(floats, right + lanes);
       HWY_UNROLL(6)

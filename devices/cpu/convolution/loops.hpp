@@ -26,12 +26,12 @@ struct Rows {
   }
 };
 
-/// A stretch of a product's depth, with its offsets in each left row and each right panel.
-struct Stretch {
+/// A span of a product's depth, with its offsets in each left row and each right panel.
+struct Span {
   std::int64_t left, right, depth;
 };
 
-/// result [rows, columns] = left times right, summed over the stretches. The last panel of `right`
+/// result [rows, columns] = left times right, summed over the spans. The last panel of `right`
 /// is read to its full width. A row's bits do not depend on the other rows.
 struct Block {
   Rows<const float> left;
@@ -41,7 +41,7 @@ struct Block {
   std::int64_t panel_step;
   Rows<float> result;
   std::int64_t rows, columns;
-  std::span<const Stretch> stretches;
+  std::span<const Span> spans;
   bool accumulate = false;
 };
 

@@ -65,7 +65,7 @@ class Patches {
 
     float* right = left + (most_pixels * left_step_);
     std::fill_n(right, (most_pixels * right_step_) + loops::widest_panel, 0.0F);
-    loops::Stretch stretch{};
+    loops::Span span{};
     loops::Block block{.left = {left, 1},
                        .left_step = left_step_,
                        .right = right,
@@ -74,23 +74,23 @@ class Patches {
                        .result = {result + (row * filter_) + (tap * span_) + column, filter_},
                        .rows = std::min(rows_, s.out - row),
                        .columns = std::min(columns_, span_ - column),
-                       .stretches = {&stretch, 1},
+                       .spans = {&span, 1},
                        .accumulate = job_->accumulate && group == 0};
     // A line of outputs at a time: their taps lie evenly spaced in the input.
     const std::int64_t last = (group + 1) * pixels / groups_;
     for (std::int64_t i = group * pixels / groups_; i < last;) {
-      if (stretch.depth == most_pixels) {
+      if (span.depth == most_pixels) {
         loops::multiply_block(block);
         block.accumulate = true;
-        stretch.depth = 0;
+        span.depth = 0;
       }
       const std::int64_t sample = i / width / height;
       const std::int64_t y = down.first + (i / width % height);
       const std::int64_t x = across.first + (i % width);
-      const std::int64_t count = std::min({across.last - x, last - i, most_pixels - stretch.depth});
+      const std::int64_t count = std::min({across.last - x, last - i, most_pixels - span.depth});
       loops::copy_rows(job_->output + (s.output_pixel(sample, y, x) * s.out) + row, s.out, count,
-                       block.rows, left + (stretch.depth * left_step_), left_step_);
-      float* patches = right + (stretch.depth * right_step_);
+                       block.rows, left + (span.depth * left_step_), left_step_);
+      float* patches = right + (span.depth * right_step_);
       if (whole_) {
         copy_patches(sample, y, {x, x + count}, patches);
       } else {
@@ -100,7 +100,7 @@ class Patches {
                          block.columns, patches, right_step_);
       }
       i += count;
-      stretch.depth += count;
+      span.depth += count;
     }
     loops::multiply_block(block);
   }

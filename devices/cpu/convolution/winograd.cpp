@@ -143,7 +143,7 @@ void to_images(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
       }
       for (std::int64_t point = 0; point < points; ++point) {
         for (std::int64_t done = 0; done < depth; done += most_tile_depth) {
-          const loops::Stretch stretch{done, done * width, std::min(most_tile_depth, depth - done)};
+          const loops::Span span{done, done * width, std::min(most_tile_depth, depth - done)};
           loops::multiply_block({.left = {left.plane(point), left.row_step},
                                  .right = weights.plane(point),
                                  .right_step = width,
@@ -151,7 +151,7 @@ void to_images(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
                                  .result = {sums.plane(point), sums.row_step},
                                  .rows = tiles,
                                  .columns = columns,
-                                 .stretches = {&stretch, 1},
+                                 .spans = {&span, 1},
                                  .accumulate = done > 0});
         }
       }
@@ -185,23 +185,22 @@ void to_weight(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
   for (std::int64_t first = 0; first < s.out; first += slab) {
     const std::int64_t rows = std::min(slab, s.out - first);
     for (std::int64_t done = 0; done < tiling.count; done += step) {
-      const loops::Stretch stretch{0, 0, std::min(step, tiling.count - done)};
+      const loops::Span span{0, 0, std::min(step, tiling.count - done)};
       const bool has_patches = first > 0 && step == tiling.count;
       const std::int64_t run = 8;
-      workers.run_seated(
-          parts_of(stretch.depth, run), [&](std::int64_t part, std::int64_t /*seat*/) {
-            for (std::int64_t i = part * run; i < std::min((part + 1) * run, stretch.depth); ++i) {
-              loops::transform(Transform::from_tile, side,
-                               tiling.square<const float>(job.output + first, output_of(s),
-                                                          done + i, side, 0, zeros),
-                               gradients.row<float>(i), rows);
-              if (has_patches) continue;
-              loops::transform(Transform::from_patch, side,
-                               tiling.square<const float>(job.input, input_of(s), done + i,
-                                                          side + 2, s.down.padding, zeros),
-                               patches.row<float>(i), s.in);
-            }
-          });
+      workers.run_seated(parts_of(span.depth, run), [&](std::int64_t part, std::int64_t /*seat*/) {
+        for (std::int64_t i = part * run; i < std::min((part + 1) * run, span.depth); ++i) {
+          loops::transform(Transform::from_tile, side,
+                           tiling.square<const float>(job.output + first, output_of(s), done + i,
+                                                      side, 0, zeros),
+                           gradients.row<float>(i), rows);
+          if (has_patches) continue;
+          loops::transform(Transform::from_patch, side,
+                           tiling.square<const float>(job.input, input_of(s), done + i, side + 2,
+                                                      s.down.padding, zeros),
+                           patches.row<float>(i), s.in);
+        }
+      });
       workers.run_seated(points, [&](std::int64_t point, std::int64_t /*seat*/) {
         loops::multiply_block({.left = {gradients.plane(point), 1},
                                .left_step = gradients.row_step,
@@ -211,7 +210,7 @@ void to_weight(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
                                .result = {sums.plane(point), sums.row_step},
                                .rows = rows,
                                .columns = s.in,
-                               .stretches = {&stretch, 1},
+                               .spans = {&span, 1},
                                .accumulate = done > 0});
       });
     }

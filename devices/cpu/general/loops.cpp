@@ -38,7 +38,7 @@ void product_run(const float* left, const float* right, std::int64_t count, floa
   });
 }
 
-void squash_run(bool is_tanh, const float* input, std::int64_t count, float* output) {
+void activate_run(bool is_tanh, const float* input, std::int64_t count, float* output) {
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
     const Vector x = piece.load(input);
     piece.store(is_tanh ? tanh_of(x) : sigmoid_of(x), output);
@@ -46,8 +46,8 @@ void squash_run(bool is_tanh, const float* input, std::int64_t count, float* out
 }
 
 // The slopes are (1 - y) y and (1 - y) (1 + y).
-void squash_gradient_run(bool is_tanh, const float* output, const float* gradient,
-                         std::int64_t count, float* result) {
+void activate_gradient_run(bool is_tanh, const float* output, const float* gradient,
+                           std::int64_t count, float* result) {
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
     const Vector y = piece.load(output);
     const Vector slope = hn::Mul(hn::Sub(splat(1), y), hn::Add(y, splat(is_tanh ? 1 : 0)));
@@ -81,8 +81,8 @@ HWY_AFTER_NAMESPACE();
 namespace millrace::cpu {
 
 HWY_EXPORT(product_run);
-HWY_EXPORT(squash_run);
-HWY_EXPORT(squash_gradient_run);
+HWY_EXPORT(activate_run);
+HWY_EXPORT(activate_gradient_run);
 HWY_EXPORT(softmax_input_gradient_run);
 HWY_EXPORT(total_run);
 
@@ -90,14 +90,15 @@ void loops::product(const float* left, const float* right, std::int64_t count, f
   HWY_DYNAMIC_DISPATCH(product_run)(left, right, count, output);
 }
 
-void loops::squash(ops::Squashing function, const float* input, std::int64_t count, float* output) {
-  HWY_DYNAMIC_DISPATCH(squash_run)(function == ops::Squashing::tanh, input, count, output);
+void loops::activate(ops::SmoothActivation function, const float* input, std::int64_t count,
+                     float* output) {
+  HWY_DYNAMIC_DISPATCH(activate_run)(function == ops::SmoothActivation::tanh, input, count, output);
 }
 
-void loops::squash_gradient(ops::Squashing function, const float* output, const float* gradient,
-                            std::int64_t count, float* result) {
-  const bool is_tanh = function == ops::Squashing::tanh;
-  HWY_DYNAMIC_DISPATCH(squash_gradient_run)(is_tanh, output, gradient, count, result);
+void loops::activate_gradient(ops::SmoothActivation function, const float* output,
+                              const float* gradient, std::int64_t count, float* result) {
+  const bool is_tanh = function == ops::SmoothActivation::tanh;
+  HWY_DYNAMIC_DISPATCH(activate_gradient_run)(is_tanh, output, gradient, count, result);
 }
 
 void loops::softmax_input_gradient(const float* output, const float* gradient, std::int64_t count,

@@ -9,9 +9,10 @@
 namespace millrace::cpu::loops {
 
 void product(const float* left, const float* right, std::int64_t count, float* output);
-void squash(ops::Squashing function, const float* input, std::int64_t count, float* output);
-void squash_gradient(ops::Squashing function, const float* output, const float* gradient,
-                     std::int64_t count, float* result);
+void activate(ops::SmoothActivation function, const float* input, std::int64_t count,
+              float* output);
+void activate_gradient(ops::SmoothActivation function, const float* output, const float* gradient,
+                       std::int64_t count, float* result);
 /// Of one row.
 void softmax_input_gradient(const float* output, const float* gradient, std::int64_t count,
                             float* result);

@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include <millrace/devices/cpu/general/loops.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -22,7 +22,7 @@ void for_each_item(Workers& workers, std::int64_t items, std::int64_t width, con
 
 }  // namespace
 
-void Maths::run(const ops::Multiply& op) {
+void Kernels::run(const ops::Multiply& op) {
   const float* left = widened(op.left, Slot::left);
   const float* right = widened(op.right, Slot::right);
   float* output = place(op.output, Slot::result);
@@ -32,26 +32,26 @@ void Maths::run(const ops::Multiply& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::Squash& op) {
+void Kernels::run(const ops::Activate& op) {
   const float* input = widened(op.input, Slot::left);
   float* output = place(op.output, Slot::result);
   workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
-    loops::squash(op.function, input + first, count, output + first);
+    loops::activate(op.function, input + first, count, output + first);
   });
   settle(output, op.output);
 }
 
-void Maths::run(const ops::SquashGradient& op) {
+void Kernels::run(const ops::ActivateGradient& op) {
   const float* output = widened(op.output, Slot::left);
   const float* gradient = widened(op.output_gradient, Slot::right);
   float* result = place(op.input_gradient, Slot::result);
   workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
-    loops::squash_gradient(op.function, output + first, gradient + first, count, result + first);
+    loops::activate_gradient(op.function, output + first, gradient + first, count, result + first);
   });
   settle(result, op.input_gradient);
 }
 
-void Maths::run(const ops::Softmax& op) {
+void Kernels::run(const ops::Softmax& op) {
   const float* input = widened(op.input, Slot::left);
   float* output = place(op.output, Slot::result);
   const std::int64_t width = op.input.shape[1];
@@ -63,7 +63,7 @@ void Maths::run(const ops::Softmax& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::SoftmaxGradient& op) {
+void Kernels::run(const ops::SoftmaxGradient& op) {
   const float* output = widened(op.output, Slot::left);
   const float* gradient = widened(op.output_gradient, Slot::right);
   float* result = place(op.input_gradient, Slot::result);
@@ -75,7 +75,7 @@ void Maths::run(const ops::SoftmaxGradient& op) {
   settle(result, op.input_gradient);
 }
 
-void Maths::run(const ops::CopyColumns& op) {
+void Kernels::run(const ops::CopyColumns& op) {
   const std::size_t size = size_of(op.input.type);
   const std::int64_t from_width = op.input.shape[1];
   const std::int64_t to_width = op.output.shape[1];
@@ -86,7 +86,7 @@ void Maths::run(const ops::CopyColumns& op) {
   });
 }
 
-void Maths::run(const ops::SumAxis& op) {
+void Kernels::run(const ops::SumAxis& op) {
   const float* input = widened(op.input, Slot::left);
   float* output = place(op.output, Slot::result);
   const std::int64_t length = op.input.shape[1];
@@ -105,7 +105,7 @@ void Maths::run(const ops::SumAxis& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::RepeatAxis& op) {
+void Kernels::run(const ops::RepeatAxis& op) {
   const float* input = widened(op.input, Slot::left);
   float* output = place(op.output, Slot::result);
   const std::int64_t length = op.output.shape[1];

@@ -1,8 +1,8 @@
 #include <cstddef>
 #include <cstring>
 
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 #include <millrace/devices/cpu/panels.hpp>
 #include <millrace/devices/cpu/sequences/head.hpp>
 #include <millrace/devices/random.hpp>
@@ -51,7 +51,7 @@ class BatchHeads {
 
 }  // namespace
 
-void Maths::run(const ops::Attention& op) {
+void Kernels::run(const ops::Attention& op) {
   const BatchHeads heads(op);
   const float* projections = widened(op.projections, Slot::left);
   float* output = place(op.output, Slot::result);
@@ -64,7 +64,7 @@ void Maths::run(const ops::Attention& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::AttentionGradient& op) {
+void Kernels::run(const ops::AttentionGradient& op) {
   const BatchHeads heads(op.forward);
   const float* projections = widened(op.forward.projections, Slot::left);
   const float* output = widened(op.forward.output, Slot::right);
@@ -85,7 +85,7 @@ void Maths::run(const ops::AttentionGradient& op) {
 }
 
 // The cache lies as its shape says.
-void Maths::run(const ops::CachedAttention& op) {
+void Kernels::run(const ops::CachedAttention& op) {
   const std::int64_t length = op.output.shape[0];
   const std::int64_t heads = op.output.shape[1];
   const std::int64_t size = op.output.shape[2];

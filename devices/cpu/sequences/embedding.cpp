@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <limits>
 
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 
 namespace millrace::cpu {
 
-void Maths::run(const ops::Embedding& op) {
+void Kernels::run(const ops::Embedding& op) {
   const std::int64_t length = op.ids.shape[1];
   const std::int64_t width = op.table.shape[1];
   const float* positions =
@@ -27,7 +27,7 @@ void Maths::run(const ops::Embedding& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::EmbeddingGradient& op) {
+void Kernels::run(const ops::EmbeddingGradient& op) {
   const std::int64_t count = op.ids.elements();
   const std::int64_t length = op.ids.shape[1];
   const std::int64_t width = op.output_gradient.shape[2];

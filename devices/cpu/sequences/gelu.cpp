@@ -1,9 +1,9 @@
-#include <millrace/devices/cpu/maths.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/sequences/loops.hpp>
 
 namespace millrace::cpu {
 
-void Maths::run(const ops::LinearGelu& op) {
+void Kernels::run(const ops::LinearGelu& op) {
   float* output = place(op.output, Slot::result);
   float* before = op.before_gelu ? place(op.before_gelu, Slot::second_result) : output;
   multiply(linear_product(op.input, op.weight, op.bias, before),
@@ -14,7 +14,7 @@ void Maths::run(const ops::LinearGelu& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::LinearInputGeluGradient& op) {
+void Kernels::run(const ops::LinearInputGeluGradient& op) {
   float* result = place(op.input_gradient, Slot::result);
   const float* before = widened(op.before_gelu, Slot::second_result);
   multiply(input_gradient_product(op.output_gradient, op.weight, result),

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
-#include <millrace/devices/cpu/maths.hpp>
 #include <millrace/devices/cpu/sequences/loops.hpp>
 
 namespace millrace::cpu {
@@ -16,7 +16,7 @@ ops::Dropout dropout_of_rows(const ops::FusedDropout& dropout, const TensorView&
 
 }  // namespace
 
-void Maths::run(const ops::LayerNorm& op) {
+void Kernels::run(const ops::LayerNorm& op) {
   const bool drops = op.dropout.probability > 0;
   if (drops) run(dropout_of_rows(op.dropout, op.residual, op.sum));
   const TensorView& residual = drops ? op.sum : op.residual;
@@ -43,7 +43,7 @@ void Maths::run(const ops::LayerNorm& op) {
   settle(output, op.output);
 }
 
-void Maths::run(const ops::LayerNormGradient& op) {
+void Kernels::run(const ops::LayerNormGradient& op) {
   // Each band of rows has sums of its own for the parameters, and those are added in order.
   constexpr std::int64_t band_rows = 64;
   const std::int64_t rows = op.input.shape[0];

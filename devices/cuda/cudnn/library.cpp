@@ -30,7 +30,7 @@ const Plan* Library::plan_for(const Problem& problem, std::size_t staging_bytes,
                               const Trial& trial) {
   auto found = plans_.find(problem);
   if (found == plans_.end()) {
-    Capture::forbid("run an op that was not rehearsed and needs a plan from cuDNN");
+    Capture::forbid("run an op that was not warmed up and needs a plan from cuDNN");
     found = plans_.emplace(problem, choose_or_fall_back(problem, staging_bytes, trial)).first;
     ++gpu_.plans;
   }

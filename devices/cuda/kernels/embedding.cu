@@ -76,7 +76,7 @@ __global__ void sort_tiles_kernel(const std::int32_t* ids, std::int64_t count, T
   keys[first + rank] = key;
 }
 
-/// Merges neighbouring sorted stretches of `span` keys, which is a power of two.
+/// Merges neighbouring sorted runs of `span` keys, which is a power of two.
 __global__ void merge_keys_kernel(const TokenKey* keys, std::int64_t count, std::int64_t span,
                                   TokenKey* merged) {
   const std::int64_t at = thread_in_grid();

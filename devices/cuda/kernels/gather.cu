@@ -10,7 +10,7 @@ constexpr int pack_bytes = sizeof(Words);
 
 struct GatherRows {
   /// 0 in the padding, and past the sample's end.
-  __device__ std::uint32_t byte_of(const backend::Pick& pick, std::int64_t at) const {
+  __device__ std::uint32_t byte_of(const ops::Pick& pick, std::int64_t at) const {
     if (at >= bytes) return 0;
     const std::int64_t pixel = at / pixel_bytes;
     const std::int64_t source = pick.source_of(pixel / width, pixel % width, height, width);
@@ -18,7 +18,7 @@ struct GatherRows {
     return all_inputs[(pick.sample * bytes) + (source * pixel_bytes) + (at % pixel_bytes)];
   }
 
-  const backend::Pick* picks;
+  const ops::Pick* picks;
   const std::uint8_t* all_inputs;
   const std::uint32_t* all_targets;
   std::uint8_t* inputs;
@@ -35,7 +35,7 @@ __global__ void gather_kernel(GatherRows op) {
     const std::int64_t row = task / packs;
     const std::int64_t pack = task - (row * packs);
     const std::int64_t first = pack * pack_bytes;
-    const backend::Pick pick = op.picks[row];
+    const ops::Pick pick = op.picks[row];
     if (pack == 0) {
       op.keys[row] = pick.key;
       for (std::int64_t k = 0; k < op.target_words; ++k) {
@@ -64,10 +64,10 @@ __global__ void gather_kernel(GatherRows op) {
 
 }  // namespace
 
-void run(const LaunchContext& context, const backend::Gather& op) {
+void run(const LaunchContext& context, const ops::Gather& op) {
   const Shape& shape = op.all_inputs.shape;
   const auto pixel_bytes = shape[3] * static_cast<std::int64_t>(size_of(op.all_inputs.type));
-  const GatherRows rows{.picks = op.picks.as<backend::Pick>(),
+  const GatherRows rows{.picks = op.picks.as<ops::Pick>(),
                         .all_inputs = op.all_inputs.as<std::uint8_t>(),
                         .all_targets = op.all_targets.as<std::uint32_t>(),
                         .inputs = op.inputs.as<std::uint8_t>(),

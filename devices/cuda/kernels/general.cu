@@ -11,7 +11,7 @@ struct Times {
   __device__ float operator()(float left, float right) const { return left * right; }
 };
 
-struct Squashed {
+struct Activated {
   __device__ float operator()(float value) const {
     return is_tanh ? tanhf(value) : 1 / (1 + expf(-value));
   }
@@ -20,7 +20,7 @@ struct Squashed {
 };
 
 /// The slopes are (1 - y) y and (1 - y) (1 + y).
-struct TimesSquashSlope {
+struct TimesActivationSlope {
   __device__ float operator()(float output, float gradient) const {
     return (1 - output) * (output + (is_tanh ? 1.0F : 0.0F)) * gradient;
   }
@@ -170,13 +170,15 @@ void run(const LaunchContext& context, const ops::Multiply& op) {
   map_reals("multiply", context, Times{}, op.output, op.left, op.right);
 }
 
-void run(const LaunchContext& context, const ops::Squash& op) {
-  map_reals("squash", context, Squashed{op.function == ops::Squashing::tanh}, op.output, op.input);
+void run(const LaunchContext& context, const ops::Activate& op) {
+  map_reals("activate", context, Activated{op.function == ops::SmoothActivation::tanh}, op.output,
+            op.input);
 }
 
-void run(const LaunchContext& context, const ops::SquashGradient& op) {
-  map_reals("squash_gradient", context, TimesSquashSlope{op.function == ops::Squashing::tanh},
-            op.input_gradient, op.output, op.output_gradient);
+void run(const LaunchContext& context, const ops::ActivateGradient& op) {
+  map_reals("activate_gradient", context,
+            TimesActivationSlope{op.function == ops::SmoothActivation::tanh}, op.input_gradient,
+            op.output, op.output_gradient);
 }
 
 void run(const LaunchContext& context, const ops::Softmax& op) {

@@ -34,7 +34,7 @@ void run(const LaunchContext& context, const ops::ReluGradient& op);
 void run(const LaunchContext& context, const ops::Dropout& op);
 void run(const LaunchContext& context, const ops::CrossEntropy& op);
 void run(const LaunchContext& context, const ops::MeanSquaredError& op);
-void run(const LaunchContext& context, const ops::Tally& op);
+void run(const LaunchContext& context, const ops::AccumulateMetrics& op);
 void run(const LaunchContext& context, const ops::SumSquares& op);
 void run(const LaunchContext& context, const ops::PlanUpdate& op);
 void run(const LaunchContext& context, const ops::SgdUpdate& op);

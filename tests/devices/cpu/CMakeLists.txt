@@ -3,7 +3,7 @@ find_package(dnnl REQUIRED)
 find_package(hwy REQUIRED)
 
 millrace_test(millrace_cpu_tests
-              SOURCES doctor_test.cpp executor_test.cpp maths_test.cpp open_devices_test.cpp
+              SOURCES doctor_test.cpp executor_test.cpp kernels_test.cpp open_devices_test.cpp
               LIBRARIES millrace_device_rig TBB::tbb)
 target_sources(millrace_cpu_tests PRIVATE convolutions_test.cpp host_memory_test.cpp)
 target_sources(millrace_cpu_tests PRIVATE products_test.cpp ../simulated_test.cpp)
@@ -30,16 +30,16 @@ endif()
 if(NOT MILLRACE_SANITIZE)
   find_package(utf8proc REQUIRED)
   set(runtime
-    device.cpp ../base/error.cpp ../base/notice.cpp ../base/size_text.cpp memory_pool.cpp open_devices.cpp ops.cpp random.cpp shape.cpp tensor.cpp
-    general_ops.cpp ../base/printable.cpp update_ops.cpp backend/gather.cpp backend/op_check.cpp
-    cpu/collective.cpp cpu/event.cpp cpu/executor.cpp cpu/kernels.cpp cpu/replica.cpp)
+    device.cpp ../base/error.cpp ../base/notice.cpp ../base/size_text.cpp memory_pool.cpp open_devices.cpp stream.cpp random.cpp shape.cpp tensor.cpp
+    image_ops.cpp ../base/printable.cpp cpu/gather.cpp backend/op_check.cpp
+    cpu/collective.cpp cpu/event.cpp cpu/executor.cpp cpu/device.cpp cpu/stream.cpp)
   list(APPEND runtime ranks.cpp mpi/rank_devices.cpp)
-  list(APPEND runtime simulated/device.cpp simulated/kernels.cpp simulated/memory.cpp
+  list(APPEND runtime simulated/device.cpp simulated/memory.cpp
     simulated/step_budget.cpp simulated/timeline.cpp)
   # All of it is compiled again: one plain copy of an inline function would hide its atomics.
-  get_target_property(maths millrace_cpu_maths SOURCES)
-  list(TRANSFORM maths PREPEND cpu/)
-  list(APPEND runtime ${maths})
+  get_target_property(kernels millrace_cpu_kernels SOURCES)
+  list(TRANSFORM kernels PREPEND cpu/)
+  list(APPEND runtime ${kernels})
   list(TRANSFORM runtime PREPEND ${PROJECT_SOURCE_DIR}/devices/)
   list(TRANSFORM stream_cases PREPEND ../)
   add_executable(millrace_cpu_race_tests EXCLUDE_FROM_ALL ${runtime} ${stream_cases}

@@ -170,10 +170,10 @@ TEST_CASE_METHOD(Counting, "work that a graph cannot hold is refused by name") {
 
   const auto cpu = open_devices("cpu").front();
   checkup::Bench bench(*device, *cpu, GENERATE(f32, bf16));
-  const auto unrehearsed = mixed_work(bench, bench.integers({2}, i64, 9), 3);
-  refused("not rehearsed", unrehearsed);
-  unrehearsed();
-  CHECK(recorded(*device, unrehearsed) != nullptr);
+  const auto cold_work = mixed_work(bench, bench.integers({2}, i64, 9), 3);
+  refused("not warmed up", cold_work);
+  cold_work();
+  CHECK(recorded(*device, cold_work) != nullptr);
 }
 
 TEST_CASE_METHOD(Counting, "a tensor that is let go while recording lives as long as the graph") {

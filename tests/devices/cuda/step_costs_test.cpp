@@ -130,7 +130,7 @@ TEST_CASE_METHOD(Doubled, "the cost of a step of ResNet-50") {
                      {"normalize_images", 1},
                      {"plan_update", 1},
                      {"sgd_update", 1},
-                     {"tally", 1}});
+                     {"accumulate_metrics", 1}});
   CHECK(megabytes(step, "cudnnBackendExecute") == 52'034);
   check_fill_the_card(step, {"copy_channels", "erase", "normalize_images", "sgd_update"});
 }
@@ -170,7 +170,7 @@ TEST_CASE_METHOD(Doubled, "the cost of a step of GPT-2 small") {
                      {"plan_update", 1},
                      {"run_sums", 1},
                      {"sort_tiles", 1},
-                     {"tally", 1}});
+                     {"accumulate_metrics", 1}});
   CHECK(megabytes(step, "cublasLtMatmul") == 11'955);
   CHECK(megabytes(step, "cudnnBackendExecute") == 2'128);
   check_fill_the_card(step, {"adam_update", "cross_entropy", "dropout", "embedding", "id_sums",

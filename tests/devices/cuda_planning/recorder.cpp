@@ -6,67 +6,37 @@
 #include <utility>
 #include <vector>
 
-#include <millrace/base/error.hpp>
-#include <millrace/devices/backend/image_kernels.hpp>
-#include <millrace/devices/backend/kernels.hpp>
-
 namespace millrace::testing {
 namespace {
 
 using cuda::cudnn::problem_of;
 
-class RecordingStream final : public Stream, backend::Kernels, backend::ImageKernels {
+class RecordingStream final : public Stream {
  public:
   RecordingStream(const DeviceOptions& options, Recording& recording)
-      : options_(options), recording_(recording) {}
+      : Stream(StreamKind::compute), options_(options), recording_(recording) {}
 
   EventPtr record(Timing) override { return nullptr; }
   void wait(const Event&) override {}
 
  private:
-  backend::Kernels& kernels() override { return *this; }
-  backend::ImageKernels& images() override { return *this; }
-  backend::GeneralKernels& general() override { throw Error("only images are recorded"); }
-  backend::SequenceKernels& sequences() override { throw Error("only images are recorded"); }
+  void enqueue(ops::Any any) override {
+    any.visit([this](const auto& op) { this->note(op); });
+  }
   void enqueue_copy(const void*, void*, std::size_t) override {}
   void enqueue_all_reduce(const TensorView&) override {}
 
-  void enqueue(const ops::Convolution& op) override { add(problem_of(op, options_)); }
-  void enqueue(const ops::ConvolutionInputGradient& op) override { add(problem_of(op)); }
-  void enqueue(const ops::ConvolutionParameterGradient& op) override {
-    add(problem_of(op, options_));
-  }
-  void enqueue(const ops::BatchNorm& op) override { offer(op, recording_.own_norms); }
-  void enqueue(const ops::BatchNormGradient& op) override { offer(op, recording_.own_norms); }
-  void enqueue(const ops::MaxPool& op) override { offer(op, recording_.own_pools); }
-  void enqueue(const ops::MaxPoolGradient& op) override { offer(op, recording_.own_pools); }
-  void enqueue(const ops::AveragePool& op) override { offer(op, recording_.own_pools); }
-  void enqueue(const ops::AveragePoolGradient& op) override { offer(op, recording_.own_pools); }
+  void note(const ops::Convolution& op) { add(problem_of(op, options_)); }
+  void note(const ops::ConvolutionInputGradient& op) { add(problem_of(op)); }
+  void note(const ops::ConvolutionParameterGradient& op) { add(problem_of(op, options_)); }
+  void note(const ops::BatchNorm& op) { offer(op, recording_.own_norms); }
+  void note(const ops::BatchNormGradient& op) { offer(op, recording_.own_norms); }
+  void note(const ops::MaxPool& op) { offer(op, recording_.own_pools); }
+  void note(const ops::MaxPoolGradient& op) { offer(op, recording_.own_pools); }
+  void note(const ops::AveragePool& op) { offer(op, recording_.own_pools); }
+  void note(const ops::AveragePoolGradient& op) { offer(op, recording_.own_pools); }
 
-  void enqueue(const ops::Zero&) override {}
-  void enqueue(const ops::Convert&) override {}
-  void enqueue(const ops::Add&) override {}
-  void enqueue(const ops::Linear&) override {}
-  void enqueue(const ops::LinearInputGradient&) override {}
-  void enqueue(const ops::LinearParameterGradient&) override {}
-  void enqueue(const ops::Relu&) override {}
-  void enqueue(const ops::ReluGradient&) override {}
-  void enqueue(const ops::Dropout&) override {}
-  void enqueue(const ops::CrossEntropy&) override {}
-  void enqueue(const ops::MeanSquaredError&) override {}
-  void enqueue(const ops::Tally&) override {}
-  void enqueue(const ops::Custom&) override {}
-  void enqueue(const ops::SumSquares&) override {}
-  void enqueue(const ops::PlanUpdate&) override {}
-  void enqueue(const ops::SgdUpdate&) override {}
-  void enqueue(const ops::AdamUpdate&) override {}
-  void enqueue(const ops::RmspropUpdate&) override {}
-  void enqueue(const ops::NormalizeImages&) override {}
-  void enqueue(const ops::FixedBatchNorm&) override {}
-  void enqueue(const ops::ChannelMoments&) override {}
-  void enqueue(const ops::BatchNormGradientSums&) override {}
-  void enqueue(const ops::BlendStatistics&) override {}
-  void enqueue(const ops::CountTopHits&) override {}
+  void note(const auto& /*needs_no_plan*/) {}
 
   void add(const cuda::cudnn::Problem& problem) { recording_.problems.insert(problem); }
 

@@ -43,7 +43,7 @@ Binding::Binding(const Call& call, const Descriptor& plan, const Descriptor& pac
     require_aligned(call, pointer, tensor.alignment);
     const Use use = graph->writes(id) ? Use::write : Use::read;
     const std::size_t first = ranges.size();
-    for (const auto& [offset, size] : tensor.stretches()) {
+    for (const auto& [offset, size] : tensor.spans()) {
       require_room(call, pointer, offset + size);
       ranges.push_back(on_device(call, pointer + offset, size, use));
       if (graph->adds_to(id)) old_contents.emplace_back(ranges.back()).use = Use::read;

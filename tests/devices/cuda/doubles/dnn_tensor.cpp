@@ -96,7 +96,7 @@ bool Tensor::overlaps_itself() const {
   return false;
 }
 
-std::vector<std::pair<std::size_t, std::size_t>> Tensor::stretches() const {
+std::vector<std::pair<std::size_t, std::size_t>> Tensor::spans() const {
   std::int64_t length = 1;
   Integers outer_sizes;
   Integers outer_strides;

@@ -22,8 +22,8 @@ struct Tensor {
   bool is_channels_last() const;
   /// Whether two elements can share an address.
   bool overlaps_itself() const;
-  /// The offset and size, in bytes, of each stretch that holds elements.
-  std::vector<std::pair<std::size_t, std::size_t>> stretches() const;
+  /// The offset and size, in bytes, of each span that holds elements.
+  std::vector<std::pair<std::size_t, std::size_t>> spans() const;
 
   /// An int64, which only seeds random numbers, comes as four pieces of 16 bits.
   Values read(const std::byte* data) const;

@@ -63,7 +63,7 @@ TEST_CASE("loss kernels") {
   CHECK(std::isnan(losses.as<float>()[rows - 1]));
 }
 
-TEST_CASE("tally kernels") {
+TEST_CASE("metric kernels") {
   const DType type = GENERATE(DType::f32, DType::f64);
   const std::int64_t rows = 300;
   const std::int64_t classes = GENERATE(10, 257);
@@ -72,10 +72,10 @@ TEST_CASE("tally kernels") {
   const TensorView last = bench.make({rows}, DType::i32, static_cast<float>(classes - 1));
   const TensorView past = bench.make({rows}, DType::i32, static_cast<float>(classes));
   const TensorView totals = bench.make({3 + (3 * classes)}, type, 0);
-  bench.run(ops::Tally{losses, last, last, totals});
-  bench.run(ops::Tally{losses, last, past, totals});
-  bench.run(ops::Tally{losses, {}, {}, totals.rows(0, 3)});
-  CHECK(all_are(totals.rows(ops::Tally::loss_sum, 1), 6 * rows));
+  bench.run(ops::AccumulateMetrics{losses, last, last, totals});
+  bench.run(ops::AccumulateMetrics{losses, last, past, totals});
+  bench.run(ops::AccumulateMetrics{losses, {}, {}, totals.rows(0, 3)});
+  CHECK(all_are(totals.rows(ops::AccumulateMetrics::loss_sum, 1), 6 * rows));
   CHECK(all_are(totals.rows(2 + (2 * classes), 1), 2 * rows));
   CHECK(all_are(totals.rows(2 + (3 * classes), 1), rows));
 }

@@ -3,7 +3,7 @@
 
 #include <oneapi/tbb/global_control.h>
 
-#include <millrace/devices/backend/rehearsal.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
 
 #include "devices/support/rig.hpp"
 
@@ -79,17 +79,17 @@ TEST_CASE("the number of threads changes no bit of a large loop") {
   for (std::size_t i = 0; i < alone.size(); ++i) CHECK_CLOSE(shared[i], alone[i]);
 }
 
-TEST_CASE("sequence ops repeat on any number of threads, and a rehearsal reserves their memory") {
+TEST_CASE("sequence ops repeat on any number of threads, and a warm-up reserves their memory") {
   const tbb::global_control pool(tbb::global_control::max_allowed_parallelism, 3);
   Rig alone(Placement::aligned, open_devices("cpu", {.threads = 1})[0]);
   Rig shared(Placement::aligned, open_devices("cpu", {.threads = 3})[0]);
   {
-    const backend::Rehearsal rehearsal;
+    const backend::WarmUp warming_up;
     CHECK(std::isnan(shared.get(run_sequence_ops(shared)[0])[0]));
   }
   // Each run allocates as many tensors, so any difference is scratch memory.
   const auto allocations = [&] { return shared.device().counters().allocations; };
-  const std::int64_t rehearsed = allocations();
+  const std::int64_t warmed_up = allocations();
   const std::vector<TensorView> expected = run_sequence_ops(alone);
   const auto check_run = [&] {
     const std::vector<TensorView> results = run_sequence_ops(shared);
@@ -99,7 +99,7 @@ TEST_CASE("sequence ops repeat on any number of threads, and a rehearsal reserve
     return allocations();
   };
   const std::int64_t first = check_run();
-  CHECK(check_run() - first == first - rehearsed);
+  CHECK(check_run() - first == first - warmed_up);
 }
 
 TEST_CASE("a row of a small product has the same bits in any batch") {

@@ -1,13 +1,12 @@
 #include <cstring>
 
-#include <millrace/devices/backend/gather.hpp>
-#include <millrace/devices/backend/services.hpp>
-#include <millrace/devices/stream.hpp>
+#include <millrace/devices/cpu/kernels.hpp>
 
-namespace millrace::backend {
+namespace millrace::cpu {
 namespace {
 
-void move_pixels(const Pick& pick, const TensorView& images, const std::byte* from, std::byte* to) {
+void move_pixels(const ops::Pick& pick, const TensorView& images, const std::byte* from,
+                 std::byte* to) {
   const std::int64_t height = images.shape[1];
   const std::int64_t width = images.shape[2];
   const std::size_t bytes = images.shape[3] * size_of(images.type);
@@ -21,10 +20,12 @@ void move_pixels(const Pick& pick, const TensorView& images, const std::byte* fr
   }
 }
 
-void gather_on_host(const Gather& op) {
+}  // namespace
+
+void Kernels::run(const ops::Gather& op) {
   const std::size_t input_bytes = op.all_inputs.bytes() / op.all_inputs.shape[0];
   const std::size_t target_bytes = op.all_targets.bytes() / op.all_targets.shape[0];
-  for (std::size_t row = 0; const Pick& pick : op.picks.span<const Pick>()) {
+  for (std::size_t row = 0; const ops::Pick& pick : op.picks.span<const ops::Pick>()) {
     const std::byte* from = op.all_inputs.as<std::byte>() + (pick.sample * input_bytes);
     std::byte* to = op.inputs.as<std::byte>() + (row * input_bytes);
     if (pick.is_plain()) {
@@ -38,10 +39,4 @@ void gather_on_host(const Gather& op) {
   }
 }
 
-}  // namespace
-
-void Services::gather(Stream& stream, const Gather& op) {
-  stream.run(ops::Custom{.name = "gather", .cpu = [op] { gather_on_host(op); }});
-}
-
-}  // namespace millrace::backend
+}  // namespace millrace::cpu

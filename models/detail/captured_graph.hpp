@@ -14,10 +14,10 @@ namespace millrace::detail {
 ///
 /// Its activations lie in memory that the tape's pool counts as free. That is safe because a pass
 /// ends with all of it given back, and whole passes follow each other on one stream.
-class Script {
+class CapturedGraph {
  public:
   /// Records what `work` enqueues, and runs none of it. Throws if either `work` or the device does.
-  Script(backend::Services& services, DeviceTape& tape, const std::function<void()>& work);
+  CapturedGraph(backend::Services& services, DeviceTape& tape, const std::function<void()>& work);
 
   void replay() const;
 

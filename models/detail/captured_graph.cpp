@@ -1,11 +1,12 @@
 #include <exception>
 
 #include <millrace/base/detail/heartbeat.hpp>
-#include <millrace/models/detail/script.hpp>
+#include <millrace/models/detail/captured_graph.hpp>
 
 namespace millrace::detail {
 
-Script::Script(backend::Services& services, DeviceTape& tape, const std::function<void()>& work)
+CapturedGraph::CapturedGraph(backend::Services& services, DeviceTape& tape,
+                             const std::function<void()>& work)
     : tape_(&tape) {
   bool is_open = false;
   const auto open = [&] {
@@ -38,7 +39,7 @@ Script::Script(backend::Services& services, DeviceTape& tape, const std::functio
   Heartbeat::beat();
 }
 
-void Script::replay() const {
+void CapturedGraph::replay() const {
   for (const Segment& segment : segments_) {
     if (segment.recording) segment.recording->replay();
     if (segment.then_summed) tape_->all_reduce(segment.then_summed);

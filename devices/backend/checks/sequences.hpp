@@ -1,43 +1,42 @@
+#pragma once
+
+// The checks of the ops in sequence_ops.hpp.
+
 #include <cmath>
 #include <string>
 
-#include <millrace/devices/backend/kernels.hpp>
+#include <millrace/devices/any_op.hpp>
 #include <millrace/devices/backend/op_check.hpp>
-#include <millrace/devices/backend/sequence_kernels.hpp>
-#include <millrace/devices/stream.hpp>
 
-namespace millrace {
-namespace {
-
-using backend::OpCheck;
-using backend::Operand;
+namespace millrace::backend {
 
 /// A real tensor with the axes that `axes` names.
-void check_axes(const OpCheck& check, Operand tensor, int rank, const char* axes) {
+inline void check_axes(const OpCheck& check, Operand tensor, int rank, const char* axes) {
   check.real(tensor);
   if (tensor.view.shape.rank() != rank) check.refuse(tensor, axes);
   check.aligned(tensor);
 }
 
 /// A real tensor of the type of `basis`.
-void check_real_as(const OpCheck& check, Operand tensor, const Shape& shape, const Operand& basis) {
+inline void check_real_as(const OpCheck& check, Operand tensor, const Shape& shape,
+                          const Operand& basis) {
   check.is(tensor, basis.view.type, shape, &basis);
   check.aligned(tensor);
 }
 
-void check_embedded(const OpCheck& check, const TensorView& ids, const Operand& embedded) {
+inline void check_embedded(const OpCheck& check, const TensorView& ids, const Operand& embedded) {
   check_axes(check, embedded, 3, "[samples, length, width]");
   const Shape& shape = embedded.view.shape;
   check.is({"ids", ids}, DType::i32, {shape[0], shape[1]}, &embedded);
 }
 
-void check_table(const OpCheck& check, Operand table, DType type, const Operand& embedded) {
+inline void check_table(const OpCheck& check, Operand table, DType type, const Operand& embedded) {
   check.real_matrix(table);
   check.is(table, type, {table.view.shape[0], embedded.view.shape[2]}, &embedded);
 }
 
-void check_context(const OpCheck& check, std::int64_t first, std::int64_t length,
-                   std::int64_t context) {
+inline void check_context(const OpCheck& check, std::int64_t first, std::int64_t length,
+                          std::int64_t context) {
   if (first < 0 || first > context - length) {
     check.refuse(std::to_string(length) + " tokens from position " + std::to_string(first) +
                  " on do not fit a context of " + std::to_string(context));
@@ -45,8 +44,8 @@ void check_context(const OpCheck& check, std::int64_t first, std::int64_t length
 }
 
 /// `paired` is the tensor that must be there for a dropout of `rows`.
-void check_row_dropout(const OpCheck& check, const ops::FusedDropout& dropout, const Operand& rows,
-                       const Operand& paired) {
+inline void check_row_dropout(const OpCheck& check, const ops::FusedDropout& dropout,
+                              const Operand& rows, const Operand& paired) {
   check.dropout_probability(dropout.probability);
   if (dropout.probability == 0) return;
   check_real_as(check, paired, rows.view.shape, rows);
@@ -59,7 +58,7 @@ void check_row_dropout(const OpCheck& check, const ops::FusedDropout& dropout, c
 }
 
 /// Returns the shape of the output.
-Shape check_attention(const OpCheck& check, const ops::Attention& op) {
+inline Shape check_attention(const OpCheck& check, const ops::Attention& op) {
   const Operand projections{"projections", op.projections};
   constexpr const char* axes = "[samples, length, 3, heads, head_size]";
   check_axes(check, projections, 5, axes);
@@ -76,10 +75,7 @@ Shape check_attention(const OpCheck& check, const ops::Attention& op) {
   return op.output.shape;
 }
 
-}  // namespace
-
-void Stream::run(const ops::Embedding& op) {
-  const OpCheck check("Embedding");
+inline void validate(const OpCheck& check, const ops::Embedding& op) {
   const Operand output{"output", op.output};
   check_embedded(check, op.ids, output);
   check_table(check, {"table", op.table}, op.output.type, output);
@@ -89,11 +85,9 @@ void Stream::run(const ops::Embedding& op) {
     check.aligned({"positions", op.positions});
     check_context(check, op.first_position, op.ids.shape[1], op.positions.shape[0]);
   }
-  kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::EmbeddingGradient& op) {
-  const OpCheck check("EmbeddingGradient");
+inline void validate(const OpCheck& check, const ops::EmbeddingGradient& op) {
   const Operand gradient{"output_gradient", op.output_gradient};
   check_embedded(check, op.ids, gradient);
   if (op.table_gradient) {
@@ -103,11 +97,9 @@ void Stream::run(const ops::EmbeddingGradient& op) {
     check_table(check, {"position_gradient", op.position_gradient}, DType::f32, gradient);
     check_context(check, 0, op.ids.shape[1], op.position_gradient.shape[0]);
   }
-  if (op.table_gradient || op.position_gradient) kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::LayerNorm& op) {
-  const OpCheck check("LayerNorm");
+inline void validate(const OpCheck& check, const ops::LayerNorm& op) {
   const Operand input{"input", op.input};
   check_axes(check, input, 2, "[rows, width]");
   const Shape& shape = op.input.shape;
@@ -124,11 +116,9 @@ void Stream::run(const ops::LayerNorm& op) {
   }
   if (!std::isnormal(op.epsilon) || op.epsilon < 0) check.refuse("epsilon must be above 0");
   check_row_dropout(check, op.dropout, input, {"residual", op.residual});
-  kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::LayerNormGradient& op) {
-  const OpCheck check("LayerNormGradient");
+inline void validate(const OpCheck& check, const ops::LayerNormGradient& op) {
   const Operand input{"input", op.input};
   check_axes(check, input, 2, "[rows, width]");
   const Shape& shape = op.input.shape;
@@ -147,11 +137,9 @@ void Stream::run(const ops::LayerNormGradient& op) {
   }
   check.none_or({"residual_bias_gradient", op.residual_bias_gradient}, DType::f32, {shape[1]},
                 &input);
-  kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::LinearGelu& op) {
-  const OpCheck check("LinearGelu");
+inline void validate(const OpCheck& check, const ops::LinearGelu& op) {
   const Operand input{"input", op.input};
   const Operand weight{"weight", op.weight};
   check_axes(check, input, 2, "[rows, in]");
@@ -161,11 +149,9 @@ void Stream::run(const ops::LinearGelu& op) {
   if (op.bias) check_real_as(check, {"bias", op.bias}, {result[1]}, weight);
   check_real_as(check, {"output", op.output}, result, input);
   if (op.before_gelu) check_real_as(check, {"before_gelu", op.before_gelu}, result, input);
-  kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::LinearInputGeluGradient& op) {
-  const OpCheck check("LinearInputGeluGradient");
+inline void validate(const OpCheck& check, const ops::LinearInputGeluGradient& op) {
   const Operand gradient{"output_gradient", op.output_gradient};
   const Operand weight{"weight", op.weight};
   check_axes(check, gradient, 2, "[rows, out]");
@@ -174,27 +160,22 @@ void Stream::run(const ops::LinearInputGeluGradient& op) {
   check_real_as(check, weight, {gradient.view.shape[1], result[1]}, gradient);
   check_real_as(check, {"input_gradient", op.input_gradient}, result, gradient);
   check_real_as(check, {"before_gelu", op.before_gelu}, result, gradient);
-  kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::Attention& op) {
-  check_attention(OpCheck("Attention"), op);
-  kernels().sequences().enqueue(op);
+inline void validate(const OpCheck& check, const ops::Attention& op) {
+  check_attention(check, op);
 }
 
-void Stream::run(const ops::AttentionGradient& op) {
-  const OpCheck check("AttentionGradient");
+inline void validate(const OpCheck& check, const ops::AttentionGradient& op) {
   const Operand projections{"projections", op.forward.projections};
   const Shape output = check_attention(check, op.forward);
   check.present({"log_sums", op.forward.log_sums});
   check_real_as(check, {"output_gradient", op.output_gradient}, output, projections);
   check_real_as(check, {"projection_gradient", op.projection_gradient}, projections.view.shape,
                 projections);
-  kernels().sequences().enqueue(op);
 }
 
-void Stream::run(const ops::CachedAttention& op) {
-  const OpCheck check("CachedAttention");
+inline void validate(const OpCheck& check, const ops::CachedAttention& op) {
   const Operand projections{"projections", op.projections};
   const Operand cache{"cache", op.cache};
   constexpr const char* axes = "[length, 3, heads, head_size]";
@@ -206,7 +187,6 @@ void Stream::run(const ops::CachedAttention& op) {
   check_real_as(check, cache, {2, shape[2], context, shape[3]}, projections);
   check_real_as(check, {"output", op.output}, {shape[0], shape[2], shape[3]}, projections);
   check_context(check, op.position, shape[0], context);
-  kernels().sequences().enqueue(op);
 }
 
-}  // namespace millrace
+}  // namespace millrace::backend

@@ -18,7 +18,7 @@ __device__ void add_to(T& total, double amount) {
 
 /// Runs as one block.
 template <class T>
-__global__ void tally_kernel(Batch batch, T* totals) {
+__global__ void accumulate_metrics_kernel(Batch batch, T* totals) {
   double loss = 0;
   double count = 0;
   double correct = 0;
@@ -32,16 +32,16 @@ __global__ void tally_kernel(Batch batch, T* totals) {
   count = team_sum<block_threads>(count);
   correct = team_sum<block_threads>(correct);
   if (thread_in_block() == 0) {
-    add_to(totals[ops::Tally::loss_sum], loss);
-    add_to(totals[ops::Tally::count], count);
-    add_to(totals[ops::Tally::correct], correct);
+    add_to(totals[ops::AccumulateMetrics::loss_sum], loss);
+    add_to(totals[ops::AccumulateMetrics::count], count);
+    add_to(totals[ops::AccumulateMetrics::correct], correct);
   }
 }
 
 /// Each block reads every row and counts one class for each of its threads, so that no two blocks
 /// write to one total.
 template <class T>
-__global__ void tally_classes_kernel(Batch batch, T* totals, std::int64_t classes) {
+__global__ void count_classes_kernel(Batch batch, T* totals, std::int64_t classes) {
   constexpr int runs = 3;
   __shared__ unsigned counts[runs][block_threads];
   for (auto& of_run : counts) of_run[thread_in_block()] = 0;
@@ -68,16 +68,17 @@ __global__ void tally_classes_kernel(Batch batch, T* totals, std::int64_t classe
 }
 
 template <class T>
-void tally(const LaunchContext& context, const ops::Tally& op) {
+void accumulate_metrics(const LaunchContext& context, const ops::AccumulateMetrics& op) {
   const Batch batch{op.losses.as<float>(), op.predictions.as<std::int32_t>(),
                     op.targets.as<std::int32_t>(), op.losses.elements()};
-  launch("tally", tally_kernel<T>, 1, block_threads, context.stream, batch, op.totals.as<T>());
+  launch("accumulate_metrics", accumulate_metrics_kernel<T>, 1, block_threads, context.stream,
+         batch, op.totals.as<T>());
 
-  const std::int64_t classes = (op.totals.elements() - ops::Tally::per_class) / 3;
+  const std::int64_t classes = (op.totals.elements() - ops::AccumulateMetrics::per_class) / 3;
   if (classes == 0 || !op.targets) return;
-  launch("tally_classes", tally_classes_kernel<T>,
+  launch("count_classes", count_classes_kernel<T>,
          static_cast<unsigned>(divide_up(classes, block_threads)), block_threads, context.stream,
-         batch, op.totals.as<T>() + ops::Tally::per_class, classes);
+         batch, op.totals.as<T>() + ops::AccumulateMetrics::per_class, classes);
 }
 
 /// A warp for each row counts the classes that rank above its target. Each block writes its hits.
@@ -118,11 +119,11 @@ __global__ void add_hits_kernel(const double* parts, unsigned count, double* hit
 
 }  // namespace
 
-void run(const LaunchContext& context, const ops::Tally& op) {
+void run(const LaunchContext& context, const ops::AccumulateMetrics& op) {
   if (op.totals.type == DType::f64) {
-    tally<double>(context, op);
+    accumulate_metrics<double>(context, op);
   } else {
-    tally<float>(context, op);
+    accumulate_metrics<float>(context, op);
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <millrace/devices/tensor.hpp>
 
-namespace millrace::backend {
+namespace millrace::ops {
 
 /// One row of a batch: which sample it is, and how that is moved.
 struct Pick {
@@ -39,4 +39,4 @@ struct Gather {
   TensorView keys;         // i64 [rows]
 };
 
-}  // namespace millrace::backend
+}  // namespace millrace::ops

@@ -1,16 +1,15 @@
-#include <millrace/devices/backend/kernels.hpp>
+#pragma once
+
+// The checks of the ops in ops.hpp and gather_op.hpp.
+
+#include <millrace/devices/any_op.hpp>
 #include <millrace/devices/backend/op_check.hpp>
-#include <millrace/devices/stream.hpp>
 
-namespace millrace {
-namespace {
-
-using backend::OpCheck;
-using backend::Operand;
+namespace millrace::backend {
 
 /// What both losses ask of their results. Returns the number of rows.
-std::int64_t check_loss(const OpCheck& check, const Operand& first, const TensorView& losses,
-                        const ops::LossGradient& gradient) {
+inline std::int64_t check_loss(const OpCheck& check, const Operand& first, const TensorView& losses,
+                               const ops::LossGradient& gradient) {
   check.real_matrix(first);
   const std::int64_t rows = first.view.shape[0];
   check.is({"losses", losses}, DType::f32, {rows}, &first);
@@ -19,36 +18,28 @@ std::int64_t check_loss(const OpCheck& check, const Operand& first, const Tensor
   return rows;
 }
 
-}  // namespace
-
-void Stream::run(const ops::Zero& op) {
-  OpCheck("Zero").present({"output", op.output});
-  kernels().enqueue(op);
+inline void validate(const OpCheck& check, const ops::Zero& op) {
+  check.present({"output", op.output});
 }
 
-void Stream::run(const ops::Convert& op) {
-  const OpCheck check("Convert");
+inline void validate(const OpCheck& check, const ops::Convert& op) {
   const Operand input{"input", op.input};
   check.present(input);
-  if (op.input.type != DType::u8 && !backend::is_real(op.input.type)) {
+  if (op.input.type != DType::u8 && !is_real(op.input.type)) {
     check.refuse(input, "u8, f32, bf16 or f16");
   }
   check.real({"output", op.output});
   check.as_many({"output", op.output}, op.output.type, input);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::Add& op) {
-  const OpCheck check("Add");
+void validate(const OpCheck& check, const ops::OneOf<ops::Add, ops::Multiply> auto& op) {
   const Operand left{"left", op.left};
   check.real(left);
   check.like({"right", op.right}, left);
   check.like({"output", op.output}, left);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::Linear& op) {
-  const OpCheck check("Linear");
+inline void validate(const OpCheck& check, const ops::Linear& op) {
   const Operand input{"input", op.input};
   const Operand weight{"weight", op.weight};
   check.real_matrix(input);
@@ -58,11 +49,9 @@ void Stream::run(const ops::Linear& op) {
   check.is(weight, type, {out, op.input.shape[1]}, &input);
   check.none_or({"bias", op.bias}, type, {out}, &weight);
   check.is({"output", op.output}, type, {op.input.shape[0], out}, &input);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::LinearInputGradient& op) {
-  const OpCheck check("LinearInputGradient");
+inline void validate(const OpCheck& check, const ops::LinearInputGradient& op) {
   const Operand gradient{"output_gradient", op.output_gradient};
   const Operand weight{"weight", op.weight};
   check.real_matrix(gradient);
@@ -71,11 +60,9 @@ void Stream::run(const ops::LinearInputGradient& op) {
   const std::int64_t in = op.weight.shape[1];
   check.is(weight, type, {gradient.view.shape[1], in}, &gradient);
   check.is({"input_gradient", op.input_gradient}, type, {gradient.view.shape[0], in}, &gradient);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::LinearParameterGradient& op) {
-  const OpCheck check("LinearParameterGradient");
+inline void validate(const OpCheck& check, const ops::LinearParameterGradient& op) {
   const Operand gradient{"output_gradient", op.output_gradient};
   const Operand input{"input", op.input};
   check.real_matrix(gradient);
@@ -85,39 +72,32 @@ void Stream::run(const ops::LinearParameterGradient& op) {
   check.is(input, gradient.view.type, {gradient.view.shape[0], in}, &gradient);
   check.none_or({"weight_gradient", op.weight_gradient}, DType::f32, {out, in}, &gradient);
   check.none_or({"bias_gradient", op.bias_gradient}, DType::f32, {out}, &gradient);
-  if (op.weight_gradient || op.bias_gradient) kernels().enqueue(op);
 }
 
-void Stream::run(const ops::Relu& op) {
-  const OpCheck check("Relu");
+void validate(const OpCheck& check, const ops::OneOf<ops::Relu, ops::Activate> auto& op) {
   const Operand input{"input", op.input};
   check.real(input);
   check.like({"output", op.output}, input);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::ReluGradient& op) {
-  const OpCheck check("ReluGradient");
+void validate(const OpCheck& check,
+              const ops::OneOf<ops::ReluGradient, ops::ActivateGradient> auto& op) {
   const Operand output{"output", op.output};
   check.real(output);
   check.like({"output_gradient", op.output_gradient}, output);
   check.like({"input_gradient", op.input_gradient}, output);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::Dropout& op) {
-  const OpCheck check("Dropout");
+inline void validate(const OpCheck& check, const ops::Dropout& op) {
   const Operand input{"input", op.input};
   check.real(input);
   if (op.input.shape.rank() == 0) check.refuse(input, "a batch of samples");
   check.like({"output", op.output}, input);
   check.is({"keys", op.keys}, DType::i64, {op.input.shape[0]}, &input);
   check.dropout_probability(op.probability);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::CrossEntropy& op) {
-  const OpCheck check("CrossEntropy");
+inline void validate(const OpCheck& check, const ops::CrossEntropy& op) {
   const Operand logits{"logits", op.logits};
   const std::int64_t rows = check_loss(check, logits, op.losses, op.gradient);
   check.is({"targets", op.targets}, DType::i32, {rows}, &logits);
@@ -130,19 +110,15 @@ void Stream::run(const ops::CrossEntropy& op) {
   if (!in_range) {
     check.refuse("smoothing must be in [0, 1], but is " + std::to_string(op.smoothing));
   }
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::MeanSquaredError& op) {
-  const OpCheck check("MeanSquaredError");
+inline void validate(const OpCheck& check, const ops::MeanSquaredError& op) {
   const Operand outputs{"outputs", op.outputs};
   check_loss(check, outputs, op.losses, op.gradient);
   check.is({"targets", op.targets}, DType::f32, op.outputs.shape, &outputs);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::Tally& op) {
-  const OpCheck check("Tally");
+inline void validate(const OpCheck& check, const ops::AccumulateMetrics& op) {
   const Operand losses{"losses", op.losses};
   check.present(losses);
   check.is(losses, DType::f32, {op.losses.elements()});
@@ -156,11 +132,24 @@ void Stream::run(const ops::Tally& op) {
       op.totals.shape.rank() != 1 || op.totals.elements() % 3 != 0) {
     check.refuse(totals, "f32 or f64, [3] or [3 + 3 * classes]");
   }
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::Custom& op) {
-  kernels().enqueue(op);
+inline void validate(const OpCheck& check, const ops::Gather& op) {
+  const Operand picks{"picks", op.picks};
+  check.present(picks);
+  const std::int64_t rows = op.picks.elements() / ops::Pick::words;
+  check.is(picks, DType::i64, {rows, ops::Pick::words});
+  check.as_many({"keys", op.keys}, DType::i64, rows, picks);
+  const auto check_samples = [&](Operand all, Operand picked) {
+    check.present(all);
+    check.as_many(picked, all.view.type, all.view.elements() / all.view.shape[0] * rows, all);
+  };
+  const Operand images{"all_inputs", op.all_inputs};
+  if (images.view.shape.rank() != 4) check.refuse(images, "[samples, height, width, channels]");
+  check_samples(images, {"inputs", op.inputs});
+  check_samples({"all_targets", op.all_targets}, {"targets", op.targets});
 }
 
-}  // namespace millrace
+inline void validate(const OpCheck& /*check*/, const ops::Custom& /*op*/) {}
+
+}  // namespace millrace::backend

@@ -1,16 +1,15 @@
+#pragma once
+
+// The checks of the ops in update_ops.hpp.
+
 #include <cstdint>
 
-#include <millrace/devices/backend/kernels.hpp>
+#include <millrace/devices/any_op.hpp>
 #include <millrace/devices/backend/op_check.hpp>
-#include <millrace/devices/stream.hpp>
 
-namespace millrace {
-namespace {
+namespace millrace::backend {
 
-using backend::OpCheck;
-using backend::Operand;
-
-void check_state(const OpCheck& check, const TensorView& state) {
+inline void check_state(const OpCheck& check, const TensorView& state) {
   check.is({"state", state}, DType::u8, {sizeof(ops::UpdateState)});
   if (reinterpret_cast<std::uintptr_t>(state.data) % alignof(ops::UpdateState) != 0) {
     check.refuse("state must be aligned to 8 bytes");
@@ -18,7 +17,7 @@ void check_state(const OpCheck& check, const TensorView& state) {
 }
 
 /// Returns the weights, which the optimizer's own tensors must fit too.
-Operand check_target(const OpCheck& check, const ops::UpdateTarget& target) {
+inline Operand check_target(const OpCheck& check, const ops::UpdateTarget& target) {
   const Operand weights{"weights", target.weights};
   check_state(check, target.state);
   check.present(weights);
@@ -33,44 +32,32 @@ Operand check_target(const OpCheck& check, const ops::UpdateTarget& target) {
   return weights;
 }
 
-}  // namespace
-
-void Stream::run(const ops::SumSquares& op) {
-  const OpCheck check("SumSquares");
+inline void validate(const OpCheck& check, const ops::SumSquares& op) {
   check.present({"values", op.values});
   check.is({"values", op.values}, DType::f32, op.values.shape);
   check.is({"sum", op.sum}, DType::f64, {1});
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::PlanUpdate& op) {
-  const OpCheck check("PlanUpdate");
+inline void validate(const OpCheck& check, const ops::PlanUpdate& op) {
   check_state(check, op.state);
-  check.is({"totals", op.totals}, DType::f32, {ops::Tally::per_class});
+  check.is({"totals", op.totals}, DType::f32, {ops::AccumulateMetrics::per_class});
   check.none_or({"sum_squares", op.sum_squares}, DType::f64, {1});
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::SgdUpdate& op) {
-  const OpCheck check("SgdUpdate");
+inline void validate(const OpCheck& check, const ops::SgdUpdate& op) {
   const Operand weights = check_target(check, op.target);
   if (op.velocity || op.momentum != 0)
     check.as_many({"velocity", op.velocity}, DType::f32, weights);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::AdamUpdate& op) {
-  const OpCheck check("AdamUpdate");
+inline void validate(const OpCheck& check, const ops::AdamUpdate& op) {
   const Operand weights = check_target(check, op.target);
   check.as_many({"mean", op.mean}, DType::f32, weights);
   check.as_many({"mean_square", op.mean_square}, DType::f32, weights);
-  kernels().enqueue(op);
 }
 
-void Stream::run(const ops::RmspropUpdate& op) {
-  const OpCheck check("RmspropUpdate");
+inline void validate(const OpCheck& check, const ops::RmspropUpdate& op) {
   check.as_many({"mean_square", op.mean_square}, DType::f32, check_target(check, op.target));
-  kernels().enqueue(op);
 }
 
-}  // namespace millrace
+}  // namespace millrace::backend

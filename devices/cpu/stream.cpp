@@ -1,0 +1,76 @@
+#include <cstring>
+#include <string>
+
+#include <millrace/base/error.hpp>
+#include <millrace/devices/backend/op_cost.hpp>
+#include <millrace/devices/backend/warm_up.hpp>
+#include <millrace/devices/cpu/event.hpp>
+#include <millrace/devices/cpu/stream.hpp>
+
+namespace millrace::cpu {
+namespace {
+
+/// The ops of layers and losses that take long. In a warm-up they go their usual way, so they build
+/// their plans and take their scratch memory, but the workers and oneDNN skip their arithmetic.
+template <class Op>
+concept SkippedInWarmUp =
+    ops::OneOf<Op, ops::Linear, ops::LinearInputGradient, ops::LinearParameterGradient,
+               ops::CrossEntropy, ops::NormalizeImages, ops::Convolution,
+               ops::ConvolutionInputGradient, ops::ConvolutionParameterGradient, ops::MaxPool,
+               ops::MaxPoolGradient, ops::AveragePool, ops::AveragePoolGradient,
+               ops::FixedBatchNorm, ops::ChannelMoments, ops::BatchNorm, ops::BatchNormGradientSums,
+               ops::BatchNormGradient, ops::Embedding, ops::EmbeddingGradient, ops::LayerNorm,
+               ops::LayerNormGradient, ops::LinearGelu, ops::LinearInputGeluGradient,
+               ops::Attention, ops::AttentionGradient, ops::CachedAttention>;
+
+/// Work is worth a wake-up of its own if it moves a few tensors that the workers would share out.
+Wake wake_for(double bytes) {
+  constexpr double least_bytes = 4 * Workers::least_shared_elements * sizeof(float);
+  return bytes < least_bytes ? Wake::later : Wake::now;
+}
+
+}  // namespace
+
+EventPtr CpuStream::record(Timing timing) {
+  return record_event(*device_->executor, kind(), timing);
+}
+
+void CpuStream::wait(const Event& event) {
+  wait_for_event(*device_->executor, kind(), event);
+}
+
+template <class Op>
+void CpuStream::defer(const Op& op) {
+  Kernels* kernels = device_->kernels.get();
+  if constexpr (SkippedInWarmUp<Op>) {
+    if (backend::WarmUp::is_on()) {
+      return device_->executor->enqueue(kind(), make_task([kernels, op] {
+                                          const backend::WarmUp warming_up;
+                                          kernels->run(op);
+                                        }));
+    }
+  }
+  device_->executor->enqueue(kind(), make_task([kernels, op] { kernels->run(op); }),
+                             wake_for(backend::Cost::of(op).bytes));
+}
+
+void CpuStream::defer(const ops::Custom& op) {
+  if (!op.cpu) throw Error(op.name + std::string(": this op has no `cpu` function"));
+  device_->executor->enqueue(kind(), make_task(op.cpu));
+}
+
+void CpuStream::enqueue(ops::Any any) {
+  any.visit([this](const auto& op) { this->defer(op); });
+}
+
+void CpuStream::enqueue_copy(const void* from, void* to, std::size_t bytes) {
+  device_->executor->enqueue(kind(), make_task([=] { std::memmove(to, from, bytes); }),
+                             wake_for(2 * static_cast<double>(bytes)));
+}
+
+void CpuStream::enqueue_all_reduce(const TensorView& values) {
+  if (!device_->collective) return;
+  device_->executor->enqueue(kind(), device_->collective->all_reduce(device_->rank, values));
+}
+
+}  // namespace millrace::cpu
