@@ -35,7 +35,7 @@ class Lesson:
 
 
 STILL = "--augment none --flip 0 --erase 0"
-# docs/gpu-benchmark.md has the measurements behind the bounds.
+# docs/internals/cuda-testing.md has the measurements behind the bounds.
 LESSONS = {
     "gpt2": Lesson(2, 128, 1e-5, 0.01),
     "imagenet": Lesson(8, 176, 3e-4, 0.01, f"{STILL} --min-crop-area 1"),

@@ -84,7 +84,7 @@ install_packages() {
   # Another run may have done it while this one waited.
   if is_installed "$@"; then return; fi
   [[ $(uname -sm) == "Linux x86_64" ]] ||
-    fail "the environment is for Linux on x86-64; on $(uname -sm), use CMake (docs/building.md)"
+    fail "this is for Linux on x86-64; on $(uname -sm), use CMake (docs/reference/install.md)"
   [[ $prefix != *[:\;,]* ]] ||
     fail "run paths and CMake lists cannot hold the : ; or , in $prefix; rename that folder"
   find_manager

@@ -1,4 +1,4 @@
-"""Prints the table of docs/several-machines.md. It is a model: nothing in it is measured."""
+"""Prints the scaling model of docs/internals/benchmarks.md. Nothing in it is measured."""
 
 import math
 from dataclasses import dataclass

@@ -94,7 +94,7 @@ TEST_CASE_METHOD(Photos, "a batch too large for the memory is told of --accumula
   CHECK_THAT(exit.err, ContainsSubstring("--accumulate"));
 }
 
-// Chance is 0.1 in both. The whole runs are in docs/performance.md.
+// Chance is 0.1 in both. The whole runs are in docs/reference/performance.md.
 
 TEST_CASE("a narrow ResNet learns CIFAR-10 in one epoch") {
   const Json summary = Program{}.train(

@@ -1,4 +1,4 @@
-# Checks the CUDA back end without a GPU; see docs/cuda-testing.md.
+# Checks the CUDA back end without a GPU; see docs/internals/cuda-testing.md.
 
 if(NOT MILLRACE_HAS_CUDA)
   return()
