@@ -9,9 +9,9 @@
 
 namespace millrace {
 
-/// Writes one HDF5 file that `open_image_data` reads with random access (see docs/image-data.md).
-/// Its memory does not grow with the images. Until `finish`, nothing is at `file`; a writer that is
-/// destroyed before that leaves nothing behind.
+/// Writes one HDF5 file that `open_image_data` reads with random access (see
+/// docs/reference/images.md). Its memory does not grow with the images. Until `finish`, nothing is
+/// at `file`; a writer that is destroyed before that leaves nothing behind.
 class PackWriter {
  public:
   enum class Part : std::uint8_t { train, val, test };

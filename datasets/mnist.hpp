@@ -32,7 +32,7 @@ struct MnistPart {
 };
 
 /// Reads one split of MNIST or a relative, from IDX files, a CSV file or an `.npz` file;
-/// docs/data.md lists the names and places that are tried. Throws InputError.
+/// docs/reference/images.md describes the layouts. Throws InputError.
 MnistPart open_mnist(const std::filesystem::path& data, Split split,
                      const MnistOptions& options = {});
 

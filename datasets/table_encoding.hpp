@@ -75,8 +75,8 @@ struct EncodedTable {
 /// For a count of samples, which of them are held out.
 using HeldOutRows = std::function<std::vector<bool>(std::int64_t)>;
 
-/// Reads a table of numbers, categories, dates and gaps (see docs/tables.md). Its encoding is
-/// fitted to the rows that are not held out. Throws InputError.
+/// Reads a table of numbers, categories, dates and gaps (see docs/reference/tables.md). Its
+/// encoding is fitted to the rows that are not held out. Throws InputError.
 EncodedTable fit_table(const std::filesystem::path& file, const TableReading& reading = {},
                        const HeldOutRows& held_out = {});
 

@@ -34,8 +34,8 @@ class NewerCheckpoint : public InputError {
   using InputError::InputError;
 };
 
-/// Writes HDF5 (see docs/run-folder.md). `file` is replaced only once the new one is on the disk.
-/// Weights that are not finite are refused.
+/// Writes HDF5 (see docs/reference/runs.md). `file` is replaced only once the new one is on the
+/// disk. Weights that are not finite are refused.
 void write_checkpoint(const std::filesystem::path& file, const ModelState& state);
 
 /// Throws `InputError` for a file that is missing, damaged, of another kind or of a newer format.

@@ -9,7 +9,7 @@
 
 namespace millrace {
 
-/// Where a run keeps its files (see docs/run-folder.md).
+/// Where a run keeps its files (see docs/reference/runs.md).
 class RunFolder {
  public:
   explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}

@@ -2,7 +2,7 @@
 
 // A run's manifest lists its training files with their labels, so that a later start can keep each
 // sample in its place, or tell what has changed. It is a text for a checkpoint's notes; see
-// docs/run-folder.md.
+// docs/internals/reliability.md.
 
 #include <memory>
 #include <string>

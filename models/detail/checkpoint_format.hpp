@@ -1,6 +1,6 @@
 #pragma once
 
-// What the checkpoint's writer and its reader agree on (see docs/run-folder.md).
+// What the checkpoint's writer and its reader agree on (see docs/reference/runs.md).
 
 #include <mutex>
 

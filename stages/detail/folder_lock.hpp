@@ -6,7 +6,7 @@
 
 namespace millrace::detail {
 
-/// Keeps other runs out of a folder, on any file system (see docs/run-folder.md).
+/// Keeps other runs out of a folder, on any file system (see docs/reference/runs.md).
 ///
 /// `flock` alone cannot: it fails on some, and on others holds only within a host. So the holder
 /// also has a lease, a file that it changes every second. Another run takes the lease away once the

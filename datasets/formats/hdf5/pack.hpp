@@ -8,7 +8,7 @@
 
 namespace millrace::detail::hdf5 {
 
-// docs/image-data.md defines the format.
+// docs/reference/images.md defines the format.
 constexpr const char* pack_format = "millrace-pack";
 constexpr int pack_version = 1;
 /// The groups, in the order of `PackWriter::Part`.
