@@ -22,7 +22,6 @@
 namespace millrace {
 namespace {
 
-using printable;
 using detail::dump_json;
 using Json = nlohmann::ordered_json;
 
