@@ -18,7 +18,8 @@ SizeConstraints SampleSource::constraints() const {
 
 std::optional<Samples<std::int64_t>> SampleSource::operator()() {
   if (is_between_shares()) {
-    dealt_ = sampler_.next();
+    if (!control_) control_.emplace(sampler_.schedule().options());
+    dealt_ = sampler_.next(*control_);
     next_row_ = 0;
     ++shares_;
     if (!dealt_) return std::nullopt;

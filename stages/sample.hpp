@@ -9,6 +9,7 @@
 #include <millrace/datasets/samples.hpp>
 #include <millrace/pipeline/chunk.hpp>
 #include <millrace/pipeline/stage.hpp>
+#include <millrace/stages/detail/agreed_control.hpp>
 #include <millrace/stages/run_ahead.hpp>
 
 namespace millrace {
@@ -38,7 +39,8 @@ inline std::size_t held_bytes(const Row& row) {
   return row.features.capacity() * sizeof(float);
 }
 
-/// The `sample` stage: the sampler's shares as chunks of indices.
+/// The `sample` stage: the sampler's shares as chunks of indices. It also decides, together with
+/// the other ranks, when the run is interrupted and when it is time to save.
 class SampleSource {
  public:
   /// Small chunks spread costly samples over the threads; large ones suit cheap samples.
@@ -52,6 +54,7 @@ class SampleSource {
   bool is_between_shares() const { return !dealt_ || next_row_ == dealt_->share.rows; }
 
   Sampler sampler_;
+  std::optional<detail::AgreedControl> control_;  // from the first call on
   std::int64_t chunk_size_;
   RunAhead run_ahead_;
   std::int64_t shares_ = 0;

@@ -8,6 +8,7 @@
 #include <millrace/datasets/classes.hpp>
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/sampler.hpp>
+#include <millrace/stages/detail/agreed_control.hpp>
 
 namespace millrace::testing {
 namespace {
@@ -24,8 +25,9 @@ struct Laid {
 
   Laid(std::int64_t size, const SamplerOptions& options) {
     Sampler sampler(size, options);
+    detail::AgreedControl control(options);
     const ShareSizes sizes = sampler.share_sizes();
-    for (std::int64_t number = 0; const auto dealt = sampler.next(); ++number) {
+    for (std::int64_t number = 0; const auto dealt = sampler.next(control); ++number) {
       const Share& share = dealt->share;
       const auto& listed = share.ticket.phase == Phase::train ? sizes.train : sizes.evaluate;
       if (share.number != number || share.replica != number % options.replicas ||
@@ -179,6 +181,14 @@ TEST_CASE("a stratified split gives each class its share, and leaves it a sample
   CHECK(held_out(3) == Indices{1, 1, 1, 0});
   CHECK(held_out(40) == Indices{28, 1, 11, 0});
   CHECK(held_out(200) == Indices{139, 4, 54, 0});
+}
+
+TEST_CASE("the order of samples does not depend on what was asked before") {
+  const Laid run(10, {.batch_size = 4, .epochs = 2, .seed = 7});
+  SampleOrder order(10, 7);
+  CHECK(order.at(2, 4, 4) == run.steps.at(4));
+  CHECK(order.at(1, 8, 2) == run.steps.at(2));
+  CHECK(order.at(2, 0, 4) == run.steps.at(3));
 }
 
 }  // namespace

@@ -152,7 +152,8 @@ TEST_CASE("a thinned evaluation takes evenly spaced samples") {
                   {.batch_size = 3, .epochs = 0, .evaluations = {{.size = 20, .thinned_to = 4}}});
   CHECK(sampler.share_sizes().evaluate == std::vector<std::int64_t>{3, 1});
   std::vector<std::int64_t> indices;
-  while (const auto dealt = sampler.next()) {
+  RunControl control;
+  while (const auto dealt = sampler.next(control)) {
     indices.insert(indices.end(), dealt->indices.begin(), dealt->indices.end());
   }
   CHECK(indices == std::vector<std::int64_t>{0, 5, 10, 15});
