@@ -22,6 +22,9 @@ struct Chunk {
   std::vector<T> samples;
 };
 
+/// Stands for the samples of a chunk whose type is not known; see `Graph::end_after`.
+struct AnySample {};
+
 /// Applies `function` to each sample. An exception names the sample that caused it. Each sample
 /// counts as progress for the run's time-out.
 template <class T, class Header, class Function>

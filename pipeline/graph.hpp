@@ -36,7 +36,7 @@ class Graph {
                                                                 StageOptions{}, {}))}}});
   }
 
-  // The five below change a graph by its stages' names. A new stage must name the types of its
+  // The functions below change a graph by its stages' names. A new stage must name the types of its
   // parameters, and may be written for one sample of a chunk. If it does not fit, a `GraphError`
   // says what would.
 
@@ -74,6 +74,14 @@ class Graph {
   template <class T>
   [[nodiscard]] Flow<T> cut_after(const std::string& name) {
     return Flow<T>(plan(), {{{detail::cut_after(plan(), name, detail::item_type<T>())}}});
+  }
+
+  /// The same cut after a stage that gives chunks of any type of sample. `sink` takes a
+  /// `Chunk<AnySample, Header>`, which has the header and the ids but no samples.
+  template <class F>
+  void end_after(const std::string& before, std::string name, F sink) {
+    detail::end_after(plan(), before,
+                      detail::plan_unconnected(std::move(name), std::move(sink), std::nullopt));
   }
 
   /// The flow of this stage's outputs, to add more stages to.

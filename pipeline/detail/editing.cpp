@@ -62,6 +62,25 @@ class PassingOn final : public Wrapper {
   }
 };
 
+/// Gives a sink the header and the ids of a chunk of another type.
+class WithoutSamples final : public Wrapper {
+ public:
+  WithoutSamples(std::unique_ptr<Body> inner, const ChunkAccess& given, const ChunkAccess& taken)
+      : Wrapper(std::move(inner)), given_(&given), taken_(&taken) {}
+
+  bool admit(const Item& /*next*/) override { return true; }
+
+  void run(Call& call) override {
+    Item& chunk = call.arguments[0];
+    chunk = taken_->make(given_->header_of(chunk.get()), given_->ids_of(chunk.get()));
+    Wrapper::run(call);
+  }
+
+ private:
+  const ChunkAccess* given_;
+  const ChunkAccess* taken_;
+};
+
 int position_of(const Plan& plan, const std::string& name) {
   const int found = find_stage(plan, name);
   if (found != Port::none) return found;
@@ -201,6 +220,21 @@ Port cut_after(Plan& plan, const std::string& name, const ItemType& type) {
     if (feeder == plan.stages.end()) feedback.from = {};
   }
   return outlet;
+}
+
+void end_after(Plan& plan, const std::string& before, StagePlan sink) {
+  Argument input = reading(plan.stages[position_of(plan, before)])[0];
+  const ChunkAccess* given = input.type.chunk;
+  const ChunkAccess* taken = sink.arguments.size() == 1 ? sink.arguments[0].type.chunk : nullptr;
+  if (given == nullptr || taken == nullptr || *given->header != *taken->header) {
+    throw GraphError(fmt::format("stage '{}' emits {}, not chunks that '{}' can take", before,
+                                 name_of(*input.type.id), sink.name));
+  }
+  cut_after(plan, before, input.type);
+  sink.body = std::make_unique<WithoutSamples>(std::move(sink.body), *given, *taken);
+  input.consumed = true;
+  sink.arguments = {std::move(input)};
+  plan.add(std::move(sink));
 }
 
 }  // namespace millrace::detail

@@ -19,5 +19,6 @@ void remove_sink(Plan& plan, const std::string& name);
 Port outlet_of(const Plan& plan, const std::string& name, const ItemType& type);
 /// The same, once all later stages are removed.
 Port cut_after(Plan& plan, const std::string& name, const ItemType& type);
+void end_after(Plan& plan, const std::string& before, StagePlan sink);
 
 }  // namespace millrace::detail

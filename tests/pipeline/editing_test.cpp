@@ -202,5 +202,20 @@ TEST_CASE("a state that could not be saved exactly is refused") {
   CHECK_THROWS_WITH(items.sink("b", Total{}, parallel), ContainsSubstring("must be serial"));
 }
 
+TEST_CASE("a graph can end after chunks of any type of sample") {
+  std::vector<std::pair<int, std::size_t>> seen;
+  const auto count = [&](const Chunk<AnySample, int>& chunk) {
+    seen.emplace_back(chunk.header, chunk.ids.size());
+  };
+  Graph graph;
+  graph.source("numbers", numbers(2))
+      .then("words", [](int n) { return Chunk<std::string, int>{n, {4, 5}, {"a", "b"}}; })
+      .sink("cut", [](const std::string& /*word*/) { throw std::logic_error("not cut"); });
+  CHECK_THROWS_WITH(graph.end_after("numbers", "count", count), ContainsSubstring("not chunks"));
+  graph.end_after("words", "count", count);
+  graph.run();
+  CHECK(seen == decltype(seen){{0, 2}, {1, 2}});
+}
+
 }  // namespace
 }  // namespace millrace::testing

@@ -1,6 +1,5 @@
 #include <functional>
 
-#include <millrace/stages/tokens.hpp>
 #include <millrace/training/detail/counting.hpp>
 #include <millrace/training/detail/normalizer.hpp>
 
@@ -20,14 +19,6 @@ struct Count {
     report.unit = "samples";
   }
 };
-
-template <class Sample>
-void count_chunks(Graph& graph, const std::string& stage, Meter& meter) {
-  const auto add = [&meter](const Samples<Sample>& chunk) {
-    meter.add(chunk.header.share.ticket, std::ssize(chunk.ids));
-  };
-  graph.cut_after<Samples<Sample>>(stage).sink("count", Count<Samples<Sample>>{&meter, add});
-}
 
 Flow<Batch> normalized(const Flow<Batch>& batches, const App& app, const Job& job) {
   const std::optional<ImageInput> input = app.image_input(job);
@@ -59,13 +50,11 @@ void count_steps(const Flow<Step>& steps, Meter& meter, bool sets_rate, Step& la
 
 void count_input(Graph& graph, const std::string& until, const App& app, const Job& job,
                  Meter& meter) {
-  if (until == "read") {
-    count_chunks<Record>(graph, until, meter);
-  } else if (until == "decode" && app.is_for_text()) {
-    count_chunks<TokenSample>(graph, until, meter);
-  } else if (until == "decode") {
-    app.image_input(job) ? count_chunks<Image>(graph, until, meter)
-                         : count_chunks<Row>(graph, until, meter);
+  if (until == "read" || until == "decode") {
+    const auto add = [&](const Samples<AnySample>& chunk) {
+      meter.add(chunk.header.share.ticket, std::ssize(chunk.ids));
+    };
+    graph.end_after(until, "count", Count<Samples<AnySample>>{&meter, add});
   } else {
     const Flow<Batch> batches = graph.cut_after<Batch>("batch");
     const auto add = [&](const Batch& batch) { meter.add(batch.share.ticket, batch.share.rows); };
