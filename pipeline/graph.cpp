@@ -1,4 +1,4 @@
-#include <millrace/pipeline/detail/asked_report.hpp>
+#include <millrace/pipeline/detail/reporting.hpp>
 #include <millrace/pipeline/detail/delays.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
@@ -56,7 +56,7 @@ RunOptions Graph::check(const RunOptions& options) const {
 
 GraphReport Graph::run(const RunOptions& options) {
   RunOptions checked = detail::checked_options(plan(), options);
-  checked.traces = checked.traces || detail::environment_asks_for_trace();
+  checked.traces = checked.traces || detail::is_trace_requested();
   if (options.timeout.count() < 0) throw GraphError("a run cannot have a negative time-out");
   const std::vector<detail::EdgePlan> edges = detail::checked_edges(plan());
   if (std::exchange(state_->has_run, true)) throw GraphError("a graph runs once; build another");
@@ -76,7 +76,7 @@ GraphReport Graph::run(const RunOptions& options) {
     std::rethrow_exception(failure);
   }
   watchdog.note_end(nullptr);
-  detail::give_asked_report(state_->report);
+  detail::write_requested_profile(state_->report);
   return state_->report;
 }
 

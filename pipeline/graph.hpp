@@ -40,7 +40,7 @@ class Graph {
   // parameters, and may be written for one sample of a chunk. If it does not fit, a `GraphError`
   // says what would.
 
-  /// The new stage has the old one's name and edges. Without options of its own it is serial.
+  /// The new stage has the old one's name, edges and role. Without options of its own it is serial.
   template <class F>
   void replace(std::string name, F stage, std::optional<StageOptions> options = std::nullopt) {
     const bool has_options = options || requires { stage.options(); };

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <millrace/pipeline/stage.hpp>
+
 namespace millrace {
 
 /// Where a stage's time went. The three shares add up to 1. For a parallel stage they are means
@@ -16,8 +18,6 @@ struct StageReport {
   struct Seconds {
     double mean = 0, median = 0, p90 = 0, p99 = 0;
   };
-  /// What a stage does for the devices, which tells the verdict how to read its times.
-  enum class Role : std::uint8_t { none, copies, computes, reduces, reads_back };
 
   std::string name;
   std::int64_t items = 0;
@@ -48,9 +48,9 @@ struct StageReport {
   /// Its buffers, and the most that has waited on its edges.
   std::int64_t bytes = 0;
 
-  Role role = Role::none;
-  /// A sentence on what to change if it is the bottleneck. A stage's `report` may offer one.
-  std::string cure;
+  /// As in `StageOptions`. A stage's `report` may change them.
+  StageRole role = StageRole::none;
+  std::string cure, device_cure;
 };
 
 /// Where a device's time went: shares of the time since the warm-up, which add up to 1.

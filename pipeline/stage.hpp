@@ -55,6 +55,9 @@ enum class Order : std::uint8_t { kept, any };
 /// also come to hold finished items, beyond those on its edges.
 inline constexpr int all_threads = 0;
 
+/// What a stage does for the devices, which tells the verdict how to read its times.
+enum class StageRole : std::uint8_t { none, copies, computes, reduces, reads_back };
+
 struct StageOptions {
   /// Items in work at once.
   int concurrency = 1;
@@ -67,6 +70,13 @@ struct StageOptions {
   /// Its calls may mostly sleep, as on a network file system. If they do, they get threads of their
   /// own, and the concurrency may exceed the run's threads.
   bool waits = false;
+
+  // For the verdict. Where these are empty, those of the stage's `options()` hold.
+  /// A sentence on what to change if the stage is the bottleneck.
+  std::string cure;
+  StageRole role = StageRole::none;
+  /// For a stage with a role: the same if the work that it gives the devices is the bottleneck.
+  std::string device_cure;
 };
 
 inline const StageOptions parallel{.concurrency = all_threads};

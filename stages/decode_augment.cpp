@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 
 #include <millrace/datasets/memory_claim.hpp>
@@ -42,14 +43,18 @@ std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& record
   });
 }
 
+StageOptions DecodeAugment::options() const {
+  const std::string cure = "Or shrink the images once with `millrace pack`, or keep them with --cache";
+  return {.concurrency = all_threads,
+          .cure = cure + (decoding == Decoding::exact ? ", or try --fast-decode." : ".")};
+}
+
 void DecodeAugment::report(GraphReport& report) const {
-  if (StageReport* read = report.find("read")) {
-    read->cure = "Or make one file of the images with `millrace pack`, or keep them with --cache.";
-  }
-  if (StageReport* decode = report.find("decode")) {
-    decode->cure = "Or shrink the images once with `millrace pack`, or keep them with --cache";
-    decode->cure += decoding == Decoding::exact ? ", or try --fast-decode." : ".";
-  }
+  // A stage does not know its name, so it finds its row by its cure.
+  const auto own = std::ranges::find(report.stages, options().cure, &StageReport::cure);
+  StageReport* reader = own == report.stages.end() ? nullptr : report.find(own->inputs.at(0));
+  if (reader == nullptr || !reader->cure.empty()) return;
+  reader->cure = "Or make one file of the images with `millrace pack`, or keep them with --cache.";
 }
 
 }  // namespace millrace

@@ -22,12 +22,12 @@ struct DecodeAugment {
   BadSamples bad_samples;
   ImageCache cache;
 
-  static StageOptions options() { return parallel; }
+  StageOptions options() const;
   Samples<Image> operator()(Samples<Record> records) const;
   /// For the graph: the same for as many as the memory budget has room for.
   std::optional<Samples<Image>> work_within(Samples<Record>& records,
                                             detail::MemoryQuota& quota) const;
-  /// Offers the cures for slow image input.
+  /// Offers a cure to the stage that reads for it, which does not know that it reads images.
   void report(GraphReport& report) const;
 };
 

@@ -160,13 +160,25 @@ void emit_side_by_side(std::vector<std::vector<Bucket>> by_replica,
   }
 }
 
+StageOptions pass_options(const Replicas& replicas) {
+  return DeviceStage::options(
+      StageRole::computes,
+      replicas.device(0).kind() == DeviceKind::cpu
+          ? "Only more cores, a GPU or a smaller model would be faster."
+          : "Only more devices, a lower --precision or a smaller model would be faster.");
+}
+
 }  // namespace
 
 ForwardBackward::ForwardBackward(Replicas replicas, int replica)
-    : replicas_(std::move(replicas)), replica_(replica) {
+    : DeviceStage(std::move(replicas)), replica_(replica) {
   if (replicas_.shares_statistics()) {
     throw GraphError("replicas that share their statistics need a JointForwardBackward");
   }
+}
+
+StageOptions ForwardBackward::options() const {
+  return pass_options(replicas_);
 }
 
 void ForwardBackward::start() const {
@@ -179,10 +191,14 @@ void ForwardBackward::operator()(DeviceBatch batch, const Issued& /*before*/,
   post_next_bucket(group, replica_, Pass(group, replica_, std::move(batch)), out);
 }
 
-JointForwardBackward::JointForwardBackward(Replicas replicas) : replicas_(std::move(replicas)) {
+JointForwardBackward::JointForwardBackward(Replicas replicas) : DeviceStage(std::move(replicas)) {
   if (!replicas_.shares_statistics()) {
     throw GraphError("replicas that share no statistics need a ForwardBackward each");
   }
+}
+
+StageOptions JointForwardBackward::options() const {
+  return pass_options(replicas_);
 }
 
 void JointForwardBackward::start() const {

@@ -81,7 +81,7 @@ struct OptimizerStep::State {
 };
 
 OptimizerStep::OptimizerStep(Replicas replicas, Update update)
-    : replicas_(std::move(replicas)), state_(std::make_shared<State>(std::move(update))) {}
+    : DeviceStage(std::move(replicas)), state_(std::make_shared<State>(std::move(update))) {}
 
 void OptimizerStep::start() {
   detail::ReplicaGroup& group = replicas_.group();

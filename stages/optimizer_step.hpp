@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <millrace/pipeline/stage.hpp>
+#include <millrace/stages/device_stage.hpp>
 #include <millrace/stages/device_work.hpp>
-#include <millrace/stages/replicas.hpp>
 
 namespace millrace {
 
@@ -36,7 +35,7 @@ struct ReplicaUpdate {
 /// Where clipping and loss scaling allow, each bucket's weights wait only for that bucket's sum.
 /// It also enqueues the copies that the host will want: a step's figures, an evaluation's totals,
 /// and a snapshot for a marker that saves.
-class OptimizerStep {
+class OptimizerStep : public DeviceStage {
  public:
   using Update = std::function<void(const ReplicaUpdate&)>;
 
@@ -47,13 +46,10 @@ class OptimizerStep {
   void start();
   bool admit(const std::vector<Bucket>& buckets) const;
   void operator()(std::vector<Bucket> buckets, const Async<Issued>& out);
-  std::int64_t progress() const { return replicas_.progress(); }
-  void abandon(const std::string& reason) const { replicas_.abandon(reason); }
 
  private:
   struct State;
 
-  Replicas replicas_;
   std::shared_ptr<State> state_;
 };
 

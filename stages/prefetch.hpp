@@ -3,9 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include <millrace/pipeline/stage.hpp>
+#include <millrace/stages/device_stage.hpp>
 #include <millrace/stages/device_work.hpp>
-#include <millrace/stages/replicas.hpp>
 
 namespace millrace {
 
@@ -22,22 +21,20 @@ struct DeviceBatch : Batch {
 
 /// The `prefetch` stage of one replica: copies batches on the copy stream, into a ring of device
 /// buffers, while earlier ones are computed on.
-class Prefetch {
+class Prefetch : public DeviceStage {
  public:
   Prefetch(Replicas replicas, int replica);
 
+  static StageOptions options();
   SizeConstraints constraints() const;
   void check_room() const;
   void start();
   bool admit(const Batch& batch) const;
   void operator()(Batch batch, const Async<DeviceBatch>& out);
-  std::int64_t progress() const { return replicas_.progress(); }
-  void abandon(const std::string& reason) const { replicas_.abandon(reason); }
 
  private:
   struct Ring;
 
-  Replicas replicas_;
   int replica_;
   std::shared_ptr<Ring> ring_;
 };

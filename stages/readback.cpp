@@ -7,7 +7,6 @@
 #include <millrace/stages/detail/metric_tracker.hpp>
 #include <millrace/stages/detail/pace_meter.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
-#include <millrace/stages/detail/roles.hpp>
 #include <millrace/stages/readback.hpp>
 
 namespace millrace {
@@ -44,12 +43,16 @@ bool has_classes(const detail::ReplicaGroup& group) {
 
 Readback::Readback(Replicas replicas, Monitor monitor, std::function<void()> stop,
                    RunAhead run_ahead)
-    : replicas_(std::move(replicas)) {
+    : DeviceStage(std::move(replicas)) {
   detail::ReplicaGroup& group = replicas_.group();
   if (!monitor.metric.empty()) group.snapshot_each_epoch();
   state_ = std::make_shared<State>(
       &group, std::move(stop), std::move(run_ahead),
       detail::MetricTracker(group.training(), has_classes(group), std::move(monitor)));
+}
+
+StageOptions Readback::options() const {
+  return {.capacity = replicas_.depth(), .cure = detail::longer_steps, .role = StageRole::reads_back};
 }
 
 void Readback::start() {
@@ -70,7 +73,6 @@ void Readback::report(GraphReport& report) const {
   const Pace& pace = state_->meter->pace();
   state_->devices->report(pace.steps, report);
   state_->curves->report(pace, report);
-  detail::describe_stages(report);
 }
 
 void Readback::operator()(const Issued& issued, const Async<Step>& out) {

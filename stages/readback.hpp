@@ -3,9 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include <millrace/pipeline/stage.hpp>
+#include <millrace/stages/device_stage.hpp>
 #include <millrace/stages/device_work.hpp>
-#include <millrace/stages/replicas.hpp>
 #include <millrace/stages/run_ahead.hpp>
 #include <millrace/stages/step.hpp>
 
@@ -16,23 +15,20 @@ namespace millrace {
 ///
 /// When the monitor's patience runs out it calls `stop`, and drops the tickets that were already
 /// under way, so that the run ends exactly at that epoch.
-class Readback {
+class Readback : public DeviceStage {
  public:
   Readback(Replicas replicas, Monitor monitor, std::function<void()> stop, RunAhead run_ahead = {});
 
-  StageOptions options() const { return {.capacity = replicas_.depth()}; }
+  StageOptions options() const;
   void start();
   void finish();
   /// Adds the devices' times, the rate and the curves.
   void report(GraphReport& report) const;
   void operator()(const Issued& issued, const Async<Step>& out);
-  std::int64_t progress() const { return replicas_.progress(); }
-  void abandon(const std::string& reason) const { replicas_.abandon(reason); }
 
  private:
   struct State;
 
-  Replicas replicas_;
   std::shared_ptr<State> state_;
 };
 

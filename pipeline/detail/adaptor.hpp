@@ -266,6 +266,7 @@ StagePlan plan_stage(std::string name, F stage, std::optional<StageOptions> opti
   using Erased = AdaptorFor<F, In...>;
   if constexpr (requires { options = stage.options(); }) {
     if (!options) options = stage.options();
+    inherit_advice(*options, stage.options());
   }
   if (!options) options.emplace();
   Erased::describe(arguments, std::index_sequence_for<In...>{});

@@ -16,7 +16,7 @@
 #include <millrace/pipeline/detail/scheduler.hpp>
 #include <millrace/pipeline/detail/side_threads.hpp>
 #include <millrace/pipeline/errors.hpp>
-#include <millrace/pipeline/verdict.hpp>
+#include <millrace/pipeline/detail/reporting.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -194,9 +194,7 @@ void Executor::run(GraphReport& report, const SchedulerWatcher& watcher) {
         unreported = name_error(stage.name, after_last_item, std::current_exception());
     }
   }
-  const std::vector<std::string> of_stages = std::move(report.verdict.remarks);
-  report.verdict = judge(report);
-  report.verdict.remarks.insert(report.verdict.remarks.end(), of_stages.begin(), of_stages.end());
+  add_verdict(report);
   scheduler_.check_outcome();
   if (unreported) std::rethrow_exception(unreported);
 }

@@ -101,6 +101,12 @@ int find_stage(const Plan& plan, const std::string& name) {
   return found == plan.stages.end() ? Port::none : static_cast<int>(found - plan.stages.begin());
 }
 
+void inherit_advice(StageOptions& options, const StageOptions& from) {
+  if (options.cure.empty()) options.cure = from.cure;
+  if (options.role == StageRole::none) options.role = from.role;
+  if (options.device_cure.empty()) options.device_cure = from.device_cure;
+}
+
 void check_stage(const Plan& plan, const StagePlan& stage) {
   const StageOptions& options = stage.options;
   if (options.capacity < 1) refuse(stage.name, "needs a capacity of at least 1");

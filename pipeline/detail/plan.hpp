@@ -117,6 +117,9 @@ std::vector<EdgePlan> checked_edges(const Plan& plan);
 /// Throws `GraphError` if a stage's own settings are wrong.
 void check_stage(const Plan& plan, const StagePlan& stage);
 
+/// Fills in the role and the cures that `options` lacks.
+void inherit_advice(StageOptions& options, const StageOptions& from);
+
 /// Before a run: makes the stages that have a state restore and save it.
 void keep_states(Plan& plan);
 

@@ -106,6 +106,9 @@ void Scheduler::tune(Clock::time_point now) {
 StageReport Scheduler::report_of(const Stage& stage) const {
   const StagePlan& plan = *stage.plan;
   StageReport row{plan.name, stage.started};
+  row.role = plan.options.role;
+  row.cure = plan.options.cure;
+  row.device_cure = plan.options.device_cure;
   row.is_async = plan.is_async;
   row.is_parallel = plan.options.concurrency != 1;
   row.concurrency = stage.setting.concurrency;

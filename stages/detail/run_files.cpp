@@ -6,7 +6,6 @@
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/pipeline/detail/asked_report.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 
 namespace millrace::detail {

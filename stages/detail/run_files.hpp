@@ -18,6 +18,17 @@ namespace millrace::detail {
 inline constexpr std::string_view config_heading =
     "# The options of a Millrace run; --config takes them back.";
 
+/// How every page of `to_html` and every trace starts. Only such a file is replaced by a new one.
+inline constexpr std::string_view report_page_start = R"(<!doctype html>
+<html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1a202c;)";
+inline constexpr std::string_view trace_start = R"({"displayTimeUnit":"ms","traceEvents":[
+{"ph":"M","pid":1,"name":"process_name","args":{"name":"Millrace)";
+
 bool starts_as_checkpoint(std::string_view start);
 
 /// Without a byte order mark or quotes, which a spreadsheet adds when it saves a log.

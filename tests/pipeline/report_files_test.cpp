@@ -7,7 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include <millrace/pipeline/graph.hpp>
-#include <millrace/pipeline/report_files.hpp>
+#include <millrace/training/report.hpp>
+#include <millrace/training/report/report_json.hpp>
 
 #include "helpers.hpp"
 
@@ -37,6 +38,21 @@ TEST_CASE("every name in a report stays text") {
   CHECK(span["name"] == hostile.substr(0, hostile.size() - 1) + "\uFFFD");
   CHECK(span["ts"] == 500'000);
   CHECK(span["dur"] == 250'000);
+}
+
+TEST_CASE("a report that has travelled as JSON shows the same page") {
+  const GraphReport report{
+      .stages = {{.name = "a", .items = 3, .busy = 0.1, .seconds = {1, 2, 3, 4}, .on_core = 0.5},
+                 {.name = "b", .inputs = {"a"}, .feedback = {"b"}, .concurrency = 2, .bytes = 9}},
+      .rate = 1.0 / 3,
+      .devices = {{.name = "x", .compute = 0.5, .input = 0.5, .input_stage = "a", .steps = 7},
+                  {.name = "y", .utilisation = 0.25, .is_host = true, .gpu_problem = "old"}},
+      .verdict = {.bottleneck = "b", .cure = "c", .predicted_rate = 2, .remarks = {"r"}}};
+  const auto json = detail::report_json(report);
+  CHECK(json["devices"][1]["input_stage"].is_null());
+  const GraphReport back = detail::report_from_json(nlohmann::ordered_json::parse(json.dump()));
+  CHECK(detail::report_json(back) == json);
+  CHECK(to_html(back) == to_html(report));
 }
 
 TEST_CASE("a chart holds flat, single and diverging curves") {

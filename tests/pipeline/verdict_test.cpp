@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/pipeline/graph.hpp>
-#include <millrace/pipeline/verdict.hpp>
+#include <millrace/training/verdict.hpp>
 
 #include "pipeline/helpers.hpp"
 
@@ -13,7 +13,6 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::WithinRel;
-using Role = StageReport::Role;
 
 /// Ten seconds of 100 steps on two devices, in which no stage has much to do.
 struct Recorded : GraphReport {
@@ -22,13 +21,13 @@ struct Recorded : GraphReport {
     add("decode", {"sample"});
     add("blur", {"decode"});
     for (const std::string i : {"[0]", "[1]"}) {
-      add("prefetch" + i, {"blur"}, Role::copies);
-      add("forward_backward" + i, {"prefetch" + i}, Role::computes);
+      add("prefetch" + i, {"blur"}, StageRole::copies);
+      add("forward_backward" + i, {"prefetch" + i}, StageRole::computes);
       stages.back().feedback = {"optimizer_step"};
     }
-    add("all_reduce", {"forward_backward[0]", "forward_backward[1]"}, Role::reduces);
+    add("all_reduce", {"forward_backward[0]", "forward_backward[1]"}, StageRole::reduces);
     add("optimizer_step", {"all_reduce"});
-    add("readback", {"optimizer_step"}, Role::reads_back);
+    add("readback", {"optimizer_step"}, StageRole::reads_back);
     add("checkpoint", {"readback"});
     add("plot", {"readback"});
     find("optimizer_step")->is_async = find("checkpoint")->is_async = true;
@@ -37,11 +36,11 @@ struct Recorded : GraphReport {
     find("readback")->busy = 0.99;
   }
 
-  void add(const std::string& name, std::vector<std::string> inputs, Role role = Role::none) {
+  void add(const std::string& name, std::vector<std::string> inputs, StageRole role = StageRole::none) {
     stages.push_back({.name = name,
                       .busy = 0.01,
                       .inputs = std::move(inputs),
-                      .is_async = role != Role::none,
+                      .is_async = role != StageRole::none,
                       .role = role});
   }
 
@@ -125,8 +124,9 @@ TEST_CASE_METHOD(Recorded, "busy devices are the limit, whatever works beside th
 }
 
 TEST_CASE_METHOD(Recorded, "devices can wait for a link or for each other", "[verdict]") {
+  find("all_reduce")->device_cure = "Halve them.";
   CHECK(with({.compute = 0.8, .all_reduce = 0.2}).bottleneck == "all_reduce");
-  CHECK_THAT(verdict.cure, ContainsSubstring("--reduce-precision bf16"));
+  CHECK(verdict.cure == "Halve them.");
   CHECK_THAT(verdict.predicted_rate.value(), WithinRel(1250.0));
   CHECK(with({.compute = 0.8, .copy = 0.2}).bottleneck == "prefetch[0]");
   CHECK(with({.compute = 0.6, .slower_replica = 0.4}, {{.compute = 1}}).bottleneck ==
@@ -156,6 +156,28 @@ TEST_CASE("a graph with no devices has a verdict too", "[verdict]") {
   report.stages[1].busy = 0.3;
   CHECK_THAT(judge(report).cause, ContainsSubstring("No stage is near its limit"));
   CHECK(judge({}).bottleneck.empty());
+}
+
+TEST_CASE("a stage of any name gives its own advice", "[verdict]") {
+  struct Store {
+    static StageOptions options() { return {.cure = "Use a faster disk."}; }
+    void operator()(int /*number*/) const {}
+  };
+  const auto same = [](int number) { return number; };
+  Graph graph;
+  graph.source("count", numbers(1))
+      .then("checkpoint", same)
+      .then("blur", same, StageOptions{.cure = "Blur less."})
+      .then("sum", same, StageOptions{.role = StageRole::reduces, .device_cure = "Sum less."})
+      .sink("store", Store{}, StageOptions{.capacity = 2});
+  graph.replace("sum", same);
+  GraphReport report = graph.run();
+  CHECK(report.find("checkpoint")->cure.empty());
+  CHECK(report.find("store")->cure == "Use a faster disk.");
+  CHECK(report.find("sum")->role == StageRole::reduces);
+  CHECK(report.find("sum")->device_cure == "Sum less.");
+  for (StageReport& stage : report.stages) stage.busy = stage.name == "blur" ? 1 : 0;
+  CHECK(judge(report).cure == "Blur less.");
 }
 
 TEST_CASE("a delay lengthens a stage's items and changes no result", "[verdict]") {

@@ -34,6 +34,12 @@ TEST_CASE("a run reports where each device's time went, and its curves", "[train
     CHECK(device.seconds <= report.seconds);
   }
 
+  for (const StageReport& stage : report.stages) {
+    CHECK(stage.cure.empty() == (stage.name == "read" || stage.name == "batch" || stage.name == "note"));
+    if (stage.role != StageRole::reduces) continue;
+    CHECK(stage.device_cure.find("--reduce-precision bf16") != std::string::npos);
+  }
+
   std::map<std::string, std::size_t> points;
   for (const Curve& curve : report.curves)
     points[curve.chart + " " + curve.name] = curve.points.size();

@@ -9,8 +9,8 @@
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/pipeline/verdict.hpp>
-#include <millrace/training/detail/report_json.hpp>
+#include <millrace/training/verdict.hpp>
+#include <millrace/training/report/report_json.hpp>
 #include <millrace/training/generate.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/pack.hpp>

@@ -11,7 +11,7 @@
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/pipeline/report_files.hpp>
+#include <millrace/training/report.hpp>
 #include <millrace/stages/detail/curve_recorder.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/training/detail/app.hpp>

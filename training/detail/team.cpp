@@ -9,7 +9,7 @@
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/pipeline/errors.hpp>
-#include <millrace/stages/rank_reports.hpp>
+#include <millrace/training/report.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/team.hpp>
 #include <millrace/training/detail/trained_samples.hpp>

@@ -112,7 +112,7 @@ TEST_CASE("an asked report does not print the control codes in its folder's name
   Program millrace;
   millrace.environment = {"MILLRACE_PROFILE=a\x1b[2Jb"};
   millrace.train("regression --max-steps 2", "run");
-  CHECK_THAT(millrace.text_of("stderr"), ContainsSubstring("is in $MILLRACE_PROFILE/report.html"));
+  CHECK_THAT(millrace.text_of("stderr"), ContainsSubstring("is in a\\x1B[2Jb/report.html"));
   CHECK(millrace.text_of("stderr").find('\x1b') == std::string::npos);
   CHECK(exists(millrace / "a\x1b[2Jb/report.html"));
 }

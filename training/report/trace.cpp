@@ -6,7 +6,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <millrace/pipeline/report_files.hpp>
+#include <millrace/stages/detail/run_files.hpp>
+#include <millrace/training/report.hpp>
 
 namespace millrace {
 namespace {
@@ -24,9 +25,7 @@ std::string trace_time(std::int64_t nanoseconds) {
 }  // namespace
 
 void write_trace(std::ostream& out, const GraphReport& report) {
-  out << R"({"displayTimeUnit":"ms","traceEvents":[)" << '\n'
-      << fmt::format(R"({{"ph":"M","pid":1,"name":"process_name","args":{{"name":"Millrace{}"}}}})",
-                     report.is_simulated ? ", with simulated devices" : "");
+  out << detail::trace_start << (report.is_simulated ? ", with simulated devices" : "") << "\"}}";
   std::map<std::string, std::size_t> threads;
   for (const Span& span : report.spans) {
     const auto [thread, is_new] = threads.emplace(span.track, threads.size() + 2);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <millrace/pipeline/detail/loads.hpp>
+#include <millrace/training/report/loads.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -41,7 +41,7 @@ Loads::Loads(const GraphReport& report)
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const auto is_past_input = [&](std::size_t input) { return places_[input] != Place::input; };
     if (std::ranges::any_of(inputs_[i], is_past_input)) places_[i] = Place::output;
-    if (stages[i].role != StageReport::Role::computes) continue;
+    if (stages[i].role != StageRole::computes) continue;
     places_[i] = Place::issuing;
     for (const std::size_t last : feedback_[i]) leads_back[last] = true;
   }
@@ -55,8 +55,8 @@ Loads::Loads(const GraphReport& report)
 // Reading back is busy while it waits for the devices. Copying shares a thread with the stages that
 // issue, and is busy while it queues behind them.
 bool Loads::is_waiting(const StageReport& stage) const {
-  return stage.role == StageReport::Role::reads_back ||
-         (stage.role == StageReport::Role::copies && stage.busy < 1.25 * loop());
+  return stage.role == StageRole::reads_back ||
+         (stage.role == StageRole::copies && stage.busy < 1.25 * loop());
 }
 
 const StageReport* Loads::busiest(Place where) const {

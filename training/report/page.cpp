@@ -3,22 +3,18 @@
 
 #include <fmt/format.h>
 
-#include <millrace/pipeline/detail/figures.hpp>
-#include <millrace/pipeline/detail/report_text.hpp>
-#include <millrace/pipeline/page/parts.hpp>
-#include <millrace/pipeline/report_files.hpp>
+#include <millrace/training/report/figures.hpp>
+#include <millrace/training/report/report_text.hpp>
+#include <millrace/training/report/page_parts.hpp>
+#include <millrace/stages/detail/run_files.hpp>
+#include <millrace/training/report.hpp>
 
 namespace millrace {
 namespace page {
 namespace {
 
-constexpr std::string_view head = R"(<!doctype html>
-<html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<link rel="icon" href="data:,">
-<style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1a202c; background: #fff;
+/// What follows `report_page_start`.
+constexpr std::string_view rest_of_head = R"( background: #fff;
        max-width: 1140px; margin: 24px auto; padding: 0 20px; overflow-wrap: anywhere }
 h1 { font-size: 24px; margin: 0 0 4px } h2 { font-size: 16px; margin: 22px 0 6px }
 h2 small, .facts, .legend span { font-weight: normal; font-size: 13px; color: #4a5568 }
@@ -103,7 +99,7 @@ std::string table_html(const std::vector<detail::TextRow>& rows) {
 }
 
 std::string whole_page(const GraphReport& report, const PageHeading& heading) {
-  std::string html(head);
+  std::string html = fmt::format("{}{}", detail::report_page_start, rest_of_head);
   html += fmt::format("<title>{0}{1}</title>\n<h1>{0}{1}</h1>\n<div class=\"facts\">",
                       escaped(heading.title), report.is_simulated ? " (simulated)" : "");
   for (const auto& [name, value] : heading.facts) {

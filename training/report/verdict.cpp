@@ -3,9 +3,10 @@
 
 #include <fmt/format.h>
 
-#include <millrace/pipeline/detail/figures.hpp>
-#include <millrace/pipeline/detail/loads.hpp>
-#include <millrace/pipeline/verdict.hpp>
+#include <millrace/pipeline/detail/reporting.hpp>
+#include <millrace/training/report/figures.hpp>
+#include <millrace/training/report/loads.hpp>
+#include <millrace/training/verdict.hpp>
 
 namespace millrace {
 namespace {
@@ -18,9 +19,9 @@ using detail::time_text;
 constexpr double tolerable_share = 0.1;
 constexpr double saturated_load = 0.7;
 
-class Judge {
+class Diagnosis {
  public:
-  explicit Judge(const GraphReport& report) : report_(&report), loads_(report) {}
+  explicit Diagnosis(const GraphReport& report) : report_(&report), loads_(report) {}
 
   Verdict of_stages() const;
   Verdict of_devices() const;
@@ -33,7 +34,7 @@ class Judge {
   };
 
   double mean(double DeviceReport::* part) const;
-  const StageReport* with_role(StageReport::Role role, std::size_t replica = 0) const;
+  const StageReport* with_role(StageRole role, std::size_t replica = 0) const;
   std::size_t busiest_device() const;
   const StageReport* late_issuer() const;
   const StageReport* late_taker(bool of_snapshots) const;
@@ -63,7 +64,7 @@ std::string workload_of(const StageReport& stage) {
   return text;
 }
 
-std::string Judge::cure_for(const StageReport& stage) const {
+std::string Diagnosis::cure_for(const StageReport& stage) const {
   if (stage.is_async || !stage.is_parallel) {
     if (!stage.cure.empty()) return stage.cure;
     return fmt::format("Make {} faster, or {} if its items are independent.", stage.name,
@@ -79,12 +80,12 @@ std::string Judge::cure_for(const StageReport& stage) const {
   return stage.cure.empty() ? cure : cure + " " + stage.cure;
 }
 
-std::optional<double> Judge::rate_at(double load) const {
+std::optional<double> Diagnosis::rate_at(double load) const {
   if (report_->rate <= 0 || load < 1e-3) return std::nullopt;
   return report_->rate / std::min(load, 1.0);
 }
 
-Verdict Judge::of_stages() const {
+Verdict Diagnosis::of_stages() const {
   const StageReport* stage = loads_.busiest(Loads::Place::input);
   if (stage == nullptr) return {};
   if (std::max(loads_.highest(), stage->busy) < 0.5) {
@@ -97,14 +98,14 @@ Verdict Judge::of_stages() const {
           rate_at(loads_.highest(stage))};
 }
 
-double Judge::mean(double DeviceReport::* part) const {
+double Diagnosis::mean(double DeviceReport::* part) const {
   double sum = 0;
   for (const DeviceReport& device : report_->devices) sum += device.*part;
   return sum / static_cast<double>(report_->devices.size());
 }
 
 /// The last of them if the replicas share one.
-const StageReport* Judge::with_role(StageReport::Role role, std::size_t replica) const {
+const StageReport* Diagnosis::with_role(StageRole role, std::size_t replica) const {
   const StageReport* found = nullptr;
   for (const StageReport& stage : report_->stages) {
     if (stage.role != role) continue;
@@ -114,30 +115,30 @@ const StageReport* Judge::with_role(StageReport::Role role, std::size_t replica)
   return found;
 }
 
-std::size_t Judge::busiest_device() const {
+std::size_t Diagnosis::busiest_device() const {
   return std::ranges::max_element(report_->devices, {}, &DeviceReport::compute) -
          report_->devices.begin();
 }
 
 /// What the slowest replica cannot do without.
-double Judge::device_load() const {
+double Diagnosis::device_load() const {
   const DeviceReport& device = report_->devices[busiest_device()];
   return device.compute + device.all_reduce + device.slower_replica;
 }
 
 // Unless one stage stands out, it is the steps that are too short for any host.
-const StageReport* Judge::late_issuer() const {
+const StageReport* Diagnosis::late_issuer() const {
   const StageReport* feeder = loads_.busiest(Loads::Place::input);
   if (feeder != nullptr && feeder->busy >= saturated_load && feeder->busy > loads_.loop()) {
     return feeder;
   }
   const StageReport* issuer = loads_.busiest(Loads::Place::issuing);
   const bool stands_out = issuer != nullptr && issuer->busy > 0.6 * mean(&DeviceReport::launch);
-  return stands_out ? issuer : with_role(StageReport::Role::computes);
+  return stands_out ? issuer : with_role(StageRole::computes);
 }
 
-const StageReport* Judge::late_taker(bool of_snapshots) const {
-  const StageReport* reader = with_role(StageReport::Role::reads_back);
+const StageReport* Diagnosis::late_taker(bool of_snapshots) const {
+  const StageReport* reader = with_role(StageRole::reads_back);
   const StageReport* sink = loads_.busiest(Loads::Place::output);
   if (sink == nullptr || reader == nullptr) return sink != nullptr ? sink : reader;
   const double idle = mean(&DeviceReport::output);
@@ -147,14 +148,14 @@ const StageReport* Judge::late_taker(bool of_snapshots) const {
 }
 
 /// A long queue hides a slow sink from the devices for a while, and the run then ends that late.
-const StageReport* Judge::lagging_sink() const {
+const StageReport* Diagnosis::lagging_sink() const {
   const StageReport* sink = loads_.busiest(Loads::Place::output);
   const bool lags = sink != nullptr && sink->busy >= saturated_load &&
                     sink->busy * report_->seconds > 1.2 * mean(&DeviceReport::seconds);
   return lags ? sink : nullptr;
 }
 
-Judge::Charge Judge::worst_host_stage() const {
+Diagnosis::Charge Diagnosis::worst_host_stage() const {
   const std::vector<Charge> charges{
       {loads_.busiest(Loads::Place::input), mean(&DeviceReport::input)},
       {late_issuer(), mean(&DeviceReport::launch)},
@@ -169,7 +170,7 @@ Judge::Charge Judge::worst_host_stage() const {
   return worst;
 }
 
-Verdict Judge::for_host_stage(const Charge& charge) const {
+Verdict Diagnosis::for_host_stage(const Charge& charge) const {
   const StageReport& stage = *charge.stage;
   const Loads::Place place = loads_.place(stage);
   const double saving = place == Loads::Place::output ? 0 : mean(&DeviceReport::checkpoint);
@@ -202,25 +203,22 @@ Verdict Judge::for_host_stage(const Charge& charge) const {
   return verdict;
 }
 
-std::optional<Verdict> Judge::for_links(double to_beat) const {
+std::optional<Verdict> Diagnosis::for_links(double to_beat) const {
   std::optional<Verdict> verdict;
   const auto consider = [&](double share, const StageReport* stage, const std::string& what,
-                            const std::string& cure) {
+ const std::string& cure = "") {
     if (stage == nullptr || share <= to_beat) return;
     to_beat = share;
     verdict = {stage->name,
                fmt::format("The devices wait {} of the time for {}.", percent_text(share), what),
-               cure, rate_at(std::max(1 - share, loads_.pool()))};
+               cure.empty() ? stage->device_cure : cure, rate_at(std::max(1 - share, loads_.pool()))};
   };
-  consider(mean(&DeviceReport::copy), with_role(StageReport::Role::copies), "batches to be copied",
-           "Raise --prefetch, or send fewer bytes, as with a smaller --image-size.");
-  consider(mean(&DeviceReport::all_reduce), with_role(StageReport::Role::reduces),
-           "gradients to be summed",
-           "Halve them with --reduce-precision bf16, or sum less often with a larger "
-           "--batch-per-device, and --accumulate if that does not fit.");
+  consider(mean(&DeviceReport::copy), with_role(StageRole::copies), "batches to be copied");
+  consider(mean(&DeviceReport::all_reduce), with_role(StageRole::reduces),
+           "gradients to be summed");
   const std::string& slowest = report_->devices[busiest_device()].name;
   consider(mean(&DeviceReport::slower_replica),
-           with_role(StageReport::Role::computes, busiest_device()),
+           with_role(StageRole::computes, busiest_device()),
            "a slower replica, mostly " + slowest,
            fmt::format("Even out the shares with --batch-per-device, and check that {} is neither "
                        "shared nor throttled.",
@@ -228,8 +226,8 @@ std::optional<Verdict> Judge::for_links(double to_beat) const {
   return verdict;
 }
 
-Verdict Judge::for_compute() const {
-  const StageReport* stage = with_role(StageReport::Role::computes, busiest_device());
+Verdict Diagnosis::for_compute() const {
+  const StageReport* stage = with_role(StageRole::computes, busiest_device());
   if (stage == nullptr) return of_stages();
   const StageReport* feeder = loads_.busiest(Loads::Place::input);
   if (report_->devices[0].is_host && feeder != nullptr && loads_.pool() >= saturated_load) {
@@ -237,13 +235,10 @@ Verdict Judge::for_compute() const {
             "Input takes the threads that the model would use: " + workload_of(*feeder) + ".",
             cure_for(*feeder)};
   }
-  return {stage->name, "The model's own arithmetic sets the pace.",
-          report_->devices[0].is_host ? "Only more cores, a GPU or a smaller model would be faster."
-                                      : "Only more devices, a lower --precision or a smaller model "
-                                        "would be faster."};
+  return {stage->name, "The model's own arithmetic sets the pace.", stage->device_cure};
 }
 
-void Judge::add_cores_to_feed(Verdict& verdict) const {
+void Diagnosis::add_cores_to_feed(Verdict& verdict) const {
   double cores = 0;
   for (const StageReport& stage : report_->stages) {
     if (loads_.place(stage) != Loads::Place::input) continue;
@@ -258,7 +253,7 @@ void Judge::add_cores_to_feed(Verdict& verdict) const {
       report_->threads, report_->threads == 1 ? "" : "s"));
 }
 
-void Judge::add_remark_on_size(Verdict& verdict) const {
+void Diagnosis::add_remark_on_size(Verdict& verdict) const {
   const DeviceReport& first = report_->devices[0];
   const double held_up =
       mean(&DeviceReport::input) + mean(&DeviceReport::output) + mean(&DeviceReport::checkpoint);
@@ -278,7 +273,7 @@ void Judge::add_remark_on_size(Verdict& verdict) const {
                       : ""));
 }
 
-Verdict Judge::of_devices() const {
+Verdict Diagnosis::of_devices() const {
   Charge host = worst_host_stage();
   const StageReport* sink = lagging_sink();
   if (sink != nullptr && host.share < tolerable_share) host = {sink, 0};
@@ -308,13 +303,23 @@ Verdict for_unused_gpu(const std::string& problem, const Verdict& on_cpu) {
 }  // namespace
 
 Verdict judge(const GraphReport& report) {
-  const Judge judge(report);
+  const Diagnosis diagnosis(report);
   const bool has_devices = !report.devices.empty() && report.devices[0].seconds > 0;
-  Verdict verdict = has_devices ? judge.of_devices() : judge.of_stages();
+  Verdict verdict = has_devices ? diagnosis.of_devices() : diagnosis.of_stages();
   for (const DeviceReport& device : report.devices) {
     if (!device.gpu_problem.empty()) return for_unused_gpu(device.gpu_problem, verdict);
   }
   return verdict;
+}
+
+void detail::add_verdict(GraphReport& report) {
+  const StageReport* feeder = Loads(report).busiest(Loads::Place::input);
+  for (DeviceReport& device : report.devices) {
+    if (feeder != nullptr && device.input >= 0.005) device.input_stage = feeder->name;
+  }
+  const std::vector<std::string> of_stages = std::move(report.verdict.remarks);
+  report.verdict = judge(report);
+  report.verdict.remarks.insert(report.verdict.remarks.end(), of_stages.begin(), of_stages.end());
 }
 
 }  // namespace millrace

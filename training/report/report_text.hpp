@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/pipeline/detail/text_table.hpp>
+#include <millrace/training/report/text_table.hpp>
 #include <millrace/pipeline/report.hpp>
 
 namespace millrace::detail {

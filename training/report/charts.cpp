@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include <millrace/pipeline/page/parts.hpp>
+#include <millrace/training/report/page_parts.hpp>
 
 namespace millrace::page {
 namespace {

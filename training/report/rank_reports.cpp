@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <millrace/pipeline/verdict.hpp>
-#include <millrace/stages/detail/report_bytes.hpp>
-#include <millrace/stages/rank_reports.hpp>
+#include <millrace/training/verdict.hpp>
+#include <millrace/base/detail/json.hpp>
+#include <millrace/devices/ranks.hpp>
+#include <millrace/training/report/report_json.hpp>
+#include <millrace/training/report.hpp>
 
 namespace millrace {
 namespace {
@@ -19,18 +21,27 @@ double waiting_of(const GraphReport& report) {
   return std::ranges::min(report.devices, {}, &DeviceReport::all_reduce).all_reduce;
 }
 
+std::string serialised(const GraphReport& report) {
+  // A stage's name may not be UTF-8.
+  return detail::report_json(report).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+GraphReport parsed_report(const std::string& text) {
+  return detail::report_from_json(detail::parse_json<nlohmann::ordered_json>(text));
+}
+
 /// Every rank's devices and rate, which is all that is needed of most.
 std::vector<GraphReport> gather_devices(const GraphReport& own, Ranks& ranks) {
   std::vector<GraphReport> all;
-  for (const std::string& bytes :
-       ranks.all_gather(detail::to_bytes({.rate = own.rate, .devices = own.devices}))) {
-    all.push_back(detail::report_from(bytes));
+  for (const std::string& text :
+       ranks.all_gather(serialised({.rate = own.rate, .devices = own.devices}))) {
+    all.push_back(parsed_report(text));
   }
   return all;
 }
 
 void take_stages_of(int rank, GraphReport& own, Ranks& ranks) {
-  GraphReport theirs = detail::report_from(ranks.broadcast(detail::to_bytes(own), rank));
+  GraphReport theirs = parsed_report(ranks.broadcast(serialised(own), rank));
   own.stages = std::move(theirs.stages);
   own.threads = theirs.threads;
   own.verdict = std::move(theirs.verdict);
@@ -48,7 +59,7 @@ void judge_by_rates(const std::vector<GraphReport>& all, GraphReport& own, Ranks
                   ranks.name(rank), 100 * slowest->rate / fastest->rate, own.verdict.cause);
 }
 
-void blame(const std::string& name, const GraphReport& slow, double lag, Verdict& verdict) {
+void blame_rank(const std::string& name, const GraphReport& slow, double lag, Verdict& verdict) {
   const std::string waiting =
       fmt::format("The other ranks wait {:.0f}% of the time for {}", 100 * lag, name);
   if (std::ranges::max(slow.devices, {}, &DeviceReport::compute).compute > fully_busy) {
@@ -91,7 +102,7 @@ GraphReport over_all_ranks(GraphReport own, Ranks& ranks) {
   if (mean_lag > std::max(tolerable_lag, link)) {
     const auto rank = static_cast<int>(slowest - all.begin());
     take_stages_of(rank, own, ranks);
-    blame(ranks.name(rank), *slowest, mean_lag, own.verdict);
+    blame_rank(ranks.name(rank), *slowest, mean_lag, own.verdict);
   } else {
     own.verdict = judge(own);
   }

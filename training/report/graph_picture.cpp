@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include <millrace/pipeline/detail/figures.hpp>
-#include <millrace/pipeline/page/parts.hpp>
+#include <millrace/training/report/figures.hpp>
+#include <millrace/training/report/page_parts.hpp>
 
 namespace millrace::page {
 namespace {
@@ -42,9 +42,9 @@ class Layout {
     std::size_t device = 0;
     for (const StageReport& stage : report.stages) {
       // Such a stage only enqueues, so its load is its device's.
-      const bool computes = stage.role == StageReport::Role::computes && !report.devices.empty() &&
+      const bool computes = stage.role == StageRole::computes && !report.devices.empty() &&
                             stage.name.starts_with("forward_backward");
-      const bool only_waits = stage.role == StageReport::Role::reads_back;
+      const bool only_waits = stage.role == StageRole::reads_back;
       const double load = computes ? report.devices[device++ % report.devices.size()].compute
                                    : (only_waits ? 0 : stage.busy);
       add(stage, {stage.name, load, stage.name == report.verdict.bottleneck});

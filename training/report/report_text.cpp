@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <millrace/pipeline/detail/figures.hpp>
-#include <millrace/pipeline/detail/report_text.hpp>
-#include <millrace/pipeline/verdict.hpp>
+#include <millrace/training/report/figures.hpp>
+#include <millrace/training/report/report_text.hpp>
+#include <millrace/training/verdict.hpp>
 
 namespace millrace {
 namespace {
