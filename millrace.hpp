@@ -28,7 +28,6 @@
 #include <millrace/models/training.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/pipeline/graph.hpp>
-#include <millrace/training/verdict.hpp>
 #include <millrace/stages/all_reduce.hpp>
 #include <millrace/stages/checkpoint.hpp>
 #include <millrace/stages/data_parallel.hpp>
@@ -36,7 +35,6 @@
 #include <millrace/stages/decode_augment.hpp>
 #include <millrace/stages/metrics.hpp>
 #include <millrace/stages/optimizer_step.hpp>
-#include <millrace/training/report.hpp>
 #include <millrace/stages/read.hpp>
 #include <millrace/stages/resident_batch.hpp>
 #include <millrace/stages/run_folder.hpp>
@@ -44,3 +42,5 @@
 #include <millrace/stages/tokens.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/plugin.hpp>
+#include <millrace/training/report.hpp>
+#include <millrace/training/verdict.hpp>

@@ -109,7 +109,7 @@ class Run {
                         !record_.has_ended_at(summary.steps) || !takes_start_back(summary);
     if (summary.is_stored) {
       write_text_file(folder_.summary(), to_json(summary));
-      detail::write_run_report(summary, run_.options, resumed().position.steps);
+      detail::write_run_report(summary, run_.options);
     }
     return summary;
   }
@@ -218,7 +218,7 @@ class Run {
     if (takes_start_back(summary)) return;
     detail::write_summary_of_failure(folder_, summary);
     const std::int64_t first = resumed().position.steps;
-    if (summary.steps > first) detail::write_run_report(summary, run_.options, first);
+    if (summary.steps > first) detail::write_run_report(summary, run_.options);
   }
 
   /// The passes over a few samples that come before the first step.

@@ -173,8 +173,7 @@ void RunSchedule::plan_marker(bool ends_epoch, RunControl& control) {
 
   const std::int64_t every = options_.save_every_steps;
   const bool is_due = (ends_epoch && options_.saves_each_epoch) ||
-                      (every > 0 && position_.steps % every == 0) ||
-                      control.should_save();
+                      (every > 0 && position_.steps % every == 0) || control.should_save();
   marker.saves = options_.epochs > 0 && (has_ended_ || (is_due && position_ != options_.start));
   control.note_step(marker.saves);
   const std::int64_t shown_every = options_.show_weights_every;

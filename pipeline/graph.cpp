@@ -1,6 +1,6 @@
-#include <millrace/pipeline/detail/reporting.hpp>
 #include <millrace/pipeline/detail/delays.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
+#include <millrace/pipeline/detail/reporting.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/pipeline/detail/watchdog.hpp>
 #include <millrace/pipeline/graph.hpp>

@@ -18,7 +18,9 @@ Checkpoint::Checkpoint(std::filesystem::path folder, CheckpointOptions options)
 
 StageOptions Checkpoint::options() const {
   // Steps are small, and queue here while one is written. The pool of snapshots bounds the memory.
-  return {.capacity = 4096, .after = options_.after, .cure = "Save less often with --save-every, or put --out on a faster disk."};
+  return {.capacity = 4096,
+          .after = options_.after,
+          .cure = "Save less often with --save-every, or put --out on a faster disk."};
 }
 
 void Checkpoint::attach(const SavedStates& states) {

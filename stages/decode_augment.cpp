@@ -44,7 +44,8 @@ std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& record
 }
 
 StageOptions DecodeAugment::options() const {
-  const std::string cure = "Or shrink the images once with `millrace pack`, or keep them with --cache";
+  const std::string cure =
+      "Or shrink the images once with `millrace pack`, or keep them with --cache";
   return {.concurrency = all_threads,
           .cure = cure + (decoding == Decoding::exact ? ", or try --fast-decode." : ".")};
 }

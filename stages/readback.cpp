@@ -52,7 +52,8 @@ Readback::Readback(Replicas replicas, Monitor monitor, std::function<void()> sto
 }
 
 StageOptions Readback::options() const {
-  return {.capacity = replicas_.depth(), .cure = detail::longer_steps, .role = StageRole::reads_back};
+  return {
+      .capacity = replicas_.depth(), .cure = detail::longer_steps, .role = StageRole::reads_back};
 }
 
 void Readback::start() {
@@ -61,12 +62,18 @@ void Readback::start() {
   for (int i = 0; i < group.size(); ++i) devices.push_back(group[i].device);
   state_->meter.emplace(HostClock::now());
   state_->devices.emplace(std::move(devices));
-  state_->curves.emplace(group.training().model.vocabulary > 0);
+  const Training& training = group.training();
+  state_->curves.emplace(training.model.vocabulary > 0, training.initial
+                                                            ? training.initial->notes
+                                                            : decltype(ModelState::notes){});
 }
 
 void Readback::finish() {
   state_->devices->stop();
-  if (!state_->has_ended) replicas_.group().cut_short_at = state_->metrics.state();
+  if (state_->has_ended) return;
+  auto& notes = replicas_.group().cut_short_notes;
+  state_->metrics.state().to_notes(notes);
+  state_->curves->to_notes(notes);
 }
 
 void Readback::report(GraphReport& report) const {
@@ -107,7 +114,6 @@ void Readback::State::finish(const Async<Step>& out) {
       const Issued done = std::exchange(issued, {});
       if (error) std::rethrow_exception(error);
       if (!has_ended) step = read(done);
-      if (step) curves->add(*step);
     }
     step ? out.finish(std::move(*step)) : out.finish();
   } catch (...) {
@@ -144,13 +150,19 @@ Step Readback::State::read(const Issued& done) {
   if (vocabulary > 0 && !step.outputs.empty()) {
     detail::drop_padding(step.outputs, group->output_columns(), vocabulary);
   }
+  if (done.ticket.phase == Phase::marker) metrics.add_marker(step);
+  curves->add(step);
   if (done.ticket.phase != Phase::marker) return step;
 
-  metrics.add_marker(step);
   if (step.ticket.saves || step.ticket.shows_weights || step.is_best) {
     auto [state, arrange] = (*group)[0].replica->store().unpack(done.snapshot);
     metrics.state().to_notes(state.notes);
-    step.snapshot = Snapshot(std::move(state), std::move(arrange));
+    // The curves take a millisecond to print, and many snapshots are never read.
+    step.snapshot = Snapshot(std::move(state),
+                             [arrange = std::move(arrange), curves = *curves](ModelState& whole) {
+                               curves.to_notes(whole.notes);
+                               if (arrange) arrange();
+                             });
   }
   has_ended = step.ticket.ending != Ending::none;
   if (has_ended && done.ticket.ending == Ending::none) stop();

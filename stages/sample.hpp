@@ -41,7 +41,8 @@ inline std::size_t held_bytes(const Row& row) {
 
 namespace detail {
 /// The cure for a stage whose cost is the same for a step of any size.
-inline constexpr const char* longer_steps = "Give each step more work, with a larger --batch-per-device.";
+inline constexpr const char* longer_steps =
+    "Give each step more work, with a larger --batch-per-device.";
 }  // namespace detail
 
 /// The `sample` stage: the sampler's shares as chunks of indices. It also decides, together with

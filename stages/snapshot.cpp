@@ -7,11 +7,11 @@ namespace millrace {
 
 struct Snapshot::Shared {
   ModelState state;
-  std::function<void()> arrange;
+  std::function<void(ModelState&)> arrange;
   std::mutex mutex;
 };
 
-Snapshot::Snapshot(ModelState state, std::function<void()> arrange)
+Snapshot::Snapshot(ModelState state, std::function<void(ModelState&)> arrange)
     : shared_(std::make_shared<Shared>(std::move(state), std::move(arrange))) {}
 
 const ModelState& Snapshot::operator*() const {
@@ -19,7 +19,7 @@ const ModelState& Snapshot::operator*() const {
     throw Error("this step has no snapshot; only one that saves or shows its weights does");
   }
   const std::scoped_lock lock(shared_->mutex);
-  if (shared_->arrange) shared_->arrange();
+  if (shared_->arrange) shared_->arrange(shared_->state);
   shared_->arrange = nullptr;
   return shared_->state;
 }

@@ -15,7 +15,7 @@ class Snapshot {
  public:
   Snapshot() = default;
   /// The first read calls `arrange`, and so does the next if that throws.
-  explicit Snapshot(ModelState state, std::function<void()> arrange = {});
+  explicit Snapshot(ModelState state, std::function<void(ModelState&)> arrange = {});
 
   explicit operator bool() const { return shared_ != nullptr; }
   /// Throws an `Error` if there is none.

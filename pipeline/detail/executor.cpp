@@ -12,11 +12,11 @@
 #endif
 
 #include <millrace/pipeline/detail/executor.hpp>
+#include <millrace/pipeline/detail/reporting.hpp>
 #include <millrace/pipeline/detail/sample_counter.hpp>
 #include <millrace/pipeline/detail/scheduler.hpp>
 #include <millrace/pipeline/detail/side_threads.hpp>
 #include <millrace/pipeline/errors.hpp>
-#include <millrace/pipeline/detail/reporting.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -1,15 +1,18 @@
 #include <cmath>
 #include <utility>
 
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/curve_recorder.hpp>
+#include <millrace/stages/run_state.hpp>
 
 namespace millrace::detail {
 
 void ThinnedSeries::add(double x, double amount, double weight) {
-  constexpr std::size_t most_bins = 512;
   if (!std::isfinite(amount)) return;
   const auto merged = [](const Bin& first, const Bin& second) {
-    return Bin{second.x, first.amount + second.amount, first.weight + second.weight};
+    return Bin{second[0], first[1] + second[1], first[2] + second[2]};
   };
   if (in_last_bin_++ < per_bin_) {
     bins_.back() = merged(bins_.back(), {x, amount, weight});
@@ -27,10 +30,49 @@ void ThinnedSeries::add(double x, double amount, double weight) {
 
 std::vector<std::pair<double, double>> ThinnedSeries::points() const {
   std::vector<std::pair<double, double>> points;
-  for (const Bin& bin : bins_) {
-    if (bin.weight > 0) points.emplace_back(bin.x, bin.amount / bin.weight);
+  for (const auto& [x, amount, weight] : bins_) {
+    if (weight > 0) points.emplace_back(x, amount / weight);
   }
   return points;
+}
+
+nlohmann::json ThinnedSeries::to_json() const {
+  return {{"bins", bins_}, {"per_bin", per_bin_}, {"in_last_bin", in_last_bin_}};
+}
+
+ThinnedSeries ThinnedSeries::from_json(const nlohmann::json& json, double last_x) {
+  ThinnedSeries series;
+  json.at("bins").get_to(series.bins_);
+  if (series.bins_.empty()) return series;
+  json.at("per_bin").get_to(series.per_bin_);
+  json.at("in_last_bin").get_to(series.in_last_bin_);
+  if (series.bins_.size() > most_bins || series.bins_.back()[0] > last_x ||
+      series.in_last_bin_ < 1 || series.in_last_bin_ > series.per_bin_ ||
+      static_cast<double>(series.per_bin_) > last_x) {
+    throw InputError("they do not fit the run");
+  }
+  return series;
+}
+
+CurveRecorder::CurveRecorder(bool counts_tokens, const std::map<std::string, std::string>& notes)
+    : counts_tokens_(counts_tokens) {
+  const auto steps = static_cast<double>(RunState::from_notes(notes).position.steps);
+  if (steps == 0 || !notes.contains("curves")) return;
+  try {
+    const nlohmann::json curves = parse_json(notes.at("curves"));
+    for (const auto& [name, json] : curves.items()) {
+      series_[name] = ThinnedSeries::from_json(json, steps);
+    }
+  } catch (const std::exception& error) {
+    series_.clear();
+    notice(std::string("The checkpoint's curves are damaged, and start anew: ") + error.what());
+  }
+}
+
+void CurveRecorder::to_notes(std::map<std::string, std::string>& notes) const {
+  auto json = nlohmann::json::object();
+  for (const auto& [name, series] : series_) json[name] = series.to_json();
+  notes["curves"] = json.dump();
 }
 
 double CurveRecorder::amount_of(const Pace& pace) const {
@@ -39,14 +81,13 @@ double CurveRecorder::amount_of(const Pace& pace) const {
 
 void CurveRecorder::add(const Step& step) {
   const auto x = static_cast<double>(step.ticket.position.steps);
-  if (step.ticket.ends_epoch) {
-    if (step.epoch.contains("val_loss")) val_loss_.add(x, step.epoch.at("val_loss"));
-    if (step.epoch.contains("val_acc")) val_accuracy_.add(x, step.epoch.at("val_acc"));
+  for (const char* name : {"val_loss", "val_acc"}) {
+    if (step.epoch.contains(name)) series_[name].add(x, step.epoch.at(name));
   }
   if (!step.update) return;
   const auto targets = static_cast<double>(step.update->targets);
-  loss_.add(x, step.update->loss * targets, targets);
-  if (step.update->accuracy) accuracy_.add(x, *step.update->accuracy * targets, targets);
+  series_["train_loss"].add(x, step.update->loss * targets, targets);
+  if (step.update->accuracy) series_["train_acc"].add(x, *step.update->accuracy * targets, targets);
 
   const Pace& pace = step.pace;
   if (std::exchange(steps_, pace.steps) >= pace.steps) {  // the warm-up has ended
@@ -69,10 +110,11 @@ void CurveRecorder::report(const Pace& pace, GraphReport& report) const {
   };
   add_curve("rate", report.unit + "/s", rate_);
   if (report.is_simulated) return;
-  add_curve("loss", "train", loss_);
-  add_curve("loss", "val", val_loss_);
-  add_curve("accuracy", "train", accuracy_);
-  add_curve("accuracy", "val", val_accuracy_);
+  for (const auto& [chart, suffix] : {std::pair{"loss", "_loss"}, {"accuracy", "_acc"}}) {
+    for (const std::string set : {"train", "val"}) {
+      if (series_.contains(set + suffix)) add_curve(chart, set, series_.at(set + suffix));
+    }
+  }
 }
 
 }  // namespace millrace::detail

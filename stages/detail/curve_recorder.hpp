@@ -1,7 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
+
+#include <nlohmann/json_fwd.hpp>
 
 #include <millrace/pipeline/report.hpp>
 #include <millrace/stages/step.hpp>
@@ -15,10 +20,15 @@ class ThinnedSeries {
   void add(double x, double amount, double weight = 1);
   std::vector<std::pair<double, double>> points() const;
 
+  nlohmann::json to_json() const;
+  /// Throws if it is damaged, or has a point beyond `last_x`.
+  static ThinnedSeries from_json(const nlohmann::json& json, double last_x);
+
  private:
-  struct Bin {
-    double x = 0, amount = 0, weight = 0;
-  };
+  static constexpr std::size_t most_bins = 512;
+
+  /// x, amount, weight
+  using Bin = std::array<double, 3>;
 
   std::vector<Bin> bins_;
   std::int64_t per_bin_ = 1;
@@ -28,9 +38,12 @@ class ThinnedSeries {
 /// A run's loss, accuracy and rate over its steps.
 class CurveRecorder {
  public:
-  explicit CurveRecorder(bool counts_tokens) : counts_tokens_(counts_tokens) {}
+  /// Goes on from the curves in the notes of a checkpoint, if there are any.
+  CurveRecorder(bool counts_tokens, const std::map<std::string, std::string>& notes);
 
   void add(const Step& step);
+  /// All but the rate, which would make the checkpoints of equal runs differ.
+  void to_notes(std::map<std::string, std::string>& notes) const;
   /// Also sets the report's rate and unit, if the run has trained.
   void report(const Pace& pace, GraphReport& report) const;
 
@@ -38,7 +51,9 @@ class CurveRecorder {
   double amount_of(const Pace& pace) const;
 
   bool counts_tokens_;
-  ThinnedSeries loss_, accuracy_, val_loss_, val_accuracy_, rate_;
+  /// By the keys of `Step::epoch`, which are part of the checkpoint format here.
+  std::map<std::string, ThinnedSeries> series_;
+  ThinnedSeries rate_;
   /// The pace at the step before.
   std::int64_t steps_ = 0;
   double amount_ = 0, seconds_ = 0;

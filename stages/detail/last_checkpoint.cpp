@@ -8,6 +8,7 @@
 #include <millrace/stages/detail/checkpoint_saver.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
+#include <millrace/stages/run_state.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -33,16 +34,17 @@ ModelState state_on_device(ReplicaGroup::Member& member) {
 
 void save_last_step(const Replicas& replicas, std::int64_t logged_step, const RunFolder& folder,
                     const CheckpointOptions& options) {
-  const std::optional<RunState>& run = replicas.group().cut_short_at;
-  if (!run || run->position.steps != logged_step) return;
+  const auto& notes = replicas.group().cut_short_notes;
+  const Position position = RunState::from_notes(notes).position;
+  if (notes.empty() || position.steps != logged_step) return;
   try {
     ModelState state = state_on_device(replicas.group()[0]);
-    state.notes = options.notes;
+    state.notes = notes;
+    state.notes.insert(options.notes.begin(), options.notes.end());
     options.bad_samples.to_notes(state.notes);
-    run->to_notes(state.notes);
     sync_to_disk(folder.steps());
     sync_to_disk(folder.log());
-    const Ticket last{.position = run->position, .saves = true, .ending = Ending::interrupted};
+    const Ticket last{.position = position, .saves = true, .ending = Ending::interrupted};
     CheckpointSaver(folder, options.keep, std::nullopt).save({last}, [&] { return state; });
     notice(fmt::format("Saved step {}, the last before the error. Pass --out {} to go on from it.",
                        logged_step, folder.path().string()));

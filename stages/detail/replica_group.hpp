@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -14,7 +15,6 @@
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/replica_tracker.hpp>
 #include <millrace/stages/detail/task_thread.hpp>
-#include <millrace/stages/run_state.hpp>
 
 namespace millrace::detail {
 
@@ -52,8 +52,9 @@ class ReplicaGroup {
   bool snapshots_each_epoch() const { return snapshots_each_epoch_; }
   void snapshot_each_epoch() { snapshots_each_epoch_ = true; }
 
-  /// Where a run stood if its batches ran out before its end, and all its steps were read back.
-  std::optional<RunState> cut_short_at;
+  /// A checkpoint's notes on where the run stood, if its batches ran out before its end and all its
+  /// steps were read back. Else empty.
+  std::map<std::string, std::string> cut_short_notes;
 
   ReplicaTracker& tracker() { return tracker_; }
 

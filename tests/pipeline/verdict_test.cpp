@@ -36,7 +36,8 @@ struct Recorded : GraphReport {
     find("readback")->busy = 0.99;
   }
 
-  void add(const std::string& name, std::vector<std::string> inputs, StageRole role = StageRole::none) {
+  void add(const std::string& name, std::vector<std::string> inputs,
+           StageRole role = StageRole::none) {
     stages.push_back({.name = name,
                       .busy = 0.01,
                       .inputs = std::move(inputs),

@@ -2,7 +2,10 @@
 #include <set>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
+
+#include <millrace/stages/run_state.hpp>
 
 #include "devices/support/test_devices.hpp"
 #include "stages/rig.hpp"
@@ -35,7 +38,8 @@ TEST_CASE("a run reports where each device's time went, and its curves", "[train
   }
 
   for (const StageReport& stage : report.stages) {
-    CHECK(stage.cure.empty() == (stage.name == "read" || stage.name == "batch" || stage.name == "note"));
+    CHECK(stage.cure.empty() ==
+          (stage.name == "read" || stage.name == "batch" || stage.name == "note"));
     if (stage.role != StageRole::reduces) continue;
     CHECK(stage.device_cure.find("--reduce-precision bf16") != std::string::npos);
   }
@@ -59,6 +63,38 @@ TEST_CASE("a run reports where each device's time went, and its curves", "[train
   }
   CHECK(are_in_order);
   CHECK(names == std::set<std::string>{"evaluation", "forward and backward", "update"});
+}
+
+TEST_CASE("a resumed run has the curves of the whole run", "[training][report]") {
+  Experiment experiment = clusters(60, 12, 2);
+  experiment.sampling.evaluations = {{"val", 1, 20}};
+  experiment.sampling.max_steps = 7;
+  const Outcome first = run(experiment, test_devices());
+  experiment.sampling.max_steps.reset();
+  experiment.sampling.start = RunState::from_notes(first.last.notes).position;
+  experiment.training.initial = first.last;
+  const auto points_of = [](const Outcome& outcome, const std::string& name) {
+    for (const Curve& curve : outcome.report.curves) {
+      if (curve.chart == "loss" && curve.name == name) return curve.points;
+    }
+    return decltype(Curve::points){};
+  };
+
+  SECTION("from its checkpoint") {
+    const Outcome second = run(experiment, test_devices());
+    auto points = points_of(second, "train");
+    REQUIRE(points.size() == 10);
+    points.resize(7);
+    CHECK(points == points_of(first, "train"));
+    CHECK(points_of(second, "val").size() == 2);
+  }
+  SECTION("or from there on, if that has none or damaged ones") {
+    const std::string curves =
+        GENERATE("", "{", R"({"train_loss":{"bins":[[99,1,1]],"per_bin":1,"in_last_bin":1}})");
+    experiment.training.initial->notes["curves"] = curves;
+    if (curves.empty()) experiment.training.initial->notes.erase("curves");
+    CHECK(points_of(run(experiment, test_devices()), "train").size() == 3);
+  }
 }
 
 }  // namespace

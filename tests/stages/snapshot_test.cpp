@@ -10,7 +10,7 @@ namespace millrace::testing {
 
 TEST_CASE("a snapshot is arranged once, and only when it is read") {
   int arranged = 0;
-  const Snapshot snapshot({.notes = {{"step", "3"}}}, [&] { ++arranged; });
+  const Snapshot snapshot({.notes = {{"step", "3"}}}, [&](ModelState&) { ++arranged; });
   CHECK(snapshot);
   CHECK(arranged == 0);
 
@@ -28,7 +28,7 @@ TEST_CASE("a snapshot is arranged once, and only when it is read") {
 TEST_CASE("a snapshot that is missing or half arranged cannot be read") {
   CHECK_THROWS_AS(*Snapshot(), Error);
   int tries = 0;
-  const Snapshot snapshot({}, [&] {
+  const Snapshot snapshot({}, [&](ModelState&) {
     if (++tries == 1) throw Error("no memory");
   });
   CHECK_THROWS_AS(*snapshot, Error);

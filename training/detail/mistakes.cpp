@@ -7,9 +7,9 @@
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/transforms.hpp>
-#include <millrace/training/report/page_parts.hpp>
 #include <millrace/training/detail/mistakes.hpp>
 #include <millrace/training/inference.hpp>
+#include <millrace/training/report/page_parts.hpp>
 
 namespace millrace::detail {
 namespace {

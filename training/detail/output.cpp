@@ -9,15 +9,15 @@
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/datasets/io/text.hpp>
-#include <millrace/training/verdict.hpp>
-#include <millrace/training/report/report_json.hpp>
 #include <millrace/training/generate.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/pack.hpp>
 #include <millrace/training/preview.hpp>
 #include <millrace/training/profile.hpp>
+#include <millrace/training/report/report_json.hpp>
 #include <millrace/training/summary.hpp>
 #include <millrace/training/tokenize.hpp>
+#include <millrace/training/verdict.hpp>
 
 namespace millrace {
 namespace {

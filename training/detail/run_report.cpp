@@ -1,73 +1,19 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cmath>
-#include <fstream>
-#include <map>
-#include <sstream>
 
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/training/report.hpp>
-#include <millrace/stages/detail/curve_recorder.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/training/detail/app.hpp>
 #include <millrace/training/detail/folder_name.hpp>
 #include <millrace/training/detail/run_report.hpp>
+#include <millrace/training/report.hpp>
 
 namespace millrace::detail {
 namespace {
-
-/// NaN if there is none.
-double number_after(std::string_view line, std::string_view key) {
-  double number = NAN;
-  if (const std::size_t at = line.find(key); at != std::string_view::npos) {
-    std::from_chars(line.data() + at + key.size(), line.data() + line.size(), number);
-  }
-  return number;
-}
-
-void prepend(GraphReport& report, const std::string& chart, const std::string& name,
-             const std::vector<std::pair<double, double>>& points) {
-  auto curve = std::ranges::find_if(
-      report.curves, [&](const Curve& one) { return one.chart == chart && one.name == name; });
-  if (curve == report.curves.end()) curve = report.curves.insert(curve, {chart, name, "step"});
-  curve->points.insert(curve->points.begin(), points.begin(), points.end());
-}
-
-void add_logged_curves(GraphReport& report, const RunFolder& folder, std::int64_t last_step) {
-  ThinnedSeries losses;
-  std::map<double, double> epoch_ends{{0, 0}};
-  std::ifstream steps(folder.steps());
-  for (std::string line; std::getline(steps, line);) {
-    const double step = number_after(line, "\"step\":");
-    const double epoch = number_after(line, "\"epoch\":");
-    if (!(epoch > 0)) continue;
-    epoch_ends[epoch] = step;
-    if (step <= static_cast<double>(last_step)) losses.add(step, number_after(line, "\"loss\":"));
-  }
-  prepend(report, "loss", "train", losses.points());
-
-  // log.csv starts epoch,train_loss,train_acc,val_loss,val_acc.
-  std::array<ThinnedSeries, 5> columns;
-  std::ifstream log(folder.log());
-  for (std::string row; std::getline(log, row);) {
-    const double epoch = number_after(row, "");
-    if (!(epoch >= 0) || !epoch_ends.contains(epoch)) continue;
-    if (epoch_ends[epoch] > static_cast<double>(last_step)) break;
-    std::istringstream cells(row);
-    std::string cell;
-    for (ThinnedSeries& column : columns) {
-      if (std::getline(cells, cell, ',')) column.add(epoch_ends[epoch], number_after(cell, ""));
-    }
-  }
-  prepend(report, "loss", "val", columns[3].points());
-  prepend(report, "accuracy", "train", columns[2].points());
-  prepend(report, "accuracy", "val", columns[4].points());
-}
 
 PageHeading heading_of(const Summary& summary, const TrainOptions& options) {
   PageHeading heading{fmt::format("Millrace: {} ({})", options.app, options.recipe),
@@ -113,12 +59,10 @@ void write_report_file(const RunFolder& folder, const std::filesystem::path& fil
 
 }  // namespace
 
-void write_run_report(const Summary& summary, const TrainOptions& options,
-                      std::int64_t resumed_steps) {
+void write_run_report(const Summary& summary, const TrainOptions& options) {
   if (summary.report.stages.empty()) return;
   const RunFolder folder(summary.folder);
-  GraphReport report = summary.report;
-  if (resumed_steps > 0) add_logged_curves(report, folder, resumed_steps);
+  const GraphReport& report = summary.report;
   write_report_file(folder, folder.report(), [&](std::ostream& out) {
     out << to_html(report, heading_of(summary, options));
   });

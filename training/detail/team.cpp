@@ -9,10 +9,10 @@
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/pipeline/errors.hpp>
-#include <millrace/training/report.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/team.hpp>
 #include <millrace/training/detail/trained_samples.hpp>
+#include <millrace/training/report.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <fmt/format.h>
 
-#include <millrace/training/report/figures.hpp>
-#include <millrace/training/report/report_text.hpp>
-#include <millrace/training/report/page_parts.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/training/report.hpp>
+#include <millrace/training/report/figures.hpp>
+#include <millrace/training/report/page_parts.hpp>
+#include <millrace/training/report/report_text.hpp>
 
 namespace millrace {
 namespace page {

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <millrace/training/verdict.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/devices/ranks.hpp>
-#include <millrace/training/report/report_json.hpp>
 #include <millrace/training/report.hpp>
+#include <millrace/training/report/report_json.hpp>
+#include <millrace/training/verdict.hpp>
 
 namespace millrace {
 namespace {

@@ -94,7 +94,8 @@ T fields_from_json(const ReportJson& json) {
   for_fields(whole, [&]<class Field>(const char* pointer, Field& field) {
     const ReportJson& value = json.at(ReportJson::json_pointer(pointer));
     if constexpr (ReportRows<Field>) {
-      for (const auto& row : value) field.push_back(fields_from_json<typename Field::value_type>(row));
+      for (const auto& row : value)
+        field.push_back(fields_from_json<typename Field::value_type>(row));
     } else if constexpr (std::is_same_v<Field, std::optional<double>>) {
       if (!value.is_null()) field = value.get<double>();
     } else if (!value.is_null()) {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/report/text_table.hpp>
 #include <millrace/pipeline/report.hpp>
+#include <millrace/training/report/text_table.hpp>
 
 namespace millrace::detail {
 

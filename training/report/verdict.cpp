@@ -206,19 +206,19 @@ Verdict Diagnosis::for_host_stage(const Charge& charge) const {
 std::optional<Verdict> Diagnosis::for_links(double to_beat) const {
   std::optional<Verdict> verdict;
   const auto consider = [&](double share, const StageReport* stage, const std::string& what,
- const std::string& cure = "") {
+                            const std::string& cure = "") {
     if (stage == nullptr || share <= to_beat) return;
     to_beat = share;
     verdict = {stage->name,
                fmt::format("The devices wait {} of the time for {}.", percent_text(share), what),
-               cure.empty() ? stage->device_cure : cure, rate_at(std::max(1 - share, loads_.pool()))};
+               cure.empty() ? stage->device_cure : cure,
+               rate_at(std::max(1 - share, loads_.pool()))};
   };
   consider(mean(&DeviceReport::copy), with_role(StageRole::copies), "batches to be copied");
   consider(mean(&DeviceReport::all_reduce), with_role(StageRole::reduces),
            "gradients to be summed");
   const std::string& slowest = report_->devices[busiest_device()].name;
-  consider(mean(&DeviceReport::slower_replica),
-           with_role(StageRole::computes, busiest_device()),
+  consider(mean(&DeviceReport::slower_replica), with_role(StageRole::computes, busiest_device()),
            "a slower replica, mostly " + slowest,
            fmt::format("Even out the shares with --batch-per-device, and check that {} is neither "
                        "shared nor throttled.",
