@@ -4,17 +4,17 @@ find_package(hwy REQUIRED)
 # The arithmetic, which has compiler settings of its own.
 add_library(millrace_cpu_kernels OBJECT
   batch_norm.cpp elementwise.cpp host_memory.cpp images.cpp linear.cpp losses.cpp
-  onednn.cpp ordered_sum.cpp products.cpp updates.cpp
-  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_products.cpp update_loops.cpp
+  onednn.cpp ordered_sum.cpp matmul.cpp updates.cpp
+  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_matmul.cpp update_loops.cpp
   convolution/choice.cpp convolution/direct.cpp convolution/loops.cpp convolution/patches.cpp
   convolution/winograd.cpp)
 target_sources(millrace_cpu_kernels PRIVATE
-  packed_products.cpp panels.cpp sequences/attention.cpp sequences/embedding.cpp
+  packed_matmul.cpp panels.cpp sequences/attention.cpp sequences/embedding.cpp
   sequences/gelu.cpp sequences/head.cpp sequences/layer_norm.cpp sequences/loops.cpp
   general/loops.cpp general/ops.cpp)
 target_link_libraries(millrace_cpu_kernels PRIVATE millrace_headers millrace_warnings DNNL::dnnl hwy::hwy)
 # Highway builds each loop for SSE2, AVX2 and AVX-512, or for NEON. The other x86 targets would add
-# nothing to these loops, and the product's tiles need vectors of a fixed size.
+# nothing to these loops, and the matmul's tiles need vectors of a fixed size.
 target_compile_definitions(millrace_cpu_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_ALL_SVE|HWY_RVV)")
 # Fusing only where the code says so keeps a loop's tail and its body on the same bits.
@@ -24,7 +24,7 @@ millrace_precompile(millrace_cpu_kernels)
 millrace_unity(millrace_cpu_kernels)
 # Highway includes each of these again for every instruction set.
 set_source_files_properties(
-  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_products.cpp update_loops.cpp
+  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_matmul.cpp update_loops.cpp
   convolution/loops.cpp general/loops.cpp sequences/loops.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(ordered_sum.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)

@@ -155,12 +155,12 @@ HWY_INLINE Vector passed_by(const std::uint8_t* bits, Place piece, Vector values
 
 /// Without a gradient, the deviations stand in for it.
 void sum_products_run(const Pixels p, const float* gradient, float* sums) {
-  float* products = sums + p.channels;
+  float* matmuls = sums + p.channels;
   std::fill_n(sums, 2 * p.channels, 0.0F);
   for_deviations(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
     const Vector g = gradient != nullptr ? passed_by(bits, piece, piece.load(gradient + at)) : d;
     piece.store(hn::Add(g, piece.load(sums)), sums);
-    piece.store(hn::MulAdd(g, d, piece.load(products)), products);
+    piece.store(hn::MulAdd(g, d, piece.load(matmuls)), matmuls);
   });
 }
 

@@ -97,12 +97,12 @@ class Kernels {
   void settle(float* values, const TensorView& tensor);
 
   /// These two widen their operands.
-  Product linear_product(const TensorView& input, const TensorView& weight, const TensorView& bias,
-                         float* result);
-  Product input_gradient_product(const TensorView& output_gradient, const TensorView& weight,
-                                 float* result);
-  void multiply(const Product& product, const Finish& finish = {}) {
-    cpu::multiply(product, workers_, scratch_, library_, finish);
+  Matmul linear_matmul(const TensorView& input, const TensorView& weight, const TensorView& bias,
+                       float* result);
+  Matmul input_gradient_matmul(const TensorView& output_gradient, const TensorView& weight,
+                               float* result);
+  void multiply(const Matmul& matmul, const Finish& finish = {}) {
+    cpu::multiply(matmul, workers_, scratch_, library_, finish);
   }
   void convolve(const ConvolutionJob& job) { cpu::convolve(job, workers_, scratch_, library_); }
   /// Writes or adds the sum of a matrix's rows to `sums`, unless that is none.

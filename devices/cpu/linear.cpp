@@ -21,8 +21,8 @@ void Kernels::settle(float* values, const TensorView& tensor) {
   if (values != tensor.data) run(ops::Convert{{values, tensor.shape}, tensor});
 }
 
-Product Kernels::linear_product(const TensorView& input, const TensorView& weight,
-                                const TensorView& bias, float* result) {
+Matmul Kernels::linear_matmul(const TensorView& input, const TensorView& weight,
+                              const TensorView& bias, float* result) {
   return {.left = widened(input, Slot::left),
           .right = widened(weight, Slot::right),
           .result = result,
@@ -33,8 +33,8 @@ Product Kernels::linear_product(const TensorView& input, const TensorView& weigh
           .bias = widened(bias, Slot::bias)};
 }
 
-Product Kernels::input_gradient_product(const TensorView& output_gradient, const TensorView& weight,
-                                        float* result) {
+Matmul Kernels::input_gradient_matmul(const TensorView& output_gradient, const TensorView& weight,
+                                      float* result) {
   return {.left = widened(output_gradient, Slot::left),
           .right = widened(weight, Slot::right),
           .result = result,
@@ -44,15 +44,15 @@ Product Kernels::input_gradient_product(const TensorView& output_gradient, const
 }
 
 void Kernels::run(const ops::Linear& op) {
-  Product product = linear_product(op.input, op.weight, op.bias, place(op.output, Slot::result));
-  product.relu = op.activation == ops::Activation::relu;
-  multiply(product);
-  settle(product.result, op.output);
+  Matmul matmul = linear_matmul(op.input, op.weight, op.bias, place(op.output, Slot::result));
+  matmul.relu = op.activation == ops::Activation::relu;
+  multiply(matmul);
+  settle(matmul.result, op.output);
 }
 
 void Kernels::run(const ops::LinearInputGradient& op) {
   float* input_gradient = place(op.input_gradient, Slot::result);
-  multiply(input_gradient_product(op.output_gradient, op.weight, input_gradient));
+  multiply(input_gradient_matmul(op.output_gradient, op.weight, input_gradient));
   settle(input_gradient, op.input_gradient);
 }
 

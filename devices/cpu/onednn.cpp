@@ -104,7 +104,7 @@ struct Plan {
   std::int64_t weight_floats = 0;
 };
 
-Plan build(const dnnl::engine& engine, const Product& p) {
+Plan build(const dnnl::engine& engine, const Matmul& p) {
   const dnnl::matmul::primitive_desc choice(
       engine, matrix(p.rows, p.depth, p.transposed == Transposed::left),
       matrix(p.depth, p.columns, p.transposed == Transposed::right),
@@ -144,9 +144,9 @@ Plan build(const dnnl::engine& engine, const ConvolutionJob& job) {
               {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST});
 }
 
-std::string to_string(const Product& product) {
-  return "a product of " + to_string(Shape{product.rows, product.depth}) + " and " +
-         to_string(Shape{product.depth, product.columns});
+std::string to_string(const Matmul& matmul) {
+  return "a matmul of " + to_string(Shape{matmul.rows, matmul.depth}) + " and " +
+         to_string(Shape{matmul.depth, matmul.columns});
 }
 
 std::string to_string(const ConvolutionJob& job) {
@@ -165,10 +165,10 @@ class OneDnn::Library {
   }
 
   dnnl::stream& stream() { return stream_; }
-  std::int64_t plans() const { return std::ssize(products_) + std::ssize(convolutions_); }
+  std::int64_t plans() const { return std::ssize(cublas_) + std::ssize(convolutions_); }
 
-  const Plan& plan(const Product& p) {
-    return find(products_,
+  const Plan& plan(const Matmul& p) {
+    return find(cublas_,
                 {p.rows, p.columns, p.depth, p.transposed, p.bias != nullptr, p.accumulate}, p);
   }
   const Plan& plan(const ConvolutionJob& job) {
@@ -187,7 +187,7 @@ class OneDnn::Library {
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_ = dnnl::threadpool_interop::make_stream(engine_, &pool_);
   std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t, Transposed, bool, bool>, Plan>
-      products_;
+      cublas_;
   std::map<std::tuple<Sliding, Direction>, Plan> convolutions_;
 };
 
@@ -210,13 +210,13 @@ auto OneDnn::with_plan(const Job& job, const Use& use) {
   }
 }
 
-void OneDnn::run(const Product& product) {
-  with_plan(product, [&](const Plan& plan) {
+void OneDnn::run(const Matmul& matmul) {
+  with_plan(matmul, [&](const Plan& plan) {
     plan.main.run(library_->stream(),
-                  {{DNNL_ARG_SRC, product.left},
-                   {DNNL_ARG_WEIGHTS, product.right},
-                   {DNNL_ARG_BIAS, product.bias},
-                   {DNNL_ARG_DST, product.result},
+                  {{DNNL_ARG_SRC, matmul.left},
+                   {DNNL_ARG_WEIGHTS, matmul.right},
+                   {DNNL_ARG_BIAS, matmul.bias},
+                   {DNNL_ARG_DST, matmul.result},
                    {DNNL_ARG_SCRATCHPAD, scratch_->take(Slot::work, plan.main.scratch_floats())}});
   });
 }
@@ -239,8 +239,8 @@ void OneDnn::run(const ConvolutionJob& job) {
   });
 }
 
-std::string OneDnn::implementation(const Product& product) {
-  return with_plan(product, [](const Plan& plan) { return plan.implementation; });
+std::string OneDnn::implementation(const Matmul& matmul) {
+  return with_plan(matmul, [](const Plan& plan) { return plan.implementation; });
 }
 
 std::string OneDnn::implementation(const ConvolutionJob& job) {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include <millrace/devices/cpu/products.hpp>
+#include <millrace/devices/cpu/matmul.hpp>
 #include <millrace/devices/cpu/scratch.hpp>
 #include <millrace/devices/cpu/sliding.hpp>
 #include <millrace/devices/cpu/workers.hpp>
@@ -19,12 +19,12 @@ class OneDnn {
   ~OneDnn();
 
   /// Without the ReLU, since oneDNN's turns NaN into 0.
-  void run(const Product& product);
+  void run(const Matmul& matmul);
   /// `forward` or `to_input`.
   void run(const ConvolutionJob& job);
 
   /// The kernel that oneDNN picks, as "brg_conv_fwd:avx2". These read no tensor.
-  std::string implementation(const Product& product);
+  std::string implementation(const Matmul& matmul);
   std::string implementation(const ConvolutionJob& job);
 
   /// How many primitives have been built. Safe from any thread.

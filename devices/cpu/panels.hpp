@@ -6,14 +6,14 @@
 
 namespace millrace::cpu {
 
-/// A product's left operand: element (row, k) is at start[row * row_step + k * depth_step].
+/// A matmul's left operand: element (row, k) is at start[row * row_step + k * depth_step].
 struct LeftOperand {
   const float* start;
   std::int64_t row_step;
   std::int64_t depth_step = 1;
 };
 
-/// A product's right operand, [depth, columns], copied into the order in which the tiles read it.
+/// A matmul's right operand, [depth, columns], copied into the order in which the tiles read it.
 class Panels {
  public:
   /// Any instruction set's panels fit into so many columns.

@@ -5,10 +5,10 @@ endif()
 
 # The tests build the same sources against doubles of NVIDIA's libraries.
 set(host_sources back_end.cpp check.cpp communicators.cpp device.cpp event_pool.cpp gpu.cpp
-                 handle.cpp images.cpp products.cpp stream.cpp timeline.cpp cudnn/descriptor.cpp
+                 handle.cpp images.cpp matmul.cpp stream.cpp timeline.cpp cudnn/descriptor.cpp
                  cudnn/engines.cpp cudnn/graph.cpp cudnn/library.cpp cudnn/problem.cpp)
 set(kernel_sources batch_norm.cu batch_norm_gradient.cu elementwise.cu losses.cu pixels.cu pools.cu
-                   products.cu sums.cu metrics.cu updates.cu)
+                   matmul.cu sums.cu metrics.cu updates.cu)
 list(APPEND host_sources cudnn/attention_graph.cpp cudnn/limits.cpp cudnn/plan_cache.cpp
                          flash_attention.cpp plain_attention.cpp sequences.cpp)
 list(APPEND host_sources capture.cpp nearby_cores.cpp nvml.cpp nvtx.cpp workspace.cpp world.cpp)

@@ -13,10 +13,10 @@ constexpr std::int64_t most_batches = 65535;
 
 }  // namespace
 
-PlainAttention::PlainAttention(const LaunchContext& context, Products& products,
+PlainAttention::PlainAttention(const LaunchContext& context, CublasLt& cublas,
                                const ops::Attention& op, std::size_t budget_bytes)
     : context_(context),
-      products_(products),
+      cublas_(cublas),
       op_(op),
       samples_(op.output.shape[0]),
       length_(op.output.shape[1]),
@@ -75,13 +75,13 @@ PlainAttention::Batch PlainAttention::squares_of(const TensorView& scores) const
 
 void PlainAttention::multiply(const CausalSoftmax& group, const Batch& left, const Batch& right,
                               const Batch& output) const {
-  products_.enqueue({.left = left.first,
-                     .right = right.first,
-                     .output = output.first,
-                     .left_transposed = left.is_transposed,
-                     .right_transposed = right.is_transposed,
-                     .batches = group.scores.shape[0],
-                     .strides = {left.strides, right.strides, output.strides}});
+  cublas_.enqueue({.left = left.first,
+                   .right = right.first,
+                   .output = output.first,
+                   .left_transposed = left.is_transposed,
+                   .right_transposed = right.is_transposed,
+                   .batches = group.scores.shape[0],
+                   .strides = {left.strides, right.strides, output.strides}});
 }
 
 void PlainAttention::forward(std::byte* workspace) const {

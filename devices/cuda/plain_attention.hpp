@@ -3,15 +3,15 @@
 #include <cstddef>
 
 #include <millrace/devices/cuda/kernels/sequence_kernels.hpp>
-#include <millrace/devices/cuda/products.hpp>
+#include <millrace/devices/cuda/matmul.hpp>
 
 namespace millrace::cuda {
 
-/// Attention as batched products around a softmax kernel, for f32 and whatever cuDNN turns down.
+/// Attention as batched matmuls around a softmax kernel, for f32 and whatever cuDNN turns down.
 /// It goes through the heads in groups whose scores fit a budget, one head at the least.
 class PlainAttention {
  public:
-  PlainAttention(const LaunchContext& context, Products& products, const ops::Attention& op,
+  PlainAttention(const LaunchContext& context, CublasLt& cublas, const ops::Attention& op,
                  std::size_t budget_bytes);
 
   /// Enough for either pass.
@@ -25,7 +25,7 @@ class PlainAttention {
   /// A matrix for each head of a group.
   struct Batch {
     TensorView first;
-    Product::Strides strides;
+    Matmul::Strides strides;
     bool is_transposed = false;
 
     Batch transposed() const { return {first, strides, true}; }
@@ -43,11 +43,11 @@ class PlainAttention {
   std::size_t bytes_per_head() const;
 
   LaunchContext context_;
-  Products& products_;
+  CublasLt& cublas_;
   ops::Attention op_;
   std::int64_t samples_, length_, heads_, head_size_;
   std::int64_t pitch_;
-  /// A batched product has one stride, so a group is either one head of many samples, or many heads
+  /// A batched matmul has one stride, so a group is either one head of many samples, or many heads
   /// of one sample.
   bool spans_samples_;
   std::int64_t group_size_;

@@ -2,10 +2,10 @@
 
 namespace millrace::cuda {
 
-SequenceLayers::SequenceLayers(Gpu& gpu, const LaunchContext& context, Products& products)
+SequenceLayers::SequenceLayers(Gpu& gpu, const LaunchContext& context, CublasLt& cublas)
     : gpu_(gpu),
       context_(context),
-      products_(products),
+      cublas_(cublas),
       flash_(gpu, context),
       workspace_(gpu, context.stream) {}
 
@@ -32,21 +32,21 @@ void SequenceLayers::enqueue(const ops::LayerNormGradient& op) {
 }
 
 void SequenceLayers::enqueue(const ops::LinearGelu& op) {
-  products_.enqueue({.left = op.input,
-                     .right = op.weight,
-                     .output = op.output,
-                     .right_transposed = true,
-                     .bias = op.bias,
-                     .gelu = Product::Gelu::forward,
-                     .before_gelu = op.before_gelu});
+  cublas_.enqueue({.left = op.input,
+                   .right = op.weight,
+                   .output = op.output,
+                   .right_transposed = true,
+                   .bias = op.bias,
+                   .gelu = Matmul::Gelu::forward,
+                   .before_gelu = op.before_gelu});
 }
 
 void SequenceLayers::enqueue(const ops::LinearInputGeluGradient& op) {
-  products_.enqueue({.left = op.output_gradient,
-                     .right = op.weight,
-                     .output = op.input_gradient,
-                     .gelu = Product::Gelu::gradient,
-                     .before_gelu = op.before_gelu});
+  cublas_.enqueue({.left = op.output_gradient,
+                   .right = op.weight,
+                   .output = op.input_gradient,
+                   .gelu = Matmul::Gelu::gradient,
+                   .before_gelu = op.before_gelu});
 }
 
 void SequenceLayers::enqueue(const ops::Attention& op) {
@@ -63,7 +63,7 @@ void SequenceLayers::enqueue(const ops::AttentionGradient& op) {
 }
 
 PlainAttention SequenceLayers::plain(const ops::Attention& op) const {
-  return {context_, products_, op, gpu_.memory_bytes / 256};
+  return {context_, cublas_, op, gpu_.memory_bytes / 256};
 }
 
 std::byte* SequenceLayers::workspace(std::size_t bytes) {

@@ -11,7 +11,7 @@ namespace millrace::cuda {
 /// One stream's transformer ops that need a library or a workspace. The device must be current.
 class SequenceLayers {
  public:
-  SequenceLayers(Gpu& gpu, const LaunchContext& context, Products& products);
+  SequenceLayers(Gpu& gpu, const LaunchContext& context, CublasLt& cublas);
 
   void enqueue(const ops::EmbeddingGradient& op);
   void enqueue(const ops::LayerNormGradient& op);
@@ -27,7 +27,7 @@ class SequenceLayers {
 
   Gpu& gpu_;
   LaunchContext context_;
-  Products& products_;
+  CublasLt& cublas_;
   FlashAttention flash_;
   Workspace workspace_;
 };

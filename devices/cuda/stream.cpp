@@ -70,9 +70,9 @@ CudaStream::CudaStream(DeviceParts& device, StreamKind kind)
       stream_(device.gpu.ordinal, [&](cudaStream_t* stream) { create_stream(stream, kind); }),
       workspace_(device.gpu.allocate(workspace_bytes(kind))),
       context_{stream_.get(), device.gpu.multiprocessors, workspace_.get()},
-      products_(device.gpu, context_, workspace_bytes(kind)),
+      cublas_(device.gpu, context_, workspace_bytes(kind)),
       image_layers_(device.gpu, context_),
-      sequence_layers_(device.gpu, context_, products_) {
+      sequence_layers_(device.gpu, context_, cublas_) {
   name_stream(stream_.get(), device_name(device.gpu.ordinal) + " " + stream_name(kind));
 }
 
@@ -175,8 +175,8 @@ void CudaStream::submit(const ops::Zero& op) {
       [&] { check(cudaMemsetAsync(op.output.data, 0, op.output.bytes(), stream_.get()), "zero"); });
 }
 
-void CudaStream::multiply(const Product& product) {
-  issue([&] { products_.enqueue(product); });
+void CudaStream::multiply(const Matmul& matmul) {
+  issue([&] { cublas_.enqueue(matmul); });
 }
 
 void CudaStream::submit(const ops::Linear& op) {

@@ -7,7 +7,7 @@
 #include <millrace/devices/cuda/communicators.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/images.hpp>
-#include <millrace/devices/cuda/products.hpp>
+#include <millrace/devices/cuda/matmul.hpp>
 #include <millrace/devices/cuda/sequences.hpp>
 #include <millrace/devices/cuda/timeline.hpp>
 #include <millrace/devices/stream.hpp>
@@ -69,14 +69,14 @@ class CudaStream final : public Stream {
     }
   }
 
-  void multiply(const Product& product);
+  void multiply(const Matmul& matmul);
   MarkPtr mark(Timing timing = Timing::off, bool ends_collective = false);
 
   DeviceParts& device_;
   StreamHandle stream_;
   DeviceMemory workspace_;
   LaunchContext context_;
-  Products products_;
+  CublasLt cublas_;
   ImageLayers image_layers_;
   SequenceLayers sequence_layers_;
   /// Keeps `drain`'s mark from between a collective's two, where it would hide it from the

@@ -72,7 +72,7 @@ Shape device_shape(const Parameters::Entry& entry) {
   if (entry.kind == ParameterKind::filter) return {shape[0], shape[2], shape[3], shape[1]};
   if (entry.kind == ParameterKind::transposed) return {shape[1], shape[0]};
   if (entry.kind != ParameterKind::vocabulary) return shape;
-  // Tensor cores need rows of whole 16 bytes, and large products run best in whole tiles.
+  // Tensor cores need rows of whole 16 bytes, and large matmuls run best in whole tiles.
   const std::int64_t multiple = shape[0] > 1024 ? 64 : 8;
   return shape.with(0, (shape[0] + multiple - 1) / multiple * multiple);
 }

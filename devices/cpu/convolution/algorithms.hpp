@@ -14,7 +14,7 @@ namespace millrace::cpu {
 /// `forward` or `to_input`, of any sizes. It reads the images where they lie, and skips padding.
 void convolve_directly(const ConvolutionJob& job, Workers& workers, Scratch& scratch);
 
-/// `to_weight`, of any sizes, as a product with each output's patch of the input.
+/// `to_weight`, of any sizes, as a matmul with each output's patch of the input.
 void convolve_by_patches(const ConvolutionJob& job, Workers& workers, Scratch& scratch);
 
 /// The side of the output tiles with which Winograd's algorithm does this job in the least work: 3

@@ -40,7 +40,7 @@ std::vector<Kind> kinds_along(const Axis& axis, bool forward) {
   return kinds;
 }
 
-/// Some of the batch's pixels of one kind on each axis. They are the rows of one product.
+/// Some of the batch's pixels of one kind on each axis. They are the rows of one matmul.
 struct Part {
   const Kind* down;
   const Kind* across;

@@ -8,7 +8,7 @@
 
 namespace millrace::cpu::loops {
 
-/// A product is computed in tiles of so many rows by one panel of columns.
+/// A matmul is computed in tiles of so many rows by one panel of columns.
 constexpr std::int64_t tile_rows = 6;
 /// Two vectors. It divides `widest_panel`.
 std::int64_t panel_width();
@@ -26,7 +26,7 @@ struct Rows {
   }
 };
 
-/// A span of a product's depth, with its offsets in each left row and each right panel.
+/// A span of a matmul's depth, with its offsets in each left row and each right panel.
 struct Span {
   std::int64_t left, right, depth;
 };

@@ -7,7 +7,7 @@
 namespace millrace::cpu {
 namespace {
 
-// The sizes of one product, whose three matrices then fit the second cache together.
+// The sizes of one matmul, whose three matrices then fit the second cache together.
 constexpr std::int64_t most_pixels = 128;
 constexpr std::int64_t most_patch_rows = 132;
 constexpr std::int64_t most_columns = 256;

@@ -1,5 +1,5 @@
 // Winograd's minimal filtering for 3x3 windows with stride 1. A tile of 4x4 outputs takes 36
-// multiplications for each pair of channels instead of 144, as one matrix product for each point.
+// multiplications for each pair of channels instead of 144, as one matmul for each point.
 
 #include <algorithm>
 

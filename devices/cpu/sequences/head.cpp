@@ -4,8 +4,8 @@
 #include <utility>
 
 #include <millrace/devices/cpu/loops.hpp>
+#include <millrace/devices/cpu/matmul.hpp>
 #include <millrace/devices/cpu/panels.hpp>
-#include <millrace/devices/cpu/products.hpp>
 #include <millrace/devices/cpu/sequences/head.hpp>
 #include <millrace/devices/cpu/sequences/loops.hpp>
 #include <millrace/devices/ops.hpp>

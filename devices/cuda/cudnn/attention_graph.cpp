@@ -25,7 +25,7 @@ class Graph::Attention {
   }
 
   void add_forward() {
-    const Node scores = causal(times(product(queries_, keys_, square()), scale_));
+    const Node scores = causal(times(matmul(queries_, keys_, square()), scale_));
     const Node largest = reduce_rows(CUDNN_REDUCE_TENSOR_MAX, scores);
     const Node powers = apply(CUDNN_POINTWISE_EXP, apply(CUDNN_POINTWISE_SUB, scores, largest));
     const Node total = reduce_rows(CUDNN_REDUCE_TENSOR_ADD, powers);
@@ -37,7 +37,7 @@ class Graph::Attention {
       write(CUDNN_POINTWISE_MUL, times(apply(CUDNN_POINTWISE_DIV, powers, total), mask_), boost_,
             probabilities);
     }
-    product(probabilities, heads(Role::value, 3), output_);
+    matmul(probabilities, heads(Role::value, 3), output_);
   }
 
   void add_backward() {
@@ -45,20 +45,20 @@ class Graph::Attention {
     const Node row_sums =
         write(CUDNN_POINTWISE_MUL, reduce_rows(CUDNN_REDUCE_TENSOR_ADD, times(incoming, output_)),
               scalar(Role::kept_share), dense(Role::row_sums, 1));
-    const Node scores = times(product(queries_, keys_, square()), scale_);
+    const Node scores = times(matmul(queries_, keys_, square()), scale_);
     const Node probabilities =
         apply(CUDNN_POINTWISE_EXP, causal(apply(CUDNN_POINTWISE_SUB, scores, log_sums_)));
-    product(transpose(times(times(probabilities, mask_), boost_), real_), incoming,
-            heads(Role::value_gradient, 3));
+    matmul(transpose(times(times(probabilities, mask_), boost_), real_), incoming,
+           heads(Role::value_gradient, 3));
 
-    Node gradient = times(product(incoming, heads(Role::value, 3, true), square()), mask_);
+    Node gradient = times(matmul(incoming, heads(Role::value, 3, true), square()), mask_);
     gradient = times(apply(CUDNN_POINTWISE_SUB, gradient, row_sums), probabilities);
     gradient = times(times(gradient, boost_), scale_);
-    product(transpose(gradient, real_), queries_, heads(Role::key_gradient, 3));
+    matmul(transpose(gradient, real_), queries_, heads(Role::key_gradient, 3));
 
     const Node result = heads(Role::query_gradient, 3);
     const Node sums = problem_.adds ? dense(Role::query_sums, problem_.extents[3]) : result;
-    product(gradient, transpose(keys_, CUDNN_DATA_FLOAT), sums);
+    matmul(gradient, transpose(keys_, CUDNN_DATA_FLOAT), sums);
     if (problem_.adds) write(CUDNN_POINTWISE_IDENTITY, sums, {}, result);
   }
 
@@ -135,7 +135,7 @@ class Graph::Attention {
     return result;
   }
 
-  Node product(const Node& left, const Node& right, const Node& result) {
+  Node matmul(const Node& left, const Node& right, const Node& result) {
     Descriptor& settings = graph_.start(CUDNN_BACKEND_MATMUL_DESCRIPTOR);
     settings.set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT).finalize();
     graph_.add_operation(graph_.start(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)

@@ -60,21 +60,21 @@ template <class Access>
 __global__ void gradient_sums_kernel(ChannelTiles tiles, Access access, Backward backward,
                                      double* parts) {
   Group sum{};
-  Group products{};
+  Group matmuls{};
   if (tiles.has_channels()) {
     backward.for_each<2>(tiles, access, [&](GroupPlace, const Group& g, const Group& centred) {
       for (int k = 0; k < group_channels; ++k) {
         sum[k] += g[k];
-        products[k] += g[k] * centred[k];
+        matmuls[k] += g[k] * centred[k];
       }
     });
     const Group inverse = tiles.own(backward.inverse_deviations);
-    for (int k = 0; k < group_channels; ++k) products[k] *= inverse[k];
+    for (int k = 0; k < group_channels; ++k) matmuls[k] *= inverse[k];
   }
   GroupSums own;
   for (int k = 0; k < group_channels; ++k) {
     own.of[0][k] = sum[k];
-    own.of[1][k] = products[k];
+    own.of[1][k] = matmuls[k];
   }
   write_slice_sums(tiles, own, parts);
 }

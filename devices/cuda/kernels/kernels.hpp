@@ -80,7 +80,7 @@ void run(const LaunchContext& context, const Gelu& op);
 void run(const LaunchContext& context, const GeluGradient& op);
 
 /// output = activation(left right + bias), with either factor stored transposed.
-struct Product {
+struct Matmul {
   enum class Gelu : std::uint8_t { none, forward, gradient };
   /// The elements from one row of a matrix to the next, or 0 if it is dense, and from one matrix of
   /// a batch to the next.
@@ -116,6 +116,6 @@ struct Product {
   std::int64_t depth() const { return left.shape[left_transposed ? 0 : 1]; }
 };
 /// Slow, and only for what cuBLASLt turns down. It knows nothing of GELU or `left_sums`.
-void run(const LaunchContext& context, const Product& op);
+void run(const LaunchContext& context, const Matmul& op);
 
 }  // namespace millrace::cuda

@@ -6,12 +6,12 @@ millrace_test(millrace_cpu_tests
               SOURCES doctor_test.cpp executor_test.cpp kernels_test.cpp open_devices_test.cpp
               LIBRARIES millrace_device_rig TBB::tbb)
 target_sources(millrace_cpu_tests PRIVATE convolutions_test.cpp host_memory_test.cpp)
-target_sources(millrace_cpu_tests PRIVATE products_test.cpp ../simulated_test.cpp)
+target_sources(millrace_cpu_tests PRIVATE matmul_test.cpp ../simulated_test.cpp)
 
 add_test(NAME millrace_device_tests_four_replicas COMMAND millrace_device_tests "~[ops]")
 set_tests_properties(millrace_device_tests_four_replicas PROPERTIES
   ENVIRONMENT MILLRACE_TEST_DEVICES=cpu:4 TIMEOUT 900)
-# A lone replica gets every core, so its loops and products are shared among threads.
+# A lone replica gets every core, so its loops and matmuls are shared among threads.
 add_test(NAME millrace_device_tests_one_replica COMMAND millrace_device_tests "[ops]")
 set_tests_properties(millrace_device_tests_one_replica PROPERTIES
   ENVIRONMENT MILLRACE_TEST_DEVICES=cpu TIMEOUT 900)

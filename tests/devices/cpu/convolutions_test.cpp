@@ -58,7 +58,7 @@ struct Bench {
 
 }  // namespace
 
-TEST_CASE("no convolution or product of a ResNet runs on oneDNN's reference loops") {
+TEST_CASE("no convolution or matmul of a ResNet runs on oneDNN's reference loops") {
   Bench bench;
   const std::int64_t samples = GENERATE(1, 128);
   for (const std::int64_t side : {32, 176, 224}) {
@@ -76,18 +76,18 @@ TEST_CASE("no convolution or product of a ResNet runs on oneDNN's reference loop
     for (const std::int64_t out : {10, 100, 1000}) {
       const float bias = 0;
       using enum cpu::Transposed;
-      for (const cpu::Product& product :
-           {cpu::Product{
+      for (const cpu::Matmul& matmul :
+           {cpu::Matmul{
                 .rows = samples, .columns = out, .depth = in, .transposed = right, .bias = &bias},
-            cpu::Product{.rows = samples, .columns = in, .depth = out},
-            cpu::Product{.rows = out, .columns = in, .depth = samples, .transposed = left},
-            cpu::Product{.rows = out,
-                         .columns = in,
-                         .depth = samples,
-                         .transposed = left,
-                         .accumulate = true}}) {
-        CAPTURE(product.rows, product.columns, product.depth);
-        CHECK(bench.library.implementation(product).find("ref") == std::string::npos);
+            cpu::Matmul{.rows = samples, .columns = in, .depth = out},
+            cpu::Matmul{.rows = out, .columns = in, .depth = samples, .transposed = left},
+            cpu::Matmul{.rows = out,
+                        .columns = in,
+                        .depth = samples,
+                        .transposed = left,
+                        .accumulate = true}}) {
+        CAPTURE(matmul.rows, matmul.columns, matmul.depth);
+        CHECK(bench.library.implementation(matmul).find("ref") == std::string::npos);
       }
     }
   }

@@ -102,7 +102,7 @@ TEST_CASE("sequence ops repeat on any number of threads, and a warm-up reserves 
   CHECK(check_run() - first == first - warmed_up);
 }
 
-TEST_CASE("a row of a small product has the same bits in any batch") {
+TEST_CASE("a row of a small matmul has the same bits in any batch") {
   Rig rig;
   const TensorView input = rig.put(dense_values(8 * 101, 1), {8, 101}, DType::f32);
   const TensorView weight = rig.put(dense_values(10 * 101, 2), {10, 101}, DType::f32);
@@ -115,7 +115,7 @@ TEST_CASE("a row of a small product has the same bits in any batch") {
   CHECK_CLOSE(rig.get(apart), rig.get(together));
 }
 
-TEST_CASE("a fused ReLU keeps NaN in small and large products") {
+TEST_CASE("a fused ReLU keeps NaN in small and large matmuls") {
   Rig rig;
   for (const std::int64_t size : {3, 200}) {
     Values values(size * size, 1);

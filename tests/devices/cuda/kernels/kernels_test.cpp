@@ -88,7 +88,7 @@ TEST_CASE("the sum of squares") {
   CHECK(all_are(sum, 4 * count));
 }
 
-TEST_CASE("kernels around a product") {
+TEST_CASE("kernels around a matmul") {
   const DType type = any_real();
   const auto [rows, columns] = GENERATE(table<std::int64_t, std::int64_t>({{3, 261}, {259, 9}}));
   Bench bench(1);
@@ -100,24 +100,24 @@ TEST_CASE("kernels around a product") {
   CHECK(all_are(sum, 4 * rows));
 }
 
-TEST_CASE("the fallback product") {
+TEST_CASE("the fallback matmul") {
   const DType type = any_real();
   Bench bench(1);
   const TensorView output = bench.make({17, 5}, type);
-  bench.run(cuda::Product{.left = bench.make({17, 19}, type, 1),
-                          .right = bench.make({5, 19}, type, 2),
-                          .output = output,
-                          .right_transposed = true,
-                          .bias = bench.make({5}, type, 3),
-                          .activation = ops::Activation::relu});
+  bench.run(cuda::Matmul{.left = bench.make({17, 19}, type, 1),
+                         .right = bench.make({5, 19}, type, 2),
+                         .output = output,
+                         .right_transposed = true,
+                         .bias = bench.make({5}, type, 3),
+                         .activation = ops::Activation::relu});
   CHECK(all_are(output, 41));
 
   const TensorView wide = bench.make({5, 17}, DType::f32, 1);
-  bench.run(cuda::Product{.left = bench.make({19, 5}, type, 1),
-                          .right = bench.make({19, 17}, type, 2),
-                          .output = wide,
-                          .left_transposed = true,
-                          .accumulate = true});
+  bench.run(cuda::Matmul{.left = bench.make({19, 5}, type, 1),
+                         .right = bench.make({19, 17}, type, 2),
+                         .output = wide,
+                         .left_transposed = true,
+                         .accumulate = true});
   CHECK(all_are(wide, 39));
 }
 

@@ -16,23 +16,23 @@ namespace millrace::cuda {
 /// As "13.1.0".
 std::string cublas_version();
 
-/// One stream's matrix products, on cuBLASLt. Each kind of product is planned once.
-class Products {
+/// One stream's matmuls, on cuBLASLt. Each kind of matmul is planned once.
+class CublasLt {
  public:
   /// cuBLASLt works in the context's scratch memory, which has `workspace_bytes`.
-  Products(Gpu& gpu, const LaunchContext& context, std::size_t workspace_bytes);
+  CublasLt(Gpu& gpu, const LaunchContext& context, std::size_t workspace_bytes);
 
   /// The device must be current.
-  void enqueue(const Product& product);
+  void enqueue(const Matmul& matmul);
 
  private:
   /// All that a plan depends on.
   struct Key {
-    explicit Key(const Product& product);
+    explicit Key(const Matmul& matmul);
     auto operator<=>(const Key&) const = default;
 
     std::array<std::int64_t, 4> extents;
-    std::array<Product::Strides, 3> strides;
+    std::array<Matmul::Strides, 3> strides;
     std::array<DType, 2> types;
     std::array<bool, 2> transposed;
     cublasLtEpilogue_t epilogue;
@@ -50,17 +50,17 @@ class Products {
     bool is_given_up = false;  // and the user has been told
   };
 
-  void enqueue_with_gelu(const Product& product);
-  void enqueue_with_sums(const Product& product);
-  bool sums_in_passing(const Product& with_sums, const Product& plain);
+  void enqueue_with_gelu(const Matmul& matmul);
+  void enqueue_with_sums(const Matmul& matmul);
+  bool sums_in_passing(const Matmul& with_sums, const Matmul& plain);
   /// False, after a notice of the `fallback`, if no algorithm works.
-  bool try_library(const Product& product, const char* fallback);
-  Plan& plan_for(const Product& product);
-  Plan make_plan(const Product& product, const Key& key) const;
+  bool try_library(const Matmul& matmul, const char* fallback);
+  Plan& plan_for(const Matmul& matmul);
+  Plan make_plan(const Matmul& matmul, const Key& key) const;
   std::vector<cublasLtMatmulAlgo_t> find_algorithms(const Plan& plan, const Key& key,
                                                     std::size_t room) const;
   /// What cuBLASLt may use of the scratch memory. Any `left_sums` come after it.
-  std::size_t room_for(const Product& product) const;
+  std::size_t room_for(const Matmul& matmul) const;
 
   Gpu& gpu_;
   LaunchContext context_;

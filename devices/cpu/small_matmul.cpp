@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
 
-#include <millrace/devices/cpu/products.hpp>
+#include <millrace/devices/cpu/matmul.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "millrace/devices/cpu/small_products.cpp"
+#define HWY_TARGET_INCLUDE "millrace/devices/cpu/small_matmul.cpp"
 #include <hwy/foreach_target.h>
 // These follow foreach_target.h, which compiles this file once for each instruction set.
 #include <hwy/highway.h>
@@ -45,7 +45,7 @@ HWY_INLINE hn::Vec<Quad> sum_each(const std::array<Vector, 4>& v) {
 /// With `right` transposed, both operands run along the depth, so each result is a dot product.
 /// This makes `Rows` by four of them. Past the last column it repeats that one, and stores nothing.
 template <int Rows>
-HWY_INLINE void dot_tile(const Product& p, std::int64_t row, std::int64_t column) {
+HWY_INLINE void dot_tile(const Matmul& p, std::int64_t row, std::int64_t column) {
   const std::int64_t depth = p.depth;
   const std::int64_t width = std::min<std::int64_t>(4, p.columns - column);
   const float* left = p.left + (row * depth);
@@ -82,7 +82,7 @@ HWY_INLINE void dot_tile(const Product& p, std::int64_t row, std::int64_t column
   }
 }
 
-void multiply_by_dots(const Product p, std::int64_t first, std::int64_t count) {
+void multiply_by_dots(const Matmul p, std::int64_t first, std::int64_t count) {
   for (std::int64_t column = first; column < first + count; column += 4) {
     std::int64_t row = 0;
     for (; row + 3 <= p.rows; row += 3) dot_tile<3>(p, row, column);
@@ -94,7 +94,7 @@ void multiply_by_dots(const Product p, std::int64_t first, std::int64_t count) {
 /// Otherwise `right` and the result run along the columns, so a tile is a sum of outer products. It
 /// spans `Columns` vectors from `piece` on.
 template <int Rows, int Columns, class Place>
-HWY_INLINE void outer_tile(const Product& p, std::int64_t row, Place piece) {
+HWY_INLINE void outer_tile(const Matmul& p, std::int64_t row, Place piece) {
   const bool flipped = p.transposed == Transposed::left;
   const std::int64_t row_stride = flipped ? 1 : p.depth;
   const std::int64_t depth_stride = flipped ? p.rows : 1;
@@ -128,13 +128,13 @@ HWY_INLINE void outer_tile(const Product& p, std::int64_t row, Place piece) {
 }
 
 template <int Columns, class Place>
-HWY_NOINLINE void outer_strip(const Product p, Place piece) {
+HWY_NOINLINE void outer_strip(const Matmul p, Place piece) {
   std::int64_t row = 0;
   for (; row + 4 <= p.rows; row += 4) outer_tile<4, Columns>(p, row, piece);
   for (; row < p.rows; ++row) outer_tile<1, Columns>(p, row, piece);
 }
 
-void multiply_by_outer_products(const Product& p) {
+void multiply_by_outer_products(const Matmul& p) {
   std::int64_t column = 0;
   for (; column + (3 * lanes) <= p.columns; column += 3 * lanes) {
     outer_strip<3>(p, Piece<true>{column});
@@ -158,16 +158,16 @@ namespace millrace::cpu {
 HWY_EXPORT(multiply_by_dots);
 HWY_EXPORT(multiply_by_outer_products);
 
-void multiply_small(const Product& product) {
-  if (product.transposed == Transposed::right) {
-    multiply_columns(product, 0, product.columns);
+void multiply_small(const Matmul& matmul) {
+  if (matmul.transposed == Transposed::right) {
+    multiply_columns(matmul, 0, matmul.columns);
   } else {
-    HWY_DYNAMIC_DISPATCH(multiply_by_outer_products)(product);
+    HWY_DYNAMIC_DISPATCH(multiply_by_outer_products)(matmul);
   }
 }
 
-void multiply_columns(const Product& product, std::int64_t first, std::int64_t count) {
-  HWY_DYNAMIC_DISPATCH(multiply_by_dots)(product, first, count);
+void multiply_columns(const Matmul& matmul, std::int64_t first, std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(multiply_by_dots)(matmul, first, count);
 }
 
 }  // namespace millrace::cpu

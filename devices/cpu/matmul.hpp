@@ -12,7 +12,7 @@ namespace millrace::cpu {
 enum class Transposed : std::uint8_t { neither, left, right };
 
 /// result [rows, columns] = left [rows, depth] times right [depth, columns], all dense f32.
-struct Product {
+struct Matmul {
   const float* left;
   const float* right;
   float* result;
@@ -32,24 +32,24 @@ struct Product {
 
 /// Register-tiled kernels that read the operands where they lie. While those fit the caches, this
 /// beats oneDNN, which first packs them. Without `left_sums`.
-void multiply_small(const Product& product);
+void multiply_small(const Matmul& matmul);
 
 /// The same for some columns of the result. Only with `Transposed::right`, and in groups of four
 /// but for the last.
-void multiply_columns(const Product& product, std::int64_t first, std::int64_t count);
+void multiply_columns(const Matmul& matmul, std::int64_t first, std::int64_t count);
 
 /// Is called on any thread with each run of a result's elements, once those are final.
 using Finish = std::function<void(std::int64_t first, std::int64_t count)>;
 
 /// Packs the operands for the caches, and finishes each band of rows while it is still there. It
 /// needs no plan, and its bits do not depend on the number of threads. Without the ReLU.
-void multiply_packed(const Product& product, Workers& workers, Scratch& scratch,
+void multiply_packed(const Matmul& matmul, Workers& workers, Scratch& scratch,
                      const Finish& finish);
 
 class OneDnn;
 
 /// Picks among these ways and oneDNN. `finish` does not go with the ReLU.
-void multiply(const Product& product, Workers& workers, Scratch& scratch, OneDnn& library,
+void multiply(const Matmul& matmul, Workers& workers, Scratch& scratch, OneDnn& library,
               const Finish& finish = {});
 
 }  // namespace millrace::cpu

@@ -1,6 +1,6 @@
 #include <millrace/devices/cuda/kernels/packs.cuh>
 
-// What a product falls back on when cuBLASLt has no algorithm for it.
+// What a matmul falls back on when cuBLASLt has no algorithm for it.
 
 namespace millrace::cuda {
 namespace {
@@ -10,7 +10,7 @@ static_assert(tile * tile == block_threads);
 
 template <class T>
 struct Factor {
-  Factor(const TensorView& view, bool is_transposed, const Product::Strides& strides)
+  Factor(const TensorView& view, bool is_transposed, const Matmul::Strides& strides)
       : elements(view.as<T>()),
         rows(view.shape[is_transposed ? 1 : 0]),
         columns(view.shape[is_transposed ? 0 : 1]),
@@ -34,9 +34,9 @@ struct Factor {
 };
 
 template <class In, class Out>
-__global__ void product_kernel(Factor<In> left, Factor<In> right, const Out* bias, Out* output,
-                               Product::Strides strides, std::int64_t batches, bool relu,
-                               bool accumulate) {
+__global__ void matmul_kernel(Factor<In> left, Factor<In> right, const Out* bias, Out* output,
+                              Matmul::Strides strides, std::int64_t batches, bool relu,
+                              bool accumulate) {
   __shared__ float left_tile[tile][tile];
   __shared__ float right_tile[tile][tile];
   const int y = thread_in_block() / tile;
@@ -73,18 +73,18 @@ __global__ void repeat_row_kernel(const T* row, std::int64_t columns, T* matrix,
 }
 
 template <class In, class Out>
-void multiply(const LaunchContext& context, const Product& op) {
+void multiply(const LaunchContext& context, const Matmul& op) {
   const std::int64_t tiles = divide_up(op.rows(), tile) * divide_up(op.columns(), tile);
-  launch("product", product_kernel<In, Out>, blocks_for(context, op.batches * tiles), block_threads,
+  launch("matmul", matmul_kernel<In, Out>, blocks_for(context, op.batches * tiles), block_threads,
          context.stream, Factor<In>(op.left, op.left_transposed, op.strides[0]),
          Factor<In>(op.right, op.right_transposed, op.strides[1]), op.bias.as<const Out>(),
-         op.output.as<Out>(), Product::Strides{op.strides[2].pitch(op.output), op.strides[2].batch},
+         op.output.as<Out>(), Matmul::Strides{op.strides[2].pitch(op.output), op.strides[2].batch},
          op.batches, op.activation == ops::Activation::relu, op.accumulate);
 }
 
 }  // namespace
 
-void run(const LaunchContext& context, const Product& op) {
+void run(const LaunchContext& context, const Matmul& op) {
   with_real_type(op.left.type, [&]<class T>(T) {
     if (op.output.type == DType::f32) {
       multiply<T, float>(context, op);

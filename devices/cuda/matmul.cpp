@@ -8,7 +8,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/capture.hpp>
-#include <millrace/devices/cuda/products.hpp>
+#include <millrace/devices/cuda/matmul.hpp>
 
 // cuBLASLt's epilogues need column-major matrices. Read that way, a row-major matrix is its own
 // transpose, so we ask for output^T = right^T left^T: `right` is its A, and `left` its B.
@@ -16,7 +16,7 @@
 namespace millrace::cuda {
 namespace {
 
-void check_cublas(cublasStatus_t status, const char* what = "planning a product") {
+void check_cublas(cublasStatus_t status, const char* what = "planning a matmul") {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   throw Error(fmt::format("{} failed in cuBLASLt: {}; CUBLASLT_LOG_LEVEL=1 prints the cause", what,
                           cublasLtGetStatusString(status)));
@@ -27,16 +27,16 @@ cudaDataType_t data_type(DType type) {
   return type == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-cublasLtEpilogue_t epilogue_of(const Product& product) {
-  if (product.left_sums) return CUBLASLT_EPILOGUE_BGRADB;
-  if (product.gelu == Product::Gelu::none) {
-    return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+cublasLtEpilogue_t epilogue_of(const Matmul& matmul) {
+  if (matmul.left_sums) return CUBLASLT_EPILOGUE_BGRADB;
+  if (matmul.gelu == Matmul::Gelu::none) {
+    return matmul.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
   }
-  if (product.gelu == Product::Gelu::gradient) return CUBLASLT_EPILOGUE_DGELU;
-  if (product.before_gelu) {
-    return product.bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
+  if (matmul.gelu == Matmul::Gelu::gradient) return CUBLASLT_EPILOGUE_DGELU;
+  if (matmul.before_gelu) {
+    return matmul.bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
   }
-  return product.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  return matmul.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
 }
 
 /// Claiming no more than the 16 bytes that tensor cores want lets all slices of a batch share a
@@ -57,8 +57,8 @@ std::uint32_t alignment_of(const TensorView& view, std::uint32_t most, std::int6
 }
 
 /// An epilogue may read its bias in packs.
-bool can_fuse_bias(const Product& product) {
-  return alignment_of(product.bias, matrix_alignment) == matrix_alignment;
+bool can_fuse_bias(const Matmul& matmul) {
+  return alignment_of(matmul.bias, matrix_alignment) == matrix_alignment;
 }
 
 template <class T>
@@ -93,13 +93,12 @@ bool works_alike(const cublasLtMatmulAlgo_t& first, const cublasLtMatmulAlgo_t& 
       [&](auto attribute) { return read(first, attribute) == read(second, attribute); });
 }
 
-void point_epilogue(cublasLtMatmulDesc_t description, const Product& product) {
-  if (product.left_sums)
-    set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.left_sums.data);
-  if (product.bias) set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
-  if (!product.before_gelu) return;
-  set(description, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product.before_gelu.data);
-  set(description, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, product.columns());
+void point_epilogue(cublasLtMatmulDesc_t description, const Matmul& matmul) {
+  if (matmul.left_sums) set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.left_sums.data);
+  if (matmul.bias) set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data);
+  if (!matmul.before_gelu) return;
+  set(description, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, matmul.before_gelu.data);
+  set(description, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, matmul.columns());
 }
 
 }  // namespace
@@ -108,19 +107,19 @@ std::string cublas_version() {
   return backend::library_version_text(static_cast<int>(cublasLtGetVersion()));
 }
 
-Products::Key::Key(const Product& product)
-    : extents{product.rows(), product.columns(), product.depth(), product.batches},
-      strides(product.strides),
-      types{product.left.type, product.output.type},
-      transposed{product.left_transposed, product.right_transposed},
-      epilogue(epilogue_of(product)),
-      alignments{alignment_of(product.left, matrix_alignment, strides[0].batch),
-                 alignment_of(product.right, matrix_alignment, strides[1].batch),
-                 alignment_of(product.output, matrix_alignment, strides[2].batch),
-                 alignment_of(product.bias, epilogue_alignment),
-                 alignment_of(product.before_gelu, epilogue_alignment)} {}
+CublasLt::Key::Key(const Matmul& matmul)
+    : extents{matmul.rows(), matmul.columns(), matmul.depth(), matmul.batches},
+      strides(matmul.strides),
+      types{matmul.left.type, matmul.output.type},
+      transposed{matmul.left_transposed, matmul.right_transposed},
+      epilogue(epilogue_of(matmul)),
+      alignments{alignment_of(matmul.left, matrix_alignment, strides[0].batch),
+                 alignment_of(matmul.right, matrix_alignment, strides[1].batch),
+                 alignment_of(matmul.output, matrix_alignment, strides[2].batch),
+                 alignment_of(matmul.bias, epilogue_alignment),
+                 alignment_of(matmul.before_gelu, epilogue_alignment)} {}
 
-Products::Products(Gpu& gpu, const LaunchContext& context, std::size_t workspace_bytes)
+CublasLt::CublasLt(Gpu& gpu, const LaunchContext& context, std::size_t workspace_bytes)
     : gpu_(gpu),
       context_(context),
       workspace_bytes_(workspace_bytes),
@@ -128,67 +127,67 @@ Products::Products(Gpu& gpu, const LaunchContext& context, std::size_t workspace
         check_cublas(cublasLtCreate(handle), "starting the library");
       }) {}
 
-void Products::enqueue(const Product& product) {
-  if (product.gelu != Product::Gelu::none) return enqueue_with_gelu(product);
-  if (product.left_sums) return enqueue_with_sums(product);
-  Product plain = product;
+void CublasLt::enqueue(const Matmul& matmul) {
+  if (matmul.gelu != Matmul::Gelu::none) return enqueue_with_gelu(matmul);
+  if (matmul.left_sums) return enqueue_with_sums(matmul);
+  Matmul plain = matmul;
   plain.activation = ops::Activation::none;
-  if (product.activation == ops::Activation::relu) {
+  if (matmul.activation == ops::Activation::relu) {
     // cuBLASLt's own ReLU turns NaN into 0, which would hide a run that has diverged.
     enqueue(plain);
-    run(context_, ops::Relu{product.output, product.output});
+    run(context_, ops::Relu{matmul.output, matmul.output});
     return;
   }
-  if (!product.bias) {
-    if (!try_library(product, "a plain kernel, which is much slower")) run(context_, product);
+  if (!matmul.bias) {
+    if (!try_library(matmul, "a plain kernel, which is much slower")) run(context_, matmul);
     return;
   }
-  const bool fuses = can_fuse_bias(product) && (product.output.type == DType::f32 ||
-                                                product.output.elements() >= least_with_fused_bias);
-  if (fuses && try_library(product, "a separate kernel for its bias")) return;
-  // The bias goes in first and the product is added to it, so the result is still rounded once.
+  const bool fuses = can_fuse_bias(matmul) && (matmul.output.type == DType::f32 ||
+                                               matmul.output.elements() >= least_with_fused_bias);
+  if (fuses && try_library(matmul, "a separate kernel for its bias")) return;
+  // The bias goes in first and the matmul is added to it, so the result is still rounded once.
   plain.bias = {};
   plain.accumulate = true;
-  run(context_, RepeatRow{product.bias, product.output});
+  run(context_, RepeatRow{matmul.bias, matmul.output});
   enqueue(plain);
 }
 
-void Products::enqueue_with_gelu(const Product& product) {
+void CublasLt::enqueue_with_gelu(const Matmul& matmul) {
   // Nothing says how close the epilogues' tanh is, so f32 keeps to our kernels.
   const bool fuses =
-      product.output.type != DType::f32 && product.columns() % 8 == 0 && can_fuse_bias(product);
-  if (fuses && try_library(product, "a separate kernel for GELU")) return;
+      matmul.output.type != DType::f32 && matmul.columns() % 8 == 0 && can_fuse_bias(matmul);
+  if (fuses && try_library(matmul, "a separate kernel for GELU")) return;
 
-  Product plain = product;
-  plain.gelu = Product::Gelu::none;
+  Matmul plain = matmul;
+  plain.gelu = Matmul::Gelu::none;
   plain.before_gelu = {};
-  if (product.gelu == Product::Gelu::gradient) {
+  if (matmul.gelu == Matmul::Gelu::gradient) {
     enqueue(plain);
-    run(context_, GeluGradient{product.before_gelu, product.output, product.output});
+    run(context_, GeluGradient{matmul.before_gelu, matmul.output, matmul.output});
     return;
   }
-  if (product.before_gelu) plain.output = product.before_gelu;
+  if (matmul.before_gelu) plain.output = matmul.before_gelu;
   enqueue(plain);
-  run(context_, Gelu{plain.output, product.output});
+  run(context_, Gelu{plain.output, matmul.output});
 }
 
-void Products::enqueue_with_sums(const Product& product) {
-  Product plain = product;
+void CublasLt::enqueue_with_sums(const Matmul& matmul) {
+  Matmul plain = matmul;
   plain.left_sums = {};
-  Product fused = product;
+  Matmul fused = matmul;
   fused.left_sums.data = static_cast<std::byte*>(context_.scratch) + workspace_bytes_ - sums_bytes;
-  TensorView terms = product.left;
+  TensorView terms = matmul.left;
   if (sums_in_passing(fused, plain) && try_library(fused, "a separate kernel for its bias")) {
-    terms = fused.left_sums.reshaped({1, product.rows()});
+    terms = fused.left_sums.reshaped({1, matmul.rows()});
   } else {
     enqueue(plain);
   }
-  run(context_, SumRows{terms, product.left_sums, product.accumulate});
+  run(context_, SumRows{terms, matmul.left_sums, matmul.accumulate});
 }
 
 /// The epilogue saves a pass over `left`. But some of cuBLASLt's fastest kernels lack it, such as
 /// its xmma kernels for bf16 on Hopper, and an older kernel would lose far more than that.
-bool Products::sums_in_passing(const Product& with_sums, const Product& plain) {
+bool CublasLt::sums_in_passing(const Matmul& with_sums, const Matmul& plain) {
   if (plain.left.type == DType::f32 || plain.left.elements() < least_with_fused_bias ||
       with_sums.left_sums.bytes() > sums_bytes) {
     return false;
@@ -198,27 +197,27 @@ bool Products::sums_in_passing(const Product& with_sums, const Product& plain) {
   return !fused.empty() && !unfused.empty() && works_alike(fused.front(), unfused.front());
 }
 
-Products::Plan& Products::plan_for(const Product& product) {
-  const Key key(product);
+CublasLt::Plan& CublasLt::plan_for(const Matmul& matmul) {
+  const Key key(matmul);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
   ++gpu_.plans;
-  return plans_.emplace(key, make_plan(product, key)).first->second;
+  return plans_.emplace(key, make_plan(matmul, key)).first->second;
 }
 
-bool Products::try_library(const Product& product, const char* fallback) {
-  Plan& plan = plan_for(product);
-  point_epilogue(plan.description.get(), product);
+bool CublasLt::try_library(const Matmul& matmul, const char* fallback) {
+  Plan& plan = plan_for(matmul);
+  point_epilogue(plan.description.get(), matmul);
   const float alpha = 1;
-  const float beta = product.accumulate ? 1 : 0;
+  const float beta = matmul.accumulate ? 1 : 0;
   while (!plan.algorithms.empty()) {
-    const cublasStatus_t status = cublasLtMatmul(
-        library_.get(), plan.description.get(), &alpha, product.right.data, plan.right.get(),
-        product.left.data, plan.left.get(), &beta, product.output.data, plan.output.get(),
-        product.output.data, plan.output.get(), plan.algorithms.data(), context_.scratch,
-        room_for(product), context_.stream);
+    const cublasStatus_t status =
+        cublasLtMatmul(library_.get(), plan.description.get(), &alpha, matmul.right.data,
+                       plan.right.get(), matmul.left.data, plan.left.get(), &beta,
+                       matmul.output.data, plan.output.get(), matmul.output.data, plan.output.get(),
+                       plan.algorithms.data(), context_.scratch, room_for(matmul), context_.stream);
     // In a capture, the failure may be the capture's own.
     if (status == CUBLAS_STATUS_SUCCESS || plan.has_run || Capture::current() != nullptr) {
-      check_cublas(status, "a product");
+      check_cublas(status, "a matmul");
       plan.has_run = true;
       return true;
     }
@@ -227,52 +226,52 @@ bool Products::try_library(const Product& product, const char* fallback) {
   }
   if (!std::exchange(plan.is_given_up, true)) {
     gpu_.notice_once(
-        fmt::format("cuBLASLt has no algorithm that works for the product of {} and {}; using {}",
-                    to_string(product.left), to_string(product.right), fallback));
+        fmt::format("cuBLASLt has no algorithm that works for the matmul of {} and {}; using {}",
+                    to_string(matmul.left), to_string(matmul.right), fallback));
   }
   return false;
 }
 
-std::size_t Products::room_for(const Product& product) const {
-  return workspace_bytes_ - (product.left_sums ? sums_bytes : 0);
+std::size_t CublasLt::room_for(const Matmul& matmul) const {
+  return workspace_bytes_ - (matmul.left_sums ? sums_bytes : 0);
 }
 
-Products::Plan Products::make_plan(const Product& product, const Key& key) const {
-  const auto layout_of = [&](const TensorView& view, const Product::Strides& strides) {
+CublasLt::Plan CublasLt::make_plan(const Matmul& matmul, const Key& key) const {
+  const auto layout_of = [&](const TensorView& view, const Matmul::Strides& strides) {
     Layout made(gpu_.ordinal, [&](cublasLtMatrixLayout_t* layout) {
       check_cublas(cublasLtMatrixLayoutCreate(layout, data_type(view.type), view.shape[1],
                                               view.shape[0], strides.pitch(view)));
     });
-    if (product.batches > 1) {
+    if (matmul.batches > 1) {
       set(made.get(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
-          static_cast<std::int32_t>(product.batches));
+          static_cast<std::int32_t>(matmul.batches));
       set(made.get(), CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides.batch);
     }
     return made;
   };
-  const bool tf32 = gpu_.options.tf32 && product.left.type == DType::f32;
+  const bool tf32 = gpu_.options.tf32 && matmul.left.type == DType::f32;
   const auto describe = [&](cublasLtMatmulDesc_t* description) {
     check_cublas(cublasLtMatmulDescCreate(
         description, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
   };
   Plan plan{.description = {gpu_.ordinal, describe},
-            .left = layout_of(product.left, product.strides[0]),
-            .right = layout_of(product.right, product.strides[1]),
-            .output = layout_of(product.output, product.strides[2])};
+            .left = layout_of(matmul.left, matmul.strides[0]),
+            .right = layout_of(matmul.right, matmul.strides[1]),
+            .output = layout_of(matmul.output, matmul.strides[2])};
 
   cublasLtMatmulDesc_t description = plan.description.get();
   set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_TRANSA,
-                    product.right_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+                    matmul.right_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_TRANSB,
-                    product.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+                    matmul.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<std::uint32_t>(description, CUBLASLT_MATMUL_DESC_EPILOGUE, key.epilogue);
-  point_epilogue(description, product);
-  plan.algorithms = find_algorithms(plan, key, room_for(product));
+  point_epilogue(description, matmul);
+  plan.algorithms = find_algorithms(plan, key, room_for(matmul));
   return plan;
 }
 
 /// In the heuristic's order. Nothing is timed, so every run chooses alike.
-std::vector<cublasLtMatmulAlgo_t> Products::find_algorithms(const Plan& plan, const Key& key,
+std::vector<cublasLtMatmulAlgo_t> CublasLt::find_algorithms(const Plan& plan, const Key& key,
                                                             std::size_t room) const {
   const Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(
       gpu_.ordinal,

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include <millrace/devices/cpu/loops.hpp>
+#include <millrace/devices/cpu/matmul.hpp>
 #include <millrace/devices/cpu/panels.hpp>
-#include <millrace/devices/cpu/products.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -32,19 +32,19 @@ constexpr std::int64_t even_share(std::int64_t count, std::int64_t parts, std::i
   return count_parts(count_parts(count, parts), unit) * unit;
 }
 
-struct ProductRange {
+struct MatmulRange {
   std::int64_t first, count;
 
   std::int64_t end() const { return first + count; }
-  ProductRange part(std::int64_t index, std::int64_t size) const {
+  MatmulRange part(std::int64_t index, std::int64_t size) const {
     return {first + (index * size), std::min(size, count - (index * size))};
   }
 };
 
-class PackedProduct {
+class PackedMatmul {
  public:
-  PackedProduct(const Product& product, Workers& workers, Scratch& scratch)
-      : p_(product),
+  PackedMatmul(const Matmul& matmul, Workers& workers, Scratch& scratch)
+      : p_(matmul),
         workers_(&workers),
         layer_(even_share(p_.depth, count_parts(p_.depth, layer_depth), 1)),
         slab_columns_(even_share(p_.columns, count_parts(p_.columns, most_slab_columns),
@@ -56,8 +56,8 @@ class PackedProduct {
   void run(const Finish& finish) {
     for (std::int64_t i = 0; i < count_parts(p_.columns, slab_columns_); ++i) {
       for (std::int64_t j = 0; j < count_parts(p_.depth, slab_depth_); ++j) {
-        columns_ = ProductRange{0, p_.columns}.part(i, slab_columns_);
-        depth_ = ProductRange{0, p_.depth}.part(j, slab_depth_);
+        columns_ = MatmulRange{0, p_.columns}.part(i, slab_columns_);
+        depth_ = MatmulRange{0, p_.depth}.part(j, slab_depth_);
         pack_slab();
         multiply_slab(finish);
       }
@@ -66,7 +66,7 @@ class PackedProduct {
 
  private:
   /// Where the panels of a layer start, from a column on.
-  float* panels_at(const ProductRange& layer, std::int64_t column) const {
+  float* panels_at(const MatmulRange& layer, std::int64_t column) const {
     return slab_ + ((layer.first - depth_.first) * slab_columns_) +
            ((column - columns_.first) * layer.count);
   }
@@ -74,8 +74,8 @@ class PackedProduct {
   void pack_slab() {
     const std::int64_t strips = count_parts(columns_.count, strip_columns);
     workers_->run_seated(count_parts(depth_.count, layer_) * strips, [&](std::int64_t i, auto) {
-      const ProductRange layer = depth_.part(i / strips, layer_);
-      const ProductRange strip = columns_.part(i % strips, strip_columns);
+      const MatmulRange layer = depth_.part(i / strips, layer_);
+      const MatmulRange strip = columns_.part(i % strips, strip_columns);
       float* room = panels_at(layer, strip.first);
       if (p_.transposed == Transposed::right) {
         Panels::of_transposed({p_.right + (strip.first * p_.depth) + layer.first, p_.depth},
@@ -98,8 +98,8 @@ class PackedProduct {
         columns_.count, bands % threads == 0 ? 1 : count_parts(4 * threads, bands), strip_columns);
     const std::int64_t groups = count_parts(columns_.count, group);
     workers_->run_seated(bands * groups, [&](std::int64_t i, std::int64_t seat) {
-      const ProductRange rows = ProductRange{0, p_.rows}.part(i % bands, band);
-      const ProductRange columns = columns_.part(i / bands, group);
+      const MatmulRange rows = MatmulRange{0, p_.rows}.part(i % bands, band);
+      const MatmulRange columns = columns_.part(i / bands, group);
       float* room = slab_ + most_packed_floats + (seat * band_floats);
       for (std::int64_t j = 0; j < count_parts(depth_.count, layer_); ++j) {
         multiply_layer(rows, columns, depth_.part(j, layer_), room);
@@ -114,8 +114,8 @@ class PackedProduct {
     });
   }
 
-  void multiply_layer(const ProductRange& rows, const ProductRange& columns,
-                      const ProductRange& layer, float* room) const {
+  void multiply_layer(const MatmulRange& rows, const MatmulRange& columns, const MatmulRange& layer,
+                      float* room) const {
     const std::int64_t width = loops::panel_width();
     const loops::Span all{0, 0, layer.count};
     loops::Block block{
@@ -142,8 +142,7 @@ class PackedProduct {
 
   /// Gives each tile of a transposed `left` a run of its own, and may add to `left_sums` on the
   /// way.
-  void pack_band(const ProductRange& rows, const ProductRange& layer, float* room,
-                 bool adds) const {
+  void pack_band(const MatmulRange& rows, const MatmulRange& layer, float* room, bool adds) const {
     constexpr std::int64_t rows_ahead = 8;
     std::array<float, most_band_rows> sums{};
     const float* from = p_.left + (layer.first * p_.rows) + rows.first;
@@ -165,18 +164,18 @@ class PackedProduct {
     loops::add(totals, sums.data(), rows.count, totals);
   }
 
-  Product p_;
+  Matmul p_;
   Workers* workers_;
   std::int64_t layer_, slab_columns_, slab_depth_;
   float* slab_;  // then a band for each seat; no shape needs more room than another
-  ProductRange columns_{}, depth_{};  // of the slab
+  MatmulRange columns_{}, depth_{};  // of the slab
 };
 
 }  // namespace
 
-void multiply_packed(const Product& product, Workers& workers, Scratch& scratch,
+void multiply_packed(const Matmul& matmul, Workers& workers, Scratch& scratch,
                      const Finish& finish) {
-  PackedProduct(product, workers, scratch).run(finish);
+  PackedMatmul(matmul, workers, scratch).run(finish);
 }
 
 }  // namespace millrace::cpu

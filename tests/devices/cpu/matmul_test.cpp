@@ -3,7 +3,7 @@
 
 #include <oneapi/tbb/global_control.h>
 
-#include <millrace/devices/cpu/products.hpp>
+#include <millrace/devices/cpu/matmul.hpp>
 
 #include "devices/support/rig.hpp"
 
@@ -12,13 +12,13 @@ namespace {
 
 using cpu::Transposed;
 
-/// A product with every option that its layout allows. The operands repeat with a short period, so
+/// A matmul with every option that its layout allows. The operands repeat with a short period, so
 /// that plain loops need to compute only one period of the result.
-struct PeriodicProduct {
+struct PeriodicMatmul {
   static constexpr std::int64_t period = 7;
 
-  PeriodicProduct(const Shape& shape, Transposed transposed,
-                  Values (*draw)(std::int64_t, std::uint64_t))
+  PeriodicMatmul(const Shape& shape, Transposed transposed,
+                 Values (*draw)(std::int64_t, std::uint64_t))
       : rows(shape[0]), depth(shape[1]), columns(shape[2]), transposed(transposed) {
     const Values a = draw(period * depth, 1);
     const Values b = draw(period * depth, 2);
@@ -39,7 +39,7 @@ struct PeriodicProduct {
     }
   }
 
-  /// Twice (the product + 1), and then the sums of a transposed `left`'s rows, plus 1.
+  /// Twice (the matmul + 1), and then the sums of a transposed `left`'s rows, plus 1.
   std::vector<float> compute(int threads) const {
     const tbb::global_control pool(tbb::global_control::max_allowed_parallelism, threads);
     cpu::Workers workers(threads);
@@ -77,20 +77,20 @@ struct PeriodicProduct {
 
 }  // namespace
 
-TEST_CASE("a packed product is exact across its bands, layers and slabs") {
+TEST_CASE("a packed matmul is exact across its bands, layers and slabs") {
   const Transposed transposed = GENERATE(Transposed::neither, Transposed::left, Transposed::right);
   for (const Shape& shape :
        {Shape{1, 1, 1}, Shape{401, 5, 131}, Shape{50, 1501, 801}, Shape{8, 3, 3100}}) {
     CAPTURE(transposed, to_string(shape));
-    const PeriodicProduct product(shape, transposed, grid_values);
-    CHECK_CLOSE(product.compute(3), product.expected());
+    const PeriodicMatmul matmul(shape, transposed, grid_values);
+    CHECK_CLOSE(matmul.compute(3), matmul.expected());
   }
 }
 
-TEST_CASE("the number of threads changes no bit of a packed product") {
+TEST_CASE("the number of threads changes no bit of a packed matmul") {
   const Transposed transposed = GENERATE(Transposed::neither, Transposed::left, Transposed::right);
-  const PeriodicProduct product({199, 801, 301}, transposed, dense_values);
-  CHECK_CLOSE(product.compute(4), product.compute(1));
+  const PeriodicMatmul matmul({199, 801, 301}, transposed, dense_values);
+  CHECK_CLOSE(matmul.compute(4), matmul.compute(1));
 }
 
 }  // namespace millrace::testing

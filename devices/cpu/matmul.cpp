@@ -1,0 +1,75 @@
+#include <algorithm>
+
+#include <millrace/devices/cpu/convolution/loops.hpp>
+#include <millrace/devices/cpu/denormals.hpp>
+#include <millrace/devices/cpu/loops.hpp>
+#include <millrace/devices/cpu/matmul.hpp>
+#include <millrace/devices/cpu/onednn.hpp>
+
+namespace millrace::cpu {
+namespace {
+
+/// The packed matmul's tile fills the 16 registers of AVX2, where it was measured against oneDNN.
+bool packs_faster() {
+  constexpr std::int64_t avx2_lanes = 8;
+  return loops::panel_width() == 2 * avx2_lanes;
+}
+
+/// For few rows, as in generating text. Memory sets the pace, so each thread reads its own rows of
+/// the weights, once and where they lie.
+void multiply_few_rows(const Matmul& matmul, Workers& workers, const Finish& finish) {
+  const std::int64_t step =
+      std::max<std::int64_t>(Workers::part_elements / matmul.depth / 16, 1) * 16;
+  workers.run((matmul.columns + step - 1) / step, [&](std::int64_t part) {
+    const FlushDenormals flush;
+    const std::int64_t first = part * step;
+    const std::int64_t count = std::min(step, matmul.columns - first);
+    multiply_columns(matmul, first, count);
+    if (!finish) return;
+    for (std::int64_t row = 0; row < matmul.rows; ++row) {
+      finish((row * matmul.columns) + first, count);
+    }
+  });
+}
+
+}  // namespace
+
+void multiply(const Matmul& matmul, Workers& workers, Scratch& scratch, OneDnn& library,
+              const Finish& finish) {
+  // In multiply-adds. Up to here one core needs at most 150 microseconds, too little to share, and
+  // from about here on packing pays for itself.
+  constexpr std::int64_t largest_small_matmul = 6'000'000;
+  constexpr std::int64_t most_few_rows = 64;
+  const FlushDenormals flush;
+  const std::int64_t weights = matmul.columns * matmul.depth;
+  if (matmul.transposed == Transposed::right && matmul.rows <= most_few_rows &&
+      weights >= Workers::least_shared_elements) {
+    multiply_few_rows(matmul, workers, finish);
+    return;
+  }
+  const auto rectify = [&](std::int64_t first, std::int64_t count) {
+    loops::relu(matmul.result + first, count, matmul.result + first);
+  };
+  const Finish last = matmul.relu ? Finish(rectify) : finish;
+  const bool is_small = matmul.rows * weights <= largest_small_matmul;
+  if (!is_small && packs_faster()) {
+    multiply_packed(matmul, workers, scratch, last);
+    return;
+  }
+  if (matmul.left_sums != nullptr) {
+    loops::add_rows(matmul.left, matmul.depth, matmul.rows, matmul.left_sums);
+  }
+  if (is_small) {
+    multiply_small(matmul);
+    if (finish) finish(0, matmul.rows * matmul.columns);
+    return;
+  }
+  library.run(matmul);
+  if (!last) return;
+  workers.split(matmul.rows * matmul.columns, 1, [&](std::int64_t first, std::int64_t count) {
+    const FlushDenormals own_flush;
+    last(first, count);
+  });
+}
+
+}  // namespace millrace::cpu
