@@ -13,9 +13,8 @@ if(NOT MILLRACE_MPI_INCLUDE OR NOT MILLRACE_MPI_LIBRARY)
   return()
 endif()
 
-add_library(millrace_mpi MODULE
-  module/ballot.cpp module/courier.cpp module/mail.cpp module/operations.cpp module/pmix.cpp
-  module/watch.cpp module/world.cpp)
+file(GLOB sources CONFIGURE_DEPENDS module/*.cpp)
+add_library(millrace_mpi MODULE ${sources})
 target_include_directories(millrace_mpi SYSTEM PRIVATE ${MILLRACE_MPI_INCLUDE})
 target_compile_definitions(millrace_mpi PRIVATE
   OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX MILLRACE_VERSION="${PROJECT_VERSION}")

@@ -6,7 +6,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/ordered_sum.hpp>
-#include <millrace/devices/mpi/module/operations.hpp>
+#include <millrace/devices/mpi/module/collectives.hpp>
 
 namespace millrace::mpi {
 namespace {
@@ -49,7 +49,7 @@ Channel Channel::open() {
   return channel;
 }
 
-Operation::Progress Operation::advance(const Channel& channel) {
+Collective::Progress Collective::advance(const Channel& channel) {
   if (!is_done(request_)) return Progress::none;
   begin(phase_++, channel, request_);
   return request_ == MPI_REQUEST_NULL ? Progress::done : Progress::some;
@@ -106,7 +106,7 @@ void Exchange::send_piece(const Channel& channel, MPI_Request& request) {
   }
 }
 
-void Sum::begin(int phase, const Channel& channel, MPI_Request& request) {
+void AllReduce::begin(int phase, const Channel& channel, MPI_Request& request) {
   if (values_.elements() > INT_MAX) {
     throw Error("all_reduce: " + to_string(values_) + " is more than MPI takes at once");
   }
@@ -125,7 +125,7 @@ void Sum::begin(int phase, const Channel& channel, MPI_Request& request) {
   }
 }
 
-void Sum::collect_parts(const Channel& channel, MPI_Request& request) {
+void AllReduce::collect_parts(const Channel& channel, MPI_Request& request) {
   const auto start_of = [&](int rank) {
     return static_cast<int>(values_.elements() * rank / channel.size);
   };
@@ -143,7 +143,7 @@ void Sum::collect_parts(const Channel& channel, MPI_Request& request) {
 }
 
 /// The scratch memory holds `count` elements of each rank.
-void Sum::add_up(const Channel& channel, std::int64_t first, std::int64_t count) const {
+void AllReduce::add_up(const Channel& channel, std::int64_t first, std::int64_t count) const {
   const TensorView received{scratch_->data(), {channel.size * count}, values_.type};
   std::vector<TensorView> terms(channel.size);
   for (int rank = 0; rank < channel.size; ++rank) terms[rank] = received.rows(rank * count, count);
@@ -151,7 +151,7 @@ void Sum::add_up(const Channel& channel, std::int64_t first, std::int64_t count)
   cpu::ordered_sum(terms, result, 0, count);
 }
 
-void* Sum::room_for(std::size_t bytes) const {
+void* AllReduce::room_for(std::size_t bytes) const {
   if (scratch_->size() < bytes) scratch_->resize(bytes);
   return scratch_->data();
 }

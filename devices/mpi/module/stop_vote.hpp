@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include <millrace/devices/mpi/module/note.hpp>
+#include <millrace/devices/mpi/module/message.hpp>
 
 namespace millrace::mpi {
 
@@ -14,15 +14,15 @@ namespace millrace::mpi {
 ///
 /// Steps cost no message. For a wish, rank 0 has every rank hold still and say how far it has come,
 /// and then names the point after the furthest. Safe from any thread.
-class Ballot {
+class StopVote {
  public:
-  Ballot(int ranks, Send send) : ranks_(ranks), send_(std::move(send)) {}
+  StopVote(int ranks, Send send) : ranks_(ranks), send_(std::move(send)) {}
 
   void begin_points();
   void wish(int wishes);
   int pass_point();
 
-  void receive(const Note& note);
+  void receive(const Message& message);
   /// From here on `pass_point` throws it.
   void fail(const std::exception_ptr& error);
 
@@ -32,7 +32,7 @@ class Ballot {
     int wishes = 0;
   };
 
-  void count(const Note& answer);
+  void count(const Message& answer);
 
   const int ranks_;
   const Send send_;

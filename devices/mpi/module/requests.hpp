@@ -5,20 +5,21 @@
 #include <string>
 #include <utility>
 
-#include <millrace/devices/mpi/module/note.hpp>
-#include <millrace/devices/mpi/module/operations.hpp>
+#include <millrace/devices/mpi/module/collectives.hpp>
+#include <millrace/devices/mpi/module/message.hpp>
 
 namespace millrace::mpi {
 
-/// Notes as MPI messages. No call waits for another rank, so a dead one holds nothing up.
-class Mail {
+/// The non-blocking MPI requests that carry messages. No call waits for another rank, so a dead one
+/// holds nothing up.
+class Requests {
  public:
-  explicit Mail(const Channel& channel);
+  explicit Requests(const Channel& channel);
 
   /// A long text is cut.
-  void send(int to, const Note& note);
-  /// The next note that has come, and its sender.
-  std::optional<std::pair<int, Note>> receive();
+  void send(int to, const Message& message);
+  /// The next message that has come, and its sender.
+  std::optional<std::pair<int, Message>> receive();
   bool has_sent_all();
   /// Before MPI ends.
   void close();

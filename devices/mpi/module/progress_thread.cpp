@@ -11,8 +11,8 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
-#include <millrace/devices/mpi/module/courier.hpp>
 #include <millrace/devices/mpi/module/pmix.hpp>
+#include <millrace/devices/mpi/module/progress_thread.hpp>
 
 namespace millrace::mpi {
 namespace {
@@ -33,7 +33,7 @@ std::chrono::nanoseconds time_on_core() {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-/// Ranks that have met stop by a note. Until then only the launcher can reach the others.
+/// Ranks that have met stop by a message. Until then only the launcher can reach the others.
 bool has_started(const std::future<void>& start, std::chrono::seconds patience) {
   const auto is_ready_in = [&](std::chrono::milliseconds time) {
     return start.wait_for(time) == std::future_status::ready;
@@ -51,7 +51,7 @@ bool has_started(const std::future<void>& start, std::chrono::seconds patience) 
 
 }  // namespace
 
-Courier::Courier(std::chrono::seconds patience) {
+ProgressThread::ProgressThread(std::chrono::seconds patience) {
   // The CUDA loader forks, for which libfabric on AWS otherwise ends the job.
   setenv("FI_EFA_FORK_SAFE", "1", 0);
   // Open MPI aborts a rank whose peer's socket closes, whatever the error handler. The launcher
@@ -66,7 +66,7 @@ Courier::Courier(std::chrono::seconds patience) {
   std::future<void> started = starting.get_future();
   std::thread([this, starting = std::move(starting)]() mutable {
     starting();
-    if (mail_) serve();
+    if (requests_) serve();
   }).detach();
   // The thread cannot be stopped, so this object must not be given up.
   try {
@@ -83,120 +83,121 @@ Courier::Courier(std::chrono::seconds patience) {
   }
 }
 
-void Courier::start_mpi() {
+void ProgressThread::start_mpi() {
   int provided = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided));
   channel_ = Channel::open();
   sums_.channel = Channel::open();
   control_.channel = Channel::open();
-  mail_.emplace(channel_);
+  requests_.emplace(channel_);
   pthread_setname_np(pthread_self(), "mpi");
   prctl(PR_SET_TIMERSLACK, 1000);  // by default the kernel adds 50 us to each sleep
 }
 
-void Courier::give(const std::function<void(Orders&)>& order) {
+void ProgressThread::post(const std::function<void(Commands&)>& command) {
   {
     const std::scoped_lock lock(mutex_);
-    order(orders_);
+    command(commands_);
     has_news_ = true;
   }
   changed_.notify_all();
 }
 
-void Courier::listen(Listener& listener) {
-  give([&](Orders& orders) { orders.listener = &listener; });
+void ProgressThread::listen(Listener& listener) {
+  post([&](Commands& commands) { commands.listener = &listener; });
 }
 
-void Courier::start(Lane lane, std::shared_ptr<Operation> operation, Done done) {
-  give([&](Orders& orders) {
-    orders.jobs.push_back({lane, std::move(operation), std::move(done)});
+void ProgressThread::start(QueueKind kind, std::shared_ptr<Collective> collective, Done done) {
+  post([&](Commands& commands) {
+    commands.jobs.push_back({kind, std::move(collective), std::move(done)});
   });
 }
 
-void Courier::send(int to, Note note) {
-  give([&](Orders& orders) { orders.notes.emplace_back(to, std::move(note)); });
+void ProgressThread::send(int to, Message message) {
+  post([&](Commands& commands) { commands.messages.emplace_back(to, std::move(message)); });
 }
 
-void Courier::fail(const std::exception_ptr& error) {
-  give([&](Orders& orders) {
-    if (!orders.error) orders.error = error;
+void ProgressThread::fail(const std::exception_ptr& error) {
+  post([&](Commands& commands) {
+    if (!commands.error) commands.error = error;
   });
 }
 
-void Courier::exit(int status) {
-  give([&](Orders& orders) { orders.exit_status = orders.exit_status.value_or(status); });
+void ProgressThread::exit(int status) {
+  post([&](Commands& commands) { commands.exit_status = commands.exit_status.value_or(status); });
 }
 
-void Courier::finalize(std::chrono::seconds patience) {
-  give([](Orders& orders) { orders.finalizes = true; });
+void ProgressThread::finalize(std::chrono::seconds patience) {
+  post([](Commands& commands) { commands.finalizes = true; });
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, patience, [&] { return has_finalized_; });
 }
 
-Courier::Orders Courier::take_orders() {
+ProgressThread::Commands ProgressThread::take_commands() {
   const std::scoped_lock lock(mutex_);
   has_news_ = false;
-  Orders orders = std::move(orders_);
-  orders_ = {{}, {}, orders.listener, orders.error, orders.exit_status, orders.finalizes};
-  return orders;
+  Commands commands = std::move(commands_);
+  commands_ = {{}, {}, commands.listener, commands.error, commands.exit_status, commands.finalizes};
+  return commands;
 }
 
-void Courier::serve() {
+void ProgressThread::serve() {
   Clock::time_point last_move = Clock::now();
   std::optional<Clock::time_point> exit_deadline;
-  for (Orders orders = take_orders(); !orders.finalizes; orders = take_orders()) {
+  for (Commands commands = take_commands(); !commands.finalizes; commands = take_commands()) {
     const std::chrono::nanoseconds before = time_on_core();
     bool has_sent_all = false;
     try {
-      if (work(orders) || time_on_core() - before > fruitful_poll) last_move = Clock::now();
-      has_sent_all = mail_->has_sent_all();
+      if (work(commands) || time_on_core() - before > fruitful_poll) last_move = Clock::now();
+      has_sent_all = requests_->has_sent_all();
     } catch (const std::exception& error) {
-      orders.listener != nullptr ? orders.listener->on_error(error.what())
-                                 : fail(std::current_exception());
+      commands.listener != nullptr ? commands.listener->on_error(error.what())
+                                   : fail(std::current_exception());
     }
-    if (orders.exit_status) {
+    if (commands.exit_status) {
       if (!exit_deadline) exit_deadline = Clock::now() + 500ms;
-      if (has_sent_all || Clock::now() > *exit_deadline) std::quick_exit(*orders.exit_status);
+      if (has_sent_all || Clock::now() > *exit_deadline) std::quick_exit(*commands.exit_status);
     }
     rest(Clock::now() - last_move);
   }
-  mail_->close();
+  requests_->close();
   MPI_Finalize();
-  give([&](Orders&) { has_finalized_ = true; });
+  post([&](Commands&) { has_finalized_ = true; });
 }
 
 /// Returns whether anything moved.
-bool Courier::work(Orders& orders) {
-  for (Job& job : orders.jobs) {
-    (job.lane == Lane::sums ? sums_ : control_).jobs.push_back(std::move(job));
+bool ProgressThread::work(Commands& commands) {
+  for (Job& job : commands.jobs) {
+    (job.kind == QueueKind::sums ? sums_ : control_).jobs.push_back(std::move(job));
   }
   bool moved = false;
-  for (const auto& [to, note] : orders.notes) mail_->send(to, note);
-  if (orders.listener != nullptr && Clock::now() - last_tick_ >= tick) {
+  for (const auto& [to, message] : commands.messages) requests_->send(to, message);
+  if (commands.listener != nullptr && Clock::now() - last_tick_ >= tick) {
     last_tick_ = Clock::now();
     const bool is_waiting = !sums_.jobs.empty();
-    while (const auto mail = mail_->receive()) orders.listener->on_note(mail->first, mail->second);
-    orders.listener->on_tick(sums_done_ + (is_waiting ? 1 : 0), is_waiting);
+    while (const auto received = requests_->receive())
+      commands.listener->on_message(received->first, received->second);
+    commands.listener->on_tick(sums_done_ + (is_waiting ? 1 : 0), is_waiting);
   }
   for (Queue* queue : {&sums_, &control_}) {
-    while (advance(*queue, orders.error)) moved = true;
+    while (advance(*queue, commands.error)) moved = true;
   }
   return moved;
 }
 
-bool Courier::advance(Queue& queue, const std::exception_ptr& error) {
+bool ProgressThread::advance(Queue& queue, const std::exception_ptr& error) {
   if (queue.jobs.empty()) return false;
   Job& job = queue.jobs.front();
   if (error) {
-    abandoned_.push_back(job.operation);
+    abandoned_.push_back(job.collective);
   } else {
-    if (job.operation == nullptr) return false;
-    // An operation that throws is not called again. Its job waits for the failure of all.
-    abandoned_.push_back(std::move(job.operation));
-    const Operation::Progress progress = abandoned_.back()->advance(queue.channel);
-    job.operation = std::move(abandoned_.back());
+    if (job.collective == nullptr) return false;
+    // A collective that throws is not called again. Its job waits for the failure of all.
+    abandoned_.push_back(std::move(job.collective));
+    const Collective::Progress progress = abandoned_.back()->advance(queue.channel);
+    job.collective = std::move(abandoned_.back());
     abandoned_.pop_back();
-    if (progress != Operation::Progress::done) return progress == Operation::Progress::some;
+    if (progress != Collective::Progress::done) return progress == Collective::Progress::some;
     if (&queue == &sums_) ++sums_done_;
   }
   const Done done = std::move(job.done);
@@ -205,7 +206,7 @@ bool Courier::advance(Queue& queue, const std::exception_ptr& error) {
   return true;
 }
 
-void Courier::rest(Clock::duration quiet) {
+void ProgressThread::rest(Clock::duration quiet) {
   const bool is_idle = sums_.jobs.empty() && control_.jobs.empty();
   if (!is_idle && quiet < eager_time) return std::this_thread::yield();
   const Clock::duration longest = sums_.jobs.empty() ? longest_rest : longest_rest_in_sum;

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include <millrace/devices/mpi/module/watch.hpp>
+#include <millrace/devices/mpi/module/peer_monitor.hpp>
 
 namespace millrace::mpi {
 namespace {
@@ -16,15 +16,15 @@ double as_seconds(std::chrono::milliseconds time) {
 
 }  // namespace
 
-Watch::Watch(const Ranks& ranks, Send send)
+PeerMonitor::PeerMonitor(const Ranks& ranks, Send send)
     : ranks_(&ranks), send_(std::move(send)), peers_(ranks.rank() == 0 ? ranks.size() : 1) {}
 
-void Watch::hear(int from, const Note& note) {
+void PeerMonitor::hear(int from, const Message& message) {
   peers_.at(from).heard = now_;
-  if (note.kind == Note::Kind::alive) peers_[from].sums = note.number;
+  if (message.kind == Message::Kind::alive) peers_[from].sums = message.number;
 }
 
-void Watch::tick(std::int64_t sums, bool is_waiting) {
+void PeerMonitor::tick(std::int64_t sums, bool is_waiting) {
   const Clock::time_point before = std::exchange(last_tick_, Clock::now());
   now_ += std::min<Clock::duration>(last_tick_ - before, longest_pause);
   if (const auto wanted = wanted_timeout_.load(); std::exchange(timeout_, wanted) != wanted) {
@@ -36,10 +36,10 @@ void Watch::tick(std::int64_t sums, bool is_waiting) {
   const auto pause = timeout_.count() > 0 ? std::min(timeout_ / 8, longest_pause) : longest_pause;
   if (now_ - last_sign_ < pause) return;
   last_sign_ = now_;
-  send_(ranks_->rank() == 0 ? to_all : 0, {Note::Kind::alive, sums});
+  send_(ranks_->rank() == 0 ? to_all : 0, {Message::Kind::alive, sums});
 }
 
-std::optional<std::string> Watch::silence() const {
+std::optional<std::string> PeerMonitor::silence() const {
   const auto silent =
       std::ranges::find_if(peers_, [&](auto& peer) { return is_overdue(peer.heard, timeout_); });
   if (silent == peers_.end()) return std::nullopt;
@@ -48,12 +48,12 @@ std::optional<std::string> Watch::silence() const {
       ranks_->name(static_cast<int>(silent - peers_.begin())), as_seconds(timeout_));
 }
 
-std::optional<std::string> Watch::delay() const {
+std::optional<std::string> PeerMonitor::delay() const {
   if (!is_overdue(waiting_since_, sum_timeout_)) return std::nullopt;
   return fmt::format("an all-reduce has waited for {:g} s", as_seconds(sum_timeout_));
 }
 
-std::string Watch::absent_from(std::int64_t sum) const {
+std::string PeerMonitor::absent_from(std::int64_t sum) const {
   for (int rank = 0; rank < std::ssize(peers_) && sum > 0; ++rank) {
     if (now_ - peers_[rank].heard > timeout_ / 2) {
       return "; " + ranks_->name(rank) + " has not answered meanwhile";
@@ -65,7 +65,7 @@ std::string Watch::absent_from(std::int64_t sum) const {
   return "";
 }
 
-bool Watch::is_overdue(Clock::duration since, std::chrono::milliseconds timeout) const {
+bool PeerMonitor::is_overdue(Clock::duration since, std::chrono::milliseconds timeout) const {
   return timeout.count() > 0 && now_ - since > timeout;
 }
 

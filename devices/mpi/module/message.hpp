@@ -8,10 +8,10 @@ namespace millrace::mpi {
 
 /// A small message between rank 0 and one rank, which may be rank 0 itself. Those of one sender
 /// arrive in order.
-struct Note {
+struct Message {
   enum class Kind : std::uint8_t {
     alive,    // either way; `number` counts the sums that the sender has begun
-    wish,     // to rank 0: begin a round of the ballot
+    wish,     // to rank 0: begin a round of the stop vote
     hold,     // to all: pass no point, and answer
     held,     // to rank 0; `number` is the last point passed, and `code` the wishes
     granted,  // to all; `number` is the point, and `code` the wishes
@@ -31,6 +31,6 @@ struct Note {
 inline constexpr int to_all = -1;
 
 /// Does not block, and is safe from any thread.
-using Send = std::function<void(int to, Note note)>;
+using Send = std::function<void(int to, Message message)>;
 
 }  // namespace millrace::mpi

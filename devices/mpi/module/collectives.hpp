@@ -27,11 +27,11 @@ struct Channel {
   static Channel open();
 };
 
-class Operation {
+class Collective {
  public:
   enum class Progress : std::uint8_t { none, some, done };
 
-  virtual ~Operation() = default;
+  virtual ~Collective() = default;
 
   /// Does not wait.
   Progress advance(const Channel& channel);
@@ -46,7 +46,7 @@ class Operation {
 
 /// Every rank gets every rank's bytes. The ranks compare their `purpose` first, so that unlike
 /// calls fail rather than wait for each other.
-class Exchange final : public Operation {
+class Exchange final : public Collective {
  public:
   enum class Purpose : std::uint8_t { gather, broadcast, exit };
 
@@ -80,10 +80,10 @@ class Exchange final : public Operation {
 ///
 /// Each rank collects one part from all, sums it and hands it to all, which moves the least bytes.
 /// A small tensor goes to all at once instead, which takes one round trip less.
-class Sum final : public Operation {
+class AllReduce final : public Collective {
  public:
   /// `scratch` grows as needed, and is in use until the sum is done.
-  Sum(Tensor values, std::vector<std::byte>& scratch)
+  AllReduce(Tensor values, std::vector<std::byte>& scratch)
       : values_(std::move(values)), scratch_(&scratch) {}
 
  private:

@@ -7,17 +7,17 @@
 #include <string>
 #include <vector>
 
-#include <millrace/devices/mpi/module/note.hpp>
+#include <millrace/devices/mpi/module/message.hpp>
 #include <millrace/devices/ranks.hpp>
 
 namespace millrace::mpi {
 
 /// Finds a rank that has died, is cut off or is late. Rank 0 and each other rank tell each other
 /// that they are alive, so both sides of a cut link notice it. Only `set_timeouts` and `stuck_sum`
-/// are for other threads than the courier's.
-class Watch {
+/// are for other threads than the progress thread.
+class PeerMonitor {
  public:
-  Watch(const Ranks& ranks, Send send);
+  PeerMonitor(const Ranks& ranks, Send send);
 
   void set_timeouts(std::chrono::milliseconds silence, std::chrono::milliseconds sum) {
     wanted_timeout_ = silence;
@@ -26,8 +26,8 @@ class Watch {
   /// The number of the sum that this rank has waited in for half the time-out, or 0.
   std::int64_t stuck_sum() const { return stuck_sum_; }
 
-  /// Any note is a sign of life.
-  void hear(int from, const Note& note);
+  /// Any message is a sign of life.
+  void hear(int from, const Message& message);
   void tick(std::int64_t sums, bool is_waiting);
 
   /// Each gives a message once the time-out has passed.
