@@ -47,7 +47,7 @@ class Session:
             return [f"`doctor` described no GPU; the runs try {self.cards()} (see --cards)."]
         lines = [f"{len(gpus)} x {gpus[0]}; {doctor['usable_cores']} cores."]
         lines += [", ".join(" ".join(version) for version in doctor["versions"].items()) + "."]
-        if self.given.tiny or "double" in gpus[0]:
+        if self.given.tiny or "mock" in gpus[0]:
             lines += ["These are not GPU figures: they only show that the benchmark runs."]
         return lines
 

@@ -3,7 +3,7 @@ if(NOT MILLRACE_HAS_CUDA)
   return()
 endif()
 
-# The tests build the same sources against doubles of NVIDIA's libraries.
+# The tests build the same sources against mocks of NVIDIA's libraries.
 set(host_sources back_end.cpp check.cpp communicators.cpp device.cpp event_pool.cpp gpu.cpp
                  handle.cpp images.cpp matmul.cpp stream.cpp timeline.cpp cudnn/descriptor.cpp
                  cudnn/engines.cpp cudnn/graph.cpp cudnn/library.cpp cudnn/problem.cpp)

@@ -22,8 +22,8 @@ millrace_test(program_test HAS_FULL PARTS 6
 if(MILLRACE_HAS_CUDA)
   target_sources(program_test PRIVATE cuda_test.cpp)
   target_compile_definitions(program_test PRIVATE
-    DOUBLED_BACK_END="$<TARGET_FILE:millrace_cuda_doubled>")
-  add_dependencies(program_test millrace_cuda_doubled)
+    MOCKED_BACK_END="$<TARGET_FILE:millrace_cuda_mocked>")
+  add_dependencies(program_test millrace_cuda_mocked)
 endif()
 
 add_test(NAME checkpoint_loads_in_pytorch COMMAND sh -c
@@ -54,14 +54,14 @@ set_tests_properties(finetuning_reaches_the_probe PROPERTIES
   LABELS peers TIMEOUT 1800 SKIP_RETURN_CODE 4)
 
 if(MILLRACE_HAS_CUDA)
-  add_test(NAME gpu_benchmark_runs_on_the_doubles COMMAND sh -c
+  add_test(NAME gpu_benchmark_runs_on_the_mocks COMMAND sh -c
     [["${MILLRACE_PEERS_PYTHON:?must name a Python with PyTorch}" -B "$0" "$@"]]
     ${PROJECT_SOURCE_DIR}/bench/gpu.py --tiny --cases [streams] --apps cifar gpt2 --modes eager
     --peer-device cpu --seconds 0.1)
-  set(doubled MILLRACE_PROGRAM=$<TARGET_FILE:millrace_cli> MILLRACE_DOUBLES_DEVICES=2
-              MILLRACE_CUDA_BACK_END=$<TARGET_FILE:millrace_cuda_doubled>)
-  set_tests_properties(gpu_benchmark_runs_on_the_doubles PROPERTIES
-    LABELS peers TIMEOUT 900 ENVIRONMENT "${doubled}"
+  set(mocked MILLRACE_PROGRAM=$<TARGET_FILE:millrace_cli> MILLRACE_DOUBLES_DEVICES=2
+              MILLRACE_CUDA_BACK_END=$<TARGET_FILE:millrace_cuda_mocked>)
+  set_tests_properties(gpu_benchmark_runs_on_the_mocks PROPERTIES
+    LABELS peers TIMEOUT 900 ENVIRONMENT "${mocked}"
     FAIL_REGULAR_EXPRESSION "There is no GPU")
 endif()
 

@@ -1,4 +1,4 @@
-// The real program on the CUDA back end's host doubles.
+// The real program on the CUDA back end's host mocks.
 
 #include <map>
 
@@ -16,10 +16,10 @@ namespace {
 // Four steps an epoch, the last with two samples.
 const std::string adam = "mnist -d digits --recipe adam --val-split 9 --lr 1e-3";
 
-class Doubled {
+class Mocked {
  protected:
-  Doubled() {
-    millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
+  Mocked() {
+    millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
     millrace_.write_digits("digits", 107);
   }
 
@@ -28,7 +28,7 @@ class Doubled {
 
 const Words device_sets{"cuda:3", "cuda:0,2", "cuda"};
 
-TEST_CASE_METHOD(Doubled, "MNIST's model trains on 1, 2 and 4 doubled GPUs as on the CPU") {
+TEST_CASE_METHOD(Mocked, "MNIST's model trains on 1, 2 and 4 mocked GPUs as on the CPU") {
   const Json expected = millrace_.train(adam, "cpu");
   for (const std::string& devices : device_sets) {
     CAPTURE(devices);
@@ -40,7 +40,7 @@ TEST_CASE_METHOD(Doubled, "MNIST's model trains on 1, 2 and 4 doubled GPUs as on
   }
 }
 
-TEST_CASE_METHOD(Doubled, "a model that does not fit a doubled GPU is refused with no run folder") {
+TEST_CASE_METHOD(Mocked, "a model that does not fit a mocked GPU is refused with no run folder") {
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_MEMORY_MIB=256");
   // With Adam a parameter takes 16 bytes.
   const Exit exit =
@@ -51,8 +51,8 @@ TEST_CASE_METHOD(Doubled, "a model that does not fit a doubled GPU is refused wi
   CHECK_FALSE(exists(millrace_ / "runs"));
 }
 
-TEST_CASE_METHOD(Photos, "the imagenet app trains on 2 doubled GPUs as on the CPU") {
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
+TEST_CASE_METHOD(Photos, "the imagenet app trains on 2 mocked GPUs as on the CPU") {
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   const std::string run = tiny_imagenet + " --max-steps 2 --erase 0.5 --no-eval --sync-bn";
   millrace_.train(run, "cpu");
   millrace_.train(run + " --precision fp32 --devices cuda:0,1 --deterministic", "cuda");
@@ -62,8 +62,8 @@ TEST_CASE_METHOD(Photos, "the imagenet app trains on 2 doubled GPUs as on the CP
       Catch::Matchers::ContainsSubstring("in bf16, batch 256 in all"));
 }
 
-TEST_CASE_METHOD(Rhymes, "a GPT-2 trains on 2 doubled GPUs in bf16 as on the CPU, and writes") {
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
+TEST_CASE_METHOD(Rhymes, "a GPT-2 trains on 2 mocked GPUs in bf16 as on the CPU, and writes") {
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   const std::string run = tiny_gpt2 + " --max-steps 4 --dropout 0";
   millrace_.train(run + " --precision bf16", "cpu");
   millrace_.train(run + " --devices cuda:0,1", "cuda");
@@ -74,7 +74,7 @@ TEST_CASE_METHOD(Rhymes, "a GPT-2 trains on 2 doubled GPUs in bf16 as on the CPU
 }
 
 TEST_CASE_METHOD(Rhymes, "two T4s train in fp16, and refuse bf16") {
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END,
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END,
                            "MILLRACE_DOUBLES_CAPABILITY=75"};
   const std::string run = tiny_gpt2 + " --max-steps 4";
   millrace_.train(run + " --precision fp16", "cpu");
@@ -88,7 +88,7 @@ TEST_CASE_METHOD(Rhymes, "two T4s train in fp16, and refuse bf16") {
   CHECK(millrace_("doctor --devices cuda:0").status == 0);
 }
 
-TEST_CASE_METHOD(Doubled,
+TEST_CASE_METHOD(Mocked,
                  "a GPU that cannot be used is the first line's matter, and the verdict's") {
   const auto [setting, cause, cure] = GENERATE(table<std::string, std::string, std::string>(
       {{"DRIVER=0", "no NVIDIA driver", "install driver"},
@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Doubled,
 // In 16 bits, two runs drift apart once a tipped rounding flips a ReLU; two CPU runs whose rates
 // differ by a millionth do too. So each stretch starts from the CPU's checkpoint: its first loss
 // checks the forward pass, and its second the gradients and the update.
-TEST_CASE_METHOD(Doubled, "in bf16 and fp16 they follow the CPU's steps too") {
+TEST_CASE_METHOD(Mocked, "in bf16 and fp16 they follow the CPU's steps too") {
   const auto [precision, tolerance] =
       GENERATE(table<std::string, double>({{"bf16", 0x1p-9}, {"fp16", 0x1p-12}}));
   millrace_.train(adam + " --no-eval --save-every 1 --keep 0 --precision " + precision, "cpu");
@@ -126,7 +126,7 @@ TEST_CASE_METHOD(Doubled, "in bf16 and fp16 they follow the CPU's steps too") {
   }
 }
 
-TEST_CASE_METHOD(Doubled,
+TEST_CASE_METHOD(Mocked,
                  "auto takes every GPU, in the recipe's precision, and a CPU resumes the run") {
   CHECK(millrace_.train(adam + " --devices auto --max-steps 3", "run")["devices"].size() == 4);
   CHECK_THAT(millrace_.text_of("run/config.toml"), Catch::Matchers::ContainsSubstring("\"fp16\""));
@@ -135,7 +135,7 @@ TEST_CASE_METHOD(Doubled,
   CHECK(millrace_("doctor --devices cuda:1,2").status == 0);
 }
 
-TEST_CASE_METHOD(Doubled, "doctor reports GPUs that cannot sum, with the likely causes") {
+TEST_CASE_METHOD(Mocked, "doctor reports GPUs that cannot sum, with the likely causes") {
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_FAULTS=crash:ncclAllReduce:1:1");
   const Exit exit = millrace_("doctor --devices cuda:0,1");
   CHECK(exit.status == 1);
@@ -144,8 +144,8 @@ TEST_CASE_METHOD(Doubled, "doctor reports GPUs that cannot sum, with the likely 
   }
 }
 
-TEST_CASE_METHOD(Photos, "doubled GPUs gather the batches that the host would make") {
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
+TEST_CASE_METHOD(Photos, "mocked GPUs gather the batches that the host would make") {
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   const std::string run = GENERATE("regression -b 300 -e 1",
                                    "cifar -d photos --width 4 -b 8 --augment none --max-steps 1");
   const std::string on_gpus = " --no-eval --deterministic --devices cuda:0,1";
@@ -154,7 +154,7 @@ TEST_CASE_METHOD(Photos, "doubled GPUs gather the batches that the host would ma
   CHECK(millrace_.losses("device") == millrace_.losses("host"));
 }
 
-TEST_CASE_METHOD(Doubled, "CUDA graphs spare a step its launches, and change no bit") {
+TEST_CASE_METHOD(Mocked, "CUDA graphs spare a step its launches, and change no bit") {
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_COUNTERS=counters.json");
   // Of four steps on each of two GPUs, by the difference between two runs.
   const auto calls_in_a_step = [&](const std::string& flag, const std::string& out) {
@@ -186,13 +186,13 @@ TEST_CASE_METHOD(Doubled, "CUDA graphs spare a step its launches, and change no 
   }
 }
 
-TEST_CASE_METHOD(Doubled, "a run makes no context on a GPU that it was not given") {
+TEST_CASE_METHOD(Mocked, "a run makes no context on a GPU that it was not given") {
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_COUNTERS=counters.json");
   millrace_.train(adam + " --devices cuda:1,3", "run");
   CHECK(Json::parse(millrace_.text_of("counters.json"))["selected_devices"] == 0b1010);
 }
 
-TEST_CASE_METHOD(Doubled, "a GPU whose capture fails trains beside one that replays") {
+TEST_CASE_METHOD(Mocked, "a GPU whose capture fails trains beside one that replays") {
   const std::string command = adam + " --devices cuda:0,1";
   millrace_.train(command, "whole");
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_FAULTS=error:cudaStreamEndCapture:1:2");
@@ -202,7 +202,7 @@ TEST_CASE_METHOD(Doubled, "a GPU whose capture fails trains beside one that repl
   CHECK_CLOSE(millrace_.losses("mixed"), millrace_.losses("whole"));
 }
 
-TEST_CASE_METHOD(Doubled, "a GPU that fails in a step ends the run with its name") {
+TEST_CASE_METHOD(Mocked, "a GPU that fails in a step ends the run with its name") {
   const std::string fault = GENERATE("crash:ncclAllReduce:1:20", "error:ncclAllReduce:1:20",
                                      "crash:cudaGraphLaunch:1:20");
   millrace_.environment.push_back("MILLRACE_DOUBLES_FAULTS=" + fault);

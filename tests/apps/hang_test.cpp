@@ -140,7 +140,7 @@ TEST_CASE_METHOD(Hangs, "time spent suspended does not count towards --timeout",
   CHECK(millrace_.wait_for(process).status == 75);
 }
 
-#ifdef DOUBLED_BACK_END
+#ifdef MOCKED_BACK_END
 
 class GpuHangs : public Hangs {
  protected:
@@ -148,7 +148,7 @@ class GpuHangs : public Hangs {
   void check_faults(const std::string& app, const Words& faults) {
     const std::string arguments =
         app + " --devices cuda:0,1 --deterministic --no-eval -e 4 --max-steps 9 --save-every 1";
-    const Words healthy{"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END,
+    const Words healthy{"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END,
                         "MILLRACE_DOUBLES_COUNTERS=counters.json"};
     set_disk(healthy);
     const auto timeout = train_whole(arguments);
@@ -168,7 +168,7 @@ class GpuHangs : public Hangs {
       // No GPU can be told from its peers inside a collective that all have joined.
       if (fault != "stall:ncclAllReduce") CHECK(error.find("cuda:0") == std::string::npos);
       if (fault.starts_with("stall")) CHECK(error.find("made no progress") != std::string::npos);
-      // With a kernel that never ends, the program exits before the doubles write their counters.
+      // With a kernel that never ends, the program exits before the mocks write their counters.
       if (is_collective || !fault.starts_with("stall")) CHECK(counters()["aborts"] == 2);
 
       set_disk(healthy);

@@ -130,10 +130,10 @@ TEST_CASE_METHOD(Rhymes, "2 ranks train a GPT-2 as one process does", "[ranks]")
   check_like_one_process(millrace_, 2, tiny_gpt2 + " -e 1", 1e-5);
 }
 
-#ifdef DOUBLED_BACK_END
+#ifdef MOCKED_BACK_END
 
-TEST_CASE_METHOD(Digits, "2 ranks train on doubled GPUs as one process does", "[ranks]") {
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
+TEST_CASE_METHOD(Digits, "2 ranks train on mocked GPUs as one process does", "[ranks]") {
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   const std::string run = adam + " --devices cuda --precision fp32";
   const Json expected = millrace_.train(run, "one");
   const Json summary = Launcher(millrace_)({"-n 2 millrace train --json --out many " + run}).json();
@@ -142,8 +142,8 @@ TEST_CASE_METHOD(Digits, "2 ranks train on doubled GPUs as one process does", "[
   check_same_scores(summary, expected, 1e-5);
 }
 
-TEST_CASE_METHOD(Digits, "a doubled GPU's fault ends all ranks with its cause", "[ranks][.full]") {
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END,
+TEST_CASE_METHOD(Digits, "a mocked GPU's fault ends all ranks with its cause", "[ranks][.full]") {
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END,
                            "MILLRACE_DOUBLES_FAULTS=crash:cudaGraphLaunch:3:20"};
   check_one_error(Launcher(millrace_)({"-n 2 millrace train --devices cuda --out run " + endless}),
                   1, ContainsSubstring("rank 1 on") && ContainsSubstring("cuda:3"));

@@ -96,11 +96,11 @@ TEST_CASE_METHOD(Stops, "nor do they with replicas, micro-batches or fp16", "[.f
   check_stops(app, GENERATE(" --devices cpu:2 --accumulate 2", " --precision fp16 --threads 1"));
 }
 
-#ifdef DOUBLED_BACK_END
-TEST_CASE_METHOD(Stops, "nor do they on doubled GPUs", "[.full]") {
+#ifdef MOCKED_BACK_END
+TEST_CASE_METHOD(Stops, "nor do they on mocked GPUs", "[.full]") {
   const std::string run =
       GENERATE(digits_app, text_app).arguments + " --devices cuda:0,1 --deterministic";
-  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" DOUBLED_BACK_END};
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   millrace_.train(run + up_to(7), "whole");
   for (const int steps : {3, 5, 7}) millrace_.train(run + up_to(steps), "run");
   check_same("run", "whole");

@@ -123,7 +123,7 @@ TEST_CASE("Attention and its gradient agree with plain loops", "[ops][sequences]
 }
 
 TEST_CASE("Attention over a hundred tokens agrees with plain loops", "[ops][sequences]") {
-  skip_on_doubles();
+  skip_on_mocks();
   FOR_EACH_TYPE();
   check(rig, {2, 101, 2, 40}, type);
 }

@@ -35,7 +35,7 @@ TEST_CASE("convolutions and their gradients agree with plain loops", "[ops][imag
 }
 
 TEST_CASE("wide convolutions agree with plain loops", "[ops][images]") {
-  skip_on_doubles();
+  skip_on_mocks();
   FOR_EACH_TYPE();
   // These sizes are chosen for the CPU's algorithms.
   static const std::vector<ConvolutionCase> cases{

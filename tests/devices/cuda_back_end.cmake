@@ -4,10 +4,10 @@ endif()
 
 millrace_test(millrace_cuda_behaviour_tests
               SOURCES cuda_behaviour_test.cpp cuda_images_test.cpp cuda_sequences_test.cpp
-              LIBRARIES millrace_cuda_doubles)
+              LIBRARIES millrace_cuda_mocks)
 target_compile_definitions(millrace_cuda_behaviour_tests PRIVATE
-  DOUBLED_BACK_END="$<TARGET_FILE:millrace_cuda_doubled>")
-add_dependencies(millrace_cuda_behaviour_tests millrace_cuda_doubled)
+  MOCKED_BACK_END="$<TARGET_FILE:millrace_cuda_mocked>")
+add_dependencies(millrace_cuda_behaviour_tests millrace_cuda_mocked)
 
 # What nvcc makes of the kernels, which no run on the host can show.
 millrace_nvcc_command(nvcc)

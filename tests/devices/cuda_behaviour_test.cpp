@@ -1,4 +1,4 @@
-// What the CUDA back end promises beyond the device suite, checked on the doubles.
+// What the CUDA back end promises beyond the device suite, checked on the mocks.
 
 #include <cstdlib>
 #include <future>
@@ -11,17 +11,17 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/device.hpp>
 
-#include "doubles/control.hpp"
+#include "mocks/control.hpp"
 
 namespace millrace {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-Devices open_doubled(const char* spec, const doubles::Settings& settings = {}) {
-  setenv("MILLRACE_CUDA_BACK_END", DOUBLED_BACK_END, 1);
-  doubles::reset();
-  doubles::configure(settings);
+Devices open_mocked(const char* spec, const mocks::Settings& settings = {}) {
+  setenv("MILLRACE_CUDA_BACK_END", MOCKED_BACK_END, 1);
+  mocks::reset();
+  mocks::configure(settings);
   return open_devices(spec);
 }
 
@@ -32,15 +32,15 @@ Tensor zeros(Device& device, const Shape& shape) {
   return tensor;
 }
 
-/// Holds the compute stream up until `doubles::resume`.
+/// Holds the compute stream up until `mocks::resume`.
 EventPtr stall(Device& device, const Tensor& tensor) {
-  doubles::inject("stall:cudaLaunchKernel:" + device.name().substr(5) + ":1");
+  mocks::inject("stall:cudaLaunchKernel:" + device.name().substr(5) + ":1");
   device.compute_stream().run(ops::Relu{tensor, tensor});
   return device.compute_stream().record();
 }
 
 TEST_CASE("two GPUs' callbacks may each let go of the other's last tensor") {
-  Devices devices = open_doubled("cuda:0,1");
+  Devices devices = open_mocked("cuda:0,1");
   const std::vector<std::weak_ptr<Device>> watched(devices.begin(), devices.end());
   std::vector<Tensor> tensors = {zeros(*devices[0], {4}), zeros(*devices[1], {4})};
   const auto both_called = std::make_shared<std::latch>(2);
@@ -57,14 +57,14 @@ TEST_CASE("two GPUs' callbacks may each let go of the other's last tensor") {
   }
   tensors.clear();
   devices.clear();
-  doubles::resume();
+  mocks::resume();
   for (const auto& each : finished) each.wait();
   for (const auto& device : watched) CHECK(device.expired());
 }
 
 TEST_CASE("a collective fails at once if a peer is closed, before or after it starts") {
   const bool before = GENERATE(true, false);
-  Devices devices = open_doubled("cuda:0,1");
+  Devices devices = open_mocked("cuda:0,1");
   const Tensor values = zeros(*devices[0], {4});
   if (before) devices.pop_back();
   devices[0]->communication_stream().all_reduce(values);
@@ -74,7 +74,7 @@ TEST_CASE("a collective fails at once if a peer is closed, before or after it st
 
 TEST_CASE("a failure reaches a GPU that waits for its event, and no other") {
   const bool waits_first = GENERATE(true, false);
-  const Devices devices = open_doubled("cuda:0,1,2");
+  const Devices devices = open_mocked("cuda:0,1,2");
   const Tensor tensor = zeros(*devices[0], {4});
   const EventPtr event = stall(*devices[0], tensor);
   if (waits_first) devices[1]->copy_stream().wait(*event);
@@ -82,13 +82,13 @@ TEST_CASE("a failure reaches a GPU that waits for its event, and no other") {
   if (!waits_first) devices[1]->copy_stream().wait(*event);
   CHECK_THROWS_WITH(devices[1]->synchronize(), ContainsSubstring("cuda:0 was aborted: enough"));
   CHECK_NOTHROW(devices[2]->synchronize());
-  doubles::resume();
+  mocks::resume();
 }
 
 // Each sum is as a shared batch norm's: the compute stream waits for it, and then goes on.
 TEST_CASE("a GPU's thread waits for a late peer before it can fill its launch queue") {
   const bool waits_for_sums = GENERATE(true, false);
-  const Devices devices = open_doubled("cuda:0,1", {.launch_queue = 256});
+  const Devices devices = open_mocked("cuda:0,1", {.launch_queue = 256});
   const std::vector<Tensor> sums{zeros(*devices[0], {4}), zeros(*devices[1], {4})};
   const auto issue = [&](int rank) {
     Stream& compute = devices[rank]->compute_stream();
@@ -102,38 +102,38 @@ TEST_CASE("a GPU's thread waits for a late peer before it can fill its launch qu
     }
     devices[rank]->synchronize();
   };
-  const std::int64_t before = doubles::counters().collectives;
+  const std::int64_t before = mocks::counters().collectives;
   auto fast = std::async(std::launch::async, issue, 0);
   // It cannot end alone. The wait only gives a thread that is not held the time to overrun.
   CHECK(fast.wait_for(std::chrono::milliseconds(300)) == std::future_status::timeout);
-  CHECK(doubles::counters().collectives - before <= (waits_for_sums ? 1 : 32));
+  CHECK(mocks::counters().collectives - before <= (waits_for_sums ? 1 : 32));
   issue(1);
   CHECK_NOTHROW(fast.get());
 }
 
 TEST_CASE("a GPU that the build has no code for is refused, with the cure") {
-  open_doubled("cuda:0");
-  doubles::inject("error:cudaFuncGetAttributes:0:1");
+  open_mocked("cuda:0");
+  mocks::inject("error:cudaFuncGetAttributes:0:1");
   CHECK_THROWS_WITH(open_devices("cuda:0"), ContainsSubstring("has no code for cuda:0") &&
                                                 ContainsSubstring("90 in MILLRACE_CUDA_ARCH"));
 }
 
 TEST_CASE("NCCL stays on loopback unless the user says otherwise, and one GPU leaves it alone") {
   unsetenv("NCCL_SOCKET_IFNAME");
-  open_doubled("cuda:0");
+  open_mocked("cuda:0");
   CHECK(std::getenv("NCCL_SOCKET_IFNAME") == nullptr);
-  open_doubled("cuda:0,1");
+  open_mocked("cuda:0,1");
   CHECK(std::string(std::getenv("NCCL_SOCKET_IFNAME")) == "=lo");
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  open_doubled("cuda:0,1");
+  open_mocked("cuda:0,1");
   CHECK(std::string(std::getenv("NCCL_SOCKET_IFNAME")) == "lo");
 }
 
 TEST_CASE("slices of a batch share their plans, and each fallback is announced once") {
-  using enum doubles::Heuristic;
+  using enum mocks::Heuristic;
   const auto [heuristic, plans, notices] =
-      GENERATE(table<doubles::Heuristic, int, int>({{all, 1, 0}, {plain, 2, 1}, {none, 2, 2}}));
-  const auto device = open_doubled("cuda:0", {.heuristic = heuristic}).front();
+      GENERATE(table<mocks::Heuristic, int, int>({{all, 1, 0}, {plain, 2, 1}, {none, 2, 2}}));
+  const auto device = open_mocked("cuda:0", {.heuristic = heuristic}).front();
   const Tensor input = zeros(*device, {5, 4});
   const Tensor weight = zeros(*device, {4, 4});
   const Tensor bias = zeros(*device, {4});

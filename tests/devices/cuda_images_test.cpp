@@ -1,4 +1,4 @@
-// How the CUDA back end plans its image layers, checked on the doubles.
+// How the CUDA back end plans its image layers, checked on the mocks.
 
 #include <cstdlib>
 #include <string>
@@ -13,7 +13,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/device.hpp>
 
-#include "doubles/control.hpp"
+#include "mocks/control.hpp"
 #include "support/files.hpp"
 
 namespace millrace {
@@ -22,12 +22,11 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::MessageMatches;
 
-/// A stem of ones on a doubled GPU: convolution, batch norm with ReLU, and max pool.
+/// A stem of ones on a mocked GPU: convolution, batch norm with ReLU, and max pool.
 class Stem {
  public:
-  explicit Stem(DType real, const DeviceOptions& options = {},
-                const doubles::Settings& settings = {})
-      : device_(open_doubled(options, settings)), real_(real) {
+  explicit Stem(DType real, const DeviceOptions& options = {}, const mocks::Settings& settings = {})
+      : device_(open_mocked(options, settings)), real_(real) {
     earlier_handler_ =
         set_notice_handler([&](const std::string& text) { notices.push_back(text); });
   }
@@ -65,11 +64,11 @@ class Stem {
   std::vector<std::string> notices;
 
  private:
-  static std::shared_ptr<Device> open_doubled(const DeviceOptions& options,
-                                              const doubles::Settings& settings) {
-    setenv("MILLRACE_CUDA_BACK_END", DOUBLED_BACK_END, 1);
-    doubles::reset();
-    doubles::configure(settings);
+  static std::shared_ptr<Device> open_mocked(const DeviceOptions& options,
+                                             const mocks::Settings& settings) {
+    setenv("MILLRACE_CUDA_BACK_END", MOCKED_BACK_END, 1);
+    mocks::reset();
+    mocks::configure(settings);
     return open_devices("cuda:1", options).front();
   }
 
@@ -109,10 +108,10 @@ TEST_CASE("once each batch size has run, image layers neither plan, allocate nor
   const DType real = GENERATE(DType::f32, DType::bf16);
   const Stem stem(real);
   for (const int samples : {1, 2}) stem.step(samples);
-  const doubles::Counters before = doubles::counters();
+  const mocks::Counters before = mocks::counters();
   const DeviceCounters own = stem.device().counters();
   for (const int samples : {1, 2, 1}) stem.step(samples, true);
-  const doubles::Counters after = doubles::counters();
+  const mocks::Counters after = mocks::counters();
   CHECK(after.plans == before.plans);
   CHECK(after.allocations == before.allocations);
   CHECK(after.frees == before.frees);
@@ -127,10 +126,10 @@ TEST_CASE("candidates are timed unless the run is deterministic, and no trial is
   const bool deterministic = GENERATE(false, true);
   const bool tf32 = GENERATE(false, true);
   const Stem stem(DType::f32, {.tf32 = tf32, .deterministic = deterministic});
-  const doubles::Counters before = doubles::counters();
+  const mocks::Counters before = mocks::counters();
   stem.step(2, true);
   stem.check_gradients(1, 2);
-  const doubles::Counters after = doubles::counters();
+  const mocks::Counters after = mocks::counters();
   // Each of four plans has its trial, and then its run.
   CHECK((after.executions - before.executions == 8) == deterministic);
   CHECK((after.varying_executions == before.varying_executions) == deterministic);
@@ -139,9 +138,9 @@ TEST_CASE("candidates are timed unless the run is deterministic, and no trial is
 }
 
 TEST_CASE("each lack of a cuDNN engine is announced once, and the results stand") {
-  const auto [engines, count, words] = GENERATE(table<doubles::Engines, std::size_t, const char*>(
-      {{doubles::Engines::convolutions, 3, "own kernels"},
-       {doubles::Engines::fallback, 6, "only a fallback engine"}}));
+  const auto [engines, count, words] = GENERATE(table<mocks::Engines, std::size_t, const char*>(
+      {{mocks::Engines::convolutions, 3, "own kernels"},
+       {mocks::Engines::fallback, 6, "only a fallback engine"}}));
   const Stem stem(DType::bf16, {}, {.engines = engines});
   stem.step();
   stem.step();
@@ -151,8 +150,8 @@ TEST_CASE("each lack of a cuDNN engine is announced once, and the results stand"
 }
 
 TEST_CASE("a convolution that cuDNN cannot run fails the device with the cause") {
-  const auto [settings, words] = GENERATE(table<doubles::Settings, const char*>(
-      {{{.engines = doubles::Engines::none}, "no engine for the convolution of f16[2, 6, 6, 8]"},
+  const auto [settings, words] = GENERATE(table<mocks::Settings, const char*>(
+      {{{.engines = mocks::Engines::none}, "no engine for the convolution of f16[2, 6, 6, 8]"},
        {{.cudnn_version = 90701}, "cuDNN 9.7.1 is too old (install 9.8.0"}}));
   const Stem stem(DType::f16, {}, settings);
   stem.step();
@@ -160,15 +159,15 @@ TEST_CASE("a convolution that cuDNN cannot run fails the device with the cause")
 }
 
 TEST_CASE("a failed cuDNN call fails the device, and leaves no descriptor behind") {
-  const std::int64_t before = doubles::counters().live_descriptors;
+  const std::int64_t before = mocks::counters().live_descriptors;
   {
     const Stem stem(DType::bf16);
-    doubles::inject(GENERATE("error:cudnnCreate:1:1", "error:cudnnBackendExecute:1:2+",
-                             "crash:cudnnBackendExecute:1:2"));
+    mocks::inject(GENERATE("error:cudnnCreate:1:1", "error:cudnnBackendExecute:1:2+",
+                           "crash:cudnnBackendExecute:1:2"));
     stem.step();
     CHECK_THROWS_WITH(stem.device().synchronize(), ContainsSubstring("cuda:1"));
   }
-  CHECK(doubles::counters().live_descriptors == before);
+  CHECK(mocks::counters().live_descriptors == before);
 }
 
 TEST_CASE("a plan that fails its first execution is passed over, whichever it is") {
@@ -177,7 +176,7 @@ TEST_CASE("a plan that fails its first execution is passed over, whichever it is
   const int execution = deterministic ? GENERATE(1, 3, 5, 6, 9, 11) : GENERATE(1, 2);
   CAPTURE(deterministic, execution);
   const Stem stem(DType::bf16, {.deterministic = deterministic});
-  doubles::inject("error:cudnnBackendExecute:1:" + std::to_string(execution));
+  mocks::inject("error:cudnnBackendExecute:1:" + std::to_string(execution));
   stem.step(2, true);
   stem.step(2, true);
   stem.check_gradients(1, 4);
@@ -186,7 +185,7 @@ TEST_CASE("a plan that fails its first execution is passed over, whichever it is
 TEST_CASE("a plan that has worked and then fails is an error") {
   const Stem stem(DType::bf16);
   stem.step();
-  doubles::inject("error:cudnnBackendExecute:1:1");
+  mocks::inject("error:cudnnBackendExecute:1:1");
   stem.step();
   CHECK_THROWS_WITH(stem.device().synchronize(), ContainsSubstring("running a plan"));
 }
@@ -203,11 +202,11 @@ TEST_CASE("compiled plans are loaded at the next start, unless their files are d
   const testing::ScratchFolder cache;
   setenv("MILLRACE_CACHE", cache.path().c_str(), 1);
   const auto loaded_by_a_start = [](int cudnn_version = 91900) {
-    const std::int64_t before = doubles::counters().loaded_plans;
+    const std::int64_t before = mocks::counters().loaded_plans;
     const Stem stem(DType::bf16, {}, {.cudnn_version = cudnn_version, .serializes = true});
     stem.step();
     stem.check_gradients(0, 2);
-    return doubles::counters().loaded_plans - before;
+    return mocks::counters().loaded_plans - before;
   };
   CHECK(loaded_by_a_start() == 0);
   CHECK(loaded_by_a_start() == 4);  // both passes of the batch norm and of the pool
@@ -219,13 +218,13 @@ TEST_CASE("compiled plans are loaded at the next start, unless their files are d
 
   // A loaded plan that fails is compiled again. The third execution is the batch norm's trial.
   const auto compiled_by_a_start = [](const char* fault) {
-    const std::int64_t before = doubles::counters().plans;
+    const std::int64_t before = mocks::counters().plans;
     const Stem stem(DType::bf16, {.deterministic = true}, {.serializes = true});
-    doubles::inject(fault);
+    mocks::inject(fault);
     stem.step();
     stem.check_gradients(0, 2);
     CHECK(stem.notices.empty());
-    return doubles::counters().plans - before;
+    return mocks::counters().plans - before;
   };
   compiled_by_a_start("error:cudnnBackendExecute:1:99");
   const std::int64_t usual = compiled_by_a_start("error:cudnnBackendExecute:1:99");
@@ -238,7 +237,7 @@ TEST_CASE("compiled plans are loaded at the next start, unless their files are d
 TEST_CASE("a workspace that does not fit rules its candidate out, or else is OutOfMemory") {
   const bool deterministic = GENERATE(false, true);
   const Stem stem(DType::bf16, {.deterministic = deterministic});
-  doubles::inject("error:cudaMalloc:1:1");
+  mocks::inject("error:cudaMalloc:1:1");
   stem.step();
   if (!deterministic) return stem.check_gradients(0, 2);
   CHECK_THROWS_MATCHES(stem.device().synchronize(), OutOfMemory,

@@ -1,5 +1,5 @@
 // How the CUDA back end plans a transformer's ops, and the paths that only its own limits reach,
-// checked on the doubles against the CPU.
+// checked on the mocks against the CPU.
 
 #include <cmath>
 #include <cstdlib>
@@ -14,7 +14,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 
-#include "doubles/control.hpp"
+#include "mocks/control.hpp"
 
 namespace millrace {
 namespace {
@@ -25,11 +25,11 @@ using enum DType;
 
 class SequenceRig {
  public:
-  explicit SequenceRig(const doubles::Settings& settings = {}, const DeviceOptions& options = {})
+  explicit SequenceRig(const mocks::Settings& settings = {}, const DeviceOptions& options = {})
       : earlier_(set_notice_handler([this](const std::string& text) { notices.push_back(text); })) {
-    setenv("MILLRACE_CUDA_BACK_END", DOUBLED_BACK_END, 1);
-    doubles::reset();
-    doubles::configure(settings);
+    setenv("MILLRACE_CUDA_BACK_END", MOCKED_BACK_END, 1);
+    mocks::reset();
+    mocks::configure(settings);
     gpu = open_devices("cuda:1", options).front();
   }
   SequenceRig(const SequenceRig&) = delete;
@@ -104,15 +104,15 @@ TEST_CASE("after their first step, sequence ops neither plan, allocate nor wait"
     b.run(attention);
     b.run(embedding);
   };
-  const doubles::Counters start = doubles::counters();
+  const mocks::Counters start = mocks::counters();
   step();
   rig.gpu->compute_stream().synchronize();
-  const doubles::Counters before = doubles::counters();
+  const mocks::Counters before = mocks::counters();
   CHECK(before.executions - start.executions == (type == f32 ? 0 : 4));  // with their trials
 
   norm.accumulate = embedding.accumulate_table = embedding.accumulate_positions = true;
   step();
-  const doubles::Counters after = doubles::counters();
+  const mocks::Counters after = mocks::counters();
   CHECK(after.allocations == before.allocations);
   CHECK(after.plans == before.plans);
   CHECK(after.heuristic_queries == before.heuristic_queries);
@@ -123,10 +123,10 @@ TEST_CASE("after their first step, sequence ops neither plan, allocate nor wait"
 
 TEST_CASE("attention's gradient takes a repeatable engine when asked to") {
   const SequenceRig rig({}, {.deterministic = true});
-  const doubles::Counters before = doubles::counters();
+  const mocks::Counters before = mocks::counters();
   rig.compare(f16, 0x1p-8, [](Bench& b) { attend(b, {2, 5, 2, 8}, 0); });
-  CHECK(doubles::counters().executions == before.executions + 4);  // with their trials
-  CHECK(doubles::counters().varying_executions == before.varying_executions);
+  CHECK(mocks::counters().executions == before.executions + 4);  // with their trials
+  CHECK(mocks::counters().varying_executions == before.varying_executions);
 }
 
 TEST_CASE("except on Hopper, a gradient that must repeat takes the plain path") {
@@ -138,7 +138,7 @@ TEST_CASE("except on Hopper, a gradient that must repeat takes the plain path") 
 }
 
 TEST_CASE("attention with no engine is announced once, and draws the CPU's mask") {
-  SequenceRig rig({.engines = doubles::Engines::none});
+  SequenceRig rig({.engines = mocks::Engines::none});
   for (int step = 0; step < 2; ++step) {
     rig.compare(f16, 0x1p-8, [](Bench& b) { attend(b, {2, 5, 2, 8}, 0.25F); });
   }
@@ -146,14 +146,14 @@ TEST_CASE("attention with no engine is announced once, and draws the CPU's mask"
 }
 
 TEST_CASE("attention falls back as a whole where cuDNN cannot take both passes") {
-  const auto [settings, fault, words] = GENERATE(table<doubles::Settings, std::string, std::string>(
+  const auto [settings, fault, words] = GENERATE(table<mocks::Settings, std::string, std::string>(
       {{{.capability = 75}, "", "before compute capability 8.0"},
        {{.cudnn_version = 90701}, "", "too old"},
        {{.cudnn_version = 91300}, "", "a length that 128 divides"},
        {{}, "error:cudnnBackendExecute:1:1+", "that works"},
        {{}, "error:cudnnBackendExecute:1:2+", "that works"}}));
   SequenceRig rig(settings);
-  if (!fault.empty()) doubles::inject(fault);
+  if (!fault.empty()) mocks::inject(fault);
   // Only the plain path draws the CPU's mask.
   for (int step = 0; step < 2; ++step) {
     rig.compare(f16, 0x1p-8, [](Bench& b) { attend(b, {2, 5, 2, 8}, 0.25F); });
@@ -170,9 +170,9 @@ TEST_CASE("Blackwell keeps flash attention with a dropout of 0.1") {
     attend(b, {4, 16, 2, 8}, dropout);
     return b.results().at(0).values;
   };
-  const std::int64_t products = doubles::counters().products;
+  const std::int64_t products = mocks::counters().products;
   const bool takes_an_eighth = results_at(0.1F) == results_at(0.125F);
-  CHECK(doubles::counters().products == products);
+  CHECK(mocks::counters().products == products);
   CHECK(takes_an_eighth == (capability < 120));
   REQUIRE(rig.notices.size() == (takes_an_eighth ? 1 : 0));
   if (takes_an_eighth) CHECK_THAT(rig.notices[0], ContainsSubstring("0.125 in place of 0.1"));
@@ -185,18 +185,18 @@ TEST_CASE("an algorithm of cuBLASLt that fails at first is passed over") {
   const auto multiply = [](Bench& b) {
     b.run(ops::LinearInputGradient{b.reals({9, 8}), b.reals({8, 16}), b.result(b.reals({9, 16}))});
   };
-  doubles::inject(fault);
+  mocks::inject(fault);
   rig.compare(f32, 0, multiply);
   rig.compare(f32, 0, multiply);
   CHECK(rig.notices.size() == notices);
   if (notices > 0) return;
-  doubles::inject(fault);
+  mocks::inject(fault);
   CHECK_THROWS_WITH(rig.compare(f32, 0, multiply), ContainsSubstring("a product failed"));
 }
 
 TEST_CASE("a sticky error is not passed over") {
   const SequenceRig rig;
-  doubles::inject("crash:cudaLaunchKernel:1:1");
+  mocks::inject("crash:cudaLaunchKernel:1:1");
   Bench b(*rig.gpu, *rig.cpu, f16);
   const ops::AttentionGradient op = attention_of(b, {2, 5, 2, 8}, 0.25F);
   b.run(op.forward);
@@ -206,17 +206,17 @@ TEST_CASE("a sticky error is not passed over") {
 }
 
 TEST_CASE("a bias's gradient comes from the weight's product where the same kernel offers it") {
-  const auto heuristic = GENERATE(doubles::Heuristic::all, doubles::Heuristic::usual);
+  const auto heuristic = GENERATE(mocks::Heuristic::all, mocks::Heuristic::usual);
   const bool accumulate = GENERATE(false, true);
   const SequenceRig rig({.heuristic = heuristic});
-  doubles::take_usage();
+  mocks::take_usage();
   rig.compare(bf16, 0, [&](Bench& b) {
     b.run(ops::LinearParameterGradient{b.reals({256, 256}), b.reals({256, 8}),
                                        b.result(b.reals({256, 8}, f32)),
                                        b.result(b.reals({256}, f32)), accumulate});
   });
-  const bool reads_it_again = doubles::take_usage().at("sum_rows").bytes >= 256 * 256 * 2;
-  CHECK(reads_it_again == (heuristic == doubles::Heuristic::usual));
+  const bool reads_it_again = mocks::take_usage().at("sum_rows").bytes >= 256 * 256 * 2;
+  CHECK(reads_it_again == (heuristic == mocks::Heuristic::usual));
   CHECK(rig.notices.empty());
 }
 
@@ -224,9 +224,9 @@ TEST_CASE("plain attention takes its heads in groups that fit") {
   // There is room for the scores of two heads.
   const SequenceRig rig({.memory_mib = 64});
   for (const Shape& merged : {Shape{3, 77, 2, 3}, Shape{2, 77, 3, 3}}) {
-    const std::int64_t before = doubles::counters().products;
+    const std::int64_t before = mocks::counters().products;
     rig.compare(f32, 1e-5, [&](Bench& b) { attend(b, merged, 0.25F); });
-    CHECK(doubles::counters().products - before == 4 * 7);
+    CHECK(mocks::counters().products - before == 4 * 7);
   }
 }
 
@@ -256,12 +256,12 @@ TEST_CASE("a layer norm's gradient sums more tiles of rows than it has blocks") 
 
 TEST_CASE("a large 16-bit product takes its bias in the epilogue, and is rounded once") {
   const SequenceRig rig;
-  const std::int64_t before = doubles::counters().launches;
+  const std::int64_t before = mocks::counters().launches;
   rig.compare(bf16, 0, [](Bench& b) {
     b.run(ops::Linear{b.reals({256, 1}), b.reals({256, 1}), b.reals({256}),
                       b.result(b.reals({256, 256}))});
   });
-  CHECK(doubles::counters().launches == before);
+  CHECK(mocks::counters().launches == before);
 }
 
 }  // namespace millrace

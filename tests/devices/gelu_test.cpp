@@ -131,7 +131,7 @@ TEST_CASE("LinearInputGeluGradient agrees with plain loops", "[ops][sequences]")
 }
 
 TEST_CASE("a wide LinearGelu and its gradient agree with plain loops", "[ops][sequences]") {
-  skip_on_doubles();
+  skip_on_mocks();
   FOR_EACH_TYPE();
   // A CPU shares these among threads, by columns and by rows.
   for (const Shape& shape : {Shape{2, 130, 1030}, Shape{200, 64, 470}}) {

@@ -124,7 +124,7 @@ TEST_CASE("middling products are exact, and are planned once", "[ops]") {
 }
 
 TEST_CASE("large products are exact, and are planned once", "[ops]") {
-  skip_on_doubles();
+  skip_on_mocks();
   FOR_EACH_TYPE_AND_PLACEMENT();
   static const LinearCase layer({131, 515, 257}, grid_values);
   check_planned_once(rig, layer, type);
@@ -136,7 +136,7 @@ TEST_CASE("Linear adds a 16-bit bias to a result that is large enough for the ep
 }
 
 TEST_CASE("Linear and its gradients are exact at the MNIST recipes' shapes", "[ops]") {
-  skip_on_doubles();
+  skip_on_mocks();
   const auto [rows, type] = GENERATE(table<int, DType>({{100, DType::f32}, {32, DType::f16}}));
   INFO(to_string(type));
   Rig rig;

@@ -284,7 +284,7 @@ TEST_CASE("CountTopHits ranks ties as scikit-learn does", "[ops][images]") {
 }
 
 TEST_CASE("CountTopHits takes ImageNet's batch", "[ops][images]") {
-  skip_on_doubles();
+  skip_on_mocks();
   FOR_EACH_16_BIT_TYPE();
   constexpr int classes = 1000;
   const RepeatedBatch batch(256, distinct_rows);

@@ -4,9 +4,9 @@ target_compile_definitions(millrace_layering_tests PRIVATE SOURCE_FOLDER="${PROJ
 add_test(NAME run_script COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run_test.sh)
 set_tests_properties(run_script PROPERTIES TIMEOUT 300)
 
-if(TARGET millrace_cli AND TARGET millrace_cuda_doubled AND NOT MILLRACE_SANITIZE)
+if(TARGET millrace_cli AND TARGET millrace_cuda_mocked AND NOT MILLRACE_SANITIZE)
   add_test(NAME gpu_benchmark COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/gpu_benchmark_test.sh
-           $<TARGET_FILE:millrace_cli> $<TARGET_FILE:millrace_cuda_doubled>)
+           $<TARGET_FILE:millrace_cli> $<TARGET_FILE:millrace_cuda_mocked>)
   set_tests_properties(gpu_benchmark PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 4)
 endif()
 

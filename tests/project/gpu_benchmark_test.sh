@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# gpu_benchmark_test.sh PROGRAM DOUBLED_BACK_END: bench/gpu.py on the doubles, sound and with planted
+# gpu_benchmark_test.sh PROGRAM MOCKED_BACK_END: bench/gpu.py on the mocks, sound and with planted
 # failures.
 set -euo pipefail
 source "${BASH_SOURCE[0]%/*}/checks.sh"

@@ -13,8 +13,8 @@ foreach(replicas 1 3)
     TIMEOUT 900 ENVIRONMENT MILLRACE_TEST_DEVICES=cpu:${replicas})
 endforeach()
 if(MILLRACE_HAS_CUDA)
-  millrace_doubled_suite(training_on_one cuda:1 [training] SEED=4)
-  millrace_doubled_suite(training_on_four cuda [training] SEED=5)
+  millrace_mocked_suite(training_on_one cuda:1 [training] SEED=4)
+  millrace_mocked_suite(training_on_four cuda [training] SEED=5)
 endif()
 
 millrace_test(stages_test

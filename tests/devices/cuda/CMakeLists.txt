@@ -25,7 +25,7 @@ endfunction()
 millrace_shim_objects(millrace_shim SOURCES shim/fiber.cpp shim/grid.cpp
                       OPTIONS -O2 -ftls-model=initial-exec)
 
-# The doubles trace kernels through TSan's hooks, unless the real TSan has them.
+# The mocks trace kernels through TSan's hooks, unless the real TSan has them.
 if(MILLRACE_SANITIZE MATCHES thread)
   set(tracing OFF)
   set(traced -O2 -fsanitize=thread)
@@ -37,48 +37,50 @@ else()
 endif()
 
 # The hooks run for every load and store of a kernel, and are kept out of any sanitizer's way.
-millrace_shim_objects(millrace_tracer SOURCES doubles/trace.cpp OPTIONS -O2 -ftls-model=initial-exec)
-target_compile_definitions(millrace_tracer PRIVATE $<$<BOOL:${tracing}>:MILLRACE_DOUBLES_TRACE>)
+millrace_shim_objects(millrace_tracer SOURCES mocks/trace.cpp OPTIONS -O2 -ftls-model=initial-exec)
+target_compile_definitions(millrace_tracer PRIVATE $<$<BOOL:${tracing}>:MILLRACE_MOCKS_TRACE>)
 
-set(doubles blas blas_descriptors blas_rules board capture clique control dnn dnn_binding dnn_convolution
+set(mocks blas blas_descriptors blas_rules board capture clique control dnn dnn_binding dnn_convolution
             dnn_descriptor dnn_engines dnn_graph dnn_norm dnn_pointwise dnn_resample dnn_rules
             dnn_tensor history launch machine memory nccl nvtx product reduction runtime_devices
             runtime_graphs runtime_streams stream)
-list(TRANSFORM doubles REPLACE ".+" "doubles/\\0.cpp")
-add_library(millrace_cuda_doubles SHARED ${doubles})
-target_link_libraries(millrace_cuda_doubles PRIVATE millrace_shim millrace_tracer)
-target_include_directories(millrace_cuda_doubles INTERFACE .)
-target_compile_options(millrace_cuda_doubles PRIVATE -O1)
-target_sources(millrace_cuda_doubles PRIVATE
-  doubles/dnn_algebra.cpp doubles/dnn_attention.cpp doubles/overlap.cpp)
-millrace_precompile(millrace_cuda_doubles)
-set_source_files_properties(doubles/product.cpp PROPERTIES COMPILE_OPTIONS -O2)
+list(TRANSFORM mocks REPLACE ".+" "mocks/\\0.cpp")
+add_library(millrace_cuda_mocks SHARED ${mocks})
+target_link_libraries(millrace_cuda_mocks PRIVATE millrace_shim millrace_tracer)
+target_include_directories(millrace_cuda_mocks INTERFACE .)
+target_compile_options(millrace_cuda_mocks PRIVATE -O1)
+target_sources(millrace_cuda_mocks PRIVATE
+  mocks/dnn_algebra.cpp mocks/dnn_attention.cpp mocks/overlap.cpp)
+millrace_precompile(millrace_cuda_mocks)
+set_source_files_properties(mocks/product.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 millrace_shim_objects(millrace_traced_kernels SOURCES ${MILLRACE_CUDA_KERNEL_SOURCES}
                       OPTIONS ${traced} -fvisibility-inlines-hidden -fno-semantic-interposition)
 
-add_library(millrace_cuda_doubled MODULE)
-target_link_libraries(millrace_cuda_doubled PRIVATE
-  millrace_cuda_host millrace_traced_kernels millrace_cuda_doubles)
-target_link_options(millrace_cuda_doubled PRIVATE LINKER:--no-undefined)
+add_library(millrace_cuda_mocked MODULE)
+target_link_libraries(millrace_cuda_mocked PRIVATE
+  millrace_cuda_host millrace_traced_kernels millrace_cuda_mocks)
+target_link_options(millrace_cuda_mocked PRIVATE LINKER:--no-undefined)
+# Users name this file in MILLRACE_CUDA_BACK_END, and set the mocks up with MILLRACE_DOUBLES_*.
+set_target_properties(millrace_cuda_mocked PROPERTIES OUTPUT_NAME millrace_cuda_doubled)
 
-# The back end on the doubles.
+# The back end on the mocks.
 
-add_library(millrace_nvml_double MODULE doubles/nvml.cpp)
-target_link_libraries(millrace_nvml_double PRIVATE millrace_warnings)
-target_link_options(millrace_nvml_double PRIVATE LINKER:-soname,libnvidia-ml.so.1)
-set_target_properties(millrace_nvml_double PROPERTIES NO_SONAME ON
+add_library(millrace_nvml_mock MODULE mocks/nvml.cpp)
+target_link_libraries(millrace_nvml_mock PRIVATE millrace_warnings)
+target_link_options(millrace_nvml_mock PRIVATE LINKER:-soname,libnvidia-ml.so.1)
+set_target_properties(millrace_nvml_mock PROPERTIES NO_SONAME ON
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 millrace_test(millrace_cuda_back_end_tests
               SOURCES back_end_test.cpp graphs_test.cpp ranks_test.cpp services_test.cpp
                       step_costs_test.cpp
-              LIBRARIES millrace_cuda_doubles millrace_cuda_headers ${CMAKE_DL_LIBS})
+              LIBRARIES millrace_cuda_mocks millrace_cuda_headers ${CMAKE_DL_LIBS})
 target_compile_definitions(millrace_cuda_back_end_tests PRIVATE
-  DOUBLED_BACK_END="$<TARGET_FILE:millrace_cuda_doubled>"
-  DOUBLES_LIBRARY="$<TARGET_FILE:millrace_cuda_doubles>"
-  NVML_DOUBLE="$<TARGET_FILE:millrace_nvml_double>")
-add_dependencies(millrace_cuda_back_end_tests millrace_cuda_doubled millrace_nvml_double)
+  MOCKED_BACK_END="$<TARGET_FILE:millrace_cuda_mocked>"
+  MOCKS_LIBRARY="$<TARGET_FILE:millrace_cuda_mocks>"
+  NVML_MOCK="$<TARGET_FILE:millrace_nvml_mock>")
+add_dependencies(millrace_cuda_back_end_tests millrace_cuda_mocked millrace_nvml_mock)
 
 find_program(MILLRACE_MPIRUN mpirun HINTS ENV MPI_HOME PATH_SUFFIXES bin)
 if(TARGET millrace_mpi AND MILLRACE_MPIRUN)
@@ -89,43 +91,43 @@ if(TARGET millrace_mpi AND MILLRACE_MPIRUN)
   set_tests_properties(millrace_cuda_ranks_tests PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 4)
 endif()
 
-# Runs the device suite's `cases` on the doubled `devices`, with `ARGN` for MILLRACE_ variables.
-function(millrace_doubled_suite name devices cases)
+# Runs the device suite's `cases` on the mocked `devices`, with `ARGN` for MILLRACE_ variables.
+function(millrace_mocked_suite name devices cases)
   list(TRANSFORM ARGN PREPEND MILLRACE_ OUTPUT_VARIABLE settings)
   list(APPEND settings MILLRACE_TEST_DEVICES=${devices}
-       MILLRACE_CUDA_BACK_END=$<TARGET_FILE:millrace_cuda_doubled>)
+       MILLRACE_CUDA_BACK_END=$<TARGET_FILE:millrace_cuda_mocked>)
   add_test(NAME millrace_device_tests_${name} COMMAND millrace_device_tests ${cases})
   set_tests_properties(millrace_device_tests_${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "${settings}")
 endfunction()
 
-millrace_doubled_suite(doubled cuda:0,1 "")
-millrace_doubled_suite(doubled_one cuda:2 "[streams],[collectives]" DOUBLES_SEED=2)
-millrace_doubled_suite(doubled_one_with_nccl cuda:2 "[collectives]" FORCE_NCCL=1)
-millrace_doubled_suite(doubled_four cuda "[streams],[collectives]" DOUBLES_SEED=3)
-millrace_doubled_suite(doubled_unfused cuda:1 "*Linear*,*products*" DOUBLES_HEURISTIC=plain)
-millrace_doubled_suite(doubled_no_algorithm cuda:1 "*Linear*,*products*" DOUBLES_HEURISTIC=none)
-millrace_doubled_suite(doubled_lone_norms cuda:1 "*batch norm*")
-millrace_doubled_suite(doubled_own_kernels cuda:1 "*batch norm*,*Pool*" OWN_KERNELS=1)
-millrace_doubled_suite(doubled_plain_attention cuda:1 "*Attention*" OWN_KERNELS=1)
-millrace_doubled_suite(doubled_t4 cuda:1 "*Attention*,*batch norm*" DOUBLES_CAPABILITY=75)
-millrace_doubled_suite(doubled_own_products cuda:1 "Attention*,*Gelu*" OWN_KERNELS=1
+millrace_mocked_suite(mocked cuda:0,1 "")
+millrace_mocked_suite(mocked_one cuda:2 "[streams],[collectives]" DOUBLES_SEED=2)
+millrace_mocked_suite(mocked_one_with_nccl cuda:2 "[collectives]" FORCE_NCCL=1)
+millrace_mocked_suite(mocked_four cuda "[streams],[collectives]" DOUBLES_SEED=3)
+millrace_mocked_suite(mocked_unfused cuda:1 "*Linear*,*products*" DOUBLES_HEURISTIC=plain)
+millrace_mocked_suite(mocked_no_algorithm cuda:1 "*Linear*,*products*" DOUBLES_HEURISTIC=none)
+millrace_mocked_suite(mocked_lone_norms cuda:1 "*batch norm*")
+millrace_mocked_suite(mocked_own_kernels cuda:1 "*batch norm*,*Pool*" OWN_KERNELS=1)
+millrace_mocked_suite(mocked_plain_attention cuda:1 "*Attention*" OWN_KERNELS=1)
+millrace_mocked_suite(mocked_t4 cuda:1 "*Attention*,*batch norm*" DOUBLES_CAPABILITY=75)
+millrace_mocked_suite(mocked_own_products cuda:1 "Attention*,*Gelu*" OWN_KERNELS=1
                        DOUBLES_HEURISTIC=none)
 
-# The doubles' and the shim's own tests.
+# The mocks' and the shim's own tests.
 
 add_library(millrace_child_tests OBJECT child.cpp)
 target_link_libraries(millrace_child_tests PUBLIC millrace_test_support)
 
 millrace_shim_objects(millrace_traced_planted SOURCES kernels/planted.cu OPTIONS ${traced})
-millrace_test(millrace_cuda_doubles_tests
-  SOURCES doubles_tests/blas_test.cpp doubles_tests/memory_test.cpp doubles_tests/nccl_test.cpp
-          doubles_tests/dnn_breaches_test.cpp doubles_tests/dnn_convolution_test.cpp
-          doubles_tests/dnn_layers_test.cpp
-          doubles_tests/streams_test.cpp ${back_end}/check.cpp
-  LIBRARIES millrace_cuda_doubles millrace_traced_planted millrace_child_tests)
-target_sources(millrace_cuda_doubles_tests PRIVATE
-  doubles_tests/capture_test.cpp doubles_tests/dnn_attention_test.cpp)
-target_compile_definitions(millrace_cuda_doubles_tests PRIVATE
+millrace_test(millrace_cuda_mocks_tests
+  SOURCES mocks_tests/blas_test.cpp mocks_tests/memory_test.cpp mocks_tests/nccl_test.cpp
+          mocks_tests/dnn_breaches_test.cpp mocks_tests/dnn_convolution_test.cpp
+          mocks_tests/dnn_layers_test.cpp
+          mocks_tests/streams_test.cpp ${back_end}/check.cpp
+  LIBRARIES millrace_cuda_mocks millrace_traced_planted millrace_child_tests)
+target_sources(millrace_cuda_mocks_tests PRIVATE
+  mocks_tests/capture_test.cpp mocks_tests/dnn_attention_test.cpp)
+target_compile_definitions(millrace_cuda_mocks_tests PRIVATE
   MILLRACE_KERNELS_ARE_TRACED=$<BOOL:${tracing}>)
 
 millrace_shim_objects(millrace_shim_direct SOURCES shim/direct.cpp)

@@ -14,7 +14,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/device.hpp>
 
-#include "doubled.hpp"
+#include "mocked.hpp"
 
 namespace millrace::testing {
 namespace {
@@ -89,23 +89,23 @@ void check_input_error(const char* spec, const char* words) {
 
 }  // namespace
 
-TEST_CASE_METHOD(Doubled, "a machine without a usable GPU says why") {
+TEST_CASE_METHOD(Mocked, "a machine without a usable GPU says why") {
   check_input_error("cuda:4", "cuda:4");
-  doubles::configure({.devices = 0});
+  mocks::configure({.devices = 0});
   check_input_error("cuda", "GPU");
   CHECK(open_devices("auto").front()->kind() == DeviceKind::cpu);
   for (const int version : {0, 12080}) {
-    doubles::configure({.driver_version = version});
+    mocks::configure({.driver_version = version});
     check_input_error("cuda:0", CUDART_VERSION < 13000 ? "driver 525" : "driver 580");
   }
 }
 
-TEST_CASE_METHOD(Doubled, "warmed-up steps neither allocate, plan nor block") {
+TEST_CASE_METHOD(Mocked, "warmed-up steps neither allocate, plan nor block") {
   const auto replicas = open_replicas("cuda");
   take_steps(replicas, 1);
-  const doubles::Counters before = doubles::counters();
+  const mocks::Counters before = mocks::counters();
   CHECK(take_steps(replicas, 20) == std::vector<std::string>(4, "done"));
-  const doubles::Counters after = doubles::counters();
+  const mocks::Counters after = mocks::counters();
   CHECK(after.collectives - before.collectives == 4 * 20);
   CHECK(after.allocations == before.allocations);
   CHECK(after.frees == before.frees);
@@ -117,7 +117,7 @@ TEST_CASE_METHOD(Doubled, "warmed-up steps neither allocate, plan nor block") {
   CHECK(sums == std::vector<float>(32, 4));
 }
 
-TEST_CASE_METHOD(Doubled, "f32 products round to TF32 only when that is allowed") {
+TEST_CASE_METHOD(Mocked, "f32 products round to TF32 only when that is allowed") {
   const bool tf32 = GENERATE(false, true);
   const auto device = open_devices("cuda:3", {.tf32 = tf32}).front();
   const Tensor factor = device->allocate({1, 1}, DType::f32);
@@ -129,7 +129,7 @@ TEST_CASE_METHOD(Doubled, "f32 products round to TF32 only when that is allowed"
   CHECK(value == (tf32 ? 1 : 1 + 0x1p-19F));
 }
 
-TEST_CASE_METHOD(Doubled, "a fault on one device ends the steps of all, with its cause") {
+TEST_CASE_METHOD(Mocked, "a fault on one device ends the steps of all, with its cause") {
   const auto [fault, cause] = GENERATE(table<const char*, const char*>({
       {"error:cudaLaunchKernel:1:3", "add failed"},
       {"crash:cudaLaunchKernel:1:3", "cuda:1"},
@@ -144,9 +144,9 @@ TEST_CASE_METHOD(Doubled, "a fault on one device ends the steps of all, with its
   }));
   const int seed = GENERATE(range(0, 5));
   CAPTURE(fault, seed);
-  doubles::configure({.seed = seed});
+  mocks::configure({.seed = seed});
   const auto replicas = open_replicas("cuda:0,1,2");
-  doubles::inject(fault);
+  mocks::inject(fault);
   // The host runs ahead, so a peer may be past its last collective by the time that a poll fails.
   take_steps(replicas, 5);
   for (const std::string& outcome : take_steps(replicas, 1)) {
@@ -154,9 +154,9 @@ TEST_CASE_METHOD(Doubled, "a fault on one device ends the steps of all, with its
   }
 }
 
-TEST_CASE_METHOD(Doubled, "a peer that is missing or stuck hits the time-out") {
+TEST_CASE_METHOD(Mocked, "a peer that is missing or stuck hits the time-out") {
   const auto replicas = open_replicas("cuda:0,1", {.timeout = std::chrono::milliseconds(20)});
-  const std::int64_t aborts = doubles::counters().aborts;
+  const std::int64_t aborts = mocks::counters().aborts;
   SECTION("missing") {
     replicas[0].step();
     CHECK_THAT(replicas[0].outcome(), ContainsSubstring("timed out"));
@@ -164,53 +164,53 @@ TEST_CASE_METHOD(Doubled, "a peer that is missing or stuck hits the time-out") {
     CHECK_THAT(replicas[1].outcome(), ContainsSubstring("timed out"));
   }
   SECTION("stuck") {
-    doubles::inject(GENERATE("stall:ncclAllReduce:1:1", "stall:cudaLaunchKernel:1:1"));
+    mocks::inject(GENERATE("stall:ncclAllReduce:1:1", "stall:cudaLaunchKernel:1:1"));
     for (const std::string& outcome : take_steps(replicas, 2)) {
       CHECK_THAT(outcome, ContainsSubstring("timed out"));
     }
-    doubles::resume();
+    mocks::resume();
   }
-  CHECK(comes_true([=](const doubles::Counters& now) { return now.aborts == aborts + 2; }));
+  CHECK(comes_true([=](const mocks::Counters& now) { return now.aborts == aborts + 2; }));
 }
 
-TEST_CASE_METHOD(Doubled, "an abort frees a peer that waits, though its own device is stuck") {
+TEST_CASE_METHOD(Mocked, "an abort frees a peer that waits, though its own device is stuck") {
   const auto replicas = open_replicas("cuda:0,1");
-  doubles::inject("stall:cudaLaunchKernel:1:1");
+  mocks::inject("stall:cudaLaunchKernel:1:1");
   replicas[1].forward();
   // Its thread waits too, for the peer's half of the first sum.
-  const std::int64_t collectives = doubles::counters().collectives;
+  const std::int64_t collectives = mocks::counters().collectives;
   auto issuing = std::async(std::launch::async, [&] { replicas[0].step(); });
-  CHECK(comes_true([=](const doubles::Counters& now) { return now.collectives > collectives; }));
+  CHECK(comes_true([=](const mocks::Counters& now) { return now.collectives > collectives; }));
   replicas[1].device->abort("enough");
   issuing.get();
   CHECK_THAT(replicas[0].outcome(), !ContainsSubstring("cuda:0"));
   for (const Replica& replica : replicas)
     CHECK_THAT(replica.outcome(), ContainsSubstring("enough"));
-  doubles::resume();
+  mocks::resume();
 }
 
-TEST_CASE_METHOD(Doubled, "running out of memory says how much, and the device goes on") {
-  doubles::configure({.memory_mib = 100});
+TEST_CASE_METHOD(Mocked, "running out of memory says how much, and the device goes on") {
+  mocks::configure({.memory_mib = 100});
   const auto replicas = open_replicas("cuda:1");
   Device& device = *replicas[0].device;
   CHECK_THROWS_AS(device.allocate({90 << 20}, DType::u8), OutOfMemory);
   CHECK_THROWS_WITH(device.allocate({90 << 20}, DType::u8), ContainsSubstring("cuda:1") &&
                                                                 ContainsSubstring("90.0 MiB") &&
                                                                 ContainsSubstring("--batch-size"));
-  doubles::inject("error:cudaHostAlloc:1:1");
+  mocks::inject("error:cudaHostAlloc:1:1");
   CHECK_THROWS_WITH(device.allocate_pinned({1}, DType::u8), ContainsSubstring("pinned"));
   replicas[0].step();
   CHECK(replicas[0].outcome() == "done");
 }
 
-TEST_CASE_METHOD(Doubled, "a failure while opening is an error, and leaves nothing behind") {
+TEST_CASE_METHOD(Mocked, "a failure while opening is an error, and leaves nothing behind") {
   const char* fault =
       GENERATE("error:cudaSetDevice:1:1", "error:cudaStreamCreateWithPriority:1:2",
                "error:cudaMalloc:1:1", "error:cudaMalloc:1:4", "error:cudaEventCreateWithFlags:1:1",
                "error:ncclCommInitRankConfig:1:1", "crash:ncclCommInitRankConfig:1:1",
                "error:ncclAllReduce:1:1", "crash:ncclAllReduce:1:2");
   CAPTURE(fault);
-  doubles::inject(fault);
+  mocks::inject(fault);
   // On a new thread, so that no call restores a device that an earlier test left current.
   auto opening = std::async(std::launch::async, [] { return open_devices("cuda:0,1,2"); });
   CHECK_THROWS_AS(opening.get(), Error);

@@ -12,7 +12,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
 
-#include "doubled.hpp"
+#include "mocked.hpp"
 
 namespace millrace::testing {
 namespace {
@@ -30,7 +30,7 @@ std::unique_ptr<backend::Recording> recorded(Device& device, const std::function
 }
 
 /// A number on a GPU, and an op that adds one to it.
-class Counting : public Doubled {
+class Counting : public Mocked {
  public:
   Counting() { compute.run(ops::Zero{count}); }
 
@@ -90,10 +90,10 @@ TEST_CASE_METHOD(Counting, "recorded work runs only when it is replayed, with on
   });
   CHECK(value() == 0);
 
-  const doubles::Counters before = doubles::counters();
+  const mocks::Counters before = mocks::counters();
   for (int i = 0; i < 3; ++i) recording->replay();
   compute.synchronize();
-  const doubles::Counters after = doubles::counters();
+  const mocks::Counters after = mocks::counters();
   CHECK(seen.span<float>()[0] == 6);
   CHECK(after.graph_launches - before.graph_launches == 3);
   CHECK(after.launches == before.launches);
@@ -101,7 +101,7 @@ TEST_CASE_METHOD(Counting, "recorded work runs only when it is replayed, with on
   CHECK(after.allocations == before.allocations);
 }
 
-TEST_CASE_METHOD(Doubled, "a replay has the bits of its ops, with new keys and moved workspaces") {
+TEST_CASE_METHOD(Mocked, "a replay has the bits of its ops, with new keys and moved workspaces") {
   const DType type = GENERATE(f32, bf16);
   const auto gpu = open_devices("cuda:1", {.deterministic = true}).front();
   const auto cpu = open_devices("cpu").front();
@@ -138,7 +138,7 @@ TEST_CASE_METHOD(Counting, "a capture that CUDA fails does nothing, and leaves t
     add_one();
     add_one();
   };
-  doubles::inject(fault);
+  mocks::inject(fault);
   CHECK_THROWS_AS(recorded(*device, add_two), Error);
   add_one();
   CHECK(value() == 1);
@@ -190,7 +190,7 @@ TEST_CASE_METHOD(Counting, "a tensor that is let go while recording lives as lon
 TEST_CASE_METHOD(Counting, "other threads poll, allocate, free and record during a capture") {
   const auto other = open_devices("cuda:2").front();
   Tensor spare = device->allocate({1}, f32);
-  doubles::inject("stall:cudaMemsetAsync:1:1");
+  mocks::inject("stall:cudaMemsetAsync:1:1");
   compute.run(ops::Zero{count});
   std::promise<std::exception_ptr> polled;
   compute.record()->when_done([&](const std::exception_ptr& error) { polled.set_value(error); });
@@ -199,7 +199,7 @@ TEST_CASE_METHOD(Counting, "other threads poll, allocate, free and record during
   const auto recording = recorded(*device, [&] {
     add_one();
     freeing = std::jthread([&] { spare = {}; });
-    doubles::resume();
+    mocks::resume();
     CHECK(polled.get_future().get() == nullptr);
     std::async(std::launch::async, [&] {
       const Tensor tensor = other->allocate({1}, f32);
@@ -215,7 +215,7 @@ TEST_CASE_METHOD(Counting, "other threads poll, allocate, free and record during
 
 TEST_CASE_METHOD(Counting, "a replay that fails is a failure of the device") {
   const auto recording = recorded(*device, [&] { add_one(); });
-  doubles::inject(GENERATE("error:cudaGraphLaunch:1:1", "crash:cudaGraphLaunch:1:1"));
+  mocks::inject(GENERATE("error:cudaGraphLaunch:1:1", "crash:cudaGraphLaunch:1:1"));
   recording->replay();
   CHECK_THROWS_WITH(device->synchronize(), ContainsSubstring("cuda:1"));
   CHECK_THROWS_WITH(device->services().begin_recording(), ContainsSubstring("cuda:1"));

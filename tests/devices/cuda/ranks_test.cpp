@@ -11,14 +11,14 @@
 #include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/ranks.hpp>
 
-#include "doubled.hpp"
+#include "mocked.hpp"
 
 namespace millrace::testing {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-class TwoRanks : public Doubled {
+class TwoRanks : public Mocked {
  public:
   TwoRanks() { REQUIRE(ranks->size() == 2); }
 
@@ -62,7 +62,7 @@ void check_sums(const Devices& devices, int gpus) {
 
 TEST_CASE_METHOD(TwoRanks, "ranks share out their host's GPUs and sum over all", "[.ranks]") {
   const int gpus = GENERATE(2, 3);
-  doubles::configure({.devices = gpus});
+  mocks::configure({.devices = gpus});
   const Devices devices = open_devices("auto", {.ranks = ranks});
   REQUIRE(std::ssize(devices) == (rank == 0 ? 1 : gpus - 1));
   CHECK(devices[0]->name() == (rank == 0 ? "cuda:0" : "cuda:1"));
@@ -70,14 +70,14 @@ TEST_CASE_METHOD(TwoRanks, "ranks share out their host's GPUs and sum over all",
 }
 
 TEST_CASE_METHOD(TwoRanks, "ranks keep the GPUs that a launcher has shown them", "[.ranks]") {
-  doubles::configure({.devices = 2 - rank, .first_card = 2 * rank});
+  mocks::configure({.devices = 2 - rank, .first_card = 2 * rank});
   const Devices devices = open_devices("cuda", {.ranks = ranks});
   REQUIRE(std::ssize(devices) == 2 - rank);
   check_sums(devices, 3);
 }
 
 TEST_CASE_METHOD(TwoRanks, "two ranks on one GPU are told so, by any number", "[.ranks]") {
-  doubles::configure({.devices = 2, .first_card = rank});
+  mocks::configure({.devices = 2, .first_card = rank});
   CHECK_THROWS_WITH(open_devices("cuda", {.ranks = ranks}),
                     ContainsSubstring("rank 0 and rank 1") &&
                         ContainsSubstring("GPU-63617264-2031-0000-0000-000000000000"));

@@ -11,7 +11,7 @@
 #include <millrace/devices/cuda/wait_timer.hpp>
 #include <millrace/devices/device.hpp>
 
-#include "doubled.hpp"
+#include "mocked.hpp"
 #include "support/files.hpp"
 
 namespace millrace::testing {
@@ -52,17 +52,17 @@ std::vector<int> cores_once_adopted(Device& device) {
 
 }  // namespace
 
-TEST_CASE_METHOD(Doubled,
+TEST_CASE_METHOD(Mocked,
                  "a profiler sees named streams and threads, and a range for each section") {
   using Names = std::vector<std::string>;
   using enum backend::Section::Kind;
-  doubles::take_profiler_log();
+  mocks::take_profiler_log();
   auto device = open_devices("cuda:2").front();
   device->synchronize();
   cores_once_adopted(*device);
-  CHECK(doubles::take_profiler_log() == Names{"stream cuda:2 copy", "stream cuda:2 compute",
-                                              "stream cuda:2 communication",
-                                              "thread cuda:2 polling", "thread cuda:2 issuing"});
+  CHECK(mocks::take_profiler_log() == Names{"stream cuda:2 copy", "stream cuda:2 compute",
+                                            "stream cuda:2 communication", "thread cuda:2 polling",
+                                            "thread cuda:2 issuing"});
 
   backend::Services& services = device->services();
   for (const auto kind : {forward, backward, update}) services.announce(backend::Section{kind});
@@ -70,27 +70,27 @@ TEST_CASE_METHOD(Doubled,
   services.announce(std::nullopt);
   services.announce(backend::Section{evaluation});
   device.reset();
-  CHECK(doubles::take_profiler_log() == Names{"start forward", "end forward", "start backward",
-                                              "end backward", "start update", "end update",
-                                              "start evaluation", "end evaluation"});
+  CHECK(mocks::take_profiler_log() == Names{"start forward", "end forward", "start backward",
+                                            "end backward", "start update", "end update",
+                                            "start evaluation", "end evaluation"});
 }
 
-TEST_CASE_METHOD(Doubled, "utilisation is NVML's figure for the same card, or none") {
+TEST_CASE_METHOD(Mocked, "utilisation is NVML's figure for the same card, or none") {
   CHECK(open_devices("cuda:0").front()->services().utilisation() == std::nullopt);
 
-  void* nvml = dlopen(NVML_DOUBLE, RTLD_NOW);
+  void* nvml = dlopen(NVML_MOCK, RTLD_NOW);
   REQUIRE(nvml != nullptr);
   if (dlopen("libnvidia-ml.so.1", RTLD_NOW) != nvml) SKIP("the driver's own NVML is loaded");
-  doubles::configure({.devices = 3, .first_card = 1});
+  mocks::configure({.devices = 3, .first_card = 1});
   Devices devices = open_devices("cuda");
   CHECK(devices[0]->services().utilisation() == 0.2);
   CHECK(devices[1]->services().utilisation() == std::nullopt);  // split by MIG
   CHECK(devices[2]->services().utilisation() == std::nullopt);  // unknown to NVML
   devices.clear();
-  CHECK(reinterpret_cast<int (*)()>(dlsym(nvml, "nvml_double_users"))() == 0);
+  CHECK(reinterpret_cast<int (*)()>(dlsym(nvml, "nvml_mock_users"))() == 0);
 }
 
-TEST_CASE_METHOD(Doubled, "a GPU's threads and pinned memory keep to its NUMA node") {
+TEST_CASE_METHOD(Mocked, "a GPU's threads and pinned memory keep to its NUMA node") {
   const std::vector<int> all = own_cores();
   if (all.size() < 2) SKIP("one core leaves no choice");
   const std::vector<int> last{all.back()};
@@ -100,18 +100,18 @@ TEST_CASE_METHOD(Doubled, "a GPU's threads and pinned memory keep to its NUMA no
   CHECK(cores_once_adopted(*device) == last);
 
   const Tensor pinned = device->allocate_pinned({1}, DType::f32);
-  CHECK(listed(doubles::pinning_cores()) == last);
+  CHECK(listed(mocks::pinning_cores()) == last);
   CHECK(own_cores() == all);
 
   std::promise<std::vector<int>> polling;
-  doubles::inject("stall:cudaEventRecord:1:1");
+  mocks::inject("stall:cudaEventRecord:1:1");
   device->compute_stream().record()->when_done(
       [&](const auto&) { polling.set_value(own_cores()); });
-  doubles::resume();
+  mocks::resume();
   CHECK(polling.get_future().get() == last);
 }
 
-TEST_CASE_METHOD(Doubled, "threads stay put if the node is unknown or out of reach") {
+TEST_CASE_METHOD(Mocked, "threads stay put if the node is unknown or out of reach") {
   const std::string first = std::to_string(own_cores().front());
   const std::string beyond = std::to_string(own_cores().back() + 1);
   CHECK(cores_once_adopted(*open_on_node("-1", first)) == own_cores());
@@ -120,7 +120,7 @@ TEST_CASE_METHOD(Doubled, "threads stay put if the node is unknown or out of rea
   CHECK(cores_once_adopted(*open_on_node("3", "none")) == own_cores());
 }
 
-TEST_CASE_METHOD(Doubled, "progress and activity tell a stuck GPU from the one that waits for it") {
+TEST_CASE_METHOD(Mocked, "progress and activity tell a stuck GPU from the one that waits for it") {
   using enum backend::Activity;
   const Devices devices = open_devices("cuda:0,1");
   const std::vector<Tensor> values{devices[0]->allocate({1}, DType::f32),
@@ -130,7 +130,7 @@ TEST_CASE_METHOD(Doubled, "progress and activity tell a stuck GPU from the one t
   CHECK(stuck.activity() == idle);
   const std::int64_t before = stuck.progress();
 
-  doubles::inject("stall:cudaMemsetAsync:1:1");
+  mocks::inject("stall:cudaMemsetAsync:1:1");
   for (const std::size_t rank : {0, 1}) {
     devices[rank]->communication_stream().run(ops::Zero{values[rank]});
     devices[rank]->communication_stream().all_reduce(values[rank]);
@@ -139,7 +139,7 @@ TEST_CASE_METHOD(Doubled, "progress and activity tell a stuck GPU from the one t
   CHECK(stuck.activity() == working);
   CHECK(stuck.progress() == before);
 
-  doubles::resume();
+  mocks::resume();
   CHECK(comes_true([&](const auto&) { return stuck.activity() == idle; }));
   CHECK(stuck.progress() > before);
   devices[0]->synchronize();

@@ -10,15 +10,15 @@
 #include <millrace/models/gpt2.hpp>
 #include <millrace/models/resnet.hpp>
 
-#include "doubled.hpp"
+#include "mocked.hpp"
 
 namespace millrace::testing {
 namespace {
 
-using Usages = std::map<std::string, doubles::Usage>;
+using Usages = std::map<std::string, mocks::Usage>;
 
 constexpr int multiprocessors = 132;
-constexpr doubles::Settings h100_without_arithmetic{
+constexpr mocks::Settings h100_without_arithmetic{
     .multiprocessors = multiprocessors, .memory_mib = 24 << 10, .seed = 0, .computes = false};
 
 struct ZeroBatch {
@@ -48,7 +48,7 @@ void take_step(detail::Replica& replica, const ZeroBatch& batch) {
 /// The first device's work in a replayed step, which must launch so many `graphs` and ask for
 /// nothing else but the batch's three copies and one kernel for the rate.
 Usages steady_step(const Training& training, const Shape& inputs, const char* spec, int graphs) {
-  const bool computes = doubles::settings().computes;
+  const bool computes = mocks::settings().computes;
   const Devices devices = open_devices(spec, {.deterministic = computes});
   Device& device = *devices[0];
   const ZeroBatch recorded(device, inputs, training.model.vocabulary > 0);
@@ -60,17 +60,17 @@ Usages steady_step(const Training& training, const Shape& inputs, const char* sp
   take_step(replica, arriving);
   device.synchronize();
 
-  doubles::take_usage();
-  doubles::Counters expected = doubles::counters();
+  mocks::take_usage();
+  mocks::Counters expected = mocks::counters();
   take_step(replica, arriving);
   expected.graph_launches += graphs;
   expected.copies += 3;
   expected.launches += 1;
-  const doubles::Counters after = doubles::counters();
+  const mocks::Counters after = mocks::counters();
   CAPTURE(after.graph_launches - expected.graph_launches);
   CHECK(after == expected);
   device.synchronize();
-  return doubles::take_usage();
+  return mocks::take_usage();
 }
 
 using Counts = std::map<std::string, std::int64_t>;
@@ -111,8 +111,8 @@ Training in_bf16(const Gpt2Options& options) {
   return {.model = gpt2(options), .optimizer = Adam{}, .real = DType::bf16};
 }
 
-TEST_CASE_METHOD(Doubled, "the cost of a step of ResNet-50") {
-  doubles::configure(h100_without_arithmetic);
+TEST_CASE_METHOD(Mocked, "the cost of a step of ResNet-50") {
+  mocks::configure(h100_without_arithmetic);
   const Usages step = steady_step(resnet50(), {256, 176, 176, 3}, "cuda:0", 3);
   // 53 convolutions in three passes, but for the stem's input gradient; 53 batch norms and two
   // pools in two. Each weight gradient is widened to f32 by `copy_channels`. The residuals'
@@ -135,9 +135,9 @@ TEST_CASE_METHOD(Doubled, "the cost of a step of ResNet-50") {
   check_fill_the_card(step, {"copy_channels", "erase", "normalize_images", "sgd_update"});
 }
 
-TEST_CASE_METHOD(Doubled, "beside all-reduces, batch norm's gradient is not cuDNN's") {
-  doubles::configure(h100_without_arithmetic);
-  const std::int64_t aborts = doubles::counters().aborts;
+TEST_CASE_METHOD(Mocked, "beside all-reduces, batch norm's gradient is not cuDNN's") {
+  mocks::configure(h100_without_arithmetic);
+  const std::int64_t aborts = mocks::counters().aborts;
   const Training training = resnet50();
   // Forward, then backward up to each bucket, then each bucket's update.
   const auto buckets = static_cast<int>(detail::Layout(training).updates.size());
@@ -146,11 +146,11 @@ TEST_CASE_METHOD(Doubled, "beside all-reduces, batch norm's gradient is not cuDN
   CHECK(step.at("input_gradient").calls == 53);
   CHECK(step.at("cudnnBackendExecute").calls == (3 * 53) - 1 + 53 + 4);
   check_fill_the_card(step, {"gradient_sums", "input_gradient"});
-  CHECK(doubles::counters().aborts == aborts);  // the GPUs closed in good order
+  CHECK(mocks::counters().aborts == aborts);  // the GPUs closed in good order
 }
 
-TEST_CASE_METHOD(Doubled, "the cost of a step of GPT-2 small") {
-  doubles::configure(h100_without_arithmetic);
+TEST_CASE_METHOD(Mocked, "the cost of a step of GPT-2 small") {
+  mocks::configure(h100_without_arithmetic);
   const Usages step = steady_step(in_bf16({}), {8, 1024}, "cuda:0", 3);
   check_calls(step, {{"cublasLtMatmul", 3 * ((4 * 12) + 1)},
                      {"cudnnBackendExecute", 2 * 12},
@@ -179,8 +179,8 @@ TEST_CASE_METHOD(Doubled, "the cost of a step of GPT-2 small") {
 
 // A kernel's bytes are known only if it runs, so these two models are narrow.
 
-TEST_CASE_METHOD(Doubled, "a GPT-2's own kernels move each tensor once") {
-  doubles::configure({.seed = 0});
+TEST_CASE_METHOD(Mocked, "a GPT-2's own kernels move each tensor once") {
+  mocks::configure({.seed = 0});
   const Training training = in_bf16({2, 2, 32, 16, 120});
   const Usages step = steady_step(training, {4, 16}, "cuda:0", 3);
   // Weights and two moments both ways, the gradient in, and the rounded weights out.
@@ -191,8 +191,8 @@ TEST_CASE_METHOD(Doubled, "a GPT-2's own kernels move each tensor once") {
   check_bytes(step, "dropout", 2 * ((4 * 16 * 32 * 4) + (4 * 8)));
 }
 
-TEST_CASE_METHOD(Doubled, "a ResNet's own kernels move each tensor once") {
-  doubles::configure({.seed = 0});
+TEST_CASE_METHOD(Mocked, "a ResNet's own kernels move each tensor once") {
+  mocks::configure({.seed = 0});
   const Training training{.model = resnet({.classes = 8, .width = 8}),
                           .optimizer = Sgd{.momentum = 0.9},
                           .real = DType::bf16};

@@ -47,7 +47,7 @@ class Rig {
   TensorView put_state(const ops::UpdateState& state);
   ops::UpdateState get_state(const TensorView& state);
 
-  /// An odd count that takes many blocks on a GPU, and is cut into parts on a CPU. The doubles
+  /// An odd count that takes many blocks on a GPU, and is cut into parts on a CPU. The mocks
   /// have only two multiprocessors to fill.
   std::int64_t many() const { return needs_small_sizes() ? 9'001 : 140'001; }
 

@@ -31,8 +31,8 @@ bool has_failed(const std::shared_ptr<Device>& device) {
   }
 }
 
-bool on_doubles() {
-  return test_devices().back()->description().starts_with("Host double");
+bool on_mocks() {
+  return test_devices().back()->description().starts_with("Host mock");
 }
 
 class DeviceKeeper : public Catch::EventListenerBase {
@@ -68,19 +68,19 @@ const Devices& test_devices() {
 }
 
 bool on_real_gpus() {
-  return test_devices().back()->kind() == DeviceKind::cuda && !on_doubles();
+  return test_devices().back()->kind() == DeviceKind::cuda && !on_mocks();
 }
 
 bool needs_small_sizes() {
-  return on_doubles() && !full_was_asked_for();
+  return on_mocks() && !full_was_asked_for();
 }
 
-void skip_on_doubles() {
-  if (needs_small_sizes()) SKIP("too large for the host doubles of a GPU");
+void skip_on_mocks() {
+  if (needs_small_sizes()) SKIP("too large for the host mocks of a GPU");
 }
 
 void skip_unless_gpu_or_full() {
-  skip_on_doubles();
+  skip_on_mocks();
   if (!on_real_gpus() && !full_was_asked_for()) SKIP("a CPU runs the models' shapes with --full");
 }
 

@@ -12,13 +12,13 @@ Devices open_test_devices(const DeviceOptions& options = {});
 /// The same, shared among the tests. After one that leaves a device failed, all are opened anew.
 const Devices& test_devices();
 
-/// Whether they are real GPUs, with NVIDIA's libraries: neither CPUs nor the host doubles.
+/// Whether they are real GPUs, with NVIDIA's libraries: neither CPUs nor the host mocks.
 bool on_real_gpus();
 
-/// True on the host doubles of a GPU, unless an argument of the program starts with `[full]`.
+/// True on the host mocks of a GPU, unless an argument of the program starts with `[full]`.
 bool needs_small_sizes();
 /// Skips the test where that holds.
-void skip_on_doubles();
+void skip_on_mocks();
 /// For a test that is tagged `[full]`. Real GPUs always run it, and others only after such an
 /// argument.
 void skip_unless_gpu_or_full();

@@ -1,4 +1,4 @@
-// A runtime for programs without the doubles: a launch runs at once, on ordinary memory.
+// A runtime for programs without the mocks: a launch runs at once, on ordinary memory.
 
 #include <millrace/devices/cuda/check.hpp>
 
