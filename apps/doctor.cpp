@@ -3,13 +3,11 @@
 #include <millrace/apps/doctor.hpp>
 #include <millrace/apps/doctor/checks.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/devices/backend/backend.hpp>
-#include <millrace/training/detail/option_checks.hpp>
 
 namespace millrace {
 namespace {
 
-void add_versions(DoctorReport& report, const backend::Versions& more) {
+void add_versions(DoctorReport& report, const Versions& more) {
   report.versions.insert(report.versions.end(), more.begin(), more.end());
 }
 
@@ -23,7 +21,11 @@ bool DoctorReport::healthy() const {
 }
 
 DoctorReport doctor(const std::string& devices, const DeviceOptions& options) {
-  detail::refuse_simulated(devices);
+  if (devices.starts_with("sim:")) {
+    throw InputError(
+        "--devices " + devices +
+        " computes nothing, so only profile and graph take it; use cpu:N for N real replicas");
+  }
   DoctorReport report{.versions = {{"Millrace", MILLRACE_VERSION}}, .usable_cores = usable_cores()};
   const bool has_ranks = options.ranks && options.ranks->size() > 1;
   Devices opened;
@@ -36,10 +38,9 @@ DoctorReport doctor(const std::string& devices, const DeviceOptions& options) {
     if (has_ranks) throw;
     report.all_reduce.problem = error.what();
   }
-  add_versions(report, backend::cpu_versions());
+  add_versions(report, cpu_library_versions());
   try {
-    backend::cuda_back_end().device_count();
-    add_versions(report, backend::cuda_back_end().versions());
+    add_versions(report, cuda_library_versions());
   } catch (const Error& error) {
     report.cuda_unavailable = error.what();
   }

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <millrace/devices/device.hpp>
+#include <millrace/devices/inventory.hpp>
 
 namespace millrace {
 
@@ -32,7 +32,7 @@ struct DoctorReport {
   };
 
   /// Millrace's, then each library's.
-  std::vector<std::pair<std::string, std::string>> versions;
+  Versions versions;
   int usable_cores = 0;
   /// Why no GPU can be used; empty if one can. This alone is not unhealthy.
   std::string cuda_unavailable;

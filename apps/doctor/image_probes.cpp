@@ -1,5 +1,3 @@
-#include <array>
-
 #include <millrace/apps/doctor/probes.hpp>
 
 namespace millrace::checkup {
@@ -11,7 +9,7 @@ constexpr std::int64_t samples = 3;
 constexpr std::int64_t channels = 16;
 constexpr ops::Window window{3, 3, 2, 1};
 /// A batch norm's sums cancel, so their errors are not in proportion to the result.
-constexpr Leeway sums_cancel{.absolute = 3e-5};
+constexpr Tolerance sums_cancel{.absolute = 3e-5};
 
 Shape before(std::int64_t depth = channels) {
   return {samples, 7, 5, depth};
@@ -133,28 +131,26 @@ void gather(Bench& b) {
                     b.result(b.integers({rows}, i32, 1)), b.integers({rows}, i64, 1)});
 }
 
-constexpr auto all_image_probes = std::to_array<Probe>({
-    {"NormalizeImages", normalize_images},
-    {"Convolution", convolution},
-    {"ConvolutionInputGradient", convolution_input_gradient},
-    {"ConvolutionParameterGradient",
-     convolution_parameter_gradient,
-     false,
-     {.rounds_to_real = true}},
-    {"MaxPool and its gradient", max_pool},
-    {"AveragePool and its gradient", average_pool},
-    {"FixedBatchNorm", fixed_batch_norm},
-    {"BatchNorm and its gradient", [](Bench& b) { batch_norm(b, false); }, false, sums_cancel},
-    {"BatchNorm with shared moments", [](Bench& b) { batch_norm(b, true); }, false, sums_cancel},
-    {"BlendStatistics", blend_statistics, true},
-    {"CountTopHits", count_top_hits},
-    {"Gather", gather},
-});
-
 }  // namespace
 
-std::span<const Probe> image_probes() {
-  return all_image_probes;
+std::vector<Probe> image_probes() {
+  return {
+      {"NormalizeImages", normalize_images},
+      {"Convolution", convolution},
+      {"ConvolutionInputGradient", convolution_input_gradient},
+      {"ConvolutionParameterGradient",
+       convolution_parameter_gradient,
+       false,
+       {.rounds_to_real = true}},
+      {"MaxPool and its gradient", max_pool},
+      {"AveragePool and its gradient", average_pool},
+      {"FixedBatchNorm", fixed_batch_norm},
+      {"BatchNorm and its gradient", [](Bench& b) { batch_norm(b, false); }, false, sums_cancel},
+      {"BatchNorm with shared moments", [](Bench& b) { batch_norm(b, true); }, false, sums_cancel},
+      {"BlendStatistics", blend_statistics, true},
+      {"CountTopHits", count_top_hits},
+      {"Gather", gather},
+  };
 }
 
 }  // namespace millrace::checkup

@@ -3,16 +3,14 @@
 #include <fmt/format.h>
 
 #include <millrace/apps/doctor/checks.hpp>
-#include <millrace/devices/backend/backend.hpp>
 
 namespace millrace::checkup {
 
 Links Links::current() {
-  const backend::CudaBackEnd& cuda = backend::cuda_back_end();
-  Links links{.gpus = cuda.device_count()};
+  Links links{.gpus = gpu_count()};
   for (int one = 0; one < links.gpus; ++one) {
     for (int other = one + 1; other < links.gpus; ++other) {
-      if (cuda.has_peer_access(one, other) && cuda.has_peer_access(other, one)) continue;
+      if (has_peer_access(one, other) && has_peer_access(other, one)) continue;
       links.without_peer_access.emplace_back(one, other);
     }
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include <millrace/devices/device.hpp>
@@ -50,7 +49,7 @@ class Bench {
 };
 
 /// How much further than usual two sound devices may differ.
-struct Leeway {
+struct Tolerance {
   double absolute = 0;
   /// An f32 result may have passed through the bench's real type.
   bool rounds_to_real = false;
@@ -63,11 +62,11 @@ struct Probe {
   const char* op;
   void (*run)(Bench&);
   bool only_f32 = false;
-  Leeway leeway{};
+  Tolerance tolerance{};
 };
 
-std::span<const Probe> probes();
-std::span<const Probe> image_probes();
-std::span<const Probe> sequence_probes();
+std::vector<Probe> basic_probes();
+std::vector<Probe> image_probes();
+std::vector<Probe> sequence_probes();
 
 }  // namespace millrace::checkup

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include <millrace/apps/doctor.hpp>
-#include <millrace/base/detail/stored_text.hpp>
+#include <millrace/base/printable.hpp>
 
 namespace millrace {
 namespace {
@@ -38,8 +38,9 @@ std::string all_reduce_text(const DoctorReport& report) {
                      size / 0x1p20, report.devices.size(), seconds * 1e3, size / seconds / 1e9);
 }
 
+/// A message may hold a path, with bytes that JSON cannot.
 Json null_if_empty(const std::string& text) {
-  return text.empty() ? Json() : Json(text);
+  return text.empty() ? Json() : Json(for_terminal(text));
 }
 
 Json device_json(const DoctorReport::DeviceResult& device) {
@@ -83,7 +84,7 @@ std::string to_json(const DoctorReport& report) {
             {"advice", report.advice}};
   for (const auto& [name, version] : report.versions) json["versions"][name] = version;
   for (const auto& device : report.devices) json["devices"].push_back(device_json(device));
-  return detail::dump_json(json, 2);
+  return for_terminal(json.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
 }  // namespace millrace

@@ -1,5 +1,3 @@
-#include <array>
-
 #include <millrace/apps/doctor/probes.hpp>
 
 namespace millrace::checkup {
@@ -89,26 +87,24 @@ void vocabulary_loss(Bench& b) {
 }
 
 /// A GPU rounds probabilities and their gradients to the real type.
-constexpr Leeway rounds_probabilities{.absolute = 3e-5, .steps = 4};
-
-constexpr auto all_sequence_probes = std::to_array<Probe>({
-    {"Embedding and its gradient", embedding},
-    {"LayerNorm and its gradient", [](Bench& b) { layer_norm(b, 0); }, false, {.absolute = 3e-5}},
-    {"LayerNorm with dropout", [](Bench& b) { layer_norm(b, 0.5F); }, false, {.absolute = 3e-5}},
-    {"LinearGelu and its gradient", linear_gelu, false, {.absolute = 3e-5, .steps = 4}},
-    {"Attention and its gradient", [](Bench& b) { attention(b, 16, 0); }, false,
-     rounds_probabilities},
-    // cuDNN, whose mask is its own, takes no head of this size.
-    {"Attention with dropout", [](Bench& b) { attention(b, 12, 0.25F); }, false,
-     rounds_probabilities},
-    {"CachedAttention", cached_attention},
-    {"CrossEntropy of a padded vocabulary", vocabulary_loss, false, {.absolute = 3e-5}},
-});
+constexpr Tolerance rounds_probabilities{.absolute = 3e-5, .steps = 4};
 
 }  // namespace
 
-std::span<const Probe> sequence_probes() {
-  return all_sequence_probes;
+std::vector<Probe> sequence_probes() {
+  return {
+      {"Embedding and its gradient", embedding},
+      {"LayerNorm and its gradient", [](Bench& b) { layer_norm(b, 0); }, false, {.absolute = 3e-5}},
+      {"LayerNorm with dropout", [](Bench& b) { layer_norm(b, 0.5F); }, false, {.absolute = 3e-5}},
+      {"LinearGelu and its gradient", linear_gelu, false, {.absolute = 3e-5, .steps = 4}},
+      {"Attention and its gradient", [](Bench& b) { attention(b, 16, 0); }, false,
+       rounds_probabilities},
+      // cuDNN, whose mask is its own, takes no head of this size.
+      {"Attention with dropout", [](Bench& b) { attention(b, 12, 0.25F); }, false,
+       rounds_probabilities},
+      {"CachedAttention", cached_attention},
+      {"CrossEntropy of a padded vocabulary", vocabulary_loss, false, {.absolute = 3e-5}},
+  };
 }
 
 }  // namespace millrace::checkup

@@ -2,18 +2,13 @@
 
 #include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include <millrace/devices/device.hpp>
+#include <millrace/devices/inventory.hpp>
 
 namespace millrace::backend {
 
-/// Pairs of a library's name and its version, for `doctor`.
-using Versions = std::vector<std::pair<std::string, std::string>>;
-
 Devices open_cpu_devices(int replicas, const DeviceOptions& options);
-Versions cpu_versions();
 
 /// What the CUDA library offers once it is loaded.
 class CudaBackEnd {

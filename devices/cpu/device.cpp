@@ -111,7 +111,7 @@ Devices backend::open_cpu_devices(int replicas, const DeviceOptions& options) {
   return devices;
 }
 
-backend::Versions backend::cpu_versions() {
+Versions cpu_library_versions() {
   return {{"oneTBB", cpu::workers_version()},
           {"oneDNN", cpu::onednn_version()},
           {"Highway", cpu::highway_version()}};

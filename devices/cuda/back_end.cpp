@@ -86,7 +86,7 @@ class BackEnd final : public backend::CudaBackEnd {
     return devices;
   }
 
-  backend::Versions versions() const override {
+  Versions versions() const override {
     int driver = 0;
     int runtime = 0;
     cudaDriverGetVersion(&driver);

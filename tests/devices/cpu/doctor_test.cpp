@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <set>
+#include <typeindex>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -14,7 +16,7 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 
 /// A CPU replica that passes for a GPU, and spoils the last value of whatever is read from it.
-class Faulty final : public Device {
+class Faulty : public Device {
  public:
   explicit Faulty(std::byte stuck) : stuck_(stuck) {}
 
@@ -57,7 +59,55 @@ class Faulty final : public Device {
   int asked_ = 0;
 };
 
+/// Notes which ops are run on a CPU replica's stream.
+class OpSpy final : public Stream {
+ public:
+  explicit OpSpy(Stream& inner) : Stream(inner.kind()), inner_(&inner) {}
+
+  EventPtr record(Timing timing) override { return inner_->record(timing); }
+  void wait(const Event& event) override { inner_->wait(event); }
+
+  template <class... Ops>
+  std::vector<std::string> unseen(std::type_identity<ops::Reference<Ops...>> /*list*/) const {
+    std::vector<std::string> names;
+    for (const std::type_index op : {std::type_index(typeid(Ops))...}) {
+      if (!seen_.contains(op)) names.emplace_back(op.name());
+    }
+    return names;
+  }
+
+ private:
+  void enqueue(ops::Any any) override {
+    any.visit([this](const auto& op) { seen_.emplace(typeid(op)); });
+    inner_->run(any);
+  }
+  void enqueue_copy(const void* from, void* to, std::size_t bytes) override {
+    const Shape shape{static_cast<std::int64_t>(bytes)};
+    inner_->copy({const_cast<void*>(from), shape, DType::u8}, {to, shape, DType::u8});
+  }
+  void enqueue_all_reduce(const TensorView& values) override { inner_->all_reduce(values); }
+
+  Stream* inner_;
+  std::set<std::type_index> seen_;
+};
+
+class Spied final : public Faulty {
+ public:
+  Spied() : Faulty({}) {}
+
+  Stream& compute_stream() override { return spy; }
+
+  OpSpy spy{Faulty::compute_stream()};
+};
+
 }  // namespace
+
+TEST_CASE("doctor tries every op but Custom") {
+  const auto device = std::make_shared<Spied>();
+  checkup::check_ops(*device, *open_devices("cpu").front());
+  CHECK(device->spy.unseen(std::type_identity<ops::Any>{}) ==
+        std::vector<std::string>{typeid(ops::Custom).name()});
+}
 
 TEST_CASE("doctor finds CPU replicas healthy, and says how little that shows") {
   const DoctorReport report = doctor("cpu:2");

@@ -1,5 +1,3 @@
-#include <array>
-
 #include <millrace/apps/doctor/probes.hpp>
 
 namespace millrace::checkup {
@@ -115,43 +113,41 @@ void axis_repeats(Bench& b) {
   }
 }
 
-constexpr auto all_probes = std::to_array<Probe>({
-    {"Zero", [](Bench& b) { b.run(ops::Zero{b.result(outputs(b))}); }},
-    {"Convert", convert},
-    {"Add", [](Bench& b) { b.run(ops::Add{outputs(b), outputs(b), b.result(outputs(b))}); }},
-    {"Linear", linear},
-    {"LinearInputGradient", input_gradient},
-    {"LinearParameterGradient", parameter_gradient},
-    {"Relu", [](Bench& b) { b.run(ops::Relu{outputs(b), b.result(outputs(b))}); }},
-    {"ReluGradient",
-     [](Bench& b) { b.run(ops::ReluGradient{outputs(b), outputs(b), b.result(outputs(b))}); }},
-    {"Dropout", dropout},
-    {"CrossEntropy", cross_entropy},
-    {"MeanSquaredError", mean_squared_error},
-    {"AccumulateMetrics", accumulate_metrics, true},
-    {"SumSquares", [](Bench& b) { b.run(ops::SumSquares{inputs(b), b.result(b.reals({1}, f64))}); },
-     true},
-    {"PlanUpdate", plan_update, true},
-    {"SgdUpdate", [](Bench& b) { b.run(ops::SgdUpdate{target(b), moment(b), 0.9F, true}); }},
-    {"AdamUpdate", [](Bench& b) { b.run(ops::AdamUpdate{target(b), moment(b), moment(b)}); }},
-    {"RmspropUpdate", [](Bench& b) { b.run(ops::RmspropUpdate{target(b), moment(b)}); }},
-    {"Multiply",
-     [](Bench& b) { b.run(ops::Multiply{outputs(b), outputs(b), b.result(outputs(b))}); }},
-    {"Activate", activations},
-    {"ActivateGradient", activation_gradients},
-    {"Softmax", [](Bench& b) { b.run(ops::Softmax{outputs(b), b.result(outputs(b))}); }},
-    {"SoftmaxGradient",
-     [](Bench& b) { b.run(ops::SoftmaxGradient{outputs(b), outputs(b), b.result(outputs(b))}); }},
-    {"CopyColumns",
-     [](Bench& b) { b.run(ops::CopyColumns{outputs(b), b.result(inputs(b)), 3, 8, 29}); }},
-    {"SumAxis", axis_sums},
-    {"RepeatAxis", axis_repeats},
-});
-
 }  // namespace
 
-std::span<const Probe> probes() {
-  return all_probes;
+std::vector<Probe> basic_probes() {
+  return {
+      {"Zero", [](Bench& b) { b.run(ops::Zero{b.result(outputs(b))}); }},
+      {"Convert", convert},
+      {"Add", [](Bench& b) { b.run(ops::Add{outputs(b), outputs(b), b.result(outputs(b))}); }},
+      {"Linear", linear},
+      {"LinearInputGradient", input_gradient},
+      {"LinearParameterGradient", parameter_gradient},
+      {"Relu", [](Bench& b) { b.run(ops::Relu{outputs(b), b.result(outputs(b))}); }},
+      {"ReluGradient",
+       [](Bench& b) { b.run(ops::ReluGradient{outputs(b), outputs(b), b.result(outputs(b))}); }},
+      {"Dropout", dropout},
+      {"CrossEntropy", cross_entropy},
+      {"MeanSquaredError", mean_squared_error},
+      {"AccumulateMetrics", accumulate_metrics, true},
+      {"SumSquares",
+       [](Bench& b) { b.run(ops::SumSquares{inputs(b), b.result(b.reals({1}, f64))}); }, true},
+      {"PlanUpdate", plan_update, true},
+      {"SgdUpdate", [](Bench& b) { b.run(ops::SgdUpdate{target(b), moment(b), 0.9F, true}); }},
+      {"AdamUpdate", [](Bench& b) { b.run(ops::AdamUpdate{target(b), moment(b), moment(b)}); }},
+      {"RmspropUpdate", [](Bench& b) { b.run(ops::RmspropUpdate{target(b), moment(b)}); }},
+      {"Multiply",
+       [](Bench& b) { b.run(ops::Multiply{outputs(b), outputs(b), b.result(outputs(b))}); }},
+      {"Activate", activations},
+      {"ActivateGradient", activation_gradients},
+      {"Softmax", [](Bench& b) { b.run(ops::Softmax{outputs(b), b.result(outputs(b))}); }},
+      {"SoftmaxGradient",
+       [](Bench& b) { b.run(ops::SoftmaxGradient{outputs(b), outputs(b), b.result(outputs(b))}); }},
+      {"CopyColumns",
+       [](Bench& b) { b.run(ops::CopyColumns{outputs(b), b.result(inputs(b)), 3, 8, 29}); }},
+      {"SumAxis", axis_sums},
+      {"RepeatAxis", axis_repeats},
+  };
 }
 
 }  // namespace millrace::checkup
