@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <millrace/models/batch_norm.hpp>
+#include <millrace/models/detail/layer_parts.hpp>
 
 namespace millrace {
 namespace {
@@ -107,11 +108,8 @@ Tape::Backward BatchNorm::with_running_statistics(Tape& tape, const Value& input
   const Tensor mask = norm.activation == Activation::none ? Tensor{} : output;
   return [layer = *this, op, images, entry = input.entry, residual, mask](
              Tape& back, const Tensor& output_gradient) {
-    Tensor passed = output_gradient;
-    if (mask) {
-      passed = back.take(mask.shape, mask.type);
-      back.stream().run(ops::ReluGradient{mask, output_gradient, passed});
-    }
+    const Tensor passed =
+        mask ? detail::relu_gradient(back, mask, output_gradient) : output_gradient;
     if (images) {
       const Tensor inverse = inverse_deviation(back, op.variance, op.norm.epsilon);
       ops::NormalizationGradient gradient{passed, images, {op.mean, inverse}};

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
@@ -13,6 +14,7 @@ namespace millrace {
 namespace {
 
 using detail::as_matrix;
+using detail::record_unary;
 using detail::take_like;
 
 void require_real(const char* op, const Tape& tape, const Value& value) {
@@ -54,15 +56,6 @@ Tensor repeated_along(Tape& tape, const Tensor& input, const Shape& around, cons
   tape.stream().run(
       ops::RepeatAxis{input.reshaped({around[0], around[2]}), output.reshaped(around), factor});
   return output;
-}
-
-/// Records an op of one input, whose gradient is `derive(tape, output_gradient)`.
-template <class Derive>
-Value record_unary(Tape& tape, Tensor output, const Value& input, const Derive& derive) {
-  return tape.record(std::move(output), {input}, {},
-                     [entry = input.entry, derive](Tape& back, const Tensor& gradient) {
-                       back.add_gradient({.entry = entry}, derive(back, gradient));
-                     });
 }
 
 /// Repeats the axes of extent 1 to those of `other`. Neighbouring ones take a single op.
@@ -126,13 +119,12 @@ Value cast(Tape& tape, const Value& input, DType type) {
   if (input.tensor.type == type) return input;
   Tensor output = tape.take(input.tensor.shape, type);
   tape.stream().run(ops::Convert{input.tensor, output});
-  const auto backward = [entry = input.entry, from = input.tensor.type](Tape& back,
-                                                                        const Tensor& gradient) {
-    Tensor converted = back.take(gradient.shape, from);
-    back.stream().run(ops::Convert{gradient, converted});
-    back.add_gradient({.entry = entry}, std::move(converted));
-  };
-  return tape.record(std::move(output), {input}, {}, backward);
+  return record_unary(tape, std::move(output), input,
+                      [from = input.tensor.type](Tape& back, const Tensor& gradient) {
+                        Tensor converted = back.take(gradient.shape, from);
+                        back.stream().run(ops::Convert{gradient, converted});
+                        return converted;
+                      });
 }
 
 Value value_of(Tape& tape, Parameter parameter) {
@@ -183,7 +175,6 @@ Value scale(Tape& tape, const Value& input, float factor, float shift) {
 
 Value reshape(Tape& tape, const Value& input, std::vector<std::int64_t> extents) {
   const Shape shape = input.tensor.shape;
-  std::string wanted;
   double known = 1;  // a product of extents that do not fit may pass 64 bits
   bool is_valid = input.tensor && std::ssize(extents) <= Shape::max_rank;
   for (const std::int64_t extent : extents) {
@@ -193,10 +184,9 @@ Value reshape(Tape& tape, const Value& input, std::vector<std::int64_t> extents)
   const auto elements = static_cast<double>(shape.elements());
   const auto open = std::ranges::count(extents, -1);
   if (!is_valid || open > 1 || (open == 1 ? std::fmod(elements, known) != 0 : known != elements)) {
-    for (const std::int64_t extent : extents) wanted += fmt::format(", {}", extent);
     throw Error(
         fmt::format("reshape: {} does not fit [{}]; give up to {} extents, of which one may be -1",
-                    to_string(input.tensor), wanted.erase(0, 2), +Shape::max_rank));
+                    to_string(input.tensor), fmt::join(extents, ", "), +Shape::max_rank));
   }
   std::ranges::replace(extents, -1, static_cast<std::int64_t>(elements / known));
   return record_unary(

@@ -36,19 +36,13 @@ void linear_gradients(Tape& tape, const Value& input, Parameter weight, Paramete
   tape.add_gradient(input, std::move(input_gradient));
 }
 
-}  // namespace detail
-
-namespace {
-
-using detail::take_like;
-
 Tensor relu_gradient(Tape& tape, const Tensor& output, const Tensor& gradient) {
   Tensor masked = take_like(tape, gradient);
   tape.stream().run(ops::ReluGradient{output, gradient, masked});
   return masked;
 }
 
-}  // namespace
+}  // namespace detail
 
 Value normalize(Tape& tape, const Value& input, float scale, float shift) {
   if (input.tensor.type == tape.real() && scale == 1 && shift == 0) return input;
@@ -68,25 +62,21 @@ Value flatten(Tape& tape, const Value& input) {
 }
 
 Value relu(Tape& tape, const Value& input) {
-  const Tensor output = take_like(tape, input.tensor);
+  const Tensor output = detail::take_like(tape, input.tensor);
   tape.stream().run(ops::Relu{input.tensor, output});
-  return tape.record(output, {input}, {},
-                     [entry = input.entry, output](Tape& back, const Tensor& gradient) {
-                       back.add_gradient({.entry = entry}, relu_gradient(back, output, gradient));
-                     });
+  return detail::record_unary(tape, output, input, [output](Tape& back, const Tensor& gradient) {
+    return detail::relu_gradient(back, output, gradient);
+  });
 }
 
 Value dropout(Tape& tape, const Value& input, float probability) {
   if (!tape.is_training() || probability == 0) return input;
   const auto drop = [probability, site = tape.next_random_site()](Tape& on, const Tensor& values) {
-    Tensor dropped = take_like(on, values);
+    Tensor dropped = detail::take_like(on, values);
     on.stream().run(ops::Dropout{values, dropped, on.sample_keys(), site, probability});
     return dropped;
   };
-  return tape.record(drop(tape, input.tensor), {input}, {},
-                     [entry = input.entry, drop](Tape& back, const Tensor& gradient) {
-                       back.add_gradient({.entry = entry}, drop(back, gradient));
-                     });
+  return detail::record_unary(tape, drop(tape, input.tensor), input, drop);
 }
 
 Value linear(Tape& tape, const Value& input, Parameter weight, Parameter bias,
@@ -97,7 +87,7 @@ Value linear(Tape& tape, const Value& input, Parameter weight, Parameter bias,
                      [input, weight, bias, mask](Tape& back, const Tensor& gradient) {
                        detail::linear_gradients(
                            back, input, weight, bias,
-                           mask ? relu_gradient(back, mask, gradient) : gradient);
+                           mask ? detail::relu_gradient(back, mask, gradient) : gradient);
                      });
 }
 

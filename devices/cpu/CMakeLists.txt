@@ -2,16 +2,11 @@ find_package(dnnl 3.11 REQUIRED)
 find_package(hwy REQUIRED)
 
 # The arithmetic, which has compiler settings of its own.
-add_library(millrace_cpu_kernels OBJECT
-  batch_norm.cpp elementwise.cpp host_memory.cpp images.cpp linear.cpp losses.cpp
-  onednn.cpp ordered_sum.cpp matmul.cpp updates.cpp
-  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_matmul.cpp update_loops.cpp
-  convolution/choice.cpp convolution/direct.cpp convolution/loops.cpp convolution/patches.cpp
-  convolution/winograd.cpp)
-target_sources(millrace_cpu_kernels PRIVATE
-  packed_matmul.cpp panels.cpp sequences/attention.cpp sequences/embedding.cpp
-  sequences/gelu.cpp sequences/head.cpp sequences/layer_norm.cpp sequences/loops.cpp
-  general/loops.cpp general/ops.cpp)
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  *_loops.cpp *matmul.cpp convolution/*.cpp general/*.cpp sequences/*.cpp)
+add_library(millrace_cpu_kernels OBJECT ${families}
+  batch_norm.cpp elementwise.cpp host_memory.cpp images.cpp kernels.cpp linear.cpp losses.cpp
+  onednn.cpp ordered_sum.cpp panels.cpp updates.cpp)
 target_link_libraries(millrace_cpu_kernels PRIVATE millrace_headers millrace_warnings DNNL::dnnl hwy::hwy)
 # Highway builds each loop for SSE2, AVX2 and AVX-512, or for NEON. The other x86 targets would add
 # nothing to these loops, and the matmul's tiles need vectors of a fixed size.

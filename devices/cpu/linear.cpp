@@ -5,22 +5,6 @@
 
 namespace millrace::cpu {
 
-float* Kernels::place(const TensorView& tensor, Slot slot) {
-  if (tensor.type == DType::f32) return tensor.as<float>();
-  return scratch_.take(slot, tensor.elements());
-}
-
-const float* Kernels::widened(const TensorView& tensor, Slot slot) {
-  if (!tensor) return nullptr;
-  float* values = place(tensor, slot);
-  if (values != tensor.data) run(ops::Convert{tensor, {values, tensor.shape}});
-  return values;
-}
-
-void Kernels::settle(float* values, const TensorView& tensor) {
-  if (values != tensor.data) run(ops::Convert{{values, tensor.shape}, tensor});
-}
-
 Matmul Kernels::linear_matmul(const TensorView& input, const TensorView& weight,
                               const TensorView& bias, float* result) {
   return {.left = widened(input, Slot::left),

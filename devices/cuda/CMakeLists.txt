@@ -4,18 +4,8 @@ if(NOT MILLRACE_HAS_CUDA)
 endif()
 
 # The tests build the same sources against mocks of NVIDIA's libraries.
-set(host_sources back_end.cpp check.cpp communicators.cpp device.cpp event_pool.cpp gpu.cpp
-                 handle.cpp images.cpp matmul.cpp stream.cpp timeline.cpp cudnn/descriptor.cpp
-                 cudnn/engines.cpp cudnn/graph.cpp cudnn/library.cpp cudnn/problem.cpp)
-set(kernel_sources batch_norm.cu batch_norm_gradient.cu elementwise.cu losses.cu pixels.cu pools.cu
-                   matmul.cu sums.cu metrics.cu updates.cu)
-list(APPEND host_sources cudnn/attention_graph.cpp cudnn/limits.cpp cudnn/plan_cache.cpp
-                         flash_attention.cpp plain_attention.cpp sequences.cpp)
-list(APPEND host_sources capture.cpp nearby_cores.cpp nvml.cpp nvtx.cpp workspace.cpp world.cpp)
-list(APPEND kernel_sources cached_attention.cu causal_softmax.cu embedding.cu gather.cu general.cu
-                           layer_norm.cu)
-list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp cudnn/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu)
 set(MILLRACE_CUDA_KERNEL_SOURCES ${kernel_sources} CACHE INTERNAL "")
 target_compile_definitions(millrace_cuda_headers INTERFACE MILLRACE_VERSION="${PROJECT_VERSION}")
 

@@ -2,6 +2,8 @@
 
 // What the layers' files share.
 
+#include <utility>
+
 #include <millrace/models/tape.hpp>
 
 namespace millrace::detail {
@@ -14,6 +16,17 @@ inline Tensor take_like(Tape& tape, const TensorView& other) {
 inline TensorView as_matrix(const TensorView& view) {
   return view ? view.reshaped({view.shape.with(-1, 1).elements(), view.shape[-1]}) : view;
 }
+
+/// Records an op of one input, whose gradient is `derive(tape, output_gradient)`.
+template <class Derive>
+Value record_unary(Tape& tape, Tensor output, const Value& input, const Derive& derive) {
+  return tape.record(std::move(output), {input}, {},
+                     [entry = input.entry, derive](Tape& back, const Tensor& gradient) {
+                       back.add_gradient({.entry = entry}, derive(back, gradient));
+                     });
+}
+
+Tensor relu_gradient(Tape& tape, const Tensor& output, const Tensor& gradient);
 
 /// A linear layer's forward, which is left for the caller to record.
 Tensor linear_output(Tape& tape, const TensorView& input, Parameter weight, Parameter bias,

@@ -40,17 +40,12 @@ endif()
 millrace_shim_objects(millrace_tracer SOURCES mocks/trace.cpp OPTIONS -O2 -ftls-model=initial-exec)
 target_compile_definitions(millrace_tracer PRIVATE $<$<BOOL:${tracing}>:MILLRACE_MOCKS_TRACE>)
 
-set(mocks blas blas_descriptors blas_rules board capture clique control dnn dnn_binding dnn_convolution
-            dnn_descriptor dnn_engines dnn_graph dnn_norm dnn_pointwise dnn_resample dnn_rules
-            dnn_tensor history launch machine memory nccl nvtx product reduction runtime_devices
-            runtime_graphs runtime_streams stream)
-list(TRANSFORM mocks REPLACE ".+" "mocks/\\0.cpp")
+file(GLOB mocks CONFIGURE_DEPENDS mocks/*.cpp)
+list(FILTER mocks EXCLUDE REGEX "/(nvml|trace)\.cpp$")
 add_library(millrace_cuda_mocks SHARED ${mocks})
 target_link_libraries(millrace_cuda_mocks PRIVATE millrace_shim millrace_tracer)
 target_include_directories(millrace_cuda_mocks INTERFACE .)
 target_compile_options(millrace_cuda_mocks PRIVATE -O1)
-target_sources(millrace_cuda_mocks PRIVATE
-  mocks/dnn_algebra.cpp mocks/dnn_attention.cpp mocks/overlap.cpp)
 millrace_precompile(millrace_cuda_mocks)
 set_source_files_properties(mocks/product.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
