@@ -191,7 +191,7 @@ TEST_CASE("an algorithm of cuBLASLt that fails at first is passed over") {
   CHECK(rig.notices.size() == notices);
   if (notices > 0) return;
   mocks::inject(fault);
-  CHECK_THROWS_WITH(rig.compare(f32, 0, multiply), ContainsSubstring("a product failed"));
+  CHECK_THROWS_WITH(rig.compare(f32, 0, multiply), ContainsSubstring("a matmul failed"));
 }
 
 TEST_CASE("a sticky error is not passed over") {

@@ -41,7 +41,7 @@ millrace_shim_objects(millrace_tracer SOURCES mocks/trace.cpp OPTIONS -O2 -ftls-
 target_compile_definitions(millrace_tracer PRIVATE $<$<BOOL:${tracing}>:MILLRACE_MOCKS_TRACE>)
 
 file(GLOB mocks CONFIGURE_DEPENDS mocks/*.cpp)
-list(FILTER mocks EXCLUDE REGEX "/(nvml|trace)\.cpp$")
+list(FILTER mocks EXCLUDE REGEX "/(nvml|trace)[.]cpp$")
 add_library(millrace_cuda_mocks SHARED ${mocks})
 target_link_libraries(millrace_cuda_mocks PRIVATE millrace_shim millrace_tracer)
 target_include_directories(millrace_cuda_mocks INTERFACE .)
