@@ -3,10 +3,10 @@ find_package(hwy REQUIRED)
 
 # The arithmetic, which has compiler settings of its own.
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  *_loops.cpp *matmul.cpp convolution/*.cpp general/*.cpp sequences/*.cpp)
+  *_loops.cpp *matmul.cpp convolution/*.cpp sequences/*.cpp)
 add_library(millrace_cpu_kernels OBJECT ${families}
-  batch_norm.cpp elementwise.cpp host_memory.cpp images.cpp kernels.cpp linear.cpp losses.cpp
-  onednn.cpp ordered_sum.cpp panels.cpp updates.cpp)
+  batch_norm.cpp elementwise.cpp general.cpp host_memory.cpp images.cpp kernels.cpp linear.cpp
+  losses.cpp onednn.cpp ordered_sum.cpp panels.cpp updates.cpp)
 target_link_libraries(millrace_cpu_kernels PRIVATE millrace_headers millrace_warnings DNNL::dnnl hwy::hwy)
 # Highway builds each loop for SSE2, AVX2 and AVX-512, or for NEON. The other x86 targets would add
 # nothing to these loops, and the matmul's tiles need vectors of a fixed size.
@@ -19,8 +19,8 @@ millrace_precompile(millrace_cpu_kernels)
 millrace_unity(millrace_cpu_kernels)
 # Highway includes each of these again for every instruction set.
 set_source_files_properties(
-  elementwise_loops.cpp image_loops.cpp loss_loops.cpp small_matmul.cpp update_loops.cpp
-  convolution/loops.cpp general/loops.cpp sequences/loops.cpp
+  elementwise_loops.cpp image_loops.cpp row_loops.cpp small_matmul.cpp update_loops.cpp
+  convolution/loops.cpp sequences/loops.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(ordered_sum.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_libraries(millrace PRIVATE millrace_cpu_kernels)

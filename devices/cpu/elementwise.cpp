@@ -91,6 +91,25 @@ void Kernels::run(const ops::ReluGradient& op) {
   });
 }
 
+void Kernels::run(const ops::Multiply& op) {
+  fill(workers_, op.output, [&](Span& part, float* results) {
+    loops::product(part.read(op.left), part.read(op.right), part.count(), results);
+  });
+}
+
+void Kernels::run(const ops::Activate& op) {
+  fill(workers_, op.output, [&](Span& part, float* results) {
+    loops::activate(op.function, part.read(op.input), part.count(), results);
+  });
+}
+
+void Kernels::run(const ops::ActivateGradient& op) {
+  fill(workers_, op.input_gradient, [&](Span& part, float* results) {
+    loops::activate_gradient(op.function, part.read(op.output), part.read(op.output_gradient),
+                             part.count(), results);
+  });
+}
+
 void Kernels::run(const ops::Dropout& op) {
   const std::int64_t samples = op.input.shape[0];
   const std::int64_t width = op.input.elements() / samples;

@@ -26,6 +26,9 @@ class Kernels {
   void run(const ops::Add& op);
   void run(const ops::Relu& op);
   void run(const ops::ReluGradient& op);
+  void run(const ops::Multiply& op);
+  void run(const ops::Activate& op);
+  void run(const ops::ActivateGradient& op);
   void run(const ops::Dropout& op);
 
   // gather.cpp
@@ -49,10 +52,7 @@ class Kernels {
   void run(const ops::AdamUpdate& op);
   void run(const ops::RmspropUpdate& op);
 
-  // general/
-  void run(const ops::Multiply& op);
-  void run(const ops::Activate& op);
-  void run(const ops::ActivateGradient& op);
+  // general.cpp
   void run(const ops::Softmax& op);
   void run(const ops::SoftmaxGradient& op);
   void run(const ops::CopyColumns& op);

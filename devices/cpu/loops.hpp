@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include <millrace/devices/tensor.hpp>
+#include <millrace/devices/general_ops.hpp>
 
 namespace millrace::cpu {
 
@@ -25,6 +25,11 @@ void narrow(const float* from, std::int64_t count, const TensorView& to, std::in
 void add(const float* left, const float* right, std::int64_t count, float* output);
 void relu(const float* input, std::int64_t count, float* output);
 void relu_gradient(const float* output, const float* gradient, std::int64_t count, float* result);
+void product(const float* left, const float* right, std::int64_t count, float* output);
+void activate(ops::SmoothActivation function, const float* input, std::int64_t count,
+              float* output);
+void activate_gradient(ops::SmoothActivation function, const float* output, const float* gradient,
+                       std::int64_t count, float* result);
 /// Keeps element j, times `scale`, if 32-bit draw `first + j` of `key` reaches `threshold`. `first`
 /// is even.
 void dropout(const float* input, std::int64_t count, float* output, std::uint64_t key,
@@ -41,6 +46,10 @@ struct Softmax {
 
 /// Also leaves exp(logit - largest) in `exponentials`.
 Softmax softmax(const float* logits, std::int64_t count, float* exponentials);
+/// Of one row.
+void softmax_input_gradient(const float* output, const float* gradient, std::int64_t count,
+                            float* result);
+float total(const float* values, std::int64_t count);
 /// Returns the sum of (output - target)^2, and leaves (output - target) * scale in `gradient`.
 float squared_error(const float* outputs, const float* targets, std::int64_t count, float scale,
                     float* gradient);

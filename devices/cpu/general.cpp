@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include <millrace/devices/cpu/general/loops.hpp>
 #include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
 
@@ -21,35 +20,6 @@ void for_each_item(Workers& workers, std::int64_t items, std::int64_t width, con
 }
 
 }  // namespace
-
-void Kernels::run(const ops::Multiply& op) {
-  const float* left = widened(op.left, Slot::left);
-  const float* right = widened(op.right, Slot::right);
-  float* output = place(op.output, Slot::result);
-  workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
-    loops::product(left + first, right + first, count, output + first);
-  });
-  settle(output, op.output);
-}
-
-void Kernels::run(const ops::Activate& op) {
-  const float* input = widened(op.input, Slot::left);
-  float* output = place(op.output, Slot::result);
-  workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
-    loops::activate(op.function, input + first, count, output + first);
-  });
-  settle(output, op.output);
-}
-
-void Kernels::run(const ops::ActivateGradient& op) {
-  const float* output = widened(op.output, Slot::left);
-  const float* gradient = widened(op.output_gradient, Slot::right);
-  float* result = place(op.input_gradient, Slot::result);
-  workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
-    loops::activate_gradient(op.function, output + first, gradient + first, count, result + first);
-  });
-  settle(result, op.input_gradient);
-}
 
 void Kernels::run(const ops::Softmax& op) {
   const float* input = widened(op.input, Slot::left);

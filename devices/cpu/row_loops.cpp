@@ -1,7 +1,7 @@
 #include <millrace/devices/cpu/loops.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "millrace/devices/cpu/loss_loops.cpp"
+#define HWY_TARGET_INCLUDE "millrace/devices/cpu/row_loops.cpp"
 #include <hwy/foreach_target.h>
 // These follow foreach_target.h, which compiles this file once for each instruction set.
 #include <hwy/highway.h>
@@ -34,6 +34,24 @@ loops::Softmax softmax_run(const float* logits, std::int64_t count, float* expon
           shifted_sum.total()};
 }
 
+void softmax_input_gradient_run(const float* output, const float* gradient, std::int64_t count,
+                                float* result) {
+  RowSum sum;
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
+    sum.add_product(piece, piece.load(output), piece.load(gradient));
+  });
+  const Vector mean = splat(sum.total());
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
+    piece.store(hn::Mul(piece.load(output), hn::Sub(piece.load(gradient), mean)), result);
+  });
+}
+
+float total_run(const float* values, std::int64_t count) {
+  RowSum sum;
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED { sum.add(piece, piece.load(values)); });
+  return sum.total();
+}
+
 float squared_error_run(const float* outputs, const float* targets, std::int64_t count, float scale,
                         float* gradient) {
   RowSum sum;
@@ -53,10 +71,21 @@ HWY_AFTER_NAMESPACE();
 namespace millrace::cpu {
 
 HWY_EXPORT(softmax_run);
+HWY_EXPORT(softmax_input_gradient_run);
+HWY_EXPORT(total_run);
 HWY_EXPORT(squared_error_run);
 
 loops::Softmax loops::softmax(const float* logits, std::int64_t count, float* exponentials) {
   return HWY_DYNAMIC_DISPATCH(softmax_run)(logits, count, exponentials);
+}
+
+void loops::softmax_input_gradient(const float* output, const float* gradient, std::int64_t count,
+                                   float* result) {
+  HWY_DYNAMIC_DISPATCH(softmax_input_gradient_run)(output, gradient, count, result);
+}
+
+float loops::total(const float* values, std::int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(total_run)(values, count);
 }
 
 float loops::squared_error(const float* outputs, const float* targets, std::int64_t count,
