@@ -42,8 +42,7 @@ class Layout {
     std::size_t device = 0;
     for (const StageReport& stage : report.stages) {
       // Such a stage only enqueues, so its load is its device's.
-      const bool computes = stage.role == StageRole::computes && !report.devices.empty() &&
-                            stage.name.starts_with("forward_backward");
+      const bool computes = stage.role == StageRole::computes && !report.devices.empty();
       const bool only_waits = stage.role == StageRole::reads_back;
       const double load = computes ? report.devices[device++ % report.devices.size()].compute
                                    : (only_waits ? 0 : stage.busy);

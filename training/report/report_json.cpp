@@ -3,6 +3,14 @@
 
 #include <millrace/training/report/report_json.hpp>
 
+namespace millrace {
+NLOHMANN_JSON_SERIALIZE_ENUM(StageRole, {{StageRole::none, nullptr},
+                                         {StageRole::copies, "copies"},
+                                         {StageRole::computes, "computes"},
+                                         {StageRole::reduces, "reduces"},
+                                         {StageRole::reads_back, "reads_back"}})
+}  // namespace millrace
+
 namespace millrace::detail {
 namespace {
 
@@ -50,6 +58,7 @@ void for_fields(MaybeConst<StageReport> auto& stage, const auto& visit) {
   visit("/bytes", stage.bytes);
   visit("/inputs", stage.inputs);
   visit("/feedback", stage.feedback);
+  visit("/role", stage.role);
 }
 
 void for_fields(MaybeConst<GraphReport> auto& report, const auto& visit) {
