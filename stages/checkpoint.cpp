@@ -5,7 +5,7 @@
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/stages/checkpoint.hpp>
 #include <millrace/stages/detail/checkpoint_saver.hpp>
-#include <millrace/stages/detail/task_thread.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 
 namespace millrace {
 

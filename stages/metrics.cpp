@@ -5,7 +5,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/stages/detail/event_file.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
-#include <millrace/stages/detail/task_thread.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/stages/metrics.hpp>
 
 namespace millrace {

@@ -19,7 +19,7 @@ struct DeviceSet {
 };
 
 /// What one device holds.
-struct Shelf {
+struct DeviceData {
   std::vector<DeviceSet> sets;
   /// One is enough, since the copy stream takes the batches in turn.
   Tensor picks;
@@ -37,7 +37,7 @@ struct ResidentBatcher::State {
   std::vector<DatasetPtr> datasets;
   std::optional<CropAndFlip> augmentation;
   Pack pack;
-  std::vector<Shelf> shelves;  // by replica
+  std::vector<DeviceData> on_device;  // by replica
   std::atomic<std::int64_t> packed = 0;
 
   void upload(const Dataset& dataset);
@@ -85,7 +85,7 @@ void ResidentBatcher::State::upload(const Dataset& dataset) {
   }
   for (std::size_t replica = 0; replica < devices.size(); ++replica) {
     Device& device = *devices[replica];
-    DeviceSet& set = shelves[replica].sets.back();
+    DeviceSet& set = on_device[replica].sets.back();
     set = {device.allocate(inputs.shape, inputs.type),
            device.allocate(targets.shape, targets.type)};
     device.upload(inputs.data, set.inputs);
@@ -94,7 +94,7 @@ void ResidentBatcher::State::upload(const Dataset& dataset) {
 }
 
 Pick ResidentBatcher::State::pick(const Share& share, std::int64_t index) const {
-  const std::vector<DeviceSet>& sets = shelves[0].sets;
+  const std::vector<DeviceSet>& sets = on_device[0].sets;
   const int which = share.ticket.dataset;
   if (which < 0 || which >= std::ssize(sets) || !sets[which].inputs || index < 0 ||
       index >= sets[which].inputs.shape[0]) {
@@ -114,7 +114,7 @@ Pick ResidentBatcher::State::pick(const Share& share, std::int64_t index) const 
 }
 
 void ResidentBatcher::State::gather(int replica, const DeviceSet& set, const Batch& into) const {
-  devices[replica]->copy_stream().run(ops::Gather{shelves[replica].picks.rows(0, into.share.rows),
+  devices[replica]->copy_stream().run(ops::Gather{on_device[replica].picks.rows(0, into.share.rows),
                                                   set.inputs, set.targets, into.inputs,
                                                   into.targets, into.keys});
 }
@@ -122,20 +122,20 @@ void ResidentBatcher::State::gather(int replica, const DeviceSet& set, const Bat
 void ResidentBatcher::start() {
   State& state = *state_;
   assembler_.start();
-  state.shelves.resize(state.devices.size());
+  state.on_device.resize(state.devices.size());
   for (const DatasetPtr& dataset : state.datasets) {
-    for (Shelf& shelf : state.shelves) shelf.sets.emplace_back();
+    for (DeviceData& data : state.on_device) data.sets.emplace_back();
     if (dataset && dataset->size() > 0) state.upload(*dataset);
   }
   for (int replica = 0; replica < std::ssize(state.devices); ++replica) {
     Device& device = *state.devices[replica];
-    Shelf& shelf = state.shelves[replica];
-    shelf.picks = device.allocate({state.shape.rows.largest(), Pick::words}, DType::i64);
+    DeviceData& data = state.on_device[replica];
+    data.picks = device.allocate({state.shape.rows.largest(), Pick::words}, DType::i64);
     // A kernel's first launch must not meet a collective.
-    const detail::BatchBuffers trial(device, &Device::allocate, state.shape);
-    device.copy_stream().run(ops::Zero{shelf.picks});
-    for (const DeviceSet& set : shelf.sets) {
-      if (set.inputs) state.gather(replica, set, trial.view({.rows = 1}, nullptr));
+    const detail::BatchBuffers warm_up(device, &Device::allocate, state.shape);
+    device.copy_stream().run(ops::Zero{data.picks});
+    for (const DeviceSet& set : data.sets) {
+      if (set.inputs) state.gather(replica, set, warm_up.view({.rows = 1}, nullptr));
     }
     device.copy_stream().synchronize();
   }
@@ -155,10 +155,10 @@ std::optional<Batch> ResidentBatcher::operator()(const Samples<std::int64_t>& ch
   if (!batch) return batch;
   batch->gather = [state = state_](const Batch& picks, const Batch& into) {
     const Share& share = picks.share;
-    const Shelf& shelf = state->shelves[share.replica];
+    const DeviceData& data = state->on_device[share.replica];
     state->devices[share.replica]->copy_stream().copy(picks.inputs,
-                                                      shelf.picks.rows(0, share.rows));
-    state->gather(share.replica, shelf.sets[share.ticket.dataset], into);
+                                                      data.picks.rows(0, share.rows));
+    state->gather(share.replica, data.sets[share.ticket.dataset], into);
   };
   return batch;
 }

@@ -1,10 +1,8 @@
-#include <condition_variable>
-#include <deque>
-#include <mutex>
 #include <thread>
 #include <utility>
 
 #include <millrace/pipeline/detail/delays.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/pipeline/detail/wrapper.hpp>
 #include <millrace/pipeline/errors.hpp>
 
@@ -41,12 +39,6 @@ class LateBody final : public Wrapper {
   }
 
  private:
-  struct Ending {
-    DelayClock::time_point due;
-    std::shared_ptr<Pending> item;
-    Item last;
-  };
-
   class Late final : public Pending {
    public:
     Late(LateBody& body, std::shared_ptr<Pending> item) : body_(&body), item_(std::move(item)) {}
@@ -65,28 +57,14 @@ class LateBody final : public Wrapper {
   };
 
   void close_later(std::shared_ptr<Pending> item, Item last) {
-    const std::scoped_lock lock(mutex_);
-    endings_.push_back({DelayClock::now() + delay_, std::move(item), std::move(last)});
-    added_.notify_one();
-  }
-
-  void serve(const std::stop_token& stop) {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      if (!added_.wait(lock, stop, [this] { return !endings_.empty(); })) return;
-      Ending ending = std::move(endings_.front());
-      endings_.pop_front();
-      lock.unlock();
-      std::this_thread::sleep_until(ending.due);
-      ending.item->close(std::move(ending.last), nullptr);
-    }
+    thread_.post([due = DelayClock::now() + delay_, item = std::move(item), last = std::move(last)]() mutable {
+      std::this_thread::sleep_until(due);
+      item->close(std::move(last), nullptr);
+    });
   }
 
   DelayClock::duration delay_;
-  std::mutex mutex_;
-  std::condition_variable_any added_;
-  std::deque<Ending> endings_;
-  std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
+  TaskThread thread_{"delay"};
 };
 
 }  // namespace
@@ -94,9 +72,7 @@ class LateBody final : public Wrapper {
 void add_delays(Plan& plan, const RunOptions& options) {
   for (const auto& [name, delay] : options.delays) {
     bool is_found = false;
-    std::string names;
     for (StagePlan& stage : plan.stages) {
-      names += (names.empty() ? "" : ", ") + stage.name;
       if (stage.name != name && !stage.name.starts_with(name + "[")) continue;
       is_found = true;
       if (stage.is_async) {
@@ -105,7 +81,7 @@ void add_delays(Plan& plan, const RunOptions& options) {
         stage.body = std::make_unique<SlowBody>(std::move(stage.body), delay);
       }
     }
-    if (!is_found) throw GraphError("there is no stage '" + name + "' to delay, only " + names);
+    if (!is_found) throw GraphError("there is no stage '" + name + "' to delay, only " + listed_stages(plan));
   }
 }
 

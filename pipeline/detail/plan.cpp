@@ -96,6 +96,15 @@ void check_constraints(const Plan& plan, std::span<const EdgePlan> edges) {
 
 }  // namespace
 
+std::string listed_stages(const Plan& plan, bool only_parallel) {
+  std::string names;
+  for (const StagePlan& stage : plan.stages) {
+    if (only_parallel && stage.options.concurrency == 1) continue;
+    names += (names.empty() ? "" : ", ") + stage.name;
+  }
+  return names;
+}
+
 int find_stage(const Plan& plan, const std::string& name) {
   const auto found = std::ranges::find(plan.stages, name, &StagePlan::name);
   return found == plan.stages.end() ? Port::none : static_cast<int>(found - plan.stages.begin());

@@ -123,6 +123,9 @@ void inherit_advice(StageOptions& options, const StageOptions& from);
 /// Before a run: makes the stages that have a state restore and save it.
 void keep_states(Plan& plan);
 
+/// The stages' names, for a message.
+std::string listed_stages(const Plan& plan, bool only_parallel = false);
+
 /// The index of the stage with this name, or `Port::none`.
 int find_stage(const Plan& plan, const std::string& name);
 

@@ -53,10 +53,7 @@ std::int64_t host_buffer_bytes(const Plan& plan, int Buffers::* depth) {
 void check_concurrency(const Plan& plan, const std::string& name, int concurrency, int threads) {
   const int index = find_stage(plan, name);
   if (index == Port::none || plan.stages[index].options.concurrency == 1) {
-    std::string names;
-    for (const StagePlan& stage : plan.stages) {
-      if (stage.options.concurrency != 1) names += (names.empty() ? "" : ", ") + stage.name;
-    }
+    const std::string names = listed_stages(plan, true);
     throw GraphError(fmt::format(
         "{}; {}",
         index == Port::none ? "there is no stage '" + name + "'" : "stage '" + name + "' is serial",

@@ -70,7 +70,7 @@ Watchdog::Watchdog(const Plan& plan, const RunOptions& options)
       grace_(grace_for(options_.timeout)),
       detector_(options_.timeout, grace_) {
   if (options_.timeout.count() == 0) return;
-  thread_ = std::jthread([this](const std::stop_token& stop) { patrol(stop); });
+  thread_ = std::jthread([this](const std::stop_token& stop) { poll(stop); });
   pthread_setname_np(thread_.native_handle(), "watchdog");
 }
 
@@ -108,7 +108,7 @@ void Watchdog::expect_destruction() {
                        [this] { report_hang(failure_); });
 }
 
-void Watchdog::patrol(const std::stop_token& stop) {
+void Watchdog::poll(const std::stop_token& stop) {
   while (Deadline::sleep(period_, stop)) {
     if (const std::exception_ptr error = look()) return report_hang(error);
   }

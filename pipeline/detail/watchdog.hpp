@@ -40,7 +40,7 @@ class Watchdog {
   void expect_destruction();
 
  private:
-  void patrol(const std::stop_token& stop);
+  void poll(const std::stop_token& stop);
   /// Returns the run's error once there is no more hope.
   std::exception_ptr look();
   std::vector<StallDetector::Observation> observations() const;

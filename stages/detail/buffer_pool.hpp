@@ -11,26 +11,26 @@ namespace millrace::detail {
 template <class Buffer>
 class BufferPool {
  public:
-  void add(Buffer buffer) { shelf_->put(std::make_unique<Buffer>(std::move(buffer))); }
+  void add(Buffer buffer) { free_list_->put(std::make_unique<Buffer>(std::move(buffer))); }
 
   bool has_free() const {
-    const std::scoped_lock lock(shelf_->mutex);
-    return !shelf_->free.empty();
+    const std::scoped_lock lock(free_list_->mutex);
+    return !free_list_->free.empty();
   }
 
   /// Null if no more than `reserve` are free. The buffer returns when its last holder lets go, on
   /// any thread.
   std::shared_ptr<Buffer> take(std::size_t reserve = 0) {
-    std::unique_lock lock(shelf_->mutex);
-    if (shelf_->free.size() <= reserve) return nullptr;
-    Buffer* buffer = shelf_->free.back().release();
-    shelf_->free.pop_back();
+    std::unique_lock lock(free_list_->mutex);
+    if (free_list_->free.size() <= reserve) return nullptr;
+    Buffer* buffer = free_list_->free.back().release();
+    free_list_->free.pop_back();
     lock.unlock();
-    return {buffer, [shelf = shelf_](Buffer* used) { shelf->put(std::unique_ptr<Buffer>(used)); }};
+    return {buffer, [free_list = free_list_](Buffer* used) { free_list->put(std::unique_ptr<Buffer>(used)); }};
   }
 
  private:
-  struct Shelf {
+  struct FreeList {
     std::mutex mutex;
     std::vector<std::unique_ptr<Buffer>> free;
 
@@ -40,7 +40,7 @@ class BufferPool {
     }
   };
 
-  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  std::shared_ptr<FreeList> free_list_ = std::make_shared<FreeList>();
 };
 
 }  // namespace millrace::detail

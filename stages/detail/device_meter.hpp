@@ -7,7 +7,7 @@
 #include <millrace/devices/device.hpp>
 #include <millrace/pipeline/report.hpp>
 #include <millrace/stages/detail/attribution.hpp>
-#include <millrace/stages/detail/utilisation_sampler.hpp>
+#include <millrace/stages/detail/utilisation_poller.hpp>
 
 namespace millrace::detail {
 
@@ -57,7 +57,7 @@ class DeviceMeter {
   TicketTimes times_;
   Attribution attribution_;
   std::vector<Traced> traced_;
-  UtilisationSampler utilisation_;
+  UtilisationPoller utilisation_;
 };
 
 }  // namespace millrace::detail

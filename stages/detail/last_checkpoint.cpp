@@ -1,4 +1,3 @@
-#include <future>
 
 #include <fmt/format.h>
 
@@ -14,7 +13,7 @@ namespace millrace::detail {
 namespace {
 
 ModelState state_on_device(ReplicaGroup::Member& member) {
-  const auto copy = std::make_shared<std::packaged_task<ModelState()>>([&] {
+  const auto copy = [&]() -> ModelState {
     const ParameterStore& store = member.replica.value().store();
     const Tensor host =
         member.device->allocate_pinned(store.persistent().shape, store.persistent().type);
@@ -24,10 +23,8 @@ ModelState state_on_device(ReplicaGroup::Member& member) {
     auto [state, arrange] = store.unpack(host);
     if (arrange) arrange();
     return std::move(state);
-  });
-  std::future<ModelState> state = copy->get_future();
-  member.thread.value().post([copy] { (*copy)(); });
-  return state.get();
+  };
+  return member.thread.value().submit(copy).get();
 }
 
 }  // namespace

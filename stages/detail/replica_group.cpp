@@ -76,14 +76,13 @@ void ReplicaGroup::start() {
 
 void ReplicaGroup::on_each_member(const std::function<void(Member&)>& work) {
   std::vector<std::future<void>> results;
+  results.reserve(members_.size());
   for (Member& member : members_) {
-    const auto task = std::make_shared<std::packaged_task<void()>>([&] {
+    results.push_back(member.thread->submit([&] {
       const ReplicaTracker::TaskScope scope(tracker_, static_cast<int>(&member - members_.data()),
                                             {});
       work(member);
-    });
-    results.push_back(task->get_future());
-    member.thread->post([task] { (*task)(); });
+    }));
   }
   for (const auto& result : results) result.wait();
   for (auto& result : results) result.get();

@@ -14,7 +14,7 @@
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/replica_tracker.hpp>
-#include <millrace/stages/detail/task_thread.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 
 namespace millrace::detail {
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/file_io.hpp>
@@ -100,9 +101,7 @@ std::string column_for(std::string metric) {
 }
 
 std::string header_line(const std::vector<std::string>& columns) {
-  std::string line;
-  for (const std::string& column : columns) line += (line.empty() ? "" : ",") + column;
-  return line + '\n';
+  return fmt::format("{}\n", fmt::join(columns, ","));
 }
 
 std::string json_number(double value) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include <fmt/format.h>
 
@@ -40,24 +39,9 @@ th:first-child, td:first-child { text-align: left }
 </style>
 )";
 
-struct Cause {
-  const char* name;
-  const char* colour;
-  double DeviceReport::* share;
-};
-
-constexpr std::array<Cause, 8> causes{{{"compute", "#2f855a", &DeviceReport::compute},
-                                       {"input", "#dd6b20", &DeviceReport::input},
-                                       {"copy", "#b7791f", &DeviceReport::copy},
-                                       {"launch", "#805ad5", &DeviceReport::launch},
-                                       {"all-reduce", "#2b6cb0", &DeviceReport::all_reduce},
-                                       {"slower replica", "#718096", &DeviceReport::slower_replica},
-                                       {"checkpoint", "#c53030", &DeviceReport::checkpoint},
-                                       {"output", "#b83280", &DeviceReport::output}}};
-
 std::string bar_of(const DeviceReport& device) {
   std::string parts;
-  for (const Cause& cause : causes) {
+  for (const detail::TimeShare& cause : detail::time_shares) {
     const double share = device.*cause.share;
     if (!(share >= 5e-4)) continue;
     const bool has_stage = cause.share == &DeviceReport::input && !device.input_stage.empty();
@@ -77,7 +61,7 @@ std::string device_bars(const GraphReport& report) {
   if (report.devices.empty()) return "";
   std::string html = fmt::format("<h2>Each {}device's time</h2>\n<div class=\"legend\">",
                                  report.is_simulated ? "simulated " : "");
-  for (const Cause& cause : causes) {
+  for (const detail::TimeShare& cause : detail::time_shares) {
     html +=
         fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", cause.colour, cause.name);
   }

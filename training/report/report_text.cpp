@@ -18,15 +18,13 @@ std::string memory_text(std::int64_t bytes) {
 }
 
 std::string table_of_devices(const GraphReport& report) {
-  std::vector<detail::TextRow> rows{{report.is_simulated ? "simulated" : "device", "compute",
-                                     "input", "copy", "launch", "all-reduce", "slower replica",
-                                     "checkpoint", "output", "all-reduce hidden", "driver"}};
+  std::vector<detail::TextRow> rows{{report.is_simulated ? "simulated" : "device"}};
+  for (const detail::TimeShare& part : detail::time_shares) rows[0].emplace_back(part.name);
+  rows[0].insert(rows[0].end(), {"all-reduce hidden", "driver"});
   for (const DeviceReport& device : report.devices) {
     detail::TextRow& row = rows.emplace_back(detail::TextRow{device.name});
-    for (const double share :
-         {device.compute, device.input, device.copy, device.launch, device.all_reduce,
-          device.slower_replica, device.checkpoint, device.output}) {
-      row.push_back(fmt::format("{:.1f}%", 100 * share));
+    for (const detail::TimeShare& part : detail::time_shares) {
+      row.push_back(fmt::format("{:.1f}%", 100 * (device.*part.share)));
     }
     for (const std::optional<double>& share : {device.all_reduce_hidden, device.utilisation}) {
       row.push_back(share ? detail::percent_text(*share) : "-");

@@ -2,24 +2,20 @@
 #include <chrono>
 
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/stages/detail/utilisation_sampler.hpp>
+#include <millrace/pipeline/detail/deadline.hpp>
+#include <millrace/stages/detail/utilisation_poller.hpp>
 
 namespace millrace::detail {
 
-UtilisationSampler::UtilisationSampler(const Devices& devices) : sums_(devices.size()) {
+UtilisationPoller::UtilisationPoller(const Devices& devices) : sums_(devices.size()) {
   if (devices[0]->kind() != DeviceKind::cuda) return;
   thread_ = std::jthread([this, devices](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds period(250);
-    while (true) {
-      std::unique_lock lock(mutex_);
-      if (stopped_.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) return;
-      lock.unlock();
-      sample(devices);
-    }
+    while (Deadline::sleep(period, stop)) poll(devices);
   });
 }
 
-void UtilisationSampler::sample(const Devices& devices) {
+void UtilisationPoller::poll(const Devices& devices) {
   for (std::size_t i = 0; i < devices.size(); ++i) {
     const std::optional<double> share = devices[i]->services().utilisation();
     if (!share) continue;
@@ -29,12 +25,12 @@ void UtilisationSampler::sample(const Devices& devices) {
   }
 }
 
-void UtilisationSampler::restart() {
+void UtilisationPoller::restart() {
   const std::scoped_lock lock(mutex_);
   std::ranges::fill(sums_, Sum{});
 }
 
-std::optional<double> UtilisationSampler::mean(int replica) const {
+std::optional<double> UtilisationPoller::mean(int replica) const {
   const std::scoped_lock lock(mutex_);
   const Sum& sum = sums_.at(replica);
   return sum.samples > 0 ? std::optional(sum.shares / sum.samples) : std::nullopt;

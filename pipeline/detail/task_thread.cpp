@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include <millrace/stages/detail/task_thread.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 
 namespace millrace::detail {
 

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -25,6 +26,14 @@ class TaskThread {
   /// Tasks run in order, and must not throw.
   void post(std::function<void()> task);
 
+  /// The future has the task's result, or what it throws.
+  template <class Task>
+  auto submit(Task task) {
+    const auto shared = std::make_shared<std::packaged_task<decltype(task())()>>(std::move(task));
+    auto result = shared->get_future();
+    post([shared] { (*shared)(); });
+    return result;
+  }
   /// For an asynchronous sink: finishes the item after `task`, or fails it with what `task` throws.
   void post(const Async<>& item, std::function<void()> task);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -11,9 +10,9 @@
 namespace millrace::detail {
 
 /// Asks the driver how busy each GPU is, a few times a second, on a thread of its own.
-class UtilisationSampler {
+class UtilisationPoller {
  public:
-  explicit UtilisationSampler(const Devices& devices);
+  explicit UtilisationPoller(const Devices& devices);
 
   /// Forgets the samples so far.
   void restart();
@@ -27,10 +26,9 @@ class UtilisationSampler {
     int samples = 0;
   };
 
-  void sample(const Devices& devices);
+  void poll(const Devices& devices);
 
   mutable std::mutex mutex_;
-  std::condition_variable_any stopped_;
   std::vector<Sum> sums_;
   std::jthread thread_;
 };
