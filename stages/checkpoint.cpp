@@ -2,10 +2,10 @@
 
 #include <millrace/base/detail/heartbeat.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/stages/checkpoint.hpp>
 #include <millrace/stages/detail/checkpoint_saver.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 
 namespace millrace {
 

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include <millrace/base/error.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/stages/detail/event_file.hpp>
 #include <millrace/stages/detail/run_logs.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/stages/metrics.hpp>
 
 namespace millrace {

@@ -156,8 +156,7 @@ std::optional<Batch> ResidentBatcher::operator()(const Samples<std::int64_t>& ch
   batch->gather = [state = state_](const Batch& picks, const Batch& into) {
     const Share& share = picks.share;
     const DeviceData& data = state->on_device[share.replica];
-    state->devices[share.replica]->copy_stream().copy(picks.inputs,
-                                                      data.picks.rows(0, share.rows));
+    state->devices[share.replica]->copy_stream().copy(picks.inputs, data.picks.rows(0, share.rows));
     state->gather(share.replica, data.sets[share.ticket.dataset], into);
   };
   return batch;

@@ -57,7 +57,8 @@ class LateBody final : public Wrapper {
   };
 
   void close_later(std::shared_ptr<Pending> item, Item last) {
-    thread_.post([due = DelayClock::now() + delay_, item = std::move(item), last = std::move(last)]() mutable {
+    thread_.post([due = DelayClock::now() + delay_, item = std::move(item),
+                  last = std::move(last)]() mutable {
       std::this_thread::sleep_until(due);
       item->close(std::move(last), nullptr);
     });
@@ -81,7 +82,8 @@ void add_delays(Plan& plan, const RunOptions& options) {
         stage.body = std::make_unique<SlowBody>(std::move(stage.body), delay);
       }
     }
-    if (!is_found) throw GraphError("there is no stage '" + name + "' to delay, only " + listed_stages(plan));
+    if (!is_found)
+      throw GraphError("there is no stage '" + name + "' to delay, only " + listed_stages(plan));
   }
 }
 

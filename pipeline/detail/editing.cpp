@@ -84,7 +84,8 @@ class WithoutSamples final : public Wrapper {
 int position_of(const Plan& plan, const std::string& name) {
   const int found = find_stage(plan, name);
   if (found != Port::none) return found;
-  throw GraphError(fmt::format("there is no stage '{}'; the stages are {}", name, listed_stages(plan)));
+  throw GraphError(
+      fmt::format("there is no stage '{}'; the stages are {}", name, listed_stages(plan)));
 }
 
 std::string signature_of(const std::vector<Argument>& arguments, const ItemType& output) {

@@ -26,7 +26,9 @@ class BufferPool {
     Buffer* buffer = free_list_->free.back().release();
     free_list_->free.pop_back();
     lock.unlock();
-    return {buffer, [free_list = free_list_](Buffer* used) { free_list->put(std::unique_ptr<Buffer>(used)); }};
+    return {buffer, [free_list = free_list_](Buffer* used) {
+              free_list->put(std::unique_ptr<Buffer>(used));
+            }};
   }
 
  private:

@@ -7,7 +7,7 @@
 namespace millrace::detail {
 
 /// Throws `OutOfMemory`, with the sizes and the cure, if the devices or the host lack room for the
-/// replicas' state and batches. It allocates nothing, and leaves activations to the rehearsal.
+/// replicas' state and batches. It allocates nothing, and leaves activations to the warm-up.
 void check_model_room(const Devices& devices, const Training& training, const BatchShape& shape);
 
 }  // namespace millrace::detail

@@ -11,10 +11,10 @@
 
 #include <millrace/models/detail/metric_sums.hpp>
 #include <millrace/models/detail/replica.hpp>
+#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/replica_tracker.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 
 namespace millrace::detail {
 
@@ -24,7 +24,7 @@ class ReplicaGroup {
   /// Once the group has started, only the member's thread uses its streams and its replica.
   struct Member {
     std::shared_ptr<Device> device;
-    /// What the rehearsal reads, and after it every recorded pass.
+    /// What the warm-up reads, and after it every captured graph.
     std::optional<BatchBuffers> batch;
     std::optional<Replica> replica;
     Tensor scores;  // f64: the evaluation under way, in the two parts below
@@ -41,7 +41,7 @@ class ReplicaGroup {
   /// See `check_model_room`. It does nothing once the group has started.
   void check_room() const;
   /// Allocates, and runs every shape of batch once with no collective, so that later steps load no
-  /// kernel, build no plan and allocate nothing. It then records them. Only the first call does
+  /// kernel, build no plan and allocate nothing. It then captures them. Only the first call does
   /// anything.
   void start();
 
@@ -94,9 +94,9 @@ class ReplicaGroup {
  private:
   /// Calls `work` on every member's thread, and waits for all.
   void on_each_member(const std::function<void(Member&)>& work);
-  void rehearse(Member& member);
-  /// A device that fails to record goes on launching each op. One notice tells of all those.
-  void record();
+  void warm_up(Member& member);
+  /// A device that fails to capture goes on launching each op. One notice tells of all those.
+  void capture_graphs();
 
   Training training_;
   BatchShape shape_;

@@ -43,7 +43,12 @@ TEST_CASE("every name in a report stays text") {
 TEST_CASE("a report that has travelled as JSON shows the same page") {
   const GraphReport report{
       .stages = {{.name = "a", .items = 3, .busy = 0.1, .seconds = {1, 2, 3, 4}, .on_core = 0.5},
-                 {.name = "b", .inputs = {"a"}, .feedback = {"b"}, .concurrency = 2, .bytes = 9, .role = StageRole::computes}},
+                 {.name = "b",
+                  .inputs = {"a"},
+                  .feedback = {"b"},
+                  .concurrency = 2,
+                  .bytes = 9,
+                  .role = StageRole::computes}},
       .rate = 1.0 / 3,
       .devices = {{.name = "x", .compute = 0.5, .input = 0.5, .input_stage = "a", .steps = 7},
                   {.name = "y", .utilisation = 0.25, .is_host = true, .gpu_problem = "old"}},

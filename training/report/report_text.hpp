@@ -18,14 +18,15 @@ struct TimeShare {
   double DeviceReport::* share;
 };
 
-inline constexpr std::array<TimeShare, 8> time_shares{{{"compute", "#2f855a", &DeviceReport::compute},
-                                       {"input", "#dd6b20", &DeviceReport::input},
-                                       {"copy", "#b7791f", &DeviceReport::copy},
-                                       {"launch", "#805ad5", &DeviceReport::launch},
-                                       {"all-reduce", "#2b6cb0", &DeviceReport::all_reduce},
-                                       {"slower replica", "#718096", &DeviceReport::slower_replica},
-                                       {"checkpoint", "#c53030", &DeviceReport::checkpoint},
-                                       {"output", "#b83280", &DeviceReport::output}}};
+inline constexpr std::array<TimeShare, 8> time_shares{
+    {{"compute", "#2f855a", &DeviceReport::compute},
+     {"input", "#dd6b20", &DeviceReport::input},
+     {"copy", "#b7791f", &DeviceReport::copy},
+     {"launch", "#805ad5", &DeviceReport::launch},
+     {"all-reduce", "#2b6cb0", &DeviceReport::all_reduce},
+     {"slower replica", "#718096", &DeviceReport::slower_replica},
+     {"checkpoint", "#c53030", &DeviceReport::checkpoint},
+     {"output", "#b83280", &DeviceReport::output}}};
 
 /// A heading, then a row for each stage.
 std::vector<TextRow> stage_rows(const GraphReport& report);
