@@ -1,5 +1,4 @@
 find_package(CURL 7.87 REQUIRED)
-find_package(HighFive REQUIRED)
 find_package(LibArchive 3.4 REQUIRED)
 find_package(libdeflate REQUIRED)
 find_package(libjpeg-turbo 3 REQUIRED)
@@ -7,19 +6,12 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# Where GNU libiconv is installed, its header hides the C library's, so it must be linked too.
-find_library(MILLRACE_GNU_ICONV iconv)
-if(MILLRACE_GNU_ICONV)
-  set(Iconv_IS_BUILT_IN OFF)
-endif()
-find_package(Iconv REQUIRED)
-
 # Most systems' PCRE2 comes without a CMake package.
 find_path(MILLRACE_PCRE2_INCLUDE pcre2.h REQUIRED)
 find_library(MILLRACE_PCRE2_LIBRARY pcre2-8 REQUIRED)
 target_include_directories(millrace_needs SYSTEM INTERFACE ${MILLRACE_PCRE2_INCLUDE})
 target_link_libraries(millrace_needs INTERFACE
-  CURL::libcurl HDF5::HDF5 Iconv::Iconv LibArchive::LibArchive libdeflate::libdeflate_shared
+  CURL::libcurl LibArchive::LibArchive libdeflate::libdeflate_shared
   libjpeg-turbo::jpeg OpenSSL::Crypto ${MILLRACE_PCRE2_LIBRARY} PNG::PNG ZLIB::ZLIB)
 
 file(GLOB per_sample
@@ -30,9 +22,9 @@ file(GLOB per_sample
   formats/cifar_batch.cpp formats/idx.cpp formats/hdf5/array_images.cpp formats/hdf5/lzf.cpp
   images/digit.cpp images/exif.cpp images/footprint.cpp images/huffman_*.cpp images/jpeg.cpp
   images/pnm.cpp images/stored_image.cpp
-  io/encoding.cpp io/input_file.cpp io/records.cpp io/*text.cpp io/watched_file.cpp
+  io/input_file.cpp io/records.cpp io/*text.cpp io/watched_file.cpp
   text/bpe.cpp text/documents.cpp text/json_records.cpp text/text_reader.cpp text/token_file.cpp
-  text/token_stream.cpp text/tokenize.cpp text/tokenizer_state.cpp text/utf8.cpp text/windows.cpp
+  text/token_stream.cpp text/tokenize.cpp text/tokenizer_state.cpp text/windows.cpp
   text/words.cpp)
 millrace_add_sources(${per_sample})
 millrace_add_sources(SET_UP *.cpp */*.cpp */*/*.cpp

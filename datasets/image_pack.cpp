@@ -25,7 +25,7 @@ Column::Layout index_of(hid_t type, std::size_t elements = 1) {
 
 class PartWriter {
  public:
-  /// Needs a `Turn`.
+  /// Needs a `Lock`.
   PartWriter(hdf5::Output& output, const std::string& group)
       : bytes_(output, group + "/bytes", {.type = H5T_NATIVE_UINT8, .chunk_rows = 1U << 20U}),
         offsets_(output, group + "/offsets", index_of(H5T_NATIVE_INT64)),
@@ -81,7 +81,7 @@ PackWriter::PackWriter(const std::filesystem::path& file, std::vector<ImageClass
     names.push_back(std::move(one.name));
     descriptions.push_back(std::move(one.description));
   }
-  const hdf5::Turn turn;
+  const hdf5::Lock lock;
   hdf5::Output& output = state_->output;
   output.write_attribute("format", hdf5::text_type(std::strlen(hdf5::pack_format)).id(),
                          hdf5::pack_format);
@@ -111,7 +111,7 @@ void PackWriter::add(Part part, const Record& record) {
   const auto index = static_cast<std::size_t>(part);
   auto& writer = state->parts.at(index);
   if (!writer) {
-    const hdf5::Turn turn;
+    const hdf5::Lock lock;
     writer.emplace(state->output, hdf5::pack_parts.at(index));
   }
   writer->add(record);

@@ -12,7 +12,7 @@
 #include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
 #include <millrace/datasets/text/tokenize.hpp>
-#include <millrace/datasets/text/user_file.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/windows.hpp>
 #include <millrace/datasets/text_data.hpp>
 
@@ -143,7 +143,7 @@ std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokeniz
   }
   detail::announce_text_files(files, source.path);
   detail::TokenizeCounts counts;
-  detail::write_user_file(file, [&](detail::PartialFile& output) {
+  detail::write_user_file(file, [&](AtomicFile& output) {
     counts = detail::tokenize_files(files, source, tokenizer, {.store_tokenizer = true}, output);
     if (counts.tokens == 0) {
       detail::refuse(source.path, "is empty; name a file or a folder with text");

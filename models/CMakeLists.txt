@@ -1,6 +1,5 @@
-find_package(HighFive REQUIRED)
 find_package(libdeflate REQUIRED)
-target_link_libraries(millrace_needs INTERFACE HighFive::HighFive libdeflate::libdeflate_shared)
+target_link_libraries(millrace_needs INTERFACE libdeflate::libdeflate_shared)
 
 millrace_add_sources(*.cpp detail/*.cpp
   SET_UP checkpoint_*.cpp generator.cpp gpt2*.cpp gradient_check.cpp parameters.cpp resnet*.cpp

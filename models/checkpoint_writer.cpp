@@ -13,23 +13,15 @@
 namespace millrace {
 namespace {
 
-namespace h5 = HighFive;
+namespace h5 = detail::hdf5;
 
 /// A dataset to be written.
 struct StoredArray {
   std::string path;
-  std::vector<std::size_t> extents;
+  std::vector<hsize_t> extents;
   std::span<const std::byte> bytes;
   bool is_float = true;
   std::uint32_t checksum = 0;
-};
-
-/// The library keeps room for a dataset as it is made, and writes nothing there.
-struct RoomOnly {
-  static void apply(hid_t list) {
-    H5Pset_alloc_time(list, H5D_ALLOC_TIME_EARLY);
-    H5Pset_fill_time(list, H5D_FILL_TIME_NEVER);
-  }
 };
 
 // HDF5 gives "/" and "." a meaning in a name, so these are escaped as in a URL.
@@ -67,49 +59,49 @@ std::vector<StoredArray> arrays_of(const ModelState& state) {
   return arrays;
 }
 
-// Unlike text of varying length, it is part of the metadata, and so covered by its checksums.
-void add_text(h5::Group& group, const std::string& name, const std::string& text) {
-  const h5::FixedLengthStringType type(text.size() + 1, h5::StringPadding::NullTerminated,
-                                       h5::CharacterSet::Utf8);
-  group.createAttribute(name, h5::DataSpace::Scalar(), type).write(text);
+void add_text(hid_t group, const std::string& name, const std::string& text) {
+  h5::write_attribute(group, name.c_str(), h5::text_type(text.size() + 1, H5T_STR_NULLTERM).id(), text.c_str());
 }
 
-void add_groups(h5::File& file, const ModelState& state) {
-  h5::Group root = file.getGroup("/");
-  add_text(root, "format", detail::checkpoint_format);
-  root.createAttribute("format_version", detail::checkpoint_version);
-  file.createGroup("model");
-  h5::Group notes = file.createGroup("notes");
-  for (const auto& [name, text] : state.notes) add_text(notes, name, text);
+h5::Handle add_group(hid_t parent, const std::string& name) {
+  return h5::Handle(h5::checked(H5Gcreate2(parent, name.c_str(), h5::making_groups().id(), H5P_DEFAULT, H5P_DEFAULT)));
+}
+
+void add_groups(hid_t file, const ModelState& state) {
+  add_text(file, "format", detail::checkpoint_format);
+  h5::write_attribute(file, "format_version", H5T_NATIVE_INT, &detail::checkpoint_version);
+  add_group(file, "model");
+  const h5::Handle notes = add_group(file, "notes");
+  for (const auto& [name, text] : state.notes) add_text(notes.id(), name, text);
   if (!state.optimizer) return;
-  h5::Group group = file.createGroup("optimizer");
-  add_text(group, "name", state.optimizer->name);
-  detail::for_each_counter(state.optimizer->update, [&](const char* name, auto value) {
-    group.createAttribute(name, value);
+  const h5::Handle group = add_group(file, "optimizer");
+  add_text(group.id(), "name", state.optimizer->name);
+  detail::for_each_counter(state.optimizer->update, [&](const char* name, hid_t type, const void* value) {
+    h5::write_attribute(group.id(), name, type, value);
   });
-  for (const auto& [slot, values] : state.optimizer->slots) group.createGroup(slot);
+  for (const auto& [slot, values] : state.optimizer->slots) add_group(group.id(), slot);
 }
 
 void lay_out(const ModelState& state, detail::Hdf5Layout& layout) {
   const std::vector<StoredArray> arrays = arrays_of(state);
-  const detail::Hdf5Turn turn;
-  h5::FileAccessProps access;
-  access.add(layout);
-  // From this version on, HDF5's own metadata has checksums.
-  access.add(h5::FileVersionBounds(H5F_LIBVER_V110, H5F_LIBVER_V110));
-  h5::File file("checkpoint", h5::File::Truncate, access);
-  add_groups(file, state);
-  h5::DataSetCreateProps properties;
-  properties.add(RoomOnly{});
+  const h5::Lock lock;
+  const h5::Handle access = h5::new_file_access();
+  layout.apply(access.id());
+  const h5::Handle file(h5::checked(H5Fcreate("checkpoint", H5F_ACC_TRUNC, H5P_DEFAULT, access.id())));
+  add_groups(file.id(), state);
+  const h5::Handle links = h5::making_groups();
+  // The library keeps room for a dataset as it is made, and writes nothing there.
+  const h5::Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+  H5Pset_alloc_time(creation.id(), H5D_ALLOC_TIME_EARLY);
+  H5Pset_fill_time(creation.id(), H5D_FILL_TIME_NEVER);
   for (const StoredArray& array : arrays) {
-    const h5::DataType type =
-        array.is_float ? h5::create_datatype<float>() : h5::create_datatype<std::uint8_t>();
-    h5::DataSet dataset =
-        file.createDataSet(array.path, h5::DataSpace(array.extents), type, properties);
-    dataset.createAttribute(detail::checksum_attribute, array.checksum);
-    if (!array.bytes.empty()) layout.place(dataset.getOffset(), array.bytes);
+    const h5::Handle space(H5Screate_simple(static_cast<int>(array.extents.size()), array.extents.data(), nullptr));
+    const h5::Handle dataset(h5::checked(H5Dcreate2(file.id(), array.path.c_str(), array.is_float ? H5T_NATIVE_FLOAT : H5T_NATIVE_UINT8, space.id(), links.id(), creation.id(), H5P_DEFAULT)));
+    h5::write_attribute(dataset.id(), detail::checksum_attribute, H5T_NATIVE_UINT32, &array.checksum);
+    if (array.bytes.empty()) continue;
+    layout.place(h5::checked(static_cast<hid_t>(H5Dget_offset(dataset.id()))), array.bytes);
   }
-  file.flush();
+  h5::checked(H5Fflush(file.id(), H5F_SCOPE_GLOBAL));
 }
 
 }  // namespace
@@ -126,7 +118,7 @@ void write_checkpoint(const std::filesystem::path& file, const ModelState& state
   detail::Hdf5Layout layout;
   try {
     lay_out(state, layout);
-  } catch (const h5::Exception& error) {
+  } catch (const h5::Failure& error) {
     throw Error("cannot write " + file.string() + ": " + error.what());
   }
   layout.write(file);

@@ -7,7 +7,7 @@ source "${BASH_SOURCE[0]%/*}/environment.sh"
 build=$1
 tree=$2
 # Compiled into our own files, so that no packed library stands for them.
-built_in=(catch2 cli11 highfive libhwy nlohmann_json)
+built_in=(catch2 cli11 libhwy nlohmann_json)
 
 # Kernels for newer processors are chosen at run time, never by a compiler option.
 refuse_tuned_code() {

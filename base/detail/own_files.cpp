@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/open_file.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <random>
@@ -8,7 +7,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/process_mark.hpp>
+#include <millrace/base/environment.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -26,12 +27,8 @@ std::uint32_t short_hash(const std::string& text) {
 
 /// Empty if it cannot be read, with the cause in `errno`.
 std::string proc_text(const std::string& name) {
-  const int descriptor = open(("/proc/" + name).c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return "";
-  std::string text(1024, '\0');
-  text.resize(std::max<ssize_t>(read(descriptor, text.data(), text.size()), 0));
-  close(descriptor);
-  return text;
+  const FileDescriptor file(("/proc/" + name).c_str(), O_RDONLY);
+  return file ? file.read_some() : "";
 }
 
 /// Of /proc/PID/stat. The start time tells a process from a later one with its number.
@@ -52,14 +49,13 @@ struct ProcessStat {
 
 // Processes with the same first two fields see each other in /proc, under the same numbers.
 MarkFields own_mark_fields() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
+  const std::string host = host_name();
   std::error_code no_proc;
   const std::string pids = std::filesystem::read_symlink("/proc/self/ns/pid", no_proc);
   const std::string boot = proc_text("sys/kernel/random/boot_id");
   const ProcessStat self(proc_text("self/stat"));
-  return {short_hash(boot.empty() ? host.data() : boot),
-          short_hash(fmt::format("{} {} {}", host.data(), pids, getuid())), self.pid, self.start,
+  return {short_hash(boot.empty() ? host : boot),
+          short_hash(fmt::format("{} {} {}", host, pids, getuid())), self.pid, self.start,
           std::random_device{}()};
 }
 
@@ -73,16 +69,6 @@ std::optional<MarkFields> fields_of_mark(const std::string& mark) {
     fields.at(i) = std::stoul(mark.substr(i * mark_field_digits, mark_field_digits), nullptr, 16);
   }
   return fields;
-}
-
-bool is_abandoned(const std::filesystem::path& temporary, const std::string& mark) {
-  const MarkOwner owner = owner_of_mark(mark);
-  if (owner == MarkOwner::none) return false;
-  std::error_code gone;
-  const auto written = last_write_time(temporary, gone);
-  // Of a writer on another host only the age tells, by a margin that no clock is off by.
-  return owner == MarkOwner::ended ||
-         (!gone && written < std::filesystem::file_time_type::clock::now() - std::chrono::days(2));
 }
 
 }  // namespace
@@ -106,7 +92,17 @@ MarkOwner owner_of_mark(const std::string& mark) {
   if (text.empty()) return errno == ENOENT ? MarkOwner::ended : MarkOwner::on_this_host;
   const ProcessStat process(text);
   return process.state == 'Z' || process.start != other[mark_start] ? MarkOwner::ended
-                                                                    : MarkOwner::on_this_host;
+                                                                    : MarkOwner::running;
+}
+
+bool is_abandoned(const std::filesystem::path& file, std::chrono::seconds silence) {
+  const std::string name = file.filename();
+  const MarkOwner owner = owner_of_mark(name.substr(name.rfind('-') + 1));
+  if (owner == MarkOwner::none || owner == MarkOwner::running) return false;
+  std::error_code gone;
+  const auto written = last_write_time(file, gone);
+  return owner == MarkOwner::ended || gone ||
+         written + silence < std::filesystem::file_time_type::clock::now();
 }
 
 std::filesystem::path temporary_beside(const std::filesystem::path& file) {
@@ -114,13 +110,9 @@ std::filesystem::path temporary_beside(const std::filesystem::path& file) {
   const std::filesystem::path folder = absolute(file).parent_path();
   const std::string prefix =
       ("." + file.filename().string().substr(0, longest_name)).append(temporary_infix);
-  std::error_code ignored;
-  for (std::filesystem::directory_iterator entry(folder, ignored), end; entry != end;
-       entry.increment(ignored)) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with(prefix) && is_abandoned(*entry, name.substr(prefix.size()))) {
-      std::filesystem::remove(*entry, ignored);
-    }
+  for (const std::filesystem::path& left : files_with_prefix(folder, prefix)) {
+    // No clock is off by this margin.
+    if (is_abandoned(left, std::chrono::days(2))) unlink(left.c_str());
   }
   return folder / (prefix + new_process_mark());
 }

@@ -3,6 +3,7 @@
 // Names for the files that a process keeps for a while, which tell others whether it has ended.
 // That needs no file locks, which network file systems lack or keep within one host.
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -16,11 +17,16 @@ std::string new_process_mark();
 enum class MarkOwner : std::uint8_t {
   none,  // it is no mark
   ended,
-  on_this_host,  // running, or in another container
+  running,
+  on_this_host,  // and out of sight, as in another container
   elsewhere
 };
 
 MarkOwner owner_of_mark(const std::string& mark);
+
+/// Whether the process whose mark ends the file's name has ended. Of one that is out of sight, only
+/// the `silence` since its last write tells.
+bool is_abandoned(const std::filesystem::path& file, std::chrono::seconds silence);
 
 /// A hidden name beside `file` for its next contents, which no other writer gets. It first removes
 /// the temporary files that killed writers of `file` have left.

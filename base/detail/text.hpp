@@ -11,6 +11,9 @@
 
 namespace millrace::detail {
 
+/// In UTF-8.
+constexpr std::string_view byte_order_mark = "\uFEFF";
+
 /// Without the blanks around it, no-break spaces and stray byte order marks included.
 std::string_view trimmed(std::string_view text);
 

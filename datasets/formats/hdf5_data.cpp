@@ -11,12 +11,12 @@ namespace millrace::detail {
 namespace fs = std::filesystem;
 
 bool is_hdf5(const fs::path& file) {
-  const hdf5::Turn turn;
+  const hdf5::Lock lock;
   return H5Fis_accessible(file.c_str(), hdf5::file_access().id()) > 0;
 }
 
 ImageData open_hdf5(const std::vector<fs::path>& files, const ImageDataOptions& options) {
-  const hdf5::Turn turn;
+  const hdf5::Lock lock;
   std::vector<hdf5::File> opened;
   for (const auto& path : files) {
     const hdf5::File& file = opened.emplace_back(path, options.decoding);

@@ -110,10 +110,6 @@ class InputFile::Unpacker {
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
-void refuse(const fs::path& file, const std::string& problem) {
-  throw InputError(file.string() + ": " + problem);
-}
-
 void refuse_to_open(const fs::path& file, int cause) {
   try {
     throw_file_error(file.string() + ": cannot be opened", cause);

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
 
 struct gzFile_s;
@@ -19,9 +20,6 @@ using Bytes = std::vector<std::uint8_t>;
 inline std::string_view as_text(const Bytes& bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
-
-/// Throws InputError with the message `FILE: problem`.
-[[noreturn]] void refuse(const std::filesystem::path& file, const std::string& problem);
 
 /// Throws as `throw_file_error` does, for an `open` that failed with `cause`.
 [[noreturn]] void refuse_to_open(const std::filesystem::path& file, int cause);

@@ -7,15 +7,13 @@
 #include <fmt/format.h>
 
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/io/encoding.hpp>
+#include <millrace/base/detail/encoding.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
 using namespace std::string_view_literals;
-
-constexpr std::string_view byte_order_mark = "\uFEFF";
 
 /// Runs of `ReadingRules::version_1` took zero bytes for UTF-16, and each line that is not UTF-8
 /// for Windows-1252.

@@ -17,7 +17,7 @@ namespace millrace::detail {
 namespace {
 
 // Without O_NONBLOCK, opening a pipe would wait for a writer.
-constexpr int watched_file_flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+constexpr int watched_file_flags = O_RDONLY | O_NONBLOCK;
 
 }  // namespace
 
@@ -37,56 +37,30 @@ FileState FileState::of(int descriptor, const std::filesystem::path& path) {
   return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
 }
 
-/// The kept one, or one for this read.
-class WatchedFile::Descriptor {
- public:
-  explicit Descriptor(int owned) : number_(owned), owns_(true) {}
-  explicit Descriptor(const WatchedFile& file) : number_(file.kept_), owns_(file.kept_ < 0) {
-    if (owns_) number_ = open(file.absolute_.c_str(), watched_file_flags);
-    if (number_ >= 0) return;
-    const int cause = errno;
-    try {
-      throw_file_error(file.path_.string() + ": cannot be opened again", cause);
-    } catch (const InputError&) {
-      file.fail(fmt::format("is gone ({})", std::generic_category().message(cause)));
-    }
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (owns_) close(number_);
-  }
-
-  int number() const { return number_; }
-  int release() {
-    owns_ = false;
-    return number_;
-  }
-
- private:
-  int number_;
-  bool owns_;
-};
-
 WatchedFile::WatchedFile(const std::filesystem::path& path, std::string cure)
-    : path_(path), cure_(std::move(cure)) {
-  const int number = open(path.c_str(), watched_file_flags);
-  if (number < 0) refuse_to_open(path, errno);
-  Descriptor opened(number);
-  state_ = FileState::of(number, path);
+    : path_(path), cure_(std::move(cure)), kept_(path, watched_file_flags) {
+  if (!kept_) refuse_to_open(path, errno);
+  state_ = FileState::of(kept_.number(), path);
   if (state_.size < 0) refuse(path, "is not a regular file");
   sampled_at_ = state_.changed;
-  sample_ = sample(number);
+  sample_ = sample(kept_.number());
   // A new descriptor is the lowest that is free.
-  if (number < sysconf(_SC_OPEN_MAX) / 2) {
-    kept_ = opened.release();
-  } else {
+  if (kept_.number() >= sysconf(_SC_OPEN_MAX) / 2) {
+    kept_ = {};
     absolute_ = absolute(path);
   }
 }
 
-WatchedFile::~WatchedFile() {
-  if (kept_ >= 0) close(kept_);
+int WatchedFile::descriptor(FileDescriptor& reopened) const {
+  if (kept_) return kept_.number();
+  reopened = {absolute_, watched_file_flags};
+  if (reopened) return reopened.number();
+  const int cause = errno;
+  try {
+    throw_file_error(path_.string() + ": cannot be opened again", cause);
+  } catch (const InputError&) {
+    fail(fmt::format("is gone ({})", std::generic_category().message(cause)));
+  }
 }
 
 void WatchedFile::fail(const std::string& problem) const {
@@ -94,18 +68,13 @@ void WatchedFile::fail(const std::string& problem) const {
 }
 
 void WatchedFile::fill(int descriptor, std::int64_t offset, std::span<std::byte> into) const {
-  while (!into.empty()) {
-    const ssize_t got = pread(descriptor, into.data(), into.size(), offset);
-    if (got == 0) fail("changed while it was in use: it was cut off");
-    if (got < 0) {
-      const int cause = errno;
-      if (cause == EINTR) continue;
-      throw SystemError(fmt::format("{}: cannot be read any more ({}); check its disk, or {}",
-                                    path_.string(), std::generic_category().message(cause), cure_));
-    }
-    offset += got;
-    into = into.subspan(got);
+  const std::int64_t got = read_at(descriptor, into, offset);
+  if (got < 0) {
+    const std::string cause = std::generic_category().message(errno);
+    throw SystemError(fmt::format("{}: cannot be read any more ({}); check its disk, or {}",
+                                  path_.string(), cause, cure_));
   }
+  if (got < std::ssize(into)) fail("changed while it was in use: it was cut off");
 }
 
 std::size_t WatchedFile::sample(int descriptor) const {
@@ -133,9 +102,10 @@ void WatchedFile::check(int descriptor) const {
 
 // A write moves the time before it moves any byte, so the check comes last.
 void WatchedFile::read(std::int64_t offset, std::span<std::byte> into) const {
-  const Descriptor descriptor(*this);
-  fill(descriptor.number(), offset, into);
-  check(descriptor.number());
+  FileDescriptor reopened;
+  const int number = descriptor(reopened);
+  fill(number, offset, into);
+  check(number);
 }
 
 std::string WatchedFile::read(std::int64_t offset, std::size_t count) const {
@@ -145,11 +115,13 @@ std::string WatchedFile::read(std::int64_t offset, std::size_t count) const {
 }
 
 void WatchedFile::read_unchecked(std::int64_t offset, std::span<std::byte> into) const {
-  fill(Descriptor(*this).number(), offset, into);
+  FileDescriptor reopened;
+  fill(descriptor(reopened), offset, into);
 }
 
 void WatchedFile::check_unchanged() const {
-  check(Descriptor(*this).number());
+  FileDescriptor reopened;
+  check(descriptor(reopened));
 }
 
 }  // namespace millrace::detail

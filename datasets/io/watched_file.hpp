@@ -7,6 +7,8 @@
 #include <span>
 #include <string>
 
+#include <millrace/base/detail/file_io.hpp>
+
 namespace millrace::detail {
 
 /// What the file system says of an open file. Times are in nanoseconds.
@@ -34,9 +36,6 @@ class WatchedFile {
  public:
   /// `cure` ends the message about a change. Throws as `throw_file_error` does.
   explicit WatchedFile(const std::filesystem::path& path, std::string cure = put_the_file_back);
-  WatchedFile(const WatchedFile&) = delete;
-  WatchedFile& operator=(const WatchedFile&) = delete;
-  ~WatchedFile();
 
   std::int64_t size() const { return state_.size; }
   std::int64_t modified() const { return state_.modified; }
@@ -48,8 +47,8 @@ class WatchedFile {
   void check_unchanged() const;
 
  private:
-  class Descriptor;
-
+  /// The kept one, or one for this read, which `reopened` then owns.
+  int descriptor(FileDescriptor& reopened) const;
   void fill(int descriptor, std::int64_t offset, std::span<std::byte> into) const;
   void check(int descriptor) const;
   /// A hash of blocks from all over the file.
@@ -58,7 +57,7 @@ class WatchedFile {
 
   std::filesystem::path path_, absolute_;
   std::string cure_;
-  int kept_ = -1;
+  FileDescriptor kept_;
   FileState state_;
   std::size_t sample_ = 0;
   /// The `changed` at which the sample was last found the same.

@@ -52,9 +52,7 @@ std::string revision_in(const fs::path& file) {
 }
 
 void write_note(const fs::path& file, const std::string& word) {
-  PartialFile note(file);
-  note.append(word + "\n");
-  note.publish();
+  write_cache_file(file, word + "\n");
 }
 
 /// Hidden files too, as paths from `folder`.

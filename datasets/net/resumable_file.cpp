@@ -1,15 +1,18 @@
 #include <cerrno>
+#include <cstdio>
 #include <functional>
 #include <map>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <millrace/base/environment.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/text/digest.hpp>
 
@@ -49,7 +52,7 @@ void ResumableFile::start(const std::string& version) {
 
 void ResumableFile::append(std::span<const char> bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = write(fileno(file_.get()), bytes.data(), bytes.size());
+    const ssize_t written = write(file_.number(), bytes.data(), bytes.size());
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) cannot_write_cache(target_, errno);
     size_ += written;
@@ -58,13 +61,13 @@ void ResumableFile::append(std::span<const char> bytes) {
 }
 
 void ResumableFile::discard() {
-  file_.reset();
+  file_ = {};
   size_ = 0;
   if (!path_.empty()) unlink(std::exchange(path_, {}).c_str());
 }
 
 void ResumableFile::publish() {
-  if (fsync(fileno(file_.get())) != 0 || std::rename(path_.c_str(), target_.c_str()) != 0) {
+  if (fsync(file_.number()) != 0 || std::rename(path_.c_str(), target_.c_str()) != 0) {
     const int number = errno;
     discard();  // after a failed sync, it may have holes
     cannot_write_cache(target_, number);
@@ -80,10 +83,10 @@ void ResumableFile::choose_name(std::string version_digest) {
 }
 
 void ResumableFile::open() {
-  file_ = open_in_cache(path_, "ae");
+  file_ = {path_, O_WRONLY | O_CREAT | O_APPEND};
   if (!file_) cannot_write_cache(target_, errno);
-  flock(fileno(file_.get()), LOCK_EX | LOCK_NB);
-  size_ = lseek(fileno(file_.get()), 0, SEEK_END);
+  flock(file_.number(), LOCK_EX | LOCK_NB);
+  size_ = lseek(file_.number(), 0, SEEK_END);
 }
 
 void ResumableFile::take_over() {
@@ -94,10 +97,10 @@ void ResumableFile::take_over() {
   }
   for (const auto& [size, part] : parts) {
     const std::string name = part.filename().string().substr(prefix_.size());
-    FileHandle left = open_in_cache(part, "r+e");
-    const bool is_locked_by_us = left && flock(fileno(left.get()), LOCK_EX | LOCK_NB) == 0;
+    FileDescriptor left(part, O_RDWR);
+    const bool is_locked_by_us = left && flock(left.number(), LOCK_EX | LOCK_NB) == 0;
     const bool is_alive = left && !is_locked_by_us && errno == EWOULDBLOCK;
-    left.reset();
+    left = {};
     if (!file_) {
       choose_name(name.substr(0, name.find('-')));
       // Locks may be missing, or hold only within a host. A copy is safe even from a live writer.

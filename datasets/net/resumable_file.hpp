@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include <millrace/datasets/net/cache_files.hpp>
+#include <millrace/base/detail/file_io.hpp>
 
 namespace millrace::detail {
 
@@ -43,7 +43,7 @@ class ResumableFile {
 
   std::filesystem::path target_, path_;
   std::string prefix_, version_digest_;
-  FileHandle file_{nullptr, nullptr};
+  FileDescriptor file_;
   std::int64_t size_ = 0;
 };
 

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/text/json_records.hpp>
 
 namespace millrace::detail {
@@ -60,7 +61,7 @@ bool JsonRecords::find_record() {
     } else if (place_ == Place::after_array) {
       refuse_record(fmt::format("more follows the JSON array; save each document as an object, {}",
                                 or_read_it_as_text));
-    } else if (!skip(",") && !skip("\uFEFF")) {  // Joined files keep their byte order marks.
+    } else if (!skip(",") && !skip(byte_order_mark)) {  // Joined files keep their byte order marks.
       if (place_ == Place::start) place_ = Place::lines;
       return true;
     }

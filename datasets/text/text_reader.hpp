@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include <millrace/datasets/io/encoding.hpp>
+#include <millrace/base/detail/encoding.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/reading.hpp>
 

@@ -12,6 +12,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/open_file.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
 #include <millrace/datasets/text/digest.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
@@ -49,7 +50,7 @@ bool is_on_this_host(fs::path path) {
          type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
-using TokenFileWriter = std::function<void(const std::string& stamp, PartialFile& output)>;
+using TokenFileWriter = std::function<void(const std::string& stamp, AtomicFile& output)>;
 
 /// The entries of one text: one for each purpose.
 class TextEntries {
@@ -85,9 +86,8 @@ class TextEntries {
   std::shared_ptr<const TokenFile> make(const fs::path& entry, const TokenFileWriter& write) const {
     const CacheLock lock(entry, std::chrono::seconds(60));
     if (auto file = find(entry)) return file;
-    PartialFile output(entry / cached_tokens_name);
-    write(origin_.stamp, output);
-    output.publish();
+    write_cache_file(entry / cached_tokens_name,
+ [&](AtomicFile& output) { write(origin_.stamp, output); });
     auto file = open(entry);
     EntryOrigin{origin_.source, origin_.stamp, file->modified()}.save(entry);
     return file;
@@ -109,10 +109,16 @@ std::string purpose_of_characters(const TextSource& source) {
   return source.dialogues ? "characters of dialogues" : "characters";
 }
 
-struct LeasedTokens {
-  explicit LeasedTokens(const std::vector<fs::path>& entries) : lease(entries) {}
+/// Keeps every process from evicting an entry, unless the cache cannot be written. Making and
+/// removing the lease also move the time of the entry's folder, which is that of its last use.
+std::unique_ptr<Lease> lease_entry(const fs::path& entry) {
+  std::error_code ignored;
+  create_directories(entry, ignored);
+  return std::make_unique<Lease>(entry, std::chrono::minutes(10));
+}
 
-  EntryLease lease;
+struct LeasedTokens {
+  std::unique_ptr<Lease> tokens, characters;
   std::shared_ptr<const TokenFile> file;
 };
 
@@ -123,10 +129,10 @@ struct LeasedTokens {
 Tokenizer cached_characters(const TextFiles& files, const TextSource& source) {
   const TextEntries entries(files, source);
   const fs::path entry = entries.entry(purpose_of_characters(source));
-  const EntryLease lease({entry});
+  const auto lease = lease_entry(entry);
   auto file = entries.find(entry);
   if (!file) {
-    file = entries.make(entry, [&](const std::string& stamp, PartialFile& output) {
+    file = entries.make(entry, [&](const std::string& stamp, AtomicFile& output) {
       tokenize_files({}, {}, characters_in(files, source),
                      {.stamp = stamp, .store_tokenizer = true}, output);
     });
@@ -143,25 +149,22 @@ std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const Tex
   for (const std::int32_t id : marks.end) purpose += fmt::format(" end {}", id);
   const TextEntries entries(files, source);
   const fs::path entry = entries.entry(purpose);
-  std::vector needed{entry};
+  const auto leased = std::make_shared<LeasedTokens>(lease_entry(entry));
   // Without the characters, the next start would read all of the text.
   if (const fs::path characters = entries.entry(purpose_of_characters(source));
       entries.find(characters)) {
-    needed.push_back(characters);
+    leased->characters = lease_entry(characters);
   }
-  const auto leased = std::make_shared<LeasedTokens>(needed);
   leased->file = entries.find(entry);
   if (leased->file) {
     // Only new tokens evict others, or a large text would evict its validation set at every start.
     entries.tidy();
   } else {
     entries.trim();
-    leased->file = entries.make(entry, [&](const std::string& stamp, PartialFile& output) {
+    leased->file = entries.make(entry, [&](const std::string& stamp, AtomicFile& output) {
       notice(fmt::format("Tokenizing {} into {}", source.path.string(), entry.string()));
       const auto counts = tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
-      PartialFile count(entry / empty_records_name);
-      count.append(std::to_string(counts.empty_records));
-      count.publish();
+      write_cache_file(entry / empty_records_name, std::to_string(counts.empty_records));
     });
     entries.trim();
   }

@@ -191,7 +191,7 @@ TextPiece encode_piece(TextPiece piece, const Tokenizer& tokenizer, const TokenH
 }
 
 template <class Value>
-void append_values(PartialFile& output, const Value* values, std::size_t count) {
+void append_values(AtomicFile& output, const Value* values, std::size_t count) {
   if (count > 0) output.append({reinterpret_cast<const char*>(values), count * sizeof(Value)});
 }
 
@@ -211,7 +211,7 @@ Tokenizer characters_in(const TextFiles& files, const TextSource& source) {
 
 TokenizeCounts tokenize_files(const TextFiles& files, const TextSource& source,
                               const Tokenizer& tokenizer, const TokenizeOptions& options,
-                              PartialFile& output) {
+                              AtomicFile& output) {
   const std::string stored = options.store_tokenizer ? tokenizer.to_text() : "";
   TokenHeader header{.tokenizer_bytes = stored.size()};
   header.id_bytes = tokenizer.size() <= 0x10000 ? 2 : 4;

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <millrace/datasets/net/cache_files.hpp>
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text_data.hpp>
@@ -29,7 +29,7 @@ Tokenizer characters_in(const TextFiles& files, const TextSource& source);
 /// Appends a whole token file to `output`, using all threads.
 TokenizeCounts tokenize_files(const TextFiles& files, const TextSource& source,
                               const Tokenizer& tokenizer, const TokenizeOptions& options,
-                              PartialFile& output);
+                              AtomicFile& output);
 
 /// Adds the `count` of such records to `left_out`, unless it is 0.
 void leave_out_empty_records(std::int64_t count, std::vector<LeftOut>& left_out);

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/text/user_file.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/vocabulary.hpp>
 
 // The JSON is written directly, so that tokens stay in the order of their ids.
@@ -152,7 +152,7 @@ std::string vocabulary_text(const Vocabulary& vocabulary) {
 
 void save_vocabulary(const Vocabulary& vocabulary, const std::filesystem::path& folder) {
   const auto write = [&](const char* name, const std::string& text) {
-    write_user_file(folder / name, [&](PartialFile& file) { file.append(text + '\n'); });
+    write_user_file(folder / name, [&](AtomicFile& file) { file.append(text + '\n'); });
   };
   write("tokenizer.json", '{' + tokenizer_members(vocabulary) + '}');
   write("tokenizer_config.json", tokenizer_config(vocabulary));

@@ -5,18 +5,13 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/kernels/kernels.hpp>
 
 namespace millrace::cuda {
 namespace {
-
-std::string size_text(std::size_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / (1U << 20U);
-  return mebibytes < 1024 ? fmt::format("{:.1f} MiB", mebibytes)
-                          : fmt::format("{:.1f} GiB", mebibytes / 1024);
-}
 
 }  // namespace
 
@@ -55,7 +50,7 @@ Gpu::Gpu(int device_ordinal, const DeviceOptions& device_options)
   memory_bytes = properties.totalGlobalMem;
   description =
       fmt::format("{}, {}, compute capability {}.{}", properties.name,
-                  size_text(properties.totalGlobalMem), properties.major, properties.minor);
+                  readable_size(properties.totalGlobalMem), properties.major, properties.minor);
   if (capability < 75) {
     throw InputError(fmt::format(
         "{} ({}) is too old: Millrace needs compute capability 7.5 (Turing) or newer; choose "
@@ -85,9 +80,9 @@ DeviceMemory Gpu::allocate(std::size_t bytes) {
   const auto create = [&](void** memory) {
     const cudaError_t status = cudaMalloc(memory, bytes);
     if (status == cudaSuccess) return;
-    std::string what = fmt::format("{}: allocating {}", device_name(ordinal), size_text(bytes));
+    std::string what = fmt::format("{}: allocating {}", device_name(ordinal), readable_size(bytes));
     if (std::size_t free = 0, total = 0; cudaMemGetInfo(&free, &total) == cudaSuccess) {
-      what += fmt::format(", with {} of {} free,", size_text(free), size_text(total));
+      what += fmt::format(", with {} of {} free,", readable_size(free), readable_size(total));
     }
     check(status, what.c_str());
   };
@@ -99,7 +94,7 @@ DeviceMemory Gpu::allocate(std::size_t bytes) {
 PinnedMemory Gpu::allocate_pinned(std::size_t bytes) {
   Capture::forbid("allocate memory");
   const std::string what = fmt::format("{}: allocating {} of pinned host memory",
-                                       device_name(ordinal), size_text(bytes));
+                                       device_name(ordinal), readable_size(bytes));
   PinnedMemory memory(ordinal, [&](void** pinned) {
     nearby.visit([&] { check(cudaHostAlloc(pinned, bytes, cudaHostAllocPortable), what.c_str()); });
   });

@@ -10,7 +10,7 @@ namespace millrace::detail {
 
 /// An open file of the library's "virtual file driver".
 struct Hdf5Layout::Driver : H5FD_t {
-  const Hdf5Layout* layout = nullptr;
+  Hdf5Layout* layout = nullptr;
   haddr_t written = 0;
 
   static const Driver& of(const H5FD_t* file) { return *static_cast<const Driver*>(file); }
@@ -47,7 +47,7 @@ struct Hdf5Layout::Driver : H5FD_t {
     kind.fc_degree = H5F_CLOSE_WEAK;
     kind.fapl_size = sizeof(const void*);
     kind.open = [](const char*, unsigned, hid_t access, haddr_t) -> H5FD_t* {
-      const auto* layout = *static_cast<const Hdf5Layout* const*>(H5Pget_driver_info(access));
+      auto* layout = *static_cast<Hdf5Layout* const*>(H5Pget_driver_info(access));
       return new (std::nothrow) Driver{{}, layout};
     };
     kind.close = [](H5FD_t* file) {
@@ -67,8 +67,8 @@ struct Hdf5Layout::Driver : H5FD_t {
   }
 };
 
-void Hdf5Layout::apply(hid_t access) const {
-  const Hdf5Layout* self = this;
+void Hdf5Layout::apply(hid_t access) {
+  Hdf5Layout* const self = this;
   if (H5Pset_driver(access, Driver::id(), &self) < 0) throw Error("HDF5 refuses a file driver");
 }
 

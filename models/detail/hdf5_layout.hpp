@@ -18,7 +18,7 @@ class Hdf5Layout {
   Hdf5Layout& operator=(const Hdf5Layout&) = delete;
 
   /// Sets a file access list to write to this. Needs the HDF5 lock.
-  void apply(hid_t access) const;
+  void apply(hid_t access);
 
   /// Puts a dataset's bytes at the place that the library has kept for them. They are not copied.
   void place(std::uint64_t offset, std::span<const std::byte> bytes);
@@ -37,9 +37,8 @@ class Hdf5Layout {
     std::span<const std::byte> bytes;
   };
 
-  // HighFive hands its properties on as constants.
-  mutable std::vector<Patch> patches_;  // later ones lie on top
-  mutable std::uint64_t size_ = 0;
+  std::vector<Patch> patches_;  // later ones lie on top
+  std::uint64_t size_ = 0;
   std::vector<Placed> placed_;
 };
 

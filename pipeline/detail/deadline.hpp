@@ -1,13 +1,13 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <stop_token>
 #include <system_error>
 #include <thread>
 #include <utility>
+
+#include <millrace/base/detail/sleep.hpp>
 
 namespace millrace::detail {
 
@@ -19,18 +19,10 @@ class Deadline {
     try {
       thread_ =
           std::jthread([time, on_passing = std::move(on_passing)](const std::stop_token& stop) {
-            if (sleep(time, stop)) on_passing();
+            if (sleep_unless_stopped(time, stop)) on_passing();
           });
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     }
-  }
-
-  /// Returns false if it was stopped first.
-  static bool sleep(std::chrono::nanoseconds time, const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
-    return !stop.stop_requested();
   }
 
  private:

@@ -109,7 +109,7 @@ void Watchdog::expect_destruction() {
 }
 
 void Watchdog::poll(const std::stop_token& stop) {
-  while (Deadline::sleep(period_, stop)) {
+  while (sleep_unless_stopped(period_, stop)) {
     if (const std::exception_ptr error = look()) return report_hang(error);
   }
 }

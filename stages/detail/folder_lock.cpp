@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <cerrno>
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <random>
 #include <utility>
@@ -13,7 +11,6 @@
 #include <unistd.h>
 
 #include <millrace/base/detail/file_io.hpp>
-#include <millrace/base/detail/process_mark.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/folder_lock.hpp>
@@ -23,7 +20,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::string_view lease_prefix = ".lease-";
 constexpr std::chrono::seconds lease_beat(1);
 constexpr std::chrono::seconds lease_term(60);
 /// For a holder on this host that has no `flock`: its container is gone, or the folder is a copy.
@@ -44,12 +40,6 @@ constexpr std::chrono::milliseconds lease_poll(100);
                    "; choose another folder with --out");
 }
 
-MarkOwner holder_of(const fs::path& lease) {
-  const std::string name = lease.filename();
-  return name.starts_with(lease_prefix) ? owner_of_mark(name.substr(lease_prefix.size()))
-                                        : MarkOwner::none;
-}
-
 std::vector<fs::path> leases_in(const fs::path& folder) {
   std::vector<fs::path> leases;
   std::error_code error;
@@ -60,32 +50,11 @@ std::vector<fs::path> leases_in(const fs::path& folder) {
   return leases;
 }
 
-// A lease is opened anew for each use, as only that makes NFS ask the server.
-
 /// Nothing if the lease is gone.
 std::optional<std::string> read_beat(const fs::path& lease) {
-  const int descriptor = open(lease.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0 && errno == ENOENT) return std::nullopt;
-  if (descriptor < 0) refuse_folder(lease.parent_path(), errno);
-  std::string beat(32, '\0');
-  beat.resize(std::max<ssize_t>(read(descriptor, beat.data(), beat.size()), 0));
-  close(descriptor);
-  return beat;
-}
-
-void keep_beating(const std::stop_token& stop, const fs::path& lease) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any sleeper;
-  for (std::int64_t beat = 0; !stop.stop_requested(); ++beat) {
-    // A beat that fails can only lose the lease, which `confirm` notices.
-    if (const int descriptor = open(lease.c_str(), O_WRONLY | O_CLOEXEC); descriptor >= 0) {
-      const std::string text = std::to_string(beat);
-      [[maybe_unused]] const ssize_t ignored = write(descriptor, text.data(), text.size());
-      close(descriptor);
-    }
-    sleeper.wait_for(lock, stop, lease_beat, [] { return false; });
-  }
+  std::optional<std::string> text = read_lease(lease);
+  if (const int cause = errno; !text && cause != ENOENT) refuse_folder(lease.parent_path(), cause);
+  return text;
 }
 
 /// Returns once the lease is gone, and throws if its holder is at work. Polls are counted, so that
@@ -106,35 +75,17 @@ void outlast_lease(const fs::path& folder, const fs::path& lease, std::chrono::s
   if (unlink(lease.c_str()) != 0 && errno != ENOENT) refuse_folder(folder, errno);
 }
 
-std::shared_ptr<const fs::path> new_lease(const fs::path& folder) {
-  const fs::path lease = absolute(folder) / std::string(lease_prefix).append(new_process_mark());
-  const int descriptor = open(lease.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) refuse_folder(folder, errno);
-  close(descriptor);
-  return {new fs::path(lease), [](const fs::path* file) {
-            unlink(file->c_str());
-            delete file;
-          }};
-}
-
 }  // namespace
 
 FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error) refuse_folder(folder_, error.value());
-  const int descriptor =
-      open((folder_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-  if (descriptor < 0 && errno == ELOOP) {
-    throw InputError((folder_ / ".lock").string() + " is a symbolic link; remove it");
-  }
-  if (descriptor < 0) refuse_folder(folder_, errno);
-  descriptor_ = {new int(descriptor), [](const int* file) {
-                   close(*file);
-                   delete file;
-                 }};
-  take_lease(flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno);
-  heartbeat_ = std::jthread(keep_beating, *lease_);
+  const fs::path lock = folder_ / ".lock";
+  locked_ = {lock, O_RDWR | O_CREAT | O_NOFOLLOW};
+  if (!locked_ && errno == ELOOP) throw InputError(lock.string() + " is a symbolic link; remove it");
+  if (!locked_) refuse_folder(folder_, errno);
+  take_lease(flock(locked_.number(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno);
 }
 
 void FolderLock::take_lease(int flock_error) {
@@ -150,8 +101,9 @@ void FolderLock::take_lease(int flock_error) {
       outlast_lease(folder_, other, has_lost_flock ? short_lease_term : lease_term);
     }
     // Of two runs that get here together, at least one sees the other, and steps back.
-    lease_ = new_lease(folder_);
-    const auto is_own = [&](const fs::path& one) { return one.filename() == lease_->filename(); };
+    if (lease_.emplace(folder_, lease_beat).error() != 0) refuse_folder(folder_, lease_->error());
+    const fs::path own = lease_->file().filename();
+    const auto is_own = [&](const fs::path& one) { return one.filename() == own; };
     if (std::ranges::all_of(leases_in(folder_), is_own)) return;
     lease_.reset();
     std::this_thread::sleep_for(std::chrono::milliseconds(std::random_device{}() % 50));
@@ -159,11 +111,7 @@ void FolderLock::take_lease(int flock_error) {
 }
 
 void FolderLock::confirm() const {
-  const int descriptor = open(lease_->c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor >= 0) {
-    close(descriptor);
-    return;
-  }
+  if (lease_ && read_lease(lease_->file())) return;
   if (errno != ENOENT) throw_write_error(folder_);
   throw Error("this run has lost " + folder_.string() +
               ", and writes no more: another took it over while this one was suspended or cut off, "

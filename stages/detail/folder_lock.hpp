@@ -1,17 +1,17 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
-#include <thread>
+#include <optional>
+
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/lease.hpp>
 
 namespace millrace::detail {
 
 /// Keeps other runs out of a folder, on any file system (see docs/reference/runs.md).
 ///
-/// `flock` alone cannot: it fails on some, and on others holds only within a host. So the holder
-/// also has a lease, a file that it changes every second. Another run takes the lease away once the
-/// holder has ended, or has been silent for as long as that run has watched. No clocks are
-/// compared.
+/// Beside `flock`, the holder has a lease. Another run takes that away once the holder has ended,
+/// or has been silent for as long as that run has watched. No clocks are compared.
 class FolderLock {
  public:
   /// Makes the folder. Throws `InputError` if it cannot be written, or if another run has it.
@@ -24,10 +24,8 @@ class FolderLock {
   void take_lease(int flock_error);
 
   std::filesystem::path folder_;
-  std::shared_ptr<const int> descriptor_;
-  /// Removes the file when it goes.
-  std::shared_ptr<const std::filesystem::path> lease_;
-  std::jthread heartbeat_;
+  FileDescriptor locked_;
+  std::optional<Lease> lease_;
 };
 
 }  // namespace millrace::detail

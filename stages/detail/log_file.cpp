@@ -16,30 +16,25 @@ LogFile::LogFile(std::filesystem::path path) : path_(std::move(path)) {
   open_at_end();
 }
 
-LogFile::~LogFile() {
-  close(descriptor_);
-}
-
 void LogFile::open_at_end() {
-  const int opened = open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (opened < 0) throw_write_error(path_);
-  if (descriptor_ >= 0) close(descriptor_);
-  descriptor_ = opened;
-  size_ = std::max<off_t>(lseek(descriptor_, 0, SEEK_END), 0);
+  FileDescriptor opened(path_, O_WRONLY | O_CREAT);
+  if (!opened) throw_write_error(path_);
+  file_ = std::move(opened);
+  size_ = std::max<off_t>(lseek(file_.number(), 0, SEEK_END), 0);
 }
 
 void LogFile::flush(bool to_disk) {
   if (!waiting_.empty()) ask_guards(absolute(path_).parent_path());
-  if (!write_at(descriptor_, std::as_bytes(std::span(waiting_)), size_)) {
+  if (!write_at(file_.number(), std::as_bytes(std::span(waiting_)), size_)) {
     const int cause = errno;
     // If this fails too, the next write covers the half line, or a resume cuts it off.
-    [[maybe_unused]] const int ignored = ftruncate(descriptor_, static_cast<off_t>(size_));
+    [[maybe_unused]] const int ignored = ftruncate(file_.number(), static_cast<off_t>(size_));
     errno = cause;
     throw_write_error(path_);
   }
   size_ += waiting_.size();
   waiting_.clear();
-  if (to_disk && fsync(descriptor_) != 0 && errno != EINVAL) throw_write_error(path_);
+  if (to_disk && fsync(file_.number()) != 0 && errno != EINVAL) throw_write_error(path_);
 }
 
 void LogFile::replace(std::string_view text) {

@@ -4,15 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include <millrace/base/detail/file_io.hpp>
+
 namespace millrace::detail {
 
 /// A file that grows by whole lines. Those that the disk refuses wait in memory.
 class LogFile {
  public:
   explicit LogFile(std::filesystem::path path);
-  LogFile(const LogFile&) = delete;
-  LogFile& operator=(const LogFile&) = delete;
-  ~LogFile();
 
   void add(std::string_view text) { waiting_ += text; }
   std::size_t waiting_bytes() const { return waiting_.size(); }
@@ -25,7 +24,7 @@ class LogFile {
   void open_at_end();
 
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  FileDescriptor file_;
   std::uint64_t size_ = 0;
   std::string waiting_;
 };

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
@@ -47,7 +48,6 @@ bool starts_as_summary(std::string_view start) {
 }  // namespace
 
 std::string without_editors_marks(std::string_view start) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   std::string text(start.substr(start.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
   std::erase(text, '"');
   return text;

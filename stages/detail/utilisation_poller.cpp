@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include <millrace/base/detail/sleep.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/pipeline/detail/deadline.hpp>
 #include <millrace/stages/detail/utilisation_poller.hpp>
 
 namespace millrace::detail {
@@ -11,7 +11,7 @@ UtilisationPoller::UtilisationPoller(const Devices& devices) : sums_(devices.siz
   if (devices[0]->kind() != DeviceKind::cuda) return;
   thread_ = std::jthread([this, devices](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds period(250);
-    while (Deadline::sleep(period, stop)) poll(devices);
+    while (sleep_unless_stopped(period, stop)) poll(devices);
   });
 }
 

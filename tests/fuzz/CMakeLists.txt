@@ -28,12 +28,12 @@ set(parsers
   datasets/formats/unicode_names.cpp
   datasets/images/codecs.cpp datasets/images/exif.cpp datasets/images/headers.cpp
   datasets/images/huffman_*.cpp datasets/images/jpeg.cpp
-  datasets/io/encoding.cpp datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text.cpp
+  datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text.cpp
   datasets/io/watched_file.cpp
   datasets/text/bpe.cpp datasets/text/digest.cpp datasets/text/documents.cpp
   datasets/text/data_files.cpp datasets/text/json_records.cpp datasets/text/nanogpt_meta.cpp
   datasets/text/npy_header.cpp datasets/text/text_reader.cpp datasets/text/token_file.cpp
-  datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp datasets/text/utf8.cpp
+  datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp
   datasets/text/vocabulary_*.cpp datasets/text/windows.cpp datasets/text/words.cpp
   datasets/text/file_parts.cpp datasets/tokenizer.cpp
   base/*.cpp base/detail/*.cpp devices/random.cpp

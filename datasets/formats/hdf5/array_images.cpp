@@ -179,7 +179,7 @@ class PixelRows final : public Dataset {
       stored_->read(first * geometry_.elements(), std::span(into, count * geometry_.elements()));
       return stored_->check_unchanged();
     }
-    const Turn turn;
+    const Lock lock;
     array_.read(first, count, H5T_NATIVE_UINT8, into);
   }
 
@@ -199,7 +199,7 @@ class PixelRows final : public Dataset {
     if (!array_.is_bytes) {
       const auto stored = std::make_unique_for_overwrite<float[]>(elements);
       {
-        const Turn turn;
+        const Lock lock;
         array_.read(first, count, H5T_NATIVE_FLOAT, stored.get());
       }
       check_range(std::span(stored.get(), elements), first);
@@ -242,7 +242,7 @@ class FileRows final : public Dataset {
     check_index(index, size());
     Record record{.label = labels_[index], .name = fmt::format("{}[{}]", array_.place(), index)};
     hvl_t row{};
-    const Turn turn;
+    const Lock lock;
     array_.read(index, 1, type_.id(), &row);
     std::copy_n(static_cast<const std::byte*>(row.p), row.len,
                 allocate_bytes(record, row.len).data());

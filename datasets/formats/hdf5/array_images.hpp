@@ -16,7 +16,7 @@ struct ArrayImages {
 };
 
 /// The rows of `array` as records: bytes with channels last, or image files. There is a label for
-/// each row. Needs a `Turn`. Throws InputError.
+/// each row. Needs a `Lock`. Throws InputError.
 ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels,
                         const PixelReading& reading);
 

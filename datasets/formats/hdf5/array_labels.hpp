@@ -15,7 +15,7 @@ struct Labels {
 };
 
 /// A label for each row of `images`, from numbers, one-hot rows or texts. `names` are the file's
-/// own classes, if any. Needs a `Turn`. Throws InputError.
+/// own classes, if any. Needs a `Lock`. Throws InputError.
 Labels read_labels(const Array& array, const Array& images, const std::vector<ImageClass>& names);
 
 }  // namespace millrace::detail::hdf5

@@ -21,28 +21,10 @@ void check_whole(const std::string& place, std::int64_t count, std::size_t eleme
   refuse(place, "is over the limit of 1 GiB for labels, names or an index");
 }
 
-using Reader = std::function<void(hid_t memory_type, void* into)>;
-
-std::vector<std::string> read_texts(const std::string& place, const TextDecoding& decoding,
-                                    hid_t type, std::int64_t count, const Reader& read) {
-  const std::size_t size = H5Tget_size(type);
-  check_whole(place, count, size + sizeof(std::string));
-  std::vector<std::string> texts;
-  if (H5Tis_variable_str(type) > 0) {
-    std::vector<char*> stored(count);
-    read(type, stored.data());
-    for (char* text : stored) {
-      texts.emplace_back(text != nullptr ? text : "");
-      H5free_memory(text);
-    }
-  } else {
-    std::string stored(count * size, '\0');
-    read(type, stored.data());
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::string text = stored.substr(i * size, size);
-      texts.push_back(text.substr(0, text.find('\0')));
-    }
-  }
+std::vector<std::string> decoded_texts(const std::string& place, const TextDecoding& decoding,
+    hid_t type, std::int64_t count, const std::function<void(void*)>& read) {
+  check_whole(place, count, H5Tget_size(type) + sizeof(std::string));
+  std::vector<std::string> texts = read_texts(type, count, read);
   for (auto& text : texts) text = name_as_text(text, place, decoding);
   return texts;
 }
@@ -145,19 +127,17 @@ std::vector<std::string> File::texts_of_attribute(const char* name) const {
   const Handle type(checked(H5Aget_type(attribute.id())));
   const Handle space(checked(H5Aget_space(attribute.id())));
   if (kind_of(type.id()) != Array::Kind::text) return {};
-  return read_texts(path_.string(), decoding_, type.id(),
+  return decoded_texts(path_.string(), decoding_, type.id(),
                     checked(H5Sget_simple_extent_npoints(space.id())),
-                    [&](hid_t as, void* into) { checked(H5Aread(attribute.id(), as, into)); });
+                    [&](void* into) { checked(H5Aread(attribute.id(), type.id(), into)); });
 }
 
-std::int64_t File::number_of_attribute(const char* name) const {
-  const Handle attribute(checked(H5Aopen(id(), name, H5P_DEFAULT)));
-  if (H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute.id())).id()) != 1) {
-    refuse_damaged(path_.string(), fmt::format("{} is not one number", name));
-  }
+std::int64_t File::number_of_attribute(const char* name) const try {
   std::int64_t number = 0;
-  checked(H5Aread(attribute.id(), H5T_NATIVE_INT64, &number));
+  read_attribute(id(), name, H5T_NATIVE_INT64, &number);
   return number;
+} catch (const Failure& failure) {
+  refuse_damaged(path_.string(), failure.what());
 }
 
 Array::Array(const File& file, std::string name)
@@ -248,8 +228,8 @@ std::vector<std::string> Array::texts() const {
   if (kind != Kind::text) refuse_damaged(place(), "it is not text");
   const Handle type(file.checked(H5Dget_type(handle.id())));
   check_written();
-  return read_texts(place(), file.decoding(), type.id(), elements,
-                    [&](hid_t as, void* into) { read(0, rows(), as, into); });
+  return decoded_texts(place(), file.decoding(), type.id(), elements,
+                    [&](void* into) { read(0, rows(), type.id(), into); });
 }
 
 }  // namespace millrace::detail::hdf5

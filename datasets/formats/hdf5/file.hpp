@@ -6,16 +6,19 @@
 #include <string>
 #include <vector>
 
-#include <millrace/datasets/formats/hdf5/library.hpp>
+#include <millrace/base/detail/hdf5.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
 #include <millrace/datasets/reading.hpp>
 
 namespace millrace::detail::hdf5 {
 
-// All of these need a `Turn`, and throw InputError. Reading an array throws Error once its file has
+// All of these need a `Lock`, and throw InputError. Reading an array throws Error once its file has
 // changed.
 
 using Extents = std::vector<std::int64_t>;
+
+/// Teaches the library to read h5py's `compression="lzf"`.
+void register_lzf();
 
 /// A file that is open for reading.
 class File {

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdio>
 #include <system_error>
 #include <utility>
 
@@ -11,10 +10,8 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#include <millrace/base/detail/process_mark.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/formats/hdf5/output.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {
@@ -27,22 +24,18 @@ Handle timeless(hid_t kind) {
   return creation;
 }
 
-void refuse_existing(const fs::path& file) {
-  std::error_code error;
-  if (fs::exists(fs::symlink_status(file, error)))
-    refuse(file, "exists; remove it, or choose another name");
+[[noreturn]] void refuse_existing(const fs::path& file) {
+  refuse(file, "exists; remove it, or choose another name");
 }
 
-/// Returns 0, or the cause of the failure.
-int sync_to_disk(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  const int cause = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
-  if (descriptor >= 0) close(descriptor);
-  return cause;
+fs::path new_file_name(const fs::path& file) {
+  if (!file.has_filename()) refuse(file, "is not a file's name; choose one such as images.h5");
+  if (std::error_code error; exists(symlink_status(file, error))) refuse_existing(file);
+  return file;
 }
 
 std::size_t size_of_type(hid_t type) {
-  const Turn turn;
+  const Lock lock;
   return H5Tget_size(type);
 }
 
@@ -56,7 +49,7 @@ int descriptor_of(hid_t file) {
 
 /// Closing a file writes to it. For an unwanted one that must work even on a full disk.
 void divert_to_memory(hid_t file) {
-  const Turn turn;
+  const Lock lock;
   const int descriptor = descriptor_of(file);
   const int memory = descriptor < 0 ? -1 : memfd_create("unwanted", MFD_CLOEXEC);
   if (memory < 0) return;
@@ -70,24 +63,14 @@ std::string path_of_descriptor(int descriptor) {
 
 }  // namespace
 
-Output::Output(fs::path target) : target_(std::move(target)) {
-  if (!target_.has_filename())
-    refuse(target_, "is not a file's name; choose one such as images.h5");
-  refuse_existing(target_);
-  partial_ = temporary_beside(target_);
-  const Turn turn;
-  const Handle access = file_access();
-  // From this version on, HDF5's own metadata has checksums.
-  H5Pset_libver_bounds(access.id(), H5F_LIBVER_V110, H5F_LIBVER_V110);
+Output::Output(const fs::path& target) : output_(new_file_name(target)) {
+  const Lock lock;
+  const Handle access = new_file_access();
   // Chunks are written whole, so a cache would only copy them and put off a full disk's error.
   H5Pset_cache(access.id(), 0, 0, 0, 1.0);
   const Handle creation = timeless(H5P_FILE_CREATE);
-  const hid_t file = H5Fcreate(partial_.c_str(), H5F_ACC_EXCL, creation.id(), access.id());
-  if (file < 0) {
-    unlink(partial_.c_str());
-    refuse(target_, fmt::format("cannot be made ({}); check its folder", last_cause()));
-  }
-  file_ = Handle(file);
+  file_ = Handle(H5Fcreate(output_.temporary().c_str(), H5F_ACC_EXCL, creation.id(), access.id()));
+  if (id() < 0) refuse(target, fmt::format("cannot be made ({}); check its folder", last_cause()));
   make_nameless();
 }
 
@@ -95,29 +78,23 @@ Output::Output(fs::path target) : target_(std::move(target)) {
 void Output::make_nameless() {
   const int descriptor = descriptor_of(id());
   if (descriptor < 0) return;
-  nameless_ = open(partial_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-  if (nameless_ < 0) return;
+  FileDescriptor nameless(output_.temporary().parent_path(), O_TMPFILE | O_RDWR);
   const off_t size = lseek(descriptor, 0, SEEK_END);
   off_t start = 0;
-  if (access(path_of_descriptor(nameless_).c_str(), F_OK) == 0 &&
-      sendfile(nameless_, descriptor, &start, size) == size &&
-      dup3(nameless_, descriptor, O_CLOEXEC) >= 0) {
-    unlink(partial_.c_str());
-  } else {
-    close(std::exchange(nameless_, -1));
+  if (nameless && access(path_of_descriptor(nameless.number()).c_str(), F_OK) == 0 &&
+      sendfile(nameless.number(), descriptor, &start, size) == size &&
+      dup3(nameless.number(), descriptor, O_CLOEXEC) >= 0) {
+    unlink(output_.temporary().c_str());
+    nameless_ = std::move(nameless);
   }
 }
 
 Output::~Output() {
   if (id() >= 0) divert_to_memory(id());
-  file_ = Handle();
-  std::error_code ignored;
-  fs::remove(partial_, ignored);
-  if (nameless_ >= 0) close(nameless_);
 }
 
 void Output::fail(const std::string& cause) const {
-  throw Error(fmt::format("cannot write {}: {}", target_.string(), cause));
+  throw WriteError(fmt::format("cannot write {}: {}", output_.path().string(), cause));
 }
 
 hid_t Output::checked(hid_t result) const {
@@ -134,16 +111,15 @@ void Output::reserve(std::size_t bytes) {
   if (fallocate(descriptor, FALLOC_FL_KEEP_SIZE, reserved_, end - reserved_) == 0) {
     reserved_ = end;
   } else if (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL && errno != EINTR) {
-    fail(std::generic_category().message(errno));
+    throw_write_error(output_.path());
   }
 }
 
-void Output::write_attribute(const char* name, hid_t type, const void* value) const {
-  const Turn turn;
-  const Handle scalar(H5Screate(H5S_SCALAR));
-  const Handle attribute(
-      checked(H5Acreate2(id(), name, type, scalar.id(), H5P_DEFAULT, H5P_DEFAULT)));
-  checked(H5Awrite(attribute.id(), type, value));
+void Output::write_attribute(const char* name, hid_t type, const void* value) const try {
+  const Lock lock;
+  hdf5::write_attribute(id(), name, type, value);
+} catch (const Failure& failure) {
+  fail(failure.what());
 }
 
 void Output::write_texts(const char* name, const std::vector<std::string>& texts) {
@@ -160,39 +136,30 @@ void Output::write_texts(const char* name, const std::vector<std::string>& texts
 
 void Output::publish() {
   {
-    const Turn turn;
+    const Lock lock;
     reserve(0);
     checked(H5Fclose(file_.release()));
   }
-  const std::string written = nameless_ >= 0 ? path_of_descriptor(nameless_) : partial_.string();
-  if (const int cause = sync_to_disk(written); cause != 0)
-    fail(std::generic_category().message(cause));
-  if (nameless_ >= 0 &&
-      linkat(AT_FDCWD, written.c_str(), AT_FDCWD, partial_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
-    fail(std::generic_category().message(errno));
+  if (nameless_) {
+    // The long wait comes first, while a kill would still leave nothing.
+    const std::string written = path_of_descriptor(nameless_.number());
+    if (!has_synced(written) || linkat(AT_FDCWD, written.c_str(), AT_FDCWD, output_.temporary().c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      throw_write_error(output_.path());
+    }
   }
-  // A link never replaces a file that appeared meanwhile, but not every file system has links.
-  if (link(partial_.c_str(), target_.c_str()) == 0) {
-    unlink(partial_.c_str());
-  } else {
-    refuse_existing(target_);
-    if (std::rename(partial_.c_str(), target_.c_str()) != 0)
-      fail(std::generic_category().message(errno));
-  }
-  sync_to_disk(partial_.parent_path());
+  if (!output_.commit_if_absent()) refuse_existing(output_.path());
 }
 
 Column::Column(Output& output, const std::string& name, const Layout& layout)
     : output_(output), layout_(layout), row_bytes_(size_of_type(layout.type) * layout.elements) {
-  const Turn turn;
+  const Lock lock;
   const int rank = layout.elements == 1 ? 1 : 2;
   const std::array<hsize_t, 2> empty{0, layout.elements};
   const std::array<hsize_t, 2> limit{H5S_UNLIMITED, layout.elements};
   const std::array<hsize_t, 2> chunk{layout.chunk_rows, layout.elements};
   const Handle space(H5Screate_simple(rank, empty.data(), limit.data()));
-  const Handle links(H5Pcreate(H5P_LINK_CREATE));
+  const Handle links = making_groups();
   const Handle creation = timeless(H5P_DATASET_CREATE);
-  H5Pset_create_intermediate_group(links.id(), 1);
   H5Pset_chunk(creation.id(), rank, chunk.data());
   if (layout.checksums) H5Pset_fletcher32(creation.id());
   dataset_ = Handle(output.checked(H5Dcreate2(output.id(), name.c_str(), layout.type, space.id(),
@@ -211,7 +178,7 @@ void Column::append(std::span<const std::byte> bytes) {
 
 void Column::flush() {
   if (buffer_.empty()) return;
-  const Turn turn;
+  const Lock lock;
   const std::array<hsize_t, 2> start{written_, 0};
   const std::array<hsize_t, 2> count{buffer_.size() / row_bytes_, layout_.elements};
   const std::array<hsize_t, 2> total{written_ + count[0], layout_.elements};
@@ -230,15 +197,6 @@ void Column::flush() {
 void Column::close() {
   flush();
   dataset_ = Handle();
-}
-
-Handle text_type(std::size_t size) {
-  const Turn turn;
-  Handle type(H5Tcopy(H5T_C_S1));
-  H5Tset_size(type.id(), size);
-  H5Tset_strpad(type.id(), H5T_STR_NULLPAD);
-  H5Tset_cset(type.id(), H5T_CSET_UTF8);
-  return type;
 }
 
 }  // namespace millrace::detail::hdf5

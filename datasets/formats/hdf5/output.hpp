@@ -7,16 +7,18 @@
 #include <string>
 #include <vector>
 
-#include <millrace/datasets/formats/hdf5/library.hpp>
+#include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/hdf5.hpp>
 
 namespace millrace::detail::hdf5 {
 
-/// A new file that stays hidden until `publish`, and is removed if that never comes. Where a
-/// killed process can leave it behind, the next `Output` of that name removes it.
+/// A new file that stays hidden until `publish`, as an `AtomicFile` does. Where it can, it has no
+/// name till then, so that a killed process leaves nothing behind.
 class Output {
  public:
   /// Throws InputError if `target` exists or cannot be made. Later failures throw Error.
-  explicit Output(std::filesystem::path target);
+  explicit Output(const std::filesystem::path& target);
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
   ~Output();
@@ -25,7 +27,7 @@ class Output {
   /// Returns the `result` of a call into HDF5, unless it stands for a failure.
   hid_t checked(hid_t result) const;
   /// Takes room on the disk for the file so far and `bytes` more, where the file system can. HDF5
-  /// does not recover from a failed write, so a full disk should show here. Needs a `Turn`.
+  /// does not recover from a failed write, so a full disk should show here. Needs a `Lock`.
   void reserve(std::size_t bytes);
   void write_attribute(const char* name, hid_t type, const void* value) const;
   void write_texts(const char* name, const std::vector<std::string>& texts);
@@ -36,11 +38,10 @@ class Output {
   [[noreturn]] void fail(const std::string& cause) const;
   void make_nameless();
 
-  std::filesystem::path target_;
-  std::filesystem::path partial_;
+  AtomicFile output_;
   Handle file_;
   /// The file once more if it has no name, since HDF5 closes its own before it gets one.
-  int nameless_ = -1;
+  FileDescriptor nameless_;
   std::int64_t reserved_ = 0;
 };
 
@@ -79,8 +80,5 @@ class Column {
   std::vector<std::byte> buffer_;
   hsize_t written_ = 0;
 };
-
-/// The type of UTF-8 text of `size` bytes. Unlike text of varying length, checksums cover it.
-Handle text_type(std::size_t size);
 
 }  // namespace millrace::detail::hdf5

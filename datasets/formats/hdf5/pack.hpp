@@ -18,7 +18,7 @@ constexpr std::array pack_parts{"train", "val", "test"};
 bool has_sound_size(std::int64_t bytes, std::int64_t height, std::int64_t width,
                     std::int64_t channels);
 
-/// Needs a `Turn`. Throws InputError.
+/// Needs a `Lock`. Throws InputError.
 ImageData open_pack(const File& file, const ImageDataOptions& options);
 
 }  // namespace millrace::detail::hdf5

@@ -17,7 +17,7 @@ namespace millrace::detail::hdf5 {
 class StoredBytes {
  public:
   /// Nothing unless the array is uncompressed, written in full, and contiguous or in chunks of
-  /// whole rows. Needs a `Turn`.
+  /// whole rows. Needs a `Lock`.
   static std::optional<StoredBytes> locate(const Array& array);
 
   std::int64_t size() const { return size_; }

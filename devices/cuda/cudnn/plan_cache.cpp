@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/devices/cuda/cudnn/plan_cache.hpp>
 
 namespace millrace::cuda::cudnn {
@@ -29,10 +30,11 @@ std::optional<std::string> PlanCache::load(const std::string& key) const {
   return plan.str();
 }
 
-void PlanCache::store(const std::string& key, const std::string& plan) const {
+void PlanCache::store(const std::string& key, const std::string& plan) const try {
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
-  std::ofstream(file_for(key), std::ios::binary) << first_line(key, plan) << '\n' << plan;
+  write_text_file(file_for(key), first_line(key, plan) + '\n' + plan);
+} catch (const WriteError&) {  // NOLINT(bugprone-empty-catch): the plan is compiled again
 }
 
 std::filesystem::path PlanCache::file_for(const std::string& key) const {

@@ -6,8 +6,8 @@
 
 namespace millrace::cuda::cudnn {
 
-/// Compiled plans on disk, as cuDNN serialises them. It only saves time: a file that is missing,
-/// damaged or half written counts as absent, and one that cannot be written is left out.
+/// Compiled plans on disk, as cuDNN serialises them. It only saves time: a file that is missing or
+/// damaged counts as absent, and one that cannot be written is left out.
 class PlanCache {
  public:
   /// `platform` names all that a plan depends on besides its key.

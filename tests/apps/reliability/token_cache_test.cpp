@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <unistd.h>
 
-#include <millrace/base/environment.hpp>
+#include <millrace/base/detail/process_mark.hpp>
 #include <millrace/datasets/text_data.hpp>
 
 #include "apps/rhymes.hpp"
@@ -88,18 +88,21 @@ TEST_CASE_METHOD(TokenCache,
                  "what killed processes left in the token cache goes, and nothing else") {
   CHECK(tokenizes("a"));
   const fs::path entry = entries().at(0);
-  const auto left_by = [&](const std::string& host, int process, int hours_ago) {
-    const fs::path file = cache_ / "0123456789abcdef" /
-                          fmt::format(".partial-{}@{}-0000000{}", host, process, hours_ago);
+  // A mark's first eight digits tell the host, and the third eight the process.
+  const auto running = [] { return detail::new_process_mark(); };
+  const auto ended = [&] { return running().replace(16, 8, "40000000"); };
+  const auto elsewhere = [&] { return running().replace(0, 8, "00000000"); };
+  const auto left_by = [&](const std::string& name, int hours_ago) {
+    const fs::path file = cache_ / "0123456789abcdef" / name;
     write_text(file, "tokens");
     last_write_time(file, last_write_time(file) - std::chrono::hours(hours_ago));
     return file;
   };
-  constexpr int no_process = 1 << 30;
-  const std::vector gone{left_by(host_name(), no_process, 0), left_by("other", 1, 2),
-                         entry / "tokens"};
-  const std::vector kept{left_by(host_name(), getpid(), 2), left_by("other", no_process, 0),
-                         entry / "notes.txt", entry / ".partial-notes", cache_ / "mine/tokens"};
+  const std::vector gone{left_by(".tokens.partial-" + ended(), 0), left_by(".lease-" + ended(), 0),
+                         left_by(".tokens.partial-" + elsewhere(), 2), entry / "tokens"};
+  const std::vector kept{left_by(".tokens.partial-" + running(), 2),
+                         left_by(".tokens.partial-" + elsewhere(), 0),
+entry / "notes.txt", entry / ".partial-notes", cache_ / "mine/tokens"};
   for (const fs::path& file : kept) {
     if (!exists(file)) write_text(file, "mine");
   }

@@ -163,10 +163,10 @@ TEST_CASE_METHOD(TextRig, "documents get the ids that each has alone, in blocks 
   }
   const TextSource source = write("a.jsonl", lines);
   for (const std::size_t block : {1, 7, 300, 1'000'000}) {
-    detail::PartialFile output(cache / "tokens");
+    AtomicFile output(cache / "tokens");
     detail::tokenize_files({.train = {source.path}}, source, tokenizer, {.block_bytes = block},
                            output);
-    output.publish();
+    output.commit();
     CHECK((ids_of(open_whole_text({cache / "tokens"}, tokenizer, 99)) == expected));
   }
 }

@@ -166,7 +166,7 @@ TEST_CASE_METHOD(TextRig, "processes that start at once share one token file") {
     CHECK((read_text(folder / name) == expected));
   const std::string log = read_text(folder / "log");
   CHECK(log.find("Tokenizing") == log.rfind("Tokenizing"));
-  CHECK(files_under(cache.path(), ".partial").empty());
+  CHECK(files_under(cache.path(), ".tokens.partial").empty());
 }
 
 }  // namespace

@@ -134,11 +134,10 @@ TEST_CASE_METHOD(TextRig, "mutated text is refused, or read as UTF-8 whatever th
 TEST_CASE_METHOD(TextRig, "where the text is cut for the threads changes no id") {
   const auto tokenize = [&](const TextSource& source, const Tokenizer& tokenizer,
                             std::size_t block) {
-    detail::PartialFile output(cache / "tokens");
+    AtomicFile output(cache / "tokens");
     detail::tokenize_files({.train = {source.path}}, source, tokenizer, {.block_bytes = block},
                            output);
-    std::filesystem::copy_file(output.path(), cache / "tokens",
-                               std::filesystem::copy_options::overwrite_existing);
+    output.commit();
     return read_text(cache / "tokens");
   };
   write_small_bpe(folder.path());

@@ -7,11 +7,11 @@
 #include <fmt/format.h>
 #include <iconv.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/encoding.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/base/detail/encoding.hpp>
 
 namespace millrace::detail {
 
@@ -50,7 +50,7 @@ const char* marked_encoding(std::string_view bytes) {
   if (bytes.starts_with(std::string_view("\0\0\xfe\xff", 4))) return "UTF-32BE";
   if (bytes.starts_with("\xff\xfe")) return "UTF-16LE";
   if (bytes.starts_with("\xfe\xff")) return "UTF-16BE";
-  return bytes.starts_with("\uFEFF") ? "UTF-8" : nullptr;
+  return bytes.starts_with(byte_order_mark) ? "UTF-8" : nullptr;
 }
 
 std::string encoding_name(const std::string& spelling) {
@@ -96,7 +96,7 @@ std::size_t FileDecoder::append(std::string_view bytes, bool at_end, std::string
     result.bad = !starts_as_utf8(bytes.substr(result.taken));
     text += bytes.substr(0, result.taken);
   }
-  if (offset_ == 0 && text.compare(start, 3, "\uFEFF") == 0) text.erase(start, 3);
+  if (offset_ == 0 && text.compare(start, 3, byte_order_mark) == 0) text.erase(start, 3);
   offset_ += static_cast<std::int64_t>(result.taken);
   line_ += std::ranges::count(std::string_view(text).substr(start), '\n');
   if (!result.bad && (!at_end || result.taken == bytes.size())) return result.taken;
