@@ -10,7 +10,6 @@
 #include <millrace/datasets/digit_files.hpp>
 #include <millrace/datasets/drawn_digits.hpp>
 #include <millrace/datasets/mnist.hpp>
-#include <millrace/datasets/net/transfer.hpp>
 #include <millrace/models/mlp.hpp>
 #include <millrace/stages/decode.hpp>
 #include <millrace/training/detail/app.hpp>

@@ -18,13 +18,13 @@ file(GLOB per_sample
   classes.cpp dataset.cpp drawn_digits.cpp image_array.cpp image_codec.cpp memory_claim.cpp
   sample*.cpp table.cpp
   augment/decode_image.cpp augment/levels.cpp augment/pixels.cpp augment/resample.cpp
-  augment/warp.cpp csv/number.cpp csv/rows.cpp csv/standardize.cpp csv/values.cpp
+  augment/warp.cpp csv/number.cpp csv/rows.cpp csv/standardize.cpp csv.cpp
   formats/cifar_batch.cpp formats/idx.cpp formats/hdf5/array_images.cpp formats/hdf5/lzf.cpp
-  images/digit.cpp images/exif.cpp images/footprint.cpp images/huffman_*.cpp images/jpeg.cpp
+  images/digit.cpp images/exif.cpp images/decode_memory.cpp images/huffman_*.cpp images/jpeg.cpp
   images/pnm.cpp images/stored_image.cpp
-  io/input_file.cpp io/records.cpp io/*text.cpp io/watched_file.cpp
+  io/input_file.cpp io/records.cpp io/text_file.cpp io/watched_file.cpp
   text/bpe.cpp text/documents.cpp text/json_records.cpp text/text_reader.cpp text/token_file.cpp
-  text/token_stream.cpp text/tokenize.cpp text/tokenizer_state.cpp text/windows.cpp
+  text/token_stream.cpp text/token_writer.cpp text/tokenizer_state.cpp text/windows.cpp
   text/words.cpp)
 millrace_add_sources(${per_sample})
 millrace_add_sources(SET_UP *.cpp */*.cpp */*/*.cpp

@@ -2,14 +2,17 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/digit_files.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/images/codecs.hpp>
+#include <millrace/datasets/images/decode_memory.hpp>
 #include <millrace/datasets/images/digit.hpp>
 #include <millrace/datasets/images/exif.hpp>
-#include <millrace/datasets/images/footprint.hpp>
+#include <millrace/datasets/io/bytes.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/memory_claim.hpp>
 
 namespace millrace {
@@ -17,7 +20,7 @@ namespace {
 
 Image digit_in_file(std::string_view bytes, std::string name, int height, int width) {
   const detail::ImageFile file = detail::open_image(bytes, std::move(name));
-  // Beside decoding, `as_digit` makes grey copies of the whole picture.
+  // Beside decoding, `as_digit` makes grey copies of the whole image.
   const std::int64_t pixels = std::int64_t{file.height} * file.width;
   claim_memory(detail::decoding_bytes(file, pixels) + (2 * pixels));
   const Image image = detail::upright(detail::to_8_bits(file.decode(file)), file.orientation);
@@ -34,8 +37,7 @@ class DigitFolder final : public Dataset {
   Record get(std::int64_t index) const override {
     const Record file = files_->get(index);
     const auto digit = std::make_shared<const Image>(
-        digit_in_file({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()},
-                      file.name, height_, width_));
+        digit_in_file(detail::as_text(file.bytes), file.name, height_, width_));
     return {.bytes = std::as_bytes(std::span(digit->pixels)),
             .owner = digit,
             .height = height_,
@@ -65,7 +67,7 @@ std::vector<Image> read_digit_images(const std::filesystem::path& file, int heig
                                      const MnistOptions& options) {
   check_digit_size(height, width);
   detail::IdxImages all;
-  if (detail::has_table_name(file)) {
+  if (detail::is_named_as_table(file)) {
     all = detail::read_digit_table(file, options).images;
   } else if (detail::InputFile input(file); detail::is_idx(input.head())) {
     all = detail::read_idx_images(std::move(input));

@@ -8,7 +8,7 @@
 
 namespace millrace {
 
-/// The picture in an image file, or all those of an IDX or CSV file, as MNIST would hold them: one
+/// The image in an image file, or all those of an IDX or CSV file, as MNIST would hold them: one
 /// channel, `height` by `width`, light on dark. One that is so already stays as it is.
 /// Throws InputError.
 std::vector<Image> read_digit_images(const std::filesystem::path& file, int height, int width,

@@ -5,8 +5,8 @@
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
+#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
-#include <millrace/datasets/net/checksum.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/net/retry.hpp>
 
@@ -39,12 +39,12 @@ void fetch_file(const Download& download, const RemoteFile& file, detail::Resuma
                         .max_bytes = file.max_bytes,
                         .connect_timeout = download.connect_timeout,
                         .stall_timeout = download.stall_timeout,
-                        .checksum = [&](const detail::Answer&) { return file.checksum; },
+                        .checksum = [&](const detail::Response&) { return file.checksum; },
                         .was_reached = servers.first_has_worked && requests.empty()});
   }
   const detail::RetryOutcome outcome =
       detail::transfer_with_retries(std::move(requests), part, servers.is_mirror);
-  if (outcome.answer.failure) {
+  if (outcome.response.failure) {
     fail_download(
         fmt::format(
             "cannot download {} ({}); {}, or put the file in {}", file.name, outcome.causes,

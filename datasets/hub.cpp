@@ -13,7 +13,8 @@
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/hub.hpp>
-#include <millrace/datasets/net/checksum.hpp>
+#include <millrace/datasets/io/checksum.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
 #include <millrace/datasets/net/hub_server.hpp>
 

@@ -3,12 +3,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
+#include <millrace/datasets/images/decode_memory.hpp>
 #include <millrace/datasets/images/exif.hpp>
-#include <millrace/datasets/images/footprint.hpp>
-#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 #include <millrace/datasets/memory_claim.hpp>
 
 namespace millrace {
@@ -72,9 +73,7 @@ struct EncodedImage::State {
 EncodedImage::EncodedImage(std::span<const std::byte> bytes, std::string name, Decoding decoding,
                            const PixelReading& reading)
     : state_(std::make_unique<State>(
-          State{detail::open_image({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
-                                   std::move(name)),
-                decoding, reading})) {}
+          State{detail::open_image(detail::as_text(bytes), std::move(name)), decoding, reading})) {}
 
 EncodedImage::EncodedImage(EncodedImage&&) noexcept = default;
 EncodedImage& EncodedImage::operator=(EncodedImage&&) noexcept = default;

@@ -1,22 +1,24 @@
 #include <algorithm>
-#include <iterator>
 #include <memory>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/folder_data.hpp>
-#include <millrace/datasets/folders/imagenet.hpp>
+#include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/version_1.hpp>
-#include <millrace/datasets/formats/cifar.hpp>
+#include <millrace/datasets/formats/cifar_files.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/hdf5_data.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/io/archive.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace {
 namespace {

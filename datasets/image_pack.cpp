@@ -9,10 +9,10 @@
 #include <libdeflate.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/formats/hdf5/output.hpp>
-#include <millrace/datasets/formats/hdf5/pack.hpp>
+#include <millrace/datasets/formats/hdf5/pack_reader.hpp>
+#include <millrace/datasets/formats/hdf5/writer.hpp>
 #include <millrace/datasets/image_pack.hpp>
-#include <millrace/datasets/io/open_file.hpp>
+#include <millrace/datasets/io/records.hpp>
 
 namespace millrace {
 namespace {
@@ -26,7 +26,7 @@ Column::Layout index_of(hid_t type, std::size_t elements = 1) {
 class PartWriter {
  public:
   /// Needs a `Lock`.
-  PartWriter(hdf5::Output& output, const std::string& group)
+  PartWriter(hdf5::Writer& output, const std::string& group)
       : bytes_(output, group + "/bytes", {.type = H5T_NATIVE_UINT8, .chunk_rows = 1U << 20U}),
         offsets_(output, group + "/offsets", index_of(H5T_NATIVE_INT64)),
         name_bytes_(output, group + "/name_bytes",
@@ -68,7 +68,7 @@ class PartWriter {
 struct PackWriter::State {
   State(const std::filesystem::path& file, std::int64_t classes) : output(file), classes(classes) {}
 
-  hdf5::Output output;
+  hdf5::Writer output;
   std::int64_t classes;
   std::array<std::optional<PartWriter>, hdf5::pack_parts.size()> parts;
 };
@@ -82,7 +82,7 @@ PackWriter::PackWriter(const std::filesystem::path& file, std::vector<ImageClass
     descriptions.push_back(std::move(one.description));
   }
   const hdf5::Lock lock;
-  hdf5::Output& output = state_->output;
+  hdf5::Writer& output = state_->output;
   output.write_attribute("format", hdf5::text_type(std::strlen(hdf5::pack_format)).id(),
                          hdf5::pack_format);
   output.write_attribute("format_version", H5T_NATIVE_INT, &hdf5::pack_version);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/mnist_folder.hpp>

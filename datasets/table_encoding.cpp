@@ -6,14 +6,14 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/column_kind.hpp>
 #include <millrace/datasets/csv/selection.hpp>
 #include <millrace/datasets/csv/standardize.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/table_encoding.hpp>
 
 namespace millrace {
@@ -101,10 +101,10 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
       continue;
     }
     const bool is_alone = columns.size() - ignored.size() == 2;
-    auto [encoding, unfit] =
+    auto [encoding, exclusion] =
         find_kind(cells, column, is_alone ? ColumnRole::only_feature : ColumnRole::feature);
-    if (unfit != Unfit::no) {
-      left_out.push_back(left_out_column(column, reason_for(unfit)));
+    if (exclusion != Exclusion::none) {
+      left_out.push_back(left_out_column(column, reason_for(exclusion)));
       continue;
     }
     if (encoding.kind == ColumnKind::category) {
@@ -271,12 +271,9 @@ EncodedTable fit_table(const std::filesystem::path& file, const TableReading& re
   }
   std::erase_if(features, is_constant);
   if (features.empty()) {
-    std::vector<std::string> reasons;
-    reasons.reserve(encoding.left_out.size());
-    for (const LeftOut& part : encoding.left_out)
-      reasons.push_back(part.what + " (" + part.why + ")");
+    const auto reason = [](const LeftOut& part) { return part.what + " (" + part.why + ")"; };
     refuse(file, fmt::format("has no feature to learn from, without {}; add rows or columns",
-                             some_of(reasons)));
+                             some_of(encoding.left_out, reason)));
   }
   encoding.whitening = fit_whitening(features, rows);
   return encoded(cells, std::move(encoding), features, &target);
@@ -323,10 +320,9 @@ EncodedTable encode_table(const std::filesystem::path& file, const TableEncoding
   }
   EncodedTable table = encoded(cells, std::move(result), used, target ? &*target : nullptr);
   if (model_has_names && !file_has_names && columns.size() > 1) {
-    std::vector<std::string> names;
-    names.reserve(columns.size());
-    for (const CsvColumn& column : columns) names.push_back(excerpt(column.name));
-    table.notes.push_back("it has no names, so its columns are taken as " + some_of(names));
+    const auto quoted = [](const CsvColumn& column) { return excerpt(column.name); };
+    table.notes.push_back("it has no names, so its columns are taken as " +
+                          some_of(columns, quoted));
   }
   return table;
 }

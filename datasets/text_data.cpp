@@ -2,17 +2,15 @@
 #include <cmath>
 #include <cstring>
 #include <system_error>
-#include <utility>
 
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
 #include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
-#include <millrace/datasets/text/tokenize.hpp>
-#include <millrace/datasets/net/cache_files.hpp>
+#include <millrace/datasets/text/token_writer.hpp>
 #include <millrace/datasets/text/windows.hpp>
 #include <millrace/datasets/text_data.hpp>
 

@@ -3,10 +3,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/hub.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
 #include <millrace/datasets/tokenizer.hpp>
 

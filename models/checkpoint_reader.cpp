@@ -79,7 +79,8 @@ herr_t collect_name(hid_t /*parent*/, const char* name, const Info* /*info*/, vo
 /// Unlike asking for one name, the list tells a damaged link from a missing one.
 std::vector<std::string> links_in(hid_t file, const std::string& group) {
   std::vector<std::string> names;
-  h5::checked(H5Literate_by_name2(file, group.c_str(), H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name<H5L_info2_t>, &names, H5P_DEFAULT));
+  h5::checked(H5Literate_by_name2(file, group.c_str(), H5_INDEX_NAME, H5_ITER_INC, nullptr,
+                                  collect_name<H5L_info2_t>, &names, H5P_DEFAULT));
   return names;
 }
 
@@ -152,7 +153,8 @@ OptimizerState read_optimizer(hid_t file) {
 std::map<std::string, std::string> read_notes(hid_t file) {
   const h5::Handle group(h5::checked(H5Gopen2(file, "notes", H5P_DEFAULT)));
   std::vector<std::string> names;
-  h5::checked(H5Aiterate2(group.id(), H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name<H5A_info_t>, &names));
+  h5::checked(H5Aiterate2(group.id(), H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name<H5A_info_t>,
+                          &names));
   std::map<std::string, std::string> notes;
   for (const std::string& name : names) notes[name] = text_attribute(group.id(), name.c_str());
   return notes;

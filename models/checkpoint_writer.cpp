@@ -60,11 +60,13 @@ std::vector<StoredArray> arrays_of(const ModelState& state) {
 }
 
 void add_text(hid_t group, const std::string& name, const std::string& text) {
-  h5::write_attribute(group, name.c_str(), h5::text_type(text.size() + 1, H5T_STR_NULLTERM).id(), text.c_str());
+  h5::write_attribute(group, name.c_str(), h5::text_type(text.size() + 1, H5T_STR_NULLTERM).id(),
+                      text.c_str());
 }
 
 h5::Handle add_group(hid_t parent, const std::string& name) {
-  return h5::Handle(h5::checked(H5Gcreate2(parent, name.c_str(), h5::making_groups().id(), H5P_DEFAULT, H5P_DEFAULT)));
+  return h5::Handle(h5::checked(
+      H5Gcreate2(parent, name.c_str(), h5::making_groups().id(), H5P_DEFAULT, H5P_DEFAULT)));
 }
 
 void add_groups(hid_t file, const ModelState& state) {
@@ -76,9 +78,10 @@ void add_groups(hid_t file, const ModelState& state) {
   if (!state.optimizer) return;
   const h5::Handle group = add_group(file, "optimizer");
   add_text(group.id(), "name", state.optimizer->name);
-  detail::for_each_counter(state.optimizer->update, [&](const char* name, hid_t type, const void* value) {
-    h5::write_attribute(group.id(), name, type, value);
-  });
+  detail::for_each_counter(state.optimizer->update,
+                           [&](const char* name, hid_t type, const void* value) {
+                             h5::write_attribute(group.id(), name, type, value);
+                           });
   for (const auto& [slot, values] : state.optimizer->slots) add_group(group.id(), slot);
 }
 
@@ -87,7 +90,8 @@ void lay_out(const ModelState& state, detail::Hdf5Layout& layout) {
   const h5::Lock lock;
   const h5::Handle access = h5::new_file_access();
   layout.apply(access.id());
-  const h5::Handle file(h5::checked(H5Fcreate("checkpoint", H5F_ACC_TRUNC, H5P_DEFAULT, access.id())));
+  const h5::Handle file(
+      h5::checked(H5Fcreate("checkpoint", H5F_ACC_TRUNC, H5P_DEFAULT, access.id())));
   add_groups(file.id(), state);
   const h5::Handle links = h5::making_groups();
   // The library keeps room for a dataset as it is made, and writes nothing there.
@@ -95,9 +99,13 @@ void lay_out(const ModelState& state, detail::Hdf5Layout& layout) {
   H5Pset_alloc_time(creation.id(), H5D_ALLOC_TIME_EARLY);
   H5Pset_fill_time(creation.id(), H5D_FILL_TIME_NEVER);
   for (const StoredArray& array : arrays) {
-    const h5::Handle space(H5Screate_simple(static_cast<int>(array.extents.size()), array.extents.data(), nullptr));
-    const h5::Handle dataset(h5::checked(H5Dcreate2(file.id(), array.path.c_str(), array.is_float ? H5T_NATIVE_FLOAT : H5T_NATIVE_UINT8, space.id(), links.id(), creation.id(), H5P_DEFAULT)));
-    h5::write_attribute(dataset.id(), detail::checksum_attribute, H5T_NATIVE_UINT32, &array.checksum);
+    const h5::Handle space(
+        H5Screate_simple(static_cast<int>(array.extents.size()), array.extents.data(), nullptr));
+    const h5::Handle dataset(h5::checked(H5Dcreate2(
+        file.id(), array.path.c_str(), array.is_float ? H5T_NATIVE_FLOAT : H5T_NATIVE_UINT8,
+        space.id(), links.id(), creation.id(), H5P_DEFAULT)));
+    h5::write_attribute(dataset.id(), detail::checksum_attribute, H5T_NATIVE_UINT32,
+                        &array.checksum);
     if (array.bytes.empty()) continue;
     layout.place(h5::checked(static_cast<hid_t>(H5Dget_offset(dataset.id()))), array.bytes);
   }

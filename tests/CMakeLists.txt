@@ -34,7 +34,7 @@ function(millrace_test name)
 endfunction()
 
 add_subdirectory(fixtures)
-foreach(folder pipeline devices datasets models stages apps)
+foreach(folder base pipeline devices datasets models stages apps)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(docs)

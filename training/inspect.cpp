@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/trial.hpp>
 #include <millrace/training/inspect.hpp>
 

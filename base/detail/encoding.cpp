@@ -7,11 +7,11 @@
 #include <fmt/format.h>
 #include <iconv.h>
 
+#include <millrace/base/detail/encoding.hpp>
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/base/detail/encoding.hpp>
 
 namespace millrace::detail {
 

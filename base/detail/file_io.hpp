@@ -16,7 +16,8 @@ class FileDescriptor {
   FileDescriptor() = default;
   /// As `open`. After a failure it is false, with the cause in `errno`.
   FileDescriptor(const char* file, int flags);
-  FileDescriptor(const std::filesystem::path& file, int flags) : FileDescriptor(file.c_str(), flags) {}
+  FileDescriptor(const std::filesystem::path& file, int flags)
+      : FileDescriptor(file.c_str(), flags) {}
   FileDescriptor(FileDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   FileDescriptor& operator=(FileDescriptor other) noexcept {
     std::swap(number_, other.number_);

@@ -88,7 +88,8 @@ Handle making_groups() {
 
 void write_attribute(hid_t object, const char* name, hid_t type, const void* value) {
   const Handle scalar(H5Screate(H5S_SCALAR));
-  const Handle attribute(checked(H5Acreate2(object, name, type, scalar.id(), H5P_DEFAULT, H5P_DEFAULT)));
+  const Handle attribute(
+      checked(H5Acreate2(object, name, type, scalar.id(), H5P_DEFAULT, H5P_DEFAULT)));
   checked(H5Awrite(attribute.id(), type, value));
 }
 

@@ -20,7 +20,8 @@ constexpr std::string_view lease_prefix = ".lease-";
 // A lease is opened anew for each use, as only that makes NFS ask the server.
 
 Lease::Lease(const fs::path& folder, std::chrono::seconds period, std::string_view name)
-    : file_(absolute(folder) / (name.empty() ? std::string(lease_prefix) + mark_ : std::string(name))) {
+    : file_(absolute(folder) /
+            (name.empty() ? std::string(lease_prefix) + mark_ : std::string(name))) {
   if (!FileDescriptor(file_, O_WRONLY | O_CREAT | O_EXCL)) {
     error_ = errno;
     return;

@@ -11,7 +11,7 @@ namespace millrace::detail {
 using namespace std::string_view_literals;
 
 std::string_view trimmed(std::string_view text) {
-  static constexpr std::array blanks{" "sv,      "\t"sv,     "\r"sv,     "\n"sv,    "\u00A0"sv,
+  static constexpr std::array blanks{" "sv,      "\t"sv,     "\r"sv,     "\n"sv,         "\u00A0"sv,
                                      "\u202F"sv, "\u200B"sv, "\u3000"sv, byte_order_mark};
   const auto is_plain = [](char letter) { return letter > ' ' && letter < '\x7f'; };
   for (std::size_t before = 0; !text.empty() && before != text.size();) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <charconv>
+#include <concepts>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -31,8 +34,26 @@ std::string lower_case(std::string_view text);
 /// The value of a text that is all digits, or those and `.0` as data frames write them.
 std::optional<std::int64_t> whole_number(std::string_view text);
 
+/// The value of a text that is one number of that type, and nothing else.
+template <class Number>
+std::optional<Number> parse_exactly(std::string_view text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
 /// The first `shown` of `names` with commas between them, for a message.
 std::string some_of(const std::vector<std::string>& names, std::size_t shown = 6);
+
+/// The same for what `name_of` gives for each of `items`.
+template <class Items, std::invocable<typename Items::value_type> Name>
+std::string some_of(const Items& items, Name name_of) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const auto& item : items) names.push_back(std::invoke(name_of, item));
+  return some_of(names);
+}
 
 /// The start of UTF-8 `text`, in quotes and on one line, for a message.
 std::string excerpt(std::string_view text);

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include <millrace/datasets/augment/operations.hpp>
+#include <millrace/datasets/augment/policy_ops.hpp>
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/devices/random.hpp>
 

@@ -7,9 +7,9 @@
 
 #include <utf8proc.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

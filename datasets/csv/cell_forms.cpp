@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -3,20 +3,20 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/cells.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/totals.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 
 CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
     : file_(std::move(file)),
       text_(read_table_text(file_, options.decoding)),
-      layout_(find_layout(open_rows(text_, options), file_, options)),
+      layout_(find_csv_layout(open_rows(text_, options), file_, options)),
       cells_(layout_.width) {
   // A row that is shorter than the others may have lost any of its cells.
   std::vector<CsvRow> first_rows = layout_.data.sample();

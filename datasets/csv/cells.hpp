@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <millrace/datasets/csv/layout.hpp>
+#include <millrace/datasets/csv/csv_layout.hpp>
 
 namespace millrace::detail {
 

@@ -10,12 +10,12 @@ namespace millrace::detail {
 enum class ColumnRole : std::uint8_t { feature, only_feature, target };
 
 /// Why a column is no feature.
-enum class Unfit : std::uint8_t { no, empty, counter, id, text, many_categories };
+enum class Exclusion : std::uint8_t { none, empty, counter, id, text, many_categories };
 
 struct ColumnGuess {
   /// With its name, kind and unit.
   ColumnEncoding encoding;
-  Unfit unfit = Unfit::no;
+  Exclusion exclusion = Exclusion::none;
 };
 
 /// Tells what a column holds from all its cells. Throws InputError for a cell that does not fit the
@@ -23,6 +23,6 @@ struct ColumnGuess {
 ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole role);
 
 /// For `LeftOut::why`.
-std::string reason_for(Unfit unfit);
+std::string reason_for(Exclusion exclusion);
 
 }  // namespace millrace::detail

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/column_names.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/column_values.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/decimal_mark.hpp>
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

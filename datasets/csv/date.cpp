@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/date.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

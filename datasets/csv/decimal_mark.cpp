@@ -3,10 +3,10 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/decimal_mark.hpp>
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 

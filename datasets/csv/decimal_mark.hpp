@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <millrace/datasets/csv/layout.hpp>
+#include <millrace/datasets/csv/csv_layout.hpp>
 
 namespace millrace::detail {
 

@@ -5,11 +5,11 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/header.hpp>
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -40,12 +40,12 @@ Places numeric_places(CsvRows rows) {
 }
 
 /// What a row has in the places where data has numbers.
-struct Census {
+struct CellCounts {
   std::size_t numbers = 0;
   std::size_t words = 0;
   std::size_t places = 0;
 
-  Census(const CsvRow& row, const Places& numeric) : places(numeric.size()) {
+  CellCounts(const CsvRow& row, const Places& numeric) : places(numeric.size()) {
     for (const auto place : numeric) {
       numbers += is_number(row.cell(place)) ? 1 : 0;
       words += is_word(row.cell(place)) ? 1 : 0;
@@ -81,22 +81,22 @@ bool is_units(const CsvRow& row) {
 }
 
 /// What may be the header, the likeliest first.
-enum class Candidate : std::uint8_t { only_names, comment, mostly_names };
+enum class HeaderKind : std::uint8_t { only_names, comment, mostly_names };
 
 /// The last row of names above `sound`, the first row that has all its numbers.
 std::optional<std::size_t> find_names(CsvRows rows, std::size_t sound, const Places& numeric,
                                       char delimiter) {
   // NumPy writes the header as a comment; any other comment only looks like one by chance.
-  const auto names = [&](std::size_t row, Candidate candidate) {
-    if (is_comment(rows[row]) != (candidate == Candidate::comment)) return false;
-    if (candidate == Candidate::mostly_names) return Census(rows[row], numeric).mostly_names();
-    const Census found(as_header(rows[row], delimiter), numeric);
+  const auto names = [&](std::size_t row, HeaderKind candidate) {
+    if (is_comment(rows[row]) != (candidate == HeaderKind::comment)) return false;
+    if (candidate == HeaderKind::mostly_names) return CellCounts(rows[row], numeric).mostly_names();
+    const CellCounts found(as_header(rows[row], delimiter), numeric);
     return found.only_names() &&
-           (candidate == Candidate::only_names ||
+           (candidate == HeaderKind::only_names ||
             as_header(rows[row], delimiter).cells.size() == rows[sound].cells.size());
   };
   for (const auto candidate :
-       {Candidate::only_names, Candidate::comment, Candidate::mostly_names}) {
+       {HeaderKind::only_names, HeaderKind::comment, HeaderKind::mostly_names}) {
     for (std::size_t row = sound; row-- > 0;) {
       if (names(row, candidate)) return row;
     }
@@ -222,7 +222,7 @@ bool names_the_index(const CsvRow& upper, const CsvRow& lower, CsvRows below) {
 /// `row` has names, but it may be units or a faulty sample, with the header above it.
 CsvTop top_with_names(CsvRows rows, std::size_t row, const Places& numeric, bool may_hold_text) {
   const auto has_names_above = [&] {
-    return row > 0 && Census(rows[row - 1], numeric).only_names() &&
+    return row > 0 && CellCounts(rows[row - 1], numeric).only_names() &&
            rows[row - 1].cells.size() >= rows[row].cells.size();
   };
   const CsvRows data = rows.subspan(row + 1);
@@ -259,10 +259,11 @@ CsvTop find_top(CsvRows rows, char delimiter, const CsvOptions& options,
   if (numeric.empty()) return top_of_text(rows, options);
 
   const bool is_version_1 = options.decoding.rules == ReadingRules::version_1;
-  const auto census = [&](std::size_t row) { return Census(rows[row], numeric); };
+  const auto cell_counts = [&](std::size_t row) { return CellCounts(rows[row], numeric); };
   const std::size_t least_width = is_version_1 ? 0 : (usual_width(rows) + 1) / 2;
   std::size_t sound = 0;
-  while (sound + 1 < rows.size() && !(census(sound).is_data() && rows[sound].width >= least_width))
+  while (sound + 1 < rows.size() &&
+         !(cell_counts(sound).is_data() && rows[sound].width >= least_width))
     ++sound;
 
   if (options.header != false) {
@@ -273,7 +274,7 @@ CsvTop find_top(CsvRows rows, char delimiter, const CsvOptions& options,
   const auto is_title = [&](std::size_t row) {
     const bool is_lone = rows[row].cells.size() == 1 && is_word(rows[row].cells[0]);
     if (is_comment(rows[row]) || (is_lone && !is_version_1)) return true;
-    return census(row).is_title() && !options.header;
+    return cell_counts(row).is_title() && !options.header;
   };
   std::size_t first = 0;
   while (first < sound && is_title(first)) ++first;

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

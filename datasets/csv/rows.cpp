@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -60,6 +60,13 @@ bool blanks_part_cells(const CsvReader& blanks, const CsvReader& rival, std::siz
 }
 
 }  // namespace
+
+std::string undoubled_quotes(std::string text) {
+  for (auto at = text.find("\"\""); at != std::string::npos; at = text.find("\"\"", at + 1)) {
+    text.erase(at, 1);
+  }
+  return text;
+}
 
 std::size_t usual_width(std::span<const CsvRow> rows) {
   std::map<std::size_t, int> counts;

@@ -53,6 +53,9 @@ class CsvReader {
   std::int64_t line_;
 };
 
+/// A cell's text with its inner quotes single.
+std::string undoubled_quotes(std::string text);
+
 /// The `CsvRow::width` that most rows have.
 std::size_t usual_width(std::span<const CsvRow> rows);
 

@@ -1,13 +1,12 @@
 #include <algorithm>
-#include <charconv>
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/selection.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/records.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -19,10 +18,8 @@ using Columns = std::vector<CsvColumn>;
 std::optional<std::size_t> position_in(std::string_view name) {
   constexpr std::string_view word = "column ";
   if (name.starts_with(word)) name.remove_prefix(word.size());
-  std::size_t number = 0;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-  if (error != std::errc{} || end != name.data() + name.size()) return std::nullopt;
-  return number - 1;
+  const auto number = parse_exactly<std::size_t>(name);
+  return number ? std::optional(*number - 1) : std::nullopt;
 }
 
 bool is_real_name(const std::string& name) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <millrace/datasets/csv.hpp>
-#include <millrace/datasets/csv/layout.hpp>
+#include <millrace/datasets/csv/csv_layout.hpp>
 
 namespace millrace::detail {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/totals.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -1,14 +1,13 @@
 #include <algorithm>
 #include <array>
 #include <set>
-#include <utility>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/annotations.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
-#include <millrace/datasets/folders/names.hpp>
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/image_codec.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -37,7 +36,7 @@ bool lie_mostly_in(const Stems& some, const Stems& all) {
 }
 
 /// A mask is grey or has a palette.
-bool starts_with_colour_photo(const FileList& files) try {
+bool starts_with_colour_image(const FileList& files) try {
   const Record record = files.get(0);
   const Image image = EncodedImage(record.bytes, record.name).decode();
   std::set<std::array<std::uint8_t, 3>> colours;
@@ -63,7 +62,7 @@ bool follows_other_images(const Folder& folder, const std::string& name,
     subjects.merge(stems);
   }
   const FileList files = images_below(inner.path);
-  return lie_mostly_in(stems_in(files), subjects) && !starts_with_colour_photo(files);
+  return lie_mostly_in(stems_in(files), subjects) && !starts_with_colour_image(files);
 }
 
 /// `with_mask` and `face mask` are classes, but `lung_masks` may be what it says.

@@ -3,15 +3,15 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/annotations.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
 #include <millrace/datasets/folders/false_classes.hpp>
-#include <millrace/datasets/folders/imagenet.hpp>
+#include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/table_classes.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -164,13 +164,13 @@ void require_all_labels(const LabelTable& table, const ImageIndex& index) {
 
 void refuse_unlabelled(const std::filesystem::path& folder, std::int64_t images, SplitRole role,
                        const std::filesystem::path& tried) {
-  const bool is_held_out = role == SplitRole::val || role == SplitRole::test;
   refuse(
       folder,
-      fmt::format("holds {} images but no class folders, and no labels were found{}; pass {} with "
-                  "lines of a file's name and its class, or put each class in a subfolder",
-                  images, tried.empty() ? "" : " for them in " + tried.string(),
-                  is_held_out ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));
+      fmt::format(
+          "holds {} images but no class folders, and no labels were found{}; pass {} with "
+          "lines of a file's name and its class, or put each class in a subfolder",
+          images, tried.empty() ? "" : " for them in " + tried.string(),
+          is_held_out(role) ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));
 }
 
 }  // namespace millrace::detail::layouts

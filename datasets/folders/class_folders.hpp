@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <millrace/datasets/folders/file_list.hpp>
-#include <millrace/datasets/folders/layout.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 #include <millrace/datasets/formats/label_file.hpp>
 #include <millrace/datasets/image_data.hpp>
 

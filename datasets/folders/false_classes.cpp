@@ -5,12 +5,12 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/folders/false_classes.hpp>
-#include <millrace/datasets/folders/names.hpp>
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/folders/splits.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {

@@ -8,7 +8,6 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/open_file.hpp>
 #include <millrace/datasets/io/records.hpp>
 
 namespace millrace::detail {

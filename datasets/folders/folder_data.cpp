@@ -4,16 +4,16 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
 #include <millrace/datasets/folders/folder_data.hpp>
-#include <millrace/datasets/folders/imagenet.hpp>
+#include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
 #include <millrace/datasets/folders/split_lists.hpp>
 #include <millrace/datasets/folders/table_classes.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -185,15 +185,14 @@ class SplitReader {
         refuse_unlabelled(split.folder.path, files.size(), role, table.file);
       return split.is_flat();
     }
-    const bool is_held_out =
-        role == SplitRole::val || role == SplitRole::test || table.file == options_.val_labels;
-    if (is_held_out) require_all_labels(table, index);
+    const bool is_scored = is_held_out(role) || table.file == options_.val_labels;
+    if (is_scored) require_all_labels(table, index);
     has_flat_training_ = true;
     labeller_.ignored().add(ignored);
     std::vector<std::int32_t> labels = use(table, split.folder.path);
     std::vector<SplitRole> roles(labels.size(), SplitRole::train);
-    if (!is_held_out) divide(split, index, table, labels, roles);
-    if (!is_held_out && std::ranges::max(roles) == SplitRole::train) {
+    if (!is_scored) divide(split, index, table, labels, roles);
+    if (!is_scored && std::ranges::max(roles) == SplitRole::train) {
       roles = SplitLists(layout_, options_, split.places)
                   .divide(files, labels, search_, labeller_.ignored());
     }

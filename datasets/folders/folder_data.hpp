@@ -1,6 +1,6 @@
 #pragma once
 
-#include <millrace/datasets/folders/layout.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 #include <millrace/datasets/image_data.hpp>
 
 namespace millrace::detail::layouts {

@@ -4,20 +4,17 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
 namespace fs = std::filesystem;
-
-bool is_held_out(SplitRole role) {
-  return role == SplitRole::val || role == SplitRole::test;
-}
 
 bool is_same_file(const fs::path& a, const fs::path& b) {
   std::error_code error;
@@ -203,17 +200,18 @@ void LabelSearch::refuse_rival_of_folders(const fs::path& folder,
 }
 
 void LabelSearch::use(const LabelTable& table) {
-  const auto [entry, is_new] = strays_.emplace(table.file, table.strays);
-  // The rows of this split were strays to the one before.
+  const auto [entry, is_new] = unmatched_rows_.emplace(table.file, table.unmatched_rows);
+  // The rows of this split were unmatched in the one before.
   if (!is_new) entry->second -= table.count_labelled();
 }
 
 bool LabelSearch::has_used(const fs::path& file) const {
-  return std::ranges::any_of(strays_, [&](auto& used) { return is_same_file(used.first, file); });
+  return std::ranges::any_of(unmatched_rows_,
+                             [&](auto& used) { return is_same_file(used.first, file); });
 }
 
 void LabelSearch::add_unused(const std::vector<fs::path>& places, Ignored& ignored) const {
-  for (const auto& [file, rows] : strays_) {
+  for (const auto& [file, rows] : unmatched_rows_) {
     if (rows > 0) ignored.add(file, rows, "these rows name no image that is there");
   }
   for (const fs::path& file : files_in(places, has_table_name)) {

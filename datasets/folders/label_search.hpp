@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/datasets/folders/layout.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 #include <millrace/datasets/formats/label_file.hpp>
 
 namespace millrace::detail::layouts {
@@ -50,7 +50,7 @@ class LabelSearch {
   /// Notes that the labels in `table` are used.
   void use(const LabelTable& table);
   bool has_used(const std::filesystem::path& file) const;
-  bool has_used_any() const { return !strays_.empty(); }
+  bool has_used_any() const { return !unmatched_rows_.empty(); }
   /// Adds the rows that were not used, and the tables in `places` that were not.
   void add_unused(const std::vector<std::filesystem::path>& places, Ignored& ignored) const;
 
@@ -73,7 +73,7 @@ class LabelSearch {
   std::filesystem::path training_table_;
   std::string training_column_;
   /// For each table that is used, its rows about files that are not there.
-  std::map<std::filesystem::path, std::int64_t> strays_;
+  std::map<std::filesystem::path, std::int64_t> unmatched_rows_;
 };
 
 }  // namespace millrace::detail::layouts

@@ -6,11 +6,10 @@
 
 #include <dirent.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/listing.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/open_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -25,20 +24,14 @@ std::string_view extension_of(std::string_view name) {
 bool is_unnamed_image(const fs::path& file, ReadingRules rules) {
   const std::string name = file.filename().string();
   if (!extension_of(name).empty() && !whole_number(extension_of(name))) return false;
-  std::array<char, 16> head{};
-  try {
-    const OpenFile opened(file.string());
-    opened.read(0, std::as_writable_bytes(std::span(head))
-                       .first(std::min<std::size_t>(head.size(), opened.size())));
-  } catch (const InputError&) {
-    return false;
-  }
+  std::string head = peek_start(file, 16);
+  head.resize(16);
   const std::string_view brand(&head[4], 8);
   if (brand.starts_with("ftyp")) {
     return rules != ReadingRules::version_1 &&
            is_one_of(brand.substr(4), {"avif", "heic", "heix", "mif1"});
   }
-  return kind_of_file({head.data(), head.size()}).ends_with(" image");
+  return kind_of_file(head).ends_with(" image");
 }
 
 /// With `--data .`, a run's own folder lies among the classes or the texts.

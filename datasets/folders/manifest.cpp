@@ -8,9 +8,9 @@
 #include <libdeflate.h>
 #include <openssl/evp.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
-#include <millrace/datasets/io/open_file.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -19,10 +19,10 @@ struct ListedFile {
   std::string_view path;
   std::int32_t label = -1;
   /// Of its size and its middle; 0 if that was not read.
-  std::uint32_t mark = 0;
+  std::uint32_t checksum = 0;
 };
 
-std::uint32_t mark_of(const std::string& path) {
+std::uint32_t checksum_of(const std::string& path) {
   try {
     const OpenFile file(path);
     std::array<std::byte, 4096> middle{};
@@ -36,7 +36,7 @@ std::uint32_t mark_of(const std::string& path) {
 
 void add_listed(std::string& list, const ListedFile& file) {
   for (const std::string& field :
-       {std::string(file.path), std::to_string(file.label), std::to_string(file.mark)}) {
+       {std::string(file.path), std::to_string(file.label), std::to_string(file.checksum)}) {
     list.append(field).push_back('\0');
   }
 }
@@ -59,7 +59,7 @@ ListedFile next_listed(std::string_view& list) {
     std::from_chars(digits.data(), digits.data() + digits.size(), number);
   };
   read(file.label);
-  read(file.mark);
+  read(file.checksum);
   return file;
 }
 
@@ -107,12 +107,13 @@ std::vector<std::string> FileChanges::gone_paths() const {
 }
 
 std::string manifest_of(const FileList& files) {
-  constexpr std::int64_t most_marks = 4096;
-  const std::int64_t stride = ((files.size() - 1) / most_marks) + 1;
+  constexpr std::int64_t most_checksums = 4096;
+  const std::int64_t stride = ((files.size() - 1) / most_checksums) + 1;
   std::string list = files.fingerprint() + '\0';
   for (std::int64_t i = 0; i < files.size(); ++i) {
     const std::string path = files.relative_path(i);
-    add_listed(list, {path, files.label(i), i % stride == 0 ? mark_of(files.root() + path) : 0});
+    add_listed(list,
+               {path, files.label(i), i % stride == 0 ? checksum_of(files.root() + path) : 0});
   }
   return zlib_base64(list);
 }
@@ -132,14 +133,15 @@ RestoredFiles restore_files(const std::shared_ptr<const FileList>& now,
     ListedFile file = next_listed(list);
     const std::string path(file.path);
     const auto found = unmatched.extract(path);
-    const std::uint32_t mark = found && file.mark != 0 ? mark_of(changes.root + path) : 0;
+    const std::uint32_t checksum =
+        found && file.checksum != 0 ? checksum_of(changes.root + path) : 0;
     if (!found) {
       std::error_code absent;
       (std::filesystem::exists(changes.root + path, absent) ? changes.dropped : changes.gone)
           .push_back(path);
     } else if (found.mapped() != file.label) {
       changes.relabelled.push_back(path);
-    } else if (mark != 0 && std::exchange(file.mark, mark) != mark) {
+    } else if (checksum != 0 && std::exchange(file.checksum, checksum) != checksum) {
       changes.rewritten.push_back(path);
     }
     files->add_files("", {path});

@@ -4,13 +4,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/split_lists.hpp>
 #include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -67,7 +67,7 @@ struct SplitList {
   /// The split of each image that it names.
   std::map<std::int64_t, SplitRole> roles;
   /// Rows about images that are not there.
-  std::int64_t strays = 0;
+  std::int64_t unmatched_rows = 0;
 };
 
 /// With no `role` for all rows, a column must give theirs.
@@ -80,7 +80,7 @@ SplitList rows_of_list(std::string_view text, const LabelColumns& cut, SplitRole
     const std::int64_t image = entry_in(row, cut, index).image;
     const bool is_header = image < 0 && list.roles.empty() && heads_names(row.cell(cut.name));
     if (image >= 0) list.roles[image] = role;
-    if (image < 0 && !is_header && !row.cells[0].starts_with('#')) ++list.strays;
+    if (image < 0 && !is_header && !row.cells[0].starts_with('#')) ++list.unmatched_rows;
     if (role != SplitRole::none) continue;
     columns.resize(std::max(columns.size(), row.cells.size()));
     for (std::size_t i = 0; i < row.cells.size(); ++i) {
@@ -199,7 +199,7 @@ std::vector<SplitRole> SplitLists::divide(const FileList& images,
   for (const auto& [role, list] : lists) {
     used.push_back(list.file.string());
     unused.erase(list.file);
-    search.use({.file = list.file, .strays = list.strays});
+    search.use({.file = list.file, .unmatched_rows = list.unmatched_rows});
   }
   if (!used.empty()) notice("The splits come from " + some_of(used));
   for (const auto& [file, why] : unused) {

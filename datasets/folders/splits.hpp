@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <millrace/datasets/folders/layout.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 
 namespace millrace::detail::layouts {
 

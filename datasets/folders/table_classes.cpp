@@ -4,12 +4,12 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/folders/table_classes.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {

@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <string>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
-#include <millrace/datasets/folders/imagenet.hpp>
+#include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/version_1.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail::layouts::version_1 {
 namespace {

@@ -3,7 +3,7 @@
 // How runs of `ReadingRules::version_1` find their folders and labels. Their samples depend on it,
 // so it must not change.
 
-#include <millrace/datasets/folders/layout.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 
 namespace millrace::detail::layouts::version_1 {
 

@@ -1,13 +1,14 @@
-#include <algorithm>
 #include <limits>
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/cifar_batch.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail {
 namespace {

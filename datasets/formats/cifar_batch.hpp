@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <millrace/datasets/image_data.hpp>
-#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 
 namespace millrace::detail {
 

@@ -5,13 +5,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -134,10 +134,7 @@ std::string joined(const Line& line, std::size_t from, std::size_t to, std::stri
     if (i > from) text += between;
     text += line[i];
   }
-  for (auto at = text.find("\"\""); at != std::string::npos; at = text.find("\"\"", at + 1)) {
-    text.erase(at, 1);
-  }
-  return text;
+  return undoubled_quotes(std::move(text));
 }
 
 /// The name is in the cell at `place`, and the description in those after it.

@@ -3,11 +3,12 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -75,11 +76,9 @@ std::int32_t ClassMap::label_of_name(std::string_view name, const fs::path& plac
   auto found = labels_.find(name);
   if (found == labels_.end()) found = labels_.find(composed(name));
   if (found == labels_.end()) {
-    std::vector<std::string> names;
-    names.reserve(classes_.size());
-    for (const auto& known : classes_) names.push_back(known.name);
     refuse(place, fmt::format("the class {} is not among the {} of {} ({}); rename it or remove it",
-                              excerpt(name), names.size(), origin_, some_of(names)));
+                              excerpt(name), classes_.size(), origin_,
+                              some_of(classes_, &ImageClass::name)));
   }
   if (found->second < 0) {
     refuse(place, fmt::format("{} has several classes called {}; give each a name of its own",

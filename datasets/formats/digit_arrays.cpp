@@ -6,10 +6,11 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/npy.hpp>
 #include <millrace/datasets/io/archive.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -3,8 +3,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -14,14 +15,6 @@ bool is_byte_value(float value) {
 }
 
 }  // namespace
-
-bool has_table_name(const std::filesystem::path& file) {
-  const auto is_table = [](const std::filesystem::path& name) {
-    return is_one_of(name.extension().string(), {".csv", ".tsv"});
-  };
-  return is_table(file) || (is_table(file.stem()) &&
-                            is_one_of(file.extension().string(), {".gz", ".bz2", ".xz", ".zst"}));
-}
 
 std::optional<int> square_side(std::size_t pixels) {
   const auto side = static_cast<std::size_t>(std::lround(std::sqrt(pixels)));

@@ -27,9 +27,6 @@ DigitSet read_digit_table(const std::filesystem::path& file, const MnistOptions&
 /// From the arrays of an `.npz` file. Throws InputError.
 DigitSet read_digit_arrays(const std::filesystem::path& file, Split split);
 
-/// Whether the name ends as a CSV file's does, packed or not.
-bool has_table_name(const std::filesystem::path& file);
-
 /// The side of a square image of that many pixels; there is none under 2.
 std::optional<int> square_side(std::size_t pixels);
 

@@ -3,10 +3,12 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -142,10 +144,9 @@ class DigitTable {
     if (candidates.size() == 1) return candidates[0];
     if (words.size() == 1) return words[0];
     if (words.empty()) return std::nullopt;
-    std::vector<std::string> names;
-    for (const std::size_t column : words) names.push_back(excerpt(names_[column]));
+    const auto quoted = [&](std::size_t column) { return excerpt(names_[column]); };
     refuse(file_, fmt::format("any of the columns {} may hold the label; name it with --target",
-                              some_of(names)));
+                              some_of(words, quoted)));
   }
 
   void choose_columns(const std::string& target) {

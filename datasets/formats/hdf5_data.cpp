@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 
 #include <millrace/datasets/formats/hdf5/arrays.hpp>
-#include <millrace/datasets/formats/hdf5/pack.hpp>
+#include <millrace/datasets/formats/hdf5/pack_reader.hpp>
 #include <millrace/datasets/formats/hdf5_data.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <string>
-#include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/datasets/formats/idx.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -23,9 +24,7 @@ std::size_t header_bytes(std::size_t rank) {
 }
 
 std::string to_text(const IdxSizes& sizes) {
-  std::string text;
-  for (const auto size : sizes) text += (text.empty() ? "" : " x ") + std::to_string(size);
-  return text;
+  return fmt::format("{}", fmt::join(sizes, " x "));
 }
 
 /// The header is two zero bytes, the type, the rank, then a big-endian 32-bit size for each axis.
@@ -47,9 +46,8 @@ IdxSizes read_header(const InputFile& file, char type = unsigned_bytes) {
     refuse(file.path(),
            fmt::format("ends early, inside its header ({} bytes); {}", head.size(), get_again));
   }
-  for (std::size_t i = 4; i < header_bytes(sizes.size()); ++i) {
-    auto& size = sizes[(i / 4) - 1];
-    size = (size * 256) + static_cast<std::uint8_t>(head[i]);
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    sizes[i] = static_cast<std::int64_t>(number_at(head, header_bytes(i), 4));
   }
   return sizes;
 }

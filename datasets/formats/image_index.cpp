@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <utility>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/formats/image_index.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {

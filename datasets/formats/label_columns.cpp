@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -40,12 +40,10 @@ SplitRole split_flagged_by(const std::string& heading) {
 }
 
 std::string headings_at(const TableColumns& columns, const Places& places) {
-  std::vector<std::string> names;
-  for (const std::size_t place : places) {
+  return some_of(places, [&](std::size_t place) {
     const std::string& heading = columns[place].heading;
-    names.push_back(heading.empty() ? std::to_string(place + 1) : excerpt(heading));
-  }
-  return some_of(names);
+    return heading.empty() ? std::to_string(place + 1) : excerpt(heading);
+  });
 }
 
 /// Empty unless each of them is there.

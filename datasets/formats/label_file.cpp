@@ -6,25 +6,21 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_file.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
 namespace fs = std::filesystem;
 
 std::string text_of_cell(std::string_view cell) {
-  std::string text = composed(cell);
-  for (auto at = text.find("\"\""); at != std::string::npos; at = text.find("\"\"", at + 1)) {
-    text.erase(at, 1);
-  }
-  return text;
+  return undoubled_quotes(composed(cell));
 }
 
 /// The position of the 1 in a cell such as `[0, 1, 0]` or `0 1 0`, else the cell without any boxes.
@@ -71,7 +67,7 @@ class LabelParser {
                                  : SplitRole::none;
       if (is_about_other_split(row, role, has_own_paths)) return;
       if (image < 0) {
-        table.strays += row.cells.size() > 1 ? 1 : 0;
+        table.unmatched_rows += row.cells.size() > 1 ? 1 : 0;
       } else if (std::string label = label_in(row, table); !label.empty()) {
         table.set(index_, image, {std::move(label), row.line, role});
       }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include <millrace/datasets/folders/names.hpp>
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/formats/image_index.hpp>
 
 namespace millrace::detail::layouts {
@@ -36,7 +36,7 @@ struct LabelTable {
   /// The classes in the order of their columns, if those are one-hot.
   std::vector<std::string> one_hot;
   /// Rows about files that are not there.
-  std::int64_t strays = 0;
+  std::int64_t unmatched_rows = 0;
 
   std::int64_t count_labelled() const;
   /// Throws InputError if the image has another label already.

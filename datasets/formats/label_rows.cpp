@@ -3,12 +3,12 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::layouts {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/mnist_folder.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -29,21 +29,16 @@ constexpr auto known_names = std::to_array<std::pair<std::string_view, int>>({
 
 /// Sorted, so `NAME` comes before `NAME.gz`. Hidden files, such as macOS's `._NAME`, are left out.
 std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    if (!entry->path().filename().string().starts_with('.')) entries.push_back(entry->path());
-  }
+  std::vector<fs::path> entries = files_with_prefix(folder, "");
+  std::erase_if(entries,
+                [](const fs::path& entry) { return entry.filename().native().starts_with('.'); });
   std::ranges::sort(entries);
   return entries;
 }
 
 std::string plain_name(const fs::path& file) {
-  std::string name = file.filename().string();
-  for (char& letter : name) {
-    if (letter == '.' || letter == '_') letter = '-';
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
+  std::string name = lower_case(file.filename().native());
+  std::ranges::replace_if(name, [](char letter) { return letter == '.' || letter == '_'; }, '-');
   if (name.ends_with("-gz")) name.resize(name.size() - 3);
   return name;
 }
@@ -116,7 +111,7 @@ DigitFiles find_digit_files(const fs::path& folder) {
     if (name.ends_with("-npz")) {
       take(files.train, entry);
       take(files.test, entry);
-    } else if (has_table_name(entry)) {
+    } else if (is_named_as_table(entry)) {
       if (name_has_word(name, {"train", "training"})) {
         take(files.train, entry);
       } else if (name_has_word(name, {"test", "testing"})) {

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/npy.hpp>
-#include <millrace/datasets/images/codecs.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -26,7 +26,7 @@ NpyArray parse_npy(std::string_view content, const std::string& place, std::int6
   const auto require = [&](bool sound) {
     if (!sound) refuse(place, "is a NumPy array that is cut off or damaged; copy or save it again");
   };
-  require(content.starts_with("\x93NUMPY") && content.size() >= 12);
+  require(content.starts_with(npy_magic) && content.size() >= 12);
   const std::size_t start = content[6] == 1 ? 10 : 12;
   const std::size_t length = number_at(content, 8, start - 8, ByteOrder::little);
   require(start + length <= content.size());

@@ -7,6 +7,8 @@
 
 namespace millrace::detail {
 
+constexpr std::string_view npy_magic = "\x93NUMPY";
+
 /// An array as `numpy.save` writes it.
 struct NpyArray {
   /// The byte order, the kind and the size, such as "<f4".

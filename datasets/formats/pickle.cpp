@@ -3,8 +3,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
-#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 
 namespace millrace::detail {
 namespace {

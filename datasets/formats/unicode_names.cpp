@@ -7,7 +7,7 @@
 #include <utf8proc.h>
 
 #include <millrace/datasets/formats/unicode_names.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -4,10 +4,11 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
-#include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -55,16 +56,6 @@ constexpr auto codecs = std::to_array<Codec>({
 });
 
 }  // namespace
-
-std::size_t number_at(std::string_view bytes, std::size_t at, std::size_t count, ByteOrder order) {
-  if (at + count > bytes.size()) return 0;
-  std::size_t value = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t place = order == ByteOrder::big ? i : count - 1 - i;
-    value = (value << 8U) | static_cast<std::uint8_t>(bytes[at + place]);
-  }
-  return value;
-}
 
 void ImageFile::set_size(std::int64_t claimed_height, std::int64_t claimed_width) {
   if (claimed_height < 1 || claimed_width < 1 ||
@@ -122,9 +113,9 @@ ImageFile open_image(std::string_view bytes, std::string name) {
   if (bytes.empty()) refuse(name, "is empty; copy it again");
   const std::string_view kind = is_media_container(bytes) ? "a video or a camera's raw file"
                                                           : kind_of_file(bytes.substr(0, 512));
-  refuse(name, fmt::format(
-                   "is {}; save the picture as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
-                   kind.empty() ? "not an image of a known format" : kind));
+  refuse(name,
+         fmt::format("is {}; save the image as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
+                     kind.empty() ? "not an image of a known format" : kind));
 }
 
 }  // namespace millrace::detail

@@ -9,14 +9,9 @@
 #include <string_view>
 
 #include <millrace/datasets/images/stored_image.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 
 namespace millrace::detail {
-
-enum class ByteOrder : std::uint8_t { big, little };
-
-/// The unsigned number in `count` bytes from `at`, or 0 if `bytes` ends before its last.
-std::size_t number_at(std::string_view bytes, std::size_t at, std::size_t count,
-                      ByteOrder order = ByteOrder::big);
 
 /// An image file in memory, and what its header says.
 struct ImageFile {

@@ -8,6 +8,7 @@
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/contrast.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -72,13 +73,13 @@ Contrast::Span span_of(const StoredImage& stored) {
                           stored.white >> stored.shift};
   };
   const Contrast::Span most = without(up_to.back() / 1000);
-  // On an even ground, the outliers are the picture.
+  // On an even ground, the outliers are the subject.
   return most.darkest < most.brightest ? most : without(0);
 }
 
 void measure_alpha(const Image& image, bool premultiplied, const std::optional<Colour>& background,
                    Contrast& contrast) {
-  // A picture does not show if another background gives it this many times the contrast.
+  // An image does not show if another background gives it this many times the contrast.
   constexpr double faint = 8;
   std::array<double, trial_backgrounds.size()> deviations{};
   std::ranges::transform(trial_backgrounds, deviations.begin(), [&](const NamedColour& trial) {
@@ -108,8 +109,7 @@ Contrast measure_contrast(const Record& record) {
         {.height = record.height, .width = record.width});
     contrast.pixels = std::int64_t{record.height} * record.width;
   } else {
-    const ImageFile file = open_image(
-        {reinterpret_cast<const char*>(record.bytes.data()), record.bytes.size()}, record.name);
+    const ImageFile file = open_image(as_text(record.bytes), record.name);
     contrast.pixels = std::int64_t{file.height} * file.width;
     if (file.has_parts) {
       const EncodedImage jpeg(record.bytes, record.name, Decoding::fast);

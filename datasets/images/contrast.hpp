@@ -19,7 +19,7 @@ inline constexpr std::array trial_backgrounds{NamedColour{"white", {255, 255, 25
                                               NamedColour{"black", {0, 0, 0}},
                                               NamedColour{"grey", {128, 128, 128}}};
 
-/// How much of its picture a record keeps when it is decoded.
+/// How much of its image a record keeps when it is decoded.
 struct Contrast {
   /// Samples of more than 8 bits, in the file's own values.
   struct Span {
@@ -32,7 +32,7 @@ struct Contrast {
   std::int64_t pixels = 0;
   /// The darkest value of each channel, if none varies by more than rounding does.
   std::optional<Colour> flat_colour;
-  /// Whether the picture lies in the alpha channel and does not show.
+  /// Whether the image lies in the alpha channel and does not show.
   bool is_hidden = false;
   /// For each of `trial_backgrounds`, whether it would show there.
   std::array<bool, trial_backgrounds.size()> shows_on{true, true, true};

@@ -4,9 +4,9 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/images/decoder_module.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
 
 namespace millrace::detail {

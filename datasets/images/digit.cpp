@@ -52,7 +52,7 @@ int border_level(const Image& grey, double share) {
   return border[static_cast<std::size_t>(share * static_cast<double>(border.size() - 1))];
 }
 
-/// The side on which pixels stray furthest from the paper, so that a dim photograph works too.
+/// The side on which pixels stray furthest from the paper, so that a dim photo works too.
 bool ink_is_dark(const Image& grey, int paper) {
   double skew = 0;
   for (const int pixel : grey.pixels) skew += (pixel - paper) * (pixel - paper) * (pixel - paper);

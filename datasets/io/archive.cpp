@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <millrace/datasets/io/archive.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -14,12 +13,6 @@ constexpr std::size_t block_bytes = 1U << 18U;
 constexpr std::int64_t max_unpacked_bytes = std::int64_t{2} << 30U;
 
 }  // namespace
-
-bool has_archive_name(std::string_view name) {
-  const std::filesystem::path path = name;
-  return same_letters(path.stem().extension().string(), ".tar") ||
-         is_one_of(path.extension().string(), {".tar", ".tgz", ".tbz2", ".txz", ".zip", ".7z"});
-}
 
 Archive::Archive(const std::filesystem::path& file)
     : input_(file), archive_(archive_read_new(), archive_read_free) {

@@ -5,16 +5,12 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include <millrace/datasets/io/input_file.hpp>
 
 struct archive;
 
 namespace millrace::detail {
-
-/// Whether the name ends as an archive's does.
-bool has_archive_name(std::string_view name);
 
 /// The files of a tar, zip or 7z archive, in their order. Nothing is written. Throws InputError.
 class Archive {

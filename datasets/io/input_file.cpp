@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <system_error>
 #include <utility>
@@ -110,6 +109,10 @@ class InputFile::Unpacker {
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
+bool is_compressed(std::string_view head) {
+  return compression_of(head) != nullptr;
+}
+
 void refuse_to_open(const fs::path& file, int cause) {
   try {
     throw_file_error(file.string() + ": cannot be opened", cause);
@@ -174,13 +177,9 @@ Bytes InputFile::unpack_at_once(std::size_t size) const {
   constexpr int best_ratio = 1032;
   if (!gzipped_ || state_.size < 4 || std::cmp_greater(size / best_ratio, state_.size)) return {};
   std::ifstream in(path_, std::ios::binary);
-  std::array<char, 4> trailer{};
-  in.seekg(state_.size - 4).read(trailer.data(), trailer.size());
-  std::size_t stated = 0;
-  for (std::size_t i = 0; i < trailer.size(); ++i) {
-    stated |= std::size_t{static_cast<std::uint8_t>(trailer[i])} << (8 * i);
-  }
-  if (stated != size) return {};
+  std::string trailer(4, '\0');
+  in.seekg(state_.size - 4).read(trailer.data(), 4);
+  if (number_at(trailer, 0, 4, ByteOrder::little) != size) return {};
 
   std::string packed(state_.size, '\0');
   in.seekg(0).read(packed.data(), state_.size);
@@ -216,46 +215,6 @@ Bytes InputFile::read_all(int mebibytes) {
     if (Bytes content = read_up_to(limit); content.size() <= limit) return content;
   }
   refuse(path_, fmt::format("is larger than the limit of {} MiB; use a smaller file", mebibytes));
-}
-
-std::string_view kind_of_file(std::string_view head) {
-  using namespace std::string_view_literals;
-  struct Signature {
-    std::size_t offset;
-    std::string_view bytes;
-    std::string_view kind;
-  };
-  static constexpr auto signatures = std::to_array<Signature>({
-      {0, "\x1f\x8b", "gzipped twice"},
-      {0, "PK\3\4", "a zip archive or a spreadsheet"},
-      {0, "\xd0\xcf\x11\xe0", "an Excel or Word document"},
-      {0, "7z\xbc\xaf\x27\x1c", "a 7z archive"},
-      {257, "ustar", "a tar archive"},
-      {0, "version https://git-lfs", "a Git LFS pointer"},
-      {0, "\x93NUMPY", "a NumPy array"},
-      {0, "PAR1\x15", "a Parquet file"},
-      {0, "%PDF-", "a PDF document"},
-      {0, "\x89PNG", "a PNG image"},
-      {0, "\xff\xd8\xff", "a JPEG image"},
-      {0, "GIF8", "a GIF image"},
-      {0, "II*\0"sv, "a TIFF image"},
-      {0, "MM\0*"sv, "a TIFF image"},
-      {8, "WEBPVP8", "a WebP image"},
-      {4, "ftyp", "a HEIC or AVIF image or a video"},
-  });
-  if (head.empty()) return "empty";
-  if (compression_of(head) != nullptr) return "a compressed file";
-  for (const auto& [offset, bytes, kind] : signatures) {
-    if (head.size() > offset && head.substr(offset).starts_with(bytes)) return kind;
-  }
-  if (head.starts_with("BM") && head.find("\0\0\0\0"sv, 6) == 6) return "a BMP image";
-  const auto start = head.find_first_not_of(" \t\r\n\xef\xbb\xbf");
-  for (const std::string_view tag : {"<!", "<html", "<HTML", "<?xml", "<head", "<svg"}) {
-    if (start != std::string_view::npos && head.substr(start).starts_with(tag)) {
-      return "a web page (HTML or XML)";
-    }
-  }
-  return {};
 }
 
 }  // namespace millrace::detail

@@ -6,20 +6,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include <millrace/base/detail/file_io.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
 
 struct gzFile_s;
 
 namespace millrace::detail {
-
-using Bytes = std::vector<std::uint8_t>;
-
-inline std::string_view as_text(const Bytes& bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 /// Throws as `throw_file_error` does, for an `open` that failed with `cause`.
 [[noreturn]] void refuse_to_open(const std::filesystem::path& file, int cause);
@@ -66,7 +59,7 @@ class InputFile {
   bool gzipped_ = false;
 };
 
-/// What a file that starts with `head` is, such as "a web page"; empty if it is nothing known.
-std::string_view kind_of_file(std::string_view head);
+/// Whether `head` is the start of bzip2, xz or zstd data.
+bool is_compressed(std::string_view head);
 
 }  // namespace millrace::detail

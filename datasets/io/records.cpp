@@ -1,11 +1,15 @@
 #include <algorithm>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include <fmt/format.h>
 #include <libdeflate.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/io/records.hpp>
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/random.hpp>
 
 namespace millrace::detail {
@@ -14,6 +18,26 @@ void check_index(std::int64_t index, std::int64_t size) {
   if (index < 0 || index >= size) {
     throw Error(fmt::format("there is no sample {} in a data set of {}", index, size));
   }
+}
+
+std::span<std::byte> allocate_bytes(Record& record, std::size_t size) {
+  claim_memory(static_cast<std::int64_t>(size));
+  auto owner = std::make_shared_for_overwrite<std::byte[]>(size);
+  const std::span bytes(owner.get(), size);
+  record.bytes = bytes;
+  record.owner = std::move(owner);
+  return bytes;
+}
+
+Record read_file_record(std::string path) {
+  const OpenFile file(path);
+  if (file.size() > max_record_bytes) {
+    refuse(path, fmt::format("has {} bytes, over the limit of {} MiB for an image file",
+                             file.size(), max_record_bytes >> 20U));
+  }
+  Record record{.name = std::move(path)};
+  file.read(0, allocate_bytes(record, file.size()));
+  return record;
 }
 
 std::string fingerprint_of(std::initializer_list<std::span<const std::byte>> parts) {

@@ -6,7 +6,8 @@
 
 #include <millrace/base/environment.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/net/checksum.hpp>
+#include <millrace/datasets/io/checksum.hpp>
+#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
 
 namespace millrace::detail {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <millrace/datasets/net/http.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 
 namespace millrace::detail {

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/environment.hpp>
-#include <millrace/datasets/net/checksum.hpp>
+#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/net/hub_cache.hpp>
 #include <millrace/datasets/net/hub_server.hpp>
 
@@ -31,13 +31,13 @@ std::chrono::seconds hub_stall_timeout() {
 
 /// For a 401, 403 or 404. The hub does not tell a stranger whether a model is private or does not
 /// exist.
-const char* meaning_of_refusal(const Answer& answer) {
-  const std::string code = answer.header("x-error-code");
+const char* meaning_of_refusal(const Response& response) {
+  const std::string code = response.header("x-error-code");
   if (code == "EntryNotFound") return "the model has no such file; choose a model that has it";
-  if (answer.status == 404) {
+  if (response.status == 404) {
     return "the hub has no such model, or the model has no such file; check the name";
   }
-  if (code == "GatedRepo" || answer.status == 403) {
+  if (code == "GatedRepo" || response.status == 403) {
     return "access is denied; if the model is gated, accept its terms on its page and set "
            "HF_TOKEN to a token that may read it";
   }
@@ -47,10 +47,10 @@ const char* meaning_of_refusal(const Answer& answer) {
 }
 
 /// Whether a 404 may be about the revision in the address, and not about the file.
-bool may_lack_revision(const Answer& answer) {
-  const std::string code = answer.header("x-error-code");
-  return answer.status == 404 &&
-         (code == "RevisionNotFound" || (code.empty() && answer.header("x-repo-commit").empty()));
+bool may_lack_revision(const Response& response) {
+  const std::string code = response.header("x-error-code");
+  return response.status == 404 &&
+         (code == "RevisionNotFound" || (code.empty() && response.header("x-repo-commit").empty()));
 }
 
 }  // namespace
@@ -87,19 +87,19 @@ std::optional<HubReply> HubServer::ask(const std::string& file, const std::strin
   Request request = request_for(file, revision);
   request.checksum_is_enough = checksum_is_enough;
   const RetryOutcome outcome = transfer_with_retries({request}, into);
-  const Answer& answer = outcome.answer;
+  const Response& response = outcome.response;
   was_reached_ = !outcome.lacks_network;
   const bool is_pinned = !is_mirror_ && !revision.empty();
-  const bool is_absent = answer.failure && says_absent(file, answer);
-  if (is_pinned && !answer.failure) served_revision_ = revision;
-  if (is_pinned && answer.failure && !(is_absent && revision == served_revision_) &&
-      (may_lack_revision(answer) || url_.starts_with("file:"))) {
+  const bool is_absent = response.failure && says_absent(file, response);
+  if (is_pinned && !response.failure) served_revision_ = revision;
+  if (is_pinned && response.failure && !(is_absent && revision == served_revision_) &&
+      (may_lack_revision(response) || url_.starts_with("file:"))) {
     return std::nullopt;
   }
-  HubReply reply{.revision = answer.header("x-repo-commit"), .checksum = checksum_in(answer)};
+  HubReply reply{.revision = response.header("x-repo-commit"), .checksum = checksum_in(response)};
   if (is_mirror_ || !is_plain_name(reply.revision)) reply.revision = is_pinned ? revision : "";
-  if (answer.failure) reply.absence = error_for(file, outcome, into.target());
-  if (answer.failure && !is_absent) std::rethrow_exception(reply.absence);
+  if (response.failure) reply.absence = error_for(file, outcome, into.target());
+  if (response.failure && !is_absent) std::rethrow_exception(reply.absence);
   return reply;
 }
 
@@ -108,7 +108,7 @@ HubReply HubServer::ask_main(const std::string& file, ResumableFile& into, bool 
   HubReply reply = *ask(file, "", into, false);
   if (!reply.revision.empty() || is_mirror_ || names_no_commits_ || url_.starts_with("file:"))
     return reply;
-  const Answer head = ask_for_headers(request_for(file, ""));
+  const Response head = ask_for_headers(request_for(file, ""));
   const std::string commit = head.header("x-repo-commit");
   if (!is_plain_name(commit)) {
     names_no_commits_ = head.status == 200;
@@ -133,7 +133,7 @@ Request HubServer::request_for(const std::string& file, const std::string& revis
           .connect_timeout = std::chrono::seconds(10),
           .stall_timeout = hub_stall_timeout(),
           .token = is_mirror_ ? "" : user_token(),
-          .checksum = [this](const Answer& answer) { return checksum_in(answer); },
+          .checksum = [this](const Response& response) { return checksum_in(response); },
           .was_reached = was_reached_};
 }
 
@@ -144,9 +144,9 @@ std::string HubServer::url_of(const std::string& file, const std::string& revisi
 
 /// As "sha256:HEX", or empty. The ETag of a server that the hub redirects to is a hash of another
 /// kind, and so is that of a small file, which is shorter.
-std::string HubServer::checksum_in(const Answer& answer) const {
-  std::string tag = answer.header("x-linked-etag");
-  if (tag.empty() && !answer.redirected) tag = answer.header("etag");
+std::string HubServer::checksum_in(const Response& response) const {
+  std::string tag = response.header("x-linked-etag");
+  if (tag.empty() && !response.redirected) tag = response.header("etag");
   if (tag.starts_with("W/")) tag.erase(0, 2);
   std::erase(tag, '"');
   const bool is_sha256 =
@@ -155,23 +155,23 @@ std::string HubServer::checksum_in(const Answer& answer) const {
 }
 
 /// A 404 for the whole model, or from the server that the hub redirects to, is not about the file.
-bool HubServer::says_absent(const std::string& file, const Answer& answer) const {
+bool HubServer::says_absent(const std::string& file, const Response& response) const {
   if (url_.starts_with("file:///")) {
     const fs::path path = url_of(file, "").substr(7);
     std::error_code error;
     return fs::is_directory(path.parent_path(), error) && !fs::exists(path, error) && !error;
   }
-  const std::string code = answer.header("x-error-code");
-  return answer.status == 404 && (code.empty() ? !answer.redirected : code == "EntryNotFound");
+  const std::string code = response.header("x-error-code");
+  return response.status == 404 && (code.empty() ? !response.redirected : code == "EntryNotFound");
 }
 
 std::exception_ptr HubServer::error_for(const std::string& file, const RetryOutcome& outcome,
                                         const fs::path& target) const {
-  const long status = outcome.answer.status;
+  const long status = outcome.response.status;
   if (!is_mirror_ && (status == 401 || status == 403 || status == 404)) {
     return std::make_exception_ptr(
         InputError(fmt::format("cannot download {} of {} (HTTP {}): {}", file, model_, status,
-                               meaning_of_refusal(outcome.answer))));
+                               meaning_of_refusal(outcome.response))));
   }
   const std::string message =
       fmt::format("cannot download {} of {} ({}); check {}, or put the file at {}", file, model_,

@@ -40,8 +40,8 @@ class HubServer {
   HubReply ask_main(const std::string& file, ResumableFile& into, bool may_ask_commit);
   Request request_for(const std::string& file, const std::string& revision) const;
   std::string url_of(const std::string& file, const std::string& revision) const;
-  std::string checksum_in(const Answer& answer) const;
-  bool says_absent(const std::string& file, const Answer& answer) const;
+  std::string checksum_in(const Response& response) const;
+  bool says_absent(const std::string& file, const Response& response) const;
   std::exception_ptr error_for(const std::string& file, const RetryOutcome& outcome,
                                const std::filesystem::path& target) const;
 

@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include <millrace/base/environment.hpp>
+#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
-#include <millrace/datasets/text/digest.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <millrace/base/detail/file_io.hpp>
+#include <millrace/datasets/net/http.hpp>
 
 namespace millrace::detail {
 

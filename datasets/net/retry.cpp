@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <charconv>
 #include <random>
 #include <thread>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
@@ -21,11 +21,9 @@ constexpr std::chrono::seconds longest_stall{300};
 constexpr int most_restarts = 2;
 
 int allowed_retries() {
-  const std::string text = environment("MILLRACE_RETRIES");
-  if (text.empty()) return 6;
-  int count = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, count).ptr != end || count < 0) {
+  const std::string text = environment("MILLRACE_RETRIES", "6");
+  const int count = parse_exactly<int>(text).value_or(-1);
+  if (count < 0) {
     throw InputError(
         fmt::format("MILLRACE_RETRIES is '{}'; set it to a whole number from 0", text));
   }
@@ -42,7 +40,7 @@ class RetryLoop {
         longest_part_(into.can_resume() ? into.size() : 0) {}
 
   RetryOutcome run() {
-    outcome_.answer.failure = TransferFailure{};
+    outcome_.response.failure = TransferFailure{};
     while (!try_each()) {
       if (!pause()) {
         explain();
@@ -63,7 +61,7 @@ class RetryLoop {
       if (failure.transient) worth_retrying_.push_back(i);
       // Only a plain error may be about the address rather than the server.
       const bool is_about_server = failure.silent || failure.retry_after.count() > 0 ||
-                                   (failure.transient && outcome_.answer.status != 500);
+                                   (failure.transient && outcome_.response.status != 500);
       if (are_on_one_server_ && is_about_server) break;
     }
     return false;
@@ -75,9 +73,9 @@ class RetryLoop {
     TransferFailure& failure = failures_[i];
     while (true) {
       outcome_.source = i;
-      outcome_.answer = transfer(request, into_);
-      if (!outcome_.answer.failure) return true;
-      failure = *outcome_.answer.failure;
+      outcome_.response = transfer(request, into_);
+      if (!outcome_.response.failure) return true;
+      failure = *outcome_.response.failure;
       request.was_reached = request.was_reached || !failure.unreachable;
       if (failure.needs_patience && request.stall_timeout < longest_stall)
         request.stall_timeout *= 2;

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include <millrace/datasets/net/transfer.hpp>
+#include <millrace/datasets/net/http.hpp>
 
 namespace millrace::detail {
 
 struct RetryOutcome {
   /// Of the last try.
-  Answer answer;
+  Response response;
   /// The index of the request that worked.
   std::size_t source = 0;
   /// If none did: each address with its last failure.

@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/bpe.hpp>
 #include <millrace/datasets/text/words.hpp>
 

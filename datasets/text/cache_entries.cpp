@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <fstream>
 #include <system_error>
 #include <vector>
@@ -10,11 +9,11 @@
 #include <unistd.h>
 
 #include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/base/size_text.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
 
@@ -28,7 +27,7 @@ constexpr std::array entry_file_names{cached_tokens_name, empty_records_name, or
                                       ".claim",           ".failed",          ".lock"};
 
 constexpr const char* limit_variable = "MILLRACE_TOKEN_CACHE_GIB";
-constexpr double default_limit_gibibytes = 10;
+constexpr const char* default_limit_gibibytes = "10";
 
 bool is_hexadecimal(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
@@ -72,11 +71,9 @@ void EntryOrigin::save(const fs::path& entry) const {
 }
 
 std::uintmax_t token_cache_limit() {
-  const std::string text = environment(limit_variable);
-  double gibibytes = default_limit_gibibytes;
-  const char* end = text.data() + text.size();
-  const auto [reached, error] = std::from_chars(text.data(), end, gibibytes);
-  if (!text.empty() && (reached != end || error != std::errc{} || !(gibibytes >= 0))) {
+  const std::string text = environment(limit_variable, default_limit_gibibytes);
+  const double gibibytes = parse_exactly<double>(text).value_or(-1);
+  if (!(gibibytes >= 0)) {
     throw InputError(fmt::format("{} is {}; set it to a number of GiB, such as 50 or 0.5",
                                  limit_variable, excerpt(text)));
   }

@@ -6,11 +6,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/listing.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/text/data_files.hpp>
-#include <millrace/datasets/text/file_parts.hpp>
+#include <millrace/datasets/text/split_names.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 
@@ -61,13 +63,9 @@ TextListing list_text_folder(const fs::path& path) {
   return listing;
 }
 
-bool has_text_ending(const fs::path& file, std::initializer_list<std::string_view> endings) {
-  return is_one_of(unpacked_name(file).extension().native(), endings);
-}
-
 /// A file of such a name is never passed over as binary: if it is no text, that is an error.
 bool is_named_as_text(const fs::path& file) {
-  return has_text_ending(file, {".txt", ".text", ".md", ".rst", ".jsonl", ".ndjson"});
+  return has_ending(file, {".txt", ".text", ".md", ".rst", ".jsonl", ".ndjson"});
 }
 
 bool is_readme_or_licence(const fs::path& file) {
@@ -101,10 +99,8 @@ std::uintmax_t bytes_of_files(const FilePaths& files) {
 }
 
 std::string names_of_files(const FilePaths& files, const fs::path& folder) {
-  std::vector<std::string> names;
-  names.reserve(files.size());
-  for (const fs::path& file : files) names.push_back(file.lexically_relative(folder).string());
-  return some_of(names);
+  return some_of(files,
+                 [&](const fs::path& file) { return file.lexically_relative(folder).string(); });
 }
 
 FilePaths take_token_files(FilePaths& files) {
@@ -130,7 +126,7 @@ bool tokens_are_the_data(const FilePaths& tokens, FilePaths others) {
 /// have, as in `max_length_512`, says nothing.
 void keep_token_ids(TextFiles& files, const fs::path& folder) {
   const auto words_of = [&](const fs::path& file) {
-    const auto words = words_beside_part(file.lexically_relative(folder));
+    const auto words = words_beside_split(file.lexically_relative(folder));
     return std::set(words.begin(), words.end());
   };
   std::map<std::string, std::size_t> uses;
@@ -146,7 +142,7 @@ void keep_token_ids(TextFiles& files, const fs::path& folder) {
                                  "segment", "type", "weight", "score"}));
   };
   const FilePaths others = take_files(files.train, [&](const fs::path& file) {
-    return has_text_ending(file, {".bin", ".npy"}) &&
+    return has_ending(file, {".bin", ".npy"}) &&
            std::ranges::any_of(words_of(file), names_other_array);
   });
   if (files.train.empty()) {
@@ -159,9 +155,9 @@ void keep_token_ids(TextFiles& files, const fs::path& folder) {
 
 /// NumPy's files hold anything, so only those that are named alike are taken for shards.
 void check_arrays_are_shards(FilePaths part, const fs::path& folder) {
-  std::erase_if(part, [](const fs::path& file) { return !has_text_ending(file, {".npy"}); });
+  std::erase_if(part, [](const fs::path& file) { return !has_ending(file, {".npy"}); });
   for (const fs::path& file : part) {
-    if (words_beside_part(file.filename()) == words_beside_part(part[0].filename())) continue;
+    if (words_beside_split(file.filename()) == words_beside_split(part[0].filename())) continue;
     refuse(folder, fmt::format("holds arrays that may not all be token ids ({}); name the file of "
                                "ids with --data, or give shards names that differ only in a number",
                                names_of_files({part[0], file}, folder)));
@@ -204,7 +200,7 @@ void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
 
   // A note beside data that is not read must not pass for that data. Millrace's own token files
   // do not count, as `tokenize` may have put them there.
-  std::erase_if(tokens, [](const auto& file) { return !has_text_ending(file, {".bin", ".npy"}); });
+  std::erase_if(tokens, [](const auto& file) { return !has_ending(file, {".bin", ".npy"}); });
   const bool is_outweighed =
       bytes_of_files(tokens) + bytes_of_files(tables) > 10 * bytes_of_files(files.train);
   if (!files.left_out.empty() &&
@@ -226,7 +222,7 @@ TextFiles text_files_among(FilePaths found, const TextSource& source) {
     files.leave_out(found, folder, "beside the token files, which are read instead");
     files.train = std::move(tokens);
     keep_token_ids(files, folder);
-    separate_parts(folder, files);
+    separate_splits(folder, files);
     check_arrays_are_shards(files.train, folder);
     check_arrays_are_shards(files.val, folder);
     return files;
@@ -239,7 +235,7 @@ TextFiles text_files_among(FilePaths found, const TextSource& source) {
   // In a data set they are about the text, and among other texts they are more of it.
   TextFiles data_set = files;
   const FilePaths readmes = take_files(data_set.train, is_readme_or_licence);
-  if (separate_parts(folder, data_set) || std::ranges::any_of(data_set.train, is_named_as_json)) {
+  if (separate_splits(folder, data_set) || std::ranges::any_of(data_set.train, is_named_as_json)) {
     files = std::move(data_set);
     notes.insert(notes.end(), readmes.begin(), readmes.end());
   }
@@ -258,14 +254,6 @@ FilePaths TextFiles::all() const {
 void TextFiles::leave_out(const FilePaths& files, const fs::path& folder, std::string why) {
   if (files.empty()) return;
   left_out.push_back({names_of_files(files, folder), std::ssize(files), std::move(why)});
-}
-
-bool is_named_as_json(const fs::path& file) {
-  return has_text_ending(file, {".json", ".jsonl", ".ndjson"});
-}
-
-bool is_named_as_table(const fs::path& file) {
-  return has_text_ending(file, {".csv", ".tsv"});
 }
 
 bool names_token_files(const fs::path& path, ReadingRules rules) {

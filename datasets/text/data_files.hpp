@@ -33,8 +33,4 @@ bool names_token_files(const std::filesystem::path& path, ReadingRules rules);
 /// Gives a notice of which files of a folder are read, and which of them are held out.
 void announce_text_files(const TextFiles& files, const std::filesystem::path& folder);
 
-// Both look past the ending of a compressed file.
-bool is_named_as_json(const std::filesystem::path& file);
-bool is_named_as_table(const std::filesystem::path& file);
-
 }  // namespace millrace::detail

@@ -4,8 +4,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
 

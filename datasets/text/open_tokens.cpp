@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/text/nanogpt_meta.hpp>
 #include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>

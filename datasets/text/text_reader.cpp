@@ -3,8 +3,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 
 namespace millrace::detail {

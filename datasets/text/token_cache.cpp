@@ -11,12 +11,13 @@
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/open_file.hpp>
+#include <millrace/datasets/io/bytes.hpp>
+#include <millrace/datasets/io/checksum.hpp>
+#include <millrace/datasets/io/records.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
-#include <millrace/datasets/text/digest.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
-#include <millrace/datasets/text/tokenize.hpp>
+#include <millrace/datasets/text/token_writer.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -35,8 +36,7 @@ std::string stamp_of_text(const TextFiles& files) {
                          status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     if (status.st_size > budget) continue;
     const Record content = read_file_record(file.string());
-    state +=
-        short_digest({reinterpret_cast<const char*>(content.bytes.data()), content.bytes.size()});
+    state += short_digest(as_text(content.bytes));
     budget -= status.st_size + 4096;
   }
   return short_digest(state + std::to_string(files.train.size()));
@@ -87,7 +87,7 @@ class TextEntries {
     const CacheLock lock(entry, std::chrono::seconds(60));
     if (auto file = find(entry)) return file;
     write_cache_file(entry / cached_tokens_name,
- [&](AtomicFile& output) { write(origin_.stamp, output); });
+                     [&](AtomicFile& output) { write(origin_.stamp, output); });
     auto file = open(entry);
     EntryOrigin{origin_.source, origin_.stamp, file->modified()}.save(entry);
     return file;

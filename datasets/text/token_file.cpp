@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <fstream>
 #include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
-#include <millrace/datasets/text/npy_header.hpp>
+#include <millrace/datasets/formats/npy.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 
 namespace millrace::detail {
@@ -51,6 +51,19 @@ bool has_wide_ids(std::string_view bytes) {
   return count >= 32 && used > count / 4;
 }
 
+void check_npy_ids(const NpyArray& array, const std::filesystem::path& file) {
+  if (!is_one_of(array.type, {"|u1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8"})) {
+    refuse(file, fmt::format("is a NumPy array of type {}; save token ids as little-endian "
+                             "integers, such as uint16",
+                             excerpt(array.type)));
+  }
+  if (array.shape.size() == 1 || (array.shape.size() == 2 && !array.fortran_order)) return;
+  refuse(file,
+         fmt::format("is a NumPy array of shape ({}){}; save token ids as one sequence, or "
+                     "as rows in C order",
+                     fmt::join(array.shape, ", "), array.fortran_order ? " in Fortran order" : ""));
+}
+
 /// Returns the highest.
 template <class Stored>
 std::uint64_t widen_ids(std::string_view bytes, std::span<std::int32_t> ids) {
@@ -66,8 +79,7 @@ std::uint64_t widen_ids(std::string_view bytes, std::span<std::int32_t> ids) {
 }  // namespace
 
 bool is_token_file(const std::filesystem::path& path) {
-  std::string head(512, '\0');
-  head.resize(std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head)).gcount());
+  const std::string head = peek_start(path, 512);
   if (head.starts_with(token_file_magic) || head.starts_with(npy_magic) || llmc_magic(head) != 0) {
     return true;
   }
@@ -117,9 +129,10 @@ void TokenFile::parse_millrace() {
 
 void TokenFile::parse_foreign(std::string_view head) {
   if (head.starts_with(npy_magic)) {
-    const NpyIds array = find_npy_ids(head, file_.size(), path_);
-    header_.id_bytes = array.id_bytes;
-    ids_at_ = array.offset;
+    const NpyArray array = parse_npy(head, path_.string(), file_.size() - std::ssize(head));
+    check_npy_ids(array, path_);
+    header_.id_bytes = array.type[2] - '0';
+    ids_at_ = array.bytes.data() - head.data();
   } else if (const std::uint32_t magic = llmc_magic(head); magic != 0) {
     if (magic != llmc_16_bits && magic != llmc_32_bits) {
       refuse(path_, "is a file of llm.c, but not of training tokens; name or keep only those");

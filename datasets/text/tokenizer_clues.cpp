@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 #include <iterator>
 #include <set>
 #include <system_error>
@@ -8,10 +7,11 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
+#include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/datasets/tokenizer.hpp>
 
@@ -86,8 +86,7 @@ std::vector<std::int64_t> vocab_sizes_in(const fs::path& file) {
       fs::file_size(file, error) > max_settings_bytes) {
     return {};
   }
-  std::ifstream in(file, std::ios::binary);
-  return vocab_sizes_in_text(std::string(std::istreambuf_iterator<char>(in), {}));
+  return vocab_sizes_in_text(peek_start(file, max_settings_bytes));
 }
 
 }  // namespace

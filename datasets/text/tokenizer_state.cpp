@@ -2,7 +2,7 @@
 #include <utility>
 
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/text/digest.hpp>
+#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
 #include <millrace/datasets/text/words.hpp>
 

@@ -1,11 +1,11 @@
 #include <utility>
-#include <vector>
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 #include <millrace/datasets/text/vocabulary_file.hpp>
 
 namespace millrace::detail {

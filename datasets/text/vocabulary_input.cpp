@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/datasets/text/vocabulary.hpp>
 #include <millrace/datasets/text/vocabulary_file.hpp>
 

@@ -11,9 +11,7 @@
 #include <millrace/devices/cuda/kernels/kernels.hpp>
 
 namespace millrace::cuda {
-namespace {
-
-}  // namespace
+namespace {}  // namespace
 
 std::string device_name(int ordinal) {
   return "cuda:" + std::to_string(ordinal);

@@ -83,7 +83,8 @@ FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
   if (error) refuse_folder(folder_, error.value());
   const fs::path lock = folder_ / ".lock";
   locked_ = {lock, O_RDWR | O_CREAT | O_NOFOLLOW};
-  if (!locked_ && errno == ELOOP) throw InputError(lock.string() + " is a symbolic link; remove it");
+  if (!locked_ && errno == ELOOP)
+    throw InputError(lock.string() + " is a symbolic link; remove it");
   if (!locked_) refuse_folder(folder_, errno);
   take_lease(flock(locked_.number(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno);
 }

@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/net/transfer.hpp>
 
 namespace millrace::testing {
 namespace {

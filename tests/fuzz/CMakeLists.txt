@@ -21,21 +21,21 @@ find_library(pcre2 pcre2-8 REQUIRED)
 # With all that they call. A symbol that the linker misses has its file added here.
 set(parsers
   datasets/csv/*.cpp datasets/csv.cpp datasets/table.cpp datasets/table_encoding.cpp
-  datasets/dataset.cpp datasets/classes.cpp datasets/folders/names.cpp datasets/folders/listing.cpp
+  datasets/dataset.cpp datasets/classes.cpp datasets/folders/name_meaning.cpp datasets/folders/listing.cpp
   datasets/formats/cifar_batch.cpp datasets/formats/class_*.cpp datasets/formats/digit_set.cpp
   datasets/formats/digit_table.cpp datasets/formats/idx.cpp datasets/formats/image_index.cpp
   datasets/formats/label_*.cpp datasets/formats/npy.cpp datasets/formats/pickle*.cpp
   datasets/formats/unicode_names.cpp
   datasets/images/codecs.cpp datasets/images/exif.cpp datasets/images/headers.cpp
   datasets/images/huffman_*.cpp datasets/images/jpeg.cpp
-  datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text.cpp
-  datasets/io/watched_file.cpp
-  datasets/text/bpe.cpp datasets/text/digest.cpp datasets/text/documents.cpp
+  datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text_file.cpp datasets/io/checksum.cpp
+  datasets/io/file_kind.cpp datasets/io/watched_file.cpp
+  datasets/text/bpe.cpp datasets/text/documents.cpp
   datasets/text/data_files.cpp datasets/text/json_records.cpp datasets/text/nanogpt_meta.cpp
-  datasets/text/npy_header.cpp datasets/text/text_reader.cpp datasets/text/token_file.cpp
+  datasets/text/text_reader.cpp datasets/text/token_file.cpp
   datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp
   datasets/text/vocabulary_*.cpp datasets/text/windows.cpp datasets/text/words.cpp
-  datasets/text/file_parts.cpp datasets/tokenizer.cpp
+  datasets/text/split_names.cpp datasets/tokenizer.cpp
   base/*.cpp base/detail/*.cpp devices/random.cpp
   devices/cpu/host_memory.cpp devices/shape.cpp devices/tensor.cpp
   models/detail/safetensors_header.cpp models/gpt2.cpp models/gpt2_config.cpp

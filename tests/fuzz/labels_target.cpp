@@ -4,7 +4,7 @@
 
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 
 #include "fuzz/target.hpp"
 

@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/data_changes.hpp>
 
 namespace millrace::detail {

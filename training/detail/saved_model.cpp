@@ -1,9 +1,9 @@
 #include <map>
 
 #include <millrace/base/detail/json.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/hub.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/models/detail/checkpoint_reader.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/stages/detail/run_files.hpp>

@@ -5,7 +5,7 @@
 
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 #include <millrace/training/images/config_file.hpp>
 
 namespace millrace::detail {

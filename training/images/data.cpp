@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/images/data.hpp>
 #include <millrace/training/images/photo_app.hpp>

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/training/images/outside_resnet.hpp>
 #include <millrace/training/images/resnet_description.hpp>

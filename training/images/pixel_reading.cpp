@@ -9,9 +9,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/images/contrast.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
 
 namespace millrace::detail {

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/option_table.hpp>
 #include <millrace/training/images/config_file.hpp>
 #include <millrace/training/images/resnet_config.hpp>

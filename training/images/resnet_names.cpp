@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/images/resnet_names.hpp>
 
 namespace millrace::detail {

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/saved_model.hpp>

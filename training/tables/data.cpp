@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/tables/data.hpp>
 #include <millrace/training/tables/description.hpp>
 

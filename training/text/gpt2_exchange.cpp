@@ -9,7 +9,6 @@
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/hub.hpp>
-#include <millrace/datasets/net/transfer.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/stages/run_folder.hpp>

@@ -12,8 +12,7 @@
 #include <millrace/datasets/formats/hdf5/stored_bytes.hpp>
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/image_codec.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/open_file.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 #include <millrace/datasets/io/records.hpp>
 
 namespace millrace::detail::hdf5 {

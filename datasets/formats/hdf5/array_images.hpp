@@ -5,7 +5,7 @@
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
-#include <millrace/datasets/formats/hdf5/file.hpp>
+#include <millrace/datasets/formats/hdf5/reader.hpp>
 
 namespace millrace::detail::hdf5 {
 

@@ -7,7 +7,6 @@
 
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/hdf5/array_labels.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {

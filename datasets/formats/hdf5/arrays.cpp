@@ -6,65 +6,64 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/hdf5/array_images.hpp>
 #include <millrace/datasets/formats/hdf5/array_labels.hpp>
 #include <millrace/datasets/formats/hdf5/arrays.hpp>
-#include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/io/text.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {
+using layouts::SplitRole;
 
-enum class Part : std::uint8_t { none, train, val, test };
-
-/// Says which part a name speaks of, and takes the word for it out.
-Part take_part(std::string& name) {
+/// Says which split a name speaks of, and takes the word for it out.
+SplitRole take_split(std::string& name) {
   static constexpr auto words =
-      std::to_array<std::pair<std::string_view, Part>>({{"value", Part::none},
-                                                        {"training", Part::train},
-                                                        {"train", Part::train},
-                                                        {"validation", Part::val},
-                                                        {"valid", Part::val},
-                                                        {"eval", Part::val},
-                                                        {"val", Part::val},
-                                                        {"dev", Part::val},
-                                                        {"testing", Part::test},
-                                                        {"test", Part::test}});
-  Part found = Part::none;
-  for (const auto& [word, part] : words) {
+      std::to_array<std::pair<std::string_view, SplitRole>>({{"value", SplitRole::none},
+                                                             {"training", SplitRole::train},
+                                                             {"train", SplitRole::train},
+                                                             {"validation", SplitRole::val},
+                                                             {"valid", SplitRole::val},
+                                                             {"eval", SplitRole::val},
+                                                             {"val", SplitRole::val},
+                                                             {"dev", SplitRole::val},
+                                                             {"testing", SplitRole::test},
+                                                             {"test", SplitRole::test}});
+  SplitRole found = SplitRole::none;
+  for (const auto& [word, split] : words) {
     const auto at = name.find(word);
     if (at == std::string::npos) continue;
     name.erase(at, word.size());
-    if (found == Part::none) found = part;
+    if (found == SplitRole::none) found = split;
   }
   return found;
 }
 
 /// "coarselabels" for `train/coarse_labels` and `coarse_labels_test`.
-std::string without_part(const std::string& path) {
+std::string without_split(const std::string& path) {
   std::string name = lower_case(path.substr(path.rfind('/') + 1));
-  take_part(name);
+  take_split(name);
   std::erase(name, '_');
   return name;
 }
 
-struct NamedArrays {
+struct NamedArray {
   Array array;
-  Part part;
-  /// The dataset's own name in small letters, without the part: "x" for `train_set_x`.
+  SplitRole split;
+  /// The dataset's own name in small letters, without the split: "x" for `train_set_x`.
   std::string word;
 };
 
-NamedArrays candidate(Array array, bool part_by_file) {
+NamedArray candidate(Array array, bool split_by_file) {
   std::string word = lower_case(array.name);
-  Part part = take_part(word);
+  SplitRole split = take_split(word);
   std::string stem = lower_case(array.file.path().stem().string());
-  if (part == Part::none && part_by_file) part = take_part(stem);
+  if (split == SplitRole::none && split_by_file) split = take_split(stem);
   word.erase(0, word.rfind('/') + 1);
   std::erase_if(word, [](char letter) { return letter < 'a' || letter > 'z'; });
   if (word.starts_with("set")) word.erase(0, 3);
-  return {std::move(array), part, word};
+  return {std::move(array), split, word};
 }
 
 bool names_images(std::string_view word) {
@@ -86,25 +85,26 @@ class Contents {
     }
   }
 
-  const NamedArrays* images(Part part) const {
-    return choose("images", names_images, [&](const NamedArrays& one) {
+  const NamedArray* images(SplitRole split) const {
+    return choose("images", names_images, [&](const NamedArray& one) {
       const auto rank = one.array.extents.size();
-      if (one.part != part || one.array.rows() == 0) return false;
+      if (one.split != split || one.array.rows() == 0) return false;
       if (one.array.kind == Array::Kind::byte_strings) return rank == 1;
       return one.array.is_numeric() &&
              (rank == 3 || rank == 4 || (rank == 2 && names_images(one.word)));
     });
   }
 
-  /// Null if there are none. `wanted` may name them, with or without their part.
-  const Array* labels(const NamedArrays& images, const std::string& wanted) const {
+  /// Null if there are none. `wanted` may name them, with or without their split.
+  const Array* labels(const NamedArray& images, const std::string& wanted) const {
     const std::int64_t count = images.array.rows();
-    const NamedArrays* found =
-        choose("labels (name one with --label-column)", names_labels, [&](const NamedArrays& one) {
+    const NamedArray* found =
+        choose("labels (name one with --label-column)", names_labels, [&](const NamedArray& one) {
           const Array& array = one.array;
-          if (&one == &images || one.part != images.part) return false;
+          if (&one == &images || one.split != images.split) return false;
           if (!wanted.empty())
-            return one.array.name == wanted || without_part(one.array.name) == without_part(wanted);
+            return one.array.name == wanted ||
+                   without_split(one.array.name) == without_split(wanted);
           if (names_labels(one.word)) return array.is_numeric() || array.kind == Array::Kind::text;
           return array.kind == Array::Kind::integer && array.rows() == count &&
                  array.extents.size() <= 2 &&
@@ -113,8 +113,8 @@ class Contents {
     return found == nullptr ? nullptr : &found->array;
   }
 
-  /// Such as masks, or the images of no part beside those of parts.
-  void list_other_images(const std::vector<const NamedArrays*>& used,
+  /// Such as masks, or the images of no split beside those of splits.
+  void list_other_images(const std::vector<const NamedArray*>& used,
                          std::vector<LeftOut>& left_out) const {
     for (const auto& one : all_) {
       const std::string name = "/" + one.array.name;
@@ -128,7 +128,7 @@ class Contents {
 
   std::vector<ImageClass> class_names() const {
     std::vector<std::string> names;
-    for (const auto& [array, part, word] : all_) {
+    for (const auto& [array, split, word] : all_) {
       if (names.empty() && array.kind == Array::Kind::text &&
           is_one_of(word, {"classes", "classnames", "labelnames", "finelabelnames", "listclasses",
                            "categories"})) {
@@ -146,21 +146,19 @@ class Contents {
   }
 
   [[noreturn]] void fail(const std::string& problem) const {
-    std::vector<std::string> found;
-    found.reserve(all_.size());
-    for (const auto& one : all_) found.push_back(one.array.description());
+    const auto describe = [](const NamedArray& one) { return one.array.description(); };
     refuse(place_,
            fmt::format("{} among its datasets [{}]; save 'images' of shape (count, height, "
                        "width, channels) and 'labels' of shape (count), at the top or in the "
                        "groups 'train' and 'val'",
-                       problem, some_of(found)));
+                       problem, some_of(all_, describe)));
   }
 
  private:
   /// The only one that fits, or else the only one of those that has a usual name.
-  const NamedArrays* choose(std::string_view what, bool (*is_usual)(std::string_view),
-                            const std::function<bool(const NamedArrays&)>& fits) const {
-    std::vector<const NamedArrays*> fitting;
+  const NamedArray* choose(std::string_view what, bool (*is_usual)(std::string_view),
+                           const std::function<bool(const NamedArray&)>& fits) const {
+    std::vector<const NamedArray*> fitting;
     for (const auto& one : all_) {
       if (fits(one)) fitting.push_back(&one);
     }
@@ -173,7 +171,7 @@ class Contents {
 
   const std::vector<File>& files_;
   std::filesystem::path place_;
-  std::vector<NamedArrays> all_;
+  std::vector<NamedArray> all_;
 };
 
 /// Competitions give their test images no labels, or -1 for each.
@@ -190,10 +188,10 @@ class ArrayReader {
 
   ImageData read() {
     const bool is_old = options_.decoding.rules == ReadingRules::version_1;
-    const NamedArrays* train = contents_.images(Part::train);
-    if (train == nullptr) train = contents_.images(Part::none);
-    const NamedArrays* val = contents_.images(Part::val);
-    const NamedArrays* test = is_old && val != nullptr ? nullptr : contents_.images(Part::test);
+    const NamedArray* train = contents_.images(SplitRole::train);
+    if (train == nullptr) train = contents_.images(SplitRole::none);
+    const NamedArray* val = contents_.images(SplitRole::val);
+    const NamedArray* test = is_old && val != nullptr ? nullptr : contents_.images(SplitRole::test);
     if (train == nullptr && val == nullptr && test == nullptr) contents_.fail("has no images");
     if (!is_old && test != nullptr && (train != nullptr || val != nullptr) &&
         are_withheld(contents_.labels(*test, options_.label_column))) {
@@ -218,8 +216,8 @@ class ArrayReader {
   }
 
  private:
-  /// The first part that is read decides the classes.
-  std::vector<std::int32_t> labels_for(const NamedArrays& images) {
+  /// The first split that is read decides the classes.
+  std::vector<std::int32_t> labels_for(const NamedArray& images) {
     const Array* array = contents_.labels(images, options_.label_column);
     if (array == nullptr) {
       const std::string& name = options_.label_column;
@@ -238,7 +236,7 @@ class ArrayReader {
     return labels.values;
   }
 
-  DatasetPtr open(const NamedArrays* images) {
+  DatasetPtr open(const NamedArray* images) {
     if (images == nullptr) return nullptr;
     const ArrayImages opened =
         open_images(images->array, labels_for(*images), options_.pixel_reading);

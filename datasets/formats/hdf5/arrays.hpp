@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <millrace/datasets/formats/hdf5/file.hpp>
+#include <millrace/datasets/formats/hdf5/reader.hpp>
 #include <millrace/datasets/image_data.hpp>
 
 namespace millrace::detail::hdf5 {

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <span>
 
-#include <millrace/datasets/formats/hdf5/file.hpp>
+#include <millrace/datasets/formats/hdf5/reader.hpp>
 
 namespace millrace::detail::hdf5 {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include <millrace/datasets/formats/hdf5/file.hpp>
+#include <millrace/datasets/formats/hdf5/reader.hpp>
 
 namespace millrace::detail::hdf5 {
 

@@ -101,8 +101,8 @@ TEST_CASE_METHOD(TokenCache,
   const std::vector gone{left_by(".tokens.partial-" + ended(), 0), left_by(".lease-" + ended(), 0),
                          left_by(".tokens.partial-" + elsewhere(), 2), entry / "tokens"};
   const std::vector kept{left_by(".tokens.partial-" + running(), 2),
-                         left_by(".tokens.partial-" + elsewhere(), 0),
-entry / "notes.txt", entry / ".partial-notes", cache_ / "mine/tokens"};
+                         left_by(".tokens.partial-" + elsewhere(), 0), entry / "notes.txt",
+                         entry / ".partial-notes", cache_ / "mine/tokens"};
   for (const fs::path& file : kept) {
     if (!exists(file)) write_text(file, "mine");
   }

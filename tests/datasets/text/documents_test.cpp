@@ -4,8 +4,8 @@
 #include <archive_entry.h>
 #include <fmt/format.h>
 
-#include <millrace/datasets/io/text.hpp>
-#include <millrace/datasets/text/tokenize.hpp>
+#include <millrace/datasets/io/text_file.hpp>
+#include <millrace/datasets/text/token_writer.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
 
 #include "datasets/text/texts.hpp"

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
 #include <millrace/base/detail/utf8.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/datasets/io/text_file.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text/token_file.hpp>
-#include <millrace/datasets/text/tokenize.hpp>
+#include <millrace/datasets/text/token_writer.hpp>
 
 #include "datasets/text/texts.hpp"
 

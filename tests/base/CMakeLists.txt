@@ -1,0 +1,1 @@
+millrace_test(base_test SOURCES base_test.cpp)
