@@ -2,20 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/size_text.hpp>
 #include <millrace/training/report/figures.hpp>
 #include <millrace/training/report/report_text.hpp>
 #include <millrace/training/verdict.hpp>
 
 namespace millrace {
 namespace {
-
-std::string memory_text(std::int64_t bytes) {
-  if (bytes == 0) return "-";
-  const auto kib = static_cast<double>(bytes) / 1024;
-  if (kib < 1000) return fmt::format("{:.0f} KiB", std::max(kib, 1.0));
-  return kib < 1e6 ? fmt::format("{:.1f} MiB", kib / 1024)
-                   : fmt::format("{:.1f} GiB", kib / (1024 * 1024));
-}
 
 std::string table_of_devices(const GraphReport& report) {
   std::vector<detail::TextRow> rows{{report.is_simulated ? "simulated" : "device"}};
@@ -57,7 +50,7 @@ std::vector<detail::TextRow> detail::stage_rows(const GraphReport& report) {
          time_text(stage.seconds.median), time_text(stage.seconds.p90),
          time_text(stage.seconds.p99), percent_text(stage.busy), percent_text(stage.starved),
          percent_text(stage.blocked), stage.inputs.empty() ? "-" : percent_text(stage.queue_fill),
-         memory_text(stage.bytes)});
+         stage.bytes == 0 ? "-" : readable_size(stage.bytes)});
   }
   return rows;
 }
