@@ -32,6 +32,22 @@ class Refusals {
 
 }  // namespace
 
+TEST_CASE_METHOD(Refusals, "Gather refuses tensors that do not fit", "[errors]") {
+  const TensorView picks = view({2, ops::Pick::words}, i64);
+  const TensorView images = view({5, 2, 2, 3}, u8);
+  const TensorView labels = view({5}, i32);
+  const TensorView inputs = view({2, 12}, u8);
+  const TensorView targets = view({2}, i32);
+  const TensorView keys = view({2}, i64);
+  refused(ops::Gather{keys, images, labels, inputs, targets, keys}, "Gather: picks");
+  refused(ops::Gather{picks, inputs, labels, inputs, targets, keys}, "Gather: all_inputs");
+  refused(ops::Gather{picks, images, view({}, i32), inputs, targets, keys}, "Gather: all_targets");
+  refused(ops::Gather{picks, images, targets, inputs, targets, keys}, "Gather: all_targets");
+  refused(ops::Gather{picks, images, labels, images, targets, keys}, "Gather: inputs");
+  refused(ops::Gather{picks, images, labels, inputs, labels, keys}, "Gather: targets");
+  refused(ops::Gather{picks, images, labels, inputs, targets, picks}, "Gather: keys");
+}
+
 TEST_CASE_METHOD(Refusals, "elementwise ops refuse tensors that do not fit", "[errors]") {
   const TensorView x = view({2, 3});
   refused(ops::Zero{}, "Zero: output must be a tensor with elements, but is none");

@@ -142,6 +142,9 @@ inline void validate(const OpCheck& check, const ops::Gather& op) {
   check.as_many({"keys", op.keys}, DType::i64, rows, picks);
   const auto check_samples = [&](Operand all, Operand picked) {
     check.present(all);
+    if (all.view.shape.rank() == 0 || all.view.shape[0] != op.all_inputs.shape[0]) {
+      check.refuse(all, "one entry for each sample");
+    }
     check.as_many(picked, all.view.type, all.view.elements() / all.view.shape[0] * rows, all);
   };
   const Operand images{"all_inputs", op.all_inputs};
