@@ -40,7 +40,14 @@
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/stages/run_state.hpp>
 #include <millrace/stages/tokens.hpp>
+#include <millrace/training/command_line.hpp>
+#include <millrace/training/export.hpp>
+#include <millrace/training/images.hpp>
 #include <millrace/training/inference.hpp>
+#include <millrace/training/inspect.hpp>
 #include <millrace/training/plugin.hpp>
 #include <millrace/training/report.hpp>
 #include <millrace/training/verdict.hpp>
+#include <millrace/training/resnets.hpp>
+#include <millrace/training/tables.hpp>
+#include <millrace/training/text.hpp>

@@ -1,84 +1,142 @@
 // The `cifar` app: a ResNet with a small stem on CIFAR-10, CIFAR-100 or other small images.
-
+#include <millrace/apps/train.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/training/images/photo_app.hpp>
-#include <millrace/training/images/resnet_description.hpp>
+#include <millrace/stages/read.hpp>
+#include <millrace/stages/resident_batch.hpp>
+#include <millrace/training/images.hpp>
+#include <millrace/training/resnets.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace {
 
-class Cifar final : public PhotoApp {
- public:
-  TrainOptions recipe(const std::string& name) const override {
-    if (!name.empty() && name != "adam") {
-      throw InputError("cifar has no recipe '" + name + "'; its one recipe is adam");
-    }
-    return {.app = "cifar",
-            .recipe = "adam",
-            .images = {.image_size = 32,
-                       .crop_padding = 4,
-                       .flip = 0.25,
-                       .erase = 0,
-                       .augment = "auto",
-                       .mean = {0.4914, 0.4822, 0.4465},
-                       .deviation = {0.2023, 0.1994, 0.2010}},
-            .model = "resnet18",
-            .label_smoothing = 0.05,
-            .epochs = 248,
-            .lr_batch_size = 128,
-            .train_eval = "all",
-            .optimizer = "adam",
-            .lr = 2e-3,
-            .momentum = 0.9,
-            .schedule = "restarts",
-            .monitor = "val_acc"};
-  }
+constexpr bool has_small_stem = true;
 
-  void complete(TrainOptions& options) const override {
-    if (options.optimizer == "sgd" && !options.weight_decay) options.weight_decay = 2e-2;
-    if (options.batch_size && !options.eval_batch_size) {
-      options.eval_batch_size = 2 * (((*options.batch_size - 1) / options.accumulate) + 1);
-    }
-    ImageOptions& images = options.images;
-    if (!images.image_size) images.image_size = recipe("").images.image_size;
-    if (!images.eval_size) images.eval_size = images.image_size;
-    if (!images.eval_resize) images.eval_resize = images.eval_size;
-  }
+std::vector<Transform> cifar_transforms(const ImageOptions& images, int size) {
+  const Resize resize{size, interpolation_of(images)};
+  const auto fit = [size, resize](Image image, Random& random) {
+    if (image.height == size && image.width == size) return image;
+    return CenterCrop{size}(resize(std::move(image), random), random);
+  };
+  return with_augmentation(
+      {fit, RandomCrop{size, static_cast<int>(images.crop_padding.value_or(0))}}, images,
+      AutoAugment::Policy::cifar10, Interpolation::nearest);
+}
 
-  std::int64_t inference_batch_size(const Devices& devices) const override {
-    return 256 * count_in_all(devices);
-  }
+/// For --data-on-device: each image is fitted once, and the devices crop and flip it.
+ResidentBatcher resident_images(const Run& run, const BatchShape& shape) {
+  const ImageOptions& images = run.options().images;
+  const auto decode = [fit = evaluation_transforms(run.model())](const Record& record) {
+    Random unused(0);
+    return decode_image(record, fit, unused);
+  };
+  return {run.devices(), shape, run.datasets(), decode,
+          CropAndFlip{static_cast<int>(images.crop_padding.value_or(0)), images.flip.value_or(0)}};
+}
 
- private:
-  bool has_small_images() const override { return true; }
+Flow<Step> wire_cifar(Graph& graph, const Run& run) {
+  const TrainOptions& options = run.options();
+  const int eval_size = evaluation_size(run.model());
+  const auto size = static_cast<int>(options.images.image_size.value_or(eval_size));
+  BatchShape shape = run.sized(image_batches(size, size, 3));
+  shape.evaluation_input = Shape{eval_size, eval_size, 3};
+  const DecodeAugment decode = decode_augment(run, cifar_transforms(options.images, size),
+                                              evaluation_transforms(run.model()));
 
-  std::filesystem::path own_data() const override {
-    try {
-      return fetch_cifar();
-    } catch (const DownloadError& error) {
-      throw InputError(std::string("there is no --data, and CIFAR-10 cannot be downloaded: ") +
-                       error.what());
-    }
-  }
+  const auto indices = graph.source("sample", run.sampler(128));
+  const auto batches =
+      options.data_on_device
+          ? indices.then("batch", resident_images(run, shape))
+          : indices.then("read", Reader{run.datasets(), decode.bad_samples, decode.cache})
+                .then("decode", decode)
+                .then("batch", Batcher<Image>(run.devices(), shape));
+  return run.data_parallel(
+      batches, shape,
+      {resnet(resnet_options(run)), CrossEntropy{static_cast<float>(options.label_smoothing)}});
+}
 
-  std::vector<Transform> training_transforms(const ImageOptions& options) const override {
-    const auto size = static_cast<int>(options.image_size.value_or(0));
-    const Resize resize{size, interpolation_named(options.interpolation.value_or(""))};
-    const auto fit = [size, resize](Image image, Random& random) {
-      if (image.height == size && image.width == size) return image;
-      return CenterCrop{size}(resize(std::move(image), random), random);
-    };
-    return with_augmentation(
-        {fit, RandomCrop{size, static_cast<int>(options.crop_padding.value_or(0))}}, options,
-        AutoAugment::Policy::cifar10, Interpolation::nearest);
+void complete_cifar(TrainOptions& options, DeviceKind /*kind*/, const ModelDescription& saved) {
+  keep_stem_pool(options, saved, has_small_stem);
+  if (options.optimizer == "sgd" && !options.weight_decay) options.weight_decay = 2e-2;
+  ImageOptions& images = options.images;
+  if (!images.image_size) images.image_size = 32;
+  if (!images.eval_size) images.eval_size = images.image_size;
+  if (!images.eval_resize) images.eval_resize = images.eval_size;
+
+  const auto refuse = [&](bool is_so, const std::string& reason) {
+    if (options.data_on_device && is_so) throw InputError("--data-on-device " + reason);
+  };
+  refuse(images.augment.value_or("none") != "none",
+         "can crop, flip and erase, but no more; add --augment none");
+  refuse(images.eval_size != images.image_size || images.eval_resize != images.image_size,
+         "needs one size for --image-size, --eval-size and --eval-resize");
+  refuse(options.source.on_bad_sample == "skip",
+         "cannot skip bad samples; leave them out with `millrace pack --on-bad-sample skip`");
+  refuse(!images.cache.empty() || images.fast_decode,
+         "decodes each image once, so it takes neither --cache nor --fast-decode");
+}
+
+std::filesystem::path download_cifar() {
+  try {
+    return fetch_cifar();
+  } catch (const DownloadError& error) {
+    throw InputError(std::string("there is no --data, and CIFAR-10 cannot be downloaded: ") +
+                     error.what());
   }
-};
+}
+
+Options cifar_options(TrainOptions& options) {
+  const Options own{
+      {&options.images.crop_padding, "--crop-padding", "N", "Around the random crop", {0, 8192}},
+      data_on_device_option(options)};
+  return joined({resnet_flags(options), joined({image_options(options.images), own}, "Images"),
+                 joined({image_file_options(options.source),
+                         {encoding_option(options.language.text.encoding)}},
+                        "Image files")});
+}
 
 }  // namespace
 
-const App& cifar_app() {
-  static const Cifar app;
-  return app;
+App cifar_app() {
+  const TrainOptions adam{.recipe = "adam",
+                          .images = {.image_size = 32,
+                                     .crop_padding = 4,
+                                     .flip = 0.25,
+                                     .erase = 0,
+                                     .augment = "auto",
+                                     .mean = {0.4914, 0.4822, 0.4465},
+                                     .deviation = {0.2023, 0.1994, 0.2010}},
+                          .model = "resnet18",
+                          .label_smoothing = 0.05,
+                          .epochs = 248,
+                          .lr_batch_size = 128,
+                          .train_eval = "all",
+                          .optimizer = "adam",
+                          .lr = 2e-3,
+                          .momentum = 0.9,
+                          .schedule = "restarts",
+                          .gpu_precision = "bf16",
+                          .monitor = "val_acc"};
+  TrainOptions completed = adam;
+  complete_cifar(completed, DeviceKind::cpu, {});
+  return {.name = "cifar",
+          .about = "A ResNet with a small stem on CIFAR-10, CIFAR-100 or other small images",
+          .example = "--epochs 24 --devices cuda:0,1",
+          .recipes = {adam},
+          .options = cifar_options,
+          .data = image_source({download_cifar,
+                                [](const TrainOptions& options) {
+                                  return describe_resnet(options, has_small_stem);
+                                }}),
+          .wire = wire_cifar,
+          .complete = complete_cifar,
+          .eval_batch_size =
+              [](const Devices& devices, std::int64_t micro_batch) {
+                return micro_batch > 0 ? 2 * micro_batch : 256 * count_in_all(devices);
+              },
+          .evaluates_first = true,
+          .weights = resnet_weights(completed, has_small_stem, {"imagenet"}),
+          .image_input = [](const Run& run) { return resnet_options(run).input; }};
 }
 
-}  // namespace millrace::detail
+}  // namespace millrace

@@ -1,23 +1,45 @@
 // The `gpt2` app: a language model on a text, or on conversations.
-
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <utility>
 
 #include <fmt/format.h>
 
-#include <millrace/base/detail/utf8.hpp>
-#include <millrace/base/notice.hpp>
+#include <millrace/apps/train.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/io/checksum.hpp>
-#include <millrace/datasets/text/tokenizer_clues.hpp>
-#include <millrace/training/detail/saved_model.hpp>
-#include <millrace/training/text/gpt2_description.hpp>
-#include <millrace/training/text/tokenizer_choice.hpp>
+#include <millrace/stages/read.hpp>
+#include <millrace/stages/tokens.hpp>
+#include <millrace/training/text.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace {
+
+/// Empty unless it needs the model's width, or the run's length.
+Schedule gpt2_schedule(const TrainOptions& options, std::int64_t width) {
+  if (options.schedule == "noam") return Noam{width, options.warmup.value_or(0)};
+  if (options.schedule != "cosine" || options.schedule_unit != "step" || options.warmup) return {};
+  // 100 steps of warm-up, or a tenth of a short run.
+  return [min_rate = options.min_lr](double rate, const Progress& progress) {
+    return WarmupCosine{.warmup = std::min<std::int64_t>(100, progress.total_steps / 10),
+                        .min_rate = min_rate,
+                        .unit = ScheduleUnit::step}(rate, progress);
+  };
+}
+
+Flow<Step> wire_gpt2(Graph& graph, const Run& run) {
+  const Gpt2Options network = gpt2_options(run);
+  const BatchShape shape = run.sized(token_batches(context_length(run.model())));
+  const auto batches = graph.source("sample", run.sampler(32))
+                           .then("read", Reader{run.datasets()})
+                           .then("decode", DecodeTokens{})
+                           .then("batch", Batcher<TokenSample>(run.devices(), shape));
+  return run.data_parallel(batches, shape,
+                           {.model = gpt2(network),
+                            .loss = CrossEntropy{static_cast<float>(run.options().label_smoothing)},
+                            .groups = {{.patterns = {"*.bias", "*.ln_*"}, .weight_decay = 0.0}},
+                            .schedule = gpt2_schedule(run.options(), network.width)});
+}
 
 std::string tiny_shakespeare() {
   const RemoteFile text{"input.txt",
@@ -43,216 +65,46 @@ double rate_for_width(std::int64_t width) {
   return 2e-4;
 }
 
-TextData open_parts(const TextSource& source, const Tokenizer& tokenizer,
-                    const Gpt2Description& model) {
-  TextOptions options{.context = static_cast<int>(model.context)};
-  if (model.held_out < 1) {
-    options.held_out_fraction = model.held_out;
-  } else if (model.held_out == std::floor(model.held_out) && model.held_out < 0x1p62) {
-    options.held_out_tokens = static_cast<std::int64_t>(model.held_out);
-  } else {
-    throw InputError(fmt::format(
-        "--val-split {} is neither a fraction nor a whole number of tokens", model.held_out));
-  }
-  return open_text(source, tokenizer, options);
+void complete_gpt2(TrainOptions& options, DeviceKind kind, const ModelDescription& saved) {
+  if (options.model.empty() && saved.empty())
+    options.model = kind == DeviceKind::cpu ? "nano" : "small";
+  const double rate = rate_for_width(gpt2_options(options, saved).width);
+  if (options.lr) return;
+  options.lr = options.schedule == "noam" ? 1 : options.init.empty() ? rate : rate / 10;
 }
 
-/// Of every window, or in a long text of two million tokens in evenly spaced ones.
-std::string fingerprint_of_windows(const TextData& text, std::int64_t context) {
-  const std::int64_t stride = 1 + ((text.train->size() * context) >> 21);
-  std::string bytes = std::to_string(text.train_tokens);
-  for (std::int64_t i = 0; i < text.train->size(); i += stride) {
-    const Record window = text.train->get(i);
-    bytes.append(reinterpret_cast<const char*>(window.bytes.data()), window.bytes.size());
-  }
-  return short_digest(bytes);
+// One sample's logits take 200 MB in OpenAI's sizes.
+std::int64_t gpt2_eval_batch(const Devices& devices, std::int64_t micro_batch) {
+  if (micro_batch > 0) return micro_batch;
+  return (devices[0]->kind() == DeviceKind::cpu ? 4 : 8) * count_in_all(devices);
 }
-
-TextSource text_source(const std::string& path, const TextSourceOptions& text, ReadingRules rules) {
-  return {path, text.encoding, text.dialogues, text.text_field, rules};
-}
-
-/// Whether the data is token files with no tokenizer, which are taken for those of OpenAI's.
-/// `option` is --tokenizer.
-bool has_bare_gpt2_ids(const TextSource& source, const std::string& option) {
-  if (!option.empty() && option != "bpe") return false;
-  if (!holds_tokens(source.path, source.rules) || tokenizer_of(source)) return false;
-  const auto folder = is_directory(source.path) ? source.path : source.path.parent_path();
-  return !option.empty() || !clue_against(openai_gpt2, folder);
-}
-
-bool assumes_openai_tokenizer(const Gpt2Description& model) {
-  return model.tokenizer.empty() && model.tokenizer_doubt.empty() &&
-         openai_gpt2.fits(model.network.vocabulary);
-}
-
-bool openai_tokenizer_is_offline() {
-  try {
-    Tokenizer::load("hf:openai-community/gpt2");
-  } catch (const NoNetworkError&) {
-    return true;
-  } catch (const DownloadError&) {
-    return false;  // `tokenizer_for_data` reports it
-  }
-  return false;
-}
-
-/// To read bare ids takes only the size of their vocabulary, and so no download. This has that size
-/// and no other meaning, and is never stored.
-Tokenizer tokenizer_of_openai_size() {
-  std::string characters;
-  for (auto id = Tokenizer::of_characters("").size(); id < openai_gpt2.size; ++id) {
-    characters += utf8_of(0xf0000 + id);
-  }
-  return Tokenizer::of_characters(characters);
-}
-
-Data data_of_text(const TextSource& source, const TextData& text) {
-  return {.source = source.path.string(),
-          .train = text.train,
-          .val = text.held_out,
-          .left_out = text.left_out,
-          .train_tokens = text.train_tokens,
-          .val_tokens = text.held_out_tokens};
-}
-
-class Gpt2App final : public App {
- public:
-  TrainOptions recipe(const std::string& name) const override {
-    if (!name.empty() && name != "adam") {
-      throw InputError("gpt2 has no recipe '" + name + "'; its one recipe is adam");
-    }
-    return {.app = "gpt2",
-            .recipe = "adam",
-            .val_split = 0.1,
-            .dropout = 0.1,
-            .epochs = 4,
-            .lr_batch_size = 8,
-            .optimizer = "adam",
-            .lr = std::nullopt,
-            .beta2 = 0.98,
-            .epsilon = 1e-9,
-            .schedule = "cosine",
-            .schedule_unit = "step",
-            .warmup = std::nullopt,
-            .monitor = "val_loss"};
-  }
-
-  std::string gpu_precision(const std::string& /*recipe*/) const override { return "bf16"; }
-  bool has_classes() const override { return false; }
-  bool is_for_text() const override { return true; }
-
-  void choose_model(TrainOptions& options, const Json& saved, DeviceKind kind) const override {
-    if (options.model.empty() && saved.is_null()) {
-      options.model = kind == DeviceKind::cpu ? "nano" : "small";
-    }
-    const double rate = rate_for_width(describe_gpt2(options, saved).network.width);
-    if (options.lr) return;
-    options.lr = options.schedule == "noam" ? 1 : options.init.empty() ? rate : rate / 10;
-  }
-
-  void complete(TrainOptions& options) const override {
-    if (options.batch_size && !options.eval_batch_size) {
-      options.eval_batch_size = ((*options.batch_size - 1) / options.accumulate) + 1;
-    }
-  }
-
-  // One sample's logits take 200 MB in OpenAI's sizes.
-  std::int64_t inference_batch_size(const Devices& devices) const override {
-    return (devices[0]->kind() == DeviceKind::cpu ? 4 : 8) * count_in_all(devices);
-  }
-
-  Data load(const TrainOptions& options, const Json& saved) const override {
-    const LanguageOptions& language = options.language;
-    Gpt2Description model = describe_gpt2(options, saved);
-    const TextSource source = text_source(options.data.empty() ? tiny_shakespeare() : options.data,
-                                          language.text, options.reading);
-    if (options.val_data.empty()) check_text_field_is_used(source);
-    const bool needs_only_ids =
-        has_bare_gpt2_ids(source, language.tokenizer) &&
-        (saved.is_null() ? openai_tokenizer_is_offline() : assumes_openai_tokenizer(model));
-    const Tokenizer tokenizer = needs_only_ids ? tokenizer_of_openai_size()
-                                : saved.is_null()
-                                    ? tokenizer_for_data(language.tokenizer, source)
-                                    : tokenizer_for_tuning(model, language.tokenizer, source);
-    if (saved.is_null()) model.network.vocabulary = tokenizer.size();
-    if (needs_only_ids) {
-      notice("The ids are taken for GPT-2's; generate and export will fetch its tokenizer.");
-    } else if (model.tokenizer.empty()) {
-      model.tokenizer = tokenizer.to_text();
-    }
-    const TextData text = open_parts(source, tokenizer, model);
-    if (!saved.is_null() && Gpt2Description::from_json(saved).dialogues && !text.dialogues) {
-      notice(
-          "The saved model is of dialogues; without --dialogues it goes on as one of plain text.");
-    }
-    model.dialogues = text.dialogues;
-    Data data = data_of_text(source, text);
-    data.fingerprint = fingerprint_of_windows(text, model.context);
-    data.model = model.to_json();
-    return data;
-  }
-
-  Data placeholder(const TrainOptions& options) const override {
-    return {.model = describe_gpt2(options, {}).to_json()};
-  }
-
-  Data load_part(const UseOptions& options, const Json& saved, const std::string& stored,
-                 Part part) const override {
-    const auto model = Gpt2Description::from_json(saved);
-    const bool is_own = options.data.empty();
-    const std::string trained_on =
-        is_own && stored == downloaded_data ? tiny_shakespeare() : stored;
-    if (is_own && trained_on.empty()) throw InputError("name the text to score with --data");
-    TextSource source =
-        text_source(is_own ? trained_on : options.data, options.text, options.reading);
-    std::error_code missing;
-    if (source.encoding.empty() && std::filesystem::equivalent(source.path, trained_on, missing)) {
-      source.encoding = model.encoding;
-    }
-    if (model.dialogues && !holds_tokens(source.path, source.rules)) source.dialogues = true;
-    const bool needs_only_ids =
-        assumes_openai_tokenizer(model) && has_bare_gpt2_ids(source, is_own ? "bpe" : "");
-    const Tokenizer tokenizer =
-        needs_only_ids ? tokenizer_of_openai_size() : tokenizer_of_model(model);
-    if (!is_own && !needs_only_ids)
-      check_tokens_fit_model(tokenizer, source, "score the text itself");
-
-    if (part == Part::all) {
-      return data_of_text(source,
-                          open_undivided_text(source, tokenizer, static_cast<int>(model.context)));
-    }
-    const TextData text = open_parts(source, tokenizer, model);
-    Data data = data_of_text(source, text);
-    data.fingerprint = fingerprint_of_windows(text, model.context);
-    return data;
-  }
-
-  DatasetPtr load_inputs(const UseOptions& /*options*/, const Json& /*model*/,
-                         const std::filesystem::path& /*file*/) const override {
-    throw InputError("predict does not apply to the gpt2 app; use generate, or eval with --data");
-  }
-
-  Json describe_weights(const Weights& /*weights*/) const override {
-    throw InputError("weights alone do not describe a GPT-2; name a folder with its config.json");
-  }
-
-  void amend(SavedModel& saved, const UseOptions& options) const override {
-    App::amend(saved, options);
-    refuse_option(options.decimal != "auto", "--decimal", {.app = options.app});
-    auto model = Gpt2Description::from_json(saved.about.model);
-    model.set_context(options.context.value_or(model.context));
-    saved.about.model = model.to_json();
-  }
-
-  Flow<Step> wire(Graph& graph, Job job) const override { return wire_gpt2(graph, std::move(job)); }
-};
 
 }  // namespace
 
-const App& gpt2_app() {
-  static const Gpt2App app;
-  return app;
+App gpt2_app() {
+  return {.name = "gpt2",
+          .about = "A language model on a text, or on conversations",
+          .example = "--data novel.txt --tokenizer bpe",
+          .recipes = {{.recipe = "adam",
+                       .val_split = 0.1,
+                       .dropout = 0.1,
+                       .epochs = 4,
+                       .lr_batch_size = 8,
+                       .optimizer = "adam",
+                       .lr = std::nullopt,
+                       .beta2 = 0.98,
+                       .epsilon = 1e-9,
+                       .schedule = "cosine",
+                       .schedule_unit = "step",
+                       .warmup = std::nullopt,
+                       .gpu_precision = "bf16",
+                       .monitor = "val_loss"}},
+          .options = gpt2_flags,
+          .data = gpt2_text_source(tiny_shakespeare),
+          .wire = wire_gpt2,
+          .complete = complete_gpt2,
+          .eval_batch_size = gpt2_eval_batch,
+          .weights = gpt2_weights()};
 }
 
-}  // namespace millrace::detail
+}  // namespace millrace

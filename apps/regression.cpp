@@ -1,19 +1,12 @@
 // The `regression` app: one linear layer on a table.
-
-#include <millrace/base/error.hpp>
+#include <millrace/apps/train.hpp>
 #include <millrace/models/layers.hpp>
 #include <millrace/models/mlp.hpp>
-#include <millrace/stages/decode.hpp>
-#include <millrace/training/detail/app.hpp>
-#include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/plain_batches.hpp>
-#include <millrace/training/detail/run_data.hpp>
-#include <millrace/training/detail/tuning.hpp>
-#include <millrace/training/tables/data.hpp>
-#include <millrace/training/tables/description.hpp>
-#include <millrace/training/tables/schedule.hpp>
+#include <millrace/stages/read.hpp>
+#include <millrace/stages/resident_batch.hpp>
+#include <millrace/training/tables.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace {
 
 /// From standard deviations to the target's own units, in f32. The gradient is divided by the
@@ -44,95 +37,51 @@ Model linear_model(const TableEncoding& encoding) {
   return model;
 }
 
-/// An encoding's samples need no more scaling.
-DecodeRow decoder_of(const Json& model) {
-  if (has_table_encoding(model)) return {};
-  return {model.at("input").at("centers"), model.at("input").at("scales")};
+Flow<Step> wire_regression(Graph& graph, const Run& run) {
+  const std::int64_t inputs = input_width(run.model());
+  const BatchShape shape = run.sized(row_batches(inputs));
+  const DecodeRow decode = row_decoder(run.model());
+
+  const auto indices = graph.source("sample", run.sampler(256));
+  const auto batches =
+      run.options().data_on_device
+          ? indices.then("batch", ResidentBatcher(run.devices(), shape, run.datasets(), decode))
+          : indices.then("read", Reader{run.datasets()})
+                .then("decode", decode)
+                .then("batch", Batcher<Row>(run.devices(), shape));
+
+  const std::optional<TableEncoding> encoding = table_encoding(run.model());
+  return run.data_parallel(
+      batches, shape,
+      {encoding ? linear_model(*encoding) : mlp({.widths = {inputs, 1}}), MeanSquaredError{}});
 }
-
-void refuse_other_models(const TrainOptions& options) {
-  refuse_option(options.model != "linear", "--model " + options.model, options);
-  refuse_option(!options.hidden.empty(), "--hidden", options);
-  refuse_option(options.dropout > 0, "--dropout", options);
-  refuse_option(options.label_smoothing > 0, "--label-smoothing", options);
-}
-
-class Regression final : public App {
- public:
-  TrainOptions recipe(const std::string& name) const override {
-    if (!name.empty() && name != "sgd") {
-      throw InputError("regression has no recipe '" + name + "'; its one recipe is sgd");
-    }
-    return {.app = "regression",
-            .recipe = "sgd",
-            .model = "linear",
-            .epochs = 1000,
-            .batch_size = 64,
-            .optimizer = "sgd",
-            .lr = 0.2,
-            .save_every = "10m"};
-  }
-
-  bool has_classes() const override { return false; }
-
-  double output_shift(const Json& model) const override {
-    return has_table_encoding(model) ? table_encoding_of(model).target.centers[0] : 0;
-  }
-
-  void fit_to_data(TrainOptions& options, const Data& data) const override {
-    if (options.data.empty() || options.reading == ReadingRules::version_1) return;
-    const DatasetSplit parts =
-        split_for_validation(*this, data.train, options.val_split, options.seed, options.reading);
-    const bool is_fitted_here = options.init.empty() && has_table_encoding(data.model);
-    fit_schedule(options, {.records = parts.kept,
-                           .decode = decoder_of(data.model),
-                           .are_white = is_fitted_here && !has_extensions(options) &&
-                                        !data.model.at("encoding").at("whitening").empty()});
-  }
-
-  Flow<Step> wire(Graph& graph, Job job) const override {
-    auto inputs = static_cast<std::int64_t>(job.model.at("features").size());
-    if (has_table_encoding(job.model)) {
-      const TableEncoding encoding = table_encoding_of(job.model);
-      inputs = encoding.inputs();
-      job.training.model = linear_model(encoding);
-    } else {
-      job.training.model = mlp({.widths = {inputs, 1}});
-    }
-    job.training.loss = MeanSquaredError{};
-
-    const BatchShape shape =
-        with_prefetch(row_batches(inputs, job.sampler.share_sizes()), job.options);
-    const auto batches = plain_batches<Row>(graph, job, shape, decoder_of(job.model));
-    return on_devices(graph, batches, shape, std::move(job));
-  }
-
-  Data load(const TrainOptions& options, const Json& saved) const override {
-    refuse_other_models(options);
-    return load_table(options, saved);
-  }
-
-  Data placeholder(const TrainOptions& options) const override {
-    refuse_other_models(options);
-    return placeholder_table();
-  }
-
-  Data load_part(const UseOptions& options, const Json& model, const std::string& source,
-                 Part /*part*/) const override {
-    return load_table_part(options, model, source);
-  }
-
-  DatasetPtr load_inputs(const UseOptions& options, const Json& model,
-                         const std::filesystem::path& file) const override {
-    return load_table_inputs(options, model, file);
-  }
-};
 
 }  // namespace
 
-const App& regression_app() {
-  static const Regression app;
-  return app;
+App regression_app() {
+  return {.name = "regression",
+          .about = "One linear layer on a table",
+          .example = "--data houses.csv --target price",
+          .recipes = {{.recipe = "sgd",
+                       .model = "linear",
+                       .epochs = 1000,
+                       .batch_size = 64,
+                       .optimizer = "sgd",
+                       .lr = 0.2,
+                       .save_every = "10m"}},
+          .options =
+              [](TrainOptions& options) {
+                return joined({table_options(options), {data_on_device_option(options)}}, "Table");
+              },
+          .data = table_source(),
+          .wire = wire_regression,
+          .fit_to_data = fit_least_squares,
+          .eval_batch_size = [](const Devices&, std::int64_t) { return 1000; },
+          .output_shift =
+              [](const ModelDescription& model) {
+                const std::optional<TableEncoding> encoding = table_encoding(model);
+                return encoding ? encoding->target.centers[0] : 0;
+              }};
 }
 
-}  // namespace millrace::detail
+}  // namespace millrace

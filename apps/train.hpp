@@ -1,18 +1,29 @@
+// The prebuilt apps.
 #pragma once
 
-#include <millrace/pipeline/graph.hpp>
-#include <millrace/training/options.hpp>
-#include <millrace/training/summary.hpp>
+#include <string>
+#include <vector>
+
+#include <millrace/training/profile.hpp>
+#include <millrace/training/train.hpp>
 
 namespace millrace {
 
-/// `millrace train`: trains, saves and evaluates, with progress on standard error. Anything wrong
-/// with the options, the data or the devices throws `InputError` before a file is written. A later
-/// failure is thrown after summary.json has recorded it. Under a launcher all ranks call it, and
-/// train one model; see `launched_ranks`.
-Summary train(const TrainOptions& options);
+App regression_app();
+App mnist_app();
+App cifar_app();
+App imagenet_app();
+App gpt2_app();
 
-/// The graph that `train` would run, to look at. It reads no data, and is not for running.
-Graph sketch_graph(const TrainOptions& options);
+/// Those five.
+const std::vector<App>& prebuilt_apps();
+
+/// A prebuilt app's defaults, for its first recipe if `name` is empty. Throws `InputError` for an
+/// app or a recipe that there is not.
+TrainOptions recipe(const std::string& app, const std::string& name = "");
+
+/// The commands, for the prebuilt app that `options.app` names.
+Summary train(const TrainOptions& options);
+Summary profile(const TrainOptions& options, const ProfileOptions& profiling = {});
 
 }  // namespace millrace

@@ -4,10 +4,9 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/stages/run_state.hpp>
-#include <millrace/training/detail/run_changes.hpp>
-#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/detail/weight_format.hpp>
 #include <millrace/training/export.hpp>
-#include <millrace/training/text/gpt2_exchange.hpp>
+#include <millrace/training/options/declared.hpp>
 
 namespace millrace {
 
@@ -19,42 +18,39 @@ bool starts_as_export(std::string_view start) {
 
 /// Weights are shared, and a path names people, projects and machines. The data's fingerprint and
 /// digests stay, and still tell it from other data.
-detail::About without_paths(const detail::SavedModel& saved) {
+detail::About without_paths(const App& app, const detail::SavedModel& saved) {
   detail::About about = saved.about;
-  if (!about.data.starts_with("built-in ") && about.data != detail::downloaded_data) {
-    const bool had_no_data =
-        saved.state.notes.contains("config") && detail::saved_option(saved, "data").empty();
-    about.data = had_no_data ? detail::downloaded_data : "";
+  if (!about.data.starts_with("built-in ") && about.data != downloaded_data) {
+    const detail::Config config = detail::saved_config(saved);
+    about.data = !config.empty() && !config.contains("data") ? downloaded_data : "";
   }
-  about.val_labels.clear();
   about.manifest.clear();
-  for (const char* option : {"labels", "val-data"}) about.reading_options.erase(option);
-  if (about.model.contains("tokenizer_doubt")) {
-    about.model["tokenizer_doubt"] = "the model that it was exported from may have had another";
+  TrainOptions blank;
+  const Options declared = detail::options_of(app, blank);
+  for (const auto& [key, value] : saved.about.reading_options.items()) {
+    const Option* option = detail::find_option(declared, key);
+    if (option == nullptr || option->traits.is_path) about.reading_options.erase(key);
   }
+  detail::weight_format(app).remove_paths(about.model);
   return about;
 }
 
 }  // namespace
 
-void export_model(const ExportOptions& options) {
+void export_model(const std::vector<App>& apps, const ExportOptions& options) {
   if (options.from.empty()) throw InputError("--from must name a run folder or a file of weights");
   const std::filesystem::path to(options.to);
   const auto claim = to.extension() == ".safetensors"
                          ? detail::claim_output(to, starts_as_export, "an earlier export", "--to")
                          : nullptr;
-  const detail::SavedModel saved = detail::load_saved_model(options.from, "");
-  const detail::App& app = detail::find_app(saved.about.app);
-  detail::refuse_option(options.backbone && !app.is_for_photos(), "--backbone",
-                        {.app = saved.about.app});
+  const detail::SavedModel saved = detail::load_saved_model(options.from, apps);
+  const App& app = find_app(apps, saved.about.app);
+  const detail::WeightFormat& format = detail::weight_format(app);
+  if (options.backbone && format.head().empty())
+    throw InputError("--backbone does not apply to the " + app.name + " app");
   if (const std::string warning = saved.about.warning(); !warning.empty()) notice(warning);
   if (to.extension() != ".safetensors") {
-    if (app.is_for_text() && saved.about.needs_plugin) {
-      throw InputError(saved.file.string() +
-                       " needs its plug-in, so it is no GPT-2 for Hugging Face; name a "
-                       ".safetensors file with --to");
-    }
-    if (app.is_for_text()) return detail::export_gpt2_folder(saved, to);
+    if (format.export_folder(saved, to)) return;
     throw InputError("--to must name a file that ends in .safetensors, not '" + options.to + "'");
   }
   if (std::error_code missing; std::filesystem::equivalent(saved.file, to, missing)) {
@@ -62,9 +58,10 @@ void export_model(const ExportOptions& options) {
   }
   WeightFile file{
       .weights = saved.state.weights,
-      .metadata = {{"format", "pt"}, {detail::about_key, without_paths(saved).to_note()}}};
+      .metadata = {{"format", "pt"}, {detail::about_key, without_paths(app, saved).to_note()}}};
   if (options.backbone) {
-    std::erase_if(file.weights, [](const auto& one) { return name_matches("fc", one.first); });
+    std::erase_if(file.weights,
+                  [&](const auto& one) { return name_matches(format.head(), one.first); });
   }
   // PyTorch's batch norm counts its steps, and a strict load misses the counter.
   constexpr std::string_view statistic = "running_mean";

@@ -2,11 +2,13 @@
 
 #include <string>
 
+#include <millrace/training/app.hpp>
+
 namespace millrace {
 
 /// The options of `millrace export`, each named after its flag.
 struct ExportOptions {
-  /// As `UseOptions::from`.
+  /// As `EvalOptions::from`.
   std::string from;
   std::string to;
   /// Leaves out a ResNet's head.
@@ -15,7 +17,8 @@ struct ExportOptions {
 
 /// `millrace export`: writes the weights as a safetensors file with PyTorch's names. The file also
 /// describes the model, so that `--from` and `--init` take it back whole. A GPT-2 becomes a
-/// Hugging Face folder with its tokenizer, unless `to` ends in .safetensors.
-void export_model(const ExportOptions& options);
+/// Hugging Face folder with its tokenizer, unless `to` ends in .safetensors. The model is of one of
+/// `apps`.
+void export_model(const std::vector<App>& apps, const ExportOptions& options);
 
 }  // namespace millrace

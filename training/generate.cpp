@@ -6,11 +6,12 @@
 
 #include <millrace/base/notice.hpp>
 #include <millrace/models/generator.hpp>
-#include <millrace/training/detail/option_checks.hpp>
-#include <millrace/training/detail/saved_model.hpp>
 #include <millrace/training/detail/settings.hpp>
 #include <millrace/training/generate.hpp>
+#include <millrace/training/options/checks.hpp>
+#include <millrace/training/options/declared.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
+#include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 
 namespace millrace {
@@ -80,13 +81,32 @@ TokenIds unwritable_ids(const Tokenizer& tokenizer, std::int64_t vocabulary, boo
   return ids;
 }
 
+Options generate_options(GenerateOptions& o) {
+  return {detail::from_option(o.from),
+          {&o.prompt, "--prompt", "TEXT", "The text to go on from", {.may_be_empty = true}},
+          {&o.max_tokens, "--max-tokens", "N", "The most new tokens", {0, detail::most_count}},
+          {&o.temperature,
+           "--temperature",
+           "T",
+           "Divides the logits; 0 takes the likeliest token",
+           {0}},
+          {&o.top_k, "--top-k", "N", "Draw from the N likeliest tokens; 0 for all", {0}},
+          {&o.top_p, "--top-p", "P", "Draw from the likeliest tokens that add up to P", {1e-9, 1}},
+          {&o.seed, "--seed,-s", "N", "Of the draws"},
+          {&o.devices, "--devices", "SPEC", "auto, cuda:N or cpu; only the first is used"},
+          detail::threads_option(o.threads),
+          detail::precision_option(o.precision)};
+}
+
 }  // namespace
 
-Generation generate(const GenerateOptions& options) {
-  detail::check_options(options);
-  const Devices devices = detail::open_devices_for(UseOptions{
-      .devices = options.devices, .threads = options.threads, .precision = options.precision});
-  detail::SavedModel saved = detail::load_saved_model(options.from, "gpt2");
+Generation generate(GenerateOptions options) {
+  check_values(generate_options(options));
+  detail::refuse_simulated(options.devices);
+  if (options.from.empty()) throw InputError("--from must name a run folder or a saved GPT-2");
+  const Devices devices = detail::open_devices_for(
+      {.devices = options.devices, .threads = options.threads, .precision = options.precision});
+  detail::SavedModel saved = detail::load_gpt2(options.from);
   if (saved.about.needs_plugin) {
     throw InputError(saved.file.string() +
                      " needs the plug-in that it was trained with, and generate takes none");
@@ -133,6 +153,19 @@ Generation generate(const GenerateOptions& options) {
   write(decoder.finish());
   result.completion = result.text.substr(options.prompt.size());
   return result;
+}
+
+Command generate_command() {
+  const auto options = std::make_shared<GenerateOptions>();
+  const auto run = [options](const Invocation& typed) {
+    if (!typed.json) options->on_text = print_output;
+    const Generation generation = generate(*options);
+    print_output(typed.json ? to_json(generation) : "\n");
+    notice(
+        fmt::format("Generated {} tokens in {:.4f} s.", generation.ids.size(), generation.seconds));
+    return 0;
+  };
+  return {"generate", "Continue a text with a GPT-2", generate_options(*options), run};
 }
 
 }  // namespace millrace

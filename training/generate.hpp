@@ -6,11 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include <millrace/training/command_line.hpp>
+
 namespace millrace {
 
 /// The options of `millrace generate`, each named after its flag.
 struct GenerateOptions {
-  /// As `UseOptions::from`.
+  /// As `EvalOptions::from`.
   std::string from;
   std::string prompt;
   std::int64_t max_tokens = 200;
@@ -41,8 +43,11 @@ struct Generation {
 /// `millrace generate`. A model that was trained on dialogues finishes the prompt's last line, and
 /// stops after one of its own. Throws `InputError` for anything wrong with the options or the
 /// files.
-Generation generate(const GenerateOptions& options);
+Generation generate(GenerateOptions options);
 
 std::string to_json(const Generation& generation);
+
+/// For `main`.
+Command generate_command();
 
 }  // namespace millrace

@@ -5,15 +5,29 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/options.hpp>
+#include <millrace/training/app.hpp>
 #include <millrace/training/results.hpp>
 
 namespace millrace {
 
-/// `millrace eval`. Throws `InputError` for anything wrong with the options or the files. Under
-/// a launcher all ranks call it and share the samples; with `probabilities` or `mistakes`, only
-/// one does.
-Results evaluate(const UseOptions& options);
+/// What `eval` scores, each named after its flag.
+struct EvalOptions {
+  /// A run folder (its best checkpoint, else its latest), a checkpoint, a safetensors file, a
+  /// folder that holds one, or "hf:OWNER/NAME".
+  std::string from;
+  /// "test", "val", "train" or "all"; by default the test set, or all if there is none.
+  std::string split;
+  /// A CSV file to write each sample's probabilities to.
+  std::string probabilities;
+  /// An HTML file to show the mistakes in.
+  std::string mistakes;
+};
+
+/// The `eval` command. Of `options` it takes `data`, by default what the model was trained on, the
+/// extensions, and those that are `for_inference`. Throws `InputError` for anything wrong with the
+/// options or the files. Under a launcher all ranks call it and share the samples; with
+/// `probabilities` or `mistakes`, only one does.
+Results evaluate(const App& app, const EvalOptions& wanted, const TrainOptions& options = {});
 
 struct Prediction {
   struct Guess {
@@ -37,6 +51,8 @@ struct Prediction {
 
   /// For a regression.
   double value = 0;
+  /// All of its outputs, if it has several.
+  std::vector<double> values;
   std::string target;
 
   /// As `Results::warning`.
@@ -46,16 +62,18 @@ struct Prediction {
   std::int64_t items = 1;
 };
 
-/// `millrace predict`: one prediction for each image or row of each file, in order. For the image
-/// apps, a folder stands for the images in it.
-std::vector<Prediction> predict(const UseOptions& options, const std::vector<std::string>& files);
+/// The `predict` command, with `from` and `options` as for `evaluate`: one prediction for each
+/// image or row of each file, in order. For the image apps, a folder stands for the images in it.
+std::vector<Prediction> predict(const App& app, const std::string& from,
+                                const std::vector<std::string>& files,
+                                const TrainOptions& options = {});
 
 using OnPredictions = std::function<void(std::vector<Prediction>)>;
 
 /// The same, but it keeps none: `on_predictions` gets them in order as batches finish, one call at
 /// a time, on any thread. An exception from it ends the work, and comes out of this call.
-void predict(const UseOptions& options, const std::vector<std::string>& files,
-             const OnPredictions& on_predictions);
+void predict(const App& app, const std::string& from, const std::vector<std::string>& files,
+             const TrainOptions& options, const OnPredictions& on_predictions);
 
 /// As the commands print them with and without --json.
 std::string to_json(const Results& results);

@@ -2,7 +2,9 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/training/detail/trial.hpp>
+#include <millrace/datasets/classes.hpp>
+#include <millrace/datasets/io/text.hpp>
+#include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/inspect.hpp>
 
 namespace millrace {
@@ -24,13 +26,10 @@ std::vector<std::string> split_counts(const DataDescription& of) {
 
 }  // namespace
 
-DataDescription inspect(const TrainOptions& options) {
-  TrainOptions on_cpu = options;
-  on_cpu.devices = "cpu";
-  on_cpu.data_on_device = false;
-  const detail::Trial trial(on_cpu, true);
-  if (!trial.data.warning.empty()) notice(trial.data.warning);
-  return trial.description();
+DataDescription inspect(const App& app, const TrainOptions& options) {
+  const Run::State run(app, options, detail::Purpose::look);
+  if (!run.data.warning.empty()) notice(run.data.warning);
+  return run.data.description(run.options);
 }
 
 DataDescription describe_images(const ImageData& data, const std::string& source) {

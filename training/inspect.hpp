@@ -6,7 +6,7 @@
 
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/reading.hpp>
-#include <millrace/training/options.hpp>
+#include <millrace/training/app.hpp>
 
 namespace millrace {
 
@@ -29,7 +29,7 @@ struct DataDescription {
 };
 
 /// `millrace inspect`: reads the data as `train` would with these options, and trains nothing.
-DataDescription inspect(const TrainOptions& options);
+DataDescription inspect(const App& app, const TrainOptions& options);
 
 DataDescription describe_images(const ImageData& data, const std::string& source = "");
 

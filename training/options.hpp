@@ -1,8 +1,10 @@
 #pragma once
 
+#include <any>
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,10 +12,11 @@
 
 #include <millrace/datasets/reading.hpp>
 #include <millrace/training/extension.hpp>
+#include <millrace/training/option.hpp>
 
 namespace millrace {
 
-/// How the `cifar` and `imagenet` apps find and read images.
+/// How image files are found and read.
 struct ImageSourceOptions {
   std::string classes;
   std::string val_labels;
@@ -27,13 +30,13 @@ struct ImageSourceOptions {
   std::string manifest;
 };
 
-/// How the `regression` app reads a table; other apps refuse any of it.
+/// How a table is read.
 struct TableOptions {
   std::vector<std::string> ignore;
   std::optional<std::string> header;
 };
 
-/// What those two apps do to images. Their recipes set what they use; other apps refuse any of it.
+/// What is done to images. A recipe sets those that its app uses.
 struct ImageOptions {
   std::optional<std::int64_t> image_size, eval_size, eval_resize;
   std::optional<std::int64_t> crop_padding;
@@ -48,14 +51,14 @@ struct ImageOptions {
   std::optional<bool> small_stem;
 };
 
-/// How the `gpt2` app reads text. The encoding is also that of tables and label files.
+/// How text is read. The encoding is also that of tables and label files.
 struct TextSourceOptions {
   std::string encoding;
   bool dialogues = false;
   std::string text_field;
 };
 
-/// The `gpt2` app's own options; other apps refuse any of them. A size replaces that of `model`.
+/// Of a language model. A size replaces that of `model`.
 struct LanguageOptions {
   /// "char", "bpe", or a tokenizer's or a saved model's path. By default the one that the weights
   /// or the token files bring, else "char".
@@ -65,8 +68,14 @@ struct LanguageOptions {
   bool recompute = false;
 };
 
-/// The options of `millrace train`, each named after its flag (see docs/command-line.md). Start
-/// from `recipe`, and change what you need.
+namespace detail {
+/// Hidden, so that the types of two plug-ins may have the same name.
+template <class T>
+[[gnu::visibility("hidden")]] inline const char own_options_key = 0;
+}  // namespace detail
+
+/// The options of `millrace train`, each named after its flag (see docs/reference/commands.md).
+/// Start from a recipe, and change what you need. An app refuses those that it does not declare.
 struct TrainOptions {
   std::string app;
   std::string recipe;
@@ -95,7 +104,7 @@ struct TrainOptions {
   std::vector<std::string> freeze;
 
   std::int64_t epochs = 1;
-  /// The larger apps leave it unset: it is then `lr_batch_size`, for each GPU if there are any.
+  /// If a recipe leaves it unset, it is `lr_batch_size` or else 32, for each GPU if there are any.
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> batch_per_device;
   bool scale_lr = false;
@@ -129,6 +138,8 @@ struct TrainOptions {
   std::string devices = "auto";
   std::int64_t threads = 0;
   std::string precision = "auto";
+  /// What "auto" means on a GPU; bf16 becomes fp16 on one that lacks it. It has no flag.
+  std::string gpu_precision = "fp32";
   bool sync_bn = false;
   bool deterministic = false;
   std::string reduce_precision = "fp32";
@@ -165,52 +176,33 @@ struct TrainOptions {
   std::function<bool()> is_interrupted;
   /// See `RunOptions::on_hang`. It has no flag.
   std::function<void(const std::exception_ptr&)> on_hang;
+
+  /// The struct that holds an app's or a plug-in's own options. A model is saved with their values,
+  /// and `eval` and `predict` get them back.
+  template <class T>
+  T& own() {
+    std::any& value = owned[&detail::own_options_key<T>];
+    return value.has_value() ? std::any_cast<T&>(value) : value.emplace<T>();
+  }
+  template <class T>
+  T own() const {
+    const auto found = owned.find(&detail::own_options_key<T>);
+    return found == owned.end() ? T{} : std::any_cast<T>(found->second);
+  }
+  std::map<const void*, std::any> owned;
 };
 
-/// The name of the recipe that `millrace train` takes if it is given none.
-std::string default_recipe(const std::string& app, bool has_init);
+/// Declares options, bound to the fields of its argument.
+using DeclareOptions = std::function<Options(TrainOptions&)>;
 
-/// An app's defaults, for its first recipe if `name` is empty. Throws `InputError` for an app or a
-/// recipe that there is not.
-TrainOptions recipe(const std::string& app, const std::string& name = "");
+// Options that several apps declare. All apps have those of the run, the optimizer and the devices.
 
-/// As config.toml has them.
-std::string to_toml(const TrainOptions& options);
-
-/// The config.toml of the run that these two options would resume; empty if there is none.
-std::string stored_config(const std::string& out, const std::string& resume);
-
-/// The options of `millrace eval` and `millrace predict`.
-struct UseOptions {
-  std::string app;
-  /// A run folder (its best checkpoint, else its latest), a checkpoint, a safetensors file, a
-  /// folder that holds one, or "hf:OWNER/NAME".
-  std::string from;
-  /// For `evaluate`: by default, the data that the model was trained on.
-  std::string data;
-  /// For `evaluate`: "test", "val", "train" or "all"; by default the test set, or all if there is
-  /// none.
-  std::string split;
-  /// For `evaluate`: a CSV file to write each sample's probabilities to.
-  std::string probabilities;
-  /// For `evaluate`: an HTML file to show the mistakes in.
-  std::string mistakes;
-  std::string decimal = "auto";
-  ImageSourceOptions source;
-  TableOptions table;
-  /// `evaluate` sets it to the run's own for the run's own data. It has no flag.
-  ReadingRules reading = ReadingRules::version_2;
-  std::optional<std::string> interpolation, stem_pool;
-  /// By default those that the model was saved with.
-  std::optional<std::int64_t> eval_size, eval_resize, context;
-  TextSourceOptions text;
-  std::string devices = "auto";
-  std::int64_t threads = 0;
-  std::string precision = "fp32";
-  std::optional<std::int64_t> batch_size;
-  /// As the model was trained with.
-  std::vector<std::string> plugins;
-  std::vector<Extension> extensions;
-};
+/// --label-smoothing, which the app gives to its loss, and --balance.
+Options classifier_options(TrainOptions& options);
+Option label_smoothing_option(TrainOptions& options);
+Option dropout_option(TrainOptions& options, std::string_view help);
+Option encoding_option(std::string& encoding);
+/// For an app that then wires a `ResidentBatcher`.
+Option data_on_device_option(TrainOptions& options);
 
 }  // namespace millrace

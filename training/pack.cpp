@@ -9,12 +9,12 @@
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/stages/read.hpp>
 #include <millrace/training/detail/announcements.hpp>
-#include <millrace/training/detail/app.hpp>
-#include <millrace/training/detail/option_checks.hpp>
+#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/images.hpp>
 #include <millrace/training/images/data.hpp>
-#include <millrace/training/images/photo_app.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
 #include <millrace/training/inspect.hpp>
+#include <millrace/training/options/declared.hpp>
 #include <millrace/training/pack.hpp>
 
 namespace millrace {
@@ -57,10 +57,28 @@ std::string name_in_pack(const std::filesystem::path& name, const std::filesyste
   return name.parent_path().filename() / name.filename();
 }
 
+Options pack_options(PackOptions& o) {
+  const Options own{
+      {&o.data, "--data,-d,--dataset", "PATH", "Images in any layout that train takes"},
+      {&o.to, "--to,--out", "FILE", "The HDF5 file to make"},
+      {&o.size,
+       "--size",
+       "N",
+       "Shrink the short side to N; 0 to keep every size",
+       {0, detail::most_side}},
+      {&o.format, "--format", "jpeg|raw", "Raw is faster to read, and about ten times as large"},
+      {&o.quality, "--quality", "N", "Of JPEG", {1, 100}},
+      encoding_option(o.encoding),
+      detail::threads_option(o.threads)};
+  return joined({own, detail::bad_sample_options(o.source), image_file_options(o.source)});
+}
+
 }  // namespace
 
-PackSummary pack(const PackOptions& options) {
-  detail::check_options(options);
+PackSummary pack(PackOptions options) {
+  check_values(pack_options(options));
+  if (options.data.empty()) throw InputError("--data must name the images to pack");
+  if (options.to.empty()) throw InputError("--to must name the file to make, such as images.h5");
   detail::Json pixel_reading = detail::Json::object();
   detail::set_pixel_reading(pixel_reading, options.source);
   ImageDataOptions wanted = detail::image_data_options(options.source, {options.encoding});
@@ -126,6 +144,12 @@ PackSummary pack(const PackOptions& options) {
   summary.bytes = static_cast<std::int64_t>(std::filesystem::file_size(options.to));
   summary.skipped = bad.causes();
   return summary;
+}
+
+Command pack_command() {
+  const auto options = std::make_shared<PackOptions>();
+  return {"pack", "Shrink images into one file, for faster epochs", pack_options(*options),
+          [options](const Invocation& typed) { return typed.print(pack(*options)); }};
 }
 
 }  // namespace millrace

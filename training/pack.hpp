@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/options.hpp>
+#include <millrace/training/command_line.hpp>
 
 namespace millrace {
 
@@ -32,9 +32,12 @@ struct PackSummary {
 };
 
 /// `millrace pack`: shrinks labelled images into one HDF5 file. After a failure there is no file.
-PackSummary pack(const PackOptions& options);
+PackSummary pack(PackOptions options);
 
 std::string to_json(const PackSummary& summary);
 std::string to_text(const PackSummary& summary);
+
+/// For `main`.
+Command pack_command();
 
 }  // namespace millrace

@@ -7,6 +7,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
+#include <millrace/training/options/declared.hpp>
 #include <millrace/training/plugin.hpp>
 
 namespace millrace {
@@ -30,7 +31,8 @@ void check_plugin_version(const std::filesystem::path& file) {
   std::string_view version = at == std::string_view::npos ? "" : bytes.substr(at + mark.size(), 32);
   version = version.substr(0, version.find('\0'));
   if (version.empty()) {
-    throw InputError("--plugin: " + file.string() + " has no MILLRACE_PLUGIN; see docs/plugins.md");
+    throw InputError("--plugin: " + file.string() +
+                     " has no MILLRACE_PLUGIN; see docs/reference/extending.md");
   }
   if (version != MILLRACE_VERSION) {
     throw InputError(fmt::format(
@@ -65,6 +67,18 @@ Extension load_plugin(const std::filesystem::path& file) {
   const std::filesystem::path path = absolute(file).lexically_normal();
   if (!loaded.contains(path)) loaded.emplace(path, open_plugin(path));
   return loaded.at(path);
+}
+
+std::vector<Extension> extensions_of(const TrainOptions& options) {
+  std::vector<Extension> all;
+  for (const std::string& file : options.plugins) {
+    if (file != detail::no_plugin) all.push_back(load_plugin(file));
+  }
+  all.insert(all.end(), options.extensions.begin(), options.extensions.end());
+  for (Extension& one : all) {
+    if (const auto configure = std::exchange(one.configure, nullptr)) configure(one, options);
+  }
+  return all;
 }
 
 }  // namespace millrace

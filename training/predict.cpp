@@ -4,8 +4,8 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/kept_names.hpp>
-#include <millrace/training/detail/option_checks.hpp>
 #include <millrace/training/detail/probabilities.hpp>
 #include <millrace/training/detail/scoring.hpp>
 #include <millrace/training/detail/settings.hpp>
@@ -60,48 +60,47 @@ std::vector<int> likeliest_classes(std::span<const float> logits) {
 
 class Predictor {
  public:
-  explicit Predictor(const UseOptions& options)
-      : app_(&detail::find_app(options.app)),
-        options_(&options),
-        devices_(detail::open_devices_for(options)),
-        saved_(detail::load_saved_model(options.from, options.app)),
-        shift_(app_->output_shift(saved_.about.model)) {
-    detail::ready_for_use(*app_, options, saved_);
-    detail::announce_target(saved_.about);
-    classes_ = detail::classes_of(saved_.about.model);
-    blank_ = {.target = saved_.about.model.value("target", ""), .warning = saved_.about.warning()};
+  Predictor(const App& app, const std::string& from, const TrainOptions& options)
+      : run_(app, options, detail::Purpose::predict, from) {
+    // Whoever reads the results may take any time.
+    if (!options.given.contains("timeout")) run_.running.timeout = {};
+    detail::ready_for_use(run_);
+    const detail::About& about = saved().about;
+    if (app.output_shift) shift_ = app.output_shift(detail::described(about.model));
+    classes_ = detail::classes_of(about.model);
+    blank_ = {.target = about.model.value("target", ""), .warning = about.warning()};
     if (!blank_.warning.empty()) notice(blank_.warning);
   }
 
   /// Takes files off the front. Tables and files of digits are read whole, so it stops once those
-  /// hold some megabytes. Folders and photos are only listed.
+  /// hold some megabytes. Folders and image files are only listed.
   std::shared_ptr<const JoinedInputs> open_some(std::span<const std::string>& files) const {
     constexpr std::int64_t most_bytes = 8 << 20;
     const auto inputs = std::make_shared<JoinedInputs>();
     for (std::int64_t held = 0; !files.empty() && held < most_bytes; files = files.subspan(1)) {
-      const DatasetPtr samples = app_->load_inputs(*options_, saved_.about.model, files[0]);
+      const DatasetPtr samples =
+          detail::open_inputs(*run_.app, run_.options, saved().about.model, files[0]);
       const bool is_folder = std::filesystem::is_directory(files[0]);
       inputs->add(files[0], is_folder, samples);
-      if (is_folder || app_->is_for_photos() || samples->size() == 0) continue;
+      if (is_folder || !run_.app->data.reads_inputs_whole || samples->size() == 0) continue;
       held += samples->size() * std::ssize(samples->get(0).bytes);
     }
     return inputs;
   }
 
-  void run(const std::shared_ptr<const JoinedInputs>& inputs, const OnPredictions& give) const {
+  void run(const std::shared_ptr<const JoinedInputs>& inputs, const OnPredictions& give) {
     constexpr std::size_t most_probabilities = 1 << 16;
     const auto named = std::make_shared<detail::KeptNames>(inputs);
-    const BadSamples bad = detail::bad_samples_for(options_->source, inputs->size());
-    const std::int64_t batch_size =
-        options_->batch_size.value_or(app_->inference_batch_size(devices_));
+    run_.bad_samples = detail::bad_samples_for(run_.options.source, inputs->size());
+    const std::int64_t batch_size = run_.options.batch_size.value();
     std::int64_t index = 0;
-    detail::run_saved_model(saved_, {named}, true, *options_, devices_, bad, [&](const Step& step) {
+    detail::run_saved_model(run_, saved(), {named}, true, run_.options, [&](const Step& step) {
       if (step.outputs.empty()) return;
       const std::size_t width = step.outputs.size() / std::min(batch_size, inputs->size() - index);
       std::vector<Prediction> done;
       for (std::size_t at = 0; at < step.outputs.size(); at += width, ++index) {
         std::string name = named->take(index).name;
-        if (bad.has_skipped(0, index)) continue;
+        if (run_.bad_samples.has_skipped(0, index)) continue;
         Prediction& one = done.emplace_back(from(std::span(step.outputs).subspan(at, width)));
         if (const JoinedInputs::Part& part = inputs->part_of(index); part.is_folder) {
           one.file = std::move(name);
@@ -117,10 +116,14 @@ class Predictor {
   }
 
  private:
+  const detail::SavedModel& saved() const { return run_.start.saved.value(); }
+
   Prediction from(std::span<const float> outputs) const {
     Prediction one = blank_;
-    if (!app_->has_classes()) {
+    if (classes_.empty()) {
       one.value = outputs[0] + shift_;
+      for (std::size_t i = 0; outputs.size() > 1 && i < outputs.size(); ++i)
+        one.values.push_back(outputs[i] + shift_);
       return one;
     }
     one.probabilities = detail::softmax(outputs);
@@ -135,24 +138,19 @@ class Predictor {
     return one;
   }
 
-  const detail::App* app_;
-  const UseOptions* options_;
-  Devices devices_;
-  detail::SavedModel saved_;
+  Run::State run_;
   std::vector<ImageClass> classes_;
-  double shift_;
+  double shift_ = 0;
   /// What all predictions share.
   Prediction blank_;
 };
 
 }  // namespace
 
-void predict(const UseOptions& options, const std::vector<std::string>& files,
-             const OnPredictions& on_predictions) {
-  detail::find_app(options.app);
-  detail::check_options(options);
+void predict(const App& app, const std::string& from, const std::vector<std::string>& files,
+             const TrainOptions& options, const OnPredictions& on_predictions) {
   if (files.empty()) throw InputError("predict needs at least one file");
-  const Predictor predictor(options);
+  Predictor predictor(app, from, options);
   // The graph would report the caller's own error as that of a stage.
   std::exception_ptr callers_error;
   const OnPredictions give = [&](std::vector<Prediction> predictions) {
@@ -170,9 +168,11 @@ void predict(const UseOptions& options, const std::vector<std::string>& files,
   }
 }
 
-std::vector<Prediction> predict(const UseOptions& options, const std::vector<std::string>& files) {
+std::vector<Prediction> predict(const App& app, const std::string& from,
+                                const std::vector<std::string>& files,
+                                const TrainOptions& options) {
   std::vector<Prediction> all;
-  predict(options, files,
+  predict(app, from, files, options,
           [&](std::vector<Prediction> some) { std::ranges::move(some, std::back_inserter(all)); });
   return all;
 }

@@ -7,8 +7,8 @@
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/stages/run_folder.hpp>
+#include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/normalizer.hpp>
-#include <millrace/training/detail/trial.hpp>
 #include <millrace/training/preview.hpp>
 
 namespace millrace {
@@ -66,45 +66,43 @@ Image contact_sheet(std::span<const float> values, const Shape& shape, int colum
 
 }  // namespace
 
-Preview preview(const TrainOptions& options, const PreviewOptions& previewing) {
+Preview preview(const App& app, const TrainOptions& options, const PreviewOptions& previewing) {
   if (previewing.count < 1 || previewing.count > most_images) {
     throw InputError(
         fmt::format("--count must be from 1 to {}, not {}", most_images, previewing.count));
   }
   const fs::path file = file_for(previewing.to, options.out);
   const auto claim = detail::claim_output(file, starts_as_preview, "an earlier preview", "--to");
-  TrainOptions on_cpu = options;
-  on_cpu.devices = "cpu";
-  on_cpu.data_on_device = false;
-  const detail::Trial trial(on_cpu);
+  if (!app.image_input) throw InputError("the " + app.name + " app has no images to preview");
+  TrainOptions unevaluated = options;
+  unevaluated.no_eval = true;
+  Run::State run(app, unevaluated, detail::Purpose::look);
   // Neither the order nor a sample's augmentation depends on the batch size.
-  const detail::Job job =
-      trial.job({.batch_size = previewing.count, .seed = options.seed, .max_steps = 1});
-  const std::optional<ImageInput> input = trial.app->image_input(job);
-  if (!input) throw InputError("the " + options.app + " app has no images to preview");
+  run.plan_training({.batch_size = previewing.count, .seed = options.seed, .max_steps = 1});
+  const ImageInput input = app.image_input(Run(run));
 
   Graph graph;
-  trial.app->wire(graph, job);
+  run.wire(graph);
   Batch batch;
   graph.cut_after<Batch>("batch").sink("keep", [&](const Batch& made) {
     if (made.share.rows > 0) batch = made;
   });
-  graph.run({.threads = static_cast<int>(options.threads)});
+  run.execute(graph);
 
-  detail::Normalizer normalize(job.devices, *input, batch.share.rows);
+  detail::Normalizer normalize(run.devices, input, batch.share.rows);
   const TensorView normalized = normalize(batch);
   std::vector<float> values(normalized.shape.elements());
-  job.devices[0]->download(normalized, values.data());
+  run.devices[0]->download(normalized, values.data());
 
   const auto columns = static_cast<int>(std::ceil(std::sqrt(batch.share.rows)));
   const std::vector<std::byte> png =
-      encode_png(contact_sheet(values, normalized.shape, columns, *input));
+      encode_png(contact_sheet(values, normalized.shape, columns, input));
   if (file.has_parent_path()) fs::create_directories(file.parent_path());
   write_text_file(file, std::string(reinterpret_cast<const char*>(png.data()), png.size())
                             .insert(png_header_bytes, maker_chunk));
 
   Preview result{file.string(), columns};
-  const std::vector<ImageClass> classes = detail::classes_of(job.model);
+  const std::vector<ImageClass> classes = run.model.classes();
   for (const std::int32_t label : batch.targets.span<std::int32_t>()) {
     result.labels.push_back(label < 0 ? "" : classes.at(label).name);
   }

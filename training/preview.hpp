@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/options.hpp>
+#include <millrace/training/app.hpp>
 
 namespace millrace {
 
@@ -24,7 +24,7 @@ struct Preview {
 
 /// `millrace preview`: a contact sheet of the run's first samples as the model gets them, with only
 /// the normalisation undone. What is erased thus has the mean colour.
-Preview preview(const TrainOptions& options, const PreviewOptions& previewing = {});
+Preview preview(const App& app, const TrainOptions& options, const PreviewOptions& previewing = {});
 
 std::string to_json(const Preview& preview);
 std::string to_text(const Preview& preview);

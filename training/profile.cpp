@@ -5,8 +5,6 @@
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
-#include <millrace/stages/checkpoint.hpp>
-#include <millrace/stages/metrics.hpp>
 #include <millrace/training/detail/counting.hpp>
 #include <millrace/training/detail/quantities.hpp>
 #include <millrace/training/detail/run_report.hpp>
@@ -14,20 +12,13 @@
 #include <millrace/training/detail/scaling.hpp>
 #include <millrace/training/detail/settings.hpp>
 #include <millrace/training/detail/temporary_folder.hpp>
-#include <millrace/training/detail/trial.hpp>
+#include <millrace/training/detail/training_graph.hpp>
 #include <millrace/training/detail/tuning.hpp>
+#include <millrace/training/options/checks.hpp>
 #include <millrace/training/profile.hpp>
 
 namespace millrace {
 namespace {
-
-void add_writers(Graph& graph, const Flow<Step>& steps, TrainOptions options,
-                 const std::filesystem::path& folder) {
-  options.out = folder.string();
-  steps.sink("metrics", Metrics(folder));
-  steps.sink("checkpoint", Checkpoint(folder, detail::checkpoints_for(options)));
-  detail::call_extensions(options, &Extension::sinks, graph, options);
-}
 
 void read_delay(const std::string& text, const Graph& graph, RunOptions& options) {
   const std::size_t mark = text.rfind('=');
@@ -69,25 +60,35 @@ void check_profiling(const TrainOptions& given, const ProfileOptions& profiling)
 }
 
 /// One short run. It leaves the options as resolved in `options`.
-Summary measure(const TrainOptions& given, const ProfileOptions& profiling, TrainOptions& options) {
+Summary measure(const App& app, TrainOptions given, const ProfileOptions& profiling,
+                TrainOptions& options) {
   const std::string& until = profiling.until;
-  const bool saves = given.save_every != recipe(given.app, given.recipe).save_every;
+  const bool saves = given.save_every != recipe(app, given.recipe).save_every;
+  const bool is_whole = profiling.whole_run || (saves && until.empty());
   const bool is_cached = detail::bytes_of_size("--cache", given.images.cache) > 0;
-  const detail::Team team = detail::Team::launched();
-  team.expect_same({{"--until", until.empty() ? "not set" : until},
-                    {"--whole-run", profiling.whole_run ? "given" : "not set"},
-                    {"--cache", is_cached ? "given" : "not set"}},
-                   "give all ranks the same options");
-  const detail::Trial trial(given, profiling.whole_run || (saves && until.empty()), team);
-  options = trial.options;
+  detail::ProcessGroup::launched().expect_same(
+      {{"--until", until.empty() ? "not set" : until},
+       {"--whole-run", profiling.whole_run ? "given" : "not set"},
+       {"--cache", is_cached ? "given" : "not set"}},
+      "give all ranks the same options");
+  if (!is_whole) given.no_eval = true;
+  Run::State run(app, std::move(given), detail::Purpose::profile);
+  options = run.options;
 
-  SamplerOptions sampling = trial.endless_sampling();
+  SamplerOptions sampling = run.sampling();
+  sampling.epochs = 1'000'000'000;
+  if (!is_whole) {
+    run.monitor = {};
+    sampling.saves_each_epoch = false;
+    sampling.save_every_steps = 0;
+    sampling.save_every_time = {};
+  }
   std::int64_t warm_up =
       options.max_steps ? std::clamp<std::int64_t>(*options.max_steps - 1, 0, 2) : 2;
   if (is_cached) {
-    if (team.ranks())
+    if (run.group.ranks())
       notice("One epoch fills only a part of each rank's cache, so most of it is cold.");
-    warm_up = ((trial.parts.kept->size() - 1) / sampling.batch_size) + 1;
+    warm_up = ((run.data.parts.kept->size() - 1) / sampling.batch_size) + 1;
     if (sampling.max_steps) *sampling.max_steps += warm_up;
   }
   // Without the devices nothing keeps ranks in step, so each times its own shares and ends alone.
@@ -98,53 +99,59 @@ Summary measure(const TrainOptions& given, const ProfileOptions& profiling, Trai
     return (!options.max_steps && meter.is_over()) ||
            (options.is_interrupted && options.is_interrupted());
   };
+  run.plan_training(sampling);
 
-  const detail::Job job = trial.job(sampling);
-  job.bad_samples.count_over(team.ranks());
   std::optional<detail::TemporaryFolder> folder;
   Graph graph;
-  const Flow<Step> steps = trial.app->wire(graph, job);
+  const Flow<Step> steps = run.wire(graph);
   Step last;
   // Steps reach the sink in bursts, so the devices' own pace is the better measure.
   const bool has_pace = until.empty() && warm_up <= 2;
-  if (trial.is_whole && team.leads()) add_writers(graph, steps, options, folder.emplace().path());
+  if (is_whole && run.group.leads()) {
+    run.options.out = folder.emplace().path().string();
+    detail::add_writers(graph, steps, run.options, RunFolder(run.options.out), {},
+                        detail::checkpoints_for(options));
+  }
   if (until.empty()) {
     detail::count_steps(steps, meter, !has_pace, last);
   } else {
-    detail::count_input(graph, until, *trial.app, job, meter);
+    detail::count_input(graph, until, run, meter);
   }
-  RunOptions running = team.share_of_host(detail::run_options_for(options));
-  running.traces = true;
-  for (const std::string& delay : profiling.delays) read_delay(delay, graph, running);
+  run.running.traces = true;
+  for (const std::string& delay : profiling.delays) read_delay(delay, graph, run.running);
   graph.check();
-  if (const std::string limits = detail::check_tuning(graph, options, running); team.leads()) {
+  if (const std::string limits = detail::check_tuning(graph, options, run.running);
+      run.group.leads())
     notice(limits);
-  }
-  detail::run_graph(graph, running, detail::cure_for_training_memory);
-  job.bad_samples.finish_counting();
+  run.execute(graph);
+  run.bad_samples.finish_counting();
 
   Summary summary{.app = options.app,
-                  .data = trial.data.source,
-                  .warning = trial.data.warning,
+                  .data = run.data.source,
+                  .warning = run.data.warning,
                   .batch_size = sampling.batch_size,
-                  .skipped = job.bad_samples.causes()};
+                  .skipped = run.bad_samples.causes()};
   last.ticket = {.position = meter.position(), .ending = Ending::finished};
-  detail::fill_summary(last, team.report_of_all(graph.report()), job.devices, summary);
+  const bool has_tokens = run.data.train_tokens > 0;
+  detail::fill_summary(last, run.group.report_of_all(graph.report()), has_tokens, summary);
   if (!has_pace) summary.samples_per_second = summary.report.rate;
-  if (trial.app->is_for_text() && !until.empty()) {
-    summary.tokens_per_second = summary.report.rate * job.model.at("context").get<double>();
+  if (has_tokens && !until.empty() && run.model.has("context")) {
+    summary.tokens_per_second = summary.report.rate * run.model.get<double>("context");
   }
   return summary;
 }
 
 }  // namespace
 
-Summary profile(const TrainOptions& given, const ProfileOptions& profiling) {
-  check_profiling(given, profiling);
+Summary profile(const App& app, const TrainOptions& options, const ProfileOptions& profiling) {
+  check_profiling(options, profiling);
   TrainOptions resolved;
-  const auto once = [&](const TrainOptions& run) { return measure(run, profiling, resolved); };
-  Summary summary = profiling.scaling ? detail::profile_scaling(given, once) : once(given);
-  if (detail::Team::launched().leads()) detail::write_profile(summary, resolved, given.out);
+  const auto once = [&](const TrainOptions& run) { return measure(app, run, profiling, resolved); };
+  Summary summary = profiling.scaling
+                        ? detail::profile_scaling(detail::checked_for_training(app, options), once)
+                        : once(options);
+  if (detail::ProcessGroup::launched().leads())
+    detail::write_profile(summary, resolved, options.out);
   return summary;
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/options.hpp>
+#include <millrace/training/app.hpp>
 #include <millrace/training/summary.hpp>
 
 namespace millrace {
@@ -25,7 +25,7 @@ struct ProfileOptions {
 /// `millrace profile`: a short training run that keeps no model. The rate leaves out a warm-up of
 /// two steps, or with a cache of the first epoch. The summary, the page and the trace go to `out`,
 /// or to its folder "profile" if it holds a training run.
-Summary profile(const TrainOptions& options, const ProfileOptions& profiling = {});
+Summary profile(const App& app, const TrainOptions& options, const ProfileOptions& profiling = {});
 
 /// The report as text, and the table of `scaling` if there is one.
 std::string stage_table(const Summary& summary);

@@ -14,7 +14,7 @@ namespace millrace {
 
 enum class Status : std::uint8_t { finished, stopped_early, interrupted, failed, running };
 
-/// What summary.json holds (see docs/run-folder.md).
+/// What summary.json holds (see docs/reference/runs.md).
 struct Summary {
   /// A run of `profile --scaling` on some of the devices.
   struct Scaling {

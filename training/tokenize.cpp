@@ -3,6 +3,7 @@
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/text/token_file.hpp>
+#include <millrace/training/text.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 #include <millrace/training/tokenize.hpp>
 
@@ -23,6 +24,16 @@ TokenizeSummary tokenize(const TokenizeOptions& options) {
                           .vocabulary = tokenizer.size()};
   summary.tokens = write_token_file(source, tokenizer, to, &summary.left_out);
   return summary;
+}
+
+Command tokenize_command() {
+  const auto options = std::make_shared<TokenizeOptions>();
+  const Options own{
+      {&options->data, "--data,-d,--dataset", "PATH", "A text file, or a folder of them"},
+      {&options->to, "--to,--out", "FILE", "The token file to make"},
+      detail::tokenizer_option(options->tokenizer)};
+  return {"tokenize", "Turn text into a token file", joined({own, text_options(options->text)}),
+          [options](const Invocation& typed) { return typed.print(tokenize(*options)); }};
 }
 
 }  // namespace millrace

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/options.hpp>
+#include <millrace/training/command_line.hpp>
 
 namespace millrace {
 
@@ -32,5 +32,8 @@ TokenizeSummary tokenize(const TokenizeOptions& options);
 
 std::string to_json(const TokenizeSummary& summary);
 std::string to_text(const TokenizeSummary& summary);
+
+/// For `main`.
+Command tokenize_command();
 
 }  // namespace millrace

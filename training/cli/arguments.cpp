@@ -1,173 +1,232 @@
-#include <sstream>
+#include <algorithm>
+#include <cerrno>
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 
-#include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/training/cli/arguments.hpp>
 #include <millrace/training/cli/given_options.hpp>
-#include <millrace/training/detail/option_table.hpp>
+#include <millrace/training/options/declared.hpp>
 
 namespace millrace::cli {
 namespace {
 
-/// Visits a table of options to declare them, so that parsing fills `given`.
-auto declarer_on(CLI::App& command, Given& given) {
-  return [&](std::string_view group, const detail::Option& option, auto& field) {
-    const std::string key(option.flag().substr(2));
-    const std::string flags(option.flags);
-    const std::string help(option.help);
-    CLI::Option* added = nullptr;
-    if constexpr (std::is_same_v<decltype(field), bool&>) {
-      const auto set = [&given, key](std::int64_t count) {
-        given[key] = {count > 0 ? "true" : "false"};
-      };
-      added = command.add_flag_function(flags, set, help);
-    } else {
-      const auto keep = [&given, key](const Words& words) { return given[key] = words, true; };
-      added = command.add_option(flags, CLI::callback_t(keep), help)
-                  ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-                  ->option_text(
-                      std::string(option.choices.empty() ? option.value_name : option.choices));
+using detail::Config;
+using detail::Words;
+
+using detail::assign;
+
+/// CLI11 shows no option of an empty group.
+Options hidden(Options options) {
+  for (Option& option : options) option.group = "";
+  return options;
+}
+
+/// One command's parser. It keeps words, which the options then read.
+class Parser {
+ public:
+  explicit Parser(const Command& command)
+      : parser_(command.help, fmt::format("{} {}", program_invocation_short_name, command.name)) {
+    parser_.set_help_flag();
+    parser_.add_flag("-h,--help", wants_help, "Print this help");
+    if (command.has_json) parser_.add_flag("--json", json, "Print JSON alone on standard output");
+  }
+
+  /// With `shows_defaults`, the help has each option's present value.
+  void add(const Options& options, bool shows_defaults = true) {
+    for (const Option& option : options) {
+      const std::string flags(option.flags);
+      const Words value = detail::words_of(option);
+      std::string help(option.help);
+      CLI::Option* added = nullptr;
+      if (detail::kind_of(option) == detail::ValueKind::flag) {
+        const auto set = [this, key = option.key()](std::int64_t count) {
+          given[key] = {count > 0 ? "true" : "false"};
+        };
+        added = parser_.add_flag_function(flags, set, help);
+      } else {
+        if (shows_defaults && !value.empty()) help += " [" + detail::in_prose(value, ", ") + "]";
+        const auto keep = [this, key = option.key()](const Words& words) {
+          return given[key] = words, true;
+        };
+        added = parser_.add_option(flags, CLI::callback_t(keep), help)
+                    ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+                    ->option_text(std::string(option.value));
+      }
+      added->group(std::string(option.group));
     }
-    added->group(std::string(group));
-  };
+  }
+
+  void add_positionals(const std::string& name, const std::string& help) {
+    parser_
+        .add_option(
+            name, CLI::callback_t([this](const Words& words) { return positionals = words, true; }),
+            help)
+        ->expected(1, CLI::detail::expected_max_vector_size)
+        ->allow_extra_args()
+        ->option_text(" ");
+  }
+
+  /// The first word is the command's name.
+  void parse(const Words& words, bool allows_others = false) {
+    try {
+      parser_.allow_extras(allows_others)->parse(Words(words.rbegin(), words.rend() - 1));
+    } catch (const CLI::Error& error) {
+      const std::string cause = error.what();
+      refuse(cause.substr(
+          cause.starts_with(parser_.get_name() + ": ") ? parser_.get_name().size() + 2 : 0));
+    }
+  }
+
+  [[noreturn]] void refuse(const std::string& cause) const {
+    throw InputError(cause + "; see " + parser_.get_name() + " --help");
+  }
+
+  std::string help() const { return parser_.help(); }
+
+  Config given;
+  Words positionals;
+  bool wants_help = false, json = false;
+
+ private:
+  CLI::App parser_;
+};
+
+std::string listed(const std::string& name, const std::string& text) {
+  return fmt::format("  {:<12}{}\n", name, text);
 }
 
-// CLI11 doubles every letter of a quoted "[text]", to tell it from a list.
-std::string undoubled(const std::string& value) {
-  std::string single;
-  for (std::size_t i = 0; i + 1 < value.size() && value[i] == value[i + 1]; i += 2)
-    single += value[i];
-  return single.starts_with('[') && single.ends_with(']') && 2 * single.size() == value.size()
-             ? single
-             : value;
+std::string list_of_apps(const std::vector<App>& apps) {
+  std::string text = "Apps:\n";
+  for (const App& app : apps) text += listed(app.name, app.about);
+  return text;
 }
 
-std::string indented(const std::string& text) {
-  std::istringstream lines(text);
-  std::string all;
-  for (std::string line; std::getline(lines, line);) all += (all.empty() ? "  " : "\n  ") + line;
-  return all;
+std::string program_help(const std::vector<App>& apps, const std::vector<Command>& commands) {
+  std::string text = fmt::format("Usage: {} COMMAND [APP] [OPTIONS]\n\nCommands:\n",
+                                 program_invocation_short_name);
+  for (const Command& command : commands) text += listed(command.name, command.help);
+  return fmt::format(
+      "{}\n{}\n`{} COMMAND APP --help` lists the options, and --version gives Millrace's "
+      "version.\n",
+      text, list_of_apps(apps), program_invocation_short_name);
+}
+
+std::string help_footer(const App& app, const TrainOptions& defaults) {
+  Words recipes;
+  for (const TrainOptions& one : app.recipes) recipes.push_back(one.recipe);
+  std::string text = fmt::format("\n{}{}{}. ", app.name, app.about.empty() ? "" : ": ", app.about);
+  text += recipes.size() > 1
+              ? fmt::format("Its recipes are {}; the defaults in brackets are those of {}.\n",
+                            detail::in_prose(recipes), defaults.recipe)
+              : "Its defaults are in brackets.\n";
+  return text + (app.example.empty()
+                     ? ""
+                     : fmt::format("\nExample:\n  {} train {} {}\n", program_invocation_short_name,
+                                   app.name, app.example));
+}
+
+/// Those that a command takes, of an app's or of all apps'.
+Options taken_by(const Command& command, Options options) {
+  if (command.takes == Command::Takes::inference_options) {
+    std::erase_if(options, [](const Option& option) { return !option.traits.for_inference; });
+  }
+  return options;
+}
+
+Option config_option(std::string& file) {
+  return {&file, "--config", "FILE", "A TOML file of these options"};
+}
+
+/// Which options there are depends on the app and the plug-ins, so a first pass looks for those.
+Arguments parse_app_command(const Words& words, const Command& command,
+                            const std::vector<App>& apps) {
+  const bool trains = command.takes == Command::Takes::training_options;
+  std::string config_file;
+  const Options own =
+      joined({command.options, trains ? Options{config_option(config_file)} : Options{}});
+  TrainOptions scratch;
+  const Options common = joined({own, taken_by(command, detail::common_options(scratch))});
+  Parser first(command);
+  first.add(common, false);
+  first.add(hidden(taken_by(command, detail::foreign_options(common, apps, scratch))), false);
+  first.add_positionals("APP", "One of the apps below");
+  first.parse(words, true);
+
+  const auto named = std::ranges::find_first_of(first.positionals, apps, {}, {}, &App::name);
+  const bool is_named = named != first.positionals.end();
+  if (!is_named && apps.size() != 1) {
+    if (first.wants_help)
+      return {.text = first.help() + "\n" + list_of_apps(apps) +
+                      "\nName one to see its own options and its defaults.\n"};
+    if (first.positionals.empty()) first.refuse("APP is required");
+  }
+  const App& app = is_named           ? find_app(apps, *named)
+                   : apps.size() == 1 ? apps[0]
+                                      : find_app(apps, first.positionals[0]);
+  assign(own, first.given);
+  const Config in_file = config_file.empty() ? Config{} : read_config_file(config_file);
+
+  const std::string chosen = detail::word_of(first.given, "recipe");
+  TrainOptions options = trains ? recipe(app, first.wants_help ? chosen : "") : TrainOptions{};
+  assign({detail::plugin_option(options.plugins)},
+         first.given.contains("plugin") ? first.given : in_file);
+  const Options declared = taken_by(command, detail::options_of(app, options));
+  Parser parser(command);
+  parser.add(own);
+  parser.add(declared, trains);
+  const Options foreign =
+      taken_by(command, detail::foreign_options(joined({own, declared}), apps, options));
+  parser.add(hidden(foreign), false);
+  parser.add_positionals(command.files.empty() ? "APP" : "FILE",
+                         command.files.empty() ? app.name : command.files);
+  parser.parse(words);
+  if (parser.wants_help) return {.text = parser.help() + (trains ? help_footer(app, options) : "")};
+
+  Words files = parser.positionals;
+  if (!files.empty() && files[0] == app.name) files.erase(files.begin());
+  if (command.files.empty() != files.empty())
+    parser.refuse(files.empty() ? "FILE is required" : "'" + files[0] + "' was not expected");
+  assign(own, parser.given);
+  for (const Option& option : own) parser.given.erase(option.key());
+  if (trains) {
+    options =
+        layered_options(app, apps, options.plugins, std::move(parser.given), in_file, config_file);
+  } else {
+    assign(joined({declared, foreign}), parser.given);
+    for (const auto& entry : parser.given) options.given.insert(entry.first);
+  }
+  refuse_foreign_options(app, options, apps);
+  return {.command = &command, .typed = {&app, std::move(options), std::move(files), parser.json}};
 }
 
 }  // namespace
 
-std::vector<TomlEntry> parse_toml(const std::string& text) {
-  std::istringstream in(text);
-  std::vector<TomlEntry> entries;
-  for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(in)) {
-    if (item.name == "++" || item.name == "--") continue;  // the ends of a table
-    TomlEntry& entry = entries.emplace_back(TomlEntry{item.parents, item.name});
-    for (const std::string& value : item.inputs) {
-      entry.values.push_back(detail::unescape_bytes(undoubled(value)));
-    }
+Arguments parse_arguments(const Words& words, const std::vector<App>& apps,
+                          const std::vector<Command>& commands) {
+  const std::string name = words.empty() ? "" : words[0];
+  if (name == "--version") return {.text = "millrace " MILLRACE_VERSION "\n"};
+  if (name == "--help" || name == "-h") return {.text = program_help(apps, commands)};
+  const auto command = std::ranges::find(commands, name, &Command::name);
+  if (command == commands.end()) {
+    Words names;
+    for (const Command& one : commands) names.push_back(one.name);
+    throw InputError(
+        fmt::format("{}; the commands are {}; see {} --help",
+                    name.empty() ? "name a command" : "there is no command '" + name + "'",
+                    detail::in_prose(names), program_invocation_short_name));
   }
-  return entries;
-}
+  if (command->takes != Command::Takes::no_app) return parse_app_command(words, *command, apps);
 
-Arguments parse_arguments(const Words& words) {
-  Arguments parsed;
-  Given given;
-  std::string app;
-  std::string config_file;
-
-  CLI::App program("Millrace trains neural networks as a flow graph that keeps every device busy.",
-                   "millrace");
-  program.set_version_flag("--version", "millrace " MILLRACE_VERSION);
-  program.require_subcommand(0, 1);
-  const auto add_command = [&](Command command, const char* name, const char* help) {
-    CLI::App* added = program.add_subcommand(name, help);
-    added->callback([&parsed, command] { parsed.command = command; });
-    if (command != Command::doctor && command != Command::pack &&
-        command != Command::export_model && command != Command::generate &&
-        command != Command::tokenize) {
-      added->add_option("APP", app, "regression, mnist, cifar, imagenet or gpt2")->required();
-    }
-    if (command != Command::graph && command != Command::export_model)
-      added->add_flag("--json", parsed.json, "Print JSON alone on standard output");
-    return added;
-  };
-
-  const auto not_empty = [](const std::string& value) {
-    return std::string(value.empty() ? "it is empty" : "");
-  };
-  CLI::App* train = add_command(Command::train, "train", "Train, evaluate and save a model");
-  CLI::App* inspect =
-      add_command(Command::inspect, "inspect", "Say how the data is read, and train nothing");
-  CLI::App* eval = add_command(Command::eval, "eval", "Score a saved model on a data set");
-  CLI::App* predict = add_command(Command::predict, "predict", "Apply a saved model to files");
-  CLI::App* generate = add_command(Command::generate, "generate", "Continue a text with a GPT-2");
-  CLI::App* exporter =
-      add_command(Command::export_model, "export", "Write a model for PyTorch or Hugging Face");
-  CLI::App* profile = add_command(Command::profile, "profile", "Time each stage in a short run");
-  CLI::App* preview =
-      add_command(Command::preview, "preview", "Draw augmented samples as the model gets them");
-  CLI::App* pack =
-      add_command(Command::pack, "pack", "Shrink images into one file, for faster epochs");
-  CLI::App* tokenize = add_command(Command::tokenize, "tokenize", "Turn text into a token file");
-  CLI::App* graph =
-      add_command(Command::graph, "graph", "Show an app's stages, edges and capacities");
-  CLI::App* doctor = add_command(Command::doctor, "doctor", "Show versions, and check each device");
-  detail::for_each_profile_option(parsed.profiling, declarer_on(*profile, given));
-  detail::for_each_preview_option(parsed.previewing, declarer_on(*preview, given));
-  detail::for_each_export_option(parsed.exporting, declarer_on(*exporter, given));
-  detail::for_each_pack_option(parsed.packing, declarer_on(*pack, given));
-  detail::for_each_tokenize_option(parsed.tokenizing, declarer_on(*tokenize, given));
-  generate->add_option("--prompt", parsed.generating.prompt, "The text to go on from")
-      ->option_text("TEXT");
-  detail::for_each_generate_option(parsed.generating, declarer_on(*generate, given));
-  for (CLI::App* command : {train, inspect, profile, preview, graph}) {
-    command->add_option("--config", config_file, "A TOML file of these options")
-        ->option_text("FILE")
-        ->check(not_empty);
-    detail::for_each_train_option(parsed.train, declarer_on(*command, given));
-  }
-  for (CLI::App* command : {eval, predict})
-    detail::for_each_use_option(parsed.use, declarer_on(*command, given));
-  eval->add_option("--data,-d,--dataset", parsed.use.data,
-                   "By default, what the model was trained on")
-      ->option_text("PATH")
-      ->check(not_empty);
-  eval->add_option("--split", parsed.use.split, "By default the test set, or all if there is none")
-      ->option_text("test|val|train|all");
-  eval->add_option("--probabilities", parsed.use.probabilities,
-                   "Also write each sample's probabilities to this CSV file")
-      ->option_text("FILE")
-      ->check(not_empty);
-  eval->add_option("--mistakes", parsed.use.mistakes,
-                   "Also write the confusion matrix and the worst samples to this HTML file")
-      ->option_text("FILE")
-      ->check(not_empty);
-  predict
-      ->add_option("FILE", parsed.files,
-                   "Images or folders of them; IDX files for mnist; CSV for regression")
-      ->required();
-  graph->add_flag("--dot", parsed.dot, "Print Graphviz instead of text");
-  declarer_on(*doctor, given)("Options", detail::devices_option, parsed.use.devices);
-
-  try {
-    program.parse(Words(words.rbegin(), words.rend()));
-    if (parsed.command == Command::print)
-      throw InputError("name a command\n" + indented(program.help()));
-    parsed.use.app = app;
-    read_other_options(given, parsed);
-    const CLI::App* chosen = program.get_subcommands().at(0);
-    if (chosen->get_option_no_throw("--config") != nullptr) {
-      parsed.train = train_options(app, std::move(given), config_file);
-    }
-  } catch (const CLI::Success& request) {
-    std::ostringstream text;
-    program.exit(request, text, text);
-    return {.text = text.str()};
-  } catch (const CLI::Error& error) {
-    const auto commands = program.get_subcommands();
-    const std::string cause = error.what();
-    throw InputError(cause.substr(cause.starts_with("millrace: ") ? cause.find(' ') + 1 : 0) +
-                     "; see millrace " + (commands.empty() ? "" : commands[0]->get_name() + " ") +
-                     "--help");
-  }
-  return parsed;
+  Parser parser(*command);
+  parser.add(command->options);
+  if (!command->files.empty()) parser.add_positionals("FILE", command->files);
+  parser.parse(words);
+  if (parser.wants_help) return {.text = parser.help()};
+  if (!command->files.empty() && parser.positionals.empty()) parser.refuse("FILE is required");
+  assign(command->options, parser.given);
+  return {.command = &*command, .typed = {.files = parser.positionals, .json = parser.json}};
 }
 
 }  // namespace millrace::cli

@@ -1,34 +1,21 @@
+// Which of an option's sources wins.
 #pragma once
 
-// Options as they were spelled, and which of their sources wins.
-
-#include <map>
 #include <string>
 #include <vector>
 
-#include <millrace/training/cli/arguments.hpp>
+#include <millrace/training/app.hpp>
+#include <millrace/training/options/values.hpp>
 
 namespace millrace::cli {
 
-using Words = std::vector<std::string>;
-/// By their key in config.toml.
-using Given = std::map<std::string, Words>;
+/// By the keys as they are written. Throws `InputError`.
+detail::Config read_config_file(const std::string& file);
 
-/// One `key = values` of a TOML file.
-struct TomlEntry {
-  Words tables;
-  std::string key;
-  Words values;
-};
-
-/// It lives with the command line's parser, since both are CLI11's and that is slow to compile.
-std::vector<TomlEntry> parse_toml(const std::string& text);
-
-/// Each option comes from the first of these that has it: `given`, `config_file`, the run that is
-/// resumed, the recipe.
-TrainOptions train_options(const std::string& app, Given given, const std::string& config_file);
-
-/// Fills in the options of the other commands.
-void read_other_options(const Given& given, Arguments& arguments);
+/// Each option comes from the first of these that has it: `typed`, the config file, the run that is
+/// resumed, the recipe. It also reads those that only `others` declare, for the caller to refuse.
+TrainOptions layered_options(const App& app, const std::vector<App>& others,
+                             const std::vector<std::string>& plugins, detail::Config typed,
+                             const detail::Config& in_file, const std::string& file);
 
 }  // namespace millrace::cli

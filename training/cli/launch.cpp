@@ -14,7 +14,7 @@ namespace {
 
 std::atomic<Ranks*> met = nullptr;
 
-bool asks_for_text(const Words& words) {
+bool asks_for_text(const detail::Words& words) {
   return std::ranges::any_of(words, [](const std::string& word) {
     return word == "--help" || word == "-h" || word == "--version";
   });
@@ -22,7 +22,7 @@ bool asks_for_text(const Words& words) {
 
 }  // namespace
 
-void meet_ranks(const Words& words) {
+void meet_ranks(const detail::Words& words) {
   const std::string command = words.empty() ? "" : words[0];
   std::shared_ptr<Ranks> ranks;
   try {
@@ -52,6 +52,12 @@ Ranks* peers() {
 bool leads() {
   const Ranks* ranks = met;
   return ranks == nullptr || ranks->rank() == 0;
+}
+
+bool works_alone() {
+  if (peers() != nullptr && leads())
+    notice("Rank 0 does this alone; with MILLRACE_MPI=0, each task works by itself.");
+  return leads();
 }
 
 }  // namespace millrace::cli

@@ -15,9 +15,9 @@
 #include <unistd.h>
 
 #include <millrace/devices/mpi/launcher.hpp>
-#include <millrace/training/cli/exit_status.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
+#include <millrace/training/cli/terminal.hpp>
 
 namespace millrace::cli {
 namespace {

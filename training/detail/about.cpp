@@ -1,37 +1,40 @@
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/training/detail/about.hpp>
+#include <millrace/training/options/declared.hpp>
 
 namespace millrace::detail {
 
-void About::keep_reading(const TrainOptions& options) {
-  val_labels = options.source.val_labels;
+void About::keep_options(const App& app, TrainOptions options) {
   skips_bad_samples = options.source.on_bad_sample == "skip";
   reading = options.reading;
-  reading_options = {{"labels", options.source.labels},
-                     {"label-column", options.source.label_column},
-                     {"encoding", options.language.text.encoding},
-                     {"text-field", options.language.text.text_field},
-                     {"decimal", options.decimal},
-                     {"header", options.table.header.value_or("")},
-                     {"val-data", options.val_data}};
+  for (const Option& option : options_of(app, options)) {
+    const Words value = words_of(option);
+    if (option.traits.reads_data && !takes_list(option)) {
+      reading_options[option.key()] = in_prose(value);
+    } else if (is_own(option, options) && !option.traits.is_path) {
+      own_options[option.key()] = value;
+    }
+  }
 }
 
-void About::read_as_the_run_did(UseOptions& options) const {
-  const auto fill = [&](std::string& field, const char* key) {
-    if (field.empty()) field = reading_options.value(key, "");
-  };
-  fill(options.source.labels, "labels");
-  fill(options.source.label_column, "label-column");
-  fill(options.text.encoding, "encoding");
-  fill(options.text.text_field, "text-field");
-  if (options.decimal == "auto") options.decimal = reading_options.value("decimal", "auto");
-  if (const std::string header = reading_options.value("header", "");
-      !options.table.header && !header.empty()) {
-    options.table.header = header;
+void About::read_as_the_run_did(const App& app, TrainOptions& options) const {
+  TrainOptions blank;
+  const Options defaults = options_of(app, blank);
+  for (const Option& option : options_of(app, options)) {
+    const std::string stored = reading_options.value(option.key(), "");
+    const Option* usual = find_option(defaults, option.key());
+    if (!stored.empty() && (!usual || words_of(*usual) == words_of(option)))
+      assign(option, {stored});
   }
-  if (options.source.val_labels.empty()) options.source.val_labels = val_labels;
   options.reading = reading;
+}
+
+void About::restore_options(const App& app, TrainOptions& options) const {
+  options.recipe = recipe;
+  Config left = own_options;
+  std::erase_if(left, [&](const auto& one) { return options.given.contains(one.first); });
+  assign(options_of(app, options), left);
 }
 
 std::string About::warning() const {
@@ -47,10 +50,11 @@ std::string About::to_note() const {
                   {"seed", seed},
                   {"val_split", val_split},
                   {"model", model},
-                  {"val_labels", val_labels},
+
                   {"skips_bad_samples", skips_bad_samples},
                   {"reading", reading},
                   {"reading_options", reading_options},
+                  {"own_options", own_options},
                   {"needs_plugin", needs_plugin},
                   {"trained_digests", trained.digests},
                   {"trained_stride", trained.stride},
@@ -67,6 +71,8 @@ About About::from_note(const std::string& note) {
   TrainedSamples trained;
   trained.digests = json.value("trained_digests", trained.digests);
   trained.stride = json.value("trained_stride", 1.0);
+  Json reading_options = json.value("reading_options", Json::object());
+  if (json.contains("val_labels")) reading_options["val-labels"] = json["val_labels"];
   return {json.at("app"),
           json.at("recipe"),
           json.at("data"),
@@ -74,10 +80,11 @@ About About::from_note(const std::string& note) {
           json.at("seed"),
           json.at("val_split"),
           json.at("model"),
-          json.value("val_labels", ""),
+
           json.value("skips_bad_samples", false),
           json.value("reading", ReadingRules::version_1),
-          json.value("reading_options", Json::object()),
+          std::move(reading_options),
+          json.value("own_options", Config{}),
           json.value("needs_plugin", false),
           std::move(trained),
           json.value("val_check", ""),

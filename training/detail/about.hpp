@@ -2,8 +2,10 @@
 
 #include <string>
 
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/app.hpp>
+#include <millrace/training/detail/description_json.hpp>
 #include <millrace/training/detail/trained_samples.hpp>
+#include <millrace/training/options/values.hpp>
 
 namespace millrace::detail {
 
@@ -16,11 +18,12 @@ struct About {
   std::uint64_t seed = 0;
   double val_split = 0;
   Json model;
-  std::string val_labels;
   bool skips_bad_samples = false;
   ReadingRules reading = ReadingRules::version_2;
   /// The options that say how `data` is read, by their keys in config.toml.
   Json reading_options = Json::object();
+  /// Those in the structs of `TrainOptions::own`, apart from paths.
+  Config own_options;
   /// Whether an extension changed the model, or how it sees its input.
   bool needs_plugin = false;
   TrainedSamples trained;
@@ -36,10 +39,12 @@ struct About {
   /// What every result of this model must say; usually empty.
   std::string warning() const;
 
-  /// Keeps the options that `read_as_the_run_did` needs.
-  void keep_reading(const TrainOptions& options);
+  /// Keeps the options that the next two need.
+  void keep_options(const App& app, TrainOptions options);
   /// Fills in the options of reading that are not given.
-  void read_as_the_run_did(UseOptions& options) const;
+  void read_as_the_run_did(const App& app, TrainOptions& options) const;
+  /// Sets the recipe's name, and the own options that are not given.
+  void restore_options(const App& app, TrainOptions& options) const;
 
   std::string to_note() const;
   static About from_note(const std::string& note);

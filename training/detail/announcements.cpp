@@ -38,18 +38,19 @@ void announce_data(const DataDescription& description) {
   for (std::string line; std::getline(lines, line);) notice(line);
 }
 
-void announce_run(const RunData& run, const Devices& devices, const Monitor& monitor) {
+void announce_run(const Run::State& run) {
+  const Devices& devices = run.devices;
+  const Monitor& monitor = run.monitor;
+  const std::int64_t classes = run.model.class_count();
   const TrainOptions& options = run.options;
-  const Data& data = run.data;
+  const RunData& data = run.data;
   if (!data.warning.empty()) notice(data.warning);
-  notice(fmt::format(
-      "Training {} ({}) on {} in {}, batch {}{}: {} samples{} from {}.", options.app,
-      options.recipe, devices_in_words(devices), options.precision, options.batch_size.value_or(0),
-      count_in_all(devices) > 1 ? " in all" : "", run.parts.kept->size(),
-      find_app(options.app).has_classes() ? " of " + data.model.at("classes").dump() + " classes"
-                                          : "",
-      data.source));
-  announce_data(run.description());
+  notice(fmt::format("Training {} ({}) on {} in {}, batch {}{}: {} samples{} from {}.", options.app,
+                     options.recipe, devices_in_words(devices), options.precision,
+                     options.batch_size.value_or(0), count_in_all(devices) > 1 ? " in all" : "",
+                     data.parts.kept->size(),
+                     classes > 0 ? fmt::format(" of {} classes", classes) : "", data.source));
+  announce_data(data.description(options));
   if (monitor.metric == "val_youden" && !options.given.contains("monitor")) {
     notice(
         std::string("The classes are unequal, so the best epoch is that of the highest val_youden: "
@@ -86,23 +87,24 @@ std::string leak_warning(const RunData& run, const Start& start) {
       "The weights of --init were trained on {} of the validation samples, so val is too good; "
       "give --val-data{}.",
       2 * seen > val->size() ? "most" : "some",
-      earlier.fingerprint == run.data.fingerprint ? ", or the --seed and --val-split of their run"
-                                                  : " with samples that they have not seen");
+      earlier.fingerprint == run.fingerprint ? ", or the --seed and --val-split of their run"
+                                             : " with samples that they have not seen");
 }
 
-void announce_start(const Start& start, const TrainOptions& options,
-                    const std::string& import_report) {
+void announce_start(const Run::State& run) {
+  const Start& start = run.start;
+  const TrainOptions& options = run.options;
   if (!start.saved) return;
   const std::string file = start.saved->file.string();
   if (!start.resumes) {
     return notice("Starting from the weights of " + file + "." +
-                  (import_report.empty() ? "" : "\n" + import_report));
+                  (run.import_report.empty() ? "" : "\n" + run.import_report));
   }
-  const RunState state = RunState::from_notes(start.saved->state.notes);
-  const std::string changes = changed_options(*start.saved, options);
-  notice(fmt::format("Resuming after step {}, from {}{}.", state.position.steps, file,
+
+  const std::string changes = changed_options(run);
+  notice(fmt::format("Resuming after step {}, from {}{}.", run.resumed().position.steps, file,
                      changes.empty() ? "" : ", now with " + changes));
-  const std::string epochs = saved_option(*start.saved, "epochs");
+  const std::string epochs = word_of(saved_config(*start.saved), "epochs");
   if (!epochs.empty() && epochs != std::to_string(options.epochs)) {
     notice(fmt::format(
         "The run now has {} epochs instead of {}, and follows the schedule of that length.",

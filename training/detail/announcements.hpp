@@ -5,19 +5,17 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/detail/resume.hpp>
-#include <millrace/training/detail/run_data.hpp>
+#include <millrace/training/detail/assembly.hpp>
 
 namespace millrace::detail {
 
 std::vector<std::string> device_names(const Devices& devices);
 
-/// What is trained where, on `samples` samples, and what in the options may surprise.
-void announce_run(const RunData& run, const Devices& devices, const Monitor& monitor);
+/// What is trained where, and what in the options may surprise.
+void announce_run(const Run::State& run);
 
-/// What it starts from. `import_report` is that of `App::start_from`.
-void announce_start(const Start& start, const TrainOptions& options,
-                    const std::string& import_report);
+/// What it starts from.
+void announce_start(const Run::State& run);
 
 /// Empty, unless the model or the weights that it starts from have seen the validation set.
 std::string leak_warning(const RunData& run, const Start& start);

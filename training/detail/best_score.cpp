@@ -9,12 +9,11 @@
 
 namespace millrace::detail {
 
-void score_best_again(SavedModel& resumed, const About& about, const RunFolder& folder,
-                      const RunData& run, const Team& team, const Devices& devices,
-                      const BadSamples& bad_samples, const RunOptions& running) {
+void score_best_again(Run::State& run, const About& about) {
+  SavedModel& resumed = run.start.saved.value();
   const std::string& earlier = resumed.about.val_fingerprint;
   Json differs = about.val_fingerprint != earlier;
-  team.share(differs);
+  run.group.share(differs);
   if (!differs.get<bool>()) return;
   // Without a fingerprint, as in older checkpoints, only the score can tell.
   const bool has_changed = !earlier.empty();
@@ -22,23 +21,17 @@ void score_best_again(SavedModel& resumed, const About& about, const RunFolder& 
   if (has_changed) state.best_accuracy.reset();
   state.to_notes(resumed.state.notes);
   if (!state.best || !state.best->metric.starts_with("val_")) {
-    if (has_changed && team.leads()) notice("The validation set has changed.");
+    if (has_changed && run.group.leads()) notice("The validation set has changed.");
     return;
   }
 
   std::optional<SavedModel> best;
-  if (team.leads()) best = load_checkpoint(folder.best(), about.app);
-  team.share(best);
+  if (run.group.leads()) best = load_checkpoint(run.folder.best(), about.app);
+  run.group.share(best);
   best.value().about = about;
-  const TrainOptions& options = run.options;
-  const Scores scores = score_saved_model(*best, {run.parts.held_out},
-                                          {.threads = options.threads,
-                                           .precision = options.precision,
-                                           .batch_size = options.eval_batch_size,
-                                           .plugins = options.plugins,
-                                           .extensions = options.extensions},
-                                          devices, bad_samples, running)
-                            .at(0);
+  TrainOptions options = inference_options(run.options);
+  options.precision = run.options.precision;
+  const Scores scores = score_saved_model(run, *best, {run.data.parts.held_out}, options).at(0);
   const std::string metric = state.best->metric;
   const double before = state.best->value;
   const double now = scores.metrics.at(metric == "val_acc" ? "accuracy" : metric.substr(4));
@@ -52,10 +45,10 @@ void score_best_again(SavedModel& resumed, const About& about, const RunFolder& 
     scored.to_notes(in.notes);
   };
   store(resumed.state);
-  if (!team.leads()) return;
+  if (!run.group.leads()) return;
   store(best->state);
   best->state.notes["about"] = about.to_note();
-  write_checkpoint(folder.best(), best->state);
+  write_checkpoint(run.folder.best(), best->state);
   notice(fmt::format(
       "The validation set has changed, so the best epoch, {}, was scored again: its {} is {:.4g}, "
       "and was {:.4g}.",

@@ -20,14 +20,12 @@ struct Count {
   }
 };
 
-Flow<Batch> normalized(const Flow<Batch>& batches, const App& app, const Job& job) {
-  const std::optional<ImageInput> input = app.image_input(job);
-  refuse_option(!input, "--until normalize", job.options);
-  Normalizer normalize(job.devices, input.value_or(ImageInput{}),
-                       job.sampler.share_sizes().largest());
+Flow<Batch> normalized(const Flow<Batch>& batches, Run::State& run) {
+ if (!run.app->image_input) throw InputError("--until normalize does not apply to the " + run.app->name + " app");
+ Normalizer normalize(run.devices, run.app->image_input(Run(run)), run.sampler.value().share_sizes().largest());
   return batches.then(
       "normalize",
-      [normalize, devices = job.devices](Batch batch, const Async<Batch>& out) mutable {
+      [normalize, devices = run.devices](Batch batch, const Async<Batch>& out) mutable {
         if (batch.share.rows == 0) return out.finish(std::move(batch));
         normalize(batch);
         const EventPtr done = devices.at(batch.share.replica)->compute_stream().record();
@@ -35,7 +33,7 @@ Flow<Batch> normalized(const Flow<Batch>& batches, const App& app, const Job& jo
           error ? out.fail(error) : out.finish(std::move(batch));
         });
       },
-      StageOptions{.concurrency = static_cast<int>(job.devices.size())});
+      StageOptions{.concurrency = static_cast<int>(run.devices.size())});
 }
 
 }  // namespace
@@ -48,7 +46,7 @@ void count_steps(const Flow<Step>& steps, Meter& meter, bool sets_rate, Step& la
   steps.sink("count", Count<Step>{sets_rate ? &meter : nullptr, add});
 }
 
-void count_input(Graph& graph, const std::string& until, const App& app, const Job& job,
+void count_input(Graph& graph, const std::string& until, Run::State& run,
                  Meter& meter) {
   if (until == "read" || until == "decode") {
     const auto add = [&](const Samples<AnySample>& chunk) {
@@ -58,7 +56,7 @@ void count_input(Graph& graph, const std::string& until, const App& app, const J
   } else {
     const Flow<Batch> batches = graph.cut_after<Batch>("batch");
     const auto add = [&](const Batch& batch) { meter.add(batch.share.ticket, batch.share.rows); };
-    (until == "batch" ? batches : normalized(batches, app, job))
+    (until == "batch" ? batches : normalized(batches, run))
         .sink("count", Count<Batch>{&meter, add});
   }
 }

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/assembly.hpp>
 
 namespace millrace::detail {
 
@@ -52,7 +52,6 @@ class Meter {
 /// Keeps the devices' pace in `last`. If it `sets_rate`, the report has the meter's instead.
 void count_steps(const Flow<Step>& steps, Meter& meter, bool sets_rate, Step& last);
 /// Ends the graph after an input stage.
-void count_input(Graph& graph, const std::string& until, const App& app, const Job& job,
-                 Meter& meter);
+void count_input(Graph& graph, const std::string& until, Run::State& run, Meter& meter);
 
 }  // namespace millrace::detail

@@ -5,7 +5,10 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/folders/manifest.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/data_changes.hpp>
+#include <millrace/training/detail/settings.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -62,10 +65,10 @@ std::string way_to_start_anew(const SavedModel& saved) {
   return "start a new run from these weights, with another --out and --init " + saved.file.string();
 }
 
-void check_same_data(const SavedModel& saved, const RunData& run,
-                     const std::vector<std::string>& faults) {
+void check_same_data(const Run::State& run, const std::vector<std::string>& faults) {
+  const SavedModel& saved = run.start.saved.value();
   const About& before = saved.about;
-  const Data& data = run.data;
+  const RunData& data = run.data;
   const auto refuse_if = [&](const std::string& difference, const std::string& cure = "") {
     if (difference.empty()) return;
     std::error_code unseen;
@@ -79,9 +82,9 @@ void check_same_data(const SavedModel& saved, const RunData& run,
                                  data.source, is_same_place ? "has changed" : "is not the run's",
                                  difference, way_back, cure, way_to_start_anew(saved)));
   };
-  refuse_if(class_changes(before.model, data.model));
+  refuse_if(class_changes(before.model, json_of(data.model)));
 
-  const FileChanges& changes = data.listing.changes;
+  const FileChanges changes = data.listing ? data.listing->changes : FileChanges{};
   std::string files;
   if (!changes.keeps_places()) {
     add_files(files, changes.added, "new");
@@ -94,14 +97,14 @@ void check_same_data(const SavedModel& saved, const RunData& run,
   refuse_if(files, ", delete such files and pass --on-bad-sample skip");
 
   const std::vector<std::string> lost = not_at_fault(changes.root, changes.gone, faults);
-  if (std::ssize(lost) > most_bad_samples(run.options.source, run.samples())) {
+  if (std::ssize(lost) > most_bad_samples(run.options.source, data.samples())) {
     add_files(files, lost, "gone");
     refuse_if(files, run.options.source.on_bad_sample == "fail" ? ", pass --on-bad-sample skip"
                                                                 : ", raise --max-bad-samples");
   }
 
   if (before.fingerprint == data.fingerprint) return;
-  const std::string size = run.size_in_words();
+  const std::string size = data.size_in_words();
   refuse_if(before.size.empty() ? "its samples are others"
             : before.size == size
                 ? "it has " + size + " as before, but some have other values, labels or places"

@@ -6,7 +6,6 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/plugin_need.hpp>
-#include <millrace/training/detail/run_changes.hpp>
 #include <millrace/training/detail/scoring.hpp>
 
 namespace millrace::detail {
@@ -21,29 +20,26 @@ bool are_close(const std::vector<float>& left, const std::vector<float>& right) 
 
 }  // namespace
 
-bool extensions_change_outputs(const RunData& run, const Team& team, const Devices& devices,
-                               const BadSamples& bad_samples, const RunOptions& running) {
-  std::vector<Extension> extensions = extensions_of(run.options.plugins, run.options.extensions);
+bool extensions_change_outputs(const Run::State& run) {
+  std::vector<Extension> extensions = extensions_of(run.options);
   const auto may_change = [](const Extension& one) {
     return one.training || one.transforms || one.graph;
   };
   if (std::ranges::none_of(extensions, may_change)) return false;
 
-  std::vector<std::int64_t> first(std::min<std::int64_t>(run.parts.kept->size(), 2));
+  std::vector<std::int64_t> first(std::min<std::int64_t>(run.data.parts.kept->size(), 2));
   std::iota(first.begin(), first.end(), 0);
-  SavedModel model{.about = {.app = run.options.app, .model = run.data.model}};
+  SavedModel model{.about = {.app = run.options.app, .model = json_of(run.model)}};
   const auto outputs_with = [&](std::vector<Extension> with) {
     std::vector<float> outputs;
-    run_saved_model(
-        model, {subset(run.parts.kept, first)}, true,
-        {.threads = run.options.threads,
-         .batch_size = std::ssize(first),
-         .extensions = std::move(with)},
-        devices, bad_samples,
-        [&](const Step& step) {
-          outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end());
-        },
-        running);
+    TrainOptions options = inference_options(run.options);
+    options.batch_size = std::ssize(first);
+    options.plugins.clear();
+    options.extensions = std::move(with);
+    run_saved_model(run, model, {subset(run.data.parts.kept, first)}, true, options,
+                    [&](const Step& step) {
+                      outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end());
+                    });
     return outputs;
   };
   // Both passes take the first weights of the extended model.
@@ -61,19 +57,18 @@ bool extensions_change_outputs(const RunData& run, const Team& team, const Devic
   } catch (const InputError&) {
     differs = true;  // the app's own model has other tensors
   }
-  team.share(differs);
+  run.group.share(differs);
   return differs.get<bool>();
 }
 
-void expect_plugin(const SavedModel& saved, const std::vector<std::string>& plugins,
-                   const std::vector<Extension>& own) {
-  if (!plugins.empty() || !own.empty()) return;
+void expect_plugin(const SavedModel& saved, const TrainOptions& options) {
+  if (has_extensions(options)) return;
   if (saved.about.needs_plugin) {
     throw InputError(saved.file.string() +
                      " was trained with a plug-in that changes the model or its input; pass that "
                      "with --plugin, or --plugin none to use the weights without it");
   }
-  if (saved_option(saved, "plugin").starts_with("[\"/")) {
+  if (word_of(saved_config(saved), "plugin").starts_with('/')) {
     notice(
         "This model was trained with a plug-in; if that changed the model or the data, pass "
         "--plugin.");

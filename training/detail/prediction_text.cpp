@@ -58,7 +58,10 @@ std::string detail::PredictionArray::add(const std::vector<Prediction>& predicti
     json += R"(,"item":)" + std::to_string(one.item);
     if (one.probabilities.empty()) {
       append_json(json, R"(,"value":)", one.value);
-      append_json(json, R"(,"target":)", one.target);
+      for (const double& value : one.values) {
+        append_json(json, &value == one.values.data() ? R"(,"values":[)" : ",", value);
+      }
+      append_json(json, one.values.empty() ? R"(,"target":)" : R"(],"target":)", one.target);
     } else {
       append_classes(json, one);
     }
@@ -83,6 +86,8 @@ std::string to_text(const std::vector<Prediction>& predictions) {
     text += one.top.empty()
                 ? fmt::format(": {:.{}g}", one.value, std::abs(one.value) < 1e7 ? 7 : 13)
                 : ":";
+    for (std::size_t i = 1; i < one.values.size(); ++i)
+      text += fmt::format(" {:.7g}", one.values[i]);
     for (const Prediction::Guess& guess : one.top) {
       // A description lists synonyms; the first will do.
       const std::string words = guess.description.substr(0, guess.description.find(','));

@@ -3,13 +3,12 @@
 
 #include <fmt/format.h>
 
-#include <millrace/base/detail/json.hpp>
-#include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/models/detail/checkpoint_reader.hpp>
 #include <millrace/stages/run_state.hpp>
 #include <millrace/training/detail/resume.hpp>
+#include <millrace/training/options/toml.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -133,6 +132,17 @@ std::optional<ModelState> fetch_best(const RunFolder& folder, const Start& start
   return std::nullopt;
 }
 
+std::string config_of(const fs::path& from) {
+  const RunFolder folder(from);
+  auto files = saved_steps(folder);
+  if (fs::is_regular_file(from)) files.emplace(0, from);
+  if (std::string config = own_config(folder); !config.empty() && !files.empty()) return config;
+  for (const fs::path& file : files | std::views::values | std::views::reverse) {
+    if (step_of(file)) return read_checkpoint_notes(file)["config"];
+  }
+  return "";
+}
+
 void ready_for_first_step(const RunFolder& folder) {
   if (!saved_steps(folder).empty()) {
     throw InputError("another run has used " + folder.path().string() +
@@ -152,19 +162,14 @@ bool is_the_same_path(const fs::path& now, const fs::path& before, const SavedMo
                       const RunFolder& folder) {
   std::error_code missing;
   if (now == before || fs::equivalent(now, before, missing)) return true;
-  const fs::path folder_before = unquoted(value_in(note_of(saved, "config"), "out"));
+  const fs::path folder_before = word_of(saved_config(saved), "out");
   return before.is_absolute() && folder_before.is_absolute() &&
          before.lexically_normal().lexically_relative(folder_before.lexically_normal()) ==
              now.lexically_normal().lexically_relative(
                  fs::absolute(folder.path()).lexically_normal());
 }
 
-std::string unquoted(const std::string& value) {
-  const Json text = unescape_json(json_or_null<Json>(value));
-  return text.is_string() ? text.get<std::string>() : "";
-}
-
-Start find_start(const TrainOptions& options, const RunFolder& folder) {
+Start find_start(const App& app, const TrainOptions& options, const RunFolder& folder) {
   const bool has_folder = !folder.path().empty();
   if (has_folder) check_nothing_is_in_the_way(folder, options.trace);
   const std::string named =
@@ -184,7 +189,7 @@ Start find_start(const TrainOptions& options, const RunFolder& folder) {
     return own;
   }
   if (named.empty())
-    return options.init.empty() ? Start{} : Start{load_saved_model(options.init, options.app)};
+    return options.init.empty() ? Start{} : Start{load_saved_model(options.init, app)};
 
   SavedModel saved = load_named(options.resume, options.app);
   if (latest && !is_in(folder, saved.file)) {
@@ -230,15 +235,10 @@ void ready_folder(const RunFolder& folder, Start& start, const std::string& moni
   state.to_notes(saved.state.notes);
 }
 
-std::string config_of(const fs::path& from) {
-  const RunFolder folder(from);
-  auto files = saved_steps(folder);
-  if (fs::is_regular_file(from)) files.emplace(0, from);
-  if (std::string config = own_config(folder); !config.empty() && !files.empty()) return config;
-  for (const fs::path& file : files | std::views::values | std::views::reverse) {
-    if (step_of(file)) return read_checkpoint_notes(file)["config"];
-  }
-  return "";
+Config stored_config(const std::string& out, const std::string& resume) {
+  std::string text = out.empty() ? "" : config_of(out);
+  if (text.empty() && !resume.empty()) text = config_of(resume);
+  return parse_toml(text, "the run's config.toml");
 }
 
 }  // namespace millrace::detail

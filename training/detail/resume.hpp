@@ -31,20 +31,16 @@ struct Start {
 bool is_the_same_path(const std::filesystem::path& now, const std::filesystem::path& before,
                       const SavedModel& saved, const RunFolder& folder);
 
-/// The text that a string in config.toml stands for; empty for any other value.
-std::string unquoted(const std::string& value);
-
 /// Writes nothing. Throws `InputError` if the folder has files that a run would write over, or a
 /// run that cannot go on. A folder that is yet to be made has an empty path. Only a damaged
 /// checkpoint is passed over, never one that cannot be read.
-Start find_start(const TrainOptions& options, const RunFolder& folder);
+Start find_start(const App& app, const TrainOptions& options, const RunFolder& folder);
 
 /// Sets aside whatever the run would write over or contradict. best.h5 then agrees with the resumed
 /// state, which forgets its best if that is gone or was by another metric than `monitored`.
 void ready_folder(const RunFolder& folder, Start& start, const std::string& monitored);
 
-/// The config.toml of a run folder, or the one in a checkpoint; empty if there is nothing to
-/// resume.
-std::string config_of(const std::filesystem::path& from);
+/// The config.toml of the run that --out and --resume would resume; empty if there is none.
+Config stored_config(const std::string& out, const std::string& resume);
 
 }  // namespace millrace::detail

@@ -1,55 +1,41 @@
 #pragma once
 
-#include <millrace/training/detail/app.hpp>
-#include <millrace/training/detail/team.hpp>
-#include <millrace/training/detail/trained_samples.hpp>
+#include <optional>
+#include <string>
+
+#include <millrace/training/app.hpp>
+#include <millrace/training/detail/about.hpp>
 #include <millrace/training/inspect.hpp>
 
 namespace millrace::detail {
 
-/// A run's data, the parts that the run makes of it, and the options that fit it.
-struct RunData {
+/// An app's data, and the parts that a run makes of it.
+struct RunData : Data {
   RunData() = default;
-  /// `saved` is as for `App::load`.
-  RunData(const Team& team, TrainOptions given, const Devices& devices, const Json& saved);
+  /// It fits the run's options to the data, and resolves them. `saved` is as for
+  /// `DataSource::open`.
+  RunData(Run::State& run, const ModelDescription& saved);
 
-  /// Resolved.
-  TrainOptions options;
-  Data data;
   /// What the run trains on, and validates on.
   DatasetSplit parts;
-  /// Scored once at the end. It may be `parts.held_out`, if the data has no other set.
-  DatasetPtr test;
+  /// Scored once at the end. It is null if it has had a say in the result, and so is no test set.
+  DatasetPtr unseen;
   /// Of `parts.kept`. An extension's data set may have a state, and is read only where the time-out
   /// watches it, so it has none.
   std::optional<TrainedSamples> trained;
-  /// With `trained`: the `spot_check` of the validation set, and of a test set that is one.
-  std::string val_check, test_check;
 
-  /// Whether `test` has had a say in the result, and so is no test set.
-  bool tests_on_validation() const { return test == parts.held_out && options.monitor != "none"; }
   /// Of the data's training and validation sets.
-  std::int64_t samples() const { return data.train->size() + (data.val ? data.val->size() : 0); }
-  /// For resolved options: those of `sampling_for`, with --balance.
-  SamplerOptions sampling(const Devices& devices) const;
-  DataDescription description() const;
+  std::int64_t samples() const { return train->size() + (val ? val->size() : 0); }
+  DataDescription description(const TrainOptions& options) const;
   std::string size_in_words() const;
   /// As `About::val_fingerprint`.
   std::string val_fingerprint() const;
-  /// For the run's checkpoints. `before` is that of the resumed one, or null.
-  About about(const About* before) const;
 
  private:
-  void choose_held_out_sets(const App& app, const Team& team);
+  void choose_held_out_sets(const Run::State& run);
 };
 
-/// Holds `val_split` of the samples out, as a run with these rules does. With 0, `held_out` is
-/// null.
-DatasetSplit split_for_validation(const App& app, const DatasetPtr& samples, double val_split,
-                                  std::uint64_t seed, ReadingRules rules);
-
-/// A separate validation set, for a model: all of `path`, or its validation or test part.
-/// It is the `val` of the result.
-Data load_val_data(const App& app, UseOptions options, const Json& model, const std::string& path);
+/// For the run's checkpoints.
+About about_of(const Run::State& run);
 
 }  // namespace millrace::detail

@@ -60,14 +60,14 @@ std::vector<std::string> RunRecord::faults() const {
   return texts;
 }
 
-void RunRecord::begin(const RunFolder& folder, const TrainOptions& options, Summary summary) {
+void RunRecord::begin(const RunFolder& folder, const std::string& config, Summary summary) {
   // A summary without a config.toml would not be known for a run's. With new options, the summary
   // must not still say that the run has finished.
   const bool is_new = !exists(folder.config());
-  if (is_new) write_text_file(folder.config(), to_toml(options));
+  if (is_new) write_text_file(folder.config(), config);
   summary.status = Status::running;
   write_text_file(folder.summary(), to_json(summary));
-  if (!is_new) write_text_file(folder.config(), to_toml(options));
+  if (!is_new) write_text_file(folder.config(), config);
 }
 
 bool RunRecord::take_back(const RunFolder& folder, std::int64_t steps) const {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/description_json.hpp>
 #include <millrace/training/summary.hpp>
 
 namespace millrace::detail {
@@ -27,7 +27,7 @@ class RunRecord {
   std::vector<std::string> faults() const;
 
   /// Stores the options, and that the run is under way.
-  static void begin(const RunFolder& folder, const TrainOptions& options, Summary summary);
+  static void begin(const RunFolder& folder, const std::string& config, Summary summary);
   /// After a start that was cut short with no step trained: puts the earlier options back, and the
   /// summary of a run that had ended. Returns whether it did that too. Never throws.
   bool take_back(const RunFolder& folder, std::int64_t steps) const;

@@ -7,7 +7,6 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/run_files.hpp>
-#include <millrace/training/detail/app.hpp>
 #include <millrace/training/detail/folder_name.hpp>
 #include <millrace/training/detail/run_report.hpp>
 #include <millrace/training/report.hpp>

@@ -1,12 +1,10 @@
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/stages/progress.hpp>
-#include <millrace/training/detail/app.hpp>
 #include <millrace/training/detail/run_summary.hpp>
 
 namespace millrace::detail {
 
-void fill_summary(const Step& last, const GraphReport& report, const Devices& /*devices*/,
-                  Summary& summary) {
+void fill_summary(const Step& last, const GraphReport& report, bool has_tokens, Summary& summary) {
   const Ending ending = last.ticket.ending;
   summary.status = ending == Ending::finished      ? Status::finished
                    : ending == Ending::interrupted ? Status::interrupted
@@ -18,7 +16,7 @@ void fill_summary(const Step& last, const GraphReport& report, const Devices& /*
   if (pace.training_samples > 0) {
     summary.samples_per_second = static_cast<double>(pace.training_samples) / pace.training_seconds;
   }
-  if (find_app(summary.app).is_for_text()) summary.tokens_per_second = targets_per_second(pace);
+  if (has_tokens) summary.tokens_per_second = targets_per_second(pace);
 }
 
 void write_summary_of_failure(const RunFolder& folder, const Summary& summary) {

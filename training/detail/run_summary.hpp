@@ -2,7 +2,6 @@
 
 // How a run fills in and stores its summary.
 
-#include <millrace/devices/device.hpp>
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/stages/step.hpp>
 #include <millrace/training/summary.hpp>
@@ -10,8 +9,7 @@
 namespace millrace::detail {
 
 /// The status, the position and the timing, from the last step that the graph finished.
-void fill_summary(const Step& last, const GraphReport& report, const Devices& devices,
-                  Summary& summary);
+void fill_summary(const Step& last, const GraphReport& report, bool has_tokens, Summary& summary);
 
 /// Never throws: the first error is the one to report, and a full disk would fail this too.
 void write_summary_of_failure(const RunFolder& folder, const Summary& summary);

@@ -8,8 +8,8 @@
 #include <millrace/models/safetensors.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/training/detail/saved_model.hpp>
-#include <millrace/training/images/outside_resnet.hpp>
-#include <millrace/training/text/gpt2_exchange.hpp>
+#include <millrace/training/detail/weight_format.hpp>
+#include <millrace/training/options/toml.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -57,64 +57,76 @@ void expect_app(bool fits, const SavedModel& saved, const std::string& app) {
                    app);
 }
 
-About about_of(const SavedModel& saved) {
+About stored_about(const SavedModel& saved) {
   try {
     return About::from_note(saved.state.notes.at("about"));
   } catch (const JsonTooDeep& error) {
     throw InputError(saved.file.string() +
                      " has a description that cannot be read: " + error.what());
   } catch (const std::exception&) {
-    throw InputError(saved.file.string() + " was not saved by one of the prebuilt apps");
+    throw InputError(saved.file.string() + " was not saved by an app");
   }
 }
 
-bool takes_resnets(const std::string& app) {
-  return app.empty() || find_app(app).is_for_photos();
-}
+/// The apps that the weights may be of.
+struct Candidates {
+  std::span<const App> apps;
+  bool is_named = false;
+};
 
-SavedModel load_weight_file(const fs::path& file, const std::string& app, const FindFile& beside) {
+SavedModel load_weight_file(const fs::path& file, Candidates of, const FindFile& beside) {
   WeightFile content = read_safetensors(file);
   if (content.metadata.contains(about_key)) {
     SavedModel saved{file, {std::move(content.weights)}};
     saved.state.notes["about"] = content.metadata.at(about_key);
-    saved.about = about_of(saved);
+    saved.about = stored_about(saved);
     return saved;
   }
-  const auto config = takes_resnets(app) ? read_resnet_config(beside) : std::nullopt;
-  try {
-    if (takes_resnets(app)) return load_outside_resnet(file, content, config, app);
-    const Json model = find_app(app).describe_weights(content.weights);
-    return {file, {std::move(content.weights)}, {.app = app, .model = model}};
-  } catch (const InputError& error) {
-    throw InputError(file.string() + ": " + error.what());
+  for (const App& app : of.apps) {
+    std::optional<SavedModel> saved =
+        weight_format(app).import_file(file, content, beside, of.is_named);
+    if (!saved) continue;
+    saved->about.app = app.name;
+    return std::move(*saved);
   }
+  throw InputError(file.string() + ": these weights were not exported from the " +
+                   of.apps.front().name + " app");
 }
 
 SavedModel model_in_checkpoint(const fs::path& file, ModelState state) {
   SavedModel saved{file, std::move(state)};
-  saved.about = about_of(saved);
+  saved.about = stored_about(saved);
   return saved;
 }
 
-SavedModel load_from_hub(const std::string& model, const std::string& app) {
+SavedModel load_from_hub(const std::string& model, Candidates of) {
   std::map<std::string, std::optional<fs::path>> fetched;
   const FindFile on_hub = [&](const std::string& name) {
     if (!fetched.contains(name)) fetched[name] = fetch_hub_file_if_there(model, name);
     return fetched[name];
   };
-  // Another architecture is refused before its weights are downloaded.
-  if (takes_resnets(app)) read_resnet_config(on_hub);
-  return load_weight_file(fetch_hub_weights(model), app, on_hub);
+  for (const App& app : of.apps) weight_format(app).check_config(on_hub);
+  return load_weight_file(fetch_hub_weights(model), of, on_hub);
 }
 
-SavedModel load_from_disk(const fs::path& from, const std::string& app) {
+SavedModel load_from_disk(const fs::path& from, Candidates of) {
   const fs::path file = fs::is_directory(from) ? file_in(from) : from;
   if (is_checkpoint(file)) return model_in_checkpoint(file, read_checkpoint_for_use(file));
-  return load_weight_file(file, app, [&](const std::string& name) {
+  return load_weight_file(file, of, [&](const std::string& name) {
     const fs::path other = file.parent_path() / name;
     // A broken link is an error, and no absent file.
     return fs::exists(fs::symlink_status(other)) ? std::optional(other) : std::nullopt;
   });
+}
+
+SavedModel load_any(const std::string& from, Candidates of) {
+  for (const App& app : of.apps) {
+    std::optional<SavedModel> saved = weight_format(app).import_folder(from, of.is_named);
+    if (!saved) continue;
+    saved->about.app = app.name;
+    return std::move(*saved);
+  }
+  return from.starts_with("hf:") ? load_from_hub(from.substr(3), of) : load_from_disk(from, of);
 }
 
 }  // namespace
@@ -129,18 +141,22 @@ SavedModel load_checkpoint(const fs::path& file, const std::string& app) {
   return saved;
 }
 
-SavedModel load_saved_model(const std::string& from, const std::string& app) {
-  SavedModel saved;
-  if (const std::optional<fs::path> folder = find_gpt2_folder(from, app)) {
-    saved = import_gpt2_folder(*folder, from);
-  } else {
-    saved =
-        from.starts_with("hf:") ? load_from_hub(from.substr(3), app) : load_from_disk(from, app);
-  }
-  expect_app(app.empty() || saved.about.app == app ||
-                 (find_app(app).is_for_photos() && find_app(saved.about.app).is_for_photos()),
-             saved, app);
+SavedModel load_saved_model(const std::string& from, const App& app) {
+  SavedModel saved = load_any(from, {{&app, 1}, true});
+  const std::string& maker = saved.about.app;
+  expect_app(maker == app.name || weight_format(app).takes_models_of(maker), saved, app.name);
   return saved;
+}
+
+SavedModel load_saved_model(const std::string& from, const std::vector<App>& apps) {
+  return load_any(from, {apps, false});
+}
+
+Config saved_config(const SavedModel& saved) {
+  const auto found = saved.state.notes.find("config");
+  return found == saved.state.notes.end()
+             ? Config{}
+             : parse_toml(found->second, "the options in " + saved.file.string());
 }
 
 }  // namespace millrace::detail

@@ -5,7 +5,6 @@
 
 #include <millrace/models/model_state.hpp>
 #include <millrace/training/detail/about.hpp>
-#include <millrace/training/detail/app.hpp>
 
 namespace millrace::detail {
 
@@ -28,7 +27,12 @@ inline constexpr const char* changeable_key = "latest";
 SavedModel load_checkpoint(const std::filesystem::path& file, const std::string& app);
 
 /// Whatever --from may name, without an optimizer's state. Throws `InputError` unless `app` can use
-/// it; with no `app`, any can.
-SavedModel load_saved_model(const std::string& from, const std::string& app);
+/// it.
+SavedModel load_saved_model(const std::string& from, const App& app);
+/// The same for whichever of `apps` it is of.
+SavedModel load_saved_model(const std::string& from, const std::vector<App>& apps);
+
+/// The config.toml that it was saved with; empty for an export.
+Config saved_config(const SavedModel& saved);
 
 }  // namespace millrace::detail

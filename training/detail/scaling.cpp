@@ -6,7 +6,6 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/ranks.hpp>
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/detail/option_checks.hpp>
 #include <millrace/training/detail/scaling.hpp>
 #include <millrace/training/detail/settings.hpp>
 
@@ -15,7 +14,6 @@ namespace {
 
 /// The options for each number of devices: all up to 8, and then doubling.
 std::vector<TrainOptions> scaling_runs(const TrainOptions& given) {
-  check_options(given);
   if (launched_ranks()->size() > 1) {
     throw InputError("--scaling works within one process; profile once for each number of ranks");
   }

@@ -4,9 +4,10 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/training/detail/announcements.hpp>
+#include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/run_data.hpp>
 #include <millrace/training/detail/scored_set.hpp>
 
 namespace millrace::detail {
@@ -14,37 +15,39 @@ namespace {
 
 class SetChooser {
  public:
-  SetChooser(const App& app, UseOptions options, const About& about, const Json& model)
+  SetChooser(const App& app, TrainOptions options, std::string split, const About& about,
+             const Json& model)
       : app_(&app),
         options_(std::move(options)),
+        split_(std::move(split)),
         about_(&about),
         model_(&model),
-        extensions_(extensions_of(options_.plugins, options_.extensions)) {
+        extensions_(extensions_of(options_)) {
     std::error_code missing;
     is_own_ =
         options_.data.empty() || std::filesystem::equivalent(options_.data, about.data, missing);
-    if (is_own_) about.read_as_the_run_did(options_);
+    if (is_own_) about.read_as_the_run_did(app, options_);
     if (is_own_) val_data_ = about.reading_options.value("val-data", "");
   }
 
   ScoredSet choose() const {
-    const std::string& split = options_.split;
-    if (split == "all") return all();
-    if (split == "train") {
+    if (split_ == "all") return all();
+    if (split_ == "train") {
       if (draws_split()) return drawn(&DatasetSplit::kept, "train");
       return {training(load(Part::train)).train, "train"};
     }
-    if (split == "val") return val();
-    if (split == "test") return test();
+    if (split_ == "val") return val();
+    if (split_ == "test") return test();
     // A text that is named is scored whole.
-    if (app_->is_for_text() && !options_.data.empty()) return all();
-    const bool prefers_val = app_->is_for_photos() && options_.reading == ReadingRules::version_1;
-    Data data = load(prefers_val || app_->is_for_text() ? Part::val : Part::test);
+    if (is_text() && !options_.data.empty()) return all();
+    const bool prefers_val =
+        app_->data.validates_on_test && options_.reading == ReadingRules::version_1;
+    Data data = load(prefers_val || is_text() ? Part::val : Part::test);
     if (data.test && was_left_out(data.test)) {
       data = load(Part::val);
       data.test = nullptr;
     }
-    if (!app_->is_for_text() && (data.test || data.val)) {
+    if (!is_text() && (data.test || data.val)) {
       return given(data, data.val && (prefers_val || !data.test));
     }
     if (options_.data.empty() && (about_->val_split > 0 || !val_data_.empty() || data.val))
@@ -58,7 +61,8 @@ class SetChooser {
 
  private:
   std::string source() const { return options_.data.empty() ? about_->data : options_.data; }
-  bool draws_split() const { return about_->val_split > 0 && !app_->is_for_text(); }
+  bool is_text() const { return app_->data.hold_out == HoldOut::end_of_text; }
+  bool draws_split() const { return about_->val_split > 0 && !is_text(); }
 
   /// As a run does with a test set that copies its training samples.
   bool was_left_out(const DatasetPtr& test) const {
@@ -67,10 +71,10 @@ class SetChooser {
   }
 
   Data open(Part part, const std::string& manifest = "") const {
-    UseOptions reading = options_;
+    TrainOptions reading = options_;
     if (!val_data_.empty()) reading.source.val_labels.clear();  // they are those of --val-data
     reading.source.manifest = manifest;
-    return app_->load_part(reading, *model_, about_->data, part);
+    return open_part(*app_, reading, *model_, about_->data, part);
   }
 
   /// Each part is opened once.
@@ -86,13 +90,12 @@ class SetChooser {
   }
 
   ScoredSet all() const {
-    const bool is_undivided =
-        !app_->is_for_text() && !opened_.empty() && opened_.begin()->second.train;
+    const bool is_undivided = !is_text() && !opened_.empty() && opened_.begin()->second.train;
     const Data data = training(is_undivided ? opened_.begin()->second : load(Part::all));
-    if (options_.split.empty() && options_.data.empty()) {
+    if (split_.empty() && options_.data.empty()) {
       notice(fmt::format("Nothing was held out, so these are scores on the training {}.",
-                         app_->is_for_text() ? "text" : "data"));
-    } else if (options_.split.empty() && (is_own_ || is_training_data(data))) {
+                         is_text() ? "text" : "data"));
+    } else if (split_.empty() && (is_own_ || is_training_data(data))) {
       notice("These are scores on the data that the model was trained on.");
     }
     return {data.train, "all"};
@@ -120,29 +123,32 @@ class SetChooser {
     expect_unchanged(data);
     const DatasetSplit parts =
         split_for_validation(*app_, data.train, about_->val_split, about_->seed, about_->reading);
-    return {parts.*part, std::move(split), data.listing.changes.gone_paths()};
+    return {parts.*part, std::move(split),
+            data.listing ? data.listing->changes.gone_paths() : Words{}};
   }
 
   ScoredSet val() const {
     if (!val_data_.empty()) return separate_val();
-    if (app_->is_for_text()) return held_out_text();
+    if (is_text()) return held_out_text();
     if (draws_split() && is_own_) return drawn(&DatasetSplit::held_out, "val");
     if (draws_split() && load(Part::train).train && is_training_data(training(load(Part::train))))
       return drawn(&DatasetSplit::held_out, "val");
     const Data& data = load(Part::val);
-    if (data.val || (data.test && app_->is_for_photos())) return given(data, data.val != nullptr);
+    if (data.val || (data.test && app_->data.validates_on_test))
+      return given(data, data.val != nullptr);
     if (is_own_ || !data.train || is_training_data(data)) {
       throw InputError("this model was trained with no validation set; see --val-split");
     }
-    if (draws_split() && (!app_->has_classes() || about_->trained.digests.empty()))
+    if (draws_split() && (!model_->contains("classes") || about_->trained.digests.empty()))
       expect_unchanged(data);
     return unseen(extended(extensions_, data.train, Split::test), "val");
   }
 
   ScoredSet separate_val() const {
-    const DatasetPtr samples = load_val_data(*app_, options_, *model_, val_data_).val;
-    const DatasetPtr as_trained =
-        options_.context ? load_val_data(*app_, options_, about_->model, val_data_).val : samples;
+    const DatasetPtr samples = open_val_data(*app_, options_, *model_, val_data_).val;
+    const DatasetPtr as_trained = options_.language.context
+                                      ? open_val_data(*app_, options_, about_->model, val_data_).val
+                                      : samples;
     if (about_->val_check.empty() || spot_check(as_trained) == about_->val_check)
       return {samples, "val"};
     throw InputError(
@@ -156,9 +162,10 @@ class SetChooser {
       throw InputError("this model was trained with no held-out text; see --val-split");
     if (!about_->fingerprint.empty()) {
       // The fingerprint is of windows, so it is taken at the context of training.
-      expect_unchanged(training(
-          options_.context ? app_->load_part(options_, about_->model, about_->data, Part::val)
-                           : data));
+      expect_unchanged(
+          training(options_.language.context
+                       ? open_part(*app_, options_, about_->model, about_->data, Part::val)
+                       : data));
     }
     return {extended(extensions_, data.val, Split::test), "val"};
   }
@@ -167,7 +174,7 @@ class SetChooser {
     const std::string lack = fmt::format(
         "{} has no test set; name data that the model has not seen with --data",
         options_.data.empty() ? "this " + about_->app + " model's data" : options_.data);
-    if (app_->is_for_text()) {
+    if (is_text()) {
       if (is_own_) throw InputError(lack);
       if (!about_->fingerprint.empty() && holds_training_text()) throw InputError(lack);
       return unseen(extended(extensions_, load(Part::all).train, Split::test), "test");
@@ -189,7 +196,7 @@ class SetChooser {
 
   bool holds_training_text() const {
     try {
-      return is_training_data(app_->load_part(options_, about_->model, about_->data, Part::train));
+      return is_training_data(open_part(*app_, options_, about_->model, about_->data, Part::train));
     } catch (const InputError&) {
       return false;  // it is too short to be split as the run's was
     }
@@ -199,7 +206,8 @@ class SetChooser {
   ScoredSet given(const Data& data, bool takes_val) const {
     const DatasetPtr samples = extended(extensions_, takes_val ? data.val : data.test, Split::test);
     std::string split = takes_val ? "val" : "test";
-    if (is_own_ && about_->val_check.empty() && app_->is_for_photos() && !about_->recipe.empty()) {
+    if (is_own_ && about_->val_check.empty() && app_->data.validates_on_test &&
+        !about_->recipe.empty()) {
       const bool has_validated = !draws_split() && val_data_.empty() && (takes_val || !data.val);
       split = has_validated ? "val" : "test";
     }
@@ -218,16 +226,17 @@ class SetChooser {
       refuse_trained(
           about_->trained, *samples, fmt::format("the {} set of {}", split, source()),
           "name data that the model has not seen with --data, or another part with --split",
-          app_->has_classes() ? 0.02 : 0.3);
+          model_->contains("classes") ? 0.02 : 0.3);
     }
-    if (split == "val" && options_.split == "test") {
+    if (split == "val" && split_ == "test") {
       notice("This set picked the model's best epoch, so its scores are reported as val.");
     }
     return {samples, split};
   }
 
   const App* app_;
-  UseOptions options_;
+  TrainOptions options_;
+  std::string split_;
   const About* about_;
   const Json* model_;
   std::vector<Extension> extensions_;
@@ -238,12 +247,12 @@ class SetChooser {
 
 }  // namespace
 
-ScoredSet load_scored_set(const App& app, const UseOptions& options, const About& about,
-                          const Json& model) {
+ScoredSet load_scored_set(const App& app, const TrainOptions& options, const std::string& split,
+                          const About& about, const Json& model) {
   if (options.data.empty() && about.data.empty() && !about.recipe.empty()) {
     throw InputError("exported weights do not name their data; name the data to score with --data");
   }
-  const SetChooser chooser(app, options, about, model);
+  const SetChooser chooser(app, options, split, about, model);
   ScoredSet set = chooser.choose();
   announce_data({.left_out = chooser.left_out()});
   return set;

@@ -17,7 +17,7 @@ struct ScoredSet {
 
 /// The set that --data and --split name. `about` is as it was saved, and `model` has the options of
 /// `eval` in it. Throws `InputError` rather than give training samples for "val" or "test".
-ScoredSet load_scored_set(const App& app, const UseOptions& options, const About& about,
-                          const Json& model);
+ScoredSet load_scored_set(const App& app, const TrainOptions& options, const std::string& split,
+                          const About& about, const Json& model);
 
 }  // namespace millrace::detail

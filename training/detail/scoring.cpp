@@ -1,62 +1,54 @@
 #include <millrace/base/notice.hpp>
-#include <millrace/training/detail/plugin_need.hpp>
 #include <millrace/training/detail/scoring.hpp>
 #include <millrace/training/detail/settings.hpp>
-#include <millrace/training/detail/team.hpp>
+#include <millrace/training/detail/weight_format.hpp>
 
 namespace millrace::detail {
 
-void ready_for_use(const App& app, const UseOptions& options, SavedModel& saved) {
-  expect_plugin(saved, options.plugins, options.extensions);
-  saved.state.optimizer.reset();
-  app.amend(saved, options);
+void ready_for_use(Run::State& run) {
+  SavedModel& saved = run.start.saved.value();
+  saved.about.restore_options(*run.app, run.options);
+  weight_format(*run.app).amend(saved, run.options);
+  if (saved.about.model.contains("target"))
+    notice("Target: " + saved.about.model.at("target").get<std::string>());
+  if (!run.options.batch_size) run.options.batch_size = eval_batch_size(*run.app, run.devices, 0);
 }
 
-void announce_target(const About& about) {
-  if (!about.model.contains("target")) return;
-  notice("Target: " + about.model.at("target").get<std::string>());
+TrainOptions inference_options(const TrainOptions& options) {
+  return {.app = options.app,
+          .recipe = options.recipe,
+          .batch_size = options.eval_batch_size,
+          .plugins = options.plugins,
+          .extensions = options.extensions,
+          .owned = options.owned};
 }
 
-void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,
-                     bool predicts, const UseOptions& options, const Devices& devices,
-                     const BadSamples& bad_samples, const std::function<void(const Step&)>& on_step,
-                     RunOptions running) {
-  const App& app = find_app(saved.about.app);
-  SamplerOptions sampling{
-      .batch_size = options.batch_size.value_or(app.inference_batch_size(devices)),
-      .epochs = 0,
-      .replicas = static_cast<int>(devices.size()),
-      .remote = devices[0]->remote()};
+void run_saved_model(const Run::State& run, const SavedModel& saved,
+                     const std::vector<DatasetPtr>& datasets, bool predicts,
+                     const TrainOptions& options, const std::function<void(const Step&)>& on_step) {
+  SamplerOptions sampling{.batch_size = options.batch_size.value(),
+                          .epochs = 0,
+                          .replicas = static_cast<int>(run.devices.size()),
+                          .remote = run.devices[0]->remote()};
   for (int i = 0; i < std::ssize(datasets); ++i) {
     sampling.evaluations.push_back({"the model", i, datasets[i]->size(), predicts});
   }
+  Run::State pass(run, saved, options);
+  pass.datasets = datasets;
+  pass.sampler.emplace(0, sampling);
   Graph graph;
-  app.wire(graph, {.model = saved.about.model,
-                   .sampler = Sampler(0, sampling),
-                   .datasets = datasets,
-                   .devices = devices,
-                   .training = {.real = real_type(options.precision),
-                                .initial = ModelState{saved.state.weights}},
-                   .options = {.plugins = options.plugins, .extensions = options.extensions},
-                   .bad_samples = bad_samples})
-      .sink("collect", on_step);
-  running.threads = static_cast<int>(options.threads);
-  run_graph(graph, Team(sampling.remote.ranks).share_of_host(running),
-            "lower the batch size of evaluation");
-  bad_samples.finish_counting();
+  pass.wire(graph).sink("collect", on_step);
+  pass.execute(graph);
+  run.bad_samples.finish_counting();
 }
 
-std::vector<Scores> score_saved_model(const SavedModel& saved,
+std::vector<Scores> score_saved_model(const Run::State& run, const SavedModel& saved,
                                       const std::vector<DatasetPtr>& datasets,
-                                      const UseOptions& options, const Devices& devices,
-                                      const BadSamples& bad_samples, const RunOptions& running) {
+                                      const TrainOptions& options) {
   std::vector<Scores> scores;
-  run_saved_model(
-      saved, datasets, false, options, devices, bad_samples,
-      [&](const Step& step) {
-        if (step.scores) scores.push_back(*step.scores);
-      },
-      running);
+  run_saved_model(run, saved, datasets, false, options, [&](const Step& step) {
+    if (step.scores) scores.push_back(*step.scores);
+  });
   return scores;
 }
 

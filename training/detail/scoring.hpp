@@ -1,31 +1,29 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
-#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/results.hpp>
 
 namespace millrace::detail {
 
-/// Takes the options of `eval` and `predict` into the model's description.
-void ready_for_use(const App& app, const UseOptions& options, SavedModel& saved);
+/// For `eval` and `predict`: takes their options into the description of the run's saved model, and
+/// its own options into theirs.
+void ready_for_use(Run::State& run);
 
-/// Names a table's target column.
-void announce_target(const About& about);
+/// For a pass within a run that trains: in fp32, with its extensions and its own options.
+TrainOptions inference_options(const TrainOptions& options);
 
-/// Runs the model over each set in turn, and gives every finished batch to `on_step`. The threads
-/// are those of `options`, whatever `running` says.
-void run_saved_model(const SavedModel& saved, const std::vector<DatasetPtr>& datasets,
-                     bool predicts, const UseOptions& options, const Devices& devices,
-                     const BadSamples& bad_samples, const std::function<void(const Step&)>& on_step,
-                     RunOptions running = {});
+/// Runs the model over each set in turn, and gives every finished batch to `on_step`.
+void run_saved_model(const Run::State& run, const SavedModel& saved,
+                     const std::vector<DatasetPtr>& datasets, bool predicts,
+                     const TrainOptions& options, const std::function<void(const Step&)>& on_step);
 
-std::vector<Scores> score_saved_model(const SavedModel& saved,
+std::vector<Scores> score_saved_model(const Run::State& run, const SavedModel& saved,
                                       const std::vector<DatasetPtr>& datasets,
-                                      const UseOptions& options, const Devices& devices,
-                                      const BadSamples& bad_samples,
-                                      const RunOptions& running = {});
+                                      const TrainOptions& options);
 
 Results results_of(const Scores& scores, const About& about, const std::string& split);
 

@@ -4,15 +4,17 @@
 #include <vector>
 
 #include <millrace/devices/mpi/link.hpp>
-#include <millrace/training/detail/app.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/option_table.hpp>
 #include <millrace/training/detail/quantities.hpp>
 #include <millrace/training/detail/settings.hpp>
 #include <millrace/training/detail/tuning.hpp>
 
 namespace millrace::detail {
 namespace {
+
+std::int64_t batch_of_recipe(const TrainOptions& recipe) {
+  return recipe.batch_size.value_or(recipe.lr_batch_size.value_or(32));
+}
 
 Optimizer optimizer_for(const TrainOptions& o) {
   const double decay = *o.weight_decay;
@@ -54,41 +56,28 @@ Devices open_devices_for(const TrainOptions& options, const std::shared_ptr<Rank
   return devices;
 }
 
-Devices open_devices_for(const UseOptions& options, const std::shared_ptr<Ranks>& ranks) {
-  return open_devices(options.devices, {.threads = static_cast<int>(options.threads),
-                                        .tf32 = options.precision == "tf32",
-                                        .ranks = ranks});
+std::int64_t most_bad_samples(const ImageSourceOptions& options, std::int64_t samples) {
+  if (options.on_bad_sample == "fail") return 0;
+  const std::int64_t usual = std::min(std::max<std::int64_t>(100, samples / 100), samples / 2);
+  return options.max_bad_samples.value_or(std::max<std::int64_t>(usual, 1));
 }
 
-TrainOptions with_absolute_paths(TrainOptions options) {
-  std::vector paths{&options.data,
-                    &options.init,
-                    &options.resume,
-                    &options.source.classes,
-                    &options.source.val_labels,
-                    &options.source.labels,
-                    &options.val_data};
-  std::string& tokenizer = options.language.tokenizer;
-  if (tokenizer != "char" && tokenizer != "bpe") paths.push_back(&tokenizer);
-  for (std::string& plugin : options.plugins) {
-    if (plugin != no_plugin) paths.push_back(&plugin);
-  }
-  for (std::string* path : paths) {
-    if (!path->empty() && !path->starts_with("hf:"))
-      *path = std::filesystem::absolute(*path).string();
-  }
-  return options;
+BadSamples bad_samples_for(const ImageSourceOptions& options, std::int64_t samples) {
+  return BadSamples(most_bad_samples(options, samples));
 }
 
-TrainOptions resolved(TrainOptions options, const Devices& devices, const Json& saved) {
-  const App& app = find_app(options.app);
-  const TrainOptions defaults = app.recipe(options.recipe);
-  options.recipe = defaults.recipe;
-  app.choose_model(options, saved, devices[0]->kind());
+std::int64_t eval_batch_size(const App& app, const Devices& devices, std::int64_t micro_batch) {
+  if (app.eval_batch_size) return app.eval_batch_size(devices, micro_batch);
+  return micro_batch > 0 ? micro_batch : batch_of_recipe(recipe(app));
+}
+
+TrainOptions resolved(const App& app, TrainOptions options, const Devices& devices,
+                      const ModelDescription& saved) {
+  const TrainOptions defaults = recipe(app, options.recipe);
+  if (app.complete) app.complete(options, devices[0]->kind(), saved);
   options.lr = options.lr.value_or(defaults.lr.value_or(0));
   if (options.precision == "auto") {
-    options.precision =
-        devices[0]->kind() == DeviceKind::cpu ? "fp32" : app.gpu_precision(options.recipe);
+    options.precision = devices[0]->kind() == DeviceKind::cpu ? "fp32" : defaults.gpu_precision;
     const auto has_bf16 = [](const auto& device) { return device->supports(DType::bf16); };
     if (options.precision == "bf16" && !std::ranges::all_of(devices, has_bf16)) {
       options.precision = "fp16";
@@ -98,8 +87,7 @@ TrainOptions resolved(TrainOptions options, const Devices& devices, const Json& 
   if (const auto each = std::exchange(options.batch_per_device, std::nullopt)) {
     options.batch_size = *each * count_in_all(devices);
   }
-  const std::int64_t recipe_batch =
-      defaults.batch_size.value_or(defaults.lr_batch_size.value_or(1));
+  const std::int64_t recipe_batch = batch_of_recipe(defaults);
   const bool is_for_each = !defaults.batch_size && devices[0]->kind() != DeviceKind::cpu;
   const std::int64_t batch =
       options.batch_size.value_or(recipe_batch * (is_for_each ? count_in_all(devices) : 1));
@@ -108,8 +96,8 @@ TrainOptions resolved(TrainOptions options, const Devices& devices, const Json& 
     *options.lr *= static_cast<double>(batch) /
                    static_cast<double>(options.lr_batch_size.value_or(recipe_batch));
   }
-  app.complete(options);
-  options.eval_batch_size = options.eval_batch_size.value_or(app.inference_batch_size(devices));
+  if (!options.eval_batch_size)
+    options.eval_batch_size = eval_batch_size(app, devices, ((batch - 1) / options.accumulate) + 1);
 
   const bool is_rmsprop = options.optimizer == "rmsprop";
   options.weight_decay = options.weight_decay.value_or(options.optimizer == "adamw" ? 0.01 : 0);

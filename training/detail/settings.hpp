@@ -9,19 +9,24 @@
 #include <millrace/models/training.hpp>
 #include <millrace/pipeline/run_options.hpp>
 #include <millrace/stages/checkpoint.hpp>
-#include <millrace/training/detail/app.hpp>
-#include <millrace/training/options.hpp>
+#include <millrace/training/app.hpp>
 
 namespace millrace::detail {
 
 /// `ranks` is null for one process.
 Devices open_devices_for(const TrainOptions& options, const std::shared_ptr<Ranks>& ranks = {});
-Devices open_devices_for(const UseOptions& options, const std::shared_ptr<Ranks>& ranks = {});
 
-TrainOptions with_absolute_paths(TrainOptions options);
-/// Fills in what depends on the devices, on other options, or on the `Data::model` of the weights
-/// that the run starts from, which may be null.
-TrainOptions resolved(TrainOptions options, const Devices& devices, const Json& saved);
+/// Fills in what depends on the devices, on other options, or on the weights that the run starts
+/// from.
+TrainOptions resolved(const App& app, TrainOptions options, const Devices& devices,
+                      const ModelDescription& saved);
+
+/// As `App::eval_batch_size`, with its default.
+std::int64_t eval_batch_size(const App& app, const Devices& devices, std::int64_t micro_batch);
+
+/// The policy that the options ask for, in data of this many samples.
+BadSamples bad_samples_for(const ImageSourceOptions& options, std::int64_t samples);
+std::int64_t most_bad_samples(const ImageSourceOptions& options, std::int64_t samples);
 
 /// Without the notes and the bad samples.
 CheckpointOptions checkpoints_for(const TrainOptions& options);

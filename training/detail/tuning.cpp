@@ -34,29 +34,11 @@ RunOptions tuning_for(const TrainOptions& options) {
   return tuning;
 }
 
-BatchShape with_prefetch(BatchShape shape, const TrainOptions& options) {
-  shape.depth = static_cast<int>(options.prefetch.value_or(0));
-  return shape;
-}
-
 void check_data_on_device(const TrainOptions& options) {
-  const auto refuse = [&](bool is_so, const std::string& reason) {
-    if (options.data_on_device && is_so) throw InputError("--data-on-device " + reason);
-  };
-  refuse(options.app == "imagenet" || options.app == "gpt2", "is for regression, mnist and cifar");
-  const ImageOptions& images = options.images;
-  refuse(images.augment.value_or("none") != "none",
-         "can crop, flip and erase, but no more; add --augment none");
-  refuse(images.eval_size != images.image_size || images.eval_resize != images.image_size,
-         "needs one size for --image-size, --eval-size and --eval-resize");
-  refuse(options.app == "cifar" && options.source.on_bad_sample == "skip",
-         "cannot skip bad samples; leave them out with `millrace pack --on-bad-sample skip`");
-  refuse(!images.cache.empty() || images.fast_decode,
-         "decodes each image once, so it takes neither --cache nor --fast-decode");
-  if (!options.data_on_device) return;
-  for (const Extension& extension : extensions_of(options.plugins, options.extensions)) {
-    refuse(extension.transforms || extension.graph,
-           "leaves no samples on the host for a plug-in's transforms or stages");
+  for (const Extension& extension : extensions_of(options)) {
+    if (!options.data_on_device || (!extension.transforms && !extension.graph)) continue;
+    throw InputError(
+        "--data-on-device leaves no samples on the host for a plug-in's transforms or stages");
   }
 }
 

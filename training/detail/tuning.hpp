@@ -5,7 +5,6 @@
 #include <string>
 
 #include <millrace/pipeline/graph.hpp>
-#include <millrace/stages/batch.hpp>
 #include <millrace/training/options.hpp>
 
 namespace millrace::detail {
@@ -13,9 +12,7 @@ namespace millrace::detail {
 /// With only these options and --threads set. Throws `InputError` for a value that is misspelt.
 RunOptions tuning_for(const TrainOptions& options);
 
-BatchShape with_prefetch(BatchShape shape, const TrainOptions& options);
-
-/// Throws `InputError` if these resolved options ask for it, and rule it out.
+/// Throws `InputError` if the options ask for it, and an extension rules it out.
 void check_data_on_device(const TrainOptions& options);
 
 /// Throws `InputError` unless the options suit the graph. Returns a sentence on what they allow it.

@@ -1,15 +1,16 @@
-// How the `cifar` and `imagenet` apps open their data.
+// How image files become an app's data.
 
 #include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
 
-#include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/quantities.hpp>
+#include <millrace/training/images.hpp>
 #include <millrace/training/images/data.hpp>
-#include <millrace/training/images/photo_app.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
 
 namespace millrace::detail {
@@ -43,13 +44,13 @@ Data data_of(ImageData images, std::string source, const Json& model, const std:
       images.fingerprint = listing.fingerprint;
     }
   }
-  Data data{.source = std::move(source),
-            .fingerprint = images.fingerprint,
-            .train = with_pixel_reading(images.train, model),
+  Data data{.train = with_pixel_reading(images.train, model),
             .val = with_pixel_reading(images.val, model),
             .test = with_pixel_reading(images.test, model),
+            .source = std::move(source),
+            .fingerprint = images.fingerprint,
             .left_out = images.left_out,
-            .listing = std::move(listing)};
+            .listing = std::make_shared<RestoredFiles>(std::move(listing))};
   if (images.val_is_test) data.test = std::exchange(data.val, nullptr);
   return data;
 }
@@ -81,9 +82,32 @@ ImageDataOptions image_data_options(const ImageSourceOptions& source, TextDecodi
           .decoding = std::move(decoding)};
 }
 
-Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
-  describe(options, {});  // wrong options are refused before a long listing
-  const std::string source = options.data.empty() ? own_data().string() : options.data;
+std::int64_t cache_bytes(const ImageOptions& images) {
+  const std::int64_t bytes = bytes_of_size("--cache", images.cache);
+  if (bytes == 0 || !images.fast_decode) return bytes;
+  throw InputError("--cache keeps exactly decoded images; give it or --fast-decode, not both");
+}
+
+namespace {
+
+std::string default_images(const ImageFiles& files, const TrainOptions& options) {
+  if (files.download) return files.download().string();
+  throw InputError("the " + options.app +
+                   " app needs --data: a folder with a subfolder for each class, or one with train "
+                   "and val folders of that kind");
+}
+
+Json describe_with_classes(const ImageFiles& files, const TrainOptions& options,
+                           const std::vector<ImageClass>& classes) {
+  cache_bytes(options.images);
+  ModelDescription model = files.describe ? files.describe(options) : ModelDescription();
+  model.set_classes(classes);
+  return json_of(model);
+}
+
+Data open_images(const ImageFiles& files, const TrainOptions& options, const Json& saved) {
+  describe_with_classes(files, options, {});  // wrong options are refused before a long listing
+  const std::string source = options.data.empty() ? default_images(files, options) : options.data;
   ImageDataOptions wanted =
       image_data_options(options.source, {options.language.text.encoding, options.reading});
   Json pixels = Json::object();
@@ -92,15 +116,14 @@ Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
   wanted.wants_val = !options.no_eval;
   wanted.needs_val = options.val_split == 0 && options.val_data.empty();
   if (!options.val_data.empty()) wanted.val_labels.clear();
-  const ImageData images =
-      open_images_with(extensions_of(options.plugins, options.extensions), source, wanted);
+  const ImageData images = open_images_with(extensions_of(options), source, wanted);
   if (!images.train) {
     throw InputError(source + " has no training images; put them in a folder named train");
   }
-  Json model = describe(options, images.classes);
+  Json model = describe_with_classes(files, options, images.classes);
   model.update(pixels);
   Data data = data_of(images, source, model, options.source.manifest);
-  data.model = std::move(model);
+  data.model = described(std::move(model));
   if (options.reading != ReadingRules::version_1) {
     refuse_single_class(images, source);
     refuse_unknown_order(saved, images.classes, options.source, source);
@@ -109,24 +132,19 @@ Data PhotoApp::load(const TrainOptions& options, const Json& saved) const {
   return data;
 }
 
-Data PhotoApp::placeholder(const TrainOptions& options) const {
-  return {.model = describe(options, {{"0"}, {"1"}})};
-}
-
-Data PhotoApp::load_part(const UseOptions& options, const Json& model, const std::string& source,
-                         Part part) const {
+Data open_image_part(const ImageFiles& files, const TrainOptions& options, const Json& model,
+                     const std::string& source, Part part) {
   const bool is_test = part == Part::val || part == Part::test;
   std::string from = options.data.empty() ? source : options.data;
-  if (from.empty() || from == downloaded_data) from = own_data().string();
+  if (from.empty() || from == downloaded_data) from = default_images(files, options);
   ImageDataOptions wanted =
-      image_data_options(options.source, {options.text.encoding, options.reading});
+      image_data_options(options.source, {options.language.text.encoding, options.reading});
   if (model.contains("class_names")) wanted.classes = classes_of(model);
   wanted.pixel_reading = pixel_reading_of(model);
   wanted.wants_train = !is_test;
   wanted.wants_val = is_test;
   wanted.prefers_test = part == Part::test;
-  const ImageData images =
-      open_images_with(extensions_of(options.plugins, options.extensions), from, wanted);
+  const ImageData images = open_images_with(extensions_of(options), from, wanted);
   const std::size_t classes = model.at("classes");
   if (images.classes.size() != classes) {
     throw InputError(fmt::format(
@@ -138,9 +156,35 @@ Data PhotoApp::load_part(const UseOptions& options, const Json& model, const std
   return data_of(images, from, model, options.source.manifest);
 }
 
-DatasetPtr PhotoApp::load_inputs(const UseOptions& /*options*/, const Json& model,
-                                 const std::filesystem::path& file) const {
-  return with_pixel_reading(image_files({file}), model);
+}  // namespace
+}  // namespace millrace::detail
+
+namespace millrace {
+
+DataSource image_source(const ImageFiles& files) {
+  using detail::json_of;
+  return {
+      .open =
+          [files](const TrainOptions& options, const ModelDescription& saved) {
+            return detail::open_images(files, options, json_of(saved));
+          },
+      .open_part =
+          [files](const TrainOptions& options, const ModelDescription& model,
+                  const std::string& source, Part part) {
+            return detail::open_image_part(files, options, json_of(model), source, part);
+          },
+      .open_inputs =
+          [](const TrainOptions&, const ModelDescription& model,
+             const std::filesystem::path& file) {
+            return detail::with_pixel_reading(image_files({file}), json_of(model));
+          },
+      .placeholder =
+          [files](const TrainOptions& options) {
+            return detail::described(detail::describe_with_classes(files, options, {{"0"}, {"1"}}));
+          },
+      .hold_out = HoldOut::by_class,
+      .validates_on_test = true,
+      .reads_inputs_whole = false};
 }
 
-}  // namespace millrace::detail
+}  // namespace millrace

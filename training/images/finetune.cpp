@@ -5,12 +5,13 @@
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/classes.hpp>
 #include <millrace/models/linear_probe.hpp>
-#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/scoring.hpp>
-#include <millrace/training/images/finetune.hpp>
+#include <millrace/training/resnets.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace {
 
 /// Up to equally many samples of each class, evenly spaced in it.
@@ -26,16 +27,17 @@ ClassMembers samples_for_head(const Dataset& training, std::int64_t classes) {
 }
 
 /// Every rank's bytes, in rank order.
-std::vector<std::string> of_all_ranks(const Team& team, const std::string& own) {
-  return team.ranks() ? team.ranks()->all_gather(own) : std::vector{own};
+std::vector<std::string> of_all_ranks(const detail::ProcessGroup& group, const std::string& own) {
+  return group.ranks() ? group.ranks()->all_gather(own) : std::vector{own};
 }
 
 /// Whether any rank has skipped each sample.
-std::vector<bool> skipped_samples(const Team& team, const BadSamples& bad, std::int64_t samples) {
+std::vector<bool> skipped_samples(const detail::ProcessGroup& group, const BadSamples& bad,
+                                  std::int64_t samples) {
   std::string own;
   for (std::int64_t i = 0; i < samples; ++i) own += bad.has_skipped(0, i) ? 'y' : 'n';
   std::vector<bool> skipped(samples);
-  for (const std::string& marks : of_all_ranks(team, own)) {
+  for (const std::string& marks : of_all_ranks(group, own)) {
     for (std::size_t i = 0; i < marks.size(); ++i) skipped[i] = skipped[i] || marks[i] == 'y';
   }
   return skipped;
@@ -43,17 +45,17 @@ std::vector<bool> skipped_samples(const Team& team, const BadSamples& bad, std::
 
 /// [samples, width]: what the head gets. They are the outputs of a head that passes them on.
 std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights,
-                               const RunData& run, const Team& team, const Devices& devices,
-                               const BadSamples& bad, const RunOptions& running) {
+                               const Run::State& run) {
   const std::int64_t width = weights.at("fc.weight").shape[1];
-  SavedModel body{.state = {weights}, .about = {.app = run.options.app, .model = run.data.model}};
+  detail::SavedModel body{.state = {weights},
+                          .about = {.app = run.options.app, .model = detail::json_of(run.model)}};
   body.about.model["classes"] = width;
   body.state.weights["fc.bias"] = host_tensor({width});
   const Tensor& identity = body.state.weights["fc.weight"] = host_tensor({width, width});
   for (std::int64_t i = 0; i < width; ++i) identity.as<float>()[i * (width + 1)] = 1;
 
-  UseOptions options{.threads = run.options.threads, .batch_size = run.options.eval_batch_size};
-  for (const Extension& one : extensions_of(run.options.plugins, run.options.extensions)) {
+  TrainOptions options{.batch_size = run.options.eval_batch_size, .owned = run.options.owned};
+  for (const Extension& one : extensions_of(run.options)) {
     options.extensions.push_back({.transforms = one.transforms, .graph = one.graph});
   }
   std::vector<std::string> batches;
@@ -62,11 +64,11 @@ std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights
     batches.emplace_back(reinterpret_cast<const char*>(step.outputs.data()),
                          step.outputs.size() * sizeof(float));
   };
-  run_saved_model(body, {samples}, true, options, devices, bad, keep, running);
+  detail::run_saved_model(run, body, {samples}, true, options, keep);
 
   std::string bytes;
   for (const std::string& own : batches) {
-    for (const std::string& share : of_all_ranks(team, own)) bytes += share;
+    for (const std::string& share : of_all_ranks(run.group, own)) bytes += share;
   }
   std::vector<float> features(bytes.size() / sizeof(float));
   std::memcpy(features.data(), bytes.data(), bytes.size());
@@ -99,13 +101,14 @@ bool classifies_already(const Weights& weights, std::span<const float> features,
 
 }  // namespace
 
-void follow_weights(TrainOptions& options, const Json& saved) {
+void follow_weights(TrainOptions& options, const ModelDescription& weights) {
+  const detail::Json& saved = detail::json_of(weights);
   ImageOptions& images = options.images;
-  if (is_left_to_recipe(options, "model")) options.model = "resnet" + saved.at("depth").dump();
+  if (!options.given.contains("model")) options.model = "resnet" + saved.at("depth").dump();
   if (!options.width) options.width = saved.at("width");
   images.small_stem = saved.at("small_stem");
-  if (is_left_to_recipe(options, "mean")) saved.at("mean").get_to(images.mean);
-  if (is_left_to_recipe(options, "deviation")) saved.at("deviation").get_to(images.deviation);
+  if (!options.given.contains("mean")) saved.at("mean").get_to(images.mean);
+  if (!options.given.contains("deviation")) saved.at("deviation").get_to(images.deviation);
   if (!images.interpolation) images.interpolation = saved.value("interpolation", "bilinear");
   // The head is fitted on evaluated images, and batch norm does not adapt: both sizes are one.
   const std::int64_t size = saved.at("eval_size");
@@ -120,7 +123,7 @@ void follow_weights(TrainOptions& options, const Json& saved) {
 void fit_finetuning(TrainOptions& options, const Data& data) {
   std::int64_t samples = data.train->size();
   if (!data.val && options.val_data.empty() && !options.no_eval &&
-      is_left_to_recipe(options, "val-split")) {
+      !options.given.contains("val-split")) {
     const auto classes =
         std::ranges::count_if(data.class_counts, [](auto count) { return count > 0; });
     const std::int64_t tenth =
@@ -128,19 +131,19 @@ void fit_finetuning(TrainOptions& options, const Data& data) {
     options.val_split = static_cast<double>(
         std::max<std::int64_t>(std::min({tenth, samples / 4, samples - classes}), 0));
   }
-  samples -= validation_count(samples, options.val_split);
+  samples -= detail::validation_count(samples, options.val_split);
   const std::int64_t usual_batch = samples < 1000 ? 16 : samples < 10'000 ? 32 : 64;
   if (!options.batch_size && !options.batch_per_device && samples < 10'000) {
     options.batch_size = usual_batch;
   }
-  if (is_left_to_recipe(options, "lr") && !options.scale_lr && samples < 10'000) {
+  if (!options.given.contains("lr") && !options.scale_lr && samples < 10'000) {
     options.lr = samples < 1000 ? 3e-5 : 5e-5;
   }
-  if (is_left_to_recipe(options, "epochs")) {
+  if (!options.given.contains("epochs")) {
     options.epochs = std::clamp<std::int64_t>(1000 / samples, 3, 10);
   }
   if (options.schedule == "cosine" && options.schedule_unit == "step" &&
-      is_left_to_recipe(options, "warmup")) {
+      !options.given.contains("warmup")) {
     options.warmup = std::min<std::int64_t>(options.epochs * samples / usual_batch / 10, 200);
   }
 }
@@ -157,29 +160,24 @@ void adjust_for_finetuning(Training& training) {
   if (occurs("fc")) training.groups.push_back({.patterns = {"fc"}, .rate_scale = 10});
 }
 
-bool fits_head(const TrainOptions& options, bool needs_plugin) {
+void fit_head(const Run& run, Weights& weights) {
   const auto is_head = [](const std::string& pattern) {
     return name_matches(pattern, "fc.weight");
   };
-  const auto may_replace_model = [](const Extension& one) { return one.training != nullptr; };
-  return options.recipe == finetune_recipe && std::ranges::none_of(options.freeze, is_head) &&
-         !(needs_plugin && std::ranges::any_of(extensions_of(options.plugins, options.extensions),
-                                               may_replace_model));
-}
-
-void fit_head(Weights& weights, const RunData& run, const Team& team, const Devices& devices,
-              const BadSamples& bad_samples, const RunOptions& running) {
-  const std::int64_t classes = run.data.model.at("classes");
-  const ClassMembers members = samples_for_head(*run.parts.kept, classes);
+  if (std::ranges::any_of(run.options().freeze, is_head)) return;
+  const Run::State& state = run.state();
+  const detail::ProcessGroup& group = state.group;
+  const std::int64_t classes = run.model().class_count();
+  const ClassMembers members = samples_for_head(*state.data.parts.kept, classes);
   std::vector<std::int64_t> indices;
   for (const auto& of_class : members)
     indices.insert(indices.end(), of_class.begin(), of_class.end());
-  if (team.leads())
+  if (group.leads())
     notice(fmt::format("Fitting the head to the features of {} images.", indices.size()));
-  const std::vector<float> all = features_of(subset(run.parts.kept, indices), weights, run, team,
-                                             devices, bad_samples, running);
-  const std::vector<bool> skipped = skipped_samples(team, bad_samples, std::ssize(indices));
-  if (!team.leads()) return;
+  const std::vector<float> all =
+      features_of(subset(state.data.parts.kept, indices), weights, state);
+  const std::vector<bool> skipped = skipped_samples(group, run.bad_samples(), std::ssize(indices));
+  if (!group.leads()) return;
 
   // A small class repeats its samples, so that each class counts the same.
   const std::size_t width = all.size() / indices.size();
@@ -200,9 +198,9 @@ void fit_head(Weights& weights, const RunData& run, const Team& team, const Devi
   if (labels.empty()) return;
   if (classifies_already(weights, features, labels))
     return notice("The saved head fits them, and stays.");
-  const LinearProbe probe = fit_linear_probe(*devices[0], features, labels, classes);
+  const LinearProbe probe = fit_linear_probe(*run.devices()[0], features, labels, classes);
   weights["fc.weight"] = probe.weight;
   weights["fc.bias"] = probe.bias;
 }
 
-}  // namespace millrace::detail
+}  // namespace millrace

@@ -6,7 +6,7 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/models/weight_import.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/images/outside_resnet.hpp>
 #include <millrace/training/images/resnet_description.hpp>
 #include <millrace/training/images/resnet_names.hpp>
@@ -28,7 +28,8 @@ void rename_class(ImageClass& one, std::string name) {
 }  // namespace
 
 SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
-                               const std::optional<ResNetConfig>& config, const std::string& app) {
+                               const std::optional<ResNetConfig>& config,
+                               const TrainOptions& recipe) {
   if (!content.skipped.empty()) {
     throw InputError(
         fmt::format("{} holds integers, which no tensor of a plain ResNet does; choose weights "
@@ -39,23 +40,12 @@ SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFi
   SavedModel saved{file, {with_torchvision_names(content.weights)}};
   const Weights& weights = saved.state.weights;
   About& about = saved.about;
-  const auto describe_for = [&](const std::string& name) {
-    about.app = name;
-    about.model = find_app(name).describe_weights(weights);
-  };
-  describe_for(app.empty() ? "imagenet" : app);
-  if (app.empty() && about.model.at("small_stem") == true) describe_for("cifar");
+  about.model = describe_resnet_weights(weights, recipe);
   if (config) config->apply(weights, about.model);
   if (std::vector<ImageClass> classes = classes_of(about.model); are_imagenet_classes(classes)) {
     // These names list synonyms, and of a description only the first is printed.
     for (ImageClass& one : classes) rename_class(one, one.name);
     set_classes(about.model, classes);
-  }
-  if (app.empty()) {
-    const bool has_head =
-        std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });
-    import_weights(resnet(resnet_options(about.model, {})).parameters, weights, 0,
-                   has_head ? std::vector<std::string>{} : std::vector<std::string>{"fc"});
   }
   return saved;
 }

@@ -13,10 +13,10 @@
 
 namespace millrace::detail {
 
-/// With torchvision's names, and the recipe's input where `config` gives none. With no `app`, as
-/// for an export, every tensor must fit a plain ResNet; an app checks that when it takes them.
+/// With torchvision's names, and the input of `recipe` where `config` gives none.
 SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
-                               const std::optional<ResNetConfig>& config, const std::string& app);
+                               const std::optional<ResNetConfig>& config,
+                               const TrainOptions& recipe);
 
 /// Whether it is named as ImageNet's folders are: n01440764.
 bool is_synset_class(const ImageClass& one);

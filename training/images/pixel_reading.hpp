@@ -5,7 +5,8 @@
 
 #include <string>
 
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/description_json.hpp>
+#include <millrace/training/options.hpp>
 
 namespace millrace::detail {
 

@@ -6,10 +6,11 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/training/detail/option_table.hpp>
+#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/images/config_file.hpp>
 #include <millrace/training/images/resnet_config.hpp>
 #include <millrace/training/images/resnet_description.hpp>
+#include <millrace/training/options/values.hpp>
 
 namespace millrace::detail {
 namespace {

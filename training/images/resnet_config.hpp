@@ -8,21 +8,21 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/weight_format.hpp>
 
 namespace millrace::detail {
 
-/// The key, in a `Data::model`, that is there if a config gave the mean and the deviation.
+/// The key, in a description, that is there if a config gave the mean and the deviation.
 inline constexpr const char* configured_key = "configured";
 
-/// The key, in a `Data::model`, of what its config asks for and Millrace cannot do: an object from
+/// The key, in a description, of what its config asks for and Millrace cannot do: an object from
 /// the flag that gets round it to the reason.
 inline constexpr const char* unsupported_key = "unsupported";
 
 struct ResNetConfig {
   std::filesystem::path file;
   int depth = 0;
-  /// Keys of a `Data::model`: how images are prepared.
+  /// Keys of a description: how images are prepared.
   Json input = Json::object();
   /// By output; empty if it has no names.
   std::vector<ImageClass> classes;
@@ -30,9 +30,6 @@ struct ResNetConfig {
   /// Adds all that to the description of `weights`. Throws `InputError` if it is another model's.
   void apply(const Weights& weights, Json& model) const;
 };
-
-/// The path of the file of that name beside the weights, if there is one.
-using FindFile = std::function<std::optional<std::filesystem::path>(const std::string& name)>;
 
 /// Empty if there is no config.json, or it names no architecture. Throws `InputError` if it is
 /// damaged, or describes anything but torchvision's ResNet.

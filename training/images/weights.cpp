@@ -1,4 +1,4 @@
-// How the `cifar` and `imagenet` apps take saved weights.
+// How an app takes saved ResNets.
 
 #include <algorithm>
 #include <set>
@@ -9,9 +9,8 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/images/data.hpp>
 #include <millrace/training/images/outside_resnet.hpp>
-#include <millrace/training/images/photo_app.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
 #include <millrace/training/images/resnet_description.hpp>
 #include <millrace/training/images/resnet_names.hpp>
@@ -39,21 +38,21 @@ void settle_stem(SavedModel& saved, const std::optional<std::string>& stem_pool)
   model["stem_pool"] = !has_pool;
 }
 
-void settle_input(SavedModel& saved, const UseOptions& options) {
+void settle_input(SavedModel& saved, const TrainOptions& options) {
   Json& model = saved.about.model;
   Json unsupported = model.value(unsupported_key, Json::object());
-  if (options.interpolation) {
-    model["interpolation"] = *options.interpolation;
+  if (options.images.interpolation) {
+    model["interpolation"] = *options.images.interpolation;
     unsupported.erase("--interpolation");
   }
-  if (options.eval_size) {
+  if (options.images.eval_size) {
     // The border that the crop cuts off keeps its share.
-    model["eval_resize"] = *options.eval_size * model.at("eval_resize").get<std::int64_t>() /
+    model["eval_resize"] = *options.images.eval_size * model.at("eval_resize").get<std::int64_t>() /
                            model.at("eval_size").get<std::int64_t>();
-    model["eval_size"] = *options.eval_size;
+    model["eval_size"] = *options.images.eval_size;
   }
-  if (options.eval_resize) {
-    model["eval_resize"] = *options.eval_resize;
+  if (options.images.eval_resize) {
+    model["eval_resize"] = *options.images.eval_resize;
     unsupported.erase("--eval-resize");
   }
   if (unsupported.empty()) return;
@@ -84,10 +83,10 @@ bool renames_outputs(const std::vector<ImageClass>& listed,
   return true;
 }
 
-void apply_class_list(SavedModel& saved, const UseOptions& options) {
+void apply_class_list(SavedModel& saved, const TrainOptions& options) {
   Json& model = saved.about.model;
   const std::vector<ImageClass> listed =
-      read_class_list(options.source.classes, {options.text.encoding, options.reading});
+      read_class_list(options.source.classes, {options.language.text.encoding, options.reading});
   std::vector<ImageClass> classes = classes_of(model);
   if (!model.contains("class_names")) {
     if (listed.size() != classes.size()) {
@@ -107,16 +106,14 @@ void apply_class_list(SavedModel& saved, const UseOptions& options) {
 }
 
 /// A config names classes for people, and the data may have other names for them.
-void name_classes_as_in_data(Json& model, const UseOptions& options) {
+void name_classes_as_in_data(Json& model, const TrainOptions& options) {
   ImageDataOptions wanted =
-      image_data_options(options.source, {options.text.encoding, options.reading});
+      image_data_options(options.source, {options.language.text.encoding, options.reading});
   wanted.wants_train = false;
   if (wanted.class_order.empty()) wanted.class_order = "number";
   std::vector<ImageClass> of_data;
   try {
-    of_data =
-        open_images_with(extensions_of(options.plugins, options.extensions), options.data, wanted)
-            .classes;
+    of_data = open_images_with(extensions_of(options), options.data, wanted).classes;
   } catch (const InputError&) {
     return;  // it may open with the model's classes, and else fails again
   }
@@ -155,20 +152,60 @@ std::string changes_of_input(const Json& theirs, const Json& model) {
   return text;
 }
 
-}  // namespace
+class ResNetWeights final : public WeightFormat {
+ public:
+  ResNetWeights(TrainOptions recipe, bool small_stem, std::vector<std::string> shared_with)
+      : recipe_(std::move(recipe)), small_stem_(small_stem), shared_with_(std::move(shared_with)) {}
 
-Weights PhotoApp::start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
-                             std::string& report) const {
+  bool takes_models_of(const std::string& app) const override {
+    return std::ranges::count(shared_with_, app) > 0;
+  }
+  void check_config(const FindFile& beside) const override { read_resnet_config(beside); }
+  std::optional<SavedModel> import_file(const std::filesystem::path& file,
+                                        const WeightFile& content, const FindFile& beside,
+                                        bool is_named) const override;
+  Weights start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
+                     std::string& report) const override;
+  void amend(SavedModel& saved, const TrainOptions& options) const override;
+  std::string head() const override { return "fc"; }
+
+ private:
+  TrainOptions recipe_;
+  bool small_stem_;
+  std::vector<std::string> shared_with_;
+};
+
+std::optional<SavedModel> ResNetWeights::import_file(const std::filesystem::path& file,
+                                                     const WeightFile& content,
+                                                     const FindFile& beside, bool is_named) const {
+  const std::optional<ResNetConfig> config = read_resnet_config(beside);
+  try {
+    SavedModel saved = load_outside_resnet(file, content, config, recipe_);
+    if (is_named) return saved;  // it checks the tensors when it takes them
+    if (saved.about.model.at("small_stem") != small_stem_) return std::nullopt;
+    const Weights& weights = saved.state.weights;
+    const bool has_head =
+        std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });
+    import_weights(resnet(network_of(saved.about.model)).parameters, weights, 0,
+                   has_head ? std::vector<std::string>{} : std::vector{head()});
+    return saved;
+  } catch (const InputError& error) {
+    throw InputError(file.string() + ": " + error.what());
+  }
+}
+
+Weights ResNetWeights::start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
+                                  std::string& report) const {
   expect_known_stem(saved, model.contains("stem_pool"));
   const Json& theirs = saved.about.model;
-  const Model network = resnet(resnet_options(model, {}));
+  const Model network = resnet(network_of(model));
   const bool has_other_classes = is_for_other_classes(saved, model);
 
   // A plug-in of the run that saved them may have added tensors. The model that is built takes
   // those, or refuses them.
   Weights given;
   Weights added;
-  const Model plain = resnet(resnet_options(theirs, {}));
+  const Model plain = resnet(network_of(theirs));
   std::vector<std::string> replaceable{"fc"};
   for (const auto& [name, tensor] : saved.state.weights) {
     const bool is_added =
@@ -199,29 +236,22 @@ Weights PhotoApp::start_from(const SavedModel& saved, const Json& model, std::ui
   }
 }
 
-Json PhotoApp::describe_weights(const Weights& weights) const {
-  TrainOptions options = recipe("");
-  complete(options);
-  return describe_resnet(weights, options);
-}
-
-void PhotoApp::amend(SavedModel& saved, const UseOptions& options) const {
+void ResNetWeights::amend(SavedModel& saved, const TrainOptions& options) const {
   Json& model = saved.about.model;
-  refuse_option(options.decimal != "auto", "--decimal", {.app = options.app});
+
   set_pixel_reading(model, options.source);
   Weights& weights = saved.state.weights;
   // An extension may change the model, which then checks the weights itself.
-  if (options.plugins.empty() && options.extensions.empty()) {
+  if (!has_extensions(options)) {
     if (!weights.contains("fc.weight")) refuse_head(saved);
     try {
       weights =
-          import_weights(resnet(resnet_options(model, {})).parameters, std::move(weights), 0, {})
-              .weights;
+          import_weights(resnet(network_of(model)).parameters, std::move(weights), 0, {}).weights;
     } catch (const InputError& error) {
       throw InputError(saved.file.string() + ": " + error.what());
     }
   }
-  settle_stem(saved, options.stem_pool);
+  settle_stem(saved, options.images.stem_pool);
   settle_input(saved, options);
   if (!options.source.classes.empty()) {
     apply_class_list(saved, options);
@@ -230,4 +260,10 @@ void PhotoApp::amend(SavedModel& saved, const UseOptions& options) const {
   }
 }
 
+}  // namespace
 }  // namespace millrace::detail
+
+std::shared_ptr<const millrace::detail::WeightFormat> millrace::resnet_weights(
+    const TrainOptions& recipe, bool small_stem, std::vector<std::string> shared_with) {
+  return std::make_shared<detail::ResNetWeights>(recipe, small_stem, std::move(shared_with));
+}

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <millrace/datasets/table_encoding.hpp>
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/description_json.hpp>
 
 namespace millrace::detail {
 
-/// The `Data::model` of a linear model on a table with this encoding.
+/// The description of a linear model on a table with this encoding.
 Json describe_table(const TableEncoding& encoding);
 
 /// False for a model that takes a table's numbers as they are: one of the built-in rows, or of

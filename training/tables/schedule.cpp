@@ -3,11 +3,21 @@
 #include <numeric>
 
 #include <millrace/devices/random.hpp>
+#include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/tables/schedule.hpp>
+#include <millrace/training/tables.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace {
+
+struct TrainingRows {
+  DatasetPtr records;
+  DecodeRow decode;
+  /// Whether their features are uncorrelated, of mean 0 and of variance 1.
+  bool are_white = false;
+
+  std::int64_t size() const { return records->size(); }
+};
 
 /// A row's features, and a 1 for the bias.
 std::vector<float> inputs_of_row(const TrainingRows& rows, std::int64_t row) {
@@ -78,9 +88,18 @@ std::int64_t epochs_to_converge(const TrainOptions& options, std::int64_t rows,
 
 }  // namespace
 
-void fit_schedule(TrainOptions& options, const TrainingRows& rows) {
-  const bool fits_batch = !options.batch_per_device && is_left_to_recipe(options, "batch-size");
-  const bool fits_rate = is_left_to_recipe(options, "lr");
+void fit_least_squares(TrainOptions& options, const Data& data) {
+  if (options.data.empty() || options.reading == ReadingRules::version_1) return;
+  const std::int64_t held = detail::validation_count(data.train->size(), options.val_split);
+  const std::optional<TableEncoding> encoding = table_encoding(data.model);
+  const TrainingRows rows{
+      .records = held == 0 ? data.train : hold_out(data.train, held, options.seed).kept,
+      .decode = row_decoder(data.model),
+      .are_white = options.init.empty() && !detail::has_extensions(options) && encoding &&
+                   !encoding->whitening.empty()};
+
+  const bool fits_batch = !options.batch_per_device && !options.given.contains("batch-size");
+  const bool fits_rate = !options.given.contains("lr");
   if (fits_batch) options.batch_size = rows.size();
   if (fits_batch || fits_rate) options.scale_lr = false;
   const std::int64_t batch = options.batch_per_device.value_or(options.batch_size.value_or(64));
@@ -88,13 +107,13 @@ void fit_schedule(TrainOptions& options, const TrainingRows& rows) {
   const bool is_plain = batch >= rows.size() && fits_rate && options.optimizer == "sgd" &&
                         options.momentum == 0 && options.clip_norm == 0 &&
                         options.weight_decay.value_or(0) == 0 && options.schedule == "constant" &&
-                        !has_extensions(options);
-  const bool fits_epochs = is_left_to_recipe(options, "epochs");
+                        !detail::has_extensions(options);
+  const bool fits_epochs = !options.given.contains("epochs");
   if (is_plain && rows.are_white) {
     // This step is Newton's, and lands on least squares. The others remove what rounding has left.
     options.lr = 0.5;
     if (fits_epochs) options.epochs = 10;
-  } else if (is_plain && fits_epochs && is_left_to_recipe(options, "momentum")) {
+  } else if (is_plain && fits_epochs && !options.given.contains("momentum")) {
     // The heavy ball settles in these steps up to a condition number of some 30,000.
     options.lr = 1 / largest_eigenvalue(rows);
     options.momentum = 0.98;
@@ -105,4 +124,4 @@ void fit_schedule(TrainOptions& options, const TrainingRows& rows) {
   }
 }
 
-}  // namespace millrace::detail
+}  // namespace millrace

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/training/detail/saved_model.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
 
@@ -49,9 +50,6 @@ void Gpt2Description::set_context(std::int64_t tokens) {
 }
 
 Gpt2Description describe_gpt2(const TrainOptions& options, const Json& saved) {
-  refuse_option(!options.target.empty(), "--target", options);
-  refuse_option(options.decimal != "auto", "--decimal", options);
-  refuse_option(!options.hidden.empty(), "--hidden", options);
   const LanguageOptions& language = options.language;
   Gpt2Description model = saved.is_null() ? Gpt2Description{} : Gpt2Description::from_json(saved);
   Gpt2Options wanted = options.model.empty() ? model.network : gpt2_size(options.model);

@@ -4,11 +4,12 @@
 #include <string>
 
 #include <millrace/models/gpt2.hpp>
-#include <millrace/training/detail/app.hpp>
+#include <millrace/training/detail/description_json.hpp>
+#include <millrace/training/options.hpp>
 
 namespace millrace::detail {
 
-/// The `Data::model` of the `gpt2` app.
+/// A GPT-2's `ModelDescription`.
 struct Gpt2Description {
   /// `recompute` is not stored.
   Gpt2Options network;
@@ -35,8 +36,5 @@ struct Gpt2Description {
 /// The sizes that the options ask for, or those of `saved` unless it is null. Throws `InputError`
 /// if the two differ.
 Gpt2Description describe_gpt2(const TrainOptions& options, const Json& saved);
-
-/// The graph from `sample` to `readback`.
-Flow<Step> wire_gpt2(Graph& graph, Job job);
 
 }  // namespace millrace::detail

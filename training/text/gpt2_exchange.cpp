@@ -7,11 +7,14 @@
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/own_files.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/stages/run_folder.hpp>
+#include <millrace/training/detail/weight_format.hpp>
+#include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
 #include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
@@ -114,18 +117,16 @@ void check_nothing_is_replaced(const fs::path& folder) {
   }
 }
 
-}  // namespace
-
-std::optional<fs::path> find_gpt2_folder(const std::string& from, const std::string& app) {
-  if (!app.empty() && app != "gpt2") return std::nullopt;
-  if (from.starts_with("hf:")) return gpt2_on_hub(from.substr(3), !app.empty());
+/// A model on the hub is downloaded.
+std::optional<fs::path> find_gpt2_folder(const std::string& from, bool is_expected) {
+  if (from.starts_with("hf:")) return gpt2_on_hub(from.substr(3), is_expected);
   const fs::path path = fs::absolute(from);
   const bool is_weights =
       path.filename() == "model.safetensors" || path.filename() == "model.safetensors.index.json";
   fs::path folder = is_weights ? path.parent_path() : path;
   const fs::path config = folder / "config.json";
   const bool is_run = folder == path && fs::exists(RunFolder(folder).config());
-  if (is_run || !(app.empty() ? describes_gpt2(config) : fs::exists(config))) return std::nullopt;
+  if (is_run || !(is_expected ? fs::exists(config) : describes_gpt2(config))) return std::nullopt;
   return folder;
 }
 
@@ -151,10 +152,15 @@ SavedModel import_gpt2_folder(const fs::path& folder, const std::string& from) {
   if (const Json context = note["context"]; context.is_number_unsigned()) {
     model.context = std::clamp<std::int64_t>(context.get<std::int64_t>(), 1, model.context);
   }
-  return {folder, {std::move(weights)}, {.app = "gpt2", .model = model.to_json()}};
+  return {folder, {std::move(weights)}, {.model = model.to_json()}};
 }
 
 void export_gpt2_folder(const SavedModel& saved, const fs::path& folder) {
+  if (saved.about.needs_plugin) {
+    throw InputError(saved.file.string() +
+                     " needs its plug-in, so it is no GPT-2 for Hugging Face; name a .safetensors "
+                     "file with --to");
+  }
   if (folder.empty()) throw InputError("--to must name the folder to write");
   if (std::error_code missing; fs::equivalent(saved.file, folder, missing)) {
     throw InputError("--from and --to are the same folder; choose another for --to");
@@ -178,4 +184,45 @@ void export_gpt2_folder(const SavedModel& saved, const fs::path& folder) {
   notice(fmt::format("Wrote {} and its tokenizer to {}.", saved.file.string(), folder.string()));
 }
 
+class Gpt2Weights final : public WeightFormat {
+ public:
+  std::optional<SavedModel> import_folder(const std::string& from, bool is_named) const override {
+    const std::optional<fs::path> folder = find_gpt2_folder(from, is_named);
+    return folder ? std::optional(import_gpt2_folder(*folder, from)) : std::nullopt;
+  }
+
+  std::optional<SavedModel> import_file(const fs::path& file, const WeightFile& /*content*/,
+                                        const FindFile& /*beside*/, bool is_named) const override {
+    if (!is_named) return std::nullopt;
+    throw InputError(file.string() +
+                     ": weights alone do not describe a GPT-2; name a folder with its config.json");
+  }
+
+  void amend(SavedModel& saved, const TrainOptions& options) const override {
+    auto model = Gpt2Description::from_json(saved.about.model);
+    model.set_context(options.language.context.value_or(model.context));
+    saved.about.model = model.to_json();
+  }
+
+  void remove_paths(Json& model) const override {
+    if (model.contains("tokenizer_doubt"))
+      model["tokenizer_doubt"] = "the model that it was exported from may have had another";
+  }
+
+  bool export_folder(const SavedModel& saved, const fs::path& folder) const override {
+    export_gpt2_folder(saved, folder);
+    return true;
+  }
+};
+
+}  // namespace
+
+SavedModel load_gpt2(const std::string& from) {
+  return load_saved_model(from, App{.name = "gpt2", .weights = gpt2_weights()});
+}
+
 }  // namespace millrace::detail
+
+std::shared_ptr<const millrace::detail::WeightFormat> millrace::gpt2_weights() {
+  return std::make_shared<detail::Gpt2Weights>();
+}

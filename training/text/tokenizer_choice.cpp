@@ -3,11 +3,12 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 
 namespace millrace::detail {
@@ -43,8 +44,7 @@ Tokenizer tokenizer_at(const std::filesystem::path& path) {
       !exists(RunFolder(path).config())) {
     return Tokenizer::load(path);
   }
-  return tokenizer_of_model(
-      Gpt2Description::from_json(load_saved_model(path.string(), "gpt2").about.model));
+  return tokenizer_of_model(Gpt2Description::from_json(load_gpt2(path.string()).about.model));
 }
 
 Tokenizer fitted_to(const Gpt2Description& model, Tokenizer tokenizer) {
@@ -73,6 +73,14 @@ void check_characters_are_known(const Tokenizer& tokenizer, const TextSource& so
 }
 
 }  // namespace
+
+Option tokenizer_option(std::string& tokenizer) {
+  return {&tokenizer,
+          "--tokenizer",
+          "KIND",
+          "char, bpe for GPT-2's, or the path of a tokenizer or a saved model",
+          {.effect = Effect::none, .is_path = true, .or_names = "char|bpe"}};
+}
 
 std::string kind_name(const Tokenizer& tokenizer) {
   return tokenizer.kind() == TokenizerKind::bpe ? "bpe" : "char";

@@ -9,6 +9,8 @@
 
 namespace millrace::detail {
 
+Option tokenizer_option(std::string& tokenizer);
+
 /// As --tokenizer spells it.
 std::string kind_name(const Tokenizer& tokenizer);
 

@@ -11,11 +11,12 @@ namespace millrace::detail {
 
 /// What the ranks of a run do together outside its graph. Rank 0 *leads*: it alone sees the run
 /// folder. All ranks make the same calls in the same order; for one process they do nothing.
-class Team {
+class ProcessGroup {
  public:
   /// This process alone, if `ranks` is null.
-  explicit Team(std::shared_ptr<Ranks> ranks = nullptr) : ranks_(std::move(ranks)) {}
-  static Team launched();
+  ProcessGroup() = default;
+  explicit ProcessGroup(std::shared_ptr<Ranks> ranks) : ranks_(std::move(ranks)) {}
+  static ProcessGroup launched();
 
   bool leads() const { return !ranks_ || ranks_->rank() == 0; }
   /// Null for one process.
@@ -33,10 +34,12 @@ class Team {
   /// Throws an `InputError` that names what differs from the leader's `facts`, an object of texts.
   void expect_same(const Json& facts, const std::string& cure) const;
 
+  /// The same for resolved options, and for data.
+  void expect_same(const App& app, TrainOptions options) const;
+  void expect_same(const Data& data) const;
+
   /// Calls `load` on one rank of each host first, so that the others find the caches filled.
   void load_in_turns(const std::function<void()>& load) const;
-  /// Does that for a run's data, and expects the same resolved `options` and data on all ranks.
-  Data load_data(const App& app, const TrainOptions& options, const Json& saved) const;
 
   /// Throws unless `last`, the last ticket of a graph here, ended the run for all.
   void expect_ending(const Ticket& last) const;
@@ -46,9 +49,6 @@ class Team {
   GraphReport report_of_all(GraphReport own) const;
 
  private:
-  void expect_same(const TrainOptions& options) const;
-  void expect_same(const Data& data) const;
-
   std::shared_ptr<Ranks> ranks_;
 };
 

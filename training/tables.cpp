@@ -5,11 +5,18 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/training/tables/data.hpp>
+#include <millrace/datasets/io/text.hpp>
+#include <millrace/training/detail/app_data.hpp>
+#include <millrace/training/tables.hpp>
 #include <millrace/training/tables/description.hpp>
 
-namespace millrace::detail {
+namespace millrace {
 namespace {
+
+using detail::excerpt;
+using detail::has_table_encoding;
+using detail::Json;
+using detail::table_encoding_of;
 
 constexpr const char* synthetic_source = "built-in rows with a noisy linear target";
 
@@ -18,16 +25,13 @@ std::shared_ptr<const Table> synthetic_rows() {
   return synthetic_table(1000, 10, 0);
 }
 
-TableReading table_reading(const TableOptions& table, const std::string& decimal,
-                           const TextDecoding& decoding) {
-  TableReading reading{.ignore = table.ignore, .decoding = decoding};
-  if (decimal != "auto") reading.decimal = decimal == "comma" ? Decimal::comma : Decimal::point;
-  if (table.header) reading.header = *table.header == "yes";
+TableReading table_reading(const TrainOptions& options) {
+  TableReading reading{.ignore = options.table.ignore,
+                       .decoding = {options.language.text.encoding, options.reading}};
+  if (options.decimal != "auto")
+    reading.decimal = options.decimal == "comma" ? Decimal::comma : Decimal::point;
+  if (options.table.header) reading.header = *options.table.header == "yes";
   return reading;
-}
-
-TableReading table_reading(const UseOptions& options) {
-  return table_reading(options.table, options.decimal, {options.text.encoding, options.reading});
 }
 
 /// For a model with no encoding, which takes numbers only.
@@ -53,19 +57,19 @@ std::shared_ptr<const Table> read_numbers(const std::filesystem::path& file, con
 Data data_of_numbers(const std::string& source, const std::shared_ptr<const Table>& table,
                      const Json& saved) {
   const Json no_scaling{{"centers", Json::array()}, {"scales", Json::array()}};
-  return {.source = source,
-          .fingerprint = table->fingerprint(),
-          .train = table,
-          .model = {{"features", table->feature_names()},
-                    {"target", table->target_name()},
-                    {"input", saved.is_null() ? no_scaling : saved.at("input")}}};
+  return {.train = table,
+          .model = detail::described({{"features", table->feature_names()},
+                                      {"target", table->target_name()},
+                                      {"input", saved.is_null() ? no_scaling : saved.at("input")}}),
+          .source = source,
+          .fingerprint = table->fingerprint()};
 }
 
 Data data_of_encoded(const std::string& source, const EncodedTable& table) {
-  return {.source = source,
+  return {.train = table.samples,
+          .model = detail::described(detail::describe_table(table.encoding)),
+          .source = source,
           .fingerprint = table.fingerprint,
-          .train = table.samples,
-          .model = describe_table(table.encoding),
           .left_out = table.left_out};
 }
 
@@ -89,12 +93,11 @@ void tell_encoding(const TableEncoding& encoding) {
   };
   tell(encoding.target);
   for (const ColumnEncoding& feature : encoding.features) tell(feature);
-  if (!parts.empty()) notice("Encoded " + some_of(parts) + ".");
+  if (!parts.empty()) notice("Encoded " + detail::some_of(parts) + ".");
 }
 
-}  // namespace
-
-Data load_table(const TrainOptions& options, const Json& saved) {
+Data open_table(const TrainOptions& options, const ModelDescription& weights) {
+  const Json& saved = detail::json_of(weights);
   if (options.data.empty()) {
     if (!options.target.empty()) throw InputError("--target needs a CSV file in --data");
     if (!options.table.ignore.empty()) throw InputError("--ignore needs a CSV file in --data");
@@ -104,14 +107,13 @@ Data load_table(const TrainOptions& options, const Json& saved) {
     }
     return data_of_numbers(synthetic_source, synthetic_rows(), saved);
   }
-  TableReading reading = table_reading(options.table, options.decimal,
-                                       {options.language.text.encoding, options.reading});
+  TableReading reading = table_reading(options);
   reading.target = options.target;
   if (!saved.is_null() && !has_table_encoding(saved)) {
     return data_of_numbers(options.data, read_numbers(options.data, saved, reading), saved);
   }
   const auto held_out = [&](std::int64_t rows) {
-    const std::int64_t count = validation_count(rows, options.val_split);
+    const std::int64_t count = detail::validation_count(rows, options.val_split);
     return count == 0 ? std::vector<bool>(rows) : draw_held_out(rows, count, options.seed);
   };
   const EncodedTable table = saved.is_null()
@@ -125,11 +127,9 @@ Data load_table(const TrainOptions& options, const Json& saved) {
   return data;
 }
 
-Data placeholder_table() {
-  return data_of_numbers("", synthetic_rows(), {});
-}
-
-Data load_table_part(const UseOptions& options, const Json& model, const std::string& source) {
+Data open_table_part(const TrainOptions& options, const ModelDescription& saved,
+                     const std::string& source, Part /*part*/) {
+  const Json& model = detail::json_of(saved);
   const std::string& from = options.data.empty() ? source : options.data;
   if (from == synthetic_source) return data_of_numbers(from, synthetic_rows(), model);
   if (!has_table_encoding(model)) {
@@ -140,8 +140,9 @@ Data load_table_part(const UseOptions& options, const Json& model, const std::st
   return data_of_encoded(from, table);
 }
 
-DatasetPtr load_table_inputs(const UseOptions& options, const Json& model,
+DatasetPtr open_table_inputs(const TrainOptions& options, const ModelDescription& saved,
                              const std::filesystem::path& file) {
+  const Json& model = detail::json_of(saved);
   TableReading reading = table_reading(options);
   reading.inputs_only = true;
   if (!has_table_encoding(model)) return read_numbers(file, model, reading);
@@ -153,4 +154,50 @@ DatasetPtr load_table_inputs(const UseOptions& options, const Json& model,
   return table.samples;
 }
 
-}  // namespace millrace::detail
+}  // namespace
+
+Options table_options(TrainOptions& options) {
+  return joined(
+      {{{&options.target, "--target", "NAME", "The column to predict; by default the last"},
+        {&options.table.ignore,
+         "--ignore",
+         "COLUMN",
+         "Leave this column out",
+         {.for_inference = true}},
+        {&options.table.header,
+         "--header",
+         "yes|no",
+         "Whether the first row names the columns",
+         {.for_inference = true, .reads_data = true}},
+        {&options.decimal,
+         "--decimal",
+         "auto|point|comma",
+         "The decimal mark",
+         {.for_inference = true, .reads_data = true}},
+        encoding_option(options.language.text.encoding)}},
+      "Table");
+}
+
+DataSource table_source() {
+  return {open_table, open_table_part, open_table_inputs,
+          [](const TrainOptions&) { return data_of_numbers("", synthetic_rows(), {}).model; }};
+}
+
+std::optional<TableEncoding> table_encoding(const ModelDescription& model) {
+  const Json& json = detail::json_of(model);
+  return has_table_encoding(json) ? std::optional(table_encoding_of(json)) : std::nullopt;
+}
+
+std::int64_t input_width(const ModelDescription& model) {
+  const std::optional<TableEncoding> encoding = table_encoding(model);
+  return encoding ? encoding->inputs()
+                  : std::ssize(model.get<std::vector<std::string>>("features"));
+}
+
+DecodeRow row_decoder(const ModelDescription& model) {
+  if (!model.has("input")) return {};  // an encoding's samples need no more scaling
+  return {model.get<std::vector<double>>("input/centers"),
+          model.get<std::vector<double>>("input/scales")};
+}
+
+}  // namespace millrace

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <millrace/stages/replicas.hpp>
+#include <millrace/stages/run_state.hpp>
+#include <millrace/training/app.hpp>
+#include <millrace/training/detail/process_group.hpp>
+#include <millrace/training/detail/resume.hpp>
+#include <millrace/training/detail/run_data.hpp>
+#include <millrace/training/detail/run_record.hpp>
+
+namespace millrace {
+
+namespace detail {
+
+enum class Purpose : std::uint8_t {
+  train,
+  profile,
+  /// `inspect` and `preview`.
+  look,
+  /// `graph`: no weights, and no data if the app has a placeholder.
+  sketch,
+  evaluate,
+  /// Also an `eval` that writes each sample. Their order takes one process.
+  predict
+};
+
+}  // namespace detail
+
+/// Everything behind a `Run`. Every command assembles it here, in the same order.
+struct Run::State {
+  /// Checks and loads everything, and writes nothing but a lock. `from` is the model of `eval` and
+  /// `predict`.
+  State(const App& app, TrainOptions given, detail::Purpose purpose, const std::string& from = "");
+  /// For a pass of `saved` over some data sets, on the devices and under the limits of `run`.
+  State(const State& run, const detail::SavedModel& saved, TrainOptions options);
+
+  /// Where a run goes on from; the beginning, unless it resumes.
+  RunState resumed() const;
+  /// With the evaluations that follow each epoch, from the beginning.
+  SamplerOptions sampling() const;
+  /// Makes this the graph that trains.
+  void plan_training(const SamplerOptions& sampling);
+  Flow<Step> wire(Graph& graph);
+  /// Runs a graph. To a failure for want of memory it adds the cure.
+  void execute(Graph& graph) const;
+
+  const App* app;
+  detail::ProcessGroup group;
+  Devices devices;
+  /// Resolved.
+  TrainOptions options;
+  RunOptions running;
+  BadSamples bad_samples;
+
+  // Only `train` has a folder. It has an empty path while it is yet to be named.
+  RunFolder folder{""};
+  std::shared_ptr<void> lock;
+  detail::RunRecord record;
+
+  detail::Start start;
+  /// What became of the weights of --init.
+  std::string import_report;
+  /// Empty for `eval` and `predict`.
+  detail::RunData data;
+
+  // What `wire` builds its graph from.
+  ModelDescription model;
+  std::vector<DatasetPtr> datasets;
+  std::optional<Sampler> sampler;
+  Training training;
+  Monitor monitor;
+  RunAhead run_ahead;
+  /// Those of the last graph.
+  std::optional<Replicas> replicas;
+
+ private:
+  void open_devices(detail::Purpose purpose);
+  void find_start(detail::Purpose purpose, const std::string& from);
+  void open_data(detail::Purpose purpose);
+};
+
+}  // namespace millrace

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <filesystem>
+
+#include <millrace/base/error.hpp>
+#include <millrace/training/detail/quantities.hpp>
+#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/options/checks.hpp>
+#include <millrace/training/options/declared.hpp>
+
+namespace millrace::detail {
+namespace {
+
+void refuse_without(bool is_idle, const std::string& flag, const std::string& choice) {
+  if (is_idle) throw InputError(flag + " does nothing without " + choice);
+}
+
+void check_combinations(const TrainOptions& o) {
+  const bool is_real = !o.devices.starts_with("sim:");
+  refuse_without(o.sim_step_ms && is_real, "--sim-step-ms", "--devices sim:N");
+  refuse_without(o.sim_link_gbps && is_real, "--sim-link-gbps", "--devices sim:N");
+  if (!o.init.empty() && !o.resume.empty()) {
+    throw InputError(
+        "--init starts a new run and --resume goes on with one; give only one of them");
+  }
+  if (!o.val_data.empty() && o.val_split > 0 && o.given.contains("val-split")) {
+    throw InputError(
+        "--val-data and --val-split each give a validation set; give only one of them");
+  }
+}
+
+}  // namespace
+
+TrainOptions checked_for_training(const App& app, TrainOptions options) {
+  TrainOptions usual = recipe(app, options.recipe);
+  options.app = app.name;
+  options.recipe = usual.recipe;
+  usual.plugins = options.plugins;
+  usual.extensions = options.extensions;
+  const Options declared = options_of(app, options);
+  const Options defaults = options_of(app, usual);
+  check_values(declared);
+  for (std::size_t i = 0; i < declared.size(); ++i) {
+    const Option& option = declared[i];
+    const Words value = words_of(option);
+    if (value == words_of(defaults.at(i))) continue;
+    options.given.insert(option.key());
+    const Option* choice = find_option(declared, std::string(option.traits.part_of));
+    const std::string_view choices = option.traits.only_with;
+    // 0 turns off what the recipe leaves open.
+    const bool is_off = value.empty() || (value[0] == "0" && words_of(defaults[i]).empty());
+    if (choice == nullptr || choices.empty() || is_off) continue;
+    refuse_without(!is_among(in_prose(words_of(*choice)), choices), option.flag(),
+                   choice->flag() + " " + in_prose(split(choices, '|'), " or "));
+  }
+  sampling_for(options, {});
+  read_timeout(options.timeout);
+  train_eval_samples(options.train_eval);
+  check_combinations(options);
+  return options;
+}
+
+void refuse_simulated(const std::string& devices) {
+  if (!devices.starts_with("sim:")) return;
+  throw InputError(
+      "--devices " + devices +
+      " computes nothing, so only profile and graph take it; use cpu:N for N real replicas");
+}
+
+TrainOptions with_absolute_paths(const App& app, TrainOptions options) {
+  for (const Option& option : options_of(app, options)) {
+    const auto make_absolute = [&](std::string& path) {
+      if (path.empty() || path.starts_with("hf:") || is_among(path, option.traits.or_names)) return;
+      path = std::filesystem::absolute(path).string();
+    };
+    if (!option.traits.is_path) continue;
+    if (auto* const* one = std::get_if<std::string*>(&option.field)) make_absolute(**one);
+    if (auto* const* all = std::get_if<Words*>(&option.field))
+      std::ranges::for_each(**all, make_absolute);
+  }
+  return options;
+}
+
+}  // namespace millrace::detail

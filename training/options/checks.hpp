@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include <millrace/training/app.hpp>
+
+namespace millrace::detail {
+
+/// Throws an `InputError` that names the flag whose value is not allowed. Returns the options with
+/// the app's and the recipe's names, and with all that differ from the recipe among `given`.
+TrainOptions checked_for_training(const App& app, TrainOptions options);
+
+/// For the commands that need real results.
+void refuse_simulated(const std::string& devices);
+
+TrainOptions with_absolute_paths(const App& app, TrainOptions options);
+
+}  // namespace millrace::detail

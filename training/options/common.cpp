@@ -1,0 +1,198 @@
+// The options that all apps have, and those that several declare.
+#include <millrace/training/options/declared.hpp>
+
+namespace millrace {
+namespace detail {
+namespace {
+
+// clang-format off
+Options file_options(TrainOptions& o) {
+  return {
+      {&o.recipe, "--recipe", "NAME", "The defaults to start from"},
+      {&o.data, "--data,-d,--dataset", "PATH", "The data; without it, the app's own",
+       {.effect = Effect::none, .is_path = true}},
+      {&o.val_data, "--val-data", "PATH", "A separate validation set",
+       {.effect = Effect::none, .is_path = true, .reads_data = true}},
+      {&o.val_split, "--val-split", "X", "Samples or tokens held out: a fraction, or a count",
+       {.least = 0, .yields_to = "val-data"}},
+      {&o.out, "--out", "DIR", "The run folder; if it holds a run, that run resumes",
+       {.lasts = Lifetime::start, .is_path = true}},
+      {&o.init, "--init", "FROM", "Start from these weights",
+       {.effect = Effect::none, .is_path = true, .yields_to = "resume"}},
+      {&o.resume, "--resume", "FROM", "Go on from this checkpoint, with its optimizer and position",
+       {.lasts = Lifetime::start, .is_path = true, .yields_to = "init"}}};
+}
+
+Options length_options(TrainOptions& o) {
+  return {
+      {&o.epochs, "--epochs,-e", "N", "In all", {1, most_count}},
+      {&o.batch_size, "--batch-size,-b", "N", "Over all devices",
+       {.least = 1, .most = most_count, .for_inference = true}},
+      {&o.batch_per_device, "--batch-per-device", "N", "Set the batch size to N for each device",
+       {.least = 1, .most = 1e6, .yields_to = "batch-size"}},
+      {&o.scale_lr, "--scale-lr", "", "Scale the learning rate by the batch size over the recipe's"},
+      {&o.eval_batch_size, "--eval-batch-size", "N", "Over all devices", {1, most_count, Effect::none}},
+      {&o.train_eval, "--train-eval", "N", "Training samples to evaluate each epoch: all, none or N"},
+      {&o.accumulate, "--accumulate", "N", "Cut each batch into N micro-batches", {1, 1e6}},
+      {&o.max_steps, "--max-steps", "N", "Save and stop after N steps in all",
+       {.least = 0, .lasts = Lifetime::start}},
+      {&o.seed, "--seed,-s", "N", "Of the weights, the order, the split and dropout"},
+      {&o.no_eval, "--no-eval", "", "Skip all evaluation", {.lasts = Lifetime::start}}};
+}
+
+Options optimizer_options(TrainOptions& o) {
+  const auto part_of = [](std::string_view choice, std::string_view only_with, OptionTraits range) {
+    range.part_of = choice;
+    range.only_with = only_with;
+    return range;
+  };
+  return {
+      {&o.optimizer, "--optimizer", "sgd|adam|adamw|rmsprop", "As PyTorch's of that name"},
+      {&o.lr, "--lr,--learning-rate", "X", "The learning rate that the schedule starts from", {0}},
+      {&o.weight_decay, "--weight-decay", "X", "Unless the recipe sets it, 0.01 for adamw, else 0",
+       part_of("optimizer", "", {0})},
+      {&o.momentum, "--momentum", "X", "For sgd", part_of("optimizer", "sgd", {0, below_one})},
+      {&o.beta1, "--beta1", "X", "For adam and adamw", part_of("optimizer", "adam|adamw", {0, below_one})},
+      {&o.beta2, "--beta2", "X", "Unless the recipe sets it, 0.999, or 0.9 for rmsprop",
+       part_of("optimizer", "adam|adamw|rmsprop", {0, below_one})},
+      {&o.epsilon, "--epsilon", "X", "Unless the recipe sets it, 1e-8, or 1e-7 for rmsprop",
+       part_of("optimizer", "adam|adamw|rmsprop", {1e-30})},
+      {&o.clip_norm, "--clip-norm", "X", "The largest norm of the gradients; 0 for no limit", {0}},
+      {&o.freeze, "--freeze", "PATTERN", "Leave these parameters untrained, as fc1 or '*.bias'"},
+      {&o.schedule, "--schedule", "constant|cosine|restarts|noam", "Of the learning rate"},
+      {&o.schedule_unit, "--schedule-unit", "epoch|step", "For cosine and restarts",
+       part_of("schedule", "cosine|restarts", {})},
+      {&o.warmup, "--warmup", "N", "Units of linear warm-up for cosine; steps for noam",
+       part_of("schedule", "cosine|noam", {0})},
+      {&o.restart_period, "--restart-period", "N", "The first period, which then doubles",
+       part_of("schedule", "restarts", {1, most_count})},
+      {&o.min_lr, "--min-lr", "X", "Where a cosine ends", part_of("schedule", "cosine|restarts", {0})}};
+}
+
+constexpr OptionTraits of_machine{.effect = Effect::none, .lasts = Lifetime::machine, .per_rank = true};
+
+Options device_options(TrainOptions& o) {
+  OptionTraits timeout = of_machine;
+  timeout.for_inference = true;
+  return {
+      {&o.devices, "--devices", "SPEC", "auto, cuda:0,1, cpu, or cpu:N for N replicas",
+       {.effect = Effect::none, .per_rank = true, .for_inference = true}},
+      threads_option(o.threads),
+      precision_option(o.precision),
+      {&o.sync_bn, "--sync-bn", "", "Share batch statistics, in a model that has batch norm"},
+      {&o.deterministic, "--deterministic", "", "Make a CUDA run repeat bit for bit", {.effect = Effect::none}},
+      {&o.reduce_precision, "--reduce-precision", "fp32|bf16", "Of the gradients that devices exchange"},
+      {&o.no_cuda_graphs, "--no-cuda-graphs", "", "Launch every kernel by itself", of_machine},
+      {&o.timeout, "--timeout", "TIME", "Fail after this long without progress, as 90s; 0 for never", timeout},
+      {&o.sim_step_ms, "--sim-step-ms", "X", "For sim:N: a device's step, whatever its share", {1e-3, 1e6}},
+      {&o.sim_link_gbps, "--sim-link-gbps", "X", "For sim:N: the link, in gigabits a second", {1e-6, 1e6}}};
+}
+
+Options stage_options(TrainOptions& o) {
+  return {
+      {&o.concurrency, "--concurrency", "STAGE=N", "The items that a parallel stage works on at once", of_machine},
+      {&o.prefetch, "--prefetch", "N", "The batches on their way to each device",
+       {.least = 2, .most = 1024, .effect = Effect::none, .lasts = Lifetime::machine, .per_rank = true}},
+      {&o.memory_budget, "--memory-budget", "SIZE", "For queues and buffers, as 500M or 8G", of_machine},
+      {&o.no_tune, "--no-tune", "", "Keep concurrency and prefetch as they start", of_machine},
+      {&o.trace, "--trace", "", "Write trace.json, a timeline for Perfetto",
+       {.lasts = Lifetime::start, .per_rank = true}},
+      plugin_option(o.plugins)};
+}
+
+Options checkpoint_options(TrainOptions& o) {
+  return {
+      {&o.save_every, "--save-every", "WHEN", "auto, epoch, steps, a time as 10m, or as 200,epoch",
+       {.effect = Effect::none}},
+      {&o.keep, "--keep", "N", "Checkpoints kept besides the best; 0 for all", {0, most_count, Effect::none}},
+      {&o.monitor, "--monitor", "METRIC", "What makes an epoch the best: a column of log.csv, or none"},
+      {&o.patience, "--patience", "N", "Stop after N epochs without a gain; 0 for never", {0, most_count}}};
+}
+// clang-format on
+
+}  // namespace
+
+Options common_options(TrainOptions& options) {
+  return joined(
+      {joined({file_options(options), bad_sample_options(options.source)}, "Data and files"),
+       joined({length_options(options)}, "Run"), joined({optimizer_options(options)}, "Optimizer"),
+       joined({device_options(options)}, "Devices"), joined({stage_options(options)}, "Stages"),
+       joined({checkpoint_options(options)}, "Checkpoints")});
+}
+
+Options bad_sample_options(ImageSourceOptions& source) {
+  return {{&source.on_bad_sample,
+           "--on-bad-sample",
+           "fail|skip",
+           "For an image that cannot be decoded; a damaged IDX or CSV file always fails",
+           {.effect = Effect::none, .for_inference = true}},
+          {&source.max_bad_samples,
+           "--max-bad-samples",
+           "N",
+           "Skip at most N; by default 100 or 1% if more, but never over half",
+           {.least = 1, .most = most_count, .effect = Effect::none, .for_inference = true}}};
+}
+
+Option from_option(std::string& from) {
+  return {&from, "--from", "FROM",
+          "A run folder, a checkpoint, a safetensors file or folder, or hf:OWNER/NAME"};
+}
+
+Option plugin_option(std::vector<std::string>& plugins) {
+  return {&plugins,
+          "--plugin",
+          "FILE.so",
+          "A library that changes the app",
+          {.is_path = true, .or_names = no_plugin, .for_inference = true}};
+}
+
+Option threads_option(std::int64_t& threads) {
+  return {
+      &threads,
+      "--threads",
+      "N",
+      "Host threads; 0 for what the container allows",
+      {.least = 0, .most = 1024, .effect = Effect::none, .per_rank = true, .for_inference = true}};
+}
+
+Option precision_option(std::string& precision) {
+  return {&precision,
+          "--precision",
+          "auto|fp32|tf32|bf16|fp16",
+          "Of activations and matmuls",
+          {.for_inference = true}};
+}
+
+}  // namespace detail
+
+Options classifier_options(TrainOptions& options) {
+  return {
+      label_smoothing_option(options),
+      {&options.balance, "--balance", "none|loss|sampling", "Make unequal classes count equally"}};
+}
+
+Option label_smoothing_option(TrainOptions& options) {
+  return {&options.label_smoothing, "--label-smoothing", "X", "Of the training loss", {0, 1}};
+}
+
+Option dropout_option(TrainOptions& options, std::string_view help) {
+  return {&options.dropout, "--dropout", "P", help, {0, detail::below_one}};
+}
+
+Option encoding_option(std::string& encoding) {
+  return {&encoding,
+          "--encoding",
+          "NAME",
+          "Of text, tables and label files, such as gbk; by default UTF-8",
+          {.for_inference = true, .reads_data = true}};
+}
+
+Option data_on_device_option(TrainOptions& options) {
+  return {&options.data_on_device,
+          "--data-on-device",
+          "",
+          "Keep a small data set in each device's memory",
+          {.effect = Effect::none, .per_rank = true}};
+}
+
+}  // namespace millrace

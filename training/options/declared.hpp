@@ -1,0 +1,38 @@
+// Which options a command has.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <millrace/training/app.hpp>
+#include <millrace/training/options/values.hpp>
+
+namespace millrace::detail {
+
+/// Resumes a run without the plug-ins that it had.
+inline constexpr std::string_view no_plugin = "none";
+
+/// Those that all apps have.
+Options common_options(TrainOptions& options);
+Options bad_sample_options(ImageSourceOptions& source);
+Option from_option(std::string& from);
+Option plugin_option(std::vector<std::string>& plugins);
+Option threads_option(std::int64_t& threads);
+Option precision_option(std::string& precision);
+
+/// Those of the app, of the extensions in `options`, and of all apps. Throws `InputError` if two
+/// have the same flag.
+Options options_of(const App& app, TrainOptions& options);
+
+/// Those that `apps` declare, and that are not among `own`.
+Options foreign_options(const Options& own, const std::vector<App>& apps, TrainOptions& options);
+
+/// Whether its variable is in a struct of `TrainOptions::own`.
+bool is_own(const Option& option, const TrainOptions& options);
+
+/// The run's config.toml.
+std::string config_text(const App& app, TrainOptions options);
+
+}  // namespace millrace::detail

@@ -1,0 +1,35 @@
+// For an app that trains a GPT-2.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include <millrace/models/gpt2.hpp>
+#include <millrace/training/app.hpp>
+
+namespace millrace {
+
+/// --dialogues, --text-field and --encoding.
+Options text_options(TextSourceOptions& text);
+
+/// Those, the tokenizer, and the sizes of a GPT-2.
+Options gpt2_flags(TrainOptions& options);
+
+/// Text and token files, as windows of tokens for a GPT-2. `download` gives the text if the user
+/// names none.
+DataSource gpt2_text_source(const std::function<std::string()>& download);
+
+/// For `App::weights`: Hugging Face's folders, both ways.
+std::shared_ptr<const detail::WeightFormat> gpt2_weights();
+
+/// The sizes that the options ask for, or those of `saved` unless it is empty. Throws `InputError`
+/// if the two differ.
+Gpt2Options gpt2_options(const TrainOptions& options, const ModelDescription& saved);
+
+/// For `gpt2`, and the tokens in one of its samples.
+Gpt2Options gpt2_options(const Run& run);
+std::int64_t context_length(const ModelDescription& model);
+
+}  // namespace millrace
