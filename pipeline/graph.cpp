@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <millrace/pipeline/detail/delays.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
 #include <millrace/pipeline/detail/reporting.hpp>
@@ -46,6 +48,10 @@ std::vector<std::string> Graph::stage_names() const {
   std::vector<std::string> names;
   for (const detail::StagePlan& stage : plan().stages) names.push_back(stage.name);
   return names;
+}
+
+bool Graph::has_stateful_stage() const {
+  return std::ranges::any_of(plan().stages, &detail::StagePlan::saves);
 }
 
 RunOptions Graph::check(const RunOptions& options) const {

@@ -92,6 +92,8 @@ class Graph {
 
   /// Each stage stands after those that feed it.
   std::vector<std::string> stage_names() const;
+  /// Whether any stage has a state of its own to save; see stage.hpp.
+  bool has_stateful_stage() const;
 
   /// Throws `GraphError` for an output that nothing reads, and for other faults of the wiring.
   void check() const { detail::checked_edges(plan()); }

@@ -60,6 +60,17 @@ void pack_sample(const Image& image, const TensorView& input, const TensorView& 
   copy_into(target, {}, DType::i32, &image.label);
 }
 
+void pack_sample(const Record& record, const TensorView& input, const TensorView& target) {
+  if (record.bytes.size() != input.bytes() || target.type != DType::i32 || target.elements() != 1) {
+    throw InputError(fmt::format(
+        "a record of {} bytes and a label does not fit a batch of {} bytes and {} target a sample",
+        record.bytes.size(), input.bytes(),
+        target.type == DType::i32 && target.elements() == 1 ? "one i32" : "another"));
+  }
+  std::memcpy(input.data, record.bytes.data(), record.bytes.size());
+  *target.as<std::int32_t>() = record.label;
+}
+
 void pack_sample(const Row& row, const TensorView& input, const TensorView& target) {
   copy_into(input, {std::ssize(row.features)}, DType::f32, row.features.data());
   copy_into(target, {}, DType::f32, &row.target);

@@ -58,6 +58,8 @@ struct Batch {
 /// Writes a sample into its row of a batch. Overload it for a sample type of your own.
 void pack_sample(const Image& image, const TensorView& input, const TensorView& target);
 void pack_sample(const Row& row, const TensorView& input, const TensorView& target);
+/// For a record that needs no decoding: its bytes are the input, and its label is the i32 target.
+void pack_sample(const Record& record, const TensorView& input, const TensorView& target);
 
 namespace detail {
 

@@ -1,6 +1,6 @@
-#include <millrace/base/atomic_file.hpp>
 #include <fmt/format.h>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
@@ -48,6 +48,8 @@ class Trainer {
     const Graph graph = detail::training_graph(run_, {}, {});
     run_.replicas.reset();
     graph.check();
+
+    has_state_ = graph.has_stateful_stage();
     limits_ = detail::check_tuning(graph, run_.options, run_.running);
   }
 
@@ -206,8 +208,8 @@ class Trainer {
     const RunState state = run_.resumed();
     SamplerOptions sampling = run_.sampling();
     sampling.start = state.position;
-    // An extension's stage may have a state, or hold batches back.
-    const bool is_plain = !detail::has_extensions(run_.options);
+    // A user's stage may have a state, or hold batches back.
+    const bool is_plain = !detail::has_extensions(run_.options) && !has_state_;
     sampling.interrupts_evaluation = is_plain;
     sampling.evaluates_first = run_.app->evaluates_first && !sampling.evaluations.empty();
     if (detail::is_out_of_patience(state, run_.options)) sampling.max_steps = state.position.steps;
@@ -259,7 +261,8 @@ class Trainer {
     }
     display.clear();
     detail::fill_summary(last, graph.report(), has_tokens, summary);
-    if (failure && run_.group.leads() && detail::leaves_a_step_to_save(failure, run_.options) &&
+    if (failure && run_.group.leads() && !has_state_ &&
+        detail::leaves_a_step_to_save(failure, run_.options) &&
         summary.steps > run_.resumed().position.steps) {
       guard_->limit_the_end(failure);
       detail::save_last_step(replicas, summary.steps, run_.folder, checkpoints);
@@ -294,6 +297,8 @@ class Trainer {
   std::optional<detail::HangGuard> guard_;  // first, to outlast the devices
   Run::State run_;
   std::string limits_;
+  /// Whether a stage has a state, which only a marker can collect.
+  bool has_state_ = false;
   /// Empty if there are steps to train.
   std::string why_idle_;
   detail::About about_;

@@ -1,5 +1,5 @@
 // A model from the everyday ops: two branches, one of them gated, side by side. It checks the
-// gradients, and then has the `mnist` app train it, on MNIST's folder if it is given one.
+// gradients, and then trains it from C++, on MNIST's folder if it is given one.
 
 #include <iostream>
 
@@ -23,6 +23,24 @@ mr::Model two_branches() {
   return model;
 }
 
+mr::Data open_digits(const mr::TrainOptions& options, const mr::ModelDescription& /*saved*/) {
+  const auto load = [&](mr::Split split) {
+    return options.data.empty() ? mr::drawn_digits(split) : mr::load_mnist(options.data, split);
+  };
+  mr::Data data{.train = load(mr::Split::train), .test = load(mr::Split::test)};
+  data.model.set("classes", 10);
+  return data;
+}
+
+mr::Flow<mr::Step> wire(mr::Graph& graph, const mr::Run& run) {
+  const mr::BatchShape shape = run.sized(mr::image_batches(28, 28, 1));
+  const auto batches = graph.source("sample", run.sampler(256))
+                           .then("read", mr::Reader{run.datasets()})
+                           .then("decode", mr::DecodePixels{28, 28})
+                           .then("batch", mr::Batcher<mr::Image>(run.devices(), shape));
+  return run.data_parallel(batches, shape, {two_branches()});
+}
+
 int main(int count, char** words) try {
   const mr::Tensor pixels = mr::random_tensor({4, 784});
   for (float& pixel : pixels.span<float>()) pixel *= 255;
@@ -30,12 +48,11 @@ int main(int count, char** words) try {
   std::cout << to_text(report);
   if (!report.passed()) return 1;
 
-  mr::TrainOptions options = mr::recipe("mnist");
-  if (count > 1) options.data = words[1];
-  options.epochs = 3;
-  options.extensions.push_back(
-      {.training = [](mr::Training& training, auto&, auto) { training.model = two_branches(); }});
-  std::cout << "accuracy " << mr::train(options).test->metrics.at("accuracy") << '\n';
+  const mr::App app{.name = "two_branches", .data = {open_digits}, .wire = wire};
+  const mr::Summary summary = mr::train(
+      app,
+      {.data = count > 1 ? words[1] : "", .epochs = 3, .batch_size = 100, .optimizer = "rmsprop"});
+  std::cout << "accuracy " << summary.test->metrics.at("accuracy") << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

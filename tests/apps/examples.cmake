@@ -15,10 +15,16 @@ target_sources(program_test PRIVATE plugin_test.cpp)
 set_property(SOURCE hang_test.cpp plugin_test.cpp
              PROPERTY COMPILE_DEFINITIONS PLUGIN_FOLDER="${plugin_folder}")
 
-foreach(name own_graph own_model two_branches word_count)
+foreach(name own_app own_graph own_model two_branches word_count)
   add_executable(${name} ${examples}/${name}.cpp)
   list(APPEND example_targets ${name})
 endforeach()
+add_executable(stateful_app stateful_app.cpp)
+list(APPEND example_targets stateful_app)
+target_sources(program_test PRIVATE help_test.cpp own_app_test.cpp)
+set_property(SOURCE own_app_test.cpp PROPERTY COMPILE_DEFINITIONS
+  OWN_APP="$<TARGET_FILE:own_app>" STATEFUL_APP="$<TARGET_FILE:stateful_app>")
+add_dependencies(program_test own_app stateful_app)
 foreach(name IN LISTS example_targets)
   target_link_libraries(${name} PRIVATE Millrace::millrace millrace_warnings)
   target_compile_options(${name} PRIVATE -O0)

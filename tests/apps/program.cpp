@@ -36,7 +36,7 @@ Json Exit::json() const {
 }
 
 pid_t Program::start(const std::string& command, const Words& more) const {
-  Words words{MILLRACE_PROGRAM};
+  Words words{path};
   std::istringstream split(command);
   for (std::string word; split >> word;) words.push_back(word);
   words.insert(words.end(), more.begin(), more.end());

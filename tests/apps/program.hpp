@@ -29,6 +29,8 @@ class Program {
  public:
   /// As NAME=VALUE; they are all that the program gets, and earlier ones win.
   Words environment;
+  /// Another program that `mr::main` makes, in place of `millrace`.
+  std::string path = MILLRACE_PROGRAM;
   bool has_one_cpu = false;
   /// Runs in the new process, just before the program. It may only make system calls.
   void (*prepare)() = nullptr;

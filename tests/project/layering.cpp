@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <regex>
 #include <set>
 #include <sstream>
 
@@ -49,6 +50,11 @@ bool names_flow_graph(const std::string& code) {
          code.find("tbb/flow_graph") != std::string::npos;
 }
 
+bool names_a_flag(const std::string& code) {
+  static const std::regex in_a_text(R"(".*--[a-z].*")");
+  return code.find("--") != std::string::npos && std::regex_search(code, in_a_text);
+}
+
 /// What an include directive names, with its opening bracket or quote; empty for other lines.
 std::string included_by(const std::string& code) {
   std::string line = code;
@@ -78,6 +84,12 @@ std::string include_breach(const fs::path& file, const std::string& included) {
   if (!may_include.at(top_folder(file)).contains(top_folder(target))) {
     return top_folder(file) + "/ may not include " + target.string();
   }
+  // Doctor's own parts are no secret of the library's.
+  const bool is_doctors =
+      file.string().starts_with("apps/doctor") && target.string().starts_with("apps/doctor/");
+  if (top_folder(file) == "apps" && !is_public_header(target) && !is_doctors) {
+    return "apps/ may include only public headers, not " + target.string();
+  }
   if (is_public_header(file) && !by_full_name) {
     return "a public header must include " + header + " as <millrace/...>";
   }
@@ -98,6 +110,10 @@ void check(const fs::path& file, const fs::path& judged_as, const Sources& sourc
     if (names_flow_graph(code) && top_folder(file) != "pipeline") {
       breach = "only pipeline/ may name tbb::flow";
     }
+    if (top_folder(file) == "apps" && code.find("detail::") != std::string::npos)
+      breach = "apps/ may not name anything of detail::";
+    if (top_folder(file) == "pipeline" && names_a_flag(code))
+      breach = "pipeline/ may not name a command-line flag";
     if (!breach.empty()) {
       const std::string through = file == judged_as ? "" : " (through " + judged_as.string() + ")";
       breaches.push_back(file.string() + ":" + std::to_string(number) + ": " + breach + through);

@@ -22,7 +22,8 @@ TEST_CASE("the source tree keeps its layering") {
   const fs::path root = SOURCE_FOLDER;
   const std::set<fs::path> suffixes = {".cpp", ".hpp", ".h", ".cu", ".cuh"};
   Sources sources;
-  for (const char* folder : {"pipeline", "devices", "datasets", "models", "stages", "apps"}) {
+  for (const char* folder :
+       {"base", "pipeline", "devices", "datasets", "models", "stages", "training", "apps"}) {
     for (const fs::path& file : fs::recursive_directory_iterator(root / folder)) {
       if (suffixes.contains(file.extension())) {
         sources[file.lexically_relative(root)] = read_text(file);
@@ -30,6 +31,7 @@ TEST_CASE("the source tree keeps its layering") {
     }
   }
   REQUIRE(sources.contains("devices/tensor.hpp"));
+  CHECK_FALSE(exists(root / "apps/detail"));
   for (const std::string& breach : layering_breaches(sources)) FAIL_CHECK(breach);
 }
 
@@ -38,9 +40,27 @@ TEST_CASE("an include of a folder above or beside is a breach") {
         Messages{"devices/a.cpp:2: devices/ may not include models/tape.hpp"});
   CHECK(breaches_in("models/a/b.cpp", "# include \"../../datasets/mnist.hpp\"") ==
         Messages{"models/a/b.cpp:1: models/ may not include datasets/mnist.hpp"});
-  CHECK(breaches_in("pipeline/a.cpp", "#include <millrace/base/error.hpp>").size() == 1);
+  CHECK(breaches_in("pipeline/a.cpp", "#include <millrace/devices/tensor.hpp>").size() == 1);
+  CHECK(breaches_in("base/a.cpp", "#include <millrace/pipeline/graph.hpp>").size() == 1);
+  CHECK(breaches_in("stages/a.cpp", "#include <millrace/training/run.hpp>").size() == 1);
+  CHECK(breaches_in("training/a.cpp", "#include <millrace/apps/train.hpp>").size() == 1);
   CHECK(breaches_in("stages/a.cpp", "#include <millrace/apps/mnist.hpp>").size() == 1);
   CHECK(breaches_in("models/a.cpp", "#include <millrace/devices/tensor.hpp>").empty());
+}
+
+TEST_CASE("an app has no more than a user has") {
+  CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/detail/resume.hpp>") ==
+        Messages{
+            "apps/a.cpp:1: apps/ may include only public headers, not training/detail/resume.hpp"});
+  CHECK(breaches_in("apps/a.cpp", "#include <millrace/apps/doctor/checks.hpp>").size() == 1);
+  CHECK(breaches_in("apps/a.cpp", "detail::json_of(model);").size() == 1);
+  CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/app.hpp>").empty());
+  CHECK(breaches_in("apps/doctor.cpp", "#include <millrace/apps/doctor/checks.hpp>").empty());
+}
+
+TEST_CASE("a flag in a text of pipeline/ is a breach") {
+  CHECK(breaches_in("pipeline/a.cpp", R"(cure = "raise --prefetch";)").size() == 1);
+  CHECK(breaches_in("pipeline/a.cpp", "--left;").empty());
 }
 
 TEST_CASE("the flow graph outside pipeline/ is a breach") {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # package_test.sh BUILD_FOLDER installed|standalone|fetched: builds a user's project outside the
-# checkout, as docs/library.md says, and runs it with an empty environment.
+# checkout, as docs/my-model.md says, and runs it with an empty environment.
 set -euo pipefail
 source "${BASH_SOURCE[0]%/*}/checks.sh"
 source "$source_folder/scripts/common.sh"
@@ -14,18 +14,23 @@ prefix="$scratch/a prefix"
 # build_project HOW_TO_FIND_MILLRACE CMAKE_OPTION...
 build_project() {
   mkdir project
-  cp -- "$source_folder"/apps/examples/{own_graph,two_branches,mixup}.cpp project/
+  cp -- "$source_folder"/apps/examples/{own_app,own_graph,two_branches,mixup}.cpp project/
   cat >project/CMakeLists.txt <<TEXT
 cmake_minimum_required(VERSION 3.25)
 project(Mine CXX)
 $1
 add_executable(mine own_graph.cpp)
 target_link_libraries(mine PRIVATE Millrace::millrace)
+add_executable(rings own_app.cpp)
+target_link_libraries(rings PRIVATE Millrace::millrace)
 add_executable(two_branches two_branches.cpp)
 target_link_libraries(two_branches PRIVATE Millrace::millrace)
 TEXT
   "$cmake" -S project -B built -G Ninja "-DCMAKE_MAKE_PROGRAM=$environment/bin/ninja" "${@:2}"
-  "$cmake" --build built --parallel "$(job_count)" --target mine two_branches
+  "$cmake" --build built --parallel "$(job_count)" --target mine rings two_branches
+  printf '1 0 0\n0 2 1\n3 0 2\n%.0s' {1..100} >points.txt
+  env -i built/rings train --data points.txt --units 8 --out rings
+  expect_within "$(env -i built/rings predict --from rings points.txt | sed -n 3p)" ": out ("
   local data=() program
   if [[ -d ${MILLRACE_TEST_DATA-}/mnist ]]; then data=("$MILLRACE_TEST_DATA/mnist"); fi
   for program in mine two_branches; do

@@ -17,7 +17,12 @@ Data opened(const App& app, const TrainOptions& options, const ModelDescription&
   if (!app.data.open) throw Error("the " + app.name + " app has no `data.open`");
   Data data = app.data.open(options, saved);
   if (data.source.empty()) data.source = options.data.empty() ? unnamed_source : options.data;
-  if (!data.train || data.train->size() < 1) throw InputError(data.source + " has no samples");
+  if (!data.train || data.train->size() < 1) {
+    throw InputError(options.data.empty() ? "there are no samples; name the data with --data"
+                                          : data.source + (std::filesystem::exists(data.source)
+                                                               ? " has no samples"
+                                                               : " does not exist"));
+  }
   if (data.model.empty()) json_of(data.model) = Json::object();
   std::vector<ImageClass> classes;
   for (const std::string& name : data.classes) classes.push_back({name});
@@ -25,7 +30,16 @@ Data opened(const App& app, const TrainOptions& options, const ModelDescription&
   return data;
 }
 
-Data fingerprinted(Data data) {
+/// With its labels checked, and a fingerprint.
+Data labelled(Data data) {
+  for (const DatasetPtr& set : {data.train, data.val, data.test}) {
+    const ClassMembers members =
+        set && !data.classes.empty() ? class_members(*set) : ClassMembers{};
+    if (members.size() <= data.classes.size()) continue;
+    throw InputError(
+        fmt::format("{}: sample {} has the label {}, but the {} classes are numbered from 0",
+                    data.source, members.back().front(), members.size() - 1, data.classes.size()));
+  }
   if (data.fingerprint.empty())
     data.fingerprint = fingerprint_of_samples(*data.train, data.model.class_count() > 0);
   return data;
@@ -35,7 +49,7 @@ Data fingerprinted(Data data) {
 
 Data open_data(const App& app, const TrainOptions& options, const ModelDescription& saved) {
   const std::vector<Extension> extensions = extensions_of(options);
-  Data data = fingerprinted(opened(app, options, saved));
+  Data data = labelled(opened(app, options, saved));
   if (const std::int64_t classes = data.model.class_count(); classes > 0) {
     for (const auto& members : class_members(*data.train, classes))
       data.class_counts.push_back(std::ssize(members));
@@ -52,7 +66,7 @@ Data open_part(const App& app, const TrainOptions& options, const Json& model,
   TrainOptions named = options;
   if (named.data.empty() && !source.starts_with("built-in ") && source != downloaded_data)
     named.data = source;
-  Data data = fingerprinted(opened(app, named, described(model)));
+  Data data = labelled(opened(app, named, described(model)));
   if (data.model.classes() == classes_of(model)) return data;
   throw InputError(data.source + " has other classes than the model, or has them in another order");
 }

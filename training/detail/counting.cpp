@@ -20,9 +20,11 @@ struct Count {
   }
 };
 
-Flow<Batch> normalized(const Flow<Batch>& batches, Run::State& run) {
- if (!run.app->image_input) throw InputError("--until normalize does not apply to the " + run.app->name + " app");
- Normalizer normalize(run.devices, run.app->image_input(Run(run)), run.sampler.value().share_sizes().largest());
+Flow<Batch> with_normalize_stage(const Flow<Batch>& batches, Run::State& run) {
+  if (!run.app->image_input)
+    throw InputError("--until normalize does not apply to the " + run.app->name + " app");
+  Normalizer normalize(run.devices, run.app->image_input(Run(run)),
+                       run.sampler.value().share_sizes().largest());
   return batches.then(
       "normalize",
       [normalize, devices = run.devices](Batch batch, const Async<Batch>& out) mutable {
@@ -46,8 +48,7 @@ void count_steps(const Flow<Step>& steps, Meter& meter, bool sets_rate, Step& la
   steps.sink("count", Count<Step>{sets_rate ? &meter : nullptr, add});
 }
 
-void count_input(Graph& graph, const std::string& until, Run::State& run,
-                 Meter& meter) {
+void count_input(Graph& graph, const std::string& until, Run::State& run, Meter& meter) {
   if (until == "read" || until == "decode") {
     const auto add = [&](const Samples<AnySample>& chunk) {
       meter.add(chunk.header.share.ticket, std::ssize(chunk.ids));
@@ -56,7 +57,7 @@ void count_input(Graph& graph, const std::string& until, Run::State& run,
   } else {
     const Flow<Batch> batches = graph.cut_after<Batch>("batch");
     const auto add = [&](const Batch& batch) { meter.add(batch.share.ticket, batch.share.rows); };
-    (until == "batch" ? batches : normalized(batches, run))
+    (until == "batch" ? batches : with_normalize_stage(batches, run))
         .sink("count", Count<Batch>{&meter, add});
   }
 }

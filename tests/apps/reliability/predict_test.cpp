@@ -9,6 +9,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
+#include <millrace/apps/train.hpp>
 #include <millrace/training/inference.hpp>
 
 #include "apps/photos.hpp"
@@ -103,12 +104,13 @@ TEST_CASE_METHOD(Predictions, "predict opens each image once, and gives a progra
   REQUIRE(exit.json().size() == 6);
   CHECK(exit.json()[1]["file"] == folder + "/=red/7.jpg");
 
-  UseOptions options{.app = "imagenet", .from = millrace_ / "run", .devices = "cpu"};
+  const std::string from = millrace_ / "run";
+  TrainOptions options{.devices = "cpu"};
   options.batch_size = 4;
   options.source.on_bad_sample = "skip";
-  CHECK(to_json(predict(options, {folder})) == exit.out);
+  CHECK(to_json(predict(imagenet_app(), from, {folder}, options)) == exit.out);
   const auto refuse = [](const std::vector<Prediction>&) { throw std::range_error("enough"); };
-  CHECK_THROWS_AS(predict(options, {folder}, refuse), std::range_error);
+  CHECK_THROWS_AS(predict(imagenet_app(), from, {folder}, options, refuse), std::range_error);
 }
 
 TEST_CASE_METHOD(Predictions, "predict finds thousands of columns under other spellings") {
