@@ -18,7 +18,7 @@ struct Points final : mr::Dataset {
       std::istringstream cells(line);
       auto& [x, y] = places.emplace_back();
       if (!(cells >> x >> y)) throw mr::InputError(path + ": '" + line + "' is not a point");
-      cells >> std::ws >> rings.emplace_back(-1);  // `predict` needs no ring
+      cells >> rings.emplace_back(-1);  // `predict` needs no ring
     }
   }
   std::int64_t size() const override { return std::ssize(places); }

@@ -59,6 +59,24 @@ TEST_CASE_METHOD(Plugins, "the moving average of a resumed run is that of an unb
   CHECK(millrace_.train(mnist_ + " -e 4 --plugin none", "cut")["steps"] == 32);
 }
 
+TEST_CASE_METHOD(Plugins, "a plug-in's flag is one like any other, and is saved with the model") {
+  const std::string shrink = with("shrink");
+  CHECK_THAT(millrace_("train mnist --help" + shrink).out, ContainsSubstring("every pixel [1]"));
+  millrace_.check_refused("train mnist --shrink 0.5", "--shrink");
+  millrace_.check_refused("train --shrink 2 mnist" + shrink, "--shrink must be at most 1");
+
+  millrace_.train(mnist_ + " -e 1", "plain");
+  millrace_.train(mnist_ + " -e 1" + shrink, "same");
+  const Json summary = millrace_.train(mnist_ + " -e 1 --shrink 0.5" + shrink, "dim");
+  CHECK(millrace_.losses("same") == millrace_.losses("plain"));
+  CHECK(millrace_.losses("dim") != millrace_.losses("plain"));
+  CHECK(summary["test"] == millrace_("eval mnist --from dim --json" + shrink).json());
+
+  millrace_.train("mnist -e 2" + shrink, "dim");
+  CHECK_THAT(millrace_.text_of("dim/config.toml"), ContainsSubstring("\nshrink = 0.5\n"));
+  CHECK(millrace_.train("mnist -e 3 --plugin none", "dim")["steps"] == 24);
+}
+
 TEST_CASE_METHOD(Plugins, "a replaced all-reduce gives the same losses") {
   millrace_.train(mnist_ + " -e 1", "plain");
   millrace_.train(mnist_ + " -e 1" + with("piecewise_all_reduce"), "pieces");

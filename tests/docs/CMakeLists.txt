@@ -2,7 +2,7 @@
 
 set(snippets ${CMAKE_CURRENT_BINARY_DIR}/snippets)
 set(users extending_test.cpp manual_test.cpp)
-set(used "\"invert.inc\" \"own_kernel.inc\"")
+set(used "\"invert.inc\" \"shrink.inc\" \"own_kernel.inc\"")
 foreach(user IN LISTS users)
   file(READ ${user} text)
   string(APPEND used "${text}")
@@ -27,14 +27,16 @@ endforeach()
 millrace_test(docs_test SOURCES ${users})
 target_include_directories(docs_test PRIVATE ${snippets})
 
-# tests/apps/plugin_test.cpp runs this one.
-configure_file(${snippets}/invert.inc invert.cpp COPYONLY)
-add_library(invert MODULE ${CMAKE_CURRENT_BINARY_DIR}/invert.cpp)
-set_target_properties(invert PROPERTIES
-  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/apps/plugins)
-target_link_libraries(invert PRIVATE Millrace::millrace millrace_warnings)
-target_compile_options(invert PRIVATE -O0)
-add_dependencies(program_test invert)
+# tests/apps/plugin_test.cpp runs these.
+foreach(name invert shrink)
+  configure_file(${snippets}/${name}.inc ${name}.cpp COPYONLY)
+  add_library(${name} MODULE ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/apps/plugins)
+  target_link_libraries(${name} PRIVATE Millrace::millrace millrace_warnings)
+  target_compile_options(${name} PRIVATE -O0)
+  add_dependencies(program_test ${name})
+endforeach()
 
 if(MILLRACE_HAS_CUDA)
   configure_file(${snippets}/own_kernel.inc own_kernel.cu COPYONLY)

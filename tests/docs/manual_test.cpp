@@ -1,5 +1,6 @@
 // The manual's other snippets. Those that need a download or a data set are only compiled.
 
+#include <cstring>
 #include <iostream>
 
 #include <catch2/catch_test_macros.hpp>
@@ -51,6 +52,15 @@ void hub_weights() {
 
 void own_profile(mr::Graph& graph) {
 #include "own_profile.inc"
+}
+
+#include "own_wire.inc"
+
+TEST_CASE("the manual's graph fits a run") {
+  const mr::App app{.name = "levels", .data = {.placeholder = [](auto&) { return mr::ModelDescription(); }}, .wire = wire};
+  const mr::Graph graph = mr::sketch_graph(app, {.devices = "cpu"});
+  CHECK_NOTHROW(graph.check());
+  CHECK(graph.stage_names().at(2) == "decode");
 }
 
 TEST_CASE("the manual's models are sound") {
