@@ -4,9 +4,9 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/stages/run_state.hpp>
-#include <millrace/training/detail/weight_format.hpp>
 #include <millrace/training/export.hpp>
 #include <millrace/training/options/declared.hpp>
+#include <millrace/training/weights/weight_format.hpp>
 
 namespace millrace {
 

@@ -4,12 +4,14 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/models/generator.hpp>
-#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/detail/result_text.hpp>
 #include <millrace/training/generate.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
+#include <millrace/training/options/settings.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
 #include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
@@ -153,6 +155,14 @@ Generation generate(GenerateOptions options) {
   write(decoder.finish());
   result.completion = result.text.substr(options.prompt.size());
   return result;
+}
+
+std::string to_json(const Generation& generation) {
+  const detail::Json json{{"text", generation.text},
+                          {"completion", generation.completion},
+                          {"ids", generation.ids},
+                          {"prompt_ids", generation.prompt_ids}};
+  return detail::dump_json(json) + "\n";
 }
 
 Command generate_command() {

@@ -2,7 +2,7 @@
 
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/images.hpp>
-#include <millrace/training/images/data.hpp>
+#include <millrace/training/images/image_source.hpp>
 #include <millrace/training/options/values.hpp>
 
 namespace millrace {

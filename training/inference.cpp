@@ -1,19 +1,19 @@
-#include <millrace/base/atomic_file.hpp>
 #include <array>
 #include <span>
 
 #include <fmt/format.h>
 
+#include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/detail/kept_names.hpp>
-#include <millrace/training/detail/mistakes.hpp>
-#include <millrace/training/detail/probabilities.hpp>
-#include <millrace/training/detail/scored_set.hpp>
-#include <millrace/training/detail/scoring.hpp>
-#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/eval/kept_names.hpp>
+#include <millrace/training/eval/mistakes.hpp>
+#include <millrace/training/eval/probabilities.hpp>
+#include <millrace/training/eval/scored_set.hpp>
+#include <millrace/training/eval/scoring.hpp>
 #include <millrace/training/inference.hpp>
+#include <millrace/training/options/settings.hpp>
 
 namespace millrace {
 namespace {

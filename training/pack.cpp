@@ -4,17 +4,19 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/image_pack.hpp>
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/stages/read.hpp>
 #include <millrace/training/detail/announcements.hpp>
-#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/detail/result_text.hpp>
 #include <millrace/training/images.hpp>
-#include <millrace/training/images/data.hpp>
+#include <millrace/training/images/image_source.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/options/declared.hpp>
+#include <millrace/training/options/settings.hpp>
 #include <millrace/training/pack.hpp>
 
 namespace millrace {
@@ -144,6 +146,27 @@ PackSummary pack(PackOptions options) {
   summary.bytes = static_cast<std::int64_t>(std::filesystem::file_size(options.to));
   summary.skipped = bad.causes();
   return summary;
+}
+
+std::string to_json(const PackSummary& summary) {
+  const detail::Json json{{"file", summary.file},
+                          {"bytes", summary.bytes},
+                          {"classes", summary.classes},
+                          {"train", summary.train},
+                          {"val", summary.val},
+                          {"test", summary.test},
+                          {"skipped_samples", summary.skipped.size()},
+                          {"skipped", summary.skipped}};
+  return detail::dump_json(json, 2) + "\n";
+}
+
+std::string to_text(const PackSummary& summary) {
+  return fmt::format(
+      "Packed {} training{} {} validation{} images of {} classes into {} ({:.1f} MiB).\n{}",
+      summary.train, summary.test > 0 ? "," : " and", summary.val,
+      summary.test > 0 ? fmt::format(" and {} test", summary.test) : "", summary.classes,
+      printable(summary.file), static_cast<double>(summary.bytes) / (1 << 20),
+      detail::skipped_line(summary.skipped));
 }
 
 Command pack_command() {

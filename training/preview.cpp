@@ -5,11 +5,12 @@
 
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/own_files.hpp>
+#include <millrace/base/detail/stored_text.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/training/detail/assembly.hpp>
-#include <millrace/training/detail/normalizer.hpp>
 #include <millrace/training/preview.hpp>
+#include <millrace/training/profile/normalizer.hpp>
 
 namespace millrace {
 namespace {
@@ -107,6 +108,24 @@ Preview preview(const App& app, const TrainOptions& options, const PreviewOption
     result.labels.push_back(label < 0 ? "" : classes.at(label).name);
   }
   return result;
+}
+
+std::string to_json(const Preview& preview) {
+  return detail::dump_json(
+             detail::Json{
+                 {"file", preview.file}, {"columns", preview.columns}, {"labels", preview.labels}},
+             2) +
+         "\n";
+}
+
+std::string to_text(const Preview& preview) {
+  std::string text = fmt::format("Wrote {} samples to {}. Their labels:", preview.labels.size(),
+                                 printable(preview.file));
+  for (std::int64_t i = 0; i < std::ssize(preview.labels); ++i) {
+    text += (i % preview.columns == 0 ? "\n" : "  ") +
+            (preview.labels[i].empty() ? "-" : printable(preview.labels[i]));
+  }
+  return text + "\n";
 }
 
 }  // namespace millrace

@@ -5,17 +5,17 @@
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
-#include <millrace/training/detail/counting.hpp>
-#include <millrace/training/detail/quantities.hpp>
-#include <millrace/training/detail/run_report.hpp>
-#include <millrace/training/detail/run_summary.hpp>
-#include <millrace/training/detail/scaling.hpp>
-#include <millrace/training/detail/settings.hpp>
-#include <millrace/training/detail/temporary_folder.hpp>
 #include <millrace/training/detail/training_graph.hpp>
-#include <millrace/training/detail/tuning.hpp>
 #include <millrace/training/options/checks.hpp>
+#include <millrace/training/options/quantities.hpp>
+#include <millrace/training/options/settings.hpp>
+#include <millrace/training/options/tuning.hpp>
 #include <millrace/training/profile.hpp>
+#include <millrace/training/profile/counting.hpp>
+#include <millrace/training/profile/scaling.hpp>
+#include <millrace/training/profile/temporary_folder.hpp>
+#include <millrace/training/report/run_report.hpp>
+#include <millrace/training/report/run_summary.hpp>
 
 namespace millrace {
 namespace {

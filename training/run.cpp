@@ -5,7 +5,7 @@
 #include <millrace/stages/data_parallel.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/monitor_choice.hpp>
+#include <millrace/training/options/monitor_choice.hpp>
 
 namespace millrace {
 namespace {

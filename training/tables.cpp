@@ -8,7 +8,7 @@
 #include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/tables.hpp>
-#include <millrace/training/tables/description.hpp>
+#include <millrace/training/tables/encoding_json.hpp>
 
 namespace millrace {
 namespace {

@@ -1,8 +1,13 @@
 #include <filesystem>
 
+#include <fmt/format.h>
+
 #include <millrace/base/detail/own_files.hpp>
+#include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/text/token_file.hpp>
+#include <millrace/training/detail/result_text.hpp>
+#include <millrace/training/inspect.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 #include <millrace/training/tokenize.hpp>
@@ -24,6 +29,21 @@ TokenizeSummary tokenize(const TokenizeOptions& options) {
                           .vocabulary = tokenizer.size()};
   summary.tokens = write_token_file(source, tokenizer, to, &summary.left_out);
   return summary;
+}
+
+std::string to_json(const TokenizeSummary& summary) {
+  const detail::Json json{{"file", summary.file},
+                          {"tokens", summary.tokens},
+                          {"tokenizer", summary.tokenizer},
+                          {"vocabulary", summary.vocabulary},
+                          {"left_out", detail::left_out_json(summary.left_out)}};
+  return detail::dump_json(json, 2) + "\n";
+}
+
+std::string to_text(const TokenizeSummary& summary) {
+  return to_text(DataDescription{.left_out = summary.left_out}, summary.left_out.size()) +
+         fmt::format("Wrote {} tokens to {}, with their {} vocabulary of {}.\n", summary.tokens,
+                     printable(summary.file), printable(summary.tokenizer), summary.vocabulary);
 }
 
 Command tokenize_command() {

@@ -8,21 +8,21 @@
 #include <millrace/stages/progress.hpp>
 #include <millrace/stages/run_state.hpp>
 #include <millrace/training/detail/announcements.hpp>
-#include <millrace/training/detail/best_score.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/folder_name.hpp>
 #include <millrace/training/detail/hang_guard.hpp>
-#include <millrace/training/detail/plugin_need.hpp>
-#include <millrace/training/detail/resume.hpp>
-#include <millrace/training/detail/run_changes.hpp>
-#include <millrace/training/detail/run_record.hpp>
-#include <millrace/training/detail/run_report.hpp>
-#include <millrace/training/detail/run_summary.hpp>
-#include <millrace/training/detail/scoring.hpp>
-#include <millrace/training/detail/settings.hpp>
 #include <millrace/training/detail/training_graph.hpp>
-#include <millrace/training/detail/tuning.hpp>
+#include <millrace/training/eval/scoring.hpp>
 #include <millrace/training/options/declared.hpp>
+#include <millrace/training/options/settings.hpp>
+#include <millrace/training/options/tuning.hpp>
+#include <millrace/training/report/run_report.hpp>
+#include <millrace/training/report/run_summary.hpp>
+#include <millrace/training/resume/best_score.hpp>
+#include <millrace/training/resume/plugin_need.hpp>
+#include <millrace/training/resume/run_changes.hpp>
+#include <millrace/training/resume/run_record.hpp>
+#include <millrace/training/resume/start.hpp>
 #include <millrace/training/train.hpp>
 
 namespace millrace {

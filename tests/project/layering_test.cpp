@@ -49,7 +49,7 @@ TEST_CASE("an include of a folder above or beside is a breach") {
 }
 
 TEST_CASE("an app has no more than a user has") {
-  CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/detail/resume.hpp>") ==
+  CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/resume/start.hpp>") ==
         Messages{
             "apps/a.cpp:1: apps/ may include only public headers, not training/detail/resume.hpp"});
   CHECK(breaches_in("apps/a.cpp", "#include <millrace/apps/doctor/checks.hpp>").size() == 1);

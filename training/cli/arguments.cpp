@@ -6,7 +6,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/training/cli/arguments.hpp>
-#include <millrace/training/cli/given_options.hpp>
+#include <millrace/training/cli/option_layers.hpp>
 #include <millrace/training/options/declared.hpp>
 
 namespace millrace::cli {

@@ -10,7 +10,7 @@
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
 #include <millrace/training/cli/terminal.hpp>
-#include <millrace/training/detail/prediction_text.hpp>
+#include <millrace/training/eval/prediction_text.hpp>
 #include <millrace/training/export.hpp>
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/options/declared.hpp>

@@ -7,7 +7,7 @@
 #include <millrace/devices/ranks.hpp>
 #include <millrace/stages/run_state.hpp>
 #include <millrace/training/detail/announcements.hpp>
-#include <millrace/training/detail/run_changes.hpp>
+#include <millrace/training/resume/run_changes.hpp>
 
 namespace millrace::detail {
 namespace {

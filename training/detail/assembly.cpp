@@ -7,16 +7,16 @@
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/monitor_choice.hpp>
-#include <millrace/training/detail/plugin_need.hpp>
-#include <millrace/training/detail/quantities.hpp>
-#include <millrace/training/detail/run_changes.hpp>
-#include <millrace/training/detail/settings.hpp>
 #include <millrace/training/detail/shortage.hpp>
-#include <millrace/training/detail/tuning.hpp>
-#include <millrace/training/detail/weight_format.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
+#include <millrace/training/options/monitor_choice.hpp>
+#include <millrace/training/options/quantities.hpp>
+#include <millrace/training/options/settings.hpp>
+#include <millrace/training/options/tuning.hpp>
+#include <millrace/training/resume/plugin_need.hpp>
+#include <millrace/training/resume/run_changes.hpp>
+#include <millrace/training/weights/weight_format.hpp>
 
 namespace millrace {
 

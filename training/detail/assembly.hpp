@@ -9,9 +9,9 @@
 #include <millrace/stages/run_state.hpp>
 #include <millrace/training/app.hpp>
 #include <millrace/training/detail/process_group.hpp>
-#include <millrace/training/detail/resume.hpp>
 #include <millrace/training/detail/run_data.hpp>
-#include <millrace/training/detail/run_record.hpp>
+#include <millrace/training/resume/run_record.hpp>
+#include <millrace/training/resume/start.hpp>
 
 namespace millrace {
 

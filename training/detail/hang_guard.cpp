@@ -4,7 +4,7 @@
 
 #include <millrace/pipeline/detail/watchdog.hpp>
 #include <millrace/training/detail/hang_guard.hpp>
-#include <millrace/training/detail/run_summary.hpp>
+#include <millrace/training/report/run_summary.hpp>
 
 namespace millrace::detail {
 namespace {

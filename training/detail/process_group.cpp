@@ -9,11 +9,11 @@
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/pipeline/errors.hpp>
-#include <millrace/training/report.hpp>
 #include <millrace/training/detail/process_group.hpp>
-#include <millrace/training/detail/trained_samples.hpp>
+#include <millrace/training/eval/trained_samples.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/toml.hpp>
+#include <millrace/training/report.hpp>
 
 namespace millrace::detail {
 namespace {

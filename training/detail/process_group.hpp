@@ -5,7 +5,7 @@
 #include <optional>
 
 #include <millrace/devices/ranks.hpp>
-#include <millrace/training/detail/resume.hpp>
+#include <millrace/training/resume/start.hpp>
 
 namespace millrace::detail {
 

@@ -6,7 +6,7 @@
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/assembly.hpp>
-#include <millrace/training/detail/settings.hpp>
+#include <millrace/training/options/settings.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include <millrace/training/app.hpp>
-#include <millrace/training/detail/about.hpp>
 #include <millrace/training/inspect.hpp>
+#include <millrace/training/weights/about.hpp>
 
 namespace millrace::detail {
 

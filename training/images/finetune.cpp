@@ -8,7 +8,7 @@
 #include <millrace/datasets/classes.hpp>
 #include <millrace/models/linear_probe.hpp>
 #include <millrace/training/detail/app_data.hpp>
-#include <millrace/training/detail/scoring.hpp>
+#include <millrace/training/eval/scoring.hpp>
 #include <millrace/training/resnets.hpp>
 
 namespace millrace {

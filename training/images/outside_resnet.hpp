@@ -8,8 +8,8 @@
 #include <vector>
 
 #include <millrace/models/safetensors.hpp>
-#include <millrace/training/detail/saved_model.hpp>
 #include <millrace/training/images/resnet_config.hpp>
+#include <millrace/training/weights/saved_model.hpp>
 
 namespace millrace::detail {
 

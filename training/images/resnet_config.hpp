@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/training/detail/weight_format.hpp>
+#include <millrace/training/weights/weight_format.hpp>
 
 namespace millrace::detail {
 

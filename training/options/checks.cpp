@@ -2,10 +2,10 @@
 #include <filesystem>
 
 #include <millrace/base/error.hpp>
-#include <millrace/training/detail/quantities.hpp>
-#include <millrace/training/detail/settings.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
+#include <millrace/training/options/quantities.hpp>
+#include <millrace/training/options/settings.hpp>
 
 namespace millrace::detail {
 namespace {

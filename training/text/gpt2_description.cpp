@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/training/detail/saved_model.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
+#include <millrace/training/weights/saved_model.hpp>
 
 namespace millrace::detail {
 

@@ -13,11 +13,11 @@
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/detail/weight_format.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
 #include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
+#include <millrace/training/weights/weight_format.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;

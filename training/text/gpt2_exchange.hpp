@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include <millrace/training/detail/saved_model.hpp>
+#include <millrace/training/weights/saved_model.hpp>
 
 namespace millrace::detail {
 

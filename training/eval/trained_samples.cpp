@@ -1,0 +1,73 @@
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
+#include <millrace/datasets/text/digest.hpp>
+#include <millrace/training/eval/trained_samples.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// Calls `visit(digest, label)` for up to `most` evenly spaced samples, where they can be read.
+template <class Visit>
+void for_each_digest(const Dataset& set, std::int64_t most, const Visit& visit) {
+  const std::int64_t count = std::min(set.size(), most);
+  for (std::int64_t i = 0; i < count; ++i) {
+    try {
+      const Record record = set.get(i * set.size() / count);
+      visit(short_digest({reinterpret_cast<const char*>(record.bytes.data()), record.bytes.size()}),
+            record.label);
+    } catch (const InputError&) {
+      continue;  // the run will skip it, or fail with the cause
+    }
+  }
+}
+
+}  // namespace
+
+std::string spot_check(const DatasetPtr& set) {
+  if (!set) return "";
+  std::string all = std::to_string(set->size());
+  for_each_digest(*set, 64, [&](const std::string& digest, std::int32_t label) {
+    all += digest + std::to_string(label);
+  });
+  return short_digest(all);
+}
+
+TrainedSamples::TrainedSamples(const Dataset& training) {
+  constexpr std::int64_t most = 256;
+  for_each_digest(training, most,
+                  [&](const std::string& digest, std::int32_t) { digests.insert(digest); });
+  if (4 * std::ssize(digests) < 3 * std::min(training.size(), most)) digests.clear();
+  stride = std::max(static_cast<double>(training.size()) / most, 1.0);
+}
+
+std::int64_t TrainedSamples::count_in(const Dataset& set, std::int64_t most) const {
+  if (digests.empty()) return 0;
+  std::set<std::string> found;
+  for_each_digest(set, most, [&](const std::string& digest, std::int32_t) {
+    if (digests.contains(digest)) found.insert(digest);
+  });
+  // Public sets have a few duplicates, and one of those must not stand for thousands.
+  if (found.size() < 2) return std::ssize(found);
+  const double thinning =
+      std::max(static_cast<double>(set.size()) / static_cast<double>(most), 1.0);
+  return std::min<std::int64_t>(std::llround(static_cast<double>(found.size()) * stride * thinning),
+                                set.size());
+}
+
+bool is_mostly_trained(const TrainedSamples& trained, const Dataset& set) {
+  return 2 * trained.count_in(set, 1024) > set.size();
+}
+
+void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std::string& name,
+                    const std::string& cure, double share) {
+  const std::int64_t count = trained.count_in(set, set.size());
+  if (static_cast<double>(count) <= share * static_cast<double>(set.size())) return;
+  throw InputError(fmt::format("{}: {}{} of its {} samples are training samples; {}", name,
+                               trained.stride > 1 ? "about " : "", count, set.size(), cure));
+}
+
+}  // namespace millrace::detail

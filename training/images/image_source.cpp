@@ -1,0 +1,190 @@
+// How image files become an app's data.
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include <millrace/datasets/folders/manifest.hpp>
+#include <millrace/datasets/formats/class_map.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/images.hpp>
+#include <millrace/training/images/image_source.hpp>
+#include <millrace/training/images/pixel_reading.hpp>
+#include <millrace/training/options/quantities.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// torchvision sorts folders as text, while ImageNetV2's are named after the outputs. Weights with
+/// no class names cannot tell which they expect.
+void refuse_unknown_order(const Json& weights, const std::vector<ImageClass>& classes,
+                          const ImageSourceOptions& options, const std::string& source) {
+  if (weights.is_null() || weights.contains("class_names") ||
+      weights.value("classes", std::size_t{0}) != classes.size() || options.class_order ||
+      !options.classes.empty() || !std::ranges::is_sorted(classes, {}, &ImageClass::name)) {
+    return;
+  }
+  const auto by_number = in_number_order(classes);
+  if (!by_number || *by_number == classes) return;
+  const auto [as_text, as_number] = std::ranges::mismatch(classes, *by_number);
+  throw InputError(fmt::format(
+      "the classes of {} are numbered, and the weights have no class names, so output {} may be {} "
+      "or {}; pass --class-order number, or --class-order text if they were trained on folders "
+      "sorted as text, as torchvision sorts them",
+      source, as_text - classes.begin(), excerpt(as_number->name), excerpt(as_text->name)));
+}
+
+Data data_of(ImageData images, std::string source, const Json& model, const std::string& manifest) {
+  RestoredFiles listing{.files = std::dynamic_pointer_cast<const FileList>(images.train)};
+  if (listing.files && !manifest.empty()) {
+    listing = restore_files(listing.files, manifest);
+    if (listing.files) {
+      images.train = listing.files;
+      images.fingerprint = listing.fingerprint;
+    }
+  }
+  Data data{.train = with_pixel_reading(images.train, model),
+            .val = with_pixel_reading(images.val, model),
+            .test = with_pixel_reading(images.test, model),
+            .source = std::move(source),
+            .fingerprint = images.fingerprint,
+            .left_out = images.left_out,
+            .listing = std::make_shared<RestoredFiles>(std::move(listing))};
+  if (images.val_is_test) data.test = std::exchange(data.val, nullptr);
+  return data;
+}
+
+}  // namespace
+
+void refuse_single_class(const ImageData& images, const std::string& source) {
+  const std::int64_t size = images.train->size();
+  std::int32_t only = -1;
+  // From both ends, since a set is often sorted by class and a plug-in's labels may be dear.
+  for (std::int64_t i = 0; i < size; ++i) {
+    const std::int32_t label = images.train->label(i % 2 == 0 ? i / 2 : size - 1 - (i / 2));
+    if (only >= 0 && label >= 0 && label != only) return;
+    only = std::max(only, label);
+  }
+  const bool is_named = only >= 0 && only < std::ssize(images.classes);
+  throw InputError(fmt::format(
+      "{} has training images of {}, and it takes two classes or more; name a folder with a "
+      "subfolder for each class, or a table of labels with --labels",
+      source, is_named ? "one class only, " + excerpt(images.classes[only].name) : "no class"));
+}
+
+ImageDataOptions image_data_options(const ImageSourceOptions& source, TextDecoding decoding) {
+  return {.class_list = source.classes,
+          .val_labels = source.val_labels,
+          .labels = source.labels,
+          .label_column = source.label_column,
+          .class_order = source.class_order.value_or(""),
+          .decoding = std::move(decoding)};
+}
+
+std::int64_t cache_bytes(const ImageOptions& images) {
+  const std::int64_t bytes = bytes_of_size("--cache", images.cache);
+  if (bytes == 0 || !images.fast_decode) return bytes;
+  throw InputError("--cache keeps exactly decoded images; give it or --fast-decode, not both");
+}
+
+namespace {
+
+std::string default_images(const ImageFiles& files, const TrainOptions& options) {
+  if (files.download) return files.download().string();
+  throw InputError("the " + options.app +
+                   " app needs --data: a folder with a subfolder for each class, or one with train "
+                   "and val folders of that kind");
+}
+
+Json describe_with_classes(const ImageFiles& files, const TrainOptions& options,
+                           const std::vector<ImageClass>& classes) {
+  cache_bytes(options.images);
+  ModelDescription model = files.describe ? files.describe(options) : ModelDescription();
+  model.set_classes(classes);
+  return json_of(model);
+}
+
+Data open_images(const ImageFiles& files, const TrainOptions& options, const Json& saved) {
+  describe_with_classes(files, options, {});  // wrong options are refused before a long listing
+  const std::string source = options.data.empty() ? default_images(files, options) : options.data;
+  ImageDataOptions wanted =
+      image_data_options(options.source, {options.language.text.encoding, options.reading});
+  Json pixels = Json::object();
+  set_pixel_reading(pixels, options.source, saved);
+  wanted.pixel_reading = pixel_reading_of(pixels);
+  wanted.wants_val = !options.no_eval;
+  wanted.needs_val = options.val_split == 0 && options.val_data.empty();
+  if (!options.val_data.empty()) wanted.val_labels.clear();
+  const ImageData images = open_images_with(extensions_of(options), source, wanted);
+  if (!images.train) {
+    throw InputError(source + " has no training images; put them in a folder named train");
+  }
+  Json model = describe_with_classes(files, options, images.classes);
+  model.update(pixels);
+  Data data = data_of(images, source, model, options.source.manifest);
+  data.model = described(std::move(model));
+  if (options.reading != ReadingRules::version_1) {
+    refuse_single_class(images, source);
+    refuse_unknown_order(saved, images.classes, options.source, source);
+    refuse_flat_images(*data.train, source);
+  }
+  return data;
+}
+
+Data open_image_part(const ImageFiles& files, const TrainOptions& options, const Json& model,
+                     const std::string& source, Part part) {
+  const bool is_test = part == Part::val || part == Part::test;
+  std::string from = options.data.empty() ? source : options.data;
+  if (from.empty() || from == downloaded_data) from = default_images(files, options);
+  ImageDataOptions wanted =
+      image_data_options(options.source, {options.language.text.encoding, options.reading});
+  if (model.contains("class_names")) wanted.classes = classes_of(model);
+  wanted.pixel_reading = pixel_reading_of(model);
+  wanted.wants_train = !is_test;
+  wanted.wants_val = is_test;
+  wanted.prefers_test = part == Part::test;
+  const ImageData images = open_images_with(extensions_of(options), from, wanted);
+  const std::size_t classes = model.at("classes");
+  if (images.classes.size() != classes) {
+    throw InputError(fmt::format(
+        "{} has {} classes, but the model has {} and no names for them; pass --classes with a "
+        "line for each of the model's, such as synset_words.txt",
+        from, images.classes.size(), classes));
+  }
+  refuse_unknown_order(model, images.classes, options.source, from);
+  return data_of(images, from, model, options.source.manifest);
+}
+
+}  // namespace
+}  // namespace millrace::detail
+
+namespace millrace {
+
+DataSource image_source(const ImageFiles& files) {
+  using detail::json_of;
+  return {
+      .open =
+          [files](const TrainOptions& options, const ModelDescription& saved) {
+            return detail::open_images(files, options, json_of(saved));
+          },
+      .open_part =
+          [files](const TrainOptions& options, const ModelDescription& model,
+                  const std::string& source, Part part) {
+            return detail::open_image_part(files, options, json_of(model), source, part);
+          },
+      .open_inputs =
+          [](const TrainOptions&, const ModelDescription& model,
+             const std::filesystem::path& file) {
+            return detail::with_pixel_reading(image_files({file}), json_of(model));
+          },
+      .placeholder =
+          [files](const TrainOptions& options) {
+            return detail::described(detail::describe_with_classes(files, options, {{"0"}, {"1"}}));
+          },
+      .hold_out = HoldOut::by_class,
+      .validates_on_test = true,
+      .reads_inputs_whole = false};
+}
+
+}  // namespace millrace

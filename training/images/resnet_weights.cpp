@@ -1,0 +1,269 @@
+// How an app takes saved ResNets.
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include <millrace/base/detail/text.hpp>
+#include <millrace/models/weight_import.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/images/image_source.hpp>
+#include <millrace/training/images/outside_resnet.hpp>
+#include <millrace/training/images/pixel_reading.hpp>
+#include <millrace/training/images/resnet_description.hpp>
+#include <millrace/training/images/resnet_names.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// A max-pool has no tensors, and networks with a 3x3 stem are trained with and without it.
+void expect_known_stem(const SavedModel& saved, bool is_given) {
+  if (is_given || !saved.is_from_outside() || saved.about.model.at("small_stem") == false) return;
+  throw InputError(saved.file.string() +
+                   " has a 3x3 stem, and weights cannot tell whether a max-pool follows it; pass "
+                   "--stem-pool no if it was removed, as is usual for CIFAR, or --stem-pool yes");
+}
+
+void settle_stem(SavedModel& saved, const std::optional<std::string>& stem_pool) {
+  expect_known_stem(saved, stem_pool.has_value());
+  Json& model = saved.about.model;
+  const bool has_pool = model.value("stem_pool", true);
+  if (!stem_pool || (stem_pool == "yes") == has_pool) return;
+  if (!saved.is_from_outside()) {
+    throw InputError(fmt::format("{} was trained with --stem-pool {}; leave the option out",
+                                 saved.file.string(), has_pool ? "yes" : "no"));
+  }
+  model["stem_pool"] = !has_pool;
+}
+
+void settle_input(SavedModel& saved, const TrainOptions& options) {
+  Json& model = saved.about.model;
+  Json unsupported = model.value(unsupported_key, Json::object());
+  if (options.images.interpolation) {
+    model["interpolation"] = *options.images.interpolation;
+    unsupported.erase("--interpolation");
+  }
+  if (options.images.eval_size) {
+    // The border that the crop cuts off keeps its share.
+    model["eval_resize"] = *options.images.eval_size * model.at("eval_resize").get<std::int64_t>() /
+                           model.at("eval_size").get<std::int64_t>();
+    model["eval_size"] = *options.images.eval_size;
+  }
+  if (options.images.eval_resize) {
+    model["eval_resize"] = *options.images.eval_resize;
+    unsupported.erase("--eval-resize");
+  }
+  if (unsupported.empty()) return;
+  throw InputError(fmt::format("{}: {}; to use it all the same, pass {}", saved.file.string(),
+                               unsupported.front().get<std::string>(), unsupported.begin().key()));
+}
+
+[[noreturn]] void refuse_head(const SavedModel& saved) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : saved.state.weights) {
+    if (is_of_head(name)) names.push_back(name);
+  }
+  throw InputError(fmt::format(
+      "{} has {}; train a new head with --init", saved.file.string(),
+      names.empty() ? "no head (fc.weight)"
+                    : "a head that is not one linear layer with a bias (" + some_of(names) + ")"));
+}
+
+/// Whether the list can be read as a name for each output in turn.
+bool renames_outputs(const std::vector<ImageClass>& listed,
+                     const std::vector<ImageClass>& classes) {
+  if (listed.size() != classes.size()) return false;
+  std::set<std::string> names;
+  for (const ImageClass& one : classes) names.insert(one.name);
+  for (std::size_t i = 0; i < listed.size(); ++i) {
+    if (listed[i].name != classes[i].name && names.contains(listed[i].name)) return false;
+  }
+  return true;
+}
+
+void apply_class_list(SavedModel& saved, const TrainOptions& options) {
+  Json& model = saved.about.model;
+  const std::vector<ImageClass> listed =
+      read_class_list(options.source.classes, {options.language.text.encoding, options.reading});
+  std::vector<ImageClass> classes = classes_of(model);
+  if (!model.contains("class_names")) {
+    if (listed.size() != classes.size()) {
+      throw InputError(fmt::format("{} lists {} classes, but the model has {}",
+                                   options.source.classes, listed.size(), classes.size()));
+    }
+    classes = listed;
+  } else if (saved.is_from_outside() && renames_outputs(listed, classes)) {
+    classes = listed;
+  } else {
+    for (ImageClass& one : classes) {
+      const auto found = std::ranges::find(listed, one.name, &ImageClass::name);
+      if (found != listed.end()) one = *found;
+    }
+  }
+  set_classes(model, classes);
+}
+
+/// A config names classes for people, and the data may have other names for them.
+void name_classes_as_in_data(Json& model, const TrainOptions& options) {
+  ImageDataOptions wanted =
+      image_data_options(options.source, {options.language.text.encoding, options.reading});
+  wanted.wants_train = false;
+  if (wanted.class_order.empty()) wanted.class_order = "number";
+  std::vector<ImageClass> of_data;
+  try {
+    of_data = open_images_with(extensions_of(options), options.data, wanted).classes;
+  } catch (const InputError&) {
+    return;  // it may open with the model's classes, and else fails again
+  }
+  if (of_data.empty()) return;
+  const auto classes = named_as_in_data(classes_of(model), of_data, wanted.class_order == "number");
+  if (is_synset_class(of_data[0]) && std::ranges::none_of(classes, is_synset_class)) {
+    throw InputError(options.data +
+                     " has synsets for classes, and the model has other names; pass --classes with "
+                     "a line for each of the model's, such as synset_words.txt");
+  }
+  set_classes(model, classes);
+}
+
+bool is_for_other_classes(const SavedModel& saved, const Json& model) {
+  const Json& theirs = saved.about.model;
+  if (!theirs.contains("class_names") || theirs.at("classes") != model.at("classes")) return false;
+  const std::vector<ImageClass> wanted = classes_of(model);
+  std::vector<ImageClass> classes = classes_of(theirs);
+  if (saved.is_from_outside()) classes = named_as_in_data(std::move(classes), wanted, true);
+  return !std::ranges::equal(classes, wanted, {}, &ImageClass::name, &ImageClass::name);
+}
+
+/// What the user may not have meant to change.
+std::string changes_of_input(const Json& theirs, const Json& model) {
+  std::string text;
+  const bool is_known = theirs.contains("class_names") || theirs.contains(configured_key);
+  if (is_known &&
+      (theirs.at("mean") != model.at("mean") || theirs.at("deviation") != model.at("deviation"))) {
+    text = fmt::format(
+        "\n  They were trained with the mean {} and the deviation {}; see --mean and --deviation.",
+        theirs.at("mean").dump(), theirs.at("deviation").dump());
+  }
+  if (!theirs.value("stem_pool", true) && model.value("stem_pool", true)) {
+    text += "\n  They were trained with no max-pool after the stem; see --stem-pool.";
+  }
+  return text;
+}
+
+class ResNetWeights final : public WeightFormat {
+ public:
+  ResNetWeights(TrainOptions recipe, bool small_stem, std::vector<std::string> shared_with)
+      : recipe_(std::move(recipe)), small_stem_(small_stem), shared_with_(std::move(shared_with)) {}
+
+  bool takes_models_of(const std::string& app) const override {
+    return std::ranges::count(shared_with_, app) > 0;
+  }
+  void check_config(const FindFile& beside) const override { read_resnet_config(beside); }
+  std::optional<SavedModel> import_file(const std::filesystem::path& file,
+                                        const WeightFile& content, const FindFile& beside,
+                                        bool is_named) const override;
+  Weights start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
+                     std::string& report) const override;
+  void amend(SavedModel& saved, const TrainOptions& options) const override;
+  std::string head() const override { return "fc"; }
+
+ private:
+  TrainOptions recipe_;
+  bool small_stem_;
+  std::vector<std::string> shared_with_;
+};
+
+std::optional<SavedModel> ResNetWeights::import_file(const std::filesystem::path& file,
+                                                     const WeightFile& content,
+                                                     const FindFile& beside, bool is_named) const {
+  const std::optional<ResNetConfig> config = read_resnet_config(beside);
+  try {
+    SavedModel saved = load_outside_resnet(file, content, config, recipe_);
+    if (is_named) return saved;  // it checks the tensors when it takes them
+    if (saved.about.model.at("small_stem") != small_stem_) return std::nullopt;
+    const Weights& weights = saved.state.weights;
+    const bool has_head =
+        std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });
+    import_weights(resnet(network_of(saved.about.model)).parameters, weights, 0,
+                   has_head ? std::vector<std::string>{} : std::vector{head()});
+    return saved;
+  } catch (const InputError& error) {
+    throw InputError(file.string() + ": " + error.what());
+  }
+}
+
+Weights ResNetWeights::start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
+                                  std::string& report) const {
+  expect_known_stem(saved, model.contains("stem_pool"));
+  const Json& theirs = saved.about.model;
+  const Model network = resnet(network_of(model));
+  const bool has_other_classes = is_for_other_classes(saved, model);
+
+  // A plug-in of the run that saved them may have added tensors. The model that is built takes
+  // those, or refuses them.
+  Weights given;
+  Weights added;
+  const Model plain = resnet(network_of(theirs));
+  std::vector<std::string> replaceable{"fc"};
+  for (const auto& [name, tensor] : saved.state.weights) {
+    const bool is_added =
+        !saved.is_from_outside() &&
+        std::ranges::count(plain.parameters.entries(), name, &Parameters::Entry::name) == 0;
+    if (!is_added && is_of_head(name)) {
+      if (has_other_classes) continue;
+      replaceable.push_back(name);
+    }
+    (is_added ? added : given)[name] = tensor;
+  }
+  if (given.empty() && !added.empty()) return added;  // the whole model is the plug-in's
+  if (theirs.at("small_stem") != model.at("small_stem")) replaceable.emplace_back("conv1.weight");
+  try {
+    WeightImport result = import_weights(network.parameters, std::move(given), seed, replaceable);
+    report = "  " + result.report() +
+             (has_other_classes ? "\n  The saved head is for other classes." : "") +
+             changes_of_input(theirs, model);
+    result.weights.merge(added);
+    return std::move(result.weights);
+  } catch (const InputError& error) {
+    std::string cure;
+    for (const auto& [key, flag] : {std::pair{"depth", "--model resnet"}, {"width", "--width "}}) {
+      if (theirs.at(key) != model.at(key))
+        cure += fmt::format("; try {}{}", flag, theirs.at(key).dump());
+    }
+    throw InputError(saved.file.string() + ": " + error.what() + cure);
+  }
+}
+
+void ResNetWeights::amend(SavedModel& saved, const TrainOptions& options) const {
+  Json& model = saved.about.model;
+
+  set_pixel_reading(model, options.source);
+  Weights& weights = saved.state.weights;
+  // An extension may change the model, which then checks the weights itself.
+  if (!has_extensions(options)) {
+    if (!weights.contains("fc.weight")) refuse_head(saved);
+    try {
+      weights =
+          import_weights(resnet(network_of(model)).parameters, std::move(weights), 0, {}).weights;
+    } catch (const InputError& error) {
+      throw InputError(saved.file.string() + ": " + error.what());
+    }
+  }
+  settle_stem(saved, options.images.stem_pool);
+  settle_input(saved, options);
+  if (!options.source.classes.empty()) {
+    apply_class_list(saved, options);
+  } else if (saved.is_from_outside() && model.contains("class_names") && !options.data.empty()) {
+    name_classes_as_in_data(model, options);
+  }
+}
+
+}  // namespace
+}  // namespace millrace::detail
+
+std::shared_ptr<const millrace::detail::WeightFormat> millrace::resnet_weights(
+    const TrainOptions& recipe, bool small_stem, std::vector<std::string> shared_with) {
+  return std::make_shared<detail::ResNetWeights>(recipe, small_stem, std::move(shared_with));
+}

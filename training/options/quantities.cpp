@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include <millrace/base/error.hpp>
+#include <millrace/stages/checkpoint.hpp>
+#include <millrace/training/options/quantities.hpp>
+
+namespace millrace::detail {
+namespace {
+
+/// No more than this fits in nanoseconds with room to spare.
+constexpr std::chrono::milliseconds endless_time = std::chrono::years(100);
+
+/// As 30s, 10m or 2h.
+std::optional<std::chrono::duration<double>> read_time(const std::string& text) {
+  const char* end = text.data() + text.size();
+  double amount = -1;
+  const std::string_view unit(std::from_chars(text.data(), end, amount).ptr, end);
+  const double seconds = unit == "s" ? 1 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;
+  if (seconds == 0 || !(amount >= 0)) return std::nullopt;
+  return std::chrono::duration<double>(amount * seconds);
+}
+
+bool add_time_to_save(const std::string& text, SamplerOptions& sampling) {
+  if (text == "epoch") {
+    sampling.saves_each_epoch = true;
+    return true;
+  }
+  const char* end = text.data() + text.size();
+  if (std::int64_t steps = 0; std::from_chars(text.data(), end, steps).ptr == end) {
+    return std::exchange(sampling.save_every_steps, steps) == 0 && steps > 0;
+  }
+  const auto time = read_time(text).value_or(std::chrono::seconds(0));
+  return std::exchange(sampling.save_every_time, time).count() == 0 && time.count() > 0;
+}
+
+}  // namespace
+
+std::chrono::milliseconds read_timeout(const std::string& text) {
+  auto time = read_time(text);
+  if (!time) time = read_time(text + "s");
+  if (!time) {
+    throw InputError("--timeout must be a time as 90s, 10m or 2h, or 0 for never, not '" + text +
+                     "'");
+  }
+  return *time < endless_time ? std::chrono::ceil<std::chrono::milliseconds>(*time) : endless_time;
+}
+
+std::chrono::milliseconds collective_timeout(const std::string& text) {
+  const std::chrono::milliseconds time = read_timeout(text);
+  return time.count() == 0 ? endless_time
+                           : std::min(2 * time + std::chrono::minutes(1), endless_time);
+}
+
+void read_save_every(const std::string& text, SamplerOptions& sampling) {
+  sampling.saves_each_epoch = text == "auto";
+  if (text == "auto") {
+    sampling.save_every_time = SaveBudget{}.longest_gap;
+    return;
+  }
+  for (std::size_t at = 0, end = 0; at <= text.size(); at = end + 1) {
+    end = std::min(text.find(',', at), text.size());
+    if (add_time_to_save(text.substr(at, end - at), sampling)) continue;
+    throw InputError(
+        "--save-every must be auto, or else epoch, a number of steps, a time as 30s, 10m or 2h, or "
+        "one of each kind as 200,epoch, not '" +
+        text + "'");
+  }
+}
+
+std::int64_t bytes_of_size(const std::string& option, const std::string& text) {
+  if (text.empty()) return 0;
+  double amount = -1;
+  const char* end = text.data() + text.size();
+  std::string unit(std::from_chars(text.data(), end, amount).ptr, end);
+  std::erase(unit, ' ');
+  for (char& letter : unit)
+    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  const std::size_t power = unit.empty() ? 0 : std::string_view("KMGT").find(unit[0]) + 1;
+  if (power > 0) unit.erase(0, 1);
+  const double bytes = std::ldexp(amount, 10 * static_cast<int>(power));
+  const bool has_unit = power > 0 || unit == "B" || amount == 0 || amount >= 1 << 16;
+  if (bytes >= 0 && bytes < 0x1p62 && has_unit && (unit.empty() || unit == "B" || unit == "IB")) {
+    return static_cast<std::int64_t>(bytes);
+  }
+  throw InputError(option + " must be a size with its unit, such as 500M or 8G, not '" + text +
+                   "'");
+}
+
+std::int64_t train_eval_samples(const std::string& text) {
+  if (text == "none") return 0;
+  if (text == "all") return std::numeric_limits<std::int64_t>::max();
+  std::int64_t count = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, count).ptr == end && count >= 0) return count;
+  throw InputError("--train-eval must be all, none or a number of samples, not '" + text + "'");
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include <millrace/devices/mpi/link.hpp>
+#include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/options/quantities.hpp>
+#include <millrace/training/options/settings.hpp>
+#include <millrace/training/options/tuning.hpp>
+
+namespace millrace::detail {
+namespace {
+
+std::int64_t batch_of_recipe(const TrainOptions& recipe) {
+  return recipe.batch_size.value_or(recipe.lr_batch_size.value_or(32));
+}
+
+Optimizer optimizer_for(const TrainOptions& o) {
+  const double decay = *o.weight_decay;
+  const double lr = *o.lr;
+  if (o.optimizer == "sgd") return Sgd{lr, o.momentum, decay};
+  if (o.optimizer == "adam") return Adam{lr, o.beta1, *o.beta2, *o.epsilon, decay};
+  if (o.optimizer == "adamw") return AdamW{lr, o.beta1, *o.beta2, *o.epsilon, decay};
+  return Rmsprop{lr, *o.beta2, *o.epsilon, decay};
+}
+
+Schedule schedule_for(const TrainOptions& o) {
+  const ScheduleUnit unit = o.schedule_unit == "step" ? ScheduleUnit::step : ScheduleUnit::epoch;
+  // A recipe's floor must not lift a small rate.
+  const double floor = std::min(o.min_lr, o.lr.value_or(o.min_lr));
+  if (o.schedule == "cosine")
+    return WarmupCosine{.warmup = o.warmup.value_or(0), .min_rate = floor, .unit = unit};
+  if (o.schedule == "restarts") {
+    return CosineRestarts{.first_period = o.restart_period, .min_rate = floor, .unit = unit};
+  }
+  if (o.schedule == "noam") return Noam{o.hidden.empty() ? 1 : o.hidden[0], *o.warmup};
+  return ConstantRate{};
+}
+
+}  // namespace
+
+Devices open_devices_for(const TrainOptions& options, const std::shared_ptr<Ranks>& ranks) {
+  Simulation simulation{.gigabits_per_second = options.sim_link_gbps.value_or(0)};
+  if (options.sim_step_ms)
+    simulation.step = std::chrono::duration<double, std::milli>(*options.sim_step_ms);
+  Devices devices = open_devices(options.devices, {.threads = static_cast<int>(options.threads),
+                                                   .tf32 = options.precision == "tf32",
+                                                   .deterministic = options.deterministic,
+                                                   .timeout = collective_timeout(options.timeout),
+                                                   .simulation = simulation,
+                                                   .ranks = ranks});
+  if (ranks) {
+    ranks->link()->set_timeouts(read_timeout(options.timeout), collective_timeout(options.timeout));
+  }
+  return devices;
+}
+
+std::int64_t most_bad_samples(const ImageSourceOptions& options, std::int64_t samples) {
+  if (options.on_bad_sample == "fail") return 0;
+  const std::int64_t usual = std::min(std::max<std::int64_t>(100, samples / 100), samples / 2);
+  return options.max_bad_samples.value_or(std::max<std::int64_t>(usual, 1));
+}
+
+BadSamples bad_samples_for(const ImageSourceOptions& options, std::int64_t samples) {
+  return BadSamples(most_bad_samples(options, samples));
+}
+
+std::int64_t eval_batch_size(const App& app, const Devices& devices, std::int64_t micro_batch) {
+  if (app.eval_batch_size) return app.eval_batch_size(devices, micro_batch);
+  return micro_batch > 0 ? micro_batch : batch_of_recipe(recipe(app));
+}
+
+TrainOptions resolved(const App& app, TrainOptions options, const Devices& devices,
+                      const ModelDescription& saved) {
+  const TrainOptions defaults = recipe(app, options.recipe);
+  if (app.complete) app.complete(options, devices[0]->kind(), saved);
+  options.lr = options.lr.value_or(defaults.lr.value_or(0));
+  if (options.precision == "auto") {
+    options.precision = devices[0]->kind() == DeviceKind::cpu ? "fp32" : defaults.gpu_precision;
+    const auto has_bf16 = [](const auto& device) { return device->supports(DType::bf16); };
+    if (options.precision == "bf16" && !std::ranges::all_of(devices, has_bf16)) {
+      options.precision = "fp16";
+    }
+  }
+  for (const auto& device : devices) device->check_supports(real_type(options.precision));
+  if (const auto each = std::exchange(options.batch_per_device, std::nullopt)) {
+    options.batch_size = *each * count_in_all(devices);
+  }
+  const std::int64_t recipe_batch = batch_of_recipe(defaults);
+  const bool is_for_each = !defaults.batch_size && devices[0]->kind() != DeviceKind::cpu;
+  const std::int64_t batch =
+      options.batch_size.value_or(recipe_batch * (is_for_each ? count_in_all(devices) : 1));
+  options.batch_size = batch;
+  if (std::exchange(options.scale_lr, false)) {
+    *options.lr *= static_cast<double>(batch) /
+                   static_cast<double>(options.lr_batch_size.value_or(recipe_batch));
+  }
+  if (!options.eval_batch_size)
+    options.eval_batch_size = eval_batch_size(app, devices, ((batch - 1) / options.accumulate) + 1);
+
+  const bool is_rmsprop = options.optimizer == "rmsprop";
+  options.weight_decay = options.weight_decay.value_or(options.optimizer == "adamw" ? 0.01 : 0);
+  if (options.optimizer != "sgd") {
+    options.beta2 = options.beta2.value_or(is_rmsprop ? 0.9 : 0.999);
+    options.epsilon = options.epsilon.value_or(is_rmsprop ? 1e-7 : 1e-8);
+  }
+  if (options.schedule == "noam" && options.warmup.value_or(0) == 0) {
+    options.warmup = Noam{}.warmup;
+  }
+  check_data_on_device(options);
+  return options;
+}
+
+CheckpointOptions checkpoints_for(const TrainOptions& options) {
+  CheckpointOptions checkpoints{.keep = static_cast<int>(options.keep)};
+  if (options.save_every == "auto") checkpoints.budget = {.copies_best = has_extensions(options)};
+  return checkpoints;
+}
+
+DType real_type(const std::string& precision) {
+  if (precision == "bf16") return DType::bf16;
+  return precision == "fp16" ? DType::f16 : DType::f32;
+}
+
+Training training_for(const TrainOptions& options) {
+  return {.optimizer = optimizer_for(options),
+          .schedule = schedule_for(options),
+          .frozen = options.freeze,
+          .clip_norm = options.clip_norm,
+          .real = real_type(options.precision),
+          .shares_statistics = options.sync_bn,
+          .reduce_type = real_type(options.reduce_precision),
+          .replays = !options.no_cuda_graphs,
+          .seed = options.seed};
+}
+
+RunOptions run_options_for(const TrainOptions& options) {
+  RunOptions running = tuning_for(options);
+  running.traces = options.trace;
+  running.timeout = read_timeout(options.timeout);
+  running.on_hang = options.on_hang;
+  return running;
+}
+
+SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices) {
+  SamplerOptions sampling{.batch_size = options.batch_size.value_or(1),
+                          .epochs = options.epochs,
+                          .seed = options.seed,
+                          .replicas = std::max(static_cast<int>(devices.size()), 1),
+                          .remote = devices.empty() ? RemoteDevices{} : devices[0]->remote(),
+                          .accumulate = static_cast<int>(options.accumulate),
+                          .evaluation_batch_size = options.eval_batch_size.value_or(0),
+                          .max_steps = options.max_steps,
+                          .is_interrupted = options.is_interrupted};
+  read_save_every(options.save_every, sampling);
+  call_extensions(options, &Extension::sampling, sampling);
+  return sampling;
+}
+
+}  // namespace millrace::detail

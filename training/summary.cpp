@@ -1,0 +1,195 @@
+// A run's summary and its parts, as JSON and as text.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <millrace/base/detail/stored_text.hpp>
+#include <millrace/datasets/io/text.hpp>
+#include <millrace/training/detail/result_text.hpp>
+#include <millrace/training/inference.hpp>
+#include <millrace/training/profile.hpp>
+#include <millrace/training/report/report_json.hpp>
+#include <millrace/training/summary.hpp>
+#include <millrace/training/verdict.hpp>
+
+namespace millrace {
+namespace {
+
+using detail::dump_json;
+using Json = nlohmann::ordered_json;
+
+Json as_json(const std::optional<Results>& results) {
+  if (!results) return nullptr;
+  Json json{{"samples", results->samples}, {"loss", results->metrics.at("loss")}};
+  for (const auto& [name, value] : results->metrics) json[name] = value;
+  json["split"] = results->split;
+  if (!results->target.empty()) json["target"] = results->target;
+  if (!results->warning.empty()) json["warning"] = results->warning;
+  for (std::size_t i = 0; const ClassScores& one : results->per_class) {
+    json["per_class"].push_back({{"class", results->classes.at(i++)},
+                                 {"samples", one.samples},
+                                 {"predicted", one.predicted},
+                                 {"precision", one.precision()},
+                                 {"recall", one.recall()},
+                                 {"f1", one.f1()}});
+  }
+  return json;
+}
+
+Json as_json(const DataDescription& of) {
+  const auto present = [](std::initializer_list<std::pair<const char*, std::int64_t>> counts) {
+    Json json = Json::object();
+    for (const auto& [name, count] : counts) {
+      if (count > 0) json[name] = count;
+    }
+    return json;
+  };
+  Json json{{"data", of.source},
+            {"splits", present({{"train", of.train}, {"val", of.val}, {"test", of.test}})},
+            {"classes", of.classes},
+            {"class_counts", of.class_counts},
+            {"target", of.target.empty() ? Json() : Json(of.target)},
+            {"features", of.features},
+            {"left_out", detail::left_out_json(of.left_out)}};
+  if (of.train_tokens > 0)
+    json["tokens"] = present({{"train", of.train_tokens}, {"val", of.val_tokens}});
+  return json;
+}
+
+/// All classes that occur, or of many those with the lowest recall.
+std::string class_table(const Results& results) {
+  constexpr std::size_t most = 20;
+  const std::vector<ClassScores>& scores = results.per_class;
+  std::vector<std::size_t> shown(scores.size());
+  std::iota(shown.begin(), shown.end(), 0);
+  std::erase_if(shown, [&](std::size_t i) { return scores[i].samples == 0; });
+  if (shown.empty()) return "";
+  std::string text = "precision  recall      f1  samples  class";
+  if (shown.size() > most) {
+    text += fmt::format(" (the {} of {} with the lowest recall)", most, shown.size());
+    std::ranges::stable_sort(shown, {}, [&](std::size_t i) { return scores[i].recall(); });
+    shown.resize(most);
+  }
+  for (const std::size_t i : shown) {
+    text +=
+        fmt::format("\n{:9.3f}{:8.3f}{:8.3f}{:9}  {}", scores[i].precision(), scores[i].recall(),
+                    scores[i].f1(), scores[i].samples, printable(results.classes.at(i)));
+  }
+  return text + "\n";
+}
+
+/// The line of scores, and which classes the model has given up on.
+std::string scores_line(const Results& results) {
+  std::string text = fmt::format("{:<6}", results.split) + to_text(Scores(results));
+  std::vector<std::string> missed;
+  for (std::size_t i = 0; const ClassScores& one : results.per_class) {
+    if (one.samples > 0 && one.predicted == 0) missed.push_back(results.classes.at(i));
+    ++i;
+  }
+  if (missed.empty()) return text;
+  return text + printable("The model never predicts " + detail::some_of(missed) + ".") + "\n";
+}
+
+std::string scaling_table(const Summary& summary) {
+  if (summary.scaling.empty()) return "";
+  constexpr std::string_view layout = "{:>9}{:>8}{:>12}{:>10}{:>12}{:>6}  {}\n";
+  const auto percent = [](double share) { return fmt::format("{:.0f}%", 100 * share); };
+  std::string text =
+      "\n" + fmt::format(layout, summary.report.is_simulated ? "simulated" : "devices", "batch",
+                         summary.report.unit + "/s", "speed-up", "efficiency", "busy",
+                         "limited by");
+  for (const Summary::Scaling& row : summary.scaling) {
+    text += fmt::format(layout, row.devices, row.batch_size, fmt::format("{:.1f}", row.rate),
+                        fmt::format("{:.2f}", row.speed_up), percent(row.efficiency),
+                        percent(row.busy), row.bottleneck);
+  }
+  return text;
+}
+
+const char* name_of(Status status) {
+  constexpr std::array names{"finished", "stopped_early", "interrupted", "failed", "running"};
+  return names.at(static_cast<std::size_t>(status));
+}
+
+}  // namespace
+
+std::string to_json(const DataDescription& description) {
+  return dump_json(as_json(description), 2) + "\n";
+}
+
+std::string to_json(const Results& results) {
+  return dump_json(as_json(results), 2) + "\n";
+}
+
+std::string to_text(const Results& results) {
+  return to_text(Scores(results)) + class_table(results) +
+         (results.warning.empty() ? "" : printable(results.warning) + "\n");
+}
+
+std::string to_text(const Scores& scores) {
+  std::string text;
+  for (const auto& [name, value] : scores.metrics) text += fmt::format("{} {:#.4g}  ", name, value);
+  const char* unit = scores.metrics.contains("perplexity") ? "tokens" : "samples";
+  return text + fmt::format("({} {})\n", scores.samples, unit);
+}
+
+std::string to_json(const Summary& summary) {
+  Json json{{"status", name_of(summary.status)}, {"app", summary.app}, {"data", summary.data}};
+  if (!summary.error.empty()) json["error"] = summary.error;
+  if (!summary.earlier_errors.empty()) json["earlier_errors"] = summary.earlier_errors;
+  if (!summary.warning.empty()) json["warning"] = summary.warning;
+  if (summary.dataset) json["dataset"] = as_json(*summary.dataset);
+  json.update({{"folder", summary.folder.empty() ? Json() : Json(summary.folder.string())},
+               {"steps", summary.steps},
+               {"epochs", summary.epochs},
+               {"seconds", summary.report.seconds},
+               {"samples_per_second", summary.samples_per_second}});
+  if (summary.tokens_per_second) json["tokens_per_second"] = *summary.tokens_per_second;
+  json.update({{"evaluated", summary.evaluated.empty() ? Json() : Json(summary.evaluated)},
+               {"val", as_json(summary.val)},
+               {"test", as_json(summary.test)},
+               {"skipped_samples", summary.skipped.size()},
+               {"skipped", summary.skipped}});
+  json.update(detail::report_json(summary.report));
+  for (const Summary::Scaling& row : summary.scaling) {
+    json["scaling"].push_back({{"devices", row.devices},
+                               {"batch_size", row.batch_size},
+                               {"rate", row.rate},
+                               {"speed_up", row.speed_up},
+                               {"efficiency", row.efficiency},
+                               {"busy", row.busy},
+                               {"bottleneck", row.bottleneck}});
+  }
+  return dump_json(json, 2) + "\n";
+}
+
+std::string to_text(const Summary& summary) {
+  constexpr std::array openings{"Finished", "Stopped early", "Interrupted", "Failed", "Running"};
+  std::string text = fmt::format(
+      "{} at step {}", openings.at(static_cast<std::size_t>(summary.status)), summary.steps);
+  const bool has_trained = summary.samples_per_second > 0;
+  text += has_trained ? fmt::format(" in {:.1f} s.\n", summary.report.seconds) : ".\n";
+  if (summary.val) text += scores_line(*summary.val);
+  if (summary.test) text += scores_line(*summary.test);
+  text += detail::skipped_line(summary.skipped);
+  text += "The run is in " + printable(summary.folder.string());
+  if (!summary.evaluated.empty()) text += "; the scores are of " + summary.evaluated;
+  if (summary.status == Status::interrupted) text += "; pass that to --out to go on";
+  text += has_trained ? ".\n" + verdict_line(summary.report) : ".\n";
+  return text + (summary.warning.empty() ? "" : printable(summary.warning) + "\n");
+}
+
+std::string stage_table(const Summary& summary) {
+  return fmt::format("{} steps in {:.1f} s.\n{}\n", summary.steps, summary.report.seconds,
+                     detail::skipped_line(summary.skipped)) +
+         to_text(summary.report) + scaling_table(summary) +
+         (summary.folder.empty()
+              ? ""
+              : "The page and the trace are in " + printable(summary.folder.string()) + ".\n");
+}
+
+}  // namespace millrace
