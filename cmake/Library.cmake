@@ -2,12 +2,12 @@
 # goes to templates that its neighbours need too. Names in unnamed namespaces must therefore differ
 # within a top folder.
 
-option(MILLRACE_UNITY "Compile several sources at a time, for a faster first build" ON)
+option(MILLRACE_JOIN_SOURCES "Compile several sources at a time, for a faster first build" ON)
 
 # millrace_unity(TARGET [PROPERTY VALUE...])
 function(millrace_unity target)
   set_target_properties(${target} PROPERTIES
-    UNITY_BUILD ${MILLRACE_UNITY} UNITY_BUILD_BATCH_SIZE 40 UNITY_BUILD_RELOCATABLE ON ${ARGN})
+    UNITY_BUILD ${MILLRACE_JOIN_SOURCES} UNITY_BUILD_BATCH_SIZE 40 UNITY_BUILD_RELOCATABLE ON ${ARGN})
   # GCC takes an included source for a header, in which unnamed namespaces would be suspect.
   target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
 endfunction()

@@ -66,8 +66,8 @@ void ProcessGroup::share(std::optional<SavedModel>& saved) const {
   share(head);
   if (head.is_null()) return saved.reset();
   if (!leads()) {
-    saved = SavedModel{.file = head["file"].get<std::string>(),
-                       .about = About::from_note(head["about"].get<std::string>())};
+    saved.emplace().file = head["file"].get<std::string>();
+    saved->about = About::from_note(head["about"].get<std::string>());
   }
   broadcast(*ranks_, saved->state);
 }

@@ -22,7 +22,7 @@ Graph training_graph(Run::State& run, MetricsOptions metrics, CheckpointOptions 
     on_step(step);
     done.finish();
   };
-  steps.sink("follow", follow, Metrics::options());
+  steps.sink("follow", follow, StageOptions{.capacity = Metrics::options().capacity});
   return graph;
 }
 
