@@ -47,7 +47,7 @@
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/plugin.hpp>
 #include <millrace/training/report.hpp>
-#include <millrace/training/verdict.hpp>
 #include <millrace/training/resnets.hpp>
 #include <millrace/training/tables.hpp>
 #include <millrace/training/text.hpp>
+#include <millrace/training/verdict.hpp>

@@ -3,7 +3,6 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/classes.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/inspect.hpp>
 

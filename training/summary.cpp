@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include <millrace/base/detail/stored_text.hpp>
-#include <millrace/datasets/io/text.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/training/detail/result_text.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/profile.hpp>

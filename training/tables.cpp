@@ -5,7 +5,6 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/tables.hpp>
 #include <millrace/training/tables/encoding_json.hpp>

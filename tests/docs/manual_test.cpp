@@ -57,7 +57,9 @@ void own_profile(mr::Graph& graph) {
 #include "own_wire.inc"
 
 TEST_CASE("the manual's graph fits a run") {
-  const mr::App app{.name = "levels", .data = {.placeholder = [](auto&) { return mr::ModelDescription(); }}, .wire = wire};
+  const mr::App app{.name = "levels",
+                    .data = {.placeholder = [](auto&) { return mr::ModelDescription(); }},
+                    .wire = wire};
   const mr::Graph graph = mr::sketch_graph(app, {.devices = "cpu"});
   CHECK_NOTHROW(graph.check());
   CHECK(graph.stage_names().at(2) == "decode");

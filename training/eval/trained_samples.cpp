@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/text/digest.hpp>
+#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/training/eval/trained_samples.hpp>
 
 namespace millrace::detail {

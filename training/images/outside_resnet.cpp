@@ -6,7 +6,6 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/images/outside_resnet.hpp>
 #include <millrace/training/images/resnet_description.hpp>
 #include <millrace/training/images/resnet_names.hpp>

@@ -6,7 +6,6 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/images/config_file.hpp>
 #include <millrace/training/images/resnet_config.hpp>
 #include <millrace/training/images/resnet_description.hpp>

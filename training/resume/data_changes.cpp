@@ -6,7 +6,6 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
-#include <millrace/datasets/io/text.hpp>
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/resume/data_changes.hpp>
 

@@ -10,8 +10,7 @@
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/net/transfer.hpp>
-#include <millrace/datasets/text/digest.hpp>
+#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
