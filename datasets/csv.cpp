@@ -43,9 +43,7 @@ std::vector<float> read_values(const CsvLayout& layout, const CsvSelection& sele
     const auto read = [&](const CsvColumn& column) {
       return static_cast<float>(decimal.read(row.cell(column.index), row.line, column));
     };
-    for (const auto& column : selection.features) {
-      values.push_back(read(column));
-    }
+    for (const auto& column : selection.features) values.push_back(read(column));
     const auto& target = selection.target;
     values.push_back(target && (target_needed || is_number(row.cell(target->index)))
                          ? read(*target)

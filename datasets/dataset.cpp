@@ -1,6 +1,5 @@
 #include <iterator>
 #include <utility>
-#include <vector>
 
 #include <fmt/format.h>
 

@@ -8,7 +8,6 @@
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/images/codecs.hpp>
-#include <millrace/datasets/images/decode_memory.hpp>
 #include <millrace/datasets/images/digit.hpp>
 #include <millrace/datasets/images/exif.hpp>
 #include <millrace/datasets/io/bytes.hpp>
@@ -79,8 +78,7 @@ std::vector<Image> read_digit_images(const std::filesystem::path& file, int heig
   if (options.upright) detail::turn_emnist_upright(all, file);
   constexpr std::int64_t max_images = 1'000'000;
   if (all.count > max_images) {
-    detail::refuse(file, fmt::format("holds {} images, over the limit of {}; split it", all.count,
-                                     max_images));
+    detail::refuse(file, "holds {} images, over the limit of {}; split it", all.count, max_images);
   }
   // A data set of the right size is what the model was trained on, whatever its background.
   const bool ready = all.height == height && all.width == width && all.channels == 1;

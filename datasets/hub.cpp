@@ -267,7 +267,6 @@ fs::path fetch_from_hub(const std::string& model, const std::string& file,
         file, model));
   }
   struct Shared {
-    explicit Shared(HubModel first) : model(std::move(first)) {}
     HubModel model;
     std::mutex mutex;
   };

@@ -52,8 +52,7 @@ Record ImageArray::get(std::int64_t index) const {
 
 std::string ImageArray::fingerprint() const {
   const std::array shape{height_, width_, channels_};
-  return detail::fingerprint_of({std::as_bytes(std::span(shape)), std::as_bytes(std::span(pixels_)),
-                                 std::as_bytes(std::span(labels_))});
+  return detail::fingerprint_of(shape, pixels_, labels_);
 }
 
 }  // namespace millrace

@@ -7,7 +7,6 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/datasets/images/codecs.hpp>
-#include <millrace/datasets/images/decode_memory.hpp>
 #include <millrace/datasets/images/exif.hpp>
 #include <millrace/datasets/io/bytes.hpp>
 #include <millrace/datasets/memory_claim.hpp>
@@ -15,35 +14,14 @@
 namespace millrace {
 namespace {
 
-/// `image` has 1 to 4 channels.
-Image rgb_part(Image image, const Box& box) {
-  const std::size_t channels = image.channels;
-  if (channels == 3 && box.height == image.height && box.width == image.width) return image;
-  Image part{.height = box.height, .width = box.width, .channels = 3};
-  part.pixels.resize(static_cast<std::size_t>(box.height) * box.width * 3);
-  const std::size_t step = channels >= 3 ? 1 : 0;
-  std::uint8_t* out = part.pixels.data();
-  for (int y = box.top; y < box.top + box.height; ++y) {
-    const std::uint8_t* pixel =
-        &image.pixels[((static_cast<std::size_t>(y) * image.width) + box.left) * channels];
-    if (channels == 3) {
-      out = std::copy_n(pixel, box.width * 3, out);
-      continue;
-    }
-    for (int left = box.width; left > 0; --left, pixel += channels) {
-      for (std::size_t channel = 0; channel < 3; ++channel) *out++ = pixel[channel * step];
-    }
-  }
-  return part;
-}
-
 Image read_pixels(const detail::ImageFile& file, const PixelReading& reading) {
   using Alpha = detail::StoredImage::Alpha;
   detail::StoredImage stored = file.decode(file);
   if (reading.background && stored.alpha == Alpha::lost) {
-    detail::refuse(file.name, fmt::format("has transparency of a kind that is not read from {} "
-                                          "files, so --background cannot apply; save it as PNG",
-                                          file.format));
+    detail::refuse(file.name,
+                   "has transparency of a kind that is not read from {} files, so --background "
+                   "cannot apply; save it as PNG",
+                   file.format);
   }
   const bool has_alpha = stored.has_alpha();
   const bool premultiplied = stored.alpha == Alpha::premultiplied;
@@ -110,8 +88,9 @@ Image EncodedImage::decode(const Box& box, int least_height, int least_width) co
   const int shrink = exact ? 1 : largest_shrink(box, least_height, least_width);
   claim_memory(
       detail::decoding_bytes(file, std::int64_t{box.height} * box.width / shrink / shrink));
-  return detail::upright(file.has_parts ? detail::decode_jpeg_part(file, stored, exact, shrink)
-                                        : rgb_part(read_pixels(file, state_->reading), stored),
+  return detail::upright(file.has_parts
+                             ? detail::decode_jpeg_part(file, stored, exact, shrink)
+                             : detail::rgb_part(read_pixels(file, state_->reading), stored),
                          file.orientation);
 }
 

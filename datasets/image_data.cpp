@@ -8,12 +8,13 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
-#include <millrace/datasets/folders/folder_data.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 #include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/version_1.hpp>
 #include <millrace/datasets/formats/cifar_files.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
-#include <millrace/datasets/formats/hdf5_data.hpp>
+#include <millrace/datasets/formats/hdf5/arrays.hpp>
+#include <millrace/datasets/formats/hdf5/pack_reader.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/io/archive.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
@@ -23,15 +24,38 @@
 namespace millrace {
 namespace {
 namespace fs = std::filesystem;
+namespace hdf5 = detail::hdf5;
 namespace layouts = detail::layouts;
 using detail::Folder;
 using detail::refuse;
+
+bool is_hdf5(const fs::path& file) {
+  const hdf5::Lock lock;
+  return H5Fis_accessible(file.c_str(), hdf5::file_access().id()) > 0;
+}
+
+/// Opens a pack, or arrays of images and labels. Several files hold the parts of one data set.
+ImageData open_hdf5(const std::vector<fs::path>& files, const ImageDataOptions& options) {
+  const hdf5::Lock lock;
+  std::vector<hdf5::File> opened;
+  for (const auto& path : files) {
+    const hdf5::File& file = opened.emplace_back(path, options.decoding);
+    const auto format = file.texts_of_attribute("format");
+    if (format == std::vector<std::string>{"millrace-checkpoint"}) {
+      refuse(path, "is a checkpoint, not a set of images; name the data");
+    }
+    if (format != std::vector<std::string>{hdf5::pack_format}) continue;
+    if (files.size() == 1) return hdf5::open_pack(file, options);
+    refuse(path.parent_path(), "holds several HDF5 files; name one, such as {}", path.string());
+  }
+  return hdf5::open_arrays(opened, options);
+}
 
 /// Throws unless there is something at `path`.
 bool is_folder(const fs::path& path) {
   std::error_code error;
   const auto status = fs::status(path, error);
-  if (error) refuse(path, fmt::format("cannot be opened ({}); check the path", error.message()));
+  if (error) refuse(path, "cannot be opened ({}); check the path", error.message());
   return fs::is_directory(status);
 }
 
@@ -46,12 +70,11 @@ ImageData open_file(const fs::path& file, const ImageDataOptions& options) {
   if (!fs::is_regular_file(file)) refuse(file, "is neither a regular file nor a folder");
   const detail::InputFile input(file);
   refuse_label_table(file, options);
-  if (detail::is_hdf5(file)) return detail::open_hdf5({file}, options);
+  if (is_hdf5(file)) return open_hdf5({file}, options);
   if (auto cifar = detail::open_cifar(file, options)) return std::move(*cifar);
   const std::string_view kind = detail::kind_of_file(input.head());
-  refuse(file,
-         fmt::format("is {}{}not a set of images; name a folder, a CIFAR archive or an HDF5 file",
-                     kind, kind.empty() ? "" : ", "));
+  refuse(file, "is {}{}not a set of images; name a folder, a CIFAR archive or an HDF5 file", kind,
+         kind.empty() ? "" : ", ");
 }
 
 bool has_images_below(const Folder& folder, ReadingRules rules, int depth = 4) {
@@ -89,7 +112,7 @@ ImageData open_folder(const fs::path& path, const ImageDataOptions& options) {
         (!options.labels.empty() || std::ranges::any_of(folder.others, layouts::has_table_name));
     if (!arrays.empty() && !is_flat) {
       refuse_label_table(path, options);
-      return detail::open_hdf5(arrays, options);
+      return open_hdf5(arrays, options);
     }
     if (folder.images.empty()) {
       layouts::refuse_imagenet_archives(path, folder.others);
@@ -102,25 +125,23 @@ ImageData open_folder(const fs::path& path, const ImageDataOptions& options) {
 }  // namespace
 
 ImageData open_image_data(const fs::path& path, const ImageDataOptions& options) {
+  const bool is_old = options.decoding.rules == ReadingRules::version_1;
   ImageData data;
   try {
     data = is_folder(path) ? open_folder(path, options) : open_file(path, options);
   } catch (const InputError& error) {
     // Such runs went on without a validation set that they did not need, whatever its fault.
-    if (options.decoding.rules != ReadingRules::version_1 || options.needs_val ||
-        !options.wants_val)
-      throw;
+    if (!is_old || options.needs_val || !options.wants_val) throw;
     ImageDataOptions without = options;
     without.wants_val = false;
     data = open_image_data(path, without);
     data.left_out.push_back({"the validation set", 1, error.what()});
   }
-  const bool is_old = options.decoding.rules == ReadingRules::version_1;
   if (data.test && (!data.val || options.prefers_test)) {
     data.val = std::exchange(data.test, nullptr);
     data.val_is_test = !is_old;
   }
-  if (data.fingerprint.empty()) data.fingerprint = detail::fingerprint_of({});
+  if (data.fingerprint.empty()) data.fingerprint = detail::fingerprint_of();
   return data;
 }
 
@@ -136,7 +157,7 @@ DatasetPtr image_files(const std::vector<fs::path>& paths) {
     if (is_folder(path)) {
       files->add_tree(path, ignored);
     } else {
-      files->add_file(path);
+      files->add_files("", {path.string()});
     }
   }
   ignored.report();

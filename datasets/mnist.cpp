@@ -1,7 +1,5 @@
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
@@ -16,9 +14,10 @@ void check_folder(const fs::path& folder) {
   std::error_code error;
   const fs::directory_iterator listing(folder, error);
   if (!error) return;
-  detail::refuse(folder, fmt::format("cannot be opened ({}); name a CSV file, an .npz file, or the "
-                                     "folder that holds train-images-idx3-ubyte.gz",
-                                     error.message()));
+  detail::refuse(folder,
+                 "cannot be opened ({}); name a CSV file, an .npz file, or the folder that holds "
+                 "train-images-idx3-ubyte.gz",
+                 error.message());
 }
 
 bool is_one_file(const fs::path& data) {
@@ -32,12 +31,11 @@ void check_complete(const detail::MnistFiles& files, Split split) {
   const bool is_qmnist = files.prefix.starts_with("qmnist");
   const std::string_view test = files.prefix.starts_with("emnist") || is_qmnist ? "test" : "t10k";
   const std::string_view labels = is_qmnist ? "labels-idx2-int" : "labels-idx1-ubyte";
-  detail::refuse(files.folder,
-                 fmt::format("{}{}-{} is missing (with or without .gz{}); put it there or "
-                             "name the folder that holds it",
-                             files.prefix, split == Split::train ? "train" : test,
-                             no_images ? "images-idx3-ubyte" : labels,
-                             files.empty() ? ", also under MNIST/raw" : ""));
+  detail::refuse(
+      files.folder,
+      "{}{}-{} is missing (with or without .gz{}); put it there or name the folder that holds it",
+      files.prefix, split == Split::train ? "train" : test,
+      no_images ? "images-idx3-ubyte" : labels, files.empty() ? ", also under MNIST/raw" : "");
 }
 
 detail::DigitSet read_idx_pair(const detail::MnistFiles& files, Split split) {
@@ -45,10 +43,10 @@ detail::DigitSet read_idx_pair(const detail::MnistFiles& files, Split split) {
   detail::DigitSet set{.images = detail::read_idx_images(detail::InputFile(files.images(split))),
                        .labels = detail::read_idx_labels(detail::InputFile(files.labels(split)))};
   if (std::ssize(set.labels) != set.images.count) {
-    detail::refuse(files.labels(split),
-                   fmt::format("holds {} labels, but {} holds {} images; use files of one data set "
-                               "and one split",
-                               set.labels.size(), files.images(split).string(), set.images.count));
+    detail::refuse(
+        files.labels(split),
+        "holds {} labels, but {} holds {} images; use files of one data set and one split",
+        set.labels.size(), files.images(split).string(), set.images.count);
   }
   return set;
 }

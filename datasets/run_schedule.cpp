@@ -2,6 +2,8 @@
 #include <set>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/run_schedule.hpp>
 #include <millrace/devices/random.hpp>
@@ -30,8 +32,7 @@ Sizes batch_sizes(std::int64_t samples, std::int64_t batch_size) {
 
 void check_at_least(const char* name, std::int64_t value, std::int64_t least) {
   if (value >= least) return;
-  throw InputError(std::string(name) + " must be at least " + std::to_string(least) + ", not " +
-                   std::to_string(value));
+  throw InputError(fmt::format("{} must be at least {}, not {}", name, least, value));
 }
 
 }  // namespace

@@ -34,8 +34,7 @@ Record Table::get(std::int64_t index) const {
 
 std::string Table::fingerprint() const {
   const std::array shape{features()};
-  return detail::fingerprint_of(
-      {std::as_bytes(std::span(shape)), std::as_bytes(std::span(values_))});
+  return detail::fingerprint_of(shape, values_);
 }
 
 std::shared_ptr<const Table> synthetic_table(std::int64_t rows, int features, std::uint64_t seed) {

@@ -74,9 +74,9 @@ void fit_target(UsedColumn& target, RowList rows, const CsvCells& cells) {
   if (scale == 0) scale = 1;
   if (scale >= least_deviation && scale <= largest_deviation) return;
   refuse(cells.file(),
-         fmt::format("the target {} varies by {:.3g}, and its squared errors would not fit a "
-                     "32-bit float; give it in another unit",
-                     excerpt(target.source.name), scale));
+         "the target {} varies by {:.3g}, and its squared errors would not fit a 32-bit float; "
+         "give it in another unit",
+         excerpt(target.source.name), scale);
 }
 
 /// The columns that may be features, with their categories. The others are added to `left_out`.
@@ -90,8 +90,8 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
     ignored.insert(column_for("--ignore", name, index, cells).index);
   }
   if (ignored.contains(target.index)) {
-    refuse(cells.file(), fmt::format("--ignore names the target {}; name another with --target",
-                                     excerpt(target.name)));
+    refuse(cells.file(), "--ignore names the target {}; name another with --target",
+           excerpt(target.name));
   }
   UsedColumns features;
   for (const CsvColumn& column : columns) {
@@ -103,8 +103,8 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
     const bool is_alone = columns.size() - ignored.size() == 2;
     auto [encoding, exclusion] =
         find_kind(cells, column, is_alone ? ColumnRole::only_feature : ColumnRole::feature);
-    if (exclusion != Exclusion::none) {
-      left_out.push_back(left_out_column(column, reason_for(exclusion)));
+    if (!exclusion.empty()) {
+      left_out.push_back(left_out_column(column, std::string(exclusion)));
       continue;
     }
     if (encoding.kind == ColumnKind::category) {
@@ -137,10 +137,9 @@ CsvColumns named_by_position(const CsvCells& cells, const TableEncoding& encodin
   }
   const std::size_t count = cells.layout().columns.size();
   refuse(cells.file(),
-         fmt::format("has {} column{}, but the model was trained on {}; give it those in the same "
-                     "order{}",
-                     count, count == 1 ? "" : "s", encoding.columns.size(),
-                     inputs_only ? ", with or without the target" : ""));
+         "has {} column{}, but the model was trained on {}; give it those in the same order{}",
+         count, count == 1 ? "" : "s", encoding.columns.size(),
+         inputs_only ? ", with or without the target" : "");
 }
 
 void add_notes(const CsvCells& cells, const UsedColumns& features,
@@ -170,10 +169,10 @@ void add_notes(const CsvCells& cells, const UsedColumns& features,
 std::string fingerprint_of_columns(const UsedColumns& features, const UsedColumn* target) {
   std::string parts;
   for (const UsedColumn& column : features) {
-    parts += fingerprint_of({std::as_bytes(std::span(column.values))});
+    parts += fingerprint_of(column.values);
   }
-  if (target != nullptr) parts += fingerprint_of({std::as_bytes(std::span(target->values))});
-  return fingerprint_of({std::as_bytes(std::span(parts))});
+  if (target != nullptr) parts += fingerprint_of(target->values);
+  return fingerprint_of(parts);
 }
 
 EncodedTable encoded(const CsvCells& cells, TableEncoding encoding, const UsedColumns& features,
@@ -181,11 +180,10 @@ EncodedTable encoded(const CsvCells& cells, TableEncoding encoding, const UsedCo
   constexpr std::size_t max_values = std::size_t{1} << 29U;
   const auto inputs = static_cast<std::size_t>(encoding.inputs());
   if (cells.rows() * (inputs + 1) > max_values) {
-    refuse(
-        cells.file(),
-        fmt::format("its {} rows of {} encoded features pass the limit of 2 GiB; use fewer rows, "
-                    "or leave columns of many categories out with --ignore",
-                    cells.rows(), inputs));
+    refuse(cells.file(),
+           "its {} rows of {} encoded features pass the limit of 2 GiB; use fewer rows, or leave "
+           "columns of many categories out with --ignore",
+           cells.rows(), inputs);
   }
   std::vector<std::string> names(inputs);
   for (std::size_t i = 0; i < inputs; ++i) names[i] = default_column_name(i);
@@ -206,19 +204,15 @@ UsedColumns match_features(const CsvCells& cells, const ColumnIndex& index,
   UsedColumns features;
   std::vector<bool> is_feature(columns.size());
   for (const ColumnEncoding& feature : encoding.features) {
-    const auto found = index.find_name(feature.name);
-    if (!found) {
-      refuse_absent(columns, excerpt(feature.name), "the model needs it, so add or rename one",
-                    cells.file());
-    }
-    features.push_back({columns[*found], feature});
-    is_feature[*found] = true;
+    const std::size_t place = index.find_feature(feature.name, cells.file());
+    features.push_back({columns[place], feature});
+    is_feature[place] = true;
   }
   const auto refuse_feature = [&](const char* flag, const std::string& name) {
     if (const auto found = index.find_column(name); !found || !is_feature[*found]) return;
-    refuse(cells.file(), fmt::format("{} {} is one of the saved model's features; train a new "
-                                     "model to do without it",
-                                     flag, excerpt(name)));
+    refuse(cells.file(),
+           "{} {} is one of the saved model's features; train a new model to do without it", flag,
+           excerpt(name));
   };
   for (const std::string& name : reading.ignore) refuse_feature("--ignore", name);
   if (!reading.target.empty()) refuse_feature("--target", reading.target);
@@ -272,8 +266,8 @@ EncodedTable fit_table(const std::filesystem::path& file, const TableReading& re
   std::erase_if(features, is_constant);
   if (features.empty()) {
     const auto reason = [](const LeftOut& part) { return part.what + " (" + part.why + ")"; };
-    refuse(file, fmt::format("has no feature to learn from, without {}; add rows or columns",
-                             some_of(encoding.left_out, reason)));
+    refuse(file, "has no feature to learn from, without {}; add rows or columns",
+           some_of(encoding.left_out, reason));
   }
   encoding.whitening = fit_whitening(features, rows);
   return encoded(cells, std::move(encoding), features, &target);

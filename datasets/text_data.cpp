@@ -1,22 +1,103 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <system_error>
 
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
-#include <millrace/datasets/text/open_tokens.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
+#include <millrace/datasets/text/token_stream.hpp>
 #include <millrace/datasets/text/token_writer.hpp>
+#include <millrace/datasets/text/vocabulary.hpp>
 #include <millrace/datasets/text/windows.hpp>
 #include <millrace/datasets/text_data.hpp>
 
 namespace millrace {
+namespace fs = std::filesystem;
+
+namespace detail {
 namespace {
 namespace fs = std::filesystem;
+
+/// The tokenizer that is stored in `file` or beside it.
+std::optional<Tokenizer> stored_tokenizer(const TokenFile& file) {
+  if (!file.is_millrace()) return read_nanogpt_meta(file.path().parent_path());
+  const std::string text = file.tokenizer_text();
+  if (text.empty()) return std::nullopt;
+  return Tokenizer::from_text(text, file.path());
+}
+
+std::string describe_vocabulary(const Tokenizer& tokenizer) {
+  return fmt::format("{}, {} tokens, fingerprint {}",
+                     tokenizer.kind() == TokenizerKind::bpe ? "bpe" : "char", tokenizer.size(),
+                     tokenizer.fingerprint());
+}
+
+void check_same_vocabulary(const TokenFile& file, const Tokenizer& tokenizer) {
+  if (file.fingerprint() == tokenizer.fingerprint()) return;
+  const std::optional<Tokenizer> stored = stored_tokenizer(file);
+  if (stored ? stored->fingerprint() == tokenizer.fingerprint() : !file.is_millrace()) return;
+  refuse(file.path(),
+         "its vocabulary ({}) differs from the model's ({}); name the text itself, or tokenize it "
+         "with the model's tokenizer",
+         stored ? describe_vocabulary(*stored) : "not stored", describe_vocabulary(tokenizer));
+}
+
+struct OpenTokens {
+  TokenStream stream;
+  /// The tokens from here on are the data's own val part.
+  std::int64_t train_size = 0;
+  bool dialogues = false;
+  std::vector<LeftOut> left_out;
+};
+
+/// The tokens of text or of token files.
+OpenTokens open_tokens(const TextSource& source, const Tokenizer& tokenizer) {
+  const TextFiles found = find_text_files(source);
+  announce_text_files(found, source.path);
+  OpenTokens tokens{.stream = TokenStream(tokenizer.size()),
+                    .dialogues = source.dialogues,
+                    .left_out = found.left_out};
+  std::vector<std::shared_ptr<const TokenFile>> files;
+  if (found.tokens) {
+    for (const auto& path : found.all()) files.push_back(std::make_shared<const TokenFile>(path));
+  } else {
+    files.push_back(cached_tokens(found, source, tokenizer, tokens.left_out));
+  }
+
+  std::int64_t unknown = 0;
+  for (const auto& file : files) {
+    check_same_vocabulary(*file, tokenizer);
+    tokens.dialogues = tokens.dialogues || file->dialogues();
+    unknown += file->unknown_count();
+  }
+  const auto train_size = [&](std::size_t index) {
+    return index < found.train.size() ? files[index]->train_size() : 0;
+  };
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (tokens.dialogues && !files[i]->dialogues()) {
+      refuse(files[i]->path(),
+             "marks no conversations; name the text itself, or tokenize it with --dialogues");
+    }
+    tokens.stream.add(files[i], 0, train_size(i));
+  }
+  tokens.train_size = tokens.stream.size();
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    tokens.stream.add(files[i], train_size(i), files[i]->size());
+  }
+  if (tokens.train_size == 0) refuse(source.path, "is empty; name a file or a folder with text");
+  if (found.tokens) tokens.stream.check_start();
+  if (unknown > 0) {
+    notice(fmt::format("{}: {} of {} tokens are unknown: the vocabulary lacks their characters",
+                       source.path.string(), unknown, tokens.stream.size()));
+  }
+  return tokens;
+}
 
 void check_text_options(const TextOptions& options) {
   if (options.context < 1) {
@@ -29,7 +110,7 @@ void check_text_options(const TextOptions& options) {
 }
 
 /// Where the held-out tokens should start. One token alone has no target, so there are two or none.
-std::int64_t held_out_start(const detail::OpenTokens& tokens, const TextOptions& options) {
+std::int64_t held_out_start(const OpenTokens& tokens, const TextOptions& options) {
   const std::int64_t all = tokens.stream.size();
   if (tokens.train_size < all) return tokens.train_size;
   if (options.held_out_tokens == 0 && options.held_out_fraction == 0) return all;
@@ -41,10 +122,9 @@ std::int64_t held_out_start(const detail::OpenTokens& tokens, const TextOptions&
 }
 
 /// The passages are the conversations, or else the text on each side of `split`.
-std::shared_ptr<const detail::TokenWindows> cut_windows(const detail::OpenTokens& tokens,
-                                                        std::int64_t split,
-                                                        const Tokenizer& tokenizer, int context) {
-  return std::make_shared<const detail::TokenWindows>(
+std::shared_ptr<const TokenWindows> cut_windows(const OpenTokens& tokens, std::int64_t split,
+                                                const Tokenizer& tokenizer, int context) {
+  return std::make_shared<const TokenWindows>(
       tokens.stream,
       tokens.dialogues ? tokens.stream.conversation_starts() : std::vector<std::int64_t>{0, split},
       context, tokenizer.special().padding);
@@ -52,7 +132,7 @@ std::shared_ptr<const detail::TokenWindows> cut_windows(const detail::OpenTokens
 
 /// The conversation at `split` is held out whole, unless it is the first or that would more than
 /// double what is held out. At least one window is left for training.
-std::int64_t first_held_out_dialogue(const detail::TokenWindows& windows, std::int64_t split,
+std::int64_t first_held_out_dialogue(const TokenWindows& windows, std::int64_t split,
                                      std::int64_t all, int context) {
   const std::size_t passage = windows.passage_of_token(split);
   const std::int64_t first = windows.first_window(passage);
@@ -62,10 +142,7 @@ std::int64_t first_held_out_dialogue(const detail::TokenWindows& windows, std::i
 }
 
 }  // namespace
-
-bool holds_tokens(const fs::path& path, ReadingRules rules) {
-  return detail::names_token_files(path, rules);
-}
+}  // namespace detail
 
 void check_text_field_is_used(const TextSource& source) {
   if (source.text_field.empty() || source.reads_all_as_plain_text()) return;
@@ -85,22 +162,21 @@ std::optional<Tokenizer> tokenizer_of(const TextSource& source) {
 
 TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
                    const TextOptions& options) {
-  check_text_options(options);
+  detail::check_text_options(options);
   const detail::OpenTokens tokens = detail::open_tokens(source, tokenizer);
   const std::int64_t all = tokens.stream.size();
-  std::int64_t split = held_out_start(tokens, options);
-  const auto windows = cut_windows(tokens, split, tokenizer, options.context);
+  std::int64_t split = detail::held_out_start(tokens, options);
+  const auto windows = detail::cut_windows(tokens, split, tokenizer, options.context);
   std::int64_t train_count = (split - 1) / options.context;
   if (tokens.dialogues) {
-    train_count = first_held_out_dialogue(*windows, split, all, options.context);
+    train_count = detail::first_held_out_dialogue(*windows, split, all, options.context);
     train_count = std::min(train_count, windows->size());
   }
   if (train_count < 1 || split == 0) {
     detail::refuse(source.path,
-                   fmt::format("is shorter than one window: it has {} tokens, {} of them for "
-                               "training, and a context of {} needs {}; give more text, hold out "
-                               "less or shorten the context",
-                               all, split, options.context, std::int64_t{options.context} + 1));
+                   "is shorter than one window: it has {} tokens, {} of them for training, and a "
+                   "context of {} needs {}; give more text, hold out less or shorten the context",
+                   all, split, options.context, std::int64_t{options.context} + 1);
   }
   if (tokens.dialogues) split = windows->first_token(train_count);
   const std::int64_t first_held_out = tokens.dialogues ? train_count : windows->first_window(1);
@@ -117,9 +193,9 @@ DatasetPtr open_whole_text(const TextSource& source, const Tokenizer& tokenizer,
 }
 
 TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenizer, int context) {
-  check_text_options({.context = context});
+  detail::check_text_options({.context = context});
   const detail::OpenTokens tokens = detail::open_tokens(source, tokenizer);
-  const auto windows = cut_windows(tokens, tokens.train_size, tokenizer, context);
+  const auto windows = detail::cut_windows(tokens, tokens.train_size, tokenizer, context);
   if (windows->size() == 0) {
     detail::refuse(source.path, "has one token, and so none to predict; give more text");
   }

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <fmt/format.h>
+
 namespace millrace::detail {
 
 /// Owns a file descriptor, which no child process inherits.
@@ -69,6 +71,13 @@ std::vector<std::filesystem::path> files_with_prefix(const std::filesystem::path
 
 /// Throws `InputError` with the message `FILE: problem`.
 [[noreturn]] void refuse(const std::filesystem::path& file, const std::string& problem);
+/// The same with a format.
+template <class First, class... Rest>
+[[noreturn]] void refuse(const std::filesystem::path& file,
+                         fmt::format_string<First, Rest...> problem, First&& first,
+                         Rest&&... rest) {
+  refuse(file, fmt::format(problem, std::forward<First>(first), std::forward<Rest>(rest)...));
+}
 
 /// Throws a `WriteError` with the path and the cause in `errno`.
 [[noreturn]] void throw_write_error(const std::filesystem::path& file);

@@ -6,6 +6,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
 #include <millrace/datasets/images/stored_image.hpp>
+#include <millrace/datasets/memory_claim.hpp>
 #include <millrace/datasets/transforms.hpp>
 
 namespace millrace {
@@ -126,15 +127,9 @@ Image read_through(Source& source, std::span<const Transform>& transforms, Rando
 /// Crops and resizing treat channels alike, so this may follow them.
 Image as_rgb(Image image) {
   if (image.channels == 3) return image;
-  Image rgb = detail::black_image(image.height, image.width, 3);
-  const std::size_t step = image.channels < 3 ? 0 : 1;
-  const std::uint8_t* from = image.pixels.data();
-  for (std::size_t at = 0; at < rgb.pixels.size(); at += 3, from += image.channels) {
-    for (std::size_t channel = 0; channel < 3; ++channel) {
-      rgb.pixels[at + channel] = from[channel * step];
-    }
-  }
-  return rgb;
+  const Box whole{.height = image.height, .width = image.width};
+  claim_memory(std::int64_t{3} * whole.height * whole.width);
+  return detail::rgb_part(std::move(image), whole);
 }
 
 }  // namespace

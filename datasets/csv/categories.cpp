@@ -1,15 +1,13 @@
-#include <cstdlib>
 #include <limits>
 #include <map>
-#include <memory>
 #include <unordered_map>
 #include <unordered_set>
-
-#include <utf8proc.h>
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/categories.hpp>
 #include <millrace/datasets/csv/cell_forms.hpp>
+#include <millrace/datasets/csv/rows.hpp>
+#include <millrace/datasets/formats/unicode_names.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -18,19 +16,11 @@ namespace {
 std::string spelling_of(std::string_view cell) {
   if (is_gap(cell)) return "";
   if (cell.ends_with(".0") && whole_number(cell)) cell.remove_suffix(2);
-  std::string spelling;
-  for (std::size_t i = 0; i < cell.size(); ++i) {
-    if (cell.substr(i).starts_with("\"\"") || cell.substr(i).starts_with("\r\n")) ++i;
-    spelling += cell[i];
-  }
-  return spelling;
+  return plain_text(cell);
 }
 
 std::string normal_spelling(const std::string& spelling, bool folds_case) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(spelling.c_str());
-  const std::unique_ptr<void, void (*)(void*)> mapped(
-      folds_case ? utf8proc_NFKC_Casefold(bytes) : utf8proc_NFKC(bytes), std::free);
-  std::string normal = mapped ? static_cast<const char*>(mapped.get()) : spelling;
+  std::string normal = folded(spelling, !folds_case);
   if (normal.size() > 1 && normal.ends_with('.')) normal.pop_back();
   return normal;
 }

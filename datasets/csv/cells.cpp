@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <utility>
 
 #include <fmt/format.h>
@@ -9,9 +11,58 @@
 #include <millrace/datasets/csv/cells.hpp>
 #include <millrace/datasets/csv/date.hpp>
 #include <millrace/datasets/csv/number.hpp>
-#include <millrace/datasets/csv/totals.hpp>
+#include <millrace/datasets/csv/rows.hpp>
 
 namespace millrace::detail {
+namespace {
+
+/// A sum that does not pass all of its terms may be chance, as among zeros or signed numbers.
+bool is_sum_of_column(const std::vector<std::string_view>& column, std::size_t row, char mark) {
+  const double total = parse_number(column[row], mark).value_or(0);
+  double sum = 0;
+  for (std::size_t other = 0; other < column.size(); ++other) {
+    if (other == row) continue;
+    const double term = parse_number(column[other], mark).value_or(0);
+    if (std::abs(term) >= std::abs(total)) return false;
+    sum += term;
+  }
+  return std::abs(sum - total) < 1e-6 * std::abs(total);
+}
+
+/// The place of the word that makes this a row of totals, if it is the row's only word.
+std::optional<std::size_t> place_of_total(const CsvRow& row) {
+  const auto is_text = [](auto cell) { return !is_gap_in_numbers(cell) && !is_number(cell); };
+  if (std::ranges::count_if(row.cells, is_text) != 1) return std::nullopt;
+  const auto word = std::ranges::find_if(row.cells, is_text);
+  if (!is_one_of(word->substr(0, word->find(':')),
+                 {"total", "totals", "grand total", "sum", "average", "mean"})) {
+    return std::nullopt;
+  }
+  return word - row.cells.begin();
+}
+
+/// Whether `row` holds the sums of the other rows, in too many cells for chance or under a label
+/// that is `All` or empty.
+bool sums_other_rows(const std::vector<std::vector<std::string_view>>& columns, std::size_t row) {
+  constexpr std::size_t least_terms = 8;
+  std::size_t numbers = 0;
+  std::size_t sums = 0;
+  bool has_label = false;
+  for (const auto& column : columns) {
+    const std::string_view cell = column[row];
+    if (is_number(cell)) {
+      ++numbers;
+      sums += is_sum_of_column(column, row, '.') || is_sum_of_column(column, row, ',') ? 1 : 0;
+    } else if (is_one_of(cell, {"", "all"})) {
+      has_label = has_label || std::ranges::count(column, cell) == 1;
+    }
+  }
+  // Beside sums, a row of totals may have means.
+  if (has_label) return sums > 0 && 2 * sums >= numbers;
+  return 2 * sums > numbers && sums * (columns[0].size() - 1) >= least_terms;
+}
+
+}  // namespace
 
 CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
     : file_(std::move(file)),
@@ -75,7 +126,7 @@ void CsvCells::add(const CsvRow& row, std::size_t least_width) {
   constexpr std::size_t max_cells = std::size_t{1} << 28U;
   layout_.check_width(row, least_width, file_);
   if ((rows() + 1) * cells_.size() > max_cells) {
-    refuse(file_, fmt::format("has more than the limit of {} cells; use fewer", max_cells));
+    refuse(file_, "has more than the limit of {} cells; use fewer", max_cells);
   }
   lines_.push_back(row.line);
   for (std::size_t place = 0; place < cells_.size(); ++place) {
@@ -96,9 +147,9 @@ void CsvCells::drop_rows_without(const CsvColumn& target) {
     ++kept;
   }
   if (kept == 0) {
-    refuse(file_, fmt::format("no row has a value for the target {}; fill it in, or name another "
-                              "column with --target",
-                              excerpt(target.name)));
+    refuse(file_,
+           "no row has a value for the target {}; fill it in, or name another column with --target",
+           excerpt(target.name));
   }
   lines_.resize(kept);
   for (auto& column : cells_) column.resize(kept);
@@ -111,8 +162,7 @@ void CsvCells::drop_rows_without(const CsvColumn& target) {
 
 void CsvCells::refuse_cell(std::size_t row, const CsvColumn& column,
                            const std::string& problem) const {
-  refuse(file_,
-         fmt::format("{}: {} {}", place_of(line(row), column), excerpt(of(column)[row]), problem));
+  refuse(file_, "{}: {} {}", place_of(line(row), column), excerpt(of(column)[row]), problem);
 }
 
 }  // namespace millrace::detail

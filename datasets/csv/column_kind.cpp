@@ -10,12 +10,14 @@
 #include <millrace/datasets/csv/column_kind.hpp>
 #include <millrace/datasets/csv/column_names.hpp>
 #include <millrace/datasets/csv/date.hpp>
-#include <millrace/datasets/csv/number.hpp>
 
 namespace millrace::detail {
 namespace {
 
 constexpr std::size_t max_categories = 500;
+constexpr std::string_view it_has_many_categories = "it has more than 500 categories";
+constexpr std::string_view it_holds_ids = "it holds ids";
+constexpr std::string_view it_holds_text = "it holds ids or free text: most of its values differ";
 /// Up to this many values may be the steps of a scale, whatever they look like.
 constexpr std::size_t few_values = 12;
 
@@ -103,11 +105,11 @@ bool are_serial(const ColumnStats& stats) {
          longest.cell.size() <= std::to_string(stats.cells).size();
 }
 
-Exclusion exclusion_as_categories(const ColumnStats& stats) {
+std::string_view exclusion_as_categories(const ColumnStats& stats) {
   const std::size_t distinct = stats.values.size();
-  if (distinct == stats.cells && distinct > 3) return Exclusion::text;
-  if (distinct > few_values && 2 * distinct > stats.cells) return Exclusion::text;
-  return distinct > max_categories ? Exclusion::many_categories : Exclusion::none;
+  if (distinct == stats.cells && distinct > 3) return it_holds_text;
+  if (distinct > few_values && 2 * distinct > stats.cells) return it_holds_text;
+  return distinct > max_categories ? it_has_many_categories : "";
 }
 
 bool holds_booleans(const ColumnStats& stats) {
@@ -197,8 +199,8 @@ bool holds_measurements(const ColumnStats& stats) {
 
 /// Dates and measurements that cannot be read must not pass for text or for many categories.
 void refuse_unknown_form(const CsvCells& cells, const CsvColumn& column, const ColumnStats& stats,
-                         Exclusion exclusion) {
-  if (exclusion == Exclusion::none && stats.values.size() <= few_values) return;
+                         std::string_view exclusion) {
+  if (exclusion.empty() && stats.values.size() <= few_values) return;
   const auto is_unread = [](const DistinctValue& value) { return !is_date(value.cell); };
   const auto refuse_as = [&](const char* kind, const char* form) {
     cells.refuse_cell(std::ranges::find_if(stats.values, is_unread)->first_row, column,
@@ -208,8 +210,7 @@ void refuse_unknown_form(const CsvCells& cells, const CsvColumn& column, const C
   };
   const auto is_dated = [](const DistinctValue& value) { return resembles_date(value.cell); };
   if (10 * stats.count(is_dated) >= 9 * stats.cells) refuse_as("a date", "in 2024-12-31 23:59");
-  if (exclusion != Exclusion::none && holds_measurements(stats))
-    refuse_as("a measurement", "plain numbers");
+  if (!exclusion.empty() && holds_measurements(stats)) refuse_as("a measurement", "plain numbers");
 }
 
 /// For a column of bare numbers.
@@ -227,11 +228,11 @@ ColumnGuess kind_of_numbers(const ColumnStats& stats, const std::string& name) {
   const bool has_digits_only = std::ranges::all_of(stats.values, is_digits);
   if (has_digits_only && names_a_code(name)) {
     guess.encoding.kind = ColumnKind::category;
-    guess.exclusion = stats.is_nearly_unique() ? Exclusion::id : exclusion_as_categories(stats);
-    if (guess.exclusion == Exclusion::text) guess.exclusion = Exclusion::id;
+    guess.exclusion = stats.is_nearly_unique() ? it_holds_ids : exclusion_as_categories(stats);
+    if (guess.exclusion == it_holds_text) guess.exclusion = it_holds_ids;
   } else if (has_digits_only &&
              (names_an_index(name) || (may_name_an_id(name) && are_serial(stats)))) {
-    guess.exclusion = Exclusion::id;
+    guess.exclusion = it_holds_ids;
   } else if (std::ranges::all_of(stats.values, is_compact_date)) {
     guess.encoding.kind = ColumnKind::date;
   }
@@ -243,27 +244,26 @@ ColumnGuess kind_of_numbers(const ColumnStats& stats, const std::string& name) {
 ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole role) {
   const ColumnStats stats(cells.of(column));
   const bool is_target = role == ColumnRole::target;
-  const auto of_kind = [&](ColumnKind kind, Exclusion exclusion = Exclusion::none) {
+  const auto of_kind = [&](ColumnKind kind, std::string_view exclusion = "") {
     return ColumnGuess{{.name = column.name, .kind = kind}, exclusion};
   };
   if (stats.values.empty()) {
     // + and - may be all that a column holds.
-    return of_kind(ColumnKind::category, std::ranges::all_of(cells.of(column), is_gap)
-                                             ? Exclusion::empty
-                                             : Exclusion::none);
+    return of_kind(ColumnKind::category,
+                   std::ranges::all_of(cells.of(column), is_gap) ? "it is empty" : "");
   }
   if (holds_booleans(stats)) return of_kind(ColumnKind::boolean);
   if (std::ranges::all_of(stats.values,
                           [](const DistinctValue& value) { return value.has_unit(""); })) {
     if (is_target) return of_kind(ColumnKind::number);
     return counts_rows(cells, stats, column.name, role)
-               ? of_kind(ColumnKind::number, Exclusion::counter)
+               ? of_kind(ColumnKind::number, "it counts the rows")
                : kind_of_numbers(stats, column.name);
   }
   ColumnGuess categories = of_kind(ColumnKind::category, exclusion_as_categories(stats));
   if (names_a_code(column.name) && !is_target) {
-    return stats.is_nearly_unique() || categories.exclusion == Exclusion::text
-               ? of_kind(ColumnKind::category, Exclusion::id)
+    return stats.is_nearly_unique() || categories.exclusion == it_holds_text
+               ? of_kind(ColumnKind::category, it_holds_ids)
                : categories;
   }
   const auto has_date = [](const DistinctValue& value) { return is_date(value.cell); };
@@ -284,24 +284,6 @@ ColumnGuess find_kind(const CsvCells& cells, const CsvColumn& column, ColumnRole
   refuse_odd_cell(cells, column, stats, fits,
                   unit->empty() ? "a plain number" : "a number in " + excerpt(*unit), is_target);
   return {.encoding = {.name = column.name, .unit = std::string(*unit)}};
-}
-
-std::string reason_for(Exclusion exclusion) {
-  switch (exclusion) {
-    case Exclusion::none:
-      break;
-    case Exclusion::empty:
-      return "it is empty";
-    case Exclusion::counter:
-      return "it counts the rows";
-    case Exclusion::id:
-      return "it holds ids";
-    case Exclusion::text:
-      return "it holds ids or free text: most of its values differ";
-    case Exclusion::many_categories:
-      return fmt::format("it has more than {} categories", max_categories);
-  }
-  return "";
 }
 
 }  // namespace millrace::detail

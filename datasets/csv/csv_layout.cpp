@@ -19,11 +19,8 @@ std::string name_in(const CsvRow& header, std::size_t place) {
   std::string_view cell = header.cell(place);
   if (place == 0 && cell.starts_with("# ") && !cell.starts_with("# of "))
     cell = trimmed(cell.substr(1));
-  std::string name;
-  for (std::size_t i = 0; i < cell.size(); ++i) {
-    if (cell.substr(i).starts_with("\"\"") || cell.substr(i).starts_with("\r\n")) ++i;
-    name += static_cast<unsigned char>(cell[i]) < ' ' ? ' ' : cell[i];
-  }
+  std::string name = plain_text(cell);
+  std::ranges::replace_if(name, [](unsigned char byte) { return byte < ' '; }, ' ');
   return name;
 }
 
@@ -96,9 +93,10 @@ void check_not_one_column(const CsvLayout& layout, const CsvOptions& options,
   };
   if (std::ranges::all_of(
           rows, [&](auto& row) { return is_number(joined(row)) || row.cells.size() == 1; })) {
-    refuse(file, fmt::format("line {}: the commas may part two columns or be decimal "
-                             "commas; pass --decimal point or --decimal comma",
-                             rows.front().line));
+    refuse(file,
+           "line {}: the commas may part two columns or be decimal commas; pass --decimal point or "
+           "--decimal comma",
+           rows.front().line);
   }
 }
 
@@ -130,21 +128,19 @@ void CsvLayout::check_width(const CsvRow& row, std::size_t least,
   if (row.cells.size() > width || row.width < least) {
     const bool is_long = row.cells.size() > width;
     const std::size_t count = is_long ? row.cells.size() : row.width;
-    refuse(file,
-           fmt::format("line {} has {} cell{}, but {} {}; give every row the same columns{}",
-                       row.line, count, count == 1 ? "" : "s",
-                       header.cells.empty() ? "the first rows have"
-                                            : fmt::format("the header on line {} has", header.line),
-                       width,
-                       is_long && data.delimiter() == ','
-                           ? ", and put cells that hold a comma in quotes"
-                           : ""));
+    refuse(file, "line {} has {} cell{}, but {} {}; give every row the same columns{}", row.line,
+           count, count == 1 ? "" : "s",
+           header.cells.empty() ? "the first rows have"
+                                : fmt::format("the header on line {} has", header.line),
+           width,
+           is_long && data.delimiter() == ',' ? ", and put cells that hold a comma in quotes" : "");
   }
   for (const auto place : empty_columns) {
     if (row.cell(place).empty()) continue;
-    refuse(file, fmt::format("line {}, column {}: {} stands in a column that starts empty; fill "
-                             "the column or remove it",
-                             row.line, place + 1, excerpt(row.cell(place))));
+    refuse(
+        file,
+        "line {}, column {}: {} stands in a column that starts empty; fill the column or remove it",
+        row.line, place + 1, excerpt(row.cell(place)));
   }
 }
 
@@ -158,8 +154,8 @@ CsvLayout find_csv_layout(CsvReader reader, const std::filesystem::path& file,
   std::vector<CsvRow> rows = reader.sample();
   for (const auto& row : rows) {
     if (row.cells.size() > max_columns) {
-      refuse(file, fmt::format("line {} has more than the limit of {} columns; use fewer", row.line,
-                               max_columns));
+      refuse(file, "line {} has more than the limit of {} columns; use fewer", row.line,
+             max_columns);
     }
   }
   const CsvTop top = find_top(rows, reader.delimiter(), options, file);

@@ -127,11 +127,9 @@ std::optional<double> days_of(DateField year, DateField month, DateField day) {
   return std::chrono::sys_days(date).time_since_epoch().count();
 }
 
-std::optional<double> days_of_three(std::span<const DateField> fields, char separator,
+std::optional<double> days_of_three(const std::array<DateField, 3>& fields, char separator,
                                     DateOrder order) {
-  const DateField first = fields[0];
-  const DateField second = fields[1];
-  const DateField third = fields[2];
+  const auto [first, second, third] = fields;
   if (first.digits == 4) return days_of(first, second, third);
   if (first.digits == 0) return days_of(third, first, second);
   // Only 01.02.2024 is written with points, and only 24-02-01 with a short year first.

@@ -3,8 +3,6 @@
 #include <map>
 #include <set>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/date.hpp>
@@ -186,14 +184,14 @@ bool is_header_of_numbers(CsvRows rows, const Places& numeric, const CsvOptions&
     std::size_t counted = 0;
     while (row.cell(counted) == std::to_string(counted)) ++counted;
     if (counted >= 2 && counted == *word) return true;
-    refuse(file, fmt::format("line {}, column {}: {} stands among numbers; {} else correct the "
-                             "cell and pass --header no",
-                             row.line, *word + 1, excerpt(row.cell(*word)), cure));
+    refuse(file,
+           "line {}, column {}: {} stands among numbers; {} else correct the cell and pass "
+           "--header no",
+           row.line, *word + 1, excerpt(row.cell(*word)), cure);
   }
   if (stands_apart(row, rows.subspan(1), numeric)) {
-    refuse(file,
-           fmt::format("line {} is unlike the rows below it; {} --header no if it is a sample",
-                       row.line, cure));
+    refuse(file, "line {} is unlike the rows below it; {} --header no if it is a sample", row.line,
+           cure);
   }
   return false;
 }

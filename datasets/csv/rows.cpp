@@ -47,13 +47,11 @@ std::ptrdiff_t even_rows(const CsvReader& reader, std::size_t least_width) {
 bool blanks_part_cells(const CsvReader& blanks, const CsvReader& rival, std::size_t least_width) {
   const auto rows = blanks.sample();
   const auto are_numbers = [&](double share) {
-    return 2 * std::ranges::count_if(
-                   rows,
-                   [&](const CsvRow& row) {
-                     return static_cast<double>(std::ranges::count_if(row.cells, is_number)) >=
-                            share * static_cast<double>(row.cells.size());
-                   }) >
-           std::ssize(rows);
+    const auto is_numeric = [&](const CsvRow& row) {
+      return static_cast<double>(std::ranges::count_if(row.cells, is_number)) >=
+             share * static_cast<double>(row.cells.size());
+    };
+    return 2 * std::ranges::count_if(rows, is_numeric) > std::ssize(rows);
   };
   const auto lead = even_rows(blanks, 2) - even_rows(rival, least_width);
   return lead > 0 || are_numbers(1) || (lead == 0 && digits_freed(rival) == 0 && are_numbers(0.75));
@@ -64,6 +62,15 @@ bool blanks_part_cells(const CsvReader& blanks, const CsvReader& rival, std::siz
 std::string undoubled_quotes(std::string text) {
   for (auto at = text.find("\"\""); at != std::string::npos; at = text.find("\"\"", at + 1)) {
     text.erase(at, 1);
+  }
+  return text;
+}
+
+std::string plain_text(std::string_view cell) {
+  std::string text;
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    if (cell.substr(i).starts_with("\"\"") || cell.substr(i).starts_with("\r\n")) ++i;
+    text += cell[i];
   }
   return text;
 }

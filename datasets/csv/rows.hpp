@@ -33,8 +33,7 @@ struct CsvRow {
 class CsvReader {
  public:
   /// The delimiter ' ' stands for any run of blanks, and '\n' for none.
-  CsvReader(std::string_view text, char delimiter, std::int64_t first_line = 1)
-      : text_(text), delimiter_(delimiter), line_(first_line) {}
+  CsvReader(std::string_view text, char delimiter) : text_(text), delimiter_(delimiter) {}
 
   char delimiter() const { return delimiter_; }
   bool next(CsvRow& row);
@@ -50,11 +49,13 @@ class CsvReader {
 
   std::string_view text_;
   char delimiter_;
-  std::int64_t line_;
+  std::int64_t line_ = 1;
 };
 
 /// A cell's text with its inner quotes single.
 std::string undoubled_quotes(std::string text);
+/// Also with LF for CR LF.
+std::string plain_text(std::string_view cell);
 
 /// The `CsvRow::width` that most rows have.
 std::size_t usual_width(std::span<const CsvRow> rows);

@@ -55,11 +55,7 @@ CsvSelection by_name(const Columns& columns, const CsvOptions& options, const fs
   const ColumnIndex index(columns);
   CsvSelection selection;
   for (const auto& name : options.features) {
-    const auto found = index.find_name(name);
-    if (!found) {
-      refuse_absent(columns, excerpt(name), "the model needs it, so add or rename one", file);
-    }
-    selection.features.push_back(columns[*found]);
+    selection.features.push_back(columns[index.find_feature(name, file)]);
   }
   const auto target = find_target(columns, options.target);
   if (target &&
@@ -77,10 +73,11 @@ CsvSelection by_position(const Columns& columns, const CsvOptions& options, bool
   const std::size_t wanted = options.features.size();
   if (columns.size() == wanted && options.target_optional) return {.features = columns};
   if (columns.size() != wanted + 1) {
-    refuse(file, fmt::format("has {} column{}, but the model takes {} feature{} and {} target; "
-                             "give it the columns that it was trained on, in that order",
-                             columns.size(), columns.size() == 1 ? "" : "s", wanted,
-                             wanted == 1 ? "" : "s", options.target_optional ? "perhaps a" : "a"));
+    refuse(file,
+           "has {} column{}, but the model takes {} feature{} and {} target; give it the columns "
+           "that it was trained on, in that order",
+           columns.size(), columns.size() == 1 ? "" : "s", wanted, wanted == 1 ? "" : "s",
+           options.target_optional ? "perhaps a" : "a");
   }
   auto target = find_target(columns, options.target);
   // A model trained under pandas' header 0, 1, 2... has names that count from 0.
@@ -119,6 +116,11 @@ std::optional<std::size_t> ColumnIndex::find_name(const std::string& name) const
   return is_number(name) ? std::nullopt : place_under(bare_, bare_name(name));
 }
 
+std::size_t ColumnIndex::find_feature(const std::string& name, const fs::path& file) const {
+  if (const auto found = find_name(name)) return *found;
+  refuse_absent(*columns_, excerpt(name), "the model needs it, so add or rename one", file);
+}
+
 std::optional<std::size_t> ColumnIndex::find_column(const std::string& name) const {
   if (const auto named = find_name(name)) return named;
   if (const auto position = position_in(name))
@@ -133,8 +135,8 @@ void refuse_absent(const Columns& columns, std::string_view what, std::string_vi
   for (std::size_t i = 0; i < std::min(columns.size(), most_listed); ++i) {
     names += (i == 0 ? "" : ", ") + excerpt(columns[i].name);
   }
-  refuse(file, fmt::format("has no column {}, only {}{}; {}", what, names,
-                           columns.size() > most_listed ? " and more" : "", cure));
+  refuse(file, "has no column {}, only {}{}; {}", what, names,
+         columns.size() > most_listed ? " and more" : "", cure);
 }
 
 void refuse_for_few_columns(const fs::path& file) {

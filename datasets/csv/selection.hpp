@@ -21,6 +21,8 @@ class ColumnIndex {
   /// The column of exactly this name, or else the only one that differs in no more than letter
   /// case, blanks and punctuation.
   std::optional<std::size_t> find_name(const std::string& name) const;
+  /// The same for a model's feature. Throws InputError if `file` lacks it.
+  std::size_t find_feature(const std::string& name, const std::filesystem::path& file) const;
   /// By name, by a position from 1, or as the only column of a group.
   std::optional<std::size_t> find_column(const std::string& name) const;
 

@@ -157,20 +157,18 @@ void require_all_labels(const LabelTable& table, const ImageIndex& index) {
     if (table.labels[i].line == 0) missing.push_back(index.images()[i]);
   }
   if (missing.empty()) return;
-  refuse(table.file, fmt::format("has no label for {} of the {} images ({}); add the lines, or "
-                                 "remove the images",
-                                 missing.size(), table.labels.size(), some_of(missing)));
+  refuse(table.file,
+         "has no label for {} of the {} images ({}); add the lines, or remove the images",
+         missing.size(), table.labels.size(), some_of(missing));
 }
 
 void refuse_unlabelled(const std::filesystem::path& folder, std::int64_t images, SplitRole role,
                        const std::filesystem::path& tried) {
-  refuse(
-      folder,
-      fmt::format(
-          "holds {} images but no class folders, and no labels were found{}; pass {} with "
-          "lines of a file's name and its class, or put each class in a subfolder",
-          images, tried.empty() ? "" : " for them in " + tried.string(),
-          is_held_out(role) ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels"));
+  refuse(folder,
+         "holds {} images but no class folders, and no labels were found{}; pass {} with lines of "
+         "a file's name and its class, or put each class in a subfolder",
+         images, tried.empty() ? "" : " for them in " + tried.string(),
+         is_held_out(role) ? "--val-labels with Kaggle's LOC_val_solution.csv or" : "--labels");
 }
 
 }  // namespace millrace::detail::layouts

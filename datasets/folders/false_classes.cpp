@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <utility>
-
-#include <fmt/format.h>
+#include <set>
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
@@ -46,13 +44,10 @@ Subtree subtree_of(const fs::path& root, const std::string& name,
   if (leaves.size() < 2 || 2 * in_leaves <= tree.images) return tree;
   const auto shared = std::ranges::mismatch(leaves[0], leaves.back()).in1 - leaves[0].begin();
   const std::size_t start = leaves[0].rfind('/', shared - 1) + 1;
-  std::vector<std::string> names;
-  names.reserve(leaves.size());
-  for (const auto& leaf : leaves)
-    names.push_back(leaf.substr(start, leaf.find('/', start) - start));
-  std::ranges::sort(names);
-  names.erase(std::unique(names.begin(), names.end()), names.end());
-  tree.inner = {.path = root / leaves[0].substr(0, start - 1), .folders = std::move(names)};
+  std::set<std::string> names;
+  for (const auto& leaf : leaves) names.insert(leaf.substr(start, leaf.find('/', start) - start));
+  tree.inner = {.path = root / leaves[0].substr(0, start - 1),
+                .folders = {names.begin(), names.end()}};
   return tree;
 }
 
@@ -155,18 +150,16 @@ class ClassFolderCheck {
 
   [[noreturn]] void refuse_wrapper(const Subtree& tree) const {
     refuse(outer_.path,
-           fmt::format("{} may hold the classes ({}), or be one beside {}; pass --data {}, or list "
-                       "the outer folders that are classes in a file for --classes",
-                       tree.name, some_of(tree.inner.folders), others_than(tree),
-                       tree.inner.path.string()));
+           "{} may hold the classes ({}), or be one beside {}; pass --data {}, or list the outer "
+           "folders that are classes in a file for --classes",
+           tree.name, some_of(tree.inner.folders), others_than(tree), tree.inner.path.string());
   }
 
   [[noreturn]] void refuse_loose(const Subtree& tree) const {
     refuse(outer_.path,
-           fmt::format("{} may hold images with no labels, or be a class beside {}; list the "
-                       "classes in a file for --classes, or name a folder that holds only them "
-                       "with --data",
-                       tree.name, others_than(tree)));
+           "{} may hold images with no labels, or be a class beside {}; list the classes in a file "
+           "for --classes, or name a folder that holds only them with --data",
+           tree.name, others_than(tree));
   }
 
   void refuse_repeated_subfolders() const {
@@ -179,11 +172,10 @@ class ClassFolderCheck {
       });
       if (count < 2 || 2 * count < compared || !may_hold_classes(*one)) continue;
       refuse(outer_.path,
-             fmt::format("its folders ({}) hold the same subfolders ({}), so either may be the "
-                         "classes; name one with --data, such as {}, and any other split with "
-                         "--val-data, or list the outer ones in a file for --classes",
-                         some_of(outer_.folders), some_of(one->inner.folders),
-                         one->inner.path.string()));
+             "its folders ({}) hold the same subfolders ({}), so either may be the classes; name "
+             "one with --data, such as {}, and any other split with --val-data, or list the outer "
+             "ones in a file for --classes",
+             some_of(outer_.folders), some_of(one->inner.folders), one->inner.path.string());
     }
   }
 

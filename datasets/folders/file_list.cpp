@@ -1,5 +1,4 @@
 #include <set>
-#include <span>
 #include <utility>
 
 #include <fmt/format.h>
@@ -62,10 +61,6 @@ void FileList::add_files(std::string folder, const std::vector<std::string>& nam
   }
 }
 
-void FileList::add_file(const fs::path& file) {
-  add_files("", {file.string()});
-}
-
 void FileList::tell_progress(std::int64_t more) {
   constexpr std::int64_t stride = 250'000;
   const auto now = std::chrono::steady_clock::now();
@@ -116,19 +111,17 @@ std::shared_ptr<FileList> FileList::with_labels(const std::vector<std::int32_t>&
 }
 
 std::string FileList::fingerprint() const {
-  const auto bytes_of = [](const auto& values) { return std::as_bytes(std::span(values)); };
   std::string folders;
   for (const auto& folder : folders_) folders += folder;
   std::string contents;
   for (int quarter = 1; quarter < 4 && size() > 0; ++quarter) {
     try {
-      contents += fingerprint_of({get(size() * quarter / 4).bytes});
+      contents += fingerprint_of(get(size() * quarter / 4).bytes);
     } catch (const InputError&) {
       contents += "unreadable";
     }
   }
-  return fingerprint_of(
-      {bytes_of(folders), bytes_of(names_), bytes_of(files_), bytes_of(contents)});
+  return fingerprint_of(folders, names_, files_, contents);
 }
 
 FileList images_below(const fs::path& folder) {

@@ -25,7 +25,6 @@ class FileList final : public Dataset {
   Record get(std::int64_t index) const override;
   std::int32_t label(std::int64_t index) const override;
 
-  void add_file(const std::filesystem::path& file);
   void add_files(std::string folder, const std::vector<std::string>& names);
   /// Adds the images in and below `folder`, unlabelled, in the order of torchvision's ImageFolder.
   /// A folder that several links lead to is taken once. `filter` may take entries out of each

@@ -8,7 +8,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/class_folders.hpp>
-#include <millrace/datasets/folders/folder_data.hpp>
+#include <millrace/datasets/folders/folder_layout.hpp>
 #include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
 #include <millrace/datasets/folders/split_lists.hpp>

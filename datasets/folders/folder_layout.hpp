@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <initializer_list>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -44,5 +43,9 @@ FolderLayout find_layout(const Folder& top, const ImageDataOptions& options);
 /// is no wrapper.
 Folder look_through_wrappers(Folder folder, const ClassMap* classes,
                              std::vector<std::filesystem::path>& places);
+
+/// Indexes the wanted splits, each class folders or a flat folder with a table of labels. A test
+/// set is `test`, also if there is no `val`. Throws InputError.
+ImageData open_folders(const FolderLayout& layout, const ImageDataOptions& options);
 
 }  // namespace millrace::detail::layouts

@@ -1,4 +1,4 @@
-#include <map>
+#include <array>
 #include <utility>
 
 #include <fmt/format.h>
@@ -38,15 +38,13 @@ std::int64_t count_contents(const fs::path& folder) {
 
 void Ignored::add(Cause cause, const fs::path& example, std::size_t count) {
   if (count == 0) return;
-  Tally& tally = tallies_.at(static_cast<std::size_t>(cause));
+  Tally& tally = tallies_[cause];
   if (tally.count == 0 || example < tally.example) tally.example = example;
   tally.count += count;
 }
 
 void Ignored::add(const Ignored& other) {
-  for (std::size_t i = 0; i < tallies_.size(); ++i) {
-    add(static_cast<Cause>(i), other.tallies_.at(i).example, other.tallies_.at(i).count);
-  }
+  for (const auto& [cause, tally] : other.tallies_) add(cause, tally.example, tally.count);
   entries_.insert(entries_.end(), other.entries_.begin(), other.entries_.end());
 }
 
@@ -82,11 +80,11 @@ std::vector<LeftOut> Ignored::list(const fs::path& root) const {
     all[last].count += count;
     if (seen == most_alike + 1) all[last].what += " and others";
   }
-  for (std::size_t i = 0; i < tallies_.size(); ++i) {
-    const auto& [count, example] = tallies_.at(i);
-    if (count == 0) continue;
+  for (const auto& [cause, tally] : tallies_) {
+    const auto& [count, example] = tally;
     all.push_back({name_of(example) + (count == 1 ? "" : " and others"),
-                   static_cast<std::int64_t>(count), causes_of_ignoring.at(i)});
+                   static_cast<std::int64_t>(count),
+                   causes_of_ignoring.at(static_cast<std::size_t>(cause))});
   }
   return all;
 }

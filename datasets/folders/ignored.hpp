@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,7 +31,7 @@ class Ignored {
   void add(const std::filesystem::path& file, std::int64_t count, std::string why);
   void add_folder(const std::filesystem::path& folder, std::string why);
 
-  bool has(Cause cause) const { return tallies_.at(static_cast<std::size_t>(cause)).count > 0; }
+  bool has(Cause cause) const { return tallies_.contains(cause); }
   /// With paths relative to `root`.
   std::vector<LeftOut> list(const std::filesystem::path& root) const;
   /// Gives one notice, if there are any.
@@ -49,7 +49,7 @@ class Ignored {
     std::int64_t count;
     std::string why;
   };
-  std::array<Tally, 7> tallies_;
+  std::map<Cause, Tally> tallies_;
   std::vector<Entry> entries_;
 };
 

@@ -2,8 +2,6 @@
 #include <set>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
@@ -150,10 +148,9 @@ LabelTable LabelSearch::find(const FlatFolder& folder) {
       chosen = candidate;
     } else if (!std::ranges::equal(best.labels, table.labels, {}, &LabelLine::label,
                                    &LabelLine::label)) {
-      refuse(best.file, fmt::format("labels the same folder as {} does, but differently; name one "
-                                    "of them with {}",
-                                    table.file.string(),
-                                    is_held_out(folder.role) ? "--val-labels" : "--labels"));
+      refuse(best.file,
+             "labels the same folder as {} does, but differently; name one of them with {}",
+             table.file.string(), is_held_out(folder.role) ? "--val-labels" : "--labels");
     }
   }
   if (best.labels.empty() && !candidates.empty()) {
@@ -166,9 +163,9 @@ LabelTable LabelSearch::find(const FlatFolder& folder) {
   }
   if (best.labels.empty() || is_held_out(folder.role)) return best;
   if (!chosen.is_own && 2 * best.count_labelled() < std::ssize(best.labels)) {
-    refuse(best.file, fmt::format("has labels for only {} of the {} images; to use those alone, "
-                                  "name it with --labels",
-                                  best.count_labelled(), best.labels.size()));
+    refuse(best.file,
+           "has labels for only {} of the {} images; to use those alone, name it with --labels",
+           best.count_labelled(), best.labels.size());
   }
   training_table_ = best.file;
   training_column_ = best.column;
@@ -193,9 +190,10 @@ void LabelSearch::refuse_rival_of_folders(const fs::path& folder,
         heads_labels(table.column) || !table.one_hot.empty() ||
         lower_case(table.file.filename().native()).find("label") != std::string::npos;
     if (!says_labels || !cuts_across_folders(table, index)) continue;
-    refuse(table.file, fmt::format("gives other classes than the folders in {} do; name it with "
-                                   "--labels, or list the folders in a file for --classes",
-                                   folder.string()));
+    refuse(table.file,
+           "gives other classes than the folders in {} do; name it with --labels, or list the "
+           "folders in a file for --classes",
+           folder.string());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include <fmt/format.h>
 #include <libdeflate.h>
 #include <openssl/evp.h>
 
@@ -22,23 +23,18 @@ struct ListedFile {
   std::uint32_t checksum = 0;
 };
 
-std::uint32_t checksum_of(const std::string& path) {
-  try {
-    const OpenFile file(path);
-    std::array<std::byte, 4096> middle{};
-    const std::int64_t count = std::min(file.size(), std::ssize(middle));
-    file.read((file.size() - count) / 2, std::span(middle).first(count));
-    return libdeflate_crc32(static_cast<std::uint32_t>(file.size()), middle.data(), count) | 1U;
-  } catch (const InputError&) {
-    return 0;  // the run will skip it, or fail with the cause
-  }
+std::uint32_t checksum_of(const std::string& path) try {
+  const OpenFile file(path);
+  std::array<std::byte, 4096> middle{};
+  const std::int64_t count = std::min(file.size(), std::ssize(middle));
+  file.read((file.size() - count) / 2, std::span(middle).first(count));
+  return libdeflate_crc32(static_cast<std::uint32_t>(file.size()), middle.data(), count) | 1U;
+} catch (const InputError&) {
+  return 0;  // the run will skip it, or fail with the cause
 }
 
 void add_listed(std::string& list, const ListedFile& file) {
-  for (const std::string& field :
-       {std::string(file.path), std::to_string(file.label), std::to_string(file.checksum)}) {
-    list.append(field).push_back('\0');
-  }
+  list += fmt::format("{1}{0}{2}{0}{3}{0}", '\0', file.path, file.label, file.checksum);
 }
 
 [[noreturn]] void refuse_manifest() {

@@ -2,8 +2,6 @@
 #include <set>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/folders/splits.hpp>
@@ -81,9 +79,9 @@ class SplitFinder {
     std::ranges::sort(ranked);
     if (role == SplitRole::train && ranked.size() > 1 && ranked[0].first == ranked[1].first) {
       refuse(folder_.path,
-             fmt::format("has several training folders, such as {} and {}; name one with --data, "
-                         "or, if the folders are classes, list them in a file for --classes",
-                         ranked[0].second, ranked[1].second));
+             "has several training folders, such as {} and {}; name one with --data, or, if the "
+             "folders are classes, list them in a file for --classes",
+             ranked[0].second, ranked[1].second);
     }
     return folder_.path / ranked[0].second;
   }
@@ -126,9 +124,9 @@ class SplitFinder {
     const auto is_known = [&](const std::string& name) { return classes_->contains(name); };
     if (classes_ != nullptr && std::ranges::any_of(others_, is_known)) return;
     refuse(folder_.path,
-           fmt::format("{} may be a split, or a class beside {}; name the folder that holds only "
-                       "the classes with --data, or list them in a file for --classes",
-                       one.name, some_of(others_)));
+           "{} may be a split, or a class beside {}; name the folder that holds only the classes "
+           "with --data, or list them in a file for --classes",
+           one.name, some_of(others_));
   }
 
   const Folder& folder_;

@@ -44,16 +44,14 @@ void refuse_slips(const LabelTable& table, const std::map<std::string_view, std:
     // Capital and small letters are classes of handwriting.
     const bool is_letter = label.size() <= 2 && !is_number(key);
     if (is_new || is_letter) continue;
-    refuse(place_of_line(table, line),
-           fmt::format("the label {} is {} in line {}; {}", excerpt(label), excerpt(other->second),
-                       labels.at(other->second), cure));
+    refuse(place_of_line(table, line), "the label {} is {} in line {}; {}", excerpt(label),
+           excerpt(other->second), labels.at(other->second), cure);
   }
   const auto is_word = [](const LabelLine& one) { return one.line > 0 && !is_number(one.label); };
   if (table.count_labelled() < 10 || std::ranges::count_if(table.labels, is_word) != 1) return;
   const LabelLine& odd = *std::ranges::find_if(table.labels, is_word);
-  refuse(
-      place_of_line(table, odd.line),
-      fmt::format("the label {} is the only one that is no number; {}", excerpt(odd.label), cure));
+  refuse(place_of_line(table, odd.line), "the label {} is the only one that is no number; {}",
+         excerpt(odd.label), cure);
 }
 
 }  // namespace
@@ -85,9 +83,9 @@ void refuse_other_than_classes(const LabelTable& table) {
   const auto labels = distinct_labels(table);
   const auto refuse_label = [&](std::string_view label, std::string_view what) {
     refuse(place_of_line(table, labels.at(label)),
-           fmt::format("the label {} seems to be {}, and an image has one class; name another "
-                       "column with --label-column, or list the classes in a file for --classes",
-                       excerpt(label), what));
+           "the label {} seems to be {}, and an image has one class; name another column with "
+           "--label-column, or list the classes in a file for --classes",
+           excerpt(label), what);
   };
   const auto is_known = [&](std::string_view part) { return labels.contains(part); };
   const bool are_booleans = std::ranges::all_of(

@@ -71,9 +71,8 @@ const PickleValue& entry(const Pickle& pickle, std::string_view key, std::string
   const PickleValue* value = pickle.root().find(key);
   if (value == nullptr) value = pickle.root().find(other_key);
   if (value == nullptr) {
-    refuse(file, fmt::format("is a pickle with no entry '{}'; check that no files were swapped or "
-                             "renamed",
-                             other_key));
+    refuse(file, "is a pickle with no entry '{}'; check that no files were swapped or renamed",
+           other_key);
   }
   return *value;
 }
@@ -87,14 +86,14 @@ std::vector<std::int32_t> labels_in(const PickleValue& stored, std::int64_t coun
   const std::int64_t found =
       is_array ? std::ssize(stored.text) / stored.number : std::ssize(stored.items);
   if (found != count) {
-    refuse(file, fmt::format("holds {} labels for {} images; save one for each", found, count));
+    refuse(file, "holds {} labels for {} images; save one for each", found, count);
   }
   std::vector<std::int32_t> labels(count);
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t label = is_array ? stored.element(i) : stored.items[i]->number;
     if ((!is_array && stored.items[i]->kind != Kind::integer) || label < 0 ||
         label > std::numeric_limits<std::int32_t>::max()) {
-      refuse(file, fmt::format("the label of image {} is no class; save integers from 0", i));
+      refuse(file, "the label of image {} is no class; save integers from 0", i);
     }
     labels[i] = static_cast<std::int32_t>(label);
   }
@@ -108,11 +107,10 @@ CifarBatch read_binary_batch(std::string_view bytes, int label_bytes, const fs::
   const std::int64_t count = std::ssize(bytes) / record;
   if (count == 0 || std::ssize(bytes) % record != 0) {
     const std::string_view kind = kind_of_file(bytes.substr(0, 512));
-    refuse(file, fmt::format("{}; download or copy the file again",
-                             !kind.empty()
-                                 ? fmt::format("is {}, not a CIFAR batch", kind)
-                                 : fmt::format("ends early: {} bytes are not whole records of {}",
-                                               bytes.size(), record)));
+    refuse(file, "{}; download or copy the file again",
+           !kind.empty() ? fmt::format("is {}, not a CIFAR batch", kind)
+                         : fmt::format("ends early: {} bytes are not whole records of {}",
+                                       bytes.size(), record));
   }
   CifarBatch batch{
       .pixels = channels_last(bytes.substr(label_bytes), count, {record, cifar_side, 1, plane})};
@@ -137,8 +135,7 @@ std::vector<ImageClass> read_cifar_names(std::string_view bytes, const fs::path&
   std::vector<ImageClass> classes;
   const auto add = [&](std::string_view name) {
     if (name.empty() || name.size() > max_name_bytes) {
-      refuse(file, fmt::format("class {} has no usable name; download or save the file again",
-                               classes.size()));
+      refuse(file, "class {} has no usable name; download or save the file again", classes.size());
     }
     classes.push_back({.name = name_as_text(name, file, decoding)});
   };

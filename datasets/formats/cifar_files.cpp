@@ -105,8 +105,7 @@ class Batches {
     if (train_.empty() || usual_classes_ != 10) return;
     for (std::int64_t number = 1; number < train_.rbegin()->first; ++number) {
       if (train_.contains(number)) continue;
-      refuse(source_,
-             fmt::format("data_batch_{} is missing; download or unpack the data again", number));
+      refuse(source_, "data_batch_{} is missing; download or unpack the data again", number);
     }
     if (train_.size() < cifar10_batches) {
       notice(fmt::format("{} holds {} of CIFAR-10's {} training batches", source_.string(),
@@ -124,9 +123,10 @@ class Batches {
     for (auto& [number, stored] : part) {
       auto [file, batch] = std::move(stored);
       if (const auto top = std::ranges::max_element(batch.labels); *top >= known) {
-        refuse(file, fmt::format("image {} has the label {}, but there are {} classes; download or "
-                                 "copy the data again",
-                                 top - batch.labels.begin(), *top, known));
+        refuse(
+            file,
+            "image {} has the label {}, but there are {} classes; download or copy the data again",
+            top - batch.labels.begin(), *top, known);
       }
       classes.relabel(batch.labels, names_, file);
       all.labels.insert(all.labels.end(), batch.labels.begin(), batch.labels.end());
@@ -194,8 +194,8 @@ fs::path find_cifar(const Folder& folder) {
   const auto& found = unpacked.empty() ? archives : unpacked;
   for (const auto& other : found) {
     if (other.classes == found[0].classes) continue;
-    refuse(folder.path, fmt::format("holds both CIFAR-10 and CIFAR-100; name {} or {}",
-                                    found[0].path.string(), other.path.string()));
+    refuse(folder.path, "holds both CIFAR-10 and CIFAR-100; name {} or {}", found[0].path.string(),
+           other.path.string());
   }
   if (found.size() > 1) notice("Of several copies of CIFAR, using " + found[0].path.string());
   return found.empty() ? fs::path() : found[0].path;

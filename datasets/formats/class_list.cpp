@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
@@ -29,7 +31,7 @@ Lines lines_of(std::string_view text, char delimiter, const fs::path& file) {
     const std::string_view first = row.cells[0];
     if (first.starts_with('#') || first.starts_with("sep=")) continue;
     if (std::ssize(lines) == max_classes) {
-      refuse(file, fmt::format("has more than the limit of {} classes", max_classes));
+      refuse(file, "has more than the limit of {} classes", max_classes);
     }
     lines.push_back(row.cells);
   }
@@ -128,21 +130,16 @@ bool sort_by_number(Lines& lines) {
   return false;
 }
 
-std::string joined(const Line& line, std::size_t from, std::size_t to, std::string_view between) {
-  std::string text;
-  for (std::size_t i = from; i < std::min(to, line.size()); ++i) {
-    if (i > from) text += between;
-    text += line[i];
-  }
-  return undoubled_quotes(std::move(text));
+/// The cells from `first` on, with commas between.
+std::string joined(const Line& line, std::size_t first) {
+  return undoubled_quotes(fmt::format("{}", fmt::join(std::span(line).subspan(first), ", ")));
 }
 
 /// The name is in the cell at `place`, and the description in those after it.
 std::vector<ImageClass> classes_of(const Lines& lines, std::size_t place) {
   std::vector<ImageClass> classes;
   for (const Line& line : lines) {
-    classes.push_back(
-        {joined(line, place, place + 1, ""), joined(line, place + 1, line.size(), ", ")});
+    classes.push_back({undoubled_quotes(std::string(line[place])), joined(line, place + 1)});
   }
   return classes;
 }
@@ -162,11 +159,11 @@ std::vector<ImageClass> parse_class_list(std::string_view text, const fs::path& 
   constexpr std::string_view cure = "write a line for each class, with its name first";
   const std::string_view content = trimmed(text);
   if (content.find_first_of("{[") == 0 && (content.ends_with('}') || content.ends_with(']'))) {
-    refuse(file, fmt::format("is JSON or Python, not a class list; {}", cure));
+    refuse(file, "is JSON or Python, not a class list; {}", cure);
   }
   Lines lines = lines_of(text, delimiter_of(text), file);
   const bool coded = drop_heading(lines, file);
-  if (lines.empty()) refuse(file, fmt::format("names no classes; {}", cure));
+  if (lines.empty()) refuse(file, "names no classes; {}", cure);
 
   Lines parted = lines;
   std::ranges::for_each(parted, part_first_word);
@@ -183,7 +180,7 @@ std::vector<ImageClass> parse_class_list(std::string_view text, const fs::path& 
   if (expected.empty() || count_known(expected, best) == std::ssize(expected)) return best;
 
   std::vector<ImageClass> whole;
-  for (const Line& line : lines) whole.push_back({.name = joined(line, 0, line.size(), ", ")});
+  for (const Line& line : lines) whole.push_back({.name = joined(line, 0)});
   for (const auto& other : {classes_of(usual, 0), classes_of(parted, 0), whole}) {
     if (count_known(expected, other) > count_known(expected, best)) best = other;
   }

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
@@ -76,13 +74,12 @@ std::int32_t ClassMap::label_of_name(std::string_view name, const fs::path& plac
   auto found = labels_.find(name);
   if (found == labels_.end()) found = labels_.find(composed(name));
   if (found == labels_.end()) {
-    refuse(place, fmt::format("the class {} is not among the {} of {} ({}); rename it or remove it",
-                              excerpt(name), classes_.size(), origin_,
-                              some_of(classes_, &ImageClass::name)));
+    refuse(place, "the class {} is not among the {} of {} ({}); rename it or remove it",
+           excerpt(name), classes_.size(), origin_, some_of(classes_, &ImageClass::name));
   }
   if (found->second < 0) {
-    refuse(place, fmt::format("{} has several classes called {}; give each a name of its own",
-                              origin_, excerpt(name)));
+    refuse(place, "{} has several classes called {}; give each a name of its own", origin_,
+           excerpt(name));
   }
   return found->second;
 }
@@ -94,9 +91,9 @@ std::int32_t ClassMap::label_of_number(std::int64_t number, const fs::path& plac
   }
   if (number >= std::ssize(classes_)) {
     refuse(place,
-           fmt::format("has the label {}, but {} has {} classes, which count from 0; correct "
-                       "the labels, or give the class list that they refer to",
-                       number, origin_, classes_.size()));
+           "has the label {}, but {} has {} classes, which count from 0; correct the labels, or "
+           "give the class list that they refer to",
+           number, origin_, classes_.size());
   }
   return static_cast<std::int32_t>(number);
 }

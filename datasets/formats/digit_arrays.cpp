@@ -75,7 +75,7 @@ NpzArray read_npz_array(const Bytes& bytes, const std::string& place) {
   const NpyArray stored = parse_npy(as_text(bytes), place);
   const auto converter = converters.find(stored.type.substr(1));
   if (converter == converters.end()) {
-    refuse(place, fmt::format("has the type {}; save it as uint8", excerpt(stored.type)));
+    refuse(place, "has the type {}; save it as uint8", excerpt(stored.type));
   }
   if (stored.shape.empty() || stored.bytes.empty()) refuse(place, "is empty; save it again");
 
@@ -105,8 +105,7 @@ IdxImages images_in(const NpzArray& array) {
 /// A number for each image, or a one-hot row.
 std::vector<std::int32_t> labels_in(const NpzArray& array, std::int64_t images) {
   if (array.shape[0] != images) {
-    refuse(array.place,
-           fmt::format("holds {} labels for {} images; save one for each", array.shape[0], images));
+    refuse(array.place, "holds {} labels for {} images; save one for each", array.shape[0], images);
   }
   const std::int64_t width = std::ssize(array.values) / images;
   if (width == 1) return to_labels(array.values, array.place);
@@ -114,8 +113,8 @@ std::vector<std::int32_t> labels_in(const NpzArray& array, std::int64_t images) 
   for (auto row = array.values.begin(); row != array.values.end(); row += width) {
     hot.push_back(static_cast<float>(std::find(row, row + width, 1) - row));
     if (hot.back() == width || std::count(row, row + width, 0) != width - 1) {
-      refuse(array.place, fmt::format("row {} is not one-hot; save one class number for each image",
-                                      hot.size()));
+      refuse(array.place, "row {} is not one-hot; save one class number for each image",
+             hot.size());
     }
   }
   return to_labels(hot, array.place);
@@ -143,16 +142,16 @@ DigitSet read_digit_arrays(const std::filesystem::path& file, Split split) {
     }
     if (!role || *role / 2 != first / 2) continue;
     auto& array = arrays.at(*role - first);
-    if (array)
-      refuse(file, fmt::format("has a second array like {}; save one of each", names.back()));
+    if (array) refuse(file, "has a second array like {}; save one of each", names.back());
     array =
         read_npz_array(archive.read(), fmt::format("{}, array {}", file.string(), names.back()));
   }
   if (!arrays[0]) {
     if (split == Split::test && !arrays[1]) return set;
-    refuse(file, fmt::format("holds the arrays {}; save them as x_train and y_train, and any test "
-                             "set as x_test and y_test",
-                             some_of(names)));
+    refuse(file,
+           "holds the arrays {}; save them as x_train and y_train, and any test set as x_test and "
+           "y_test",
+           some_of(names));
   }
   set.images = images_in(*arrays[0]);
   if (arrays[1]) set.labels = labels_in(*arrays[1], set.images.count);

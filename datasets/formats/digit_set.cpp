@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
-
-#include <fmt/format.h>
+#include <utility>
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
+#include <millrace/datasets/images/exif.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -28,9 +28,10 @@ void set_pixels(IdxImages& images, std::span<const float> values, const std::str
   images.pixels.resize(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!is_unit && !is_byte_value(values[i])) {
-      refuse(place, fmt::format("image {} has the value {}; save the pixels as whole numbers from "
-                                "0 to 255, or all from 0 to 1",
-                                (i / (values.size() / images.count)) + 1, values[i]));
+      refuse(place,
+             "image {} has the value {}; save the pixels as whole numbers from 0 to 255, or all "
+             "from 0 to 1",
+             (i / (values.size() / images.count)) + 1, values[i]);
     }
     images.pixels[i] =
         static_cast<std::uint8_t>(is_unit ? std::lround(values[i] * 255) : values[i]);
@@ -39,27 +40,19 @@ void set_pixels(IdxImages& images, std::span<const float> values, const std::str
 
 std::vector<std::int32_t> to_labels(std::span<const float> values, const std::string& place) {
   if (const auto wrong = std::ranges::find_if_not(values, is_byte_value); wrong != values.end()) {
-    refuse(place, fmt::format("image {} has the label {}; number the classes from 0 to at most 255",
-                              wrong - values.begin() + 1, *wrong));
+    refuse(place, "image {} has the label {}; number the classes from 0 to at most 255",
+           wrong - values.begin() + 1, *wrong);
   }
   return {values.begin(), values.end()};
 }
 
 bool turn_emnist_upright(IdxImages& images, const std::filesystem::path& file) {
   if (!name_has_word(file.filename().string(), {"emnist"})) return false;
-  const std::size_t height = images.height;
-  const std::size_t width = images.width;
-  const std::size_t channels = images.channels;
-  Bytes stored(height * width * channels);
-  for (std::size_t first = 0; first < images.pixels.size(); first += stored.size()) {
-    std::uint8_t* out = &images.pixels[first];
-    std::copy_n(out, stored.size(), stored.begin());
-    for (std::size_t x = 0; x < width; ++x) {
-      for (std::size_t y = 0; y < height; ++y) {
-        for (std::size_t c = 0; c < channels; ++c)
-          *out++ = stored[(((y * width) + x) * channels) + c];
-      }
-    }
+  constexpr int transposed = 5;  // as EXIF numbers it
+  const std::ptrdiff_t bytes = std::ptrdiff_t{images.height} * images.width * images.channels;
+  for (auto first = images.pixels.begin(); first != images.pixels.end(); first += bytes) {
+    Image stored{images.height, images.width, images.channels, {first, first + bytes}};
+    std::ranges::copy(upright(std::move(stored), transposed).pixels, first);
   }
   std::swap(images.height, images.width);
   return true;

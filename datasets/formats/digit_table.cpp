@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/csv/header.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/csv/rows.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
@@ -107,8 +106,7 @@ class DigitTable {
     if (row.cells.empty()) refuse(file_, "holds no rows; save it again");
     if (titles > 0) set_.left_out.push_back({"lines above the table", titles, "they are titles"});
     // NumPy writes its header as a comment.
-    if (rows_.delimiter() == ' ' && row.cells[0] == "#" && row.cells.size() > 1)
-      row.cells.erase(row.cells.begin());
+    row = as_header(std::move(row), rows_.delimiter());
     width_ = row.cells.size();
     if (!is_pixel_header(row)) return;
     rows_ = ahead;
@@ -128,9 +126,9 @@ class DigitTable {
     }
     const std::int64_t position = whole_number(target).value_or(0);
     if (position < 1 || std::cmp_greater(position, width_)) {
-      refuse(file_, fmt::format("has no column {}; give --target a name from its header, or a "
-                                "position from 1 to {}",
-                                excerpt(target), width_));
+      refuse(file_,
+             "has no column {}; give --target a name from its header, or a position from 1 to {}",
+             excerpt(target), width_);
     }
     return position - 1;
   }
@@ -145,8 +143,8 @@ class DigitTable {
     if (words.size() == 1) return words[0];
     if (words.empty()) return std::nullopt;
     const auto quoted = [&](std::size_t column) { return excerpt(names_[column]); };
-    refuse(file_, fmt::format("any of the columns {} may hold the label; name it with --target",
-                              some_of(words, quoted)));
+    refuse(file_, "any of the columns {} may hold the label; name it with --target",
+           some_of(words, quoted));
   }
 
   void choose_columns(const std::string& target) {
@@ -172,9 +170,10 @@ class DigitTable {
     }
     if (label) std::erase(columns_, *label);
     if (!square_side(columns_.size()) && (label || !square_side(columns_.size() - 1))) {
-      refuse(file_, fmt::format("has {} columns, which are not a label and the pixels of a square "
-                                "image, such as 1 and 784; save each image as one such row",
-                                width_));
+      refuse(file_,
+             "has {} columns, which are not a label and the pixels of a square image, such as 1 "
+             "and 784; save each image as one such row",
+             width_);
     }
     if (!names_.empty() && square_side(columns_.size())) sort_pixels();
     if (label) columns_.insert(columns_.begin(), *label);
@@ -196,9 +195,8 @@ class DigitTable {
     std::optional<double> value = parse_number(cell, '.');
     if (!value || *value > 255) value = parse_number(cell, ',');
     if (!value || *value < 0 || *value > 255) {
-      refuse(file_, fmt::format("line {}, {}: {} is not a number from 0 to 255; correct it, or "
-                                "remove the row",
-                                row.line, title_of(column), excerpt(cell)));
+      refuse(file_, "line {}, {}: {} is not a number from 0 to 255; correct it, or remove the row",
+             row.line, title_of(column), excerpt(cell));
     }
     return static_cast<float>(*value);
   }
@@ -210,9 +208,8 @@ class DigitTable {
       const bool is_comment = row.cells[0].starts_with('#') && 2 * row.cells.size() < width_;
       if (is_comment || row.cells == header_) continue;
       if (row.cells.size() > width_ || (row.cells.size() < width_ && !row.padded)) {
-        refuse(file_, fmt::format("line {} has {} cells, and the first row {}; correct it, or "
-                                  "remove the row",
-                                  row.line, row.cells.size(), width_));
+        refuse(file_, "line {} has {} cells, and the first row {}; correct it, or remove the row",
+               row.line, row.cells.size(), width_);
       }
       for (const std::size_t column : columns_) values.push_back(value_of(row, column));
     }
@@ -235,9 +232,10 @@ class DigitTable {
     };
     if (is_label(0, width - 1)) return 0;
     if (is_label(width - 1, 0)) return width - 1;
-    refuse(file_, fmt::format("the label may be its first column or its last; train with "
-                              "--target {} or --target {}, or add a header that calls it 'label'",
-                              columns_.front() + 1, columns_.back() + 1));
+    refuse(file_,
+           "the label may be its first column or its last; train with --target {} or --target {}, "
+           "or add a header that calls it 'label'",
+           columns_.front() + 1, columns_.back() + 1);
   }
 
   std::filesystem::path file_;

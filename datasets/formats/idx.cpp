@@ -32,19 +32,17 @@ IdxSizes read_header(const InputFile& file, char type = unsigned_bytes) {
   const std::string_view head = file.head();
   if (!is_idx(head)) {
     const std::string_view kind = kind_of_file(head);
-    refuse(
-        file.path(),
-        fmt::format("is {}an IDX file{}; {}", kind.empty() ? "not " : std::string(kind) + ", not ",
-                    kind.empty() ? " (it does not start with 00 00 08)" : "", get_again));
+    refuse(file.path(), "is {}an IDX file{}; {}",
+           kind.empty() ? "not " : std::string(kind) + ", not ",
+           kind.empty() ? " (it does not start with 00 00 08)" : "", get_again);
   }
   if (head[2] != type) {
-    refuse(file.path(), fmt::format("holds IDX type 0x{:02x}; save it as unsigned bytes (0x08)",
-                                    static_cast<int>(head[2])));
+    refuse(file.path(), "holds IDX type 0x{:02x}; save it as unsigned bytes (0x08)",
+           static_cast<int>(head[2]));
   }
   IdxSizes sizes(static_cast<std::uint8_t>(head[3]));
   if (head.size() < header_bytes(sizes.size())) {
-    refuse(file.path(),
-           fmt::format("ends early, inside its header ({} bytes); {}", head.size(), get_again));
+    refuse(file.path(), "ends early, inside its header ({} bytes); {}", head.size(), get_again);
   }
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     sizes[i] = static_cast<std::int64_t>(number_at(head, header_bytes(i), 4));
@@ -56,24 +54,22 @@ Bytes read_elements(InputFile& file, const IdxSizes& sizes, int element_bytes = 
   std::int64_t count = element_bytes;
   for (const auto size : sizes) {
     if (size == 0) {
-      refuse(file.path(),
-             fmt::format("holds no data: its header says {}; {}", to_text(sizes), get_again));
+      refuse(file.path(), "holds no data: its header says {}; {}", to_text(sizes), get_again);
     }
     if (size > max_bytes / count) {
-      refuse(file.path(), fmt::format("its header claims {} bytes, over the limit of 4 GiB; if it "
-                                      "is damaged, {}",
-                                      to_text(sizes), get_again));
+      refuse(file.path(),
+             "its header claims {} bytes, over the limit of 4 GiB; if it is damaged, {}",
+             to_text(sizes), get_again);
     }
     count *= size;
   }
   const auto header = static_cast<std::int64_t>(header_bytes(sizes.size()));
   const auto check_length = [&](std::int64_t length) {
     if (length == header + count) return;
-    refuse(file.path(),
-           fmt::format("{}: its header ({}) calls for {} bytes; {}",
-                       length < header + count ? fmt::format("ends early, after {} bytes", length)
-                                               : "is too long",
-                       to_text(sizes), header + count, get_again));
+    refuse(
+        file.path(), "{}: its header ({}) calls for {} bytes; {}",
+        length < header + count ? fmt::format("ends early, after {} bytes", length) : "is too long",
+        to_text(sizes), header + count, get_again);
   };
   if (file.known_size() >= 0) check_length(file.known_size());
   Bytes content = file.read_up_to(header + count);
@@ -87,9 +83,8 @@ Bytes read_elements(InputFile& file, const IdxSizes& sizes, int element_bytes = 
   std::string_view found = "an array";
   if (sizes.size() == 1) found = "labels";
   if (sizes.size() == 3 || sizes.size() == 4) found = "images";
-  refuse(file.path(),
-         fmt::format("holds {} ({}), not {}; check that no files were swapped or renamed", found,
-                     to_text(sizes), wanted));
+  refuse(file.path(), "holds {} ({}), not {}; check that no files were swapped or renamed", found,
+         to_text(sizes), wanted);
 }
 
 /// QMNIST's labels: a row of 8 numbers for each image, of which the first is the class.
@@ -101,8 +96,8 @@ std::vector<std::int32_t> read_wide_labels(InputFile& file) {
   std::vector<std::int32_t> labels;
   for (std::size_t at = 0; at < rows.size(); at += rows.size() / sizes[0]) {
     if (rows[at] != 0 || rows[at + 1] != 0 || rows[at + 2] != 0) {
-      refuse(file.path(), fmt::format("label {} is not from 0 to 255; if the file is damaged, {}",
-                                      labels.size() + 1, get_again));
+      refuse(file.path(), "label {} is not from 0 to 255; if the file is damaged, {}",
+             labels.size() + 1, get_again);
     }
     labels.push_back(rows[at + 3]);
   }
@@ -123,9 +118,10 @@ IdxImages read_idx_images(InputFile file) {
   if (sizes.size() != 3 && sizes.size() != 4) refuse_role(file, sizes, "images");
   const std::int64_t channels = sizes.size() == 4 ? sizes[3] : 1;
   if (std::max(sizes[1], sizes[2]) > max_side || channels > max_channels) {
-    refuse(file.path(), fmt::format("its header claims {}, over the limit of {} pixels a side and "
-                                    "{} channels; if it is damaged, {}",
-                                    to_text(sizes), max_side, max_channels, get_again));
+    refuse(file.path(),
+           "its header claims {}, over the limit of {} pixels a side and {} channels; if it is "
+           "damaged, {}",
+           to_text(sizes), max_side, max_channels, get_again);
   }
   return {.count = sizes[0],
           .height = static_cast<int>(sizes[1]),

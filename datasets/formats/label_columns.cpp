@@ -1,7 +1,5 @@
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
@@ -140,8 +138,8 @@ ColumnChoice choose_label_columns(const TableColumns& columns, std::size_t name,
   }
   if (!choice.labels.empty()) return choice;
   if (!query.column.empty() && query.needs_column) {
-    refuse(file, fmt::format("has no column {}; give --label-column one of {}",
-                             excerpt(query.column), headings_at(columns, others)));
+    refuse(file, "has no column {}; give --label-column one of {}", excerpt(query.column),
+           headings_at(columns, others));
   }
   if (choice.split) std::erase(others, *choice.split);
 
@@ -159,12 +157,11 @@ ColumnChoice choose_label_columns(const TableColumns& columns, std::size_t name,
   } else if (candidates.size() <= 1 || (are_flags && std::ranges::none_of(candidates, is_usual))) {
     choice.labels = candidates;
   } else if (!query.may_lack_labels || !headed.empty()) {
-    refuse(file, fmt::format("has several columns that may be the labels ({}); name one with "
-                             "--label-column{}",
-                             headings_at(columns, candidates),
-                             std::ranges::count_if(candidates, is_flag) > 1
-                                 ? ", or the one-hot ones with commas between"
-                                 : ""));
+    refuse(file, "has several columns that may be the labels ({}); name one with --label-column{}",
+           headings_at(columns, candidates),
+           std::ranges::count_if(candidates, is_flag) > 1
+               ? ", or the one-hot ones with commas between"
+               : "");
   }
   return choice;
 }

@@ -4,8 +4,6 @@
 #include <functional>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/number.hpp>
@@ -177,9 +175,10 @@ class LabelParser {
     const auto count = std::ranges::count_if(choice_.labels, is_hot);
     if (count == 1 && flag_in(row.cell(*hot))) return table.one_hot[hot - choice_.labels.begin()];
     if (query_.may_lack_labels) return "";
-    refuse(table.file, fmt::format("line {} is not one-hot in the columns {}; give each image one "
-                                   "class, or name one column with --label-column",
-                                   row.line, some_of(table.one_hot)));
+    refuse(table.file,
+           "line {} is not one-hot in the columns {}; give each image one class, or name one "
+           "column with --label-column",
+           row.line, some_of(table.one_hot));
   }
 
   std::string_view text_;
@@ -213,9 +212,8 @@ std::int64_t LabelTable::count_labelled() const {
 void LabelTable::set(const ImageIndex& index, std::int64_t image, LabelLine label) {
   LabelLine& known = labels[image];
   if (known.line > 0 && known.label != label.label) {
-    refuse(file, fmt::format("{} is {} in line {} and {} in line {}; keep one of them",
-                             index.images()[image], excerpt(known.label), known.line,
-                             excerpt(label.label), label.line));
+    refuse(file, "{} is {} in line {} and {} in line {}; keep one of them", index.images()[image],
+           excerpt(known.label), known.line, excerpt(label.label), label.line);
   }
   known = std::move(label);
 }

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
@@ -195,9 +193,10 @@ LabelTable labels_in_order(std::string_view text, const fs::path& file, const Im
            "its class");
   }
   if (!only_labels || labels.size() != images.size()) {
-    refuse(file, fmt::format("has a label for none of the {} images, such as {}; write lines of a "
-                             "file's name and its class",
-                             images.size(), images.at(0)));
+    refuse(file,
+           "has a label for none of the {} images, such as {}; write lines of a file's name and "
+           "its class",
+           images.size(), images.at(0));
   }
   notice(file.string() + " names no files, so its lines follow the images in sorted order");
   return {.file = file, .labels = std::move(labels)};

@@ -2,9 +2,6 @@
 #include <map>
 #include <string_view>
 #include <utility>
-#include <vector>
-
-#include <fmt/format.h>
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
@@ -92,7 +89,7 @@ MnistFiles find_mnist_files(const fs::path& folder, ReadingRules rules) {
   for (const auto& set : sets) {
     names += (names.empty() ? "" : ", ") + (set.folder / (set.prefix + "*")).string();
   }
-  refuse(folder, fmt::format("holds several data sets ({}); name a folder that holds one", names));
+  refuse(folder, "holds several data sets ({}); name a folder that holds one", names);
 }
 
 DigitFiles find_digit_files(const fs::path& folder) {
@@ -100,9 +97,8 @@ DigitFiles find_digit_files(const fs::path& folder) {
   const auto take = [&](fs::path& place, const fs::path& file) {
     if (!place.empty()) {
       refuse(folder,
-             fmt::format(
-                 "holds several data sets ({}, {}); name one file, or a folder that holds one set",
-                 place.filename().string(), file.filename().string()));
+             "holds several data sets ({}, {}); name one file, or a folder that holds one set",
+             place.filename().string(), file.filename().string());
     }
     place = file;
   };

@@ -1,7 +1,5 @@
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/formats/npy.hpp>
@@ -36,8 +34,7 @@ NpyArray parse_npy(std::string_view content, const std::string& place, std::int6
                  .fortran_order = header_value(header, "'fortran_order'", ':', ',') == "True",
                  .bytes = content.substr(start + length)};
   if (array.type.size() != 3 || std::string_view("biuf").find(array.type[1]) == std::string::npos) {
-    refuse(place,
-           fmt::format("is a NumPy array of type {}; save it as numbers", excerpt(array.type)));
+    refuse(place, "is a NumPy array of type {}; save it as numbers", excerpt(array.type));
   }
   std::int64_t bytes = array.type[2] - '0';
   for (std::string_view rest = header_value(header, "'shape'", '(', ')'); !rest.empty();) {

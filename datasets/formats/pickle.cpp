@@ -1,10 +1,9 @@
 #include <map>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
+#include <millrace/datasets/io/bytes.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
 
 namespace millrace::detail {
@@ -49,15 +48,14 @@ class Pickle::Machine {
  private:
   std::string_view take(std::uint64_t count) {
     if (count > pickle_.bytes_.size() - pickle_.at_) {
-      refuse(pickle_.file_, fmt::format("ends early ({} bytes); download or copy the file again",
-                                        pickle_.bytes_.size()));
+      refuse(pickle_.file_, "ends early ({} bytes); download or copy the file again",
+             pickle_.bytes_.size());
     }
     return pickle_.bytes_.substr(std::exchange(pickle_.at_, pickle_.at_ + count), count);
   }
 
   std::uint64_t number(std::size_t size) {
-    return PickleValue{.type = 'u', .number = static_cast<int>(size), .text = take(size)}.element(
-        0);
+    return number_at(take(size), 0, size, ByteOrder::little);
   }
 
   std::string_view line() {
@@ -76,12 +74,6 @@ class Pickle::Machine {
     const PickleValue digits{.type = 'i', .number = size, .text = take(size)};
     if (size > 8) return push({});
     push_integer(size == 0 ? 0 : digits.element(0));
-  }
-
-  /// Python 2 writes an `int` of over 32 bits as a line of text. No label or extent is one.
-  void push_wide_integer() {
-    line();
-    push({});
   }
 
   PickleValue& top() {
@@ -147,7 +139,9 @@ class Pickle::Machine {
       case Op::long1:
         return push_signed(static_cast<std::int64_t>(number(1)));
       case Op::int_text:
-        return push_wide_integer();
+        // Python 2 writes an `int` of over 32 bits as a line of text. No label or extent is one.
+        line();
+        return push({});
       case Op::short_binstring:
       case Op::short_binbytes:
       case Op::short_binunicode:
@@ -217,17 +211,18 @@ Pickle::Pickle(std::string_view bytes, std::filesystem::path file)
     : bytes_(bytes), file_(std::move(file)) {
   if (!bytes.starts_with('\x80')) {
     const std::string_view kind = kind_of_file(bytes.substr(0, 512));
-    refuse(file_, fmt::format("is {}{}not a pickle of protocol 2 to 5; download or save it again",
-                              kind, kind.empty() ? "" : ", "));
+    refuse(file_, "is {}{}not a pickle of protocol 2 to 5; download or save it again", kind,
+           kind.empty() ? "" : ", ");
   }
   root_ = &Machine(*this).run();
 }
 
 void Pickle::require(bool sound) const {
   if (sound) return;
-  refuse(file_, fmt::format("is a pickle that is damaged, or holds more than numbers, text, lists, "
-                            "dicts and NumPy arrays, before byte {}; download or save it again",
-                            at_));
+  refuse(file_,
+         "is a pickle that is damaged, or holds more than numbers, text, lists, dicts and NumPy "
+         "arrays, before byte {}; download or save it again",
+         at_);
 }
 
 }  // namespace millrace::detail

@@ -38,7 +38,6 @@ class Pickle {
   Pickle(std::string_view bytes, std::filesystem::path file);
   Pickle(const Pickle&) = delete;
   Pickle& operator=(const Pickle&) = delete;
-  ~Pickle() = default;
 
   const PickleValue& root() const { return *root_; }
 

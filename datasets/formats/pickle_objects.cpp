@@ -31,9 +31,10 @@ PickleValue Pickle::global(std::string_view module, std::string_view name) const
                         "numpy._core.multiarray.scalar", "numpy.core.numeric._frombuffer",
                         "numpy._core.numeric._frombuffer", "_codecs.encode", "__builtin__.bytes",
                         "builtins.bytes", "collections.OrderedDict"})) {
-    refuse(file_, fmt::format("is a pickle that refers to {}, and Millrace runs no code from a "
-                              "pickle; save only lists, dicts and NumPy arrays in it",
-                              excerpt(full)));
+    refuse(file_,
+           "is a pickle that refers to {}, and Millrace runs no code from a pickle; save only "
+           "lists, dicts and NumPy arrays in it",
+           excerpt(full));
   }
   return {.kind = Kind::global, .text = name};
 }

@@ -39,9 +39,9 @@ std::string composed(std::string_view name) {
   return text;
 }
 
-std::string folded(std::string_view name) {
-  return normalised(name, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE)
-      .value_or(std::string(name));
+std::string folded(std::string_view name, bool keeps_case) {
+  const int letters = keeps_case ? 0 : UTF8PROC_CASEFOLD | UTF8PROC_IGNORE;
+  return normalised(name, UTF8PROC_COMPAT | letters).value_or(std::string(name));
 }
 
 std::string name_as_text(std::string_view name, const std::filesystem::path& place,

@@ -12,8 +12,8 @@ namespace millrace::detail {
 /// letters, and with plain spaces for no-break ones. Bytes that are not UTF-8 stay as they are.
 std::string composed(std::string_view name);
 
-/// Also without differences of case and width.
-std::string folded(std::string_view name);
+/// In the form NFKC, which has no differences of width; nor of case, unless it `keeps_case`.
+std::string folded(std::string_view name, bool keeps_case = false);
 
 /// The name of a file, a folder or a stored class as UTF-8. One that is not UTF-8 is in the
 /// encoding that `decoding` names; with none, its bytes are spelled out, as in `caf\xE9`.

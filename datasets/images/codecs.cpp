@@ -60,9 +60,10 @@ constexpr auto codecs = std::to_array<Codec>({
 void ImageFile::set_size(std::int64_t claimed_height, std::int64_t claimed_width) {
   if (claimed_height < 1 || claimed_width < 1 ||
       claimed_height > max_image_pixels / claimed_width) {
-    refuse(name, fmt::format("is {} pixels wide and {} high, outside the limit of 1 pixel to {} "
-                             "megapixels; save it at another size",
-                             claimed_width, claimed_height, max_image_pixels / 1'000'000));
+    refuse(name,
+           "is {} pixels wide and {} high, outside the limit of 1 pixel to {} megapixels; save it "
+           "at another size",
+           claimed_width, claimed_height, max_image_pixels / 1'000'000);
   }
   height = static_cast<int>(claimed_height);
   width = static_cast<int>(claimed_width);
@@ -93,12 +94,12 @@ void ImageFile::refuse_damaged(std::string_view cause) const {
   if (errno == ENOMEM || errno == EMFILE || errno == ENFILE) {
     throw_file_error(name + ": cannot be decoded", errno);
   }
-  refuse(name, fmt::format("cannot be read as {} ({}); copy or save it again", format, cause));
+  refuse(name, "cannot be read as {} ({}); copy or save it again", format, cause);
 }
 
 void ImageFile::refuse_cut_off() const {
-  refuse(name, fmt::format("is {} file that ends early, after {} bytes; copy it again",
-                           format_with_article(), bytes.size()));
+  refuse(name, "is {} file that ends early, after {} bytes; copy it again", format_with_article(),
+         bytes.size());
 }
 
 ImageFile open_image(std::string_view bytes, std::string name) {
@@ -113,9 +114,8 @@ ImageFile open_image(std::string_view bytes, std::string name) {
   if (bytes.empty()) refuse(name, "is empty; copy it again");
   const std::string_view kind = is_media_container(bytes) ? "a video or a camera's raw file"
                                                           : kind_of_file(bytes.substr(0, 512));
-  refuse(name,
-         fmt::format("is {}; save the image as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
-                     kind.empty() ? "not an image of a known format" : kind));
+  refuse(name, "is {}; save the image as JPEG, PNG, PNM, BMP, GIF, TIFF, WebP, AVIF or HEIC",
+         kind.empty() ? "not an image of a known format" : kind);
 }
 
 }  // namespace millrace::detail

@@ -3,7 +3,6 @@
 // Each format has a function that reads its header and one that decodes it. Both throw InputError.
 // A decoder gives the image as it is stored, still to be turned by `ImageFile::orientation`.
 
-#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -75,5 +74,9 @@ bool is_avif(std::string_view bytes);
 bool is_heic(std::string_view bytes);
 void read_heif_header(ImageFile& file);
 StoredImage decode_heif(const ImageFile& file);
+
+/// The most memory that decoding takes at once, beside the file itself, to give `part_pixels` of
+/// its pixels as upright RGB. It goes by the header alone.
+std::int64_t decoding_bytes(const ImageFile& file, std::int64_t part_pixels);
 
 }  // namespace millrace::detail

@@ -50,13 +50,6 @@ double deviation_of(const Image& image) {
   return std::sqrt(variance);
 }
 
-bool is_opaque(const Image& image) {
-  for (std::size_t at = image.channels - 1; at < image.pixels.size(); at += image.channels) {
-    if (image.pixels[at] != 255) return false;
-  }
-  return true;
-}
-
 Contrast::Span span_of(const StoredImage& stored) {
   std::vector<std::int64_t> up_to((65535 >> stored.shift) + 1);
   for (std::size_t at = 0; at < stored.deep.size(); at += stored.image.channels) {
@@ -123,7 +116,7 @@ Contrast measure_contrast(const Record& record) {
   const bool premultiplied = stored.alpha == StoredImage::Alpha::premultiplied;
   const Image image = to_8_bits(std::move(stored), record.pixel_reading.range);
   contrast.flat_colour = flat_colour_of(image);
-  if (has_alpha && !is_opaque(image)) {
+  if (has_alpha && !alpha_is_all(image, 255)) {
     measure_alpha(image, premultiplied, record.pixel_reading.background, contrast);
   }
   return contrast;

@@ -1,4 +1,4 @@
-#include <millrace/datasets/images/decode_memory.hpp>
+#include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/exif.hpp>
 
 namespace millrace::detail {

@@ -26,9 +26,10 @@ DecoderModule::DecoderModule(const std::string& name, std::string title)
 }
 
 void DecoderModule::refuse_absent(const ImageFile& file) const {
-  refuse(file.name, fmt::format("is {} image, which needs Millrace's {} module ({}); save it as "
-                                "JPEG or PNG, or build Millrace from source",
-                                file.format_with_article(), title_, problem_));
+  refuse(file.name,
+         "is {} image, which needs Millrace's {} module ({}); save it as JPEG or PNG, or build "
+         "Millrace from source",
+         file.format_with_article(), title_, problem_);
 }
 
 }  // namespace millrace::detail

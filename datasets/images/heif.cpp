@@ -5,7 +5,6 @@
 
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/decoder_module.hpp>
-#include <millrace/datasets/images/heif_module.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <libheif/heif.h>
 
 #include <millrace/datasets/image_codec.hpp>
-#include <millrace/datasets/images/heif_module.hpp>
+#include <millrace/datasets/images/decoder_module.hpp>
 
 namespace {
 

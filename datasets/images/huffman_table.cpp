@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include <millrace/datasets/images/huffman_table.hpp>
 

@@ -241,13 +241,11 @@ StoredImage decode_jpeg(const ImageFile& file) {
   return JpegReader(file).read_whole();
 }
 
-Image decode_jpeg_part(const ImageFile& file, const Box& box, bool exact, int shrink) {
-  try {
-    return JpegReader(file).read_part(box, exact, shrink, Huffman::ours);
-  } catch (const IrregularScan&) {
-    // libjpeg makes the best of damaged data, and Pillow shows that.
-    return JpegReader(file).read_part(box, exact, shrink, Huffman::libjpeg);
-  }
+Image decode_jpeg_part(const ImageFile& file, const Box& box, bool exact, int shrink) try {
+  return JpegReader(file).read_part(box, exact, shrink, Huffman::ours);
+} catch (const IrregularScan&) {
+  // libjpeg makes the best of damaged data, and Pillow shows that.
+  return JpegReader(file).read_part(box, exact, shrink, Huffman::libjpeg);
 }
 
 bool jpeg_is_complete(const ImageFile& file) {

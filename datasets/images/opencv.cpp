@@ -6,7 +6,6 @@
 #include <millrace/datasets/images/codecs.hpp>
 #include <millrace/datasets/images/decoder_module.hpp>
 #include <millrace/datasets/images/exif.hpp>
-#include <millrace/datasets/images/opencv_module.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -23,14 +22,6 @@ StoredImage decode_with_opencv(const ImageFile& file, std::string_view bytes,
   if (cause != nullptr) file.refuse_damaged(cause);
   file.check_size_of(stored.image);
   return stored;
-}
-
-/// Of an image with four channels.
-bool alpha_is_all_zero(const Image& image) {
-  for (std::size_t at = 3; at < image.pixels.size(); at += 4) {
-    if (image.pixels[at] != 0) return false;
-  }
-  return true;
 }
 
 /// For a last channel that is not alpha.
@@ -80,7 +71,7 @@ StoredImage decode_bmp(const ImageFile& file) {
   StoredImage stored = decode_with_opencv(file, copy.empty() ? file.bytes : copy,
                                           has_alpha ? Alpha::keep : Alpha::drop);
   Image& image = stored.image;
-  if (image.channels == 4 && alpha_is_all_zero(image)) make_opaque(stored);
+  if (image.channels == 4 && alpha_is_all(image, 0)) make_opaque(stored);
   if (pixel_bits == 16) {
     // OpenCV only shifts the 5 or 6 bits, so that white would be grey.
     const std::array levels{32, has_masks && number(58, 4) == 0x7e0 ? 64 : 32, 32};

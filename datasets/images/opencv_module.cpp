@@ -7,7 +7,7 @@
 #include <opencv2/core/utils/logger.hpp>
 #include <opencv2/imgcodecs.hpp>
 
-#include <millrace/datasets/images/opencv_module.hpp>
+#include <millrace/datasets/images/decoder_module.hpp>
 
 namespace {
 

@@ -6,6 +6,13 @@
 
 namespace millrace::detail {
 
+bool alpha_is_all(const Image& image, std::uint8_t alpha) {
+  for (std::size_t at = image.channels - 1; at < image.pixels.size(); at += image.channels) {
+    if (image.pixels[at] != alpha) return false;
+  }
+  return true;
+}
+
 Image to_8_bits(StoredImage stored, int range) {
   Image image = std::move(stored.image);
   if (stored.deep.empty()) return image;
@@ -40,6 +47,27 @@ Image on_background(const Image& image, Colour background, bool premultiplied) {
     }
   }
   return rgb;
+}
+
+Image rgb_part(Image image, const Box& box) {
+  const std::size_t channels = image.channels;
+  if (channels == 3 && box.height == image.height && box.width == image.width) return image;
+  Image part{.height = box.height, .width = box.width, .channels = 3};
+  part.pixels.resize(static_cast<std::size_t>(box.height) * box.width * 3);
+  const std::size_t step = channels >= 3 ? 1 : 0;
+  std::uint8_t* out = part.pixels.data();
+  for (int y = box.top; y < box.top + box.height; ++y) {
+    const std::uint8_t* pixel =
+        &image.pixels[((static_cast<std::size_t>(y) * image.width) + box.left) * channels];
+    if (channels == 3) {
+      out = std::copy_n(pixel, box.width * 3, out);
+      continue;
+    }
+    for (int left = box.width; left > 0; --left, pixel += channels) {
+      for (std::size_t channel = 0; channel < 3; ++channel) *out++ = pixel[channel * step];
+    }
+  }
+  return part;
 }
 
 }  // namespace millrace::detail

@@ -32,8 +32,14 @@ struct StoredImage {
   bool has_alpha() const { return image.channels % 2 == 0; }
 };
 
+/// Whether every pixel of an image of 2 or 4 channels has this alpha.
+bool alpha_is_all(const Image& image, std::uint8_t alpha);
+
 /// With the same channels. `range` is that of `PixelReading`.
 Image to_8_bits(StoredImage stored, int range = 0);
+
+/// RGB of a box within the image. Alpha is dropped.
+Image rgb_part(Image image, const Box& box);
 
 /// RGB of an image of 2 or 4 channels that lies on `background`.
 Image on_background(const Image& image, Colour background, bool premultiplied = false);

@@ -2,7 +2,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <fmt/format.h>
 
 #include <millrace/datasets/io/archive.hpp>
 
@@ -51,9 +50,8 @@ int Archive::open_gzipped() {
 void Archive::fail() const {
   if (input_error_) std::rethrow_exception(input_error_);
   const char* cause = archive_error_string(archive_.get());
-  refuse(input_.path(),
-         fmt::format("is a damaged or cut-off archive ({}); download or copy it again",
-                     cause != nullptr ? cause : "no cause is known"));
+  refuse(input_.path(), "is a damaged or cut-off archive ({}); download or copy it again",
+         cause != nullptr ? cause : "no cause is known");
 }
 
 void Archive::check_size(std::int64_t more) {

@@ -18,7 +18,6 @@ class Archive {
   explicit Archive(const std::filesystem::path& file);
   Archive(const Archive&) = delete;
   Archive& operator=(const Archive&) = delete;
-  ~Archive() = default;
 
   /// False if the file is no archive at all; then nothing else may be called.
   bool is_archive() const { return is_archive_; }

@@ -7,7 +7,6 @@
 
 #include <archive.h>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <libdeflate.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -95,9 +94,10 @@ class InputFile::Unpacker {
 
   [[noreturn]] void fail() const {
     const char* cause = archive_error_string(archive_.get());
-    refuse(path_, fmt::format("the {} data is damaged or cut off ({}); download or copy the file "
-                              "again, or unpack it first",
-                              name_, cause != nullptr ? cause : "no cause is known"));
+    refuse(path_,
+           "the {} data is damaged or cut off ({}); download or copy the file again, or unpack it "
+           "first",
+           name_, cause != nullptr ? cause : "no cause is known");
   }
 
   const char* name_;
@@ -165,9 +165,8 @@ std::size_t InputFile::read_gzip_or_plain(void* into, std::size_t count) {
   if (status == Z_ERRNO) throw_file_error(path_.string() + ": cannot be read", cause);
   if (status != Z_OK) {
     check_unchanged();
-    refuse(path_, fmt::format("the gzip data {} byte {}; download or copy the file again",
-                              status == Z_BUF_ERROR ? "ends early, at" : "is damaged before",
-                              gzoffset(file_.get())));
+    refuse(path_, "the gzip data {} byte {}; download or copy the file again",
+           status == Z_BUF_ERROR ? "ends early, at" : "is damaged before", gzoffset(file_.get()));
   }
   return got;
 }
@@ -214,7 +213,7 @@ Bytes InputFile::read_all(int mebibytes) {
   if (std::cmp_less_equal(state_.size, limit)) {
     if (Bytes content = read_up_to(limit); content.size() <= limit) return content;
   }
-  refuse(path_, fmt::format("is larger than the limit of {} MiB; use a smaller file", mebibytes));
+  refuse(path_, "is larger than the limit of {} MiB; use a smaller file", mebibytes);
 }
 
 }  // namespace millrace::detail

@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <memory>
-#include <utility>
-#include <vector>
 
 #include <fmt/format.h>
 #include <libdeflate.h>
@@ -32,15 +30,15 @@ std::span<std::byte> allocate_bytes(Record& record, std::size_t size) {
 Record read_file_record(std::string path) {
   const OpenFile file(path);
   if (file.size() > max_record_bytes) {
-    refuse(path, fmt::format("has {} bytes, over the limit of {} MiB for an image file",
-                             file.size(), max_record_bytes >> 20U));
+    refuse(path, "has {} bytes, over the limit of {} MiB for an image file", file.size(),
+           max_record_bytes >> 20U);
   }
   Record record{.name = std::move(path)};
   file.read(0, allocate_bytes(record, file.size()));
   return record;
 }
 
-std::string fingerprint_of(std::initializer_list<std::span<const std::byte>> parts) {
+std::string fingerprint_of_bytes(std::initializer_list<std::span<const std::byte>> parts) {
   Random mixed(0);
   for (const auto part : parts) {
     mixed = mixed.fork(part.size()).fork(libdeflate_crc32(0, part.data(), part.size()));
@@ -65,7 +63,7 @@ std::string fingerprint_of_samples(const Dataset& set, bool has_labels) {
       continue;  // the run will skip it, or fail with the cause
     }
   }
-  return fingerprint_of({std::as_bytes(std::span(values))});
+  return fingerprint_of(values);
 }
 
 std::string default_column_name(std::size_t index) {

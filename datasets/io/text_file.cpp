@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <array>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/encoding.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
@@ -68,7 +66,7 @@ std::string read_text_file(const std::filesystem::path& file, int mebibytes,
                            const TextDecoding& decoding, std::string_view cure) {
   InputFile input(file);
   if (const std::string_view kind = kind_of_file(input.head()); !kind.empty()) {
-    refuse(file, fmt::format("is {}; {}", kind, cure));
+    refuse(file, "is {}; {}", kind, cure);
   }
   return to_utf8(as_text(input.read_all(mebibytes)), file, decoding);
 }

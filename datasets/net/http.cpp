@@ -12,7 +12,6 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/net/http.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
@@ -66,15 +65,20 @@ CurlHandle handle_for(const Request& request) {
   return handle;
 }
 
+/// `Value` is the type that libcurl documents for `what`.
+template <class Value>
+Value info_of(CURL* curl, CURLINFO what) {
+  Value value{};
+  curl_easy_getinfo(curl, what, &value);
+  return value;
+}
+
 Response response_of(CURL* curl) {
-  Response response;
-  long redirects = 0;
-  const char* type = nullptr;
-  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
-  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
-  curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
-  response.redirected = redirects > 0;
-  if (type != nullptr) response.content_type = lower_case(type);
+  const long redirects = info_of<long>(curl, CURLINFO_REDIRECT_COUNT);
+  const char* type = info_of<const char*>(curl, CURLINFO_CONTENT_TYPE);
+  Response response{.status = info_of<long>(curl, CURLINFO_RESPONSE_CODE),
+                    .content_type = type != nullptr ? lower_case(type) : "",
+                    .redirected = redirects > 0};
   for (int hop = 0; hop <= redirects; ++hop) {
     for (curl_header* header = nullptr;
          (header = curl_easy_nextheader(curl, CURLH_HEADER, hop, header)) != nullptr;) {
@@ -82,18 +86,6 @@ Response response_of(CURL* curl) {
     }
   }
   return response;
-}
-
-long info_of(CURL* curl, CURLINFO what) {
-  long value = 0;
-  curl_easy_getinfo(curl, what, &value);
-  return value;
-}
-
-std::int64_t large_info_of(CURL* curl, CURLINFO what) {
-  curl_off_t value = 0;
-  curl_easy_getinfo(curl, what, &value);
-  return value;
 }
 
 std::string last_header(CURL* curl, const char* name) {
@@ -115,7 +107,7 @@ std::int64_t number_after(std::string_view mark, std::string_view text) {
 std::chrono::seconds retry_after(CURL* curl) {
   const std::string limit = last_header(curl, "RateLimit");
   return std::chrono::seconds(
-      std::max(large_info_of(curl, CURLINFO_RETRY_AFTER),
+      std::max(info_of<curl_off_t>(curl, CURLINFO_RETRY_AFTER),
                number_after("r=", limit) == 0 ? number_after("t=", limit) : 0));
 }
 
@@ -131,11 +123,11 @@ TransferFailure network_failure(CURL* curl, CURLcode result, const Response& res
   constexpr std::array broken_connection{
       CURLE_OPERATION_TIMEDOUT, CURLE_GOT_NOTHING, CURLE_SEND_ERROR,  CURLE_RECV_ERROR,
       CURLE_SSL_CONNECT_ERROR,  CURLE_HTTP2,       CURLE_HTTP2_STREAM};
-  const long proxy_status = info_of(curl, CURLINFO_HTTP_CONNECTCODE);
+  const long proxy_status = info_of<long>(curl, CURLINFO_HTTP_CONNECTCODE);
   const bool timed_out = result == CURLE_OPERATION_TIMEDOUT;
-  const bool never_connected = std::ranges::count(no_connection, result) > 0 ||
-                               proxy_status >= 500 ||
-                               (timed_out && large_info_of(curl, CURLINFO_CONNECT_TIME_T) == 0);
+  const bool never_connected =
+      std::ranges::count(no_connection, result) > 0 || proxy_status >= 500 ||
+      (timed_out && info_of<curl_off_t>(curl, CURLINFO_CONNECT_TIME_T) == 0);
   return {.cause = detail[0] != '\0' ? detail : curl_easy_strerror(result),
           .transient = proxy_status >= 400
                            ? is_transient_status(proxy_status)
@@ -223,7 +215,7 @@ class BodyReceiver {
     const std::string range = last_header(curl_, "Content-Range");
     checksum_ = request_.checksum(response);
     total_ = is_rest ? number_after("/", range)
-                     : large_info_of(curl_, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
+                     : info_of<curl_off_t>(curl_, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
     if (response.status > 200 && !is_rest) {
       refusal_ = {fmt::format("HTTP {}", response.status)};
     } else if (is_web_page(response) && (checksum_.empty() || (offset_ > 0 && !is_rest))) {

@@ -25,12 +25,9 @@ std::string first_word_in(const fs::path& file) {
   return word;
 }
 
-fs::path checksum_file(const fs::path& file) {
-  return file.parent_path() / ("." + file.filename().string() + ".checksum");
-}
-
-fs::path absence_file(const fs::path& file) {
-  return file.parent_path() / ("." + file.filename().string() + ".absent");
+/// `.FILE.kind`, beside the file.
+fs::path note_on(const fs::path& file, const char* kind) {
+  return file.parent_path() / fmt::format(".{}.{}", file.filename().string(), kind);
 }
 
 fs::path hugging_face_cache() {
@@ -82,7 +79,7 @@ bool is_plain_name(std::string_view name) {
 }
 
 bool is_intact(const fs::path& file) {
-  const std::string checksum = first_word_in(checksum_file(file));
+  const std::string checksum = first_word_in(note_on(file, "checksum"));
   return is_file(file) && (!checksum.starts_with("sha256:") || has_checksum(file, checksum));
 }
 
@@ -123,8 +120,8 @@ bool ModelFolder::has_files() const {
 
 std::vector<std::string> ModelFolder::downloads() const {
   std::vector<std::string> names = names_under(path_);
-  std::erase_if(names,
-                [&](const std::string& name) { return !is_file(checksum_file(path_ / name)); });
+  std::erase_if(
+      names, [&](const std::string& name) { return !is_file(note_on(path_ / name, "checksum")); });
   return names;
 }
 
@@ -137,7 +134,7 @@ std::string ModelFolder::hub() const {
 }
 
 std::optional<std::string> ModelFolder::absence(const std::string& file) const {
-  const fs::path record = absence_file(path_ / file);
+  const fs::path record = note_on(path_ / file, "absent");
   return is_file(record) ? std::optional(first_word_in(record)) : std::nullopt;
 }
 
@@ -146,10 +143,10 @@ void ModelFolder::publish(ResumableFile& part, const std::string& revision, cons
   // The notes go first, so that the file is never there without them.
   if (!revision.empty() || !has_files()) write_note(path_ / ".revision", revision);
   if (revision.empty() && !hub.empty()) write_note(path_ / ".hub", hub);
-  write_note(checksum_file(part.target()), checksum);
+  write_note(note_on(part.target(), "checksum"), checksum);
   part.publish();
   std::error_code ignored;
-  fs::remove(absence_file(part.target()), ignored);
+  fs::remove(note_on(part.target(), "absent"), ignored);
 }
 
 void ModelFolder::record_absence(const std::string& file, const std::string& revision,
@@ -158,7 +155,7 @@ void ModelFolder::record_absence(const std::string& file, const std::string& rev
   fs::create_directories((path_ / file).parent_path(), ignored);
   try {
     if (!revision.empty() && has_files()) write_note(path_ / ".revision", revision);
-    write_note(absence_file(path_ / file), revision.empty() ? server : revision);
+    write_note(note_on(path_ / file, "absent"), revision.empty() ? server : revision);
   } catch (const DownloadError&) {  // NOLINT(bugprone-empty-catch): the hub is then asked again.
   }
 }

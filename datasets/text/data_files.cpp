@@ -16,7 +16,8 @@
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 
-namespace millrace::detail {
+namespace millrace {
+namespace detail {
 namespace {
 namespace fs = std::filesystem;
 
@@ -146,9 +147,9 @@ void keep_token_ids(TextFiles& files, const fs::path& folder) {
            std::ranges::any_of(words_of(file), names_other_array);
   });
   if (files.train.empty()) {
-    refuse(folder, fmt::format("holds arrays that are not named as token ids ({}); name the file "
-                               "of ids with --data",
-                               names_of_files(others, folder)));
+    refuse(folder,
+           "holds arrays that are not named as token ids ({}); name the file of ids with --data",
+           names_of_files(others, folder));
   }
   files.leave_out(others, folder, "named as masks, labels, lengths or the like, not as token ids");
 }
@@ -158,9 +159,10 @@ void check_arrays_are_shards(FilePaths part, const fs::path& folder) {
   std::erase_if(part, [](const fs::path& file) { return !has_ending(file, {".npy"}); });
   for (const fs::path& file : part) {
     if (words_beside_split(file.filename()) == words_beside_split(part[0].filename())) continue;
-    refuse(folder, fmt::format("holds arrays that may not all be token ids ({}); name the file of "
-                               "ids with --data, or give shards names that differ only in a number",
-                               names_of_files({part[0], file}, folder)));
+    refuse(folder,
+           "holds arrays that may not all be token ids ({}); name the file of ids with --data, or "
+           "give shards names that differ only in a number",
+           names_of_files({part[0], file}, folder));
   }
 }
 
@@ -206,9 +208,10 @@ void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
   if (!files.left_out.empty() &&
       (is_outweighed || std::ranges::all_of(files.train, is_readme_or_licence))) {
     const LeftOut& first = files.left_out.front();
-    refuse(folder, fmt::format("holds little or no text beside {} ({}); name the file to read with "
-                               "--data, or a folder that has only those to read",
-                               first.what, first.why));
+    refuse(folder,
+           "holds little or no text beside {} ({}); name the file to read with --data, or a folder "
+           "that has only those to read",
+           first.what, first.why);
   }
 }
 
@@ -256,14 +259,6 @@ void TextFiles::leave_out(const FilePaths& files, const fs::path& folder, std::s
   left_out.push_back({names_of_files(files, folder), std::ssize(files), std::move(why)});
 }
 
-bool names_token_files(const fs::path& path, ReadingRules rules) {
-  if (!is_text_folder(path)) return is_token_file(path);
-  FilePaths found = list_text_folder(path).files;
-  if (rules == ReadingRules::version_1) return text_files_of_version_1(path, found).tokens;
-  const FilePaths tokens = take_token_files(found);
-  return tokens_are_the_data(tokens, std::move(found));
-}
-
 TextFiles find_text_files(const TextSource& source) {
   const fs::path& path = source.path;
   if (!is_text_folder(path)) return {.tokens = is_token_file(path), .train = {path}};
@@ -282,8 +277,18 @@ void announce_text_files(const TextFiles& files, const fs::path& folder) {
       fmt::format("Reading {} in {}", names_of_files(files.train, folder), folder.string());
   if (!files.val.empty()) line += ", with " + names_of_files(files.val, folder) + " for validation";
   // A file's name must not steer the terminal.
-  line = printable(line);
-  notice(line);
+  notice(printable(line));
 }
 
-}  // namespace millrace::detail
+}  // namespace detail
+
+bool holds_tokens(const std::filesystem::path& path, ReadingRules rules) {
+  using namespace detail;
+  if (!is_text_folder(path)) return is_token_file(path);
+  FilePaths found = list_text_folder(path).files;
+  if (rules == ReadingRules::version_1) return text_files_of_version_1(path, found).tokens;
+  const FilePaths tokens = take_token_files(found);
+  return tokens_are_the_data(tokens, std::move(found));
+}
+
+}  // namespace millrace

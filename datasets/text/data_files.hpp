@@ -27,9 +27,6 @@ struct TextFiles {
 /// Throws InputError.
 TextFiles find_text_files(const TextSource& source);
 
-/// The `tokens` of `find_text_files`, without its checks of a folder's texts.
-bool names_token_files(const std::filesystem::path& path, ReadingRules rules);
-
 /// Gives a notice of which files of a folder are read, and which of them are held out.
 void announce_text_files(const TextFiles& files, const std::filesystem::path& folder);
 

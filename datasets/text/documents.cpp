@@ -8,7 +8,6 @@
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
-#include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
 
 namespace millrace::detail {
@@ -72,8 +71,7 @@ DocumentReader::DocumentReader(const std::filesystem::path& file, const TextSour
       dialogues_(source.dialogues) {
   if (source.reads_all_as_plain_text()) return;
   if (is_named_as_table(file)) {
-    refuse(file, fmt::format("is a table; save its column of text as JSON Lines, {}",
-                             or_read_it_as_text));
+    refuse(file, "is a table; save its column of text as JSON Lines, {}", or_read_it_as_text);
   }
   reader_.read(held_);
   if (is_named_as_json(file) || starts_as_json(held_)) records_.emplace(reader_, std::move(held_));

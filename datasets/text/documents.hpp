@@ -18,7 +18,6 @@ class DocumentReader {
                  std::size_t block_bytes = text_block_bytes);
   DocumentReader(const DocumentReader&) = delete;
   DocumentReader& operator=(const DocumentReader&) = delete;
-  ~DocumentReader() = default;
 
   bool is_json() const { return records_.has_value(); }
   /// Appends a block of plain text, or a whole document of JSON; either may be empty. False once

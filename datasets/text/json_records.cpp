@@ -26,7 +26,7 @@ JsonRecords::JsonRecords(TextReader& reader, std::string start)
     : reader_(reader), text_(std::move(start)) {}
 
 void JsonRecords::refuse_record(const std::string& problem) const {
-  refuse(reader_.path(), fmt::format("line {}: {}", record_line_, problem));
+  refuse(reader_.path(), "line {}: {}", record_line_, problem);
 }
 
 bool JsonRecords::has(std::size_t count) {

@@ -5,7 +5,6 @@
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
 #include <millrace/datasets/io/input_file.hpp>
-#include <millrace/datasets/text/nanogpt_meta.hpp>
 #include <millrace/datasets/text/vocabulary.hpp>
 
 namespace millrace::detail {

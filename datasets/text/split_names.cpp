@@ -2,11 +2,7 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <string>
 #include <utility>
-#include <vector>
-
-#include <fmt/format.h>
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
@@ -175,11 +171,11 @@ void check_no_split_is_missed(const fs::path& folder, const FilePaths& files,
   };
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (splits[i] || std::ranges::none_of(names[i], is_doubtful)) continue;
-    refuse(files[i], fmt::format("may be named as a part to hold out, or only have such a word in "
-                                 "its title; name the training text with --data and the validation "
-                                 "text with --val-data, or sort the files of {} into folders named "
-                                 "train, val and test",
-                                 folder.string()));
+    refuse(files[i],
+           "may be named as a part to hold out, or only have such a word in its title; name the "
+           "training text with --data and the validation text with --val-data, or sort the files "
+           "of {} into folders named train, val and test",
+           folder.string());
   }
 }
 

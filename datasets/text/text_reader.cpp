@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
@@ -26,7 +24,7 @@ TextReader::TextReader(const std::filesystem::path& file, const TextDecoding& de
 FileDecoder TextReader::start(const TextDecoding& decoding) {
   const std::string_view head = input_.head();
   if (const std::string_view kind = kind_other_than_text(head); !kind.empty()) {
-    refuse(input_.path(), fmt::format("is {}; name a file of plain text or JSON Lines", kind));
+    refuse(input_.path(), "is {}; name a file of plain text or JSON Lines", kind);
   }
   fill();
   std::string encoding = decoding.encoding;

@@ -72,15 +72,13 @@ class TextEntries {
   void trim() const { trim_token_cache(folder_, origin_, limit_); }
 
   /// Null unless the entry is as it was written, and for the text as it is.
-  std::shared_ptr<const TokenFile> find(const fs::path& entry) const {
-    try {
-      auto file = open(entry);
-      const auto origin = EntryOrigin::of(entry);
-      const bool is_intact = !origin || origin->modified == file->modified();
-      return is_intact && file->stamp() == origin_.stamp ? file : nullptr;
-    } catch (const InputError&) {
-      return nullptr;
-    }
+  std::shared_ptr<const TokenFile> find(const fs::path& entry) const try {
+    auto file = open(entry);
+    const auto origin = EntryOrigin::of(entry);
+    const bool is_intact = !origin || origin->modified == file->modified();
+    return is_intact && file->stamp() == origin_.stamp ? file : nullptr;
+  } catch (const InputError&) {
+    return nullptr;
   }
 
   std::shared_ptr<const TokenFile> make(const fs::path& entry, const TokenFileWriter& write) const {

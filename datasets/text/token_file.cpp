@@ -53,15 +53,14 @@ bool has_wide_ids(std::string_view bytes) {
 
 void check_npy_ids(const NpyArray& array, const std::filesystem::path& file) {
   if (!is_one_of(array.type, {"|u1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8"})) {
-    refuse(file, fmt::format("is a NumPy array of type {}; save token ids as little-endian "
-                             "integers, such as uint16",
-                             excerpt(array.type)));
+    refuse(file,
+           "is a NumPy array of type {}; save token ids as little-endian integers, such as uint16",
+           excerpt(array.type));
   }
   if (array.shape.size() == 1 || (array.shape.size() == 2 && !array.fortran_order)) return;
   refuse(file,
-         fmt::format("is a NumPy array of shape ({}){}; save token ids as one sequence, or "
-                     "as rows in C order",
-                     fmt::join(array.shape, ", "), array.fortran_order ? " in Fortran order" : ""));
+         "is a NumPy array of shape ({}){}; save token ids as one sequence, or as rows in C order",
+         fmt::join(array.shape, ", "), array.fortran_order ? " in Fortran order" : "");
 }
 
 /// Returns the highest.
@@ -100,9 +99,10 @@ TokenFile::TokenFile(std::filesystem::path path, std::string cure)
 
 void TokenFile::require(bool sound) const {
   if (sound) return;
-  refuse(path_, fmt::format("is a token file that is cut off or damaged ({} bytes); copy it or "
-                            "tokenize the text again",
-                            file_.size()));
+  refuse(
+      path_,
+      "is a token file that is cut off or damaged ({} bytes); copy it or tokenize the text again",
+      file_.size());
 }
 
 void TokenFile::parse_millrace() {
@@ -113,9 +113,10 @@ void TokenFile::parse_millrace() {
   };
   header_ = stored_value<TokenHeader>(file_.read(take(1, sizeof header_), sizeof header_));
   if (header_.version != token_file_version) {
-    refuse(path_, fmt::format("is a token file of version {}, and this Millrace reads version {}; "
-                              "tokenize the text again",
-                              header_.version, token_file_version));
+    refuse(path_,
+           "is a token file of version {}, and this Millrace reads version {}; tokenize the text "
+           "again",
+           header_.version, token_file_version);
   }
   require(header_.id_bytes == 2 || header_.id_bytes == 4);
   trailer_ =
@@ -145,7 +146,7 @@ void TokenFile::parse_foreign(std::string_view head) {
     // The signature of gzip is only two bytes, which are also an id.
     const std::string_view kind = kind_of_file(head.substr(0, 512));
     if (!kind.empty() && !kind.starts_with("gzipped")) {
-      refuse(path_, fmt::format("is {}; name text or a token file", kind));
+      refuse(path_, "is {}; name text or a token file", kind);
     }
     if (has_wide_ids(head)) {
       refuse(path_, "seems to hold ids of more than 16 bits each; save them as uint16");
@@ -180,9 +181,10 @@ void TokenFile::read(std::int64_t first, std::span<std::int32_t> ids, std::int32
     std::int64_t id = 0;
     std::memcpy(&id, &bytes[i * width], width);
     if (id >= 0 && id < limit) continue;
-    refuse(path_, fmt::format("token {} has the id {}, which is out of range for a vocabulary of "
-                              "{}; use the tokenizer that made the file",
-                              first + i, id, limit));
+    refuse(path_,
+           "token {} has the id {}, which is out of range for a vocabulary of {}; use the "
+           "tokenizer that made the file",
+           first + i, id, limit);
   }
 }
 

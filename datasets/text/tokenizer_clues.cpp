@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <charconv>
-#include <iterator>
 #include <set>
 #include <system_error>
 #include <vector>
@@ -51,12 +50,10 @@ bool is_of_hugging_face(const fs::path& file) {
                     "special_tokens_map.json", "added_tokens.json"});
 }
 
-bool folder_holds(const fs::path& folder, const AssumedTokenizer& assumed) {
-  try {
-    return Tokenizer::load(folder).fingerprint() == assumed.fingerprint;
-  } catch (const InputError&) {
-    return false;
-  }
+bool folder_holds(const fs::path& folder, const AssumedTokenizer& assumed) try {
+  return Tokenizer::load(folder).fingerprint() == assumed.fingerprint;
+} catch (const InputError&) {
+  return false;
 }
 
 /// The numbers that follow `vocab_size` and a colon or an equals sign, as in JSON, YAML and TOML.

@@ -4,10 +4,26 @@
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
-#include <millrace/datasets/text/words.hpp>
 
 namespace millrace {
 namespace {
+
+/// True only if one of GPT-2's words ends between these two characters, and the text on each side
+/// splits as it would alone. It knows the common cases, not all.
+bool surely_between_words(char32_t before, char32_t after) {
+  const auto within = [&](char32_t first, char32_t last) {
+    return before >= first && before <= last;
+  };
+  if (after == ' ' || after == '\n') {
+    const bool may_be_space = before <= ' ' || within(0x85, 0xa0) || before == 0x1680 ||
+                              within(0x2000, 0x200a) || within(0x2028, 0x202f) ||
+                              before == 0x205f || before == 0x3000;
+    return !may_be_space;
+  }
+  const bool letter_or_digit = within('a', 'z') || within('A', 'Z') || within('0', '9') ||
+                               within(U'ぁ', U'ん') || within(0x4e00, 0x9fa5);
+  return letter_or_digit && std::u32string_view(U",.;:\"/、。，").find(after) != std::string::npos;
+}
 
 std::string vocabulary_fingerprint(const detail::Vocabulary& vocabulary) {
   std::string all;
@@ -122,8 +138,8 @@ std::size_t Tokenizer::State::last_cut(std::string_view text, std::size_t search
     std::size_t before = cut - 1;
     while (detail::continues_character(text[before])) --before;
     const bool between_words =
-        !bpe_ || detail::surely_between_words(detail::first_character(text.substr(before)).code,
-                                              detail::first_character(text.substr(cut)).code);
+        !bpe_ || surely_between_words(detail::first_character(text.substr(before)).code,
+                                      detail::first_character(text.substr(cut)).code);
     if (between_words && !splits_added_token(cut)) return cut;
   }
   return 0;

@@ -14,7 +14,6 @@ namespace millrace {
 
 /// A vocabulary, with the tables that apply it.
 struct Tokenizer::State {
- public:
   explicit State(detail::Vocabulary from);
 
   /// `text` is UTF-8.

@@ -82,4 +82,10 @@ Vocabulary parse_vocabulary(std::string_view text, const std::filesystem::path& 
 std::string vocabulary_text(const Vocabulary& vocabulary);
 void save_vocabulary(const Vocabulary& vocabulary, const std::filesystem::path& folder);
 
+// This is in nanogpt_meta.cpp.
+
+/// The characters in the `meta.pkl` of `folder`, under their own ids, and then the special tokens.
+/// Empty if there is no such file or it lists none. Throws InputError.
+std::optional<Tokenizer> read_nanogpt_meta(const std::filesystem::path& folder);
+
 }  // namespace millrace::detail

@@ -1,4 +1,3 @@
-#include <utility>
 
 #include <fmt/format.h>
 
@@ -13,84 +12,60 @@ namespace {
 
 constexpr int max_vocabulary_mebibytes = 64;
 
-class PostProcessorReader {
- public:
-  using Json = nlohmann::json;
+using Json = nlohmann::json;
 
-  PostProcessorReader(std::int64_t size, const VocabularyFile& file) : size_(size), file_(file) {}
+std::int32_t id_of_mark(const Json& json, std::int64_t size, const VocabularyFile& file) {
+  const std::int64_t id = json_id(json);
+  if (id < 0 || id >= size) file.damaged("its post_processor adds a token that it lacks");
+  return static_cast<std::int32_t>(id);
+}
 
-  DocumentMarks read(const Json& processor) const {
-    if (json_text(json_member(processor, "type")) != "Sequence") return read_step(processor);
-    DocumentMarks marks;
-    for (const Json& step : json_member(processor, "processors")) {
-      DocumentMarks more = read_step(step);
-      if (more.empty()) continue;
-      file_.allow(marks.empty(), "a post_processor that adds tokens in two steps");
-      marks = std::move(more);
+DocumentMarks marks_of_template(const Json& step, std::int64_t size, const VocabularyFile& file) {
+  DocumentMarks marks;
+  int texts = 0;
+  for (const Json& piece : json_member(step, "single")) {
+    if (piece.contains("Sequence")) {
+      ++texts;
+      continue;
     }
-    return marks;
+    const std::string name = json_text(json_member(json_member(piece, "SpecialToken"), "id"));
+    const Json& ids = json_member(json_member(json_member(step, "special_tokens"), name), "ids");
+    if (!ids.is_array()) file.damaged("its post_processor gives no id for " + excerpt(name));
+    for (const Json& id : ids)
+      (texts == 0 ? marks.start : marks.end).push_back(id_of_mark(id, size, file));
   }
+  file.allow(texts == 1, "a post_processor that repeats or drops the text");
+  return marks;
+}
 
- private:
-  DocumentMarks read_step(const Json& step) const {
-    const std::string type = json_text(json_member(step, "type"));
-    // ByteLevel only moves the tokens' offsets.
-    if (step.is_null() || type == "ByteLevel") return {};
-    if (type == "TemplateProcessing") return read_template(step);
-    file_.allow(type == "RobertaProcessing" || type == "BertProcessing",
-                "the post_processor " + excerpt(type));
-    const auto id_of = [&](const char* key) {
-      const Json& name_and_id = json_member(step, key);
-      return checked_id(name_and_id.size() == 2 ? name_and_id.back() : Json());
-    };
-    return {{id_of("cls")}, {id_of("sep")}};
-  }
-
-  DocumentMarks read_template(const Json& step) const {
-    DocumentMarks marks;
-    int texts = 0;
-    for (const Json& piece : json_member(step, "single")) {
-      if (piece.contains("Sequence")) {
-        ++texts;
-        continue;
-      }
-      const std::string name = json_text(json_member(json_member(piece, "SpecialToken"), "id"));
-      const Json& ids = json_member(json_member(json_member(step, "special_tokens"), name), "ids");
-      if (!ids.is_array()) file_.damaged("its post_processor gives no id for " + excerpt(name));
-      for (const Json& id : ids) (texts == 0 ? marks.start : marks.end).push_back(checked_id(id));
-    }
-    file_.allow(texts == 1, "a post_processor that repeats or drops the text");
-    return marks;
-  }
-
-  std::int32_t checked_id(const Json& json) const {
-    const std::int64_t id = json_id(json);
-    if (id < 0 || id >= size_) file_.damaged("its post_processor adds a token that it lacks");
-    return static_cast<std::int32_t>(id);
-  }
-
-  std::int64_t size_;
-  const VocabularyFile& file_;
-};
+DocumentMarks marks_of_step(const Json& step, std::int64_t size, const VocabularyFile& file) {
+  const std::string type = json_text(json_member(step, "type"));
+  // ByteLevel only moves the tokens' offsets.
+  if (step.is_null() || type == "ByteLevel") return {};
+  if (type == "TemplateProcessing") return marks_of_template(step, size, file);
+  file.allow(type == "RobertaProcessing" || type == "BertProcessing",
+             "the post_processor " + excerpt(type));
+  const auto id_of = [&](const char* key) {
+    const Json& name_and_id = json_member(step, key);
+    return id_of_mark(name_and_id.size() == 2 ? name_and_id.back() : Json(), size, file);
+  };
+  return {{id_of("cls")}, {id_of("sep")}};
+}
 
 }  // namespace
-
-VocabularyFile::VocabularyFile(std::filesystem::path path) : path_(std::move(path)) {}
 
 std::string VocabularyFile::read() const {
   return read_text_file(path_, max_vocabulary_mebibytes);
 }
 
-nlohmann::json VocabularyFile::parse(std::string_view text) const {
-  try {
-    return parse_json(text);
-  } catch (const JsonTooDeep&) {
-    damaged(fmt::format("is nested more than {} deep", max_json_depth));
-  } catch (const Json::parse_error& error) {
-    damaged(fmt::format("is not valid JSON at byte {}", error.byte - 1));
-  } catch (const Json::exception&) {
-    damaged("holds a number that is too large");
-  }
+nlohmann::json VocabularyFile::parse(std::string_view text) const try {
+  return parse_json(text);
+} catch (const JsonTooDeep&) {
+  damaged(fmt::format("is nested more than {} deep", max_json_depth));
+} catch (const Json::parse_error& error) {
+  damaged(fmt::format("is not valid JSON at byte {}", error.byte - 1));
+} catch (const Json::exception&) {
+  damaged("holds a number that is too large");
 }
 
 void VocabularyFile::damaged(const std::string& problem) const {
@@ -99,9 +74,10 @@ void VocabularyFile::damaged(const std::string& problem) const {
 
 void VocabularyFile::allow(bool supported, std::string_view feature) const {
   if (supported) return;
-  refuse(path_, fmt::format("is a tokenizer with {}, which Millrace does not have; use "
-                            "byte-level BPE of GPT-2's kind, or characters",
-                            feature));
+  refuse(path_,
+         "is a tokenizer with {}, which Millrace does not have; use byte-level BPE of GPT-2's "
+         "kind, or characters",
+         feature);
 }
 
 void VocabularyFile::forbid_flags(const Json& json, std::initializer_list<const char*> keys) const {
@@ -126,9 +102,18 @@ std::int64_t json_id(const nlohmann::json& json) {
   return json.is_number_integer() ? json.get<std::int64_t>() : -1;
 }
 
-DocumentMarks read_post_processor(const nlohmann::json& processor, std::int64_t size,
+DocumentMarks read_post_processor(const Json& processor, std::int64_t size,
                                   const VocabularyFile& file) {
-  return PostProcessorReader(size, file).read(processor);
+  if (json_text(json_member(processor, "type")) != "Sequence")
+    return marks_of_step(processor, size, file);
+  DocumentMarks marks;
+  for (const Json& step : json_member(processor, "processors")) {
+    DocumentMarks more = marks_of_step(step, size, file);
+    if (more.empty()) continue;
+    file.allow(marks.empty(), "a post_processor that adds tokens in two steps");
+    marks = std::move(more);
+  }
+  return marks;
 }
 
 }  // namespace millrace::detail

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -19,8 +20,7 @@ class VocabularyFile {
  public:
   using Json = nlohmann::json;
 
-  VocabularyFile() = default;
-  explicit VocabularyFile(std::filesystem::path path);
+  explicit VocabularyFile(std::filesystem::path path = {}) : path_(std::move(path)) {}
 
   std::string read() const;
   Json parse(std::string_view text) const;

@@ -250,10 +250,10 @@ class VocabularyReader {
     if (is_pair_) marks = {id};
     if (std::ranges::count(marks, id) > 0) return;
     refuse(config_.path(),
-           fmt::format("sets {0}, but the post_processor of tokenizer.json does not add {1}, so it "
-                       "is unclear whether texts get it; remove {0}, or save the tokenizer again "
-                       "after from_pretrained(FOLDER, {0}=True)",
-                       flag, excerpt(vocabulary_.names[id])));
+           "sets {0}, but the post_processor of tokenizer.json does not add {1}, so it is unclear "
+           "whether texts get it; remove {0}, or save the tokenizer again after "
+           "from_pretrained(FOLDER, {0}=True)",
+           flag, excerpt(vocabulary_.names[id]));
   }
 
   VocabularyFile file_;

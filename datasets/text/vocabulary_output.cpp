@@ -51,12 +51,6 @@ std::string added_token_members(const Vocabulary& vocabulary, const AddedToken& 
                      token.special);
 }
 
-std::string json_names(const Vocabulary& vocabulary, const std::vector<std::int32_t>& ids) {
-  std::string names;
-  for (const std::int32_t id : ids) add_json_item(names, ascii_json_string(vocabulary.names[id]));
-  return '[' + names + ']';
-}
-
 std::string role_members(const Vocabulary& vocabulary) {
   std::string members;
   for (const TokenRole& role : token_roles) {
@@ -66,9 +60,10 @@ std::string role_members(const Vocabulary& vocabulary) {
   for (const auto& [key, id] : vocabulary.other_roles) {
     add_json_item(members, ascii_json_string(key) + ':' + ascii_json_string(vocabulary.names[id]));
   }
-  if (vocabulary.extra_specials.empty()) return members;
-  return members + R"(,"additional_special_tokens":)" +
-         json_names(vocabulary, vocabulary.extra_specials);
+  std::string extras;
+  for (const std::int32_t id : vocabulary.extra_specials)
+    add_json_item(extras, ascii_json_string(vocabulary.names[id]));
+  return extras.empty() ? members : members + R"(,"additional_special_tokens":[)" + extras + ']';
 }
 
 /// A template that puts the marks around a text, and around each of a pair.

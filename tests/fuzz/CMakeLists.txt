@@ -34,7 +34,7 @@ set(parsers
   datasets/text/data_files.cpp datasets/text/json_records.cpp datasets/text/nanogpt_meta.cpp
   datasets/text/text_reader.cpp datasets/text/token_file.cpp
   datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp
-  datasets/text/vocabulary_*.cpp datasets/text/windows.cpp datasets/text/words.cpp
+  datasets/text/vocabulary_*.cpp datasets/text/windows.cpp
   datasets/text/split_names.cpp datasets/tokenizer.cpp
   base/*.cpp base/detail/*.cpp devices/random.cpp
   devices/cpu/host_memory.cpp devices/shape.cpp devices/tensor.cpp

@@ -2,7 +2,7 @@
 
 #include <millrace/datasets/formats/cifar_batch.hpp>
 #include <millrace/datasets/formats/pickle.hpp>
-#include <millrace/datasets/text/nanogpt_meta.hpp>
+#include <millrace/datasets/text/vocabulary.hpp>
 
 #include "fuzz/target.hpp"
 

@@ -49,9 +49,9 @@ Geometry geometry_of(const Array& array) {
   }
   if (found.height == 0 || found.width == 0 || found.height > max_image_pixels / found.width) {
     refuse(array.file.path(),
-           fmt::format("{} is not an array of images; save it as (count, height, width, channels), "
-                       "with 1, 3 or 4 channels and at most {} pixels",
-                       array.description(), max_image_pixels));
+           "{} is not an array of images; save it as (count, height, width, channels), with 1, 3 "
+           "or 4 channels and at most {} pixels",
+           array.description(), max_image_pixels);
   }
   return found;
 }
@@ -100,30 +100,23 @@ void lay_on(const Colour& background, const Element* stored, const Geometry& geo
   }
 }
 
-class PixelRows final : public Dataset {
+class PixelRows final : public LabelledDataset {
  public:
   PixelRows(const Array& array, std::vector<std::int32_t> labels, const PixelReading& reading)
-      : array_(array),
+      : LabelledDataset(std::move(labels)),
+        array_(array),
         geometry_(geometry_of(array)),
         stored_(StoredBytes::locate(array)),
-        labels_(std::move(labels)),
         reading_(reading) {
     array.check_written();
     if (!array.is_bytes) find_white();
   }
 
-  std::int64_t size() const override { return array_.rows(); }
   bool needs_library() const { return !stored_; }
   bool is_small() const { return size() <= max_loaded_bytes / geometry_.bytes(); }
 
-  std::int32_t label(std::int64_t index) const override {
-    check_index(index, size());
-    return labels_[index];
-  }
-
   Record get(std::int64_t index) const override {
-    check_index(index, size());
-    Record record{.label = labels_[index],
+    Record record{.label = label(index),
                   .height = static_cast<int>(geometry_.height),
                   .width = static_cast<int>(geometry_.width),
                   .channels = geometry_.channels()};
@@ -166,11 +159,9 @@ class PixelRows final : public Dataset {
       return value >= -slack * white_ && (reading_.range > 0 || value <= (1 + slack) * white_);
     });
     if (wrong == values.end()) return;
-    refuse(
-        array_.place(),
-        fmt::format(
-            "image {} has the value {}, outside 0 to {}; save the pixels as uint8, not normalised",
-            first + ((wrong - values.begin()) / geometry_.elements()), *wrong, white_));
+    refuse(array_.place(),
+           "image {} has the value {}, outside 0 to {}; save the pixels as uint8, not normalised",
+           first + ((wrong - values.begin()) / geometry_.elements()), *wrong, white_);
   }
 
   void read_bytes(std::int64_t first, std::int64_t count, std::byte* into) const {
@@ -215,31 +206,22 @@ class PixelRows final : public Dataset {
   Array array_;
   Geometry geometry_;
   std::optional<StoredBytes> stored_;
-  std::vector<std::int32_t> labels_;
   PixelReading reading_;
   float white_ = 255;
 };
 
 /// Rows of varying length, each an image file.
-class FileRows final : public Dataset {
+class FileRows final : public LabelledDataset {
  public:
   FileRows(Array array, std::vector<std::int32_t> labels)
-      : array_(std::move(array)),
-        type_(H5Tvlen_create(H5T_NATIVE_UINT8)),
-        labels_(std::move(labels)) {
+      : LabelledDataset(std::move(labels)),
+        array_(std::move(array)),
+        type_(H5Tvlen_create(H5T_NATIVE_UINT8)) {
     array_.check_written();
   }
 
-  std::int64_t size() const override { return array_.rows(); }
-
-  std::int32_t label(std::int64_t index) const override {
-    check_index(index, size());
-    return labels_[index];
-  }
-
   Record get(std::int64_t index) const override {
-    check_index(index, size());
-    Record record{.label = labels_[index], .name = fmt::format("{}[{}]", array_.place(), index)};
+    Record record{.label = label(index), .name = fmt::format("{}[{}]", array_.place(), index)};
     hvl_t row{};
     const Lock lock;
     array_.read(index, 1, type_.id(), &row);
@@ -252,7 +234,6 @@ class FileRows final : public Dataset {
  private:
   Array array_;
   Handle type_;
-  std::vector<std::int32_t> labels_;
 };
 
 /// Storage that was written only in part has no mark of it, but ends in zeros.
@@ -272,7 +253,7 @@ void refuse_black_end(const Array& array, const Dataset& images) {
 
 ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels,
                         const PixelReading& reading) {
-  std::string hashes = fingerprint_of({std::as_bytes(std::span(labels))});
+  std::string hashes = fingerprint_of(labels);
   DatasetPtr dataset;
   if (array.kind == Array::Kind::byte_strings) {
     dataset = std::make_shared<FileRows>(array, std::move(labels));
@@ -286,8 +267,8 @@ ArrayImages open_images(const Array& array, std::vector<std::int32_t> labels,
   }
   if (array.file.decoding().rules != ReadingRules::version_1) refuse_black_end(array, *dataset);
   for (const auto row : sample_rows(array.rows()))
-    hashes += fingerprint_of({dataset->get(row).bytes});
-  return {dataset, fingerprint_of({std::as_bytes(std::span(hashes))})};
+    hashes += fingerprint_of(dataset->get(row).bytes);
+  return {dataset, fingerprint_of(hashes)};
 }
 
 }  // namespace millrace::detail::hdf5

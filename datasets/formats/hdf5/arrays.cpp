@@ -1,7 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include <fmt/format.h>
@@ -10,7 +14,6 @@
 #include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/formats/hdf5/array_images.hpp>
-#include <millrace/datasets/formats/hdf5/array_labels.hpp>
 #include <millrace/datasets/formats/hdf5/arrays.hpp>
 
 namespace millrace::detail::hdf5 {
@@ -148,10 +151,9 @@ class Contents {
   [[noreturn]] void fail(const std::string& problem) const {
     const auto describe = [](const NamedArray& one) { return one.array.description(); };
     refuse(place_,
-           fmt::format("{} among its datasets [{}]; save 'images' of shape (count, height, "
-                       "width, channels) and 'labels' of shape (count), at the top or in the "
-                       "groups 'train' and 'val'",
-                       problem, some_of(all_, describe)));
+           "{} among its datasets [{}]; save 'images' of shape (count, height, width, channels) "
+           "and 'labels' of shape (count), at the top or in the groups 'train' and 'val'",
+           problem, some_of(all_, describe));
   }
 
  private:
@@ -173,6 +175,56 @@ class Contents {
   std::filesystem::path place_;
   std::vector<NamedArray> all_;
 };
+
+/// Positions in `names`, or plain numbers if there are none.
+struct Labels {
+  std::vector<std::int32_t> values;
+  std::vector<ImageClass> names;
+};
+
+Labels labels_of_texts(const std::vector<std::string>& texts) {
+  std::map<std::string, std::int32_t> positions;
+  for (const auto& text : texts) positions[text];
+  Labels labels;
+  for (auto& [name, position] : positions) {
+    position = static_cast<std::int32_t>(labels.names.size());
+    labels.names.push_back({.name = name});
+  }
+  for (const auto& text : texts) labels.values.push_back(positions[text]);
+  return labels;
+}
+
+/// A label for each row of `images`, from numbers, one-hot rows or texts. `names` are the file's
+/// own classes, if any.
+Labels read_labels(const Array& array, const Array& images, const std::vector<ImageClass>& names) {
+  const std::int64_t count = images.rows();
+  const bool one_hot = array.is_numeric() && array.extents.size() == 2 && array.rows() == count &&
+                       array.extents[1] > 1;
+  if (!one_hot && array.elements != count) {
+    refuse(array.file.path(),
+           "{} is not one label for each image of {}; save the two with the same first extent",
+           array.description(), images.description());
+  }
+  if (array.kind == Array::Kind::text) return labels_of_texts(array.texts());
+  const std::vector<double> stored = array.reals();
+  const std::int64_t width = std::ssize(stored) / count;
+  const std::int64_t classes = names.empty() ? max_classes : std::ssize(names);
+  Labels labels{.values = std::vector<std::int32_t>(count), .names = names};
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto row = std::span(stored).subspan(i * width, width);
+    const auto hot = std::ranges::find(row, 1.0);
+    if (one_hot && (hot == row.end() || std::ranges::count(row, 0.0) != width - 1)) {
+      refuse(array.place(), "row {} is not one-hot; save one class for each image", i);
+    }
+    const double label = one_hot ? static_cast<double>(hot - row.begin()) : row[0];
+    if (!(label >= 0 && label < static_cast<double>(classes)) || label != std::floor(label)) {
+      refuse(array.place(), "image {} has the label {}; save whole numbers from 0 to {}", i, label,
+             classes - 1);
+    }
+    labels.values[i] = static_cast<std::int32_t>(label);
+  }
+  return labels;
+}
 
 /// Competitions give their test images no labels, or -1 for each.
 bool are_withheld(const Array* labels) {

@@ -14,7 +14,7 @@ namespace millrace::detail::hdf5 {
 namespace {
 
 [[noreturn]] void refuse_damaged_pack(const File& file, const std::string& fault) {
-  refuse(file.path(), fmt::format("is a damaged pack: {}; copy or make it again", fault));
+  refuse(file.path(), "is a damaged pack: {}; copy or make it again", fault);
 }
 
 /// Byte strings, one after another, and where each starts.
@@ -59,19 +59,20 @@ std::vector<Number> read_column(const File& file, const std::string& name, std::
   return {values.begin(), values.end()};
 }
 
-class PackedPart final : public Dataset {
+class PackedPart final : public LabelledDataset {
  public:
   PackedPart(const File& file, const std::string& group, const std::vector<ImageClass>& own,
              const ClassMap& classes)
-      : path_(file.path().string()),
+      : LabelledDataset(read_column<std::int32_t>(file, group + "/labels",
+                                                  Array(file, group + "/labels").elements, -1,
+                                                  std::ssize(own) - 1)),
+        path_(file.path().string()),
         file_(file.watched()),
-        size_(Array(file, group + "/labels").elements),
-        labels_(read_column<std::int32_t>(file, group + "/labels", size_, -1, std::ssize(own) - 1)),
-        shapes_(read_column<int>(file, group + "/shapes", 3 * size_, 0, max_record_bytes)),
-        checksums_(read_column<std::uint32_t>(file, group + "/checksums", size_, 0, UINT32_MAX)),
-        images_(file, group + "/bytes", group + "/offsets", size_),
-        names_(file, group + "/name_bytes", group + "/name_offsets", size_) {
-    for (std::int64_t i = 0; i < size_; ++i) {
+        shapes_(read_column<int>(file, group + "/shapes", 3 * size(), 0, max_record_bytes)),
+        checksums_(read_column<std::uint32_t>(file, group + "/checksums", size(), 0, UINT32_MAX)),
+        images_(file, group + "/bytes", group + "/offsets", size()),
+        names_(file, group + "/name_bytes", group + "/name_offsets", size()) {
+    for (std::int64_t i = 0; i < size(); ++i) {
       const int* shape = &shapes_[3 * i];
       if (has_sound_size(images_.length(i), shape[0], shape[1], shape[2])) continue;
       refuse_damaged_pack(file, fmt::format("image {} of /{} does not fit its shape", i, group));
@@ -79,15 +80,8 @@ class PackedPart final : public Dataset {
     classes.relabel(labels_, own, file.path());
   }
 
-  std::int64_t size() const override { return size_; }
-
-  std::int32_t label(std::int64_t index) const override {
-    check_index(index, size());
-    return labels_[index];
-  }
-
   Record get(std::int64_t index) const override {
-    check_index(index, size_);
+    check_index(index, size());
     const int* shape = &shapes_[3 * index];
     Record record{
         .label = labels_[index], .height = shape[0], .width = shape[1], .channels = shape[2]};
@@ -96,21 +90,16 @@ class PackedPart final : public Dataset {
     images_.read(index, allocate_bytes(record, images_.length(index)));
     if (libdeflate_crc32(0, record.bytes.data(), record.bytes.size()) != checksums_[index]) {
       file_->check_unchanged();
-      refuse(path_, fmt::format("image {} fails its checksum, so the pack is damaged", index));
+      refuse(path_, "image {} fails its checksum, so the pack is damaged", index);
     }
     return record;
   }
 
-  std::string fingerprint() const {
-    return fingerprint_of({std::as_bytes(std::span(checksums_)), std::as_bytes(std::span(shapes_)),
-                           std::as_bytes(std::span(labels_))});
-  }
+  std::string fingerprint() const { return fingerprint_of(checksums_, shapes_, labels_); }
 
  private:
   std::string path_;
   std::shared_ptr<const WatchedFile> file_;
-  std::int64_t size_;
-  std::vector<std::int32_t> labels_;
   std::vector<int> shapes_;  // [size, 3]
   std::vector<std::uint32_t> checksums_;
   Strings images_, names_;
@@ -127,9 +116,10 @@ bool has_sound_size(std::int64_t bytes, std::int64_t height, std::int64_t width,
 
 ImageData open_pack(const File& file, const ImageDataOptions& options) {
   if (const auto version = file.number_of_attribute("format_version"); version > pack_version) {
-    refuse(file.path(), fmt::format("has pack format {}, but this Millrace reads up to {}; use a "
-                                    "newer Millrace, or make the pack again",
-                                    version, pack_version));
+    refuse(file.path(),
+           "has pack format {}, but this Millrace reads up to {}; use a newer Millrace, or make "
+           "the pack again",
+           version, pack_version);
   }
   const auto names = Array(file, "classes").texts();
   const auto descriptions = Array(file, "descriptions").texts();

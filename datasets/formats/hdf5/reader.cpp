@@ -60,14 +60,15 @@ void check_filters(const Array& array) {
     const auto filter = H5Pget_filter2(creation.id(), i, nullptr, nullptr, nullptr, name.size() - 1,
                                        name.data(), nullptr);
     if (H5Zfilter_avail(filter) > 0) continue;
-    refuse(array.place(), fmt::format("is compressed with filter {} ({}), which is not installed; "
-                                      "save it with gzip or lzf, or set HDF5_PLUGIN_PATH",
-                                      filter, excerpt(name.data())));
+    refuse(array.place(),
+           "is compressed with filter {} ({}), which is not installed; save it with gzip or lzf, "
+           "or set HDF5_PLUGIN_PATH",
+           filter, excerpt(name.data()));
   }
 }
 
 [[noreturn]] void refuse_damaged(const std::string& place, const std::string& cause) {
-  refuse(place, fmt::format("cannot be read as HDF5 ({}); copy or make the file again", cause));
+  refuse(place, "cannot be read as HDF5 ({}); copy or make the file again", cause);
 }
 
 template <class Number>
@@ -115,9 +116,9 @@ std::vector<std::string> File::array_names() const {
   std::vector<std::string> names;
   if (checked(H5Lvisit2(id(), H5_INDEX_NAME, H5_ITER_INC, visit, &names)) > 0) {
     refuse(path_,
-           fmt::format("holds more than {} datasets; save all images in one array, 'images', "
-                       "and their classes in another, 'labels'",
-                       max_arrays));
+           "holds more than {} datasets; save all images in one array, 'images', and their classes "
+           "in another, 'labels'",
+           max_arrays);
   }
   return names;
 }
@@ -175,7 +176,7 @@ void Array::check_written() const {
   const H5D_layout_t layout = H5Pget_layout(creation.id());
   if (layout == H5D_CONTIGUOUS && H5Pget_external_count(creation.id()) == 0 &&
       H5Dget_storage_size(handle.id()) == 0) {
-    refuse(place(), fmt::format("was never written; {}", cure));
+    refuse(place(), "was never written; {}", cure);
   }
   if (layout != H5D_CHUNKED) return;
   std::vector<hsize_t> chunk(extents.size());
@@ -188,8 +189,7 @@ void Array::check_written() const {
   const Handle space(file.checked(H5Dget_space(handle.id())));
   file.checked(H5Dget_num_chunks(handle.id(), space.id(), &written));
   if (written < needed) {
-    refuse(place(), fmt::format("{} of its {} chunks were never written; {}", needed - written,
-                                needed, cure));
+    refuse(place(), "{} of its {} chunks were never written; {}", needed - written, needed, cure);
   }
 }
 

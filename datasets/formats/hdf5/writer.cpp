@@ -70,7 +70,7 @@ Writer::Writer(const fs::path& target) : output_(new_file_name(target)) {
   H5Pset_cache(access.id(), 0, 0, 0, 1.0);
   const Handle creation = timeless(H5P_FILE_CREATE);
   file_ = Handle(H5Fcreate(output_.temporary().c_str(), H5F_ACC_EXCL, creation.id(), access.id()));
-  if (id() < 0) refuse(target, fmt::format("cannot be made ({}); check its folder", last_cause()));
+  if (id() < 0) refuse(target, "cannot be made ({}); check its folder", last_cause());
   make_nameless();
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <millrace/datasets/augment/policy_ops.hpp>
+#include <millrace/datasets/augment/policies.hpp>
 #include <millrace/datasets/dataset.hpp>
 #include <millrace/datasets/samples.hpp>
 
