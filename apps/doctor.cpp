@@ -1,17 +1,11 @@
 #include <algorithm>
+#include <iterator>
 
 #include <millrace/apps/doctor.hpp>
 #include <millrace/apps/doctor/checks.hpp>
 #include <millrace/base/error.hpp>
 
 namespace millrace {
-namespace {
-
-void add_versions(DoctorReport& report, const Versions& more) {
-  report.versions.insert(report.versions.end(), more.begin(), more.end());
-}
-
-}  // namespace
 
 bool DoctorReport::healthy() const {
   const auto sound = [](const DeviceResult& device) {
@@ -38,9 +32,9 @@ DoctorReport doctor(const std::string& devices, const DeviceOptions& options) {
     if (has_ranks) throw;
     report.all_reduce.problem = error.what();
   }
-  add_versions(report, cpu_library_versions());
+  std::ranges::copy(cpu_library_versions(), std::back_inserter(report.versions));
   try {
-    add_versions(report, cuda_library_versions());
+    std::ranges::copy(cuda_library_versions(), std::back_inserter(report.versions));
   } catch (const Error& error) {
     report.cuda_unavailable = error.what();
   }

@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <charconv>
 #include <numeric>
-#include <optional>
 #include <ranges>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/backend/backend.hpp>
@@ -21,16 +20,8 @@ constexpr int most_replicas = 256;
   throw InputError("devices '" + std::string(spec) + "': " + problem);
 }
 
-std::optional<int> whole_number(std::string_view text) {
-  int number = 0;
-  const char* const end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
-  if (error != std::errc{} || stop != end || number < 0) return std::nullopt;
-  return number;
-}
-
 int parse_replicas(std::string_view spec, std::string_view text) {
-  const int replicas = whole_number(text).value_or(0);
+  const int replicas = detail::parse_exactly<int>(text).value_or(0);
   if (replicas < 1 || replicas > most_replicas) {
     refuse(spec, "N is a number of replicas from 1 to " + std::to_string(most_replicas));
   }
@@ -42,12 +33,12 @@ std::vector<int> parse_ordinals(std::string_view spec, std::string_view list) {
   if (list.empty()) refuse(spec, advice);
   std::vector<int> ordinals;
   for (const auto part : std::views::split(list, ',')) {
-    const std::optional<int> ordinal = whole_number({part.begin(), part.end()});
-    if (!ordinal) refuse(spec, advice);
-    if (std::ranges::count(ordinals, *ordinal) > 0) {
-      refuse(spec, "GPU " + std::to_string(*ordinal) + " is named twice; name each once");
+    const int ordinal = detail::parse_exactly<int>({part.begin(), part.end()}).value_or(-1);
+    if (ordinal < 0) refuse(spec, advice);
+    if (std::ranges::count(ordinals, ordinal) > 0) {
+      refuse(spec, "GPU " + std::to_string(ordinal) + " is named twice; name each once");
     }
-    ordinals.push_back(*ordinal);
+    ordinals.push_back(ordinal);
   }
   return ordinals;
 }

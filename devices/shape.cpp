@@ -2,6 +2,8 @@
 #include <functional>
 #include <numeric>
 
+#include <fmt/ranges.h>
+
 #include <millrace/base/error.hpp>
 #include <millrace/devices/shape.hpp>
 
@@ -77,11 +79,7 @@ Shape Shape::batched(std::int64_t rows) const {
 }
 
 std::string to_string(const Shape& shape) {
-  std::string text;
-  for (const std::int64_t extent : shape.extents()) {
-    text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  }
-  return "[" + text + "]";
+  return fmt::format("[{}]", fmt::join(shape.extents(), ", "));
 }
 
 }  // namespace millrace

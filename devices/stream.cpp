@@ -1,6 +1,7 @@
 #include <future>
 
 #include <millrace/base/error.hpp>
+#include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/backend/checks/basic.hpp>
 #include <millrace/devices/backend/checks/general.hpp>
 #include <millrace/devices/backend/checks/images.hpp>
@@ -32,11 +33,15 @@ void Stream::run(ops::Any op) {
   });
 }
 
-void Stream::synchronize() {
+std::exception_ptr backend::wait_on_host(const Event& event) {
   const auto outcome = std::make_shared<std::promise<std::exception_ptr>>();
   auto future = outcome->get_future();
-  record()->when_done([outcome](const std::exception_ptr& error) { outcome->set_value(error); });
-  if (const std::exception_ptr error = future.get()) std::rethrow_exception(error);
+  event.when_done([outcome](const std::exception_ptr& error) { outcome->set_value(error); });
+  return future.get();
+}
+
+void Stream::synchronize() {
+  if (const auto error = backend::wait_on_host(*record())) std::rethrow_exception(error);
 }
 
 void Stream::copy(const TensorView& from, const TensorView& to) {

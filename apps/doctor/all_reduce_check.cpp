@@ -11,6 +11,7 @@ namespace millrace::checkup {
 namespace {
 
 constexpr std::int64_t reduced_elements = 1 << 20;
+constexpr std::int64_t reduced_bytes = reduced_elements * sizeof(float);
 constexpr int reduce_rounds = 5;
 
 /// Small whole numbers, so that their sum is exact in any order.
@@ -59,7 +60,9 @@ double time_all_reduce(const std::vector<Rank>& ranks) {
   return std::ranges::min(slowest);
 }
 
-double reduce_and_check(const Devices& devices) {
+}  // namespace
+
+DoctorReport::AllReduceResult check_all_reduce(const Devices& devices) try {
   std::vector<float> values(reduced_elements);
   std::vector<float> expected(reduced_elements);
   const RemoteDevices& remote = devices[0]->remote();
@@ -82,19 +85,9 @@ double reduce_and_check(const Devices& devices) {
     throw Error(fmt::format("sum {} on {} is {}, not {}", got - values.begin(), rank.device->name(),
                             *got, *wanted));
   }
-  return seconds;
-}
-
-}  // namespace
-
-DoctorReport::AllReduceResult check_all_reduce(const Devices& devices) {
-  DoctorReport::AllReduceResult result{.bytes = reduced_elements * sizeof(float)};
-  try {
-    result.seconds = reduce_and_check(devices);
-  } catch (const std::exception& error) {
-    result.problem = error.what();
-  }
-  return result;
+  return {.bytes = reduced_bytes, .seconds = seconds};
+} catch (const std::exception& error) {
+  return {.bytes = reduced_bytes, .problem = error.what()};
 }
 
 }  // namespace millrace::checkup

@@ -40,14 +40,6 @@ TensorView Bench::integers(const Shape& shape, DType type, int bound) {
   return upload(bytes.data(), shape, type);
 }
 
-TensorView Bench::state(const ops::UpdateState& state) {
-  return upload(&state, {sizeof(state)}, DType::u8);
-}
-
-TensorView Bench::result(const TensorView& tensor) {
-  return results_.emplace_back(tensor);
-}
-
 std::vector<Bench::Result> Bench::results() {
   std::vector<Result> results;
   results.reserve(results_.size());

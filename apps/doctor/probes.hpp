@@ -25,10 +25,12 @@ class Bench {
   TensorView unlike_reals(const Shape& shape);
   /// In [0, bound), as u8, i32 or i64.
   TensorView integers(const Shape& shape, DType type, int bound);
-  TensorView state(const ops::UpdateState& state);
+  TensorView state(const ops::UpdateState& state) {
+    return upload(&state, {sizeof state}, DType::u8);
+  }
 
   /// Marks a real, f64 or i32 tensor, or a state, as a result.
-  TensorView result(const TensorView& tensor);
+  TensorView result(const TensorView& tensor) { return results_.emplace_back(tensor); }
 
   struct Result {
     std::vector<double> values;

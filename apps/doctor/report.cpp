@@ -17,13 +17,11 @@ const char* meaning_of_a_pass(DeviceKind kind) {
 
 std::string device_text(const DoctorReport::DeviceResult& device) {
   std::string failures;
-  std::size_t passed = 0;
+  std::size_t passed = device.ops.size();
   for (const auto& [op, type, problem] : device.ops) {
-    if (problem.empty()) {
-      ++passed;
-    } else {
-      failures += fmt::format("  FAILED {} in {}: {}\n", op, to_string(type), problem);
-    }
+    if (problem.empty()) continue;
+    --passed;
+    failures += fmt::format("  FAILED {} in {}: {}\n", op, to_string(type), problem);
   }
   return fmt::format("{}: {}\n  {} of {} ops and types {}\n{}", device.name, device.description,
                      passed, device.ops.size(), meaning_of_a_pass(device.kind), failures);

@@ -8,6 +8,9 @@
 
 namespace millrace::backend {
 
+/// Blocks until the event is reached. Returns the error that its device met instead, or null.
+std::exception_ptr wait_on_host(const Event& event);
+
 Devices open_cpu_devices(int replicas, const DeviceOptions& options);
 
 /// What the CUDA library offers once it is loaded.

@@ -4,7 +4,6 @@
 #include <fstream>
 #include <iterator>
 #include <set>
-#include <string_view>
 
 #include <dlfcn.h>
 #include <fmt/format.h>

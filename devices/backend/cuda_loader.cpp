@@ -12,7 +12,8 @@
 #include <millrace/devices/backend/elf_links.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
 
-namespace millrace::backend {
+namespace millrace {
+namespace backend {
 namespace {
 
 namespace fs = std::filesystem;
@@ -176,4 +177,19 @@ bool may_have_gpu() {
          open_library(CudaFiles{}.driver) != nullptr;
 }
 
-}  // namespace millrace::backend
+}  // namespace backend
+
+Versions cuda_library_versions() {
+  gpu_count();  // to throw if there is none
+  return backend::cuda_back_end().versions();
+}
+
+int gpu_count() {
+  return backend::cuda_back_end().device_count();
+}
+
+bool has_peer_access(int gpu, int other) {
+  return backend::cuda_back_end().has_peer_access(gpu, other);
+}
+
+}  // namespace millrace

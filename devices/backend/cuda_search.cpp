@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstring>
 #include <sstream>
-#include <string_view>
 
 #include <unistd.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/devices/backend/cuda_search.hpp>
 
 namespace millrace::backend {
@@ -99,12 +99,7 @@ std::string Host::variable(const std::string& name) const {
 }
 
 Folders entries_of(const fs::path& folder, std::string_view stem) {
-  Folders found;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (entry->path().filename().string().starts_with(stem)) found.push_back(entry->path());
-  }
+  Folders found = detail::files_with_prefix(folder, stem);
   std::ranges::sort(found, [](const fs::path& left, const fs::path& right) {
     return strverscmp(left.c_str(), right.c_str()) > 0;
   });

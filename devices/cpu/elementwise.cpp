@@ -115,15 +115,13 @@ void Kernels::run(const ops::Dropout& op) {
   const std::int64_t width = op.input.elements() / samples;
   const std::uint32_t threshold = ops::dropout_threshold(op.probability);
   const float scale = 1 / (1 - op.probability);
-  workers_.split(samples, width, [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t sample = first; sample < first + count; ++sample) {
-      const std::uint64_t key = Random(op.keys.as<std::uint64_t>()[sample]).fork(op.site).key();
-      const std::int64_t start = sample * width;
-      fill(op.output, start, width, [&](Span& part, float* results) {
-        loops::dropout(part.read(op.input), part.count(), results, key, part.first() - start,
-                       threshold, scale);
-      });
-    }
+  workers_.for_each(samples, width, [&](std::int64_t sample) {
+    const std::uint64_t key = Random(op.keys.as<std::uint64_t>()[sample]).fork(op.site).key();
+    const std::int64_t start = sample * width;
+    fill(op.output, start, width, [&](Span& part, float* results) {
+      loops::dropout(part.read(op.input), part.count(), results, key, part.first() - start,
+                     threshold, scale);
+    });
   });
 }
 

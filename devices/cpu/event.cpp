@@ -1,3 +1,5 @@
+// A CPU stream's events. A stream that waits for one with an error fails with it too.
+
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -5,7 +7,7 @@
 #include <vector>
 
 #include <millrace/base/error.hpp>
-#include <millrace/devices/cpu/event.hpp>
+#include <millrace/devices/cpu/stream.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -95,17 +97,18 @@ class Wait final : public Task {
 
 }  // namespace
 
-EventPtr record_event(Executor& executor, StreamKind kind, Timing timing) {
-  auto event = std::make_shared<CpuEvent>(executor, timing);
-  executor.enqueue(kind, std::make_unique<Record>(event));
+EventPtr CpuStream::record(Timing timing) {
+  auto event = std::make_shared<CpuEvent>(*device_->executor, timing);
+  device_->executor->enqueue(kind(), std::make_unique<Record>(event));
   return event;
 }
 
-void wait_for_event(Executor& executor, StreamKind kind, const Event& event) {
+void CpuStream::wait(const Event& event) {
+  Executor& executor = *device_->executor;
   const auto* ours = dynamic_cast<const CpuEvent*>(&event);
   if (ours == nullptr) throw Error("wait: a CPU stream cannot wait for another kind of device");
   if (ours->done() && !ours->error()) return;
-  executor.enqueue(kind, std::make_unique<Wait>(ours->shared_from_this()), Wake::later);
+  executor.enqueue(kind(), std::make_unique<Wait>(ours->shared_from_this()), Wake::later);
   if (!ours->belongs_to(executor)) {
     ours->when_done([waiter = executor.shared_from_this()](const auto&) { waiter->wake(); });
   }

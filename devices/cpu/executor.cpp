@@ -12,17 +12,14 @@ namespace {
 // So much small work is worth a wake-up of its own.
 constexpr std::size_t most_unannounced_tasks = 64;
 
-bool& on_executor_thread() {
-  thread_local bool answer = false;
-  return answer;
-}
+thread_local bool on_executor_thread = false;
 
 }  // namespace
 
 void Executor::start(const std::string& name, Retire retire) {
   thread_ = std::thread([self = shared_from_this(), name, retire = std::move(retire)] {
     pthread_setname_np(pthread_self(), name.c_str());
-    on_executor_thread() = true;
+    on_executor_thread = true;
     self->serve(retire);
   });
 }
@@ -32,7 +29,7 @@ void Executor::close() {
   closing_ = true;
   announce(lock);
   lock.lock();
-  if (!on_executor_thread()) changed_.wait(lock, [&] { return ended_ || sleeping_; });
+  if (!on_executor_thread) changed_.wait(lock, [&] { return ended_ || sleeping_; });
   const bool ended = ended_;
   lock.unlock();
   if (ended) {

@@ -11,21 +11,13 @@ void copy_scaled(const float* from, std::int64_t count, float scale, float* to) 
   loops::widen({const_cast<float*>(from)}, 0, count, to, scale);
 }
 
-/// Calls `body(i)` for every item.
-template <class Body>
-void for_each_item(Workers& workers, std::int64_t items, std::int64_t width, const Body& body) {
-  workers.split(items, width, [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t item = first; item < first + count; ++item) body(item);
-  });
-}
-
 }  // namespace
 
 void Kernels::run(const ops::Softmax& op) {
   const float* input = widened(op.input, Slot::left);
   float* output = place(op.output, Slot::result);
   const std::int64_t width = op.input.shape[1];
-  for_each_item(workers_, op.input.shape[0], width, [&](std::int64_t row) {
+  workers_.for_each(op.input.shape[0], width, [&](std::int64_t row) {
     float* values = output + (row * width);
     const float sum = loops::softmax(input + (row * width), width, values).exponential_sum;
     copy_scaled(values, width, 1 / sum, values);
@@ -38,7 +30,7 @@ void Kernels::run(const ops::SoftmaxGradient& op) {
   const float* gradient = widened(op.output_gradient, Slot::right);
   float* result = place(op.input_gradient, Slot::result);
   const std::int64_t width = op.output.shape[1];
-  for_each_item(workers_, op.output.shape[0], width, [&](std::int64_t row) {
+  workers_.for_each(op.output.shape[0], width, [&](std::int64_t row) {
     const std::int64_t start = row * width;
     loops::softmax_input_gradient(output + start, gradient + start, width, result + start);
   });
@@ -49,7 +41,7 @@ void Kernels::run(const ops::CopyColumns& op) {
   const std::size_t size = size_of(op.input.type);
   const std::int64_t from_width = op.input.shape[1];
   const std::int64_t to_width = op.output.shape[1];
-  for_each_item(workers_, op.input.shape[0], op.count, [&](std::int64_t row) {
+  workers_.for_each(op.input.shape[0], op.count, [&](std::int64_t row) {
     std::memcpy(op.output.as<std::byte>() + (((row * to_width) + op.first_output) * size),
                 op.input.as<std::byte>() + (((row * from_width) + op.first_input) * size),
                 op.count * size);
@@ -61,7 +53,7 @@ void Kernels::run(const ops::SumAxis& op) {
   float* output = place(op.output, Slot::result);
   const std::int64_t length = op.input.shape[1];
   const std::int64_t inner = op.input.shape[2];
-  for_each_item(workers_, op.input.shape[0], length * inner, [&](std::int64_t item) {
+  workers_.for_each(op.input.shape[0], length * inner, [&](std::int64_t item) {
     const float* rows = input + (item * length * inner);
     float* sums = output + (item * inner);
     if (inner == 1) {
@@ -80,7 +72,7 @@ void Kernels::run(const ops::RepeatAxis& op) {
   float* output = place(op.output, Slot::result);
   const std::int64_t length = op.output.shape[1];
   const std::int64_t inner = op.output.shape[2];
-  for_each_item(workers_, op.output.shape[0], length * inner, [&](std::int64_t item) {
+  workers_.for_each(op.output.shape[0], length * inner, [&](std::int64_t item) {
     float* rows = output + (item * length * inner);
     copy_scaled(input + (item * inner), inner, op.scale, rows);
     // Each copy doubles what is there, so short rows cost few calls.

@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <limits>
-#include <string>
 #include <utility>
 
 #include <fmt/format.h>

@@ -12,11 +12,8 @@ namespace {
 template <class Body>
 void for_image_rows(Workers& workers, const Shape& shape, const Body& body) {
   const std::int64_t height = shape[1];
-  workers.split(shape[0] * height, shape[2] * shape[3],
-                [&](std::int64_t first, std::int64_t count) {
-                  for (std::int64_t row = first; row < first + count; ++row)
-                    body(row / height, row % height);
-                });
+  workers.for_each(shape[0] * height, shape[2] * shape[3],
+                   [&](std::int64_t row) { body(row / height, row % height); });
 }
 
 }  // namespace
@@ -34,16 +31,14 @@ void Kernels::run(const ops::NormalizeImages& op) {
     shift[i] = static_cast<float>(-op.mean[i % channels] / deviation);
   }
   float* output = place(op.output, Slot::result);
-  workers_.split(op.input.shape[0], size, [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t sample = first; sample < first + count; ++sample) {
-      float* image = output + (sample * size);
-      loops::scale_bytes(op.input.as<std::uint8_t>() + (sample * size), size, scale, shift, image);
-      if (op.erasing.probability == 0) continue;
-      const backend::ErasedBox box =
-          backend::erased_box(op.erasing, op.keys.as<std::uint64_t>()[sample], height, width);
-      for (std::int64_t y = box.top; y < box.top + box.height; ++y) {
-        std::fill_n(image + (((y * width) + box.left) * channels), box.width * channels, 0.0F);
-      }
+  workers_.for_each(op.input.shape[0], size, [&](std::int64_t sample) {
+    float* image = output + (sample * size);
+    loops::scale_bytes(op.input.as<std::uint8_t>() + (sample * size), size, scale, shift, image);
+    if (op.erasing.probability == 0) return;
+    const backend::ErasedBox box =
+        backend::erased_box(op.erasing, op.keys.as<std::uint64_t>()[sample], height, width);
+    for (std::int64_t y = box.top; y < box.top + box.height; ++y) {
+      std::fill_n(image + (((y * width) + box.left) * channels), box.width * channels, 0.0F);
     }
   });
   settle(output, op.output);

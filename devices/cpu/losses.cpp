@@ -2,7 +2,6 @@
 #include <cmath>
 #include <limits>
 
-#include <millrace/devices/cpu/denormals.hpp>
 #include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
 

@@ -165,10 +165,10 @@ class OneDnn::Library {
   }
 
   dnnl::stream& stream() { return stream_; }
-  std::int64_t plans() const { return std::ssize(cublas_) + std::ssize(convolutions_); }
+  std::int64_t plans() const { return std::ssize(matmuls_) + std::ssize(convolutions_); }
 
   const Plan& plan(const Matmul& p) {
-    return find(cublas_,
+    return find(matmuls_,
                 {p.rows, p.columns, p.depth, p.transposed, p.bias != nullptr, p.accumulate}, p);
   }
   const Plan& plan(const ConvolutionJob& job) {
@@ -187,7 +187,7 @@ class OneDnn::Library {
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_ = dnnl::threadpool_interop::make_stream(engine_, &pool_);
   std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t, Transposed, bool, bool>, Plan>
-      cublas_;
+      matmuls_;
   std::map<std::tuple<Sliding, Direction>, Plan> convolutions_;
 };
 
@@ -232,7 +232,6 @@ void OneDnn::run(const ConvolutionJob& job) {
     plan.main.run(library_->stream(), {{DNNL_ARG_SRC, job.input},
                                        {DNNL_ARG_DIFF_SRC, job.result},
                                        {DNNL_ARG_WEIGHTS, weights},
-
                                        {DNNL_ARG_DST, job.result},
                                        {DNNL_ARG_DIFF_DST, job.output},
                                        {DNNL_ARG_SCRATCHPAD, rest}});

@@ -4,7 +4,6 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/op_cost.hpp>
 #include <millrace/devices/backend/warm_up.hpp>
-#include <millrace/devices/cpu/event.hpp>
 #include <millrace/devices/cpu/stream.hpp>
 
 namespace millrace::cpu {
@@ -30,14 +29,6 @@ Wake wake_for(double bytes) {
 }
 
 }  // namespace
-
-EventPtr CpuStream::record(Timing timing) {
-  return record_event(*device_->executor, kind(), timing);
-}
-
-void CpuStream::wait(const Event& event) {
-  wait_for_event(*device_->executor, kind(), event);
-}
 
 template <class Op>
 void CpuStream::defer(const Op& op) {

@@ -45,6 +45,14 @@ class Workers {
         [&](std::int64_t part) { body(part * step, std::min(step, items - (part * step))); });
   }
 
+  /// The same with a call of `body(item)` for each.
+  template <class Body>
+  void for_each(std::int64_t items, std::int64_t width, const Body& body) {
+    split(items, width, [&](std::int64_t first, std::int64_t count) {
+      for (std::int64_t item = first; item < first + count; ++item) body(item);
+    });
+  }
+
   static constexpr std::int64_t part_elements = 32'768;
   static constexpr std::int64_t least_shared_elements = 4 * part_elements;
 

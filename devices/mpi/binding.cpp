@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cstdlib>
+#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/devices/mpi/binding.hpp>
 #include <millrace/devices/mpi/process_info.hpp>
@@ -36,12 +37,9 @@ int physical_cores(const cpu_set_t& mask) {
 }
 
 std::string numa_node_of(int cpu) {
-  std::error_code ignored;
-  const std::string folder = "/sys/devices/system/cpu/cpu" + std::to_string(cpu);
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().string().starts_with("node")) return entry.path().filename();
-  }
-  return "";
+  const auto nodes =
+      detail::files_with_prefix("/sys/devices/system/cpu/cpu" + std::to_string(cpu), "node");
+  return nodes.empty() ? "" : nodes[0].filename();
 }
 
 /// mpirun binds up to two ranks to a core each, from the first on, and more to a NUMA node or a
@@ -71,6 +69,13 @@ pid_t launching_daemon() {
   return 0;
 }
 
+bool masks_overlap(const std::string& left, const std::string& right) {
+  for (std::size_t cpu = 0; cpu < std::min(left.size(), right.size()); ++cpu) {
+    if (left[cpu] == '1' && right[cpu] == '1') return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool asks_for_binding() {
@@ -98,6 +103,24 @@ void undo_default_binding() {
   for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
     sched_setaffinity(std::stoi(thread.path().filename()), sizeof all, &all);
   }
+}
+
+std::string affinity_mask() {
+  cpu_set_t set{};
+  sched_getaffinity(0, sizeof set, &set);
+  std::string mask;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) mask += CPU_ISSET(cpu, &set) ? '1' : '0';
+  mask.erase(mask.find_last_of('1') + 1);
+  return mask;
+}
+
+int core_share(const std::string& own, std::span<const std::string> masks, int usable) {
+  const std::int64_t cores = std::ranges::count(own, '1');
+  const std::int64_t sharers =
+      std::ranges::count_if(masks, [&](const auto& mask) { return masks_overlap(own, mask); });
+  std::int64_t share = cores / std::max<std::int64_t>(sharers, 1);
+  if (usable < cores || cores == 0) share = usable / std::ssize(masks);
+  return static_cast<int>(std::max<std::int64_t>(share, 1));
 }
 
 }  // namespace millrace::backend

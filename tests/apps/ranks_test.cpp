@@ -7,7 +7,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/devices/device.hpp>
-#include <millrace/devices/mpi/core_share.hpp>
+#include <millrace/devices/mpi/binding.hpp>
 
 #include "apps/launcher.hpp"
 #include "apps/photos.hpp"

@@ -12,17 +12,15 @@ void Kernels::run(const ops::Embedding& op) {
   const float* positions =
       op.positions ? widened(op.positions.rows(op.first_position, length), Slot::right) : nullptr;
   float* output = place(op.output, Slot::result);
-  workers_.split(op.ids.elements(), width, [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t i = first; i < first + count; ++i) {
-      const std::int64_t id = op.ids.as<std::int32_t>()[i];
-      float* row = output + (i * width);
-      if (id < 0 || id >= op.table.shape[0]) {
-        std::fill_n(row, width, std::numeric_limits<float>::quiet_NaN());
-        continue;
-      }
-      loops::widen(op.table, id * width, width, row);
-      if (positions != nullptr) loops::add(row, positions + (i % length * width), width, row);
+  workers_.for_each(op.ids.elements(), width, [&](std::int64_t i) {
+    const std::int64_t id = op.ids.as<std::int32_t>()[i];
+    float* row = output + (i * width);
+    if (id < 0 || id >= op.table.shape[0]) {
+      std::fill_n(row, width, std::numeric_limits<float>::quiet_NaN());
+      return;
     }
+    loops::widen(op.table, id * width, width, row);
+    if (positions != nullptr) loops::add(row, positions + (i % length * width), width, row);
   });
   settle(output, op.output);
 }

@@ -26,19 +26,17 @@ void Kernels::run(const ops::LayerNorm& op) {
   const std::int64_t width = op.input.shape[1];
   const float* input = widened(op.sum ? op.sum : op.input, Slot::left);
   float* output = place(op.output, Slot::result);
-  workers_.split(op.input.shape[0], width, [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t row = first; row < first + count; ++row) {
-      const std::int64_t at = row * width;
-      if (adds_by_row) {
-        loops::add(op.input.as<float>() + at, residual.as<float>() + at, width,
-                   op.sum.as<float>() + at);
-      }
-      const loops::RowMoments moments = loops::layer_norm(
-          input + at, width, op.scale.as<float>(), op.bias.as<float>(), op.epsilon, output + at);
-      if (!op.mean) continue;
-      op.mean.as<float>()[row] = moments.mean;
-      op.inverse_deviation.as<float>()[row] = moments.inverse_deviation;
+  workers_.for_each(op.input.shape[0], width, [&](std::int64_t row) {
+    const std::int64_t at = row * width;
+    if (adds_by_row) {
+      loops::add(op.input.as<float>() + at, residual.as<float>() + at, width,
+                 op.sum.as<float>() + at);
     }
+    const loops::RowMoments moments = loops::layer_norm(
+        input + at, width, op.scale.as<float>(), op.bias.as<float>(), op.epsilon, output + at);
+    if (!op.mean) return;
+    op.mean.as<float>()[row] = moments.mean;
+    op.inverse_deviation.as<float>()[row] = moments.inverse_deviation;
   });
   settle(output, op.output);
 }

@@ -19,7 +19,6 @@
 #include <millrace/base/printable.hpp>
 #include <millrace/devices/device.hpp>
 #include <millrace/devices/mpi/binding.hpp>
-#include <millrace/devices/mpi/core_share.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/devices/mpi/module/peer_monitor.hpp>
