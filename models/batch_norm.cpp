@@ -1,5 +1,3 @@
-#include <utility>
-
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 

@@ -27,20 +27,6 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-/// Names the file in any `InputError` of `parse`.
-template <class Parse>
-auto parse_json_file(const fs::path& file, Parse parse) {
-  constexpr std::uintmax_t most_bytes = std::uintmax_t{16} << 20U;
-  try {
-    std::ifstream in(file, std::ios::binary);
-    if (!in) throw InputError("cannot read it: " + std::generic_category().message(errno));
-    if (fs::file_size(file) > most_bytes) throw InputError("it is too large: the most is 16 MiB");
-    return parse(std::string(std::istreambuf_iterator<char>(in), {}));
-  } catch (const InputError& error) {
-    throw InputError(file.string() + ": " + error.what());
-  }
-}
-
 fs::path gpt2_weights_in(const fs::path& folder) {
   for (const char* name : {gpt2_weight_file, "model.safetensors.index.json"}) {
     if (is_file(folder / name)) return folder / name;
@@ -49,8 +35,8 @@ fs::path gpt2_weights_in(const fs::path& folder) {
       "{} has no {}; {}", folder.string(), gpt2_weight_file,
       is_file(folder / "pytorch_model.bin")
           ? "its pytorch_model.bin is a pickle, which can hold code and is never loaded, so "
-            "convert "
-            "it in Python with GPT2LMHeadModel.from_pretrained(FOLDER).save_pretrained(FOLDER)"
+            "convert it in Python with "
+            "GPT2LMHeadModel.from_pretrained(FOLDER).save_pretrained(FOLDER)"
           : "download it, or save the model there with save_pretrained"));
 }
 
@@ -103,14 +89,21 @@ void tie_classifier(Weights& weights) {
 }  // namespace
 
 Gpt2Config read_gpt2_config(const fs::path& folder) {
-  if (is_file(folder / gpt2_config_file)) {
-    return parse_json_file(folder / gpt2_config_file, parse_gpt2_config);
+  const fs::path file = folder / gpt2_config_file;
+  if (std::error_code ignored; !is_file(file)) {
+    throw InputError(fmt::format(
+        "{} {}; name a folder with {} and {}, as save_pretrained writes it", folder.string(),
+        fs::is_directory(folder, ignored) ? "has no config.json" : "is not a folder",
+        gpt2_config_file, gpt2_weight_file));
   }
-  std::error_code ignored;
-  throw InputError(fmt::format(
-      "{} {}; name a folder with {} and {}, as save_pretrained writes it", folder.string(),
-      fs::is_directory(folder, ignored) ? "has no config.json" : "is not a folder",
-      gpt2_config_file, gpt2_weight_file));
+  try {
+    std::ifstream in(file, std::ios::binary);
+    if (!in) throw InputError("cannot read it: " + std::generic_category().message(errno));
+    if (fs::file_size(file) > 16U << 20U) throw InputError("it is too large: the most is 16 MiB");
+    return parse_gpt2_config(std::string(std::istreambuf_iterator<char>(in), {}));
+  } catch (const InputError& error) {
+    throw InputError(file.string() + ": " + error.what());
+  }
 }
 
 Weights read_gpt2_weights(const fs::path& folder, const Gpt2Options& options) {

@@ -1,37 +1,11 @@
 #include <cmath>
 #include <utility>
 
+#include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/image_layers.hpp>
 
 namespace millrace {
 namespace {
-
-/// What backward needs of an input whose values it does not read, so that those can be freed.
-struct Source {
-  explicit Source(const Value& input) : shape(input.tensor.shape), entry(input.entry) {}
-
-  /// Has `write` fill the input's gradient, if it wants one.
-  template <class Write>
-  void send(Tape& tape, const Write& write) const {
-    if (entry < 0) return;
-    Tensor gradient = tape.take(shape, tape.real());
-    write(gradient);
-    tape.add_gradient({.entry = entry}, std::move(gradient));
-  }
-
-  /// The same for an op that can also add to what is there, which saves two passes over a
-  /// residual's gradient. It calls `write(gradient, accumulate)`.
-  template <class Write>
-  void add(Tape& tape, const Write& write) const {
-    Tensor so_far = tape.reclaim_gradient({.entry = entry});
-    if (!so_far) return send(tape, [&](const Tensor& gradient) { write(gradient, false); });
-    write(so_far, true);
-    tape.add_gradient({.entry = entry}, std::move(so_far));
-  }
-
-  Shape shape;
-  int entry;
-};
 
 ops::Window window_of(const WindowOptions& options) {
   return {options.size, options.size, options.stride, options.padding};
@@ -44,12 +18,12 @@ Tensor take_pooled(Tape& tape, const Value& input, const ops::Window& window) {
 Value average_over(Tape& tape, const Value& input, const ops::Window& window) {
   Tensor output = take_pooled(tape, input, window);
   tape.stream().run(ops::AveragePool{input.tensor, output, window});
-  const auto backward = [source = Source(input), window](Tape& back, const Tensor& gradient) {
-    source.send(back, [&](const Tensor& result) {
-      back.stream().run(ops::AveragePoolGradient{gradient, result, window});
-    });
+  const auto derive = [shape = input.tensor.shape, window](Tape& back, const Tensor& gradient) {
+    Tensor result = back.take(shape, back.real());
+    back.stream().run(ops::AveragePoolGradient{gradient, result, window});
+    return result;
   };
-  return tape.record(std::move(output), {input}, {}, backward);
+  return detail::record_unary(tape, std::move(output), input, derive);
 }
 
 }  // namespace
@@ -68,13 +42,12 @@ Value max_pool(Tape& tape, const Value& input, const WindowOptions& window) {
   Tensor output = take_pooled(tape, input, over);
   const Tensor winners = input.wants_gradient() ? tape.take(output.shape, DType::u8) : Tensor{};
   tape.stream().run(ops::MaxPool{input.tensor, output, winners, over});
-  const auto backward = [source = Source(input), winners, over](Tape& back,
-                                                                const Tensor& gradient) {
-    source.send(back, [&](const Tensor& result) {
-      back.stream().run(ops::MaxPoolGradient{gradient, winners, result, over});
-    });
+  const auto derive = [=, shape = input.tensor.shape](Tape& back, const Tensor& gradient) {
+    Tensor result = back.take(shape, back.real());
+    back.stream().run(ops::MaxPoolGradient{gradient, winners, result, over});
+    return result;
   };
-  return tape.record(std::move(output), {input}, {}, backward);
+  return detail::record_unary(tape, std::move(output), input, derive);
 }
 
 Value average_pool(Tape& tape, const Value& input, const WindowOptions& window) {
@@ -105,8 +78,8 @@ Value Convolution::operator()(Tape& tape, const Value& input) const {
   tape.stream().run(ops::Convolution{input.tensor, weight, tape.weights(bias_), output, window_});
 
   Tensor kept = tape.learns(weight_) || tape.learns(bias_) ? input.tensor : Tensor{};
-  auto backward = [layer = *this, source = Source(input), images = std::move(kept)](
-                      Tape& back, const Tensor& gradient) mutable {
+  auto backward = [layer = *this, entry = input.entry, shape = input.tensor.shape,
+                   images = std::move(kept)](Tape& back, const Tensor& gradient) mutable {
     if (images) {
       const Tape::ParameterGradient filter = back.gradient_of(layer.weight_);
       const Tape::ParameterGradient bias = back.gradient_of(layer.bias_);
@@ -115,10 +88,14 @@ Value Convolution::operator()(Tape& tape, const Value& input) const {
                                                           filter.accumulate || bias.accumulate});
       images = {};  // its gradient can take its memory
     }
-    source.add(back, [&](const Tensor& result, bool accumulate) {
-      back.stream().run(ops::ConvolutionInputGradient{gradient, back.weights(layer.weight_), result,
-                                                      layer.window_, accumulate});
-    });
+    if (entry < 0) return;
+    // Adding to what is there saves two passes over a residual's gradient.
+    Tensor result = back.reclaim_gradient({.entry = entry});
+    const bool accumulate = static_cast<bool>(result);
+    if (!accumulate) result = back.take(shape, back.real());
+    back.stream().run(ops::ConvolutionInputGradient{gradient, back.weights(layer.weight_), result,
+                                                    layer.window_, accumulate});
+    back.add_gradient({.entry = entry}, std::move(result));
   };
   return tape.record(std::move(output), {input}, {weight_, bias_}, std::move(backward));
 }

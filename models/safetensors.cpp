@@ -43,8 +43,7 @@ std::string_view other_kind(std::string_view head) {
   }
   if (head.starts_with("PK\3\4") || (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)) {
     return "this is a pickle or zip archive, as torch.save writes, which can hold code and is "
-           "never "
-           "loaded; convert it in Python with safetensors.torch.save_file(torch.load(FILE, "
+           "never loaded; convert it in Python with safetensors.torch.save_file(torch.load(FILE, "
            "weights_only=True), 'model.safetensors')";
   }
   if (head.starts_with("\x89HDF")) {

@@ -9,6 +9,9 @@
 namespace millrace {
 namespace {
 
+using detail::as_matrix;
+using detail::take_like;
+
 // [samples, length, 3, heads, head_size]
 Shape split_into_heads(const TensorView& projections, std::int64_t heads) {
   const Shape& shape = projections.shape;
@@ -30,7 +33,7 @@ ops::FusedDropout fused_dropout(Tape& tape, float probability) {
 
 Tensor dropped(Tape& tape, const ops::FusedDropout& dropout, const Tensor& values) {
   if (dropout.probability == 0) return values;
-  Tensor result = detail::take_like(tape, values);
+  Tensor result = take_like(tape, values);
   tape.stream().run(ops::Dropout{values, result, dropout.keys, dropout.site, dropout.probability});
   return result;
 }
@@ -62,7 +65,7 @@ struct Terms {
 }  // namespace
 
 Value add_branch(Tape& tape, const Value& trunk, const Branch& branch) {
-  Tensor sum = detail::take_like(tape, trunk.tensor);
+  Tensor sum = take_like(tape, trunk.tensor);
   tape.stream().run(
       ops::Add{trunk.tensor, dropped(tape, branch.dropout, branch.value.tensor), sum});
   return Terms(trunk, branch).record(tape, std::move(sum));
@@ -123,13 +126,12 @@ Value LayerNorm::operator()(Tape& tape, const Value& input) const {
 }
 
 Value LayerNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) const {
-  using detail::as_matrix;
   const TensorView input = as_matrix(trunk.tensor);
   const auto take_statistic = [&] {
     return tape.is_training() ? tape.take({input.shape[0]}, DType::f32) : Tensor{};
   };
-  const Tensor sum = branch.value.tensor ? detail::take_like(tape, trunk.tensor) : Tensor{};
-  const Tensor output = detail::take_like(tape, trunk.tensor);
+  const Tensor sum = branch.value.tensor ? take_like(tape, trunk.tensor) : Tensor{};
+  const Tensor output = take_like(tape, trunk.tensor);
   const Tensor mean = take_statistic();
   const Tensor inverse_deviation = take_statistic();
   tape.stream().run(ops::LayerNorm{input, as_matrix(branch.value.tensor), as_matrix(sum),
@@ -146,9 +148,8 @@ Value LayerNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) co
     const Tape::ParameterGradient bias = back.gradient_of(layer.bias_);
     const Tape::ParameterGradient branch_bias = back.gradient_of(terms.bias);
     const Tensor so_far = back.withdraw_gradient(trunk);
-    const Tensor of_trunk = detail::take_like(back, trunk.tensor);
-    const Tensor masked =
-        terms.dropout.probability > 0 ? detail::take_like(back, trunk.tensor) : Tensor{};
+    const Tensor of_trunk = take_like(back, trunk.tensor);
+    const Tensor masked = terms.dropout.probability > 0 ? take_like(back, trunk.tensor) : Tensor{};
     back.stream().run(ops::LayerNormGradient{.output_gradient = as_matrix(gradient),
                                              .input = as_matrix(trunk.tensor),
                                              .scale = back.wide_weights(layer.scale_),
@@ -190,12 +191,11 @@ Branch Projection::branch(Tape& tape, const Value& input, float dropout) const {
 
 Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection& next,
                                 float dropout) const {
-  using detail::as_matrix;
   const TensorView weight = tape.weights(weight_);
   const Tensor activated = tape.take(input.tensor.shape.with(-1, weight.shape[0]), tape.real());
   const bool goes_back =
       tape.is_training() && (input.wants_gradient() || tape.learns(weight_) || tape.learns(bias_));
-  const Tensor before_gelu = goes_back ? detail::take_like(tape, activated) : Tensor{};
+  const Tensor before_gelu = goes_back ? take_like(tape, activated) : Tensor{};
   tape.stream().run(ops::LinearGelu{as_matrix(input.tensor), weight, tape.weights(bias_),
                                     as_matrix(activated), as_matrix(before_gelu)});
   // The gradient that it gets has been through GELU already.
@@ -208,7 +208,7 @@ Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection
   const auto backward = [next, hidden, before_gelu](Tape& back, const Tensor& gradient) {
     detail::linear_parameter_gradients(back, hidden.tensor, next.weight_, {}, gradient);
     if (!hidden.wants_gradient()) return;
-    Tensor hidden_gradient = detail::take_like(back, hidden.tensor);
+    Tensor hidden_gradient = take_like(back, hidden.tensor);
     back.stream().run(ops::LinearInputGeluGradient{as_matrix(gradient), back.weights(next.weight_),
                                                    as_matrix(hidden_gradient),
                                                    as_matrix(before_gelu)});
@@ -230,7 +230,7 @@ Value causal_attention(Tape& tape, const Value& projections, int heads, float dr
   tape.stream().run(op);
   const auto backward = [op, projections, kept = std::pair(output, log_sums)](
                             Tape& back, const Tensor& gradient) {
-    Tensor projection_gradient = detail::take_like(back, projections.tensor);
+    Tensor projection_gradient = take_like(back, projections.tensor);
     back.stream().run(ops::AttentionGradient{op, gradient.reshaped(op.output.shape),
                                              projection_gradient.reshaped(op.projections.shape)});
     back.add_gradient(projections, std::move(projection_gradient));

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/base/error.hpp>
 #include <millrace/models/training.hpp>
@@ -16,19 +17,14 @@ void check_amount(const char* name, double value) {
 }
 
 void check_patterns(const std::vector<std::string>& patterns, const Parameters& parameters) {
-  const auto& entries = parameters.entries();
+  const auto names = parameters.entries() | std::views::transform(&Parameters::Entry::name);
   for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(entries,
-                            [&](const auto& e) { return name_matches(pattern, e.name); })) {
-      continue;
-    }
+    const auto matches = [&](const std::string& name) { return name_matches(pattern, name); };
+    if (std::ranges::any_of(names, matches)) continue;
     constexpr std::size_t shown = 8;
-    std::string names;
-    for (std::size_t i = 0; i < std::min(entries.size(), shown); ++i) {
-      names += (i == 0 ? "" : ", ") + entries[i].name;
-    }
     throw InputError(fmt::format("the pattern '{}' matches no parameter; the model has {}{}",
-                                 pattern, names, entries.size() > shown ? ", ..." : ""));
+                                 pattern, fmt::join(names | std::views::take(shown), ", "),
+                                 names.size() > shown ? ", ..." : ""));
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/models/weight_import.hpp>
 
@@ -44,16 +45,6 @@ std::set<std::string> families_of(const Weights& weights) {
   std::set<std::string> families;
   for (const auto& [name, tensor] : weights) families.insert(family_of(name));
   return families;
-}
-
-/// The first few, and how many more.
-std::string listed(const Names& items) {
-  constexpr std::size_t most = 4;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(items.size(), most); ++i) {
-    text += (i == 0 ? "" : ", ") + items[i];
-  }
-  return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
 }
 
 /// Both sides of an import, under the model's names.
@@ -103,7 +94,7 @@ class Comparison {
                             [&](auto& name) { return families.contains(family_of(name)); })) {
       return "they are of a deeper model, which has '" + unknown[0] + "' too";
     }
-    return "they are of another architecture, which has " + listed(unknown) + " too";
+    return "they are of another architecture, which has " + detail::some_of(unknown, 4) + " too";
   }
 
   /// The likely cause of a misfit.
@@ -148,13 +139,13 @@ std::string WeightImport::report() const {
   std::string text = left_out.empty() ? fmt::format("Loaded all {} tensors", loaded.size())
                                       : fmt::format("Loaded {} of {} tensors", loaded.size(),
                                                     loaded.size() + left_out.size());
-  text += unused.empty() ? "." : "; the model has no use for " + listed(unused) + ".";
+  text += unused.empty() ? "." : "; the model has no use for " + detail::some_of(unused, 4) + ".";
   if (left_out.empty()) return text;
   Names items;
   for (const std::string& name : left_out) {
     items.push_back(reasons.contains(name) ? name + " (" + reasons.at(name) + ")" : name);
   }
-  return text + "\nLeft out, to start from initial values: " + listed(items) + ".";
+  return text + "\nLeft out, to start from initial values: " + detail::some_of(items, 4) + ".";
 }
 
 WeightImport import_weights(const Parameters& parameters, Weights given, std::uint64_t seed,

@@ -1,13 +1,12 @@
 #include <algorithm>
 
-#include <millrace/pipeline/detail/delays.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
 #include <millrace/pipeline/detail/reporting.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/pipeline/detail/watchdog.hpp>
 #include <millrace/pipeline/graph.hpp>
-namespace millrace {
 
+namespace millrace {
 namespace {
 
 void start_stages(const detail::Plan& plan, detail::Watchdog& watchdog) {
@@ -73,8 +72,7 @@ GraphReport Graph::run(const RunOptions& options) {
   detail::Watchdog& watchdog = state_->watchdog.emplace(plan(), options);
   try {
     start_stages(plan(), watchdog);
-    detail::execute(plan(), edges, checked, state_->report,
-                    [&](detail::Scheduler& scheduler) { return watchdog.watch(scheduler); });
+    detail::execute(plan(), edges, checked, state_->report, watchdog);
   } catch (...) {
     const std::exception_ptr stall = watchdog.stall_error();
     const std::exception_ptr failure = stall ? stall : std::current_exception();

@@ -12,14 +12,6 @@
 #include <millrace/stages/bad_samples.hpp>
 
 namespace millrace {
-namespace {
-
-// Older checkpoints have U+FFFD for the bytes of a name that are not UTF-8.
-std::string lenient_dump(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-}  // namespace
 
 struct BadSamples::State {
   std::int64_t limit = 0;
@@ -50,7 +42,10 @@ struct BadSamples::State {
     }
     causes.insert(cause);
     earlier.erase(cause);
-    earlier.erase(nlohmann::json::parse(lenient_dump(cause)).get<std::string>());
+    // Older checkpoints have U+FFFD for the bytes of a name that are not UTF-8.
+    const std::string lenient =
+        nlohmann::json(cause).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    earlier.erase(nlohmann::json::parse(lenient).get<std::string>());
     if (!ranks || ranks->rank() == 0) return notice("Skipping " + cause);
     ranks->link()->report(backend::Topic::bad_sample, cause);
   }

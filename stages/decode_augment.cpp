@@ -2,6 +2,7 @@
 #include <string>
 
 #include <millrace/datasets/memory_claim.hpp>
+#include <millrace/devices/random.hpp>
 #include <millrace/pipeline/detail/chunk_parts.hpp>
 #include <millrace/pipeline/report.hpp>
 #include <millrace/stages/decode_augment.hpp>

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <future>
 
+#include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
@@ -125,16 +125,6 @@ void post_next_bucket(detail::ReplicaGroup& group, int replica, Pass pass,
   });
 }
 
-void await_all(const std::vector<EventPtr>& events) {
-  for (const EventPtr& event : events) {
-    if (!event) continue;
-    const auto reached = std::make_shared<std::promise<void>>();
-    const std::future<void> future = reached->get_future();
-    event->when_done([reached](const std::exception_ptr& /*error*/) { reached->set_value(); });
-    future.wait();
-  }
-}
-
 /// A failure must abort the peers' collectives, but first lets the `earlier` tickets finish, since
 /// a snapshot may be among them.
 std::vector<Bucket> whole_pass(detail::ReplicaGroup& group, int replica, DeviceBatch batch,
@@ -145,7 +135,9 @@ std::vector<Bucket> whole_pass(detail::ReplicaGroup& group, int replica, DeviceB
     while (buckets.empty() || !buckets.back().is_last) buckets.push_back(pass.advance());
     return buckets;
   } catch (const std::exception& error) {
-    await_all(earlier);
+    for (const EventPtr& event : earlier) {
+      if (event) backend::wait_on_host(*event);
+    }
     group.abort(group[replica].device->name() + " could not finish its pass: " + error.what());
     throw;
   }

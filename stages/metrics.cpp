@@ -1,5 +1,4 @@
 #include <chrono>
-#include <optional>
 #include <utility>
 
 #include <millrace/base/error.hpp>

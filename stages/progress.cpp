@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <string_view>
 #include <utility>
 
 #include <fmt/format.h>
@@ -28,11 +27,6 @@ std::string clock_time(double seconds) {
   const std::int64_t whole = std::llround(seconds);
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
-double fraction_done(const Ticket& ticket) {
-  return static_cast<double>(ticket.position.steps) /
-         static_cast<double>(std::max<std::int64_t>(ticket.total_steps, 1));
 }
 
 std::string rate_and_time_left(const Step& step) {
@@ -102,7 +96,9 @@ std::string ProgressDisplay::status(const Step& step, int columns) const {
   // A line as wide as the terminal would wrap, and could not be drawn over.
   const auto width = static_cast<int>(
       std::clamp<std::int64_t>(columns - std::ssize(epoch) - std::ssize(figures) - 5, 4, 30));
-  const int filled = std::min(static_cast<int>(fraction_done(ticket) * width), width);
+  const double done = static_cast<double>(ticket.position.steps) /
+                      static_cast<double>(std::max<std::int64_t>(ticket.total_steps, 1));
+  const int filled = std::min(static_cast<int>(done * width), width);
   return fmt::format("{} [{:{}}] {}", epoch, std::string(filled, '='), width, figures)
       .substr(0, columns - 1);
 }

@@ -57,11 +57,9 @@ StageOptions Readback::options() const {
 }
 
 void Readback::start() {
-  detail::ReplicaGroup& group = replicas_.group();
-  Devices devices;
-  for (int i = 0; i < group.size(); ++i) devices.push_back(group[i].device);
+  const detail::ReplicaGroup& group = replicas_.group();
   state_->meter.emplace(HostClock::now());
-  state_->devices.emplace(std::move(devices));
+  state_->devices.emplace(group.devices());
   const Training& training = group.training();
   state_->curves.emplace(training.model.vocabulary > 0, training.initial
                                                             ? training.initial->notes
@@ -161,7 +159,7 @@ Step Readback::State::read(const Issued& done) {
     step.snapshot = Snapshot(std::move(state),
                              [arrange = std::move(arrange), curves = *curves](ModelState& whole) {
                                curves.to_notes(whole.notes);
-                               if (arrange) arrange();
+                               arrange();
                              });
   }
   has_ended = step.ticket.ending != Ending::none;

@@ -1,5 +1,4 @@
 #include <atomic>
-#include <utility>
 
 #include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/replicas.hpp>

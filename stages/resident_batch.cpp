@@ -5,6 +5,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
 #include <millrace/devices/gather_op.hpp>
+#include <millrace/devices/random.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/sample_random.hpp>
 #include <millrace/stages/resident_batch.hpp>

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/device_tape.hpp>
@@ -33,14 +32,6 @@ void DeviceTape::begin_pass(bool is_training, const TensorView& sample_keys) {
 
 bool DeviceTape::learns(Parameter parameter) const {
   return parameter && store_->layout().places.at(parameter.index).learns();
-}
-
-TensorView DeviceTape::weights(Parameter parameter) const {
-  return parameter ? store_->weights(parameter) : TensorView{};
-}
-
-TensorView DeviceTape::wide_weights(Parameter parameter) const {
-  return parameter ? store_->wide_weights(parameter) : TensorView{};
 }
 
 ops::Observation DeviceTape::observation_of(Parameter statistic) const {

@@ -43,8 +43,10 @@ class DeviceTape final : public Tape {
   bool is_training() const override { return is_training_; }
   DType real() const override { return real_; }
   Tensor take(const Shape& shape, DType type) override { return pool_.take(shape, type); }
-  TensorView weights(Parameter parameter) const override;
-  TensorView wide_weights(Parameter parameter) const override;
+  TensorView weights(Parameter parameter) const override { return store_->weights(parameter); }
+  TensorView wide_weights(Parameter parameter) const override {
+    return store_->wide_weights(parameter);
+  }
   bool learns(Parameter parameter) const override;
   ops::Observation observation_of(Parameter statistic) const override;
   bool shares_statistics() const override { return shares_statistics_ && is_training_; }

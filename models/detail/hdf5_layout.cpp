@@ -72,10 +72,6 @@ void Hdf5Layout::apply(hid_t access) {
   if (H5Pset_driver(access, Driver::id(), &self) < 0) throw Error("HDF5 refuses a file driver");
 }
 
-void Hdf5Layout::place(std::uint64_t offset, std::span<const std::byte> bytes) {
-  placed_.push_back({offset, bytes});
-}
-
 void Hdf5Layout::write(const std::filesystem::path& file) const {
   AtomicFile output(file);
   output.allocate(size_);

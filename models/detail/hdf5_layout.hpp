@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -21,7 +22,7 @@ class Hdf5Layout {
   void apply(hid_t access);
 
   /// Puts a dataset's bytes at the place that the library has kept for them. They are not copied.
-  void place(std::uint64_t offset, std::span<const std::byte> bytes);
+  void place(std::uint64_t offset, std::span<const std::byte> bytes) { placed_[offset] = bytes; }
 
   /// Once the library has closed the file. Throws `WriteError`.
   void write(const std::filesystem::path& file) const;
@@ -32,14 +33,10 @@ class Hdf5Layout {
     std::uint64_t offset = 0;
     std::vector<std::byte> bytes;
   };
-  struct Placed {
-    std::uint64_t offset = 0;
-    std::span<const std::byte> bytes;
-  };
 
   std::vector<Patch> patches_;  // later ones lie on top
   std::uint64_t size_ = 0;
-  std::vector<Placed> placed_;
+  std::map<std::uint64_t, std::span<const std::byte>> placed_;  // by offset
 };
 
 }  // namespace millrace::detail

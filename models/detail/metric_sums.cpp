@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <memory>
+#include <utility>
 
 #include <millrace/base/error.hpp>
+#include <millrace/devices/backend/backend.hpp>
 #include <millrace/models/detail/metric_sums.hpp>
 
 namespace millrace::detail {
@@ -67,10 +68,7 @@ void MetricSums::add(const TensorView& targets) {
   const std::int64_t rows = batch.samples * rows_per_sample_;
   stream_->copy(outputs_.rows(0, rows), batch.outputs.rows(0, rows));
   stream_->copy(targets, batch.targets.rows(0, batch.samples));
-  const auto arrived = std::make_shared<std::promise<std::exception_ptr>>();
-  batch.arrival = arrived->get_future();
-  stream_->record()->when_done(
-      [arrived](const std::exception_ptr& error) { arrived->set_value(error); });
+  batch.arrival = stream_->record();
   next_ = 1 - next_;
   score(batches_.at(next_));
 }
@@ -84,8 +82,9 @@ void MetricSums::finish(const TensorView& to) {
 }
 
 void MetricSums::score(HostBatch& batch) {
-  if (!batch.arrival.valid()) return;
-  if (const std::exception_ptr error = batch.arrival.get()) std::rethrow_exception(error);
+  const EventPtr arrival = std::move(batch.arrival);
+  if (!arrival) return;
+  if (const auto error = backend::wait_on_host(*arrival)) std::rethrow_exception(error);
   const std::int64_t rows = batch.samples * rows_per_sample_;
   const std::int64_t columns = outputs_.shape[1];
   const std::int64_t vocabulary = training_->model.vocabulary;

@@ -2,8 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <exception>
-#include <future>
 #include <span>
 #include <vector>
 
@@ -42,7 +40,7 @@ class MetricSums {
   struct HostBatch {
     Tensor outputs, targets;
     std::int64_t samples = 0;
-    std::future<std::exception_ptr> arrival;
+    EventPtr arrival;  // null once it is scored
   };
 
   void score(HostBatch& batch);

@@ -141,11 +141,12 @@ ops::UpdateState ParameterStore::resumed(ops::UpdateState update) const {
 }
 
 TensorView ParameterStore::weights(Parameter parameter) const {
+  if (!parameter) return {};
   return layout_.places.at(parameter.index).in(rounded_ ? rounded_ : parts_.weights);
 }
 
 TensorView ParameterStore::wide_weights(Parameter parameter) const {
-  return layout_.places.at(parameter.index).in(parts_.weights);
+  return parameter ? layout_.places.at(parameter.index).in(parts_.weights) : TensorView{};
 }
 
 ops::Observation ParameterStore::observation(const Layout::Range& statistics) const {
@@ -156,10 +157,6 @@ ops::Observation ParameterStore::observation(const Layout::Range& statistics) co
 TensorView ParameterStore::loss_scale() const {
   if (!scales_loss()) return {};
   return persistent_.slice(offsetof(ops::UpdateState, loss_scale) / sizeof(float), {1});
-}
-
-TensorView ParameterStore::update_state() const {
-  return parts_.update_state;
 }
 
 TensorView ParameterStore::send(std::size_t bucket) {

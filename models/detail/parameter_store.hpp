@@ -27,7 +27,7 @@ class ParameterStore {
   /// Blocks until the state is on the device. What it lacks of the optimizer's starts afresh.
   void load(const ModelState& state);
 
-  /// In the real type.
+  /// In the real type. Both give none for no parameter.
   TensorView weights(Parameter parameter) const;
   TensorView wide_weights(Parameter parameter) const;
   /// Within `gradients`, for a part of the layout's statistics.
@@ -38,7 +38,7 @@ class ParameterStore {
   /// f32 [1]; none unless the loss is scaled.
   TensorView loss_scale() const;
   /// An `ops::UpdateState`.
-  TensorView update_state() const;
+  TensorView update_state() const { return parts_.update_state; }
 
   /// What the replicas sum for a bucket of the layout. This enqueues its rounding, if it has any.
   TensorView send(std::size_t bucket);

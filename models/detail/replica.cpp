@@ -30,38 +30,34 @@ void Replica::meet_peers(bool is_first) {
 
 void Replica::record(const std::vector<BatchTensors>& trained,
                      const std::vector<BatchTensors>& evaluated, const TensorView& totals) {
-  backend::Services& services = device_->services();
+  const auto capture = [&](const std::function<void()>& work) {
+    return CapturedGraph(device_->services(), tape_, work);
+  };
   tape_.stream().run(ops::Zero{gradient_scale_});
   set_gradient_scale(1);  // loads its kernel
 
   std::vector<RecordedPass> passes;
   for (const BatchTensors& batch : trained) {
-    passes.push_back(record_training(Role::opens_step, batch));
-    passes.push_back(record_training(Role::accumulates, batch));
+    for (const Role role : {Role::opens_step, Role::accumulates}) {
+      passes.push_back({role, batch, store_.totals(),
+                        capture([&] { run_forward(role, batch, 1, gradient_scale_); })});
+      for (std::size_t bucket = 0; bucket < store_.layout().buckets.size(); ++bucket) {
+        passes.back().backward.push_back(capture([&] { run_backward(bucket); }));
+      }
+    }
   }
   for (const BatchTensors& batch : evaluated) {
-    passes.push_back({Role::evaluates, batch, totals,
-                      CapturedGraph(services, tape_, [&] { run_evaluation(batch, totals); })});
+    passes.push_back(
+        {Role::evaluates, batch, totals, capture([&] { run_evaluation(batch, totals); })});
   }
   std::vector<CapturedGraph> updates;
   const std::size_t parts = trained.empty() ? 0 : store_.layout().updates.size();
   updates.reserve(parts);
   for (std::size_t part = 0; part < parts; ++part) {
-    updates.emplace_back(services, tape_, [&] { store_.apply(part); });
+    updates.push_back(capture([&] { store_.apply(part); }));
   }
   recorded_passes_ = std::move(passes);
   recorded_updates_ = std::move(updates);
-}
-
-Replica::RecordedPass Replica::record_training(Role role, const BatchTensors& batch) {
-  backend::Services& services = device_->services();
-  RecordedPass pass{role, batch, store_.totals(), CapturedGraph(services, tape_, [&] {
-                      run_forward(role, batch, 1, gradient_scale_);
-                    })};
-  for (std::size_t bucket = 0; bucket < store_.layout().buckets.size(); ++bucket) {
-    pass.backward.emplace_back(services, tape_, [&] { run_backward(bucket); });
-  }
-  return pass;
 }
 
 const Replica::RecordedPass* Replica::cue(Role role, const BatchTensors& batch,

@@ -67,7 +67,6 @@ class Replica {
     std::vector<CapturedGraph> backward;  // by bucket
   };
 
-  RecordedPass record_training(Role role, const BatchTensors& batch);
   /// Null if there is no such recording. Else it copies the batch to where that one reads it.
   const RecordedPass* cue(Role role, const BatchTensors& batch, const TensorView& totals);
   void set_gradient_scale(float scale);

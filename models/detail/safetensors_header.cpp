@@ -160,11 +160,9 @@ std::string format_safetensors_header(const SafetensorsHeader& header) {
     if (tensor.name == metadata_key || root.contains(tensor.name)) {
       throw Error("cannot save the tensor " + in_quotes(tensor.name) + ": the name is taken");
     }
-    Json& entry = root[tensor.name];
-    entry["dtype"] = tensor.type;
-    entry["shape"] = Json::array();
-    for (const std::int64_t extent : tensor.shape.extents()) entry["shape"].push_back(extent);
-    for (const std::uint64_t at : {tensor.begin, tensor.end}) entry["data_offsets"].push_back(at);
+    root[tensor.name] = {{"dtype", tensor.type},
+                         {"shape", tensor.shape.extents()},
+                         {"data_offsets", Json::array({tensor.begin, tensor.end})}};
   }
   // A class named after a folder need not be UTF-8, and is no reason to lose the weights.
   std::string text = root.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -1,7 +1,7 @@
 #include <thread>
 #include <utility>
 
-#include <millrace/pipeline/detail/delays.hpp>
+#include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/pipeline/detail/wrapper.hpp>
 #include <millrace/pipeline/errors.hpp>

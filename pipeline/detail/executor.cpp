@@ -16,6 +16,7 @@
 #include <millrace/pipeline/detail/sample_counter.hpp>
 #include <millrace/pipeline/detail/scheduler.hpp>
 #include <millrace/pipeline/detail/side_threads.hpp>
+#include <millrace/pipeline/detail/watchdog.hpp>
 #include <millrace/pipeline/errors.hpp>
 
 namespace millrace::detail {
@@ -62,7 +63,7 @@ class Executor {
  public:
   Executor(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options);
 
-  void run(GraphReport& report, const SchedulerWatcher& watcher);
+  void run(GraphReport& report, Watchdog& watchdog);
 
  private:
   class Outstanding;
@@ -174,8 +175,8 @@ Executor::Executor(const Plan& plan, std::span<const EdgePlan> edges, const RunO
   }
 }
 
-void Executor::run(GraphReport& report, const SchedulerWatcher& watcher) {
-  const std::shared_ptr<void> watch = watcher ? watcher(scheduler_) : nullptr;
+void Executor::run(GraphReport& report, Watchdog& watchdog) {
+  const std::shared_ptr<void> watch = watchdog.watch(scheduler_);
   // A stalled graph also returns from `wait_for_all`, so the scheduler has the last word.
   for (bool moved = true; moved;) {
     apply([&](Actions& actions) {
@@ -318,7 +319,7 @@ void terminate_on_scheduler_errors() {
 }
 
 void execute(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options,
-             GraphReport& report, const SchedulerWatcher& watcher) {
+             GraphReport& report, Watchdog& watchdog) {
   const int threads = options.threads;
   std::optional<tbb::global_control> more_than_cores;
   if (threads > default_threads())
@@ -327,7 +328,7 @@ void execute(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions
   tbb::task_arena arena(threads);
   std::optional<LongSlices> long_slices;
   if (options.tunes) long_slices.emplace(arena);
-  arena.execute([&] { Executor(plan, edges, options).run(report, watcher); });
+  arena.execute([&] { Executor(plan, edges, options).run(report, watchdog); });
 }
 
 }  // namespace millrace::detail

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <span>
 
 #include <millrace/pipeline/detail/plan.hpp>
@@ -10,10 +8,7 @@
 
 namespace millrace::detail {
 
-class Scheduler;
-
-/// Lets another thread use a run's scheduler, until what it returns is let go.
-using SchedulerWatcher = std::function<std::shared_ptr<void>(Scheduler&)>;
+class Watchdog;
 
 /// As many as the container allows.
 int default_threads();
@@ -25,6 +20,6 @@ void terminate_on_scheduler_errors();
 /// Turns the plan into a oneTBB flow graph and runs it, with checked options. `report` is filled
 /// even if this throws.
 void execute(const Plan& plan, std::span<const EdgePlan> edges, const RunOptions& options,
-             GraphReport& report, const SchedulerWatcher& watcher = {});
+             GraphReport& report, Watchdog& watchdog);
 
 }  // namespace millrace::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a run's options allow its stages, before anything is measured.
+// What a run's options make of its stages, before anything is measured.
 
 #include <cstdint>
 
@@ -14,6 +14,10 @@ RunOptions checked_options(const Plan& plan, RunOptions options);
 
 /// Lowers the stages' `Buffers` to what checked options allow. It comes before `start`.
 void fit_buffers(const Plan& plan, const RunOptions& options);
+
+/// Makes the stages that `RunOptions::delays` names take longer. Throws `GraphError` for a name
+/// that fits no stage.
+void add_delays(Plan& plan, const RunOptions& options);
 
 /// The bytes of the budget that the buffers leave for items.
 std::int64_t item_budget(const Plan& plan, const RunOptions& options);

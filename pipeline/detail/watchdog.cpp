@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstdio>
-#include <utility>
 
 #include <fmt/format.h>
 #include <pthread.h>
@@ -26,29 +25,11 @@ constexpr std::chrono::milliseconds longest_timeout = std::chrono::years(100);
 constexpr std::int64_t in_start = -1;
 constexpr std::int64_t between_stages = -2;  // as in an item's destructor
 
-RunOptions with_bounded_timeout(RunOptions options) {
-  options.timeout = std::min(options.timeout, longest_timeout);
-  return options;
-}
-
-nanoseconds grace_for(nanoseconds timeout) {
-  return std::min(timeout, std::clamp(timeout / 10, shortest_grace, longest_grace));
-}
-
 std::int64_t progress_of(Body& body) {
   try {
     return body.progress();
   } catch (...) {
     return 0;
-  }
-}
-
-std::exception_ptr thrown_by_abandon(Body& body, const std::string& reason) {
-  try {
-    body.abandon(reason);
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
   }
 }
 
@@ -65,11 +46,12 @@ void print_hang(const std::exception_ptr& error) {
 
 Watchdog::Watchdog(const Plan& plan, const RunOptions& options)
     : plan_(&plan),
-      options_(with_bounded_timeout(options)),
-      period_(std::min(nanoseconds(options_.timeout) / looks_per_timeout, longest_period)),
-      grace_(grace_for(options_.timeout)),
-      detector_(options_.timeout, grace_) {
-  if (options_.timeout.count() == 0) return;
+      on_hang_(options.on_hang ? options.on_hang : print_hang),
+      timeout_(std::min(options.timeout, longest_timeout)),
+      period_(std::min(timeout_ / looks_per_timeout, longest_period)),
+      grace_(std::min(timeout_, std::clamp(timeout_ / 10, shortest_grace, longest_grace))),
+      detector_(timeout_, grace_) {
+  if (timeout_.count() == 0) return;
   thread_ = std::jthread([this](const std::stop_token& stop) { poll(stop); });
   pthread_setname_np(thread_.native_handle(), "watchdog");
 }
@@ -103,9 +85,8 @@ void Watchdog::note_end(const std::exception_ptr& failure) {
 }
 
 void Watchdog::expect_destruction() {
-  if (!failure_ || options_.timeout.count() == 0) return;
-  destruction_.emplace(stall_error_ ? grace_ : nanoseconds(options_.timeout),
-                       [this] { report_hang(failure_); });
+  if (!failure_ || timeout_.count() == 0) return;
+  destruction_.emplace(stall_error_ ? grace_ : timeout_, [this] { report_hang(failure_); });
 }
 
 void Watchdog::poll(const std::stop_token& stop) {
@@ -139,19 +120,21 @@ std::vector<StallDetector::Observation> Watchdog::observations() const {
 // The scheduler learns of the stall first, since abandoning fails other stages' items too.
 void Watchdog::fail_stalled(const std::vector<RunningJob>& stalled) {
   const std::string reason = fmt::format("made no progress within the time-out of {:g} s",
-                                         std::chrono::duration<double>(options_.timeout).count());
+                                         std::chrono::duration<double>(timeout_).count());
   const RunningJob& culprit = stalled.front();
   const std::exception_ptr plain = error_for(culprit, std::make_exception_ptr(TimedOut(reason)));
   std::exception_ptr earlier = stall_error_;
   if (!earlier && scheduler_ != nullptr) earlier = scheduler_->fail_stalled(culprit, plain);
   stall_error_ = earlier ? earlier : plain;
 
-  const Deadline if_that_blocks(options_.timeout,
-                                [this, error = stall_error_] { report_hang(error); });
+  const Deadline if_that_blocks(timeout_, [this, error = stall_error_] { report_hang(error); });
   for (const RunningJob& job : stalled) {
     if (job.number == between_stages) continue;
-    const std::exception_ptr cause = thrown_by_abandon(*plan_->stages[job.stage].body, reason);
-    if (cause && !earlier && &job == &culprit) stall_error_ = error_for(job, cause);
+    try {
+      plan_->stages[job.stage].body->abandon(reason);
+    } catch (...) {
+      if (!earlier && &job == &culprit) stall_error_ = error_for(job, std::current_exception());
+    }
   }
 }
 
@@ -172,8 +155,7 @@ std::exception_ptr Watchdog::error_for(const RunningJob& job,
 }
 
 void Watchdog::report_hang(const std::exception_ptr& error) {
-  std::call_once(hang_reported_,
-                 [&] { options_.on_hang ? options_.on_hang(error) : print_hang(error); });
+  std::call_once(hang_reported_, on_hang_, error);
 }
 
 }  // namespace millrace::detail

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -49,8 +50,8 @@ class Watchdog {
   void report_hang(const std::exception_ptr& error);
 
   const Plan* plan_;
-  RunOptions options_;
-  std::chrono::nanoseconds period_, grace_;
+  std::function<void(const std::exception_ptr&)> on_hang_;
+  std::chrono::nanoseconds timeout_, period_, grace_;
 
   mutable std::mutex mutex_;  // for these four
   std::optional<int> starting_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <millrace/base/error.hpp>
+#include <millrace/pipeline/detail/stage_meter.hpp>
 #include <millrace/stages/detail/device_meter.hpp>
 
 namespace millrace::detail {
@@ -12,10 +13,6 @@ namespace {
 
 // The start of a run is traced, in 1.5 MB.
 constexpr std::size_t most_device_spans = 1 << 16;
-
-double in_seconds(HostClock::duration time) {
-  return std::chrono::duration<double>(time).count();
-}
 
 /// A stream, and what it does.
 std::pair<const char*, const char*> span_words(StreamSpan::Kind kind, Phase phase) {
@@ -37,7 +34,7 @@ std::pair<const char*, const char*> span_words(StreamSpan::Kind kind, Phase phas
 
 void EventClock::convert(const ReplicaWork& work, HostClock::time_point zero, double read,
                          ReplicaTimes& times) {
-  times.batch_arrived = in_seconds(work.batch_arrived - zero);
+  times.batch_arrived = seconds_of(work.batch_arrived - zero);
   times.spans.clear();
   if (work.spans.empty()) return;
   constexpr double unknown = std::numeric_limits<double>::infinity();
@@ -46,8 +43,8 @@ void EventClock::convert(const ReplicaWork& work, HostClock::time_point zero, do
   if (!anchor_) anchor_ = work.spans[0].began;
   for (const StreamSpan& span : work.spans) {
     const TimedSpan& timed = times.spans.emplace_back(TimedSpan{
-        span.kind, in_seconds(span.issue_began - zero), in_seconds(span.issue_ended - zero),
-        in_seconds(span.began->since(*anchor_)), in_seconds(span.ended->since(*anchor_))});
+        span.kind, seconds_of(span.issue_began - zero), seconds_of(span.issue_ended - zero),
+        seconds_of(span.began->since(*anchor_)), seconds_of(span.ended->since(*anchor_))});
     earliest =
         std::max({earliest, timed.issue_began - timed.began, timed.issue_ended - timed.ended});
     latest = std::min(latest, read - timed.ended);
@@ -72,7 +69,7 @@ DeviceMeter::DeviceMeter(Devices devices)
 
 void DeviceMeter::add(const Issued& done, HostClock::time_point now) {
   if (done.work.size() != clocks_.size()) return;
-  times_.read = in_seconds(now - zero_);
+  times_.read = seconds_of(now - zero_);
   times_.is_marker = done.ticket.phase == Phase::marker;
   try {
     for (std::size_t i = 0; i < clocks_.size(); ++i) {
@@ -136,7 +133,7 @@ void DeviceMeter::report(std::int64_t steps, GraphReport& report) const {
 void DeviceMeter::add_spans(GraphReport& report) const {
   std::vector<Traced> traced = traced_;
   std::ranges::stable_sort(traced, {}, &Traced::began);
-  const double shift = in_seconds(zero_ - report.began);
+  const double shift = seconds_of(zero_ - report.began);
   std::map<std::string, double> ends;  // a correction of the clock must not make spans overlap
   for (const Traced& one : traced) {
     const auto [stream, name] = span_words(one.kind, one.phase);

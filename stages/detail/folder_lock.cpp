@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cerrno>
-#include <optional>
 #include <random>
 #include <utility>
 #include <vector>
@@ -10,7 +9,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/folder_lock.hpp>

@@ -1,4 +1,3 @@
-
 #include <fmt/format.h>
 
 #include <millrace/base/detail/file_io.hpp>
@@ -21,7 +20,7 @@ ModelState state_on_device(ReplicaGroup::Member& member) {
     stream.copy(store.persistent(), host);
     stream.synchronize();
     auto [state, arrange] = store.unpack(host);
-    if (arrange) arrange();
+    arrange();
     return std::move(state);
   };
   return member.thread.value().submit(copy).get();

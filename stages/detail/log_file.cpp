@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <millrace/base/atomic_file.hpp>
-#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/write_guard.hpp>
 #include <millrace/stages/detail/log_file.hpp>
 

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
@@ -99,9 +100,8 @@ void MetricTracker::add_marker(Step& marker) {
 void MetricTracker::judge(Step& marker) {
   const auto found = marker.epoch.find(monitor_.metric);
   if (found == marker.epoch.end()) {
-    std::string names;
-    for (const auto& [name, value] : marker.epoch) names += (names.empty() ? "" : ", ") + name;
-    throw InputError("there is no metric '" + monitor_.metric + "' to monitor, only " + names);
+    throw InputError(fmt::format("there is no metric '{}' to monitor, only {}", monitor_.metric,
+                                 fmt::join(std::views::keys(marker.epoch), ", ")));
   }
   const double value = found->second;
   std::optional<RunState::Best>& best = state_.best;

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <string>
-#include <utility>
 
 #include <millrace/models/training.hpp>
 #include <millrace/stages/run_state.hpp>

@@ -1,3 +1,5 @@
+// The replica group's check that the devices and the host have room for the model.
+
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -7,9 +9,7 @@
 #include <millrace/devices/backend/services.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
 #include <millrace/devices/ranks.hpp>
-#include <millrace/models/detail/parameter_store.hpp>
-#include <millrace/stages/detail/batch_buffers.hpp>
-#include <millrace/stages/detail/model_room.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -42,27 +42,28 @@ void check_device_room(Device& device, std::int64_t needed, std::int64_t paramet
 
 }  // namespace
 
-void check_model_room(const Devices& devices, const Training& training, const BatchShape& shape) {
-  const std::int64_t count = std::ssize(devices);
-  const RemoteDevices& remote = devices[0]->remote();
-  const auto store = ParameterStore::sizes(training, count + remote.count > 1);
-  const std::int64_t parameters = training.model.parameters.elements();
-  for (const auto& device : devices) check_device_room(*device, store.all, parameters);
+void ReplicaGroup::check_room() const {
+  if (has_started_) return;
+  const std::int64_t count = size();
+  const RemoteDevices& remote = devices_[0]->remote();
+  const auto store = ParameterStore::sizes(training_, has_peers());
+  const std::int64_t parameters = training_.model.parameters.elements();
+  for (const auto& device : devices_) check_device_room(*device, store.all, parameters);
 
   HostNeed need;
-  const DeviceKind kind = devices[0]->kind();
+  const DeviceKind kind = devices_[0]->kind();
   if (kind == DeviceKind::cpu) {
     need.add(count, store.all,
              count == 1 ? model_state_words : fmt::format("{} replicas' state", count));
   }
   // The first weights are gone before the snapshots, which are larger, are allocated.
-  if (kind != DeviceKind::simulated && !shape.rows.train.empty()) {
+  if (kind != DeviceKind::simulated && !shape_.rows.train.empty()) {
     need.add(2, store.persistent, "saving checkpoints");
-  } else if (kind != DeviceKind::simulated && !training.initial) {
+  } else if (kind != DeviceKind::simulated && !training_.initial) {
     need.add(sizeof(float), parameters, "the first weights");
   }
   const std::int64_t of_model = need.total;
-  need.add(2 * count, BatchBuffers::bytes_for(shape), "batches");
+  need.add(2 * count, BatchBuffers::bytes_for(shape_), "batches");
 
   const cpu::HostRoom room = cpu::host_room(remote.ranks ? remote.ranks->size_on_host() : 1);
   if (need.total <= room.bytes) return;
@@ -73,7 +74,7 @@ void check_model_room(const Devices& devices, const Training& training, const Ba
       is_model ? "model" : "batch", parameters, as_size(need.total), need.parts, room.limit,
       as_size(room.bytes),
       !is_model ? "cut it up with --accumulate N, lower --batch-size or --eval-batch-size"
-      : kind == DeviceKind::cpu && count + remote.count > 1
+      : kind == DeviceKind::cpu && has_peers()
           ? "choose a smaller model or fewer replicas on this host"
           : "choose a smaller model"));
 }

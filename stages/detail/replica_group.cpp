@@ -1,26 +1,25 @@
 #include <future>
-#include <utility>
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/services.hpp>
-#include <millrace/stages/detail/model_room.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace::detail {
 
 ReplicaGroup::ReplicaGroup(Devices devices, Training training, BatchShape shape)
-    : training_(std::move(training)),
+    : devices_(std::move(devices)),
+      training_(std::move(training)),
       shape_(std::move(shape)),
-      tracker_(devices),
-      members_(devices.size()) {
-  if (devices.empty()) throw InputError("a model needs at least one device");
+      tracker_(devices_),
+      members_(devices_.size()) {
+  if (devices_.empty()) throw InputError("a model needs at least one device");
   if (shape_.rows.largest() == 0) throw InputError("there are no samples to run the model on");
-  if (shape_.rows.remote != devices[0]->remote().count) {
+  if (shape_.rows.remote != devices_[0]->remote().count) {
     throw InputError(
         "the devices are of several ranks; set SamplerOptions::remote to their remote()");
   }
   training_.check();
-  for (std::size_t i = 0; i < devices.size(); ++i) members_[i].device = std::move(devices[i]);
+  for (std::size_t i = 0; i < devices_.size(); ++i) members_[i].device = devices_[i];
 }
 
 ReplicaGroup::~ReplicaGroup() {
@@ -33,13 +32,6 @@ ReplicaGroup::~ReplicaGroup() {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the run has reported it
     }
   }
-}
-
-void ReplicaGroup::check_room() const {
-  if (has_started_) return;
-  Devices devices;
-  for (const Member& member : members_) devices.push_back(member.device);
-  check_model_room(devices, training_, shape_);
 }
 
 void ReplicaGroup::start() {

@@ -38,7 +38,9 @@ class ReplicaGroup {
   ReplicaGroup& operator=(const ReplicaGroup&) = delete;
   ~ReplicaGroup();
 
-  /// See `check_model_room`. It does nothing once the group has started.
+  /// Throws `OutOfMemory`, with the sizes and the cure, if the devices or the host lack room for
+  /// the replicas' state and batches. It allocates nothing, and leaves activations to the warm-up.
+  /// It does nothing once the group has started.
   void check_room() const;
   /// Allocates, and runs every shape of batch once with no collective, so that later steps load no
   /// kernel, build no plan and allocate nothing. It then captures them. Only the first call does
@@ -58,6 +60,7 @@ class ReplicaGroup {
 
   ReplicaTracker& tracker() { return tracker_; }
 
+  const Devices& devices() const { return devices_; }
   int size() const { return static_cast<int>(members_.size()); }
   Member& operator[](int replica) { return members_.at(replica); }
   /// Whether there is anyone to sum with, in this process or another.
@@ -98,6 +101,7 @@ class ReplicaGroup {
   /// A device that fails to capture goes on launching each op. One notice tells of all those.
   void capture_graphs();
 
+  Devices devices_;
   Training training_;
   BatchShape shape_;
   ReplicaTracker tracker_;

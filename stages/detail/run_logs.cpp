@@ -30,23 +30,16 @@ constexpr std::size_t most_waiting_bytes = 128 << 20;
 
 /// Why the logs are behind, for each folder where they are. A folder's writers are stages of their
 /// own, which have nothing in common but its path.
-struct Backlogs {
-  std::mutex mutex;
-  std::map<fs::path, std::string> causes;
-};
-
-Backlogs& backlogs() {
-  static Backlogs all;
-  return all;
-}
+std::map<fs::path, std::string> backlog_causes;
+std::mutex backlog_mutex;
 
 fs::path backlog_key(const RunFolder& folder) {
   return fs::absolute(folder.steps()).lexically_normal();
 }
 
 void clear_backlog(const RunFolder& folder) {
-  const std::scoped_lock lock(backlogs().mutex);
-  backlogs().causes.erase(backlog_key(folder));
+  const std::scoped_lock lock(backlog_mutex);
+  backlog_causes.erase(backlog_key(folder));
 }
 
 // A log that is rewritten from a failed read would lose its lines.
@@ -185,17 +178,17 @@ void RunLogs::flush(bool to_disk) {
     if (!std::exchange(is_behind_, true)) {
       notice(fmt::format("The logs wait in memory: {}.", error.what()));
     }
-    const std::scoped_lock lock(backlogs().mutex);
-    backlogs().causes[backlog_key(folder_)] = error.what();
+    const std::scoped_lock lock(backlog_mutex);
+    backlog_causes[backlog_key(folder_)] = error.what();
     return;
   }
   if (std::exchange(is_behind_, false)) clear_backlog(folder_);
 }
 
 void RunLogs::check_are_written(const RunFolder& folder) {
-  const std::scoped_lock lock(backlogs().mutex);
-  const auto found = backlogs().causes.find(backlog_key(folder));
-  if (found != backlogs().causes.end()) throw WriteError(found->second);
+  const std::scoped_lock lock(backlog_mutex);
+  const auto found = backlog_causes.find(backlog_key(folder));
+  if (found != backlog_causes.end()) throw WriteError(found->second);
 }
 
 }  // namespace millrace::detail

@@ -2,8 +2,6 @@
 
 #include <cstdint>
 
-#include <millrace/devices/random.hpp>
-
 namespace millrace::detail {
 
 /// A sample's generator is forked for dropout (32-bit sites), for erasing (2^32), and for this.
