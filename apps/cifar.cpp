@@ -36,7 +36,7 @@ ResidentBatcher resident_images(const Run& run, const BatchShape& shape) {
 
 Flow<Step> wire_cifar(Graph& graph, const Run& run) {
   const TrainOptions& options = run.options();
-  const int eval_size = evaluation_size(run.model());
+  const int eval_size = run.model().get<int>("eval_size");
   const auto size = static_cast<int>(options.images.image_size.value_or(eval_size));
   BatchShape shape = run.sized(image_batches(size, size, 3));
   shape.evaluation_input = Shape{eval_size, eval_size, 3};
@@ -117,6 +117,12 @@ App cifar_app() {
                           .schedule = "restarts",
                           .gpu_precision = "bf16",
                           .monitor = "val_acc"};
+  const auto describe = [](const TrainOptions& options) {
+    return describe_resnet(options, has_small_stem);
+  };
+  const auto eval_batch = [](const Devices& devices, std::int64_t micro_batch) {
+    return micro_batch > 0 ? 2 * micro_batch : 256 * count_in_all(devices);
+  };
   TrainOptions completed = adam;
   complete_cifar(completed, DeviceKind::cpu, {});
   return {.name = "cifar",
@@ -124,16 +130,10 @@ App cifar_app() {
           .example = "--epochs 24 --devices cuda:0,1",
           .recipes = {adam},
           .options = cifar_options,
-          .data = image_source({download_cifar,
-                                [](const TrainOptions& options) {
-                                  return describe_resnet(options, has_small_stem);
-                                }}),
+          .data = image_source({download_cifar, describe}),
           .wire = wire_cifar,
           .complete = complete_cifar,
-          .eval_batch_size =
-              [](const Devices& devices, std::int64_t micro_batch) {
-                return micro_batch > 0 ? 2 * micro_batch : 256 * count_in_all(devices);
-              },
+          .eval_batch_size = eval_batch,
           .evaluates_first = true,
           .weights = resnet_weights(completed, has_small_stem, {"imagenet"}),
           .image_input = [](const Run& run) { return resnet_options(run).input; }};

@@ -29,7 +29,7 @@ Schedule gpt2_schedule(const TrainOptions& options, std::int64_t width) {
 
 Flow<Step> wire_gpt2(Graph& graph, const Run& run) {
   const Gpt2Options network = gpt2_options(run);
-  const BatchShape shape = run.sized(token_batches(context_length(run.model())));
+  const BatchShape shape = run.sized(token_batches(run.model().get<std::int64_t>("context")));
   const auto batches = graph.source("sample", run.sampler(32))
                            .then("read", Reader{run.datasets()})
                            .then("decode", DecodeTokens{})

@@ -12,7 +12,7 @@ constexpr const char* finetune = "finetune";
 Flow<Step> wire_imagenet(Graph& graph, const Run& run) {
   const TrainOptions& options = run.options();
   const ImageOptions& images = options.images;
-  const int eval_size = evaluation_size(run.model());
+  const int eval_size = run.model().get<int>("eval_size");
   const auto size = static_cast<int>(images.image_size.value_or(eval_size));
   BatchShape shape = run.sized(image_batches(size, size, 3));
   shape.evaluation_input = Shape{eval_size, eval_size, 3};

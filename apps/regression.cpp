@@ -59,6 +59,9 @@ Flow<Step> wire_regression(Graph& graph, const Run& run) {
 }  // namespace
 
 App regression_app() {
+  const auto flags = [](TrainOptions& options) {
+    return joined({table_options(options), {data_on_device_option(options)}}, "Table");
+  };
   return {.name = "regression",
           .about = "One linear layer on a table",
           .example = "--data houses.csv --target price",
@@ -69,10 +72,7 @@ App regression_app() {
                        .optimizer = "sgd",
                        .lr = 0.2,
                        .save_every = "10m"}},
-          .options =
-              [](TrainOptions& options) {
-                return joined({table_options(options), {data_on_device_option(options)}}, "Table");
-              },
+          .options = flags,
           .data = table_source(),
           .wire = wire_regression,
           .fit_to_data = fit_least_squares,

@@ -41,12 +41,8 @@ def millrace(*arguments: object) -> list[str]:
 
 
 def peer(script: str, *arguments: object) -> list[str]:
-    return [
-        sys.executable,
-        "-B",
-        str(Path(__file__).parent / "peers" / script),
-        *map(str, arguments),
-    ]
+    file = Path(__file__).parent / "peers" / script
+    return [sys.executable, "-B", str(file), *map(str, arguments)]
 
 
 def keeping_freed_memory(command: list[str]) -> list[str]:
@@ -67,13 +63,10 @@ def text_of(command: list[str], watch: Callable[[int], None] = lambda _: None) -
         return out.read()
 
 
-def json_in(text: str) -> Any:
+def output_of(command: list[str]) -> Any:
+    text = text_of(command)
     # Gloo greets on standard output.
     return json.JSONDecoder().raw_decode(text, text.index("{") if "[Gloo]" in text else 0)[0]
-
-
-def output_of(command: list[str]) -> Any:
-    return json_in(text_of(command))
 
 
 def data_folder(given: str | None, name: str, option: str) -> str:

@@ -9,7 +9,6 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/training/cli/arguments.hpp>
-#include <millrace/training/cli/commands.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
 #include <millrace/training/cli/terminal.hpp>

@@ -7,7 +7,6 @@
 
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/mnist.hpp>
-#include <millrace/datasets/sampler.hpp>
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/models/training.hpp>
 #include <millrace/pipeline/graph.hpp>

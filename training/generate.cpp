@@ -7,13 +7,11 @@
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/models/generator.hpp>
-#include <millrace/training/detail/result_text.hpp>
 #include <millrace/training/generate.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
-#include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 
 namespace millrace {

@@ -15,14 +15,11 @@ Options image_file_options(ImageSourceOptions& source) {
   return joined({{
       {&source.classes, "--classes", "FILE", "A line for each class, as in synset_words.txt",
        {.effect = Effect::none, .is_path = true, .for_inference = true}},
-      {&source.class_order, "--class-order", "text|number", "Of class folders with numbers for names",
-       {.for_inference = true}},
+      {&source.class_order, "--class-order", "text|number", "Of class folders with numbers for names", inference_too},
       {&source.labels, "--labels", "FILE", "A table of labels for flat folders", of_labels},
-      {&source.label_column, "--label-column", "NAME", "The column of that table that holds the class",
-       {.for_inference = true, .reads_data = true}},
+      {&source.label_column, "--label-column", "NAME", "The column of that table that holds the class", of_reading},
       {&source.val_labels, "--val-labels", "FILE", "The labels of a flat validation folder", of_labels},
-      {&source.background, "--background", "COLOUR", "Behind transparent pixels: white, black, grey or #RRGGBB",
-       {.for_inference = true}},
+      {&source.background, "--background", "COLOUR", "Behind transparent pixels: white, black, grey or #RRGGBB", inference_too},
       {&source.pixel_range, "--pixel-range", "N", "The value of white in 16-bit images",
        {.least = 1, .most = 65535, .for_inference = true}}}}, "Image files");
 }
@@ -34,7 +31,7 @@ Options image_options(ImageOptions& images) {
        {.least = 1, .most = most_side, .for_inference = true}},
       {&images.eval_resize, "--eval-resize", "N", "The short side before that crop",
        {.least = 1, .most = most_side, .for_inference = true, .part_of = "eval-size"}},
-      {&images.interpolation, "--interpolation", "bilinear|bicubic", "Of resizing", {.for_inference = true}},
+      {&images.interpolation, "--interpolation", "bilinear|bicubic", "Of resizing", inference_too},
       {&images.flip, "--flip", "P", "The chance of a mirror image", {0, 1}},
       {&images.augment, "--augment", "none|auto|trivial", "AutoAugment or TrivialAugmentWide"},
       {&images.erase, "--erase", "P", "The chance of random erasing", {0, 1}},

@@ -6,7 +6,6 @@
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/stages/run_folder.hpp>
 #include <millrace/training/eval/kept_names.hpp>
 #include <millrace/training/eval/mistakes.hpp>
 #include <millrace/training/eval/probabilities.hpp>
@@ -22,6 +21,8 @@ namespace {
 void write_samples(const Run::State& run, const DatasetPtr& samples, const Results& results,
                    const EvalOptions& options) {
   const std::size_t classes = results.per_class.size();
+  if (classes == 0)
+    throw InputError("--probabilities and --mistakes need a loss that scores classes");
   detail::Mistakes mistakes;
   const auto pass = [&](std::ostream* table) {
     const auto named = std::make_shared<detail::KeptNames>(samples);

@@ -49,9 +49,8 @@ DataDescription describe_images(const ImageData& data, const std::string& source
 std::string to_text(const DataDescription& description, std::size_t most) {
   std::string text;
   const auto add = [&](const std::string& line) { text += printable(line) + "\n"; };
-  if (const auto counts = split_counts(description); !counts.empty()) {
+  if (const auto counts = split_counts(description); !counts.empty())
     add("Samples: " + detail::some_of(counts, counts.size()));
-  }
   std::vector<std::string> classes = description.classes;
   for (std::size_t i = 0; i < std::min(classes.size(), description.class_counts.size()); ++i) {
     classes[i] += fmt::format(" ({})", description.class_counts[i]);

@@ -45,27 +45,18 @@ T ModelDescription::get(const std::string& key) const {
   }
 }
 
-template <class T>
-void ModelDescription::set(const std::string& key, const T& value) {
-  tree().json[Json::json_pointer("/" + key)] = value;
+void ModelDescription::set(const std::string& key, const Value& value) {
+  std::visit([&](const auto& held) { tree().json[Json::json_pointer("/" + key)] = held; }, value);
 }
 
 template bool ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const bool&);
 template int ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const int&);
 template std::int64_t ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const std::int64_t&);
 template double ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const double&);
 template std::string ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const std::string&);
 template std::vector<std::int64_t> ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const std::vector<std::int64_t>&);
 template std::vector<double> ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const std::vector<double>&);
 template std::vector<std::string> ModelDescription::get(const std::string&) const;
-template void ModelDescription::set(const std::string&, const std::vector<std::string>&);
 
 std::int64_t ModelDescription::class_count() const {
   return has("classes") ? get<std::int64_t>("classes") : 0;
@@ -85,6 +76,18 @@ ModelDescription described(Json json) {
   ModelDescription model;
   json_of(model) = std::move(json);
   return model;
+}
+
+std::string target_of(const Json& model) {
+  return model.contains("target") && model["target"].is_string() ? model["target"] : "";
+}
+
+std::vector<std::string> feature_names_of(const Json& model) {
+  std::vector<std::string> names;
+  for (const Json& name : model.value("features", Json())) {
+    if (name.is_string()) names.push_back(name);
+  }
+  return names;
 }
 
 std::vector<ImageClass> classes_of(const Json& model) {

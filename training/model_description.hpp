@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include <millrace/datasets/image_data.hpp>
@@ -13,6 +14,9 @@ namespace millrace {
 /// resumed run must describe the same model. A key may be a path, as "input/mean".
 class ModelDescription {
  public:
+  using Value = std::variant<bool, std::int64_t, double, std::string, std::vector<std::int64_t>,
+                             std::vector<double>, std::vector<std::string>>;
+
   ModelDescription();
   ModelDescription(const ModelDescription& other);
   ModelDescription(ModelDescription&& other) noexcept;
@@ -21,12 +25,10 @@ class ModelDescription {
 
   bool empty() const;
   bool has(const std::string& key) const;
-  /// T is bool, int, std::int64_t, double, std::string, or a vector of one of the last three.
-  /// Throws `InputError` if the key is absent or has another type.
+  /// T is int, or a type of `Value`. Throws `InputError` if the key is absent or has another type.
   template <class T>
   T get(const std::string& key) const;
-  template <class T>
-  void set(const std::string& key, const T& value);
+  void set(const std::string& key, const Value& value);
 
   /// The key "classes"; 0 unless the model is a classifier.
   std::int64_t class_count() const;

@@ -11,7 +11,7 @@ using detail::ValueKind;
 
 void check_word(const Option& option, const std::string& word) {
   if (detail::kind_of(option) == ValueKind::flag) return;
-  if (option.value.find('|') != std::string_view::npos && !detail::is_among(word, option.value)) {
+  if (option.value.find('|') != std::string::npos && !detail::is_among(word, option.value)) {
     throw InputError(
         fmt::format("{} must be one of {}, not '{}'", option.flag(), option.value, word));
   }
@@ -40,7 +40,7 @@ Option::Option(Field field, std::string_view flags, std::string_view value, std:
 }
 
 std::string Option::flag() const {
-  return std::string(flags.substr(0, flags.find(',')));
+  return flags.substr(0, flags.find(','));
 }
 
 std::string Option::key() const {
@@ -50,7 +50,8 @@ std::string Option::key() const {
 Options joined(std::initializer_list<Options> lists, std::string_view group) {
   Options all;
   for (const Options& list : lists) all.insert(all.end(), list.begin(), list.end());
-  for (Option& option : all) option.group = group.empty() ? option.group : group;
+  if (group.empty()) return all;
+  for (Option& option : all) option.group = group;
   return all;
 }
 

@@ -53,6 +53,11 @@ struct OptionTraits {
   std::string_view yields_to;
 };
 
+/// Common traits.
+inline constexpr OptionTraits no_effect{.effect = Effect::none};
+inline constexpr OptionTraits inference_too{.for_inference = true};
+inline constexpr OptionTraits of_reading{.for_inference = true, .reads_data = true};
+
 /// A flag, and the variable that takes its value. The command line, config files, `--help`, the
 /// range checks and the comparisons between starts and between ranks all come from it.
 struct Option {
@@ -62,7 +67,7 @@ struct Option {
                              std::vector<double>*, std::vector<std::string>*>;
 
   /// `flags` are separated by commas, a long one first: "--epochs,-e". `value` stands for the value
-  /// in the help, as "N"; one such as "sgd|adam" lists the only values allowed. All are literals.
+  /// in the help, as "N"; one such as "sgd|adam" lists the only values allowed.
   Option(Field field, std::string_view flags, std::string_view value, std::string_view help,
          const OptionTraits& traits = {});
 
@@ -71,10 +76,10 @@ struct Option {
   std::string key() const;
 
   Field field;
-  std::string_view flags, value, help;
+  std::string flags, value, help;
   OptionTraits traits;
   /// Its heading in the help.
-  std::string_view group = "Options";
+  std::string group = "Options";
 };
 
 using Options = std::vector<Option>;

@@ -83,7 +83,8 @@ PackSummary pack(PackOptions options) {
   if (options.to.empty()) throw InputError("--to must name the file to make, such as images.h5");
   detail::Json pixel_reading = detail::Json::object();
   detail::set_pixel_reading(pixel_reading, options.source);
-  ImageDataOptions wanted = detail::image_data_options(options.source, {options.encoding});
+  ImageDataOptions wanted = detail::image_data_options(
+      {.source = options.source, .language = {.text = {options.encoding}}});
   wanted.pixel_reading = detail::pixel_reading_of(pixel_reading);
   ImageData data = open_image_data(options.data, wanted);
   if (data.val_is_test) data.test = std::exchange(data.val, nullptr);

@@ -7,7 +7,6 @@
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/datasets/image_codec.hpp>
-#include <millrace/stages/run_folder.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/preview.hpp>
 #include <millrace/training/profile/normalizer.hpp>
@@ -111,11 +110,9 @@ Preview preview(const App& app, const TrainOptions& options, const PreviewOption
 }
 
 std::string to_json(const Preview& preview) {
-  return detail::dump_json(
-             detail::Json{
-                 {"file", preview.file}, {"columns", preview.columns}, {"labels", preview.labels}},
-             2) +
-         "\n";
+  const detail::Json json{
+      {"file", preview.file}, {"columns", preview.columns}, {"labels", preview.labels}};
+  return detail::dump_json(json, 2) + "\n";
 }
 
 std::string to_text(const Preview& preview) {

@@ -1,9 +1,13 @@
-#include <charconv>
+#include <cerrno>
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <millrace/base/detail/text.hpp>
+#include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/training/detail/training_graph.hpp>
 #include <millrace/training/options/checks.hpp>
@@ -13,49 +17,53 @@
 #include <millrace/training/profile.hpp>
 #include <millrace/training/profile/counting.hpp>
 #include <millrace/training/profile/scaling.hpp>
-#include <millrace/training/profile/temporary_folder.hpp>
 #include <millrace/training/report/run_report.hpp>
-#include <millrace/training/report/run_summary.hpp>
 
 namespace millrace {
 namespace {
 
+/// Makes a folder under TMPDIR and sets `path` to it. It goes with the result.
+std::shared_ptr<void> temporary_folder(std::string& path) {
+  const std::string within = environment("TMPDIR", "/tmp");
+  path = within + "/millrace-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) {
+    throw InputError("cannot make a folder in " + within + ": " +
+                     std::generic_category().message(errno) + "; set TMPDIR to another");
+  }
+  return {nullptr, [path](void*) {
+            std::error_code ignored;
+            std::filesystem::remove_all(path, ignored);
+          }};
+}
+
 void read_delay(const std::string& text, const Graph& graph, RunOptions& options) {
   const std::size_t mark = text.rfind('=');
-  const char* end = text.data() + text.size();
-  double milliseconds = -1;
-  const bool is_number = mark != std::string::npos &&
-                         std::from_chars(text.data() + mark + 1, end, milliseconds).ptr == end;
-  if (!is_number || !(milliseconds >= 0 && milliseconds <= 60'000)) {
+  const double milliseconds = detail::parse_exactly<double>(text.substr(mark + 1)).value_or(-1);
+  if (mark == std::string::npos || !(milliseconds >= 0 && milliseconds <= 60'000)) {
     throw InputError("--delay takes a stage and from 0 to 60000 milliseconds, as decode=5, not '" +
                      text + "'");
   }
   const std::string stage = text.substr(0, mark);
-  std::string names;
   for (const std::string& name : graph.stage_names()) {
     if (name == stage || name.starts_with(stage + "[")) {
       options.delays[stage] = std::chrono::microseconds(std::llround(milliseconds * 1000));
       return;
     }
-    names += (names.empty() ? "" : ", ") + name;
   }
-  throw InputError(
-      fmt::format("--delay: this run has no stage '{}', only {}{}", stage, names,
-                  stage == "metrics" || stage == "checkpoint" ? "; add --whole-run" : ""));
+  throw InputError(fmt::format(
+      "--delay: this run has no stage '{}', only {}{}", stage, fmt::join(graph.stage_names(), ", "),
+      stage == "metrics" || stage == "checkpoint" ? "; add --whole-run" : ""));
 }
 
 void check_profiling(const TrainOptions& given, const ProfileOptions& profiling) {
   const std::string& until = profiling.until;
-  if (!until.empty() && until != "read" && until != "decode" && until != "batch" &&
-      until != "normalize") {
-    throw InputError("--until must be one of read|decode|batch|normalize, not '" + until + "'");
-  }
+  std::string stage = until;
+  check_values({{&stage, "--until", "read|decode|batch|normalize", ""}});
   if (!(profiling.seconds > 0)) throw InputError("--seconds must be above 0");
   if (profiling.whole_run && !until.empty())
     throw InputError("give --whole-run or --until, not both");
-  if (given.data_on_device && !until.empty()) {
+  if (given.data_on_device && !until.empty())
     throw InputError("give --data-on-device or --until, not both");
-  }
   if (profiling.scaling && !until.empty()) throw InputError("give --scaling or --until, not both");
 }
 
@@ -101,14 +109,14 @@ Summary measure(const App& app, TrainOptions given, const ProfileOptions& profil
   };
   run.plan_training(sampling);
 
-  std::optional<detail::TemporaryFolder> folder;
+  std::shared_ptr<void> folder;
   Graph graph;
   const Flow<Step> steps = run.wire(graph);
   Step last;
   // Steps reach the sink in bursts, so the devices' own pace is the better measure.
   const bool has_pace = until.empty() && warm_up <= 2;
   if (is_whole && run.group.leads()) {
-    run.options.out = folder.emplace().path().string();
+    folder = temporary_folder(run.options.out);
     detail::add_writers(graph, steps, run.options, RunFolder(run.options.out), {},
                         detail::checkpoints_for(options));
   }

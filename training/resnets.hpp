@@ -21,9 +21,8 @@ ModelDescription describe_resnet(const TrainOptions& options, bool small_stem);
 /// For `resnet`.
 ResNetOptions resnet_options(const Run& run);
 
-/// The resize and the centre crop that the model is evaluated with, and the side of that.
+/// The resize and the centre crop that the model is evaluated with. Its side is "eval_size".
 std::vector<Transform> evaluation_transforms(const ModelDescription& model);
-int evaluation_size(const ModelDescription& model);
 
 /// For `App::weights`: those of torchvision, timm and transformers, and of the apps `shared_with`.
 /// Where weights tell nothing of their input, it is that of `recipe`, whose sizes must be set.

@@ -5,7 +5,7 @@
 #include <millrace/stages/data_parallel.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/options/monitor_choice.hpp>
+#include <millrace/training/options/checks.hpp>
 
 namespace millrace {
 namespace {
@@ -70,7 +70,7 @@ Flow<Step> Run::data_parallel(const Flow<Batch>& batches, const BatchShape& shap
   }
   detail::call_extensions(options(), &Extension::training, training, shape, classes);
   if (objective.adjust) objective.adjust(training);
-  if (state_->data.train) detail::check_monitor(*state_, training.metrics);
+  if (state_->data.train) detail::monitor_for(*state_, &training.metrics);
   const Replicas replicas(devices(), std::move(training), shape);
   state_->replicas = replicas;
   return millrace::data_parallel(batches, replicas, state_->monitor, state_->run_ahead);

@@ -34,8 +34,8 @@ class Run {
   struct State;
   explicit Run(State& state) : state_(&state) {}
 
-  /// With every default filled in. In `eval` and `predict` they are those commands' options, and
-  /// the recipe's name and the own options that the model was saved with.
+  /// With every default filled in. Where a saved model is scored, as in `eval`, `predict` and the
+  /// end of `train`, they lack those of training but the recipe's name and the own options.
   const TrainOptions& options() const;
   const ModelDescription& model() const;
   /// Those of this process.

@@ -5,13 +5,13 @@
 #include <numeric>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/training/detail/result_text.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/profile.hpp>
+#include <millrace/training/report/figures.hpp>
 #include <millrace/training/report/report_json.hpp>
 #include <millrace/training/summary.hpp>
 #include <millrace/training/verdict.hpp>
@@ -20,7 +20,7 @@ namespace millrace {
 namespace {
 
 using detail::dump_json;
-using Json = nlohmann::ordered_json;
+using detail::Json;
 
 Json as_json(const std::optional<Results>& results) {
   if (!results) return nullptr;
@@ -97,22 +97,16 @@ std::string scores_line(const Results& results) {
 std::string scaling_table(const Summary& summary) {
   if (summary.scaling.empty()) return "";
   constexpr std::string_view layout = "{:>9}{:>8}{:>12}{:>10}{:>12}{:>6}  {}\n";
-  const auto percent = [](double share) { return fmt::format("{:.0f}%", 100 * share); };
   std::string text =
       "\n" + fmt::format(layout, summary.report.is_simulated ? "simulated" : "devices", "batch",
                          summary.report.unit + "/s", "speed-up", "efficiency", "busy",
                          "limited by");
   for (const Summary::Scaling& row : summary.scaling) {
     text += fmt::format(layout, row.devices, row.batch_size, fmt::format("{:.1f}", row.rate),
-                        fmt::format("{:.2f}", row.speed_up), percent(row.efficiency),
-                        percent(row.busy), row.bottleneck);
+                        fmt::format("{:.2f}", row.speed_up), detail::percent_text(row.efficiency),
+                        detail::percent_text(row.busy), row.bottleneck);
   }
   return text;
-}
-
-const char* name_of(Status status) {
-  constexpr std::array names{"finished", "stopped_early", "interrupted", "failed", "running"};
-  return names.at(static_cast<std::size_t>(status));
 }
 
 }  // namespace
@@ -138,7 +132,9 @@ std::string to_text(const Scores& scores) {
 }
 
 std::string to_json(const Summary& summary) {
-  Json json{{"status", name_of(summary.status)}, {"app", summary.app}, {"data", summary.data}};
+  constexpr std::array names{"finished", "stopped_early", "interrupted", "failed", "running"};
+  const char* status = names.at(static_cast<std::size_t>(summary.status));
+  Json json{{"status", status}, {"app", summary.app}, {"data", summary.data}};
   if (!summary.error.empty()) json["error"] = summary.error;
   if (!summary.earlier_errors.empty()) json["earlier_errors"] = summary.earlier_errors;
   if (!summary.warning.empty()) json["warning"] = summary.warning;

@@ -156,25 +156,14 @@ DatasetPtr open_table_inputs(const TrainOptions& options, const ModelDescription
 }  // namespace
 
 Options table_options(TrainOptions& options) {
-  return joined(
-      {{{&options.target, "--target", "NAME", "The column to predict; by default the last"},
-        {&options.table.ignore,
-         "--ignore",
-         "COLUMN",
-         "Leave this column out",
-         {.for_inference = true}},
-        {&options.table.header,
-         "--header",
-         "yes|no",
-         "Whether the first row names the columns",
-         {.for_inference = true, .reads_data = true}},
-        {&options.decimal,
-         "--decimal",
-         "auto|point|comma",
-         "The decimal mark",
-         {.for_inference = true, .reads_data = true}},
-        encoding_option(options.language.text.encoding)}},
-      "Table");
+  auto& [ignore, header] = options.table;
+  const Options all{
+      {&options.target, "--target", "NAME", "The column to predict; by default the last"},
+      {&ignore, "--ignore", "COLUMN", "Leave this column out", inference_too},
+      {&header, "--header", "yes|no", "Whether the first row names the columns", of_reading},
+      {&options.decimal, "--decimal", "auto|point|comma", "The decimal mark", of_reading},
+      encoding_option(options.language.text.encoding)};
+  return joined({all}, "Table");
 }
 
 DataSource table_source() {

@@ -4,21 +4,16 @@
 namespace millrace {
 
 Options text_options(TextSourceOptions& text) {
-  return {{&text.dialogues,
-           "--dialogues",
-           "",
-           "Blank lines separate conversations; each line is a turn",
-           {.for_inference = true}},
-          {&text.text_field,
-           "--text-field",
-           "NAME",
-           "Of JSON records: text by default; none to read them raw",
-           {.for_inference = true, .reads_data = true}},
+  return {{&text.dialogues, "--dialogues", "",
+           "Blank lines separate conversations; each line is a turn", inference_too},
+          {&text.text_field, "--text-field", "NAME",
+           "Of JSON records: text by default; none to read them raw", of_reading},
           encoding_option(text.encoding)};
 }
 
 Options gpt2_flags(TrainOptions& options) {
   LanguageOptions& language = options.language;
+  constexpr OptionTraits of_context{.least = 1, .most = 1 << 20, .for_inference = true};
   const Options model{{&options.model, "--model", "NAME",
                        "A size from nano to xl; by default nano on a CPU, else small"},
                       {&language.layers, "--layers", "N", "Replaces the model's", {1, 1024}},
@@ -28,18 +23,11 @@ Options gpt2_flags(TrainOptions& options) {
                        "Replaces the model's; it must divide the width",
                        {1, 1 << 16}},
                       {&options.width, "--width", "N", "Replaces the model's", {1, 1 << 16}},
-                      {&language.context,
-                       "--context",
-                       "N",
-                       "The tokens in a sample",
-                       {.least = 1, .most = 1 << 20, .for_inference = true}},
+                      {&language.context, "--context", "N", "The tokens in a sample", of_context},
                       dropout_option(options, "Throughout the model"),
                       label_smoothing_option(options),
-                      {&language.recompute,
-                       "--recompute",
-                       "",
-                       "Run each block again in backward, to save memory",
-                       {.effect = Effect::none}}};
+                      {&language.recompute, "--recompute", "",
+                       "Run each block again in backward, to save memory", no_effect}};
   return joined(
       {joined({{detail::tokenizer_option(language.tokenizer)}, text_options(language.text)},
               "Text"),
@@ -54,10 +42,6 @@ Gpt2Options gpt2_options(const Run& run) {
   Gpt2Options network = detail::Gpt2Description::from_json(detail::json_of(run.model())).network;
   network.recompute = run.options().language.recompute;
   return network;
-}
-
-std::int64_t context_length(const ModelDescription& model) {
-  return model.get<std::int64_t>("context");
 }
 
 }  // namespace millrace

@@ -1,7 +1,6 @@
 // For an app that trains a GPT-2.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -28,8 +27,7 @@ std::shared_ptr<const detail::WeightFormat> gpt2_weights();
 /// if the two differ.
 Gpt2Options gpt2_options(const TrainOptions& options, const ModelDescription& saved);
 
-/// For `gpt2`, and the tokens in one of its samples.
+/// For `gpt2`. The description's "context" is the number of tokens in a sample.
 Gpt2Options gpt2_options(const Run& run);
-std::int64_t context_length(const ModelDescription& model);
 
 }  // namespace millrace

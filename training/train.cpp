@@ -9,7 +9,6 @@
 #include <millrace/stages/run_state.hpp>
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/detail/extensions.hpp>
-#include <millrace/training/detail/folder_name.hpp>
 #include <millrace/training/detail/hang_guard.hpp>
 #include <millrace/training/detail/training_graph.hpp>
 #include <millrace/training/eval/scoring.hpp>
@@ -17,8 +16,6 @@
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/options/tuning.hpp>
 #include <millrace/training/report/run_report.hpp>
-#include <millrace/training/report/run_summary.hpp>
-#include <millrace/training/resume/best_score.hpp>
 #include <millrace/training/resume/plugin_need.hpp>
 #include <millrace/training/resume/run_changes.hpp>
 #include <millrace/training/resume/run_record.hpp>
@@ -48,7 +45,6 @@ class Trainer {
     const Graph graph = detail::training_graph(run_, {}, {});
     run_.replicas.reset();
     graph.check();
-
     has_state_ = graph.has_stateful_stage();
     limits_ = detail::check_tuning(graph, run_.options, run_.running);
   }
@@ -286,8 +282,9 @@ class Trainer {
     }
     run_.group.share(saved);
     if (!saved) return;
-    const auto scores =
-        detail::score_saved_model(run_, *saved, sets, detail::inference_options(run_.options));
+    TrainOptions options = detail::inference_options(run_.options);
+    saved->about.restore_options(*run_.app, options);
+    const auto scores = detail::score_saved_model(run_, *saved, sets, options);
     summary.evaluated = saved->file.lexically_relative(run_.folder.path()).string();
     if (run_.data.parts.held_out)
       summary.val = detail::results_of(scores.front(), saved->about, "val");

@@ -53,6 +53,10 @@ TEST_CASE_METHOD(OwnApp, "an own app trains, and its saved model serves the othe
     CHECK(predicted[0]["label"] == "in");
     CHECK(predicted[1]["label"] == "out");
   }
+  write_text(program_ / "wrong.txt", "0 1 0\n3 0 0\n");
+  REQUIRE(program_("eval --from run -d wrong.txt --mistakes page.html").status == 0);
+  CHECK_THAT(program_.text_of("page.html"),
+             ContainsSubstring("sample 1") && !ContainsSubstring("<img"));
   CHECK(program_.train("-e 9", "run")["epochs"] == 9);
 }
 
@@ -127,6 +131,21 @@ TEST_CASE_METHOD(OwnApp, "an own option's traits hold, and a model keeps its val
   const Json middle = program_("predict --from pairs.safetensors any --json").json()[32];
   CHECK_CLOSE(middle["values"].get<std::vector<double>>(), (std::vector{1.0, -0.5}),
               {.absolute = 1e-3});
+}
+
+TEST_CASE_METHOD(OwnApp,
+                 "a run's last scores are of the own options that its best was saved with") {
+  program_.path = STATEFUL_APP;
+  program_.train("-e 30 --monitor val_loss", "run");
+  const Json summary = program_.train("-e 31 --gain 3 --lr 0", "run");
+  CHECK(summary["val"]["loss"] == program_("eval --from run --json").json()["loss"]);
+}
+
+TEST_CASE_METHOD(OwnApp, "an own option that cannot work is refused by name") {
+  program_.path = STATEFUL_APP;
+  program_.check_refused("profile", "--seconds is declared twice");
+  program_.environment.emplace_back("BINDS_GLOBAL=1");
+  program_.check_refused("train", "--gain is bound to a variable outside the options");
 }
 
 }  // namespace

@@ -2,14 +2,16 @@
 
 #include <cstring>
 
+#include <millrace/base/environment.hpp>
 #include <millrace/millrace.hpp>
 
 namespace mr = millrace;
 
 struct Settings {
   double gain = 1;
-  std::string note;
+  std::optional<std::string> note;
   bool is_loud = false;
+  double seconds = 0;
 };
 
 struct Pair {
@@ -67,13 +69,19 @@ int main(int count, char** words) {
   app.recipes = {
       {.val_split = 16, .epochs = 200, .batch_size = 16, .eval_batch_size = 1, .lr = 0.1}};
   app.options = [](mr::TrainOptions& options) -> mr::Options {
-    auto& own = options.own<Settings>();
+    static Settings global;
+    auto& own = mr::is_switched_on("BINDS_GLOBAL") ? global : options.own<Settings>();
     return {{&own.gain, "--gain", "X", "Of the input"},
             {&own.note, "--note", "FILE", "Not read", {.is_path = true}},
-            {&own.is_loud, "--loud", "", "Not read", {.effect = mr::Effect::none}}};
+            {&own.is_loud, "--loud", "", "Not read", {.effect = mr::Effect::none}},
+            {&own.seconds, "--seconds", "X", "As an option of profile"}};
   };
   app.data.open = [](const mr::TrainOptions&, const mr::ModelDescription&) -> mr::Data {
-    return {.train = std::make_shared<Numbers>()};
+    mr::Data data{.train = std::make_shared<Numbers>()};
+    // A table's model has these keys too, with other types.
+    data.model.set("features", 1);
+    data.model.set("target/unit", "metres");
+    return data;
   };
   return mr::main(count, words, {app});
 }

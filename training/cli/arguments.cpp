@@ -12,10 +12,9 @@
 namespace millrace::cli {
 namespace {
 
+using detail::assign;
 using detail::Config;
 using detail::Words;
-
-using detail::assign;
 
 /// CLI11 shows no option of an empty group.
 Options hidden(Options options) {
@@ -36,25 +35,24 @@ class Parser {
   /// With `shows_defaults`, the help has each option's present value.
   void add(const Options& options, bool shows_defaults = true) {
     for (const Option& option : options) {
-      const std::string flags(option.flags);
       const Words value = detail::words_of(option);
-      std::string help(option.help);
+      std::string help = option.help;
       CLI::Option* added = nullptr;
       if (detail::kind_of(option) == detail::ValueKind::flag) {
         const auto set = [this, key = option.key()](std::int64_t count) {
           given[key] = {count > 0 ? "true" : "false"};
         };
-        added = parser_.add_flag_function(flags, set, help);
+        added = parser_.add_flag_function(option.flags, set, help);
       } else {
         if (shows_defaults && !value.empty()) help += " [" + detail::in_prose(value, ", ") + "]";
         const auto keep = [this, key = option.key()](const Words& words) {
           return given[key] = words, true;
         };
-        added = parser_.add_option(flags, CLI::callback_t(keep), help)
+        added = parser_.add_option(option.flags, CLI::callback_t(keep), help)
                     ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-                    ->option_text(std::string(option.value));
+                    ->option_text(option.value);
       }
-      added->group(std::string(option.group));
+      added->group(option.group);
     }
   }
 
@@ -175,6 +173,7 @@ Arguments parse_app_command(const Words& words, const Command& command,
   const Options declared = taken_by(command, detail::options_of(app, options));
   Parser parser(command);
   parser.add(own);
+  detail::refuse_same_flags(joined({own, declared}));
   parser.add(declared, trains);
   const Options foreign =
       taken_by(command, detail::foreign_options(joined({own, declared}), apps, options));

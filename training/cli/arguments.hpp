@@ -18,4 +18,7 @@ struct Arguments {
 Arguments parse_arguments(const std::vector<std::string>& words, const std::vector<App>& apps,
                           const std::vector<Command>& commands);
 
+/// The commands that every app has. `apps` must outlive them.
+std::vector<Command> commands_of(const std::vector<App>& apps);
+
 }  // namespace millrace::cli

@@ -6,7 +6,7 @@
 
 #include <millrace/base/printable.hpp>
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/cli/commands.hpp>
+#include <millrace/training/cli/arguments.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
 #include <millrace/training/cli/terminal.hpp>

@@ -1,11 +1,9 @@
 #include <set>
-#include <sstream>
 
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/ranks.hpp>
-#include <millrace/stages/run_state.hpp>
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/resume/run_changes.hpp>
 
@@ -20,9 +18,7 @@ std::string devices_in_words(const Devices& devices) {
                        devices[0]->kind() == DeviceKind::cpu ? "CPU replicas" : "GPUs",
                        ranks->size(), hosts.size(), hosts.size() == 1 ? "" : "s");
   }
-  std::string names;
-  for (const std::string& name : device_names(devices)) names += (names.empty() ? "" : ", ") + name;
-  return names;
+  return in_prose(device_names(devices), ", ");
 }
 
 }  // namespace
@@ -34,8 +30,7 @@ std::vector<std::string> device_names(const Devices& devices) {
 }
 
 void announce_data(const DataDescription& description) {
-  std::istringstream lines(to_text(description));
-  for (std::string line; std::getline(lines, line);) notice(line);
+  for (const std::string& line : split(to_text(description), '\n')) notice(line);
 }
 
 void announce_run(const Run::State& run) {

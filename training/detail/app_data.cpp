@@ -48,15 +48,14 @@ Data labelled(Data data) {
 }  // namespace
 
 Data open_data(const App& app, const TrainOptions& options, const ModelDescription& saved) {
-  const std::vector<Extension> extensions = extensions_of(options);
   Data data = labelled(opened(app, options, saved));
   if (const std::int64_t classes = data.model.class_count(); classes > 0) {
     for (const auto& members : class_members(*data.train, classes))
       data.class_counts.push_back(std::ssize(members));
   }
-  extend_training(extensions, data);
-  data.test = extended(extensions, data.test, Split::test);
-  data.val = extended(extensions, data.val, Split::test);
+  extend_training(options, data);
+  data.test = extended(options, data.test);
+  data.val = extended(options, data.val);
   return data;
 }
 
@@ -121,7 +120,7 @@ Data open_val_data(const App& app, TrainOptions options, const Json& model,
   }
   DatasetPtr samples = data.val ? data.val : data.test ? data.test : data.train;
   if (!samples) samples = open_part(app, options, model, "", Part::all).train;
-  return {.val = extended(extensions_of(options), samples, Split::test),
+  return {.val = extended(options, samples),
           .left_out = data.left_out,
           .val_tokens = data.train_tokens};
 }

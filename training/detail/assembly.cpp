@@ -1,4 +1,3 @@
-#include <array>
 #include <utility>
 
 #include <fmt/format.h>
@@ -10,7 +9,6 @@
 #include <millrace/training/detail/shortage.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
-#include <millrace/training/options/monitor_choice.hpp>
 #include <millrace/training/options/quantities.hpp>
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/options/tuning.hpp>
@@ -111,6 +109,7 @@ void Run::State::open_data(Purpose purpose) {
   data = detail::RunData(*this, saved);
   model = data.model;
   datasets = {data.parts.kept, data.parts.held_out};
+  std::erase(datasets, nullptr);
   if (data.warning.empty()) data.warning = detail::leak_warning(data, start);
   monitor = detail::monitor_for(*this);
   bad_samples = detail::bad_samples_for(options.source, data.samples());

@@ -26,6 +26,10 @@ inline const Json& json_of(const ModelDescription& model) {
 }
 ModelDescription described(Json json);
 
+/// The columns of a table's model. Another app's keys of these names may hold anything.
+std::string target_of(const Json& model);
+std::vector<std::string> feature_names_of(const Json& model);
+
 /// As the members of `ModelDescription`.
 std::vector<ImageClass> classes_of(const Json& model);
 void set_classes(Json& model, const std::vector<ImageClass>& classes);

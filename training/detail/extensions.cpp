@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <ranges>
 #include <utility>
 
@@ -7,8 +6,9 @@
 
 namespace millrace::detail {
 
-ImageData open_images_with(const std::vector<Extension>& extensions, const std::string& path,
+ImageData open_images_with(const TrainOptions& options, const std::string& path,
                            const ImageDataOptions& wanted) {
+  const std::vector<Extension> extensions = extensions_of(options);
   for (const Extension& extension : std::views::reverse(extensions)) {
     if (!extension.open_images) continue;
     ImageData images = extension.open_images(path, wanted);
@@ -18,8 +18,8 @@ ImageData open_images_with(const std::vector<Extension>& extensions, const std::
   return open_image_data(path, wanted);
 }
 
-DatasetPtr extended(const std::vector<Extension>& extensions, DatasetPtr samples, Split split) {
-  for (const Extension& extension : extensions) {
+DatasetPtr extended(const TrainOptions& options, DatasetPtr samples, Split split) {
+  for (const Extension& extension : extensions_of(options)) {
     if (!samples || !extension.dataset) continue;
     samples = extension.dataset(std::move(samples), split);
     if (!samples || samples->size() < 1) throw InputError("a plug-in's data set has no samples");
@@ -27,9 +27,9 @@ DatasetPtr extended(const std::vector<Extension>& extensions, DatasetPtr samples
   return samples;
 }
 
-void extend_training(const std::vector<Extension>& extensions, Data& data) {
+void extend_training(const TrainOptions& options, Data& data) {
   const std::int64_t size = data.train->size();
-  data.train = extended(extensions, data.train, Split::train);
+  data.train = extended(options, data.train, Split::train);
   if (data.train->size() != size) data.fingerprint += "/" + std::to_string(data.train->size());
 }
 

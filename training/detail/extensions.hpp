@@ -3,7 +3,6 @@
 // Where the apps give way to users' extensions.
 
 #include <string>
-#include <vector>
 
 #include <millrace/training/data.hpp>
 #include <millrace/training/extension.hpp>
@@ -24,13 +23,13 @@ void call_extensions(const TrainOptions& options, Hook Extension::* hook, Argume
 }
 
 /// By the last extension that opens images, and else by `open_image_data`.
-ImageData open_images_with(const std::vector<Extension>& extensions, const std::string& path,
+ImageData open_images_with(const TrainOptions& options, const std::string& path,
                            const ImageDataOptions& wanted);
 
 /// Null stays null.
-DatasetPtr extended(const std::vector<Extension>& extensions, DatasetPtr samples, Split split);
+DatasetPtr extended(const TrainOptions& options, DatasetPtr samples, Split split = Split::test);
 
 /// Replaces `data.train`, and amends the fingerprint if that changes its size.
-void extend_training(const std::vector<Extension>& extensions, Data& data);
+void extend_training(const TrainOptions& options, Data& data);
 
 }  // namespace millrace::detail

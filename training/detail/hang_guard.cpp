@@ -4,7 +4,8 @@
 
 #include <millrace/pipeline/detail/watchdog.hpp>
 #include <millrace/training/detail/hang_guard.hpp>
-#include <millrace/training/report/run_summary.hpp>
+#include <millrace/training/detail/shortage.hpp>
+#include <millrace/training/report/run_report.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -47,11 +48,7 @@ void HangGuard::report(const std::exception_ptr& error) {
   Summary failed = summary_;
   lock.unlock();
   failed.status = Status::failed;
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& known) {
-    failed.error = known.what();
-  }
+  failed.error = what_of(error);
   if (folder_) write_summary_or_give_up(*folder_, failed);
   on_hang_(error);
 }

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <optional>
 
-#include <millrace/datasets/sampler.hpp>
 #include <millrace/pipeline/detail/deadline.hpp>
 #include <millrace/pipeline/run_options.hpp>
 #include <millrace/stages/run_folder.hpp>

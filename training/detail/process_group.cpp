@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <array>
-#include <sstream>
 
 #include <fmt/format.h>
 
@@ -39,7 +37,9 @@ std::string differences(const Json& own, const Json& leaders) {
 }  // namespace
 
 ProcessGroup ProcessGroup::launched() {
-  return ProcessGroup(launched_ranks()->size() > 1 ? launched_ranks() : nullptr);
+  ProcessGroup group;
+  if (launched_ranks()->size() > 1) group.ranks_ = launched_ranks();
+  return group;
 }
 
 RunOptions ProcessGroup::share_of_host(RunOptions options) const {

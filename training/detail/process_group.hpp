@@ -13,9 +13,8 @@ namespace millrace::detail {
 /// folder. All ranks make the same calls in the same order; for one process they do nothing.
 class ProcessGroup {
  public:
-  /// This process alone, if `ranks` is null.
+  /// This process alone, or with all that its launcher started.
   ProcessGroup() = default;
-  explicit ProcessGroup(std::shared_ptr<Ranks> ranks) : ranks_(std::move(ranks)) {}
   static ProcessGroup launched();
 
   bool leads() const { return !ranks_ || ranks_->rank() == 0; }

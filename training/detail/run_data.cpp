@@ -83,17 +83,16 @@ void RunData::choose_held_out_sets(const Run::State& run) {
 }
 
 DataDescription RunData::description(const TrainOptions& options) const {
-  DataDescription description{
-      .source = source,
-      .train = parts.kept->size(),
-      .val = parts.held_out ? parts.held_out->size() : 0,
-      .test = unseen ? unseen->size() : 0,
-      .train_tokens = train_tokens,
-      .val_tokens = val_tokens,
-      .class_counts = class_counts,
-      .target = json_of(model).value("target", ""),
-      .features = json_of(model).value("features", std::vector<std::string>{}),
-      .left_out = left_out};
+  DataDescription description{.source = source,
+                              .train = parts.kept->size(),
+                              .val = parts.held_out ? parts.held_out->size() : 0,
+                              .test = unseen ? unseen->size() : 0,
+                              .train_tokens = train_tokens,
+                              .val_tokens = val_tokens,
+                              .class_counts = class_counts,
+                              .target = target_of(json_of(model)),
+                              .features = feature_names_of(json_of(model)),
+                              .left_out = left_out};
   if (parts.held_out == test) {
     description.val_origin = "the test set";
   } else if (options.val_split > 0 && parts.held_out != val) {

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 
-#include <millrace/training/app.hpp>
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/weights/about.hpp>
 

@@ -18,14 +18,6 @@
 namespace millrace::detail {
 namespace {
 
-std::string what_of(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& known) {
-    return known.what();
-  }
-}
-
 // The system gives one error number for all of these limits, so each that is set is named.
 std::string thread_limits() {
   const auto limit_of = [](auto resource) {
@@ -48,6 +40,14 @@ std::string thread_limits() {
 }
 
 }  // namespace
+
+std::string what_of(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& known) {
+    return known.what();
+  }
+}
 
 bool lacks_thread(const std::exception_ptr& error) {
   try {

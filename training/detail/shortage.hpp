@@ -7,6 +7,7 @@
 
 namespace millrace::detail {
 
+std::string what_of(const std::exception_ptr& error);
 bool lacks_thread(const std::exception_ptr& error);
 
 /// The error's message. For want of a thread or of host memory, it names the limit to raise.

@@ -33,7 +33,8 @@ img { width: 100%; height: 170px; object-fit: contain; background: #edf2f7 }
 <h1>Mistakes</h1>
 )";
 
-std::string thumbnail_address(const Record& record) {
+/// Empty for a sample that is no image.
+std::string thumbnail(const Record& record) try {
   constexpr double most = 224;
   Image image = decode_image(record);
   if (const double scale = most / std::max(image.height, image.width); scale < 1) {
@@ -45,7 +46,9 @@ std::string thumbnail_address(const Record& record) {
   text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
                               reinterpret_cast<const unsigned char*>(file.data()),
                               static_cast<int>(file.size())));
-  return "data:image/jpeg;base64," + text;
+  return fmt::format(R"(<img alt="" src="data:image/jpeg;base64,{}">)", text);
+} catch (const InputError&) {
+  return "";
 }
 
 /// The classes that occur as a label or as a prediction.
@@ -142,9 +145,9 @@ std::string Mistakes::gallery(const Results& results, const Dataset& samples) co
   for (const Wrong& one : worst) {
     const Record record = samples.get(one.index);
     html += fmt::format(
-        R"(<figure><img alt="" src="{}"><figcaption><b>{}</b> ({:.1f}%), taken for <b>{}</b> ({:.1f}%))"
+        R"(<figure>{}<figcaption><b>{}</b> ({:.1f}%), taken for <b>{}</b> ({:.1f}%))"
         "<br><small>{}</small></figcaption></figure>\n",
-        thumbnail_address(record), escaped(results.classes[one.label]), 100 * one.probability,
+        thumbnail(record), escaped(results.classes[one.label]), 100 * one.probability,
         escaped(results.classes[one.predicted]), 100 * one.confidence,
         record.name.empty() ? fmt::format("sample {}", one.index) : escaped(record.name));
   }

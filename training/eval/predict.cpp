@@ -68,7 +68,7 @@ class Predictor {
     const detail::About& about = saved().about;
     if (app.output_shift) shift_ = app.output_shift(detail::described(about.model));
     classes_ = detail::classes_of(about.model);
-    blank_ = {.target = about.model.value("target", ""), .warning = about.warning()};
+    blank_ = {.target = detail::target_of(about.model), .warning = about.warning()};
     if (!blank_.warning.empty()) notice(blank_.warning);
   }
 

@@ -21,8 +21,7 @@ class SetChooser {
         options_(std::move(options)),
         split_(std::move(split)),
         about_(&about),
-        model_(&model),
-        extensions_(extensions_of(options_)) {
+        model_(&model) {
     std::error_code missing;
     is_own_ =
         options_.data.empty() || std::filesystem::equivalent(options_.data, about.data, missing);
@@ -85,7 +84,7 @@ class SetChooser {
 
   Data training(Data data) const {
     if (!data.train) throw InputError(source() + " has no training samples");
-    extend_training(extensions_, data);
+    extend_training(options_, data);
     return data;
   }
 
@@ -141,7 +140,7 @@ class SetChooser {
     }
     if (draws_split() && (!model_->contains("classes") || about_->trained.digests.empty()))
       expect_unchanged(data);
-    return unseen(extended(extensions_, data.train, Split::test), "val");
+    return unseen(data.train, "val");
   }
 
   ScoredSet separate_val() const {
@@ -167,7 +166,7 @@ class SetChooser {
                        ? open_part(*app_, options_, about_->model, about_->data, Part::val)
                        : data));
     }
-    return {extended(extensions_, data.val, Split::test), "val"};
+    return {extended(options_, data.val), "val"};
   }
 
   ScoredSet test() const {
@@ -177,7 +176,7 @@ class SetChooser {
     if (is_text()) {
       if (is_own_) throw InputError(lack);
       if (!about_->fingerprint.empty() && holds_training_text()) throw InputError(lack);
-      return unseen(extended(extensions_, load(Part::all).train, Split::test), "test");
+      return unseen(load(Part::all).train, "test");
     }
     const Data& data = load(Part::test);
     if (data.test) return given(data, false);
@@ -186,12 +185,12 @@ class SetChooser {
     if (data.val && options_.reading == ReadingRules::version_1) {
       // Those rules give a test folder as `val`, where it is asked for.
       const bool has_validated = spot_check(data.val) == spot_check(load(Part::val).val);
-      return unseen(extended(extensions_, data.val, Split::test), has_validated ? "val" : "test");
+      return unseen(data.val, has_validated ? "val" : "test");
     }
     if (data.val)
       throw InputError(lack + ", or pass --split val for the set that picked its best epoch");
     if (!data.train || is_own_ || is_training_data(data)) throw InputError(lack);
-    return unseen(extended(extensions_, data.train, Split::test), "test");
+    return unseen(data.train, "test");
   }
 
   bool holds_training_text() const {
@@ -204,18 +203,18 @@ class SetChooser {
 
   /// A part that came with the data. Its name follows from what the run did with it.
   ScoredSet given(const Data& data, bool takes_val) const {
-    const DatasetPtr samples = extended(extensions_, takes_val ? data.val : data.test, Split::test);
     std::string split = takes_val ? "val" : "test";
     if (is_own_ && about_->val_check.empty() && app_->data.validates_on_test &&
         !about_->recipe.empty()) {
       const bool has_validated = !draws_split() && val_data_.empty() && (takes_val || !data.val);
       split = has_validated ? "val" : "test";
     }
-    return unseen(samples, split);
+    return unseen(takes_val ? data.val : data.test, split);
   }
 
   /// Unless the run knows these samples as one of its own sets, they must be new to the model.
-  ScoredSet unseen(const DatasetPtr& samples, std::string split) const {
+  ScoredSet unseen(const DatasetPtr& part, std::string split) const {
+    const DatasetPtr samples = extended(options_, part);
     const bool has_checks = !about_->val_check.empty() || !about_->test_check.empty();
     const std::string check = has_checks ? spot_check(samples) : "";
     if (has_checks && check == about_->test_check) return {samples, "test"};
@@ -239,7 +238,6 @@ class SetChooser {
   std::string split_;
   const About* about_;
   const Json* model_;
-  std::vector<Extension> extensions_;
   bool is_own_ = false;
   std::string val_data_;
   mutable std::map<Part, Data> opened_;

@@ -9,8 +9,8 @@ void ready_for_use(Run::State& run) {
   SavedModel& saved = run.start.saved.value();
   saved.about.restore_options(*run.app, run.options);
   weight_format(*run.app).amend(saved, run.options);
-  if (saved.about.model.contains("target"))
-    notice("Target: " + saved.about.model.at("target").get<std::string>());
+  if (const std::string target = target_of(saved.about.model); !target.empty())
+    notice("Target: " + target);
   if (!run.options.batch_size) run.options.batch_size = eval_batch_size(*run.app, run.devices, 0);
 }
 
@@ -53,7 +53,7 @@ std::vector<Scores> score_saved_model(const Run::State& run, const SavedModel& s
 }
 
 Results results_of(const Scores& scores, const About& about, const std::string& split) {
-  Results results{scores, split, {}, about.model.value("target", ""), about.warning()};
+  Results results{scores, split, {}, target_of(about.model), about.warning()};
   for (const ImageClass& one : classes_of(about.model)) results.classes.push_back(one.name);
   // A plug-in's model may have more outputs than the data has classes.
   while (results.classes.size() < scores.per_class.size()) {

@@ -73,13 +73,14 @@ void refuse_single_class(const ImageData& images, const std::string& source) {
       source, is_named ? "one class only, " + excerpt(images.classes[only].name) : "no class"));
 }
 
-ImageDataOptions image_data_options(const ImageSourceOptions& source, TextDecoding decoding) {
+ImageDataOptions image_data_options(const TrainOptions& options) {
+  const ImageSourceOptions& source = options.source;
   return {.class_list = source.classes,
           .val_labels = source.val_labels,
           .labels = source.labels,
           .label_column = source.label_column,
           .class_order = source.class_order.value_or(""),
-          .decoding = std::move(decoding)};
+          .decoding = {options.language.text.encoding, options.reading}};
 }
 
 std::int64_t cache_bytes(const ImageOptions& images) {
@@ -105,18 +106,19 @@ Json describe_with_classes(const ImageFiles& files, const TrainOptions& options,
   return json_of(model);
 }
 
-Data open_images(const ImageFiles& files, const TrainOptions& options, const Json& saved) {
+Data open_images(const ImageFiles& files, const TrainOptions& options,
+                 const ModelDescription& weights) {
+  const Json& saved = json_of(weights);
   describe_with_classes(files, options, {});  // wrong options are refused before a long listing
   const std::string source = options.data.empty() ? default_images(files, options) : options.data;
-  ImageDataOptions wanted =
-      image_data_options(options.source, {options.language.text.encoding, options.reading});
+  ImageDataOptions wanted = image_data_options(options);
   Json pixels = Json::object();
   set_pixel_reading(pixels, options.source, saved);
   wanted.pixel_reading = pixel_reading_of(pixels);
   wanted.wants_val = !options.no_eval;
   wanted.needs_val = options.val_split == 0 && options.val_data.empty();
   if (!options.val_data.empty()) wanted.val_labels.clear();
-  const ImageData images = open_images_with(extensions_of(options), source, wanted);
+  const ImageData images = open_images_with(options, source, wanted);
   if (!images.train) {
     throw InputError(source + " has no training images; put them in a folder named train");
   }
@@ -132,19 +134,19 @@ Data open_images(const ImageFiles& files, const TrainOptions& options, const Jso
   return data;
 }
 
-Data open_image_part(const ImageFiles& files, const TrainOptions& options, const Json& model,
-                     const std::string& source, Part part) {
+Data open_image_part(const ImageFiles& files, const TrainOptions& options,
+                     const ModelDescription& saved, const std::string& source, Part part) {
+  const Json& model = json_of(saved);
   const bool is_test = part == Part::val || part == Part::test;
   std::string from = options.data.empty() ? source : options.data;
   if (from.empty() || from == downloaded_data) from = default_images(files, options);
-  ImageDataOptions wanted =
-      image_data_options(options.source, {options.language.text.encoding, options.reading});
+  ImageDataOptions wanted = image_data_options(options);
   if (model.contains("class_names")) wanted.classes = classes_of(model);
   wanted.pixel_reading = pixel_reading_of(model);
   wanted.wants_train = !is_test;
   wanted.wants_val = is_test;
   wanted.prefers_test = part == Part::test;
-  const ImageData images = open_images_with(extensions_of(options), from, wanted);
+  const ImageData images = open_images_with(options, from, wanted);
   const std::size_t classes = model.at("classes");
   if (images.classes.size() != classes) {
     throw InputError(fmt::format(
@@ -156,35 +158,23 @@ Data open_image_part(const ImageFiles& files, const TrainOptions& options, const
   return data_of(images, from, model, options.source.manifest);
 }
 
+DatasetPtr open_image_inputs(const TrainOptions& /*options*/, const ModelDescription& model,
+                             const std::filesystem::path& file) {
+  return with_pixel_reading(image_files({file}), json_of(model));
+}
+
 }  // namespace
 }  // namespace millrace::detail
 
-namespace millrace {
-
-DataSource image_source(const ImageFiles& files) {
-  using detail::json_of;
-  return {
-      .open =
-          [files](const TrainOptions& options, const ModelDescription& saved) {
-            return detail::open_images(files, options, json_of(saved));
-          },
-      .open_part =
-          [files](const TrainOptions& options, const ModelDescription& model,
-                  const std::string& source, Part part) {
-            return detail::open_image_part(files, options, json_of(model), source, part);
-          },
-      .open_inputs =
-          [](const TrainOptions&, const ModelDescription& model,
-             const std::filesystem::path& file) {
-            return detail::with_pixel_reading(image_files({file}), json_of(model));
-          },
-      .placeholder =
-          [files](const TrainOptions& options) {
-            return detail::described(detail::describe_with_classes(files, options, {{"0"}, {"1"}}));
-          },
-      .hold_out = HoldOut::by_class,
-      .validates_on_test = true,
-      .reads_inputs_whole = false};
+millrace::DataSource millrace::image_source(const ImageFiles& files) {
+  const auto placeholder = [files](const TrainOptions& options) {
+    return detail::described(detail::describe_with_classes(files, options, {{"0"}, {"1"}}));
+  };
+  return {.open = std::bind_front(detail::open_images, files),
+          .open_part = std::bind_front(detail::open_image_part, files),
+          .open_inputs = detail::open_image_inputs,
+          .placeholder = placeholder,
+          .hold_out = HoldOut::by_class,
+          .validates_on_test = true,
+          .reads_inputs_whole = false};
 }
-
-}  // namespace millrace

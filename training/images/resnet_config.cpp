@@ -8,7 +8,6 @@
 #include <millrace/base/error.hpp>
 #include <millrace/training/images/config_file.hpp>
 #include <millrace/training/images/resnet_config.hpp>
-#include <millrace/training/images/resnet_description.hpp>
 #include <millrace/training/options/values.hpp>
 
 namespace millrace::detail {

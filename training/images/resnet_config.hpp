@@ -3,9 +3,7 @@
 // The config.json that timm or transformers saves beside a ResNet's weights.
 
 #include <filesystem>
-#include <functional>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include <millrace/training/weights/weight_format.hpp>

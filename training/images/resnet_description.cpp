@@ -1,11 +1,8 @@
-#include <algorithm>
-
-#include <fmt/format.h>
-
 #include <millrace/base/error.hpp>
 #include <millrace/training/images/resnet_description.hpp>
 
 namespace millrace::detail {
+
 Json describe_resnet_weights(const Weights& weights, const TrainOptions& recipe) {
   const auto shape_of = [&](const char* name, int rank) -> const Shape* {
     const auto found = weights.find(name);
@@ -34,13 +31,11 @@ ResNetOptions network_of(const Json& model) {
                     .classes = model.at("classes"),
                     .small_stem = model.at("small_stem"),
                     .width = model.at("width"),
-
                     .stem_pool = model.value("stem_pool", true)};
   for (std::size_t colour = 0; colour < 3; ++colour) {
     net.input.mean.at(colour) = model.at("mean").at(colour);
     net.input.deviation.at(colour) = model.at("deviation").at(colour);
   }
-
   return net;
 }
 

@@ -3,9 +3,6 @@
 // The description of a ResNet. Its keys are part of the checkpoint format.
 // "interpolation" is bilinear and "stem_pool" true where they are absent.
 
-#include <string>
-#include <vector>
-
 #include <millrace/training/detail/description_json.hpp>
 #include <millrace/training/resnets.hpp>
 

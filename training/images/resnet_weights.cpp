@@ -107,13 +107,12 @@ void apply_class_list(SavedModel& saved, const TrainOptions& options) {
 
 /// A config names classes for people, and the data may have other names for them.
 void name_classes_as_in_data(Json& model, const TrainOptions& options) {
-  ImageDataOptions wanted =
-      image_data_options(options.source, {options.language.text.encoding, options.reading});
+  ImageDataOptions wanted = image_data_options(options);
   wanted.wants_train = false;
   if (wanted.class_order.empty()) wanted.class_order = "number";
   std::vector<ImageClass> of_data;
   try {
-    of_data = open_images_with(extensions_of(options), options.data, wanted).classes;
+    of_data = open_images_with(options, options.data, wanted).classes;
   } catch (const InputError&) {
     return;  // it may open with the model's classes, and else fails again
   }
@@ -238,7 +237,6 @@ Weights ResNetWeights::start_from(const SavedModel& saved, const Json& model, st
 
 void ResNetWeights::amend(SavedModel& saved, const TrainOptions& options) const {
   Json& model = saved.about.model;
-
   set_pixel_reading(model, options.source);
   Weights& weights = saved.state.weights;
   // An extension may change the model, which then checks the weights itself.

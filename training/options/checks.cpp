@@ -74,6 +74,8 @@ TrainOptions with_absolute_paths(const App& app, TrainOptions options) {
     };
     if (!option.traits.is_path) continue;
     if (auto* const* one = std::get_if<std::string*>(&option.field)) make_absolute(**one);
+    if (auto* const* set = std::get_if<std::optional<std::string>*>(&option.field); set && **set)
+      make_absolute(***set);
     if (auto* const* all = std::get_if<Words*>(&option.field))
       std::ranges::for_each(**all, make_absolute);
   }

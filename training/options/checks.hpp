@@ -15,4 +15,8 @@ void refuse_simulated(const std::string& devices);
 
 TrainOptions with_absolute_paths(const App& app, TrainOptions options);
 
+/// What --monitor and --patience come to in this run. Throws `InputError`, with the metrics that
+/// the run has, if they ask for another. Until the model's `own` are known, any `val_` may be one.
+Monitor monitor_for(const Run::State& run, const std::vector<Metric>* own = nullptr);
+
 }  // namespace millrace::detail

@@ -80,7 +80,7 @@ Options device_options(TrainOptions& o) {
       threads_option(o.threads),
       precision_option(o.precision),
       {&o.sync_bn, "--sync-bn", "", "Share batch statistics, in a model that has batch norm"},
-      {&o.deterministic, "--deterministic", "", "Make a CUDA run repeat bit for bit", {.effect = Effect::none}},
+      {&o.deterministic, "--deterministic", "", "Make a CUDA run repeat bit for bit", no_effect},
       {&o.reduce_precision, "--reduce-precision", "fp32|bf16", "Of the gradients that devices exchange"},
       {&o.no_cuda_graphs, "--no-cuda-graphs", "", "Launch every kernel by itself", of_machine},
       {&o.timeout, "--timeout", "TIME", "Fail after this long without progress, as 90s; 0 for never", timeout},
@@ -102,8 +102,7 @@ Options stage_options(TrainOptions& o) {
 
 Options checkpoint_options(TrainOptions& o) {
   return {
-      {&o.save_every, "--save-every", "WHEN", "auto, epoch, steps, a time as 10m, or as 200,epoch",
-       {.effect = Effect::none}},
+      {&o.save_every, "--save-every", "WHEN", "auto, epoch, steps, a time as 10m, or as 200,epoch", no_effect},
       {&o.keep, "--keep", "N", "Checkpoints kept besides the best; 0 for all", {0, most_count, Effect::none}},
       {&o.monitor, "--monitor", "METRIC", "What makes an epoch the best: a column of log.csv, or none"},
       {&o.patience, "--patience", "N", "Stop after N epochs without a gain; 0 for never", {0, most_count}}};
@@ -121,16 +120,13 @@ Options common_options(TrainOptions& options) {
 }
 
 Options bad_sample_options(ImageSourceOptions& source) {
-  return {{&source.on_bad_sample,
-           "--on-bad-sample",
-           "fail|skip",
+  return {{&source.on_bad_sample, "--on-bad-sample", "fail|skip",
            "For an image that cannot be decoded; a damaged IDX or CSV file always fails",
-           {.effect = Effect::none, .for_inference = true}},
-          {&source.max_bad_samples,
-           "--max-bad-samples",
-           "N",
+           OptionTraits{.effect = Effect::none, .for_inference = true}},
+          {&source.max_bad_samples, "--max-bad-samples", "N",
            "Skip at most N; by default 100 or 1% if more, but never over half",
-           {.least = 1, .most = most_count, .effect = Effect::none, .for_inference = true}}};
+           OptionTraits{
+               .least = 1, .most = most_count, .effect = Effect::none, .for_inference = true}}};
 }
 
 Option from_option(std::string& from) {
@@ -139,28 +135,19 @@ Option from_option(std::string& from) {
 }
 
 Option plugin_option(std::vector<std::string>& plugins) {
-  return {&plugins,
-          "--plugin",
-          "FILE.so",
-          "A library that changes the app",
-          {.is_path = true, .or_names = no_plugin, .for_inference = true}};
+  constexpr OptionTraits traits{.is_path = true, .or_names = no_plugin, .for_inference = true};
+  return {&plugins, "--plugin", "FILE.so", "A library that changes the app", traits};
 }
 
 Option threads_option(std::int64_t& threads) {
-  return {
-      &threads,
-      "--threads",
-      "N",
-      "Host threads; 0 for what the container allows",
-      {.least = 0, .most = 1024, .effect = Effect::none, .per_rank = true, .for_inference = true}};
+  constexpr OptionTraits traits{
+      .least = 0, .most = 1024, .effect = Effect::none, .per_rank = true, .for_inference = true};
+  return {&threads, "--threads", "N", "Host threads; 0 for what the container allows", traits};
 }
 
 Option precision_option(std::string& precision) {
-  return {&precision,
-          "--precision",
-          "auto|fp32|tf32|bf16|fp16",
-          "Of activations and matmuls",
-          {.for_inference = true}};
+  return {&precision, "--precision", "auto|fp32|tf32|bf16|fp16", "Of activations and matmuls",
+          inference_too};
 }
 
 }  // namespace detail
@@ -180,19 +167,14 @@ Option dropout_option(TrainOptions& options, std::string_view help) {
 }
 
 Option encoding_option(std::string& encoding) {
-  return {&encoding,
-          "--encoding",
-          "NAME",
-          "Of text, tables and label files, such as gbk; by default UTF-8",
-          {.for_inference = true, .reads_data = true}};
+  return {&encoding, "--encoding", "NAME",
+          "Of text, tables and label files, such as gbk; by default UTF-8", of_reading};
 }
 
 Option data_on_device_option(TrainOptions& options) {
-  return {&options.data_on_device,
-          "--data-on-device",
-          "",
-          "Keep a small data set in each device's memory",
-          {.effect = Effect::none, .per_rank = true}};
+  constexpr OptionTraits traits{.effect = Effect::none, .per_rank = true};
+  return {&options.data_on_device, "--data-on-device", "",
+          "Keep a small data set in each device's memory", traits};
 }
 
 }  // namespace millrace

@@ -1,33 +1,54 @@
+#include <algorithm>
 #include <functional>
-#include <set>
 
 #include <millrace/base/error.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/toml.hpp>
 
 namespace millrace::detail {
+namespace {
+
+/// A run holds several `TrainOptions`, which a global or a local variable cannot follow.
+Options declared_by(const DeclareOptions& declare, TrainOptions& options) {
+  if (!declare) return {};
+  TrainOptions copy = options;
+  const Options of_copy = declare(copy);
+  Options declared = declare(options);
+  for (const Option& option : declared) {
+    if (std::ranges::count(of_copy, option.field, &Option::field) == 0) continue;
+    throw InputError(option.flag() +
+                     " is bound to a variable outside the options; bind it to a member of "
+                     "options.own<T>(), taken by reference");
+  }
+  return declared;
+}
+
+}  // namespace
 
 Options options_of(const App& app, TrainOptions& options) {
-  Options all = app.options ? app.options(options) : Options{};
+  Options all = declared_by(app.options, options);
   for (const Extension& extension : extensions_of(options)) {
-    if (extension.options) all = joined({all, joined({extension.options(options)}, "Plug-ins")});
+    all = joined({all, joined({declared_by(extension.options, options)}, "Plug-ins")});
   }
   all = joined({all, common_options(options)});
-  std::set<std::string> flags{"--app", "--config", "--from", "--help", "--json", "-h"};
-  for (const Option& option : all) {
+  refuse_same_flags(all, {"--app", "--config", "--from", "--help", "--json", "-h"});
+  return all;
+}
+
+void refuse_same_flags(const Options& options, std::set<std::string> taken) {
+  for (const Option& option : options) {
     for (const std::string& flag : split(option.flags, ',')) {
-      if (flags.insert(flag).second) continue;
+      if (taken.insert(flag).second) continue;
       throw InputError(flag +
                        " is declared twice; give the app's or the plug-in's option another name");
     }
   }
-  return all;
 }
 
 Options foreign_options(const Options& own, const std::vector<App>& apps, TrainOptions& options) {
   Options foreign;
   for (const App& other : apps) {
-    for (const Option& option : other.options ? other.options(options) : Options{}) {
+    for (const Option& option : declared_by(other.options, options)) {
       const std::string key = option.key();
       if (!find_option(own, key) && !find_option(foreign, key)) foreign.push_back(option);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,8 +24,9 @@ Option threads_option(std::int64_t& threads);
 Option precision_option(std::string& precision);
 
 /// Those of the app, of the extensions in `options`, and of all apps. Throws `InputError` if two
-/// have the same flag.
+/// have the same flag, or if one's variable is not in `options`.
 Options options_of(const App& app, TrainOptions& options);
+void refuse_same_flags(const Options& options, std::set<std::string> taken = {});
 
 /// Those that `apps` declare, and that are not among `own`.
 Options foreign_options(const Options& own, const std::vector<App>& apps, TrainOptions& options);

@@ -4,12 +4,11 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/training/detail/assembly.hpp>
-#include <millrace/training/options/monitor_choice.hpp>
+#include <millrace/training/options/checks.hpp>
 
 namespace millrace::detail {
-namespace {
 
-Monitor chosen_monitor(const Run::State& run, const std::vector<Metric>* own) {
+Monitor monitor_for(const Run::State& run, const std::vector<Metric>* own) {
   const TrainOptions& options = run.options;
   const std::int64_t classes = run.model.class_count();
   const bool has_tokens = run.data.train_tokens > 0;
@@ -43,16 +42,6 @@ Monitor chosen_monitor(const Run::State& run, const std::vector<Metric>* own) {
       "{} one of this run's metrics ({}){}",
       is_off ? "--patience needs --monitor with" : "--monitor " + options.monitor + " is not",
       in_prose(metrics, ", "), validates ? "" : "; --val-split adds those of a validation set"));
-}
-
-}  // namespace
-
-Monitor monitor_for(const Run::State& run) {
-  return chosen_monitor(run, nullptr);
-}
-
-void check_monitor(const Run::State& run, const std::vector<Metric>& own) {
-  chosen_monitor(run, &own);
 }
 
 }  // namespace millrace::detail

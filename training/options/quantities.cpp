@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -7,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/stages/checkpoint.hpp>
 #include <millrace/training/options/quantities.hpp>
@@ -32,10 +32,8 @@ bool add_time_to_save(const std::string& text, SamplerOptions& sampling) {
     sampling.saves_each_epoch = true;
     return true;
   }
-  const char* end = text.data() + text.size();
-  if (std::int64_t steps = 0; std::from_chars(text.data(), end, steps).ptr == end) {
-    return std::exchange(sampling.save_every_steps, steps) == 0 && steps > 0;
-  }
+  if (const auto steps = parse_exactly<std::int64_t>(text))
+    return std::exchange(sampling.save_every_steps, *steps) == 0 && *steps > 0;
   const auto time = read_time(text).value_or(std::chrono::seconds(0));
   return std::exchange(sampling.save_every_time, time).count() == 0 && time.count() > 0;
 }
@@ -78,15 +76,13 @@ std::int64_t bytes_of_size(const std::string& option, const std::string& text) {
   if (text.empty()) return 0;
   double amount = -1;
   const char* end = text.data() + text.size();
-  std::string unit(std::from_chars(text.data(), end, amount).ptr, end);
+  std::string unit = lower_case({std::from_chars(text.data(), end, amount).ptr, end});
   std::erase(unit, ' ');
-  for (char& letter : unit)
-    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  const std::size_t power = unit.empty() ? 0 : std::string_view("KMGT").find(unit[0]) + 1;
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
   if (power > 0) unit.erase(0, 1);
   const double bytes = std::ldexp(amount, 10 * static_cast<int>(power));
-  const bool has_unit = power > 0 || unit == "B" || amount == 0 || amount >= 1 << 16;
-  if (bytes >= 0 && bytes < 0x1p62 && has_unit && (unit.empty() || unit == "B" || unit == "IB")) {
+  const bool has_unit = power > 0 || unit == "b" || amount == 0 || amount >= 1 << 16;
+  if (bytes >= 0 && bytes < 0x1p62 && has_unit && (unit.empty() || unit == "b" || unit == "ib")) {
     return static_cast<std::int64_t>(bytes);
   }
   throw InputError(option + " must be a size with its unit, such as 500M or 8G, not '" + text +
@@ -96,9 +92,7 @@ std::int64_t bytes_of_size(const std::string& option, const std::string& text) {
 std::int64_t train_eval_samples(const std::string& text) {
   if (text == "none") return 0;
   if (text == "all") return std::numeric_limits<std::int64_t>::max();
-  std::int64_t count = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, count).ptr == end && count >= 0) return count;
+  if (const auto count = parse_exactly<std::int64_t>(text).value_or(-1); count >= 0) return count;
   throw InputError("--train-eval must be all, none or a number of samples, not '" + text + "'");
 }
 

@@ -1,7 +1,5 @@
 #include <algorithm>
-#include <filesystem>
 #include <utility>
-#include <vector>
 
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/training/detail/extensions.hpp>
@@ -133,14 +131,6 @@ Training training_for(const TrainOptions& options) {
           .reduce_type = real_type(options.reduce_precision),
           .replays = !options.no_cuda_graphs,
           .seed = options.seed};
-}
-
-RunOptions run_options_for(const TrainOptions& options) {
-  RunOptions running = tuning_for(options);
-  running.traces = options.trace;
-  running.timeout = read_timeout(options.timeout);
-  running.on_hang = options.on_hang;
-  return running;
 }
 
 SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices) {

@@ -4,10 +4,8 @@
 
 #include <string>
 
-#include <millrace/datasets/sampler.hpp>
 #include <millrace/devices/device.hpp>
 #include <millrace/models/training.hpp>
-#include <millrace/pipeline/run_options.hpp>
 #include <millrace/stages/checkpoint.hpp>
 #include <millrace/training/app.hpp>
 
@@ -34,7 +32,6 @@ DType real_type(const std::string& precision);
 
 /// For resolved options. The app adds the model and the loss.
 Training training_for(const TrainOptions& options);
-RunOptions run_options_for(const TrainOptions& options);
 /// No `devices` count as one.
 SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices);
 

@@ -2,7 +2,6 @@
 #define TOML_FLOAT_CHARCONV 1
 
 #include <algorithm>
-#include <charconv>
 #include <sstream>
 #include <utility>
 
@@ -91,17 +90,11 @@ std::string written_as_toml(T value) {
 }
 
 std::string toml_word(ValueKind kind, const std::string& word) {
-  const char* end = word.data() + word.size();
-  std::int64_t whole = 0;
-  double number = 0;
   if (kind == ValueKind::flag) return written_as_toml(word == "true");
-  if (kind != ValueKind::text &&
-      std::from_chars(word.data(), end, whole) == std::from_chars_result{end, {}}) {
-    return written_as_toml(whole);
-  }
-  if (kind == ValueKind::number && std::from_chars(word.data(), end, number).ptr == end) {
-    return written_as_toml(number);
-  }
+  const auto whole = parse_exactly<std::int64_t>(word);
+  if (whole && kind != ValueKind::text) return written_as_toml(*whole);
+  const auto number = parse_exactly<double>(word);
+  if (number && kind == ValueKind::number) return written_as_toml(*number);
   return written_as_toml(escape_bytes(word));
 }
 

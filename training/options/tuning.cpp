@@ -1,31 +1,31 @@
 #include <algorithm>
-#include <charconv>
 
 #include <fmt/format.h>
 #include <malloc.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/augment/pixels.hpp>
-#include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/options/quantities.hpp>
 #include <millrace/training/options/tuning.hpp>
 
 namespace millrace::detail {
 
-RunOptions tuning_for(const TrainOptions& options) {
+RunOptions run_options_for(const TrainOptions& options) {
   RunOptions tuning{.threads = static_cast<int>(options.threads),
                     .tunes = !options.no_tune,
                     .memory_budget = bytes_of_size("--memory-budget", options.memory_budget)};
+  tuning.traces = options.trace;
+  tuning.timeout = read_timeout(options.timeout);
+  tuning.on_hang = options.on_hang;
   if (!options.memory_budget.empty() && tuning.memory_budget == 0) {
     throw InputError("--memory-budget must be above 0; leave it out for a quarter of the memory");
   }
   for (const std::string& text : options.concurrency) {
     const std::size_t mark = text.rfind('=');
-    const char* end = text.data() + text.size();
-    int lanes = 0;
-    if (mark == std::string::npos ||
-        std::from_chars(text.data() + mark + 1, end, lanes).ptr != end || lanes < 1) {
+    const int lanes = parse_exactly<int>(text.substr(mark + 1)).value_or(0);
+    if (mark == std::string::npos || lanes < 1) {
       throw InputError("--concurrency takes a stage and a number from 1 up, as read=32, not '" +
                        text + "'");
     }

@@ -9,8 +9,8 @@
 
 namespace millrace::detail {
 
-/// With only these options and --threads set. Throws `InputError` for a value that is misspelt.
-RunOptions tuning_for(const TrainOptions& options);
+/// Throws `InputError` for a value that is misspelt.
+RunOptions run_options_for(const TrainOptions& options);
 
 /// Throws `InputError` if the options ask for it, and an extension rules it out.
 void check_data_on_device(const TrainOptions& options);

@@ -5,7 +5,6 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/ranks.hpp>
-#include <millrace/stages/run_folder.hpp>
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/profile/scaling.hpp>
 

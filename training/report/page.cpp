@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <fmt/format.h>
 
 #include <millrace/stages/detail/run_files.hpp>
@@ -82,24 +80,6 @@ std::string table_html(const std::vector<detail::TextRow>& rows) {
   return html + "</table></div>\n";
 }
 
-std::string whole_page(const GraphReport& report, const PageHeading& heading) {
-  std::string html = fmt::format("{}{}", detail::report_page_start, rest_of_head);
-  html += fmt::format("<title>{0}{1}</title>\n<h1>{0}{1}</h1>\n<div class=\"facts\">",
-                      escaped(heading.title), report.is_simulated ? " (simulated)" : "");
-  for (const auto& [name, value] : heading.facts) {
-    html += fmt::format("<span><b>{}</b> {}</span> ", escaped(name), escaped(value));
-  }
-  html += "</div>\n<div class=\"verdict\">";
-  for (const auto& sentences : {detail::verdict_sentences(report), report.verdict.remarks}) {
-    for (const std::string& sentence : sentences) html += "<p>" + escaped(sentence) + "</p>";
-  }
-  return html + "</div>\n" + device_bars(report) +
-         "<h2>The graph<small>Darker stages are busier. The outlined one limits the "
-         "run.</small></h2>\n" +
-         graph_picture(report) + "\n<div class=\"charts\">" + charts(report) +
-         "</div>\n<h2>Stages</h2>\n" + table_html(detail::stage_rows(report)) + "</html>\n";
-}
-
 }  // namespace
 
 std::string escaped(std::string_view text) {
@@ -117,7 +97,22 @@ std::string escaped(std::string_view text) {
 }  // namespace page
 
 std::string to_html(const GraphReport& report, const PageHeading& heading) {
-  return page::whole_page(report, heading);
+  using page::escaped;
+  std::string html = fmt::format("{}{}", detail::report_page_start, page::rest_of_head);
+  html += fmt::format("<title>{0}{1}</title>\n<h1>{0}{1}</h1>\n<div class=\"facts\">",
+                      escaped(heading.title), report.is_simulated ? " (simulated)" : "");
+  for (const auto& [name, value] : heading.facts) {
+    html += fmt::format("<span><b>{}</b> {}</span> ", escaped(name), escaped(value));
+  }
+  html += "</div>\n<div class=\"verdict\">";
+  for (const auto& sentences : {detail::verdict_sentences(report), report.verdict.remarks}) {
+    for (const std::string& sentence : sentences) html += "<p>" + escaped(sentence) + "</p>";
+  }
+  return html + "</div>\n" + page::device_bars(report) +
+         "<h2>The graph<small>Darker stages are busier. The outlined one limits the "
+         "run.</small></h2>\n" +
+         page::graph_picture(report) + "\n<div class=\"charts\">" + page::charts(report) +
+         "</div>\n<h2>Stages</h2>\n" + page::table_html(detail::stage_rows(report)) + "</html>\n";
 }
 
 }  // namespace millrace

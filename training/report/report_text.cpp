@@ -10,6 +10,21 @@
 namespace millrace {
 namespace {
 
+/// Rows of equal length, with the first column flush left and the others flush right.
+std::string text_table(const std::vector<detail::TextRow>& rows) {
+  std::vector<std::size_t> widths(rows.at(0).size(), 1);
+  for (const detail::TextRow& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const detail::TextRow& row : rows) {
+    text += fmt::format("{:<{}}", row[0], widths[0]);
+    for (std::size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
+    text += '\n';
+  }
+  return text;
+}
+
 std::string table_of_devices(const GraphReport& report) {
   std::vector<detail::TextRow> rows{{report.is_simulated ? "simulated" : "device"}};
   for (const detail::TimeShare& part : detail::time_shares) rows[0].emplace_back(part.name);
@@ -23,7 +38,7 @@ std::string table_of_devices(const GraphReport& report) {
       row.push_back(share ? detail::percent_text(*share) : "-");
     }
   }
-  return detail::text_table(rows);
+  return text_table(rows);
 }
 
 std::string devices_in_brief(const std::vector<DeviceReport>& devices) {
@@ -78,7 +93,7 @@ std::string verdict_line(const GraphReport& report) {
 }
 
 std::string to_text(const GraphReport& report) {
-  std::string text = detail::text_table(detail::stage_rows(report)) + "\n";
+  std::string text = text_table(detail::stage_rows(report)) + "\n";
   if (!report.devices.empty()) text += table_of_devices(report) + "\n";
   for (const std::string& sentence : detail::verdict_sentences(report)) text += sentence + "\n";
   for (const std::string& remark : report.verdict.remarks) text += remark + "\n";

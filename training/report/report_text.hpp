@@ -7,7 +7,6 @@
 #include <vector>
 
 #include <millrace/pipeline/report.hpp>
-#include <millrace/training/report/text_table.hpp>
 
 namespace millrace::detail {
 
@@ -27,6 +26,8 @@ inline constexpr std::array<TimeShare, 8> time_shares{
      {"slower replica", "#718096", &DeviceReport::slower_replica},
      {"checkpoint", "#c53030", &DeviceReport::checkpoint},
      {"output", "#b83280", &DeviceReport::output}}};
+
+using TextRow = std::vector<std::string>;
 
 /// A heading, then a row for each stage.
 std::vector<TextRow> stage_rows(const GraphReport& report);

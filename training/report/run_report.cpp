@@ -1,13 +1,17 @@
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <ctime>
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/run_files.hpp>
-#include <millrace/training/detail/folder_name.hpp>
+#include <millrace/stages/progress.hpp>
 #include <millrace/training/report.hpp>
 #include <millrace/training/report/run_report.hpp>
 
@@ -57,6 +61,42 @@ void write_report_file(const RunFolder& folder, const std::filesystem::path& fil
 }
 
 }  // namespace
+
+std::filesystem::path new_folder_name(const std::string& name) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  const std::string first =
+      fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", name, *localtime_r(&now, &local));
+  std::filesystem::path path = first;
+  std::error_code left_to_the_writer;
+  std::filesystem::create_directory("runs", left_to_the_writer);
+  for (int i = 2; mkdir(path.c_str(), 0777) != 0 && errno == EEXIST; ++i) {
+    path = fmt::format("{}-{}", first, i);
+  }
+  return path;
+}
+
+void fill_summary(const Step& last, const GraphReport& report, bool has_tokens, Summary& summary) {
+  const Ending ending = last.ticket.ending;
+  summary.status = ending == Ending::finished      ? Status::finished
+                   : ending == Ending::interrupted ? Status::interrupted
+                                                   : Status::stopped_early;
+  summary.steps = last.ticket.position.steps;
+  summary.epochs = last.ticket.position.epochs;
+  summary.report = report;
+  const Pace& pace = last.pace;
+  if (pace.training_samples > 0) {
+    summary.samples_per_second = static_cast<double>(pace.training_samples) / pace.training_seconds;
+  }
+  if (has_tokens) summary.tokens_per_second = targets_per_second(pace);
+}
+
+void write_summary_of_failure(const RunFolder& folder, const Summary& summary) {
+  try {
+    write_text_file(folder.summary(), to_json(summary));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
 
 void write_run_report(const Summary& summary, const TrainOptions& options) {
   if (summary.report.stages.empty()) return;

@@ -1,11 +1,24 @@
+// How a run or a profile fills in its summary, and stores it with the report.
 #pragma once
 
 #include <string>
 
+#include <millrace/stages/run_folder.hpp>
+#include <millrace/stages/step.hpp>
 #include <millrace/training/options.hpp>
 #include <millrace/training/summary.hpp>
 
 namespace millrace::detail {
+
+/// Makes runs/NAME-TIME, with a number after it if another process has made that. If no folder can
+/// be made there, writing to the result tells why.
+std::filesystem::path new_folder_name(const std::string& name);
+
+/// The status, the position and the timing, from the last step that the graph finished.
+void fill_summary(const Step& last, const GraphReport& report, bool has_tokens, Summary& summary);
+
+/// Never throws: the first error is the one to report, and a full disk would fail this too.
+void write_summary_of_failure(const RunFolder& folder, const Summary& summary);
 
 /// Writes report.html, and trace.json if there are spans, to the summary's folder.
 /// If the disk refuses, it only says so.

@@ -1,3 +1,5 @@
+// Later epochs can be compared with the best only on the same validation set.
+
 #include <cmath>
 
 #include <fmt/format.h>
@@ -5,7 +7,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/run_state.hpp>
 #include <millrace/training/eval/scoring.hpp>
-#include <millrace/training/resume/best_score.hpp>
+#include <millrace/training/resume/run_changes.hpp>
 
 namespace millrace::detail {
 

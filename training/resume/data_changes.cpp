@@ -1,4 +1,5 @@
-#include <algorithm>
+// What a resumed run does about training data that has changed.
+
 #include <set>
 
 #include <fmt/format.h>
@@ -7,7 +8,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/training/options/settings.hpp>
-#include <millrace/training/resume/data_changes.hpp>
+#include <millrace/training/resume/run_changes.hpp>
 
 namespace millrace::detail {
 namespace {

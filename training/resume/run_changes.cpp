@@ -1,14 +1,9 @@
-#include <algorithm>
-#include <array>
-#include <sstream>
-
 #include <fmt/format.h>
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/toml.hpp>
-#include <millrace/training/resume/data_changes.hpp>
 #include <millrace/training/resume/run_changes.hpp>
 
 namespace millrace::detail {
@@ -84,11 +79,10 @@ void check_same_run(const Run::State& run, const std::vector<std::string>& fault
 }
 
 std::string changed_options(const Run::State& run) {
-  std::string text;
-  for (const OptionChange& change : option_changes(run)) {
-    text += fmt::format("{}{} = {}", text.empty() ? "" : ", ", change.key, change.now);
-  }
-  return text;
+  Words lines;
+  for (const OptionChange& change : option_changes(run))
+    lines.push_back(change.key + " = " + change.now);
+  return in_prose(lines, ", ");
 }
 
 bool is_out_of_patience(const RunState& state, const TrainOptions& options) {

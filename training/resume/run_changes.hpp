@@ -30,7 +30,20 @@ void refuse_idle_options(const Run::State& run, const std::string& why_it_stays)
 std::string changed_options(const Run::State& run);
 
 /// The same --batch-per-device on another number of devices keeps the run's batch size. This notes
-/// in `start` what a later start needs to tell that. Unlike the above, it is for any start.
+/// in `start` what a later start needs to tell that. Unlike the others, it is for any start.
 void keep_batch_size(TrainOptions& options, Start& start);
+
+/// Throws an `InputError` that says what differs and how to go on, unless the data is what the
+/// resumed run was trained on. Image files may be gone, and count as bad samples; those that one of
+/// `faults` names may be gone or mended whatever the limit on bad samples is.
+void check_same_data(const Run::State& run, const std::vector<std::string>& faults);
+
+/// How to start a new run from `saved`.
+std::string way_to_start_anew(const SavedModel& saved);
+
+/// If the validation set or its crops are not those of the resumed checkpoint, scores best.h5 on
+/// them, and stores that score in the resumed state and, with `about`, in best.h5. All ranks call
+/// it.
+void score_best_again(Run::State& run, const About& about);
 
 }  // namespace millrace::detail

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include <fmt/format.h>
-
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/models/detail/checkpoint_reader.hpp>

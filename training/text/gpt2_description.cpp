@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
-#include <millrace/training/weights/saved_model.hpp>
 
 namespace millrace::detail {
 
@@ -76,6 +76,10 @@ Gpt2Description describe_gpt2(const TrainOptions& options, const Json& saved) {
   model.held_out = options.val_split;
   model.encoding = language.text.encoding;
   return model;
+}
+
+SavedModel load_gpt2(const std::string& from) {
+  return load_saved_model(from, App{.name = "gpt2", .weights = gpt2_weights()});
 }
 
 }  // namespace millrace::detail

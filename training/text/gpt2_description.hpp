@@ -4,8 +4,7 @@
 #include <string>
 
 #include <millrace/models/gpt2.hpp>
-#include <millrace/training/detail/description_json.hpp>
-#include <millrace/training/options.hpp>
+#include <millrace/training/weights/saved_model.hpp>
 
 namespace millrace::detail {
 
@@ -36,5 +35,8 @@ struct Gpt2Description {
 /// The sizes that the options ask for, or those of `saved` unless it is null. Throws `InputError`
 /// if the two differ.
 Gpt2Description describe_gpt2(const TrainOptions& options, const Json& saved);
+
+/// Whatever --from may name, as a GPT-2.
+SavedModel load_gpt2(const std::string& from);
 
 }  // namespace millrace::detail

@@ -1,3 +1,5 @@
+// GPT-2 models as Hugging Face folders.
+
 #include <algorithm>
 #include <fstream>
 #include <utility>
@@ -15,7 +17,6 @@
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
-#include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 #include <millrace/training/weights/weight_format.hpp>
 
@@ -216,11 +217,6 @@ class Gpt2Weights final : public WeightFormat {
 };
 
 }  // namespace
-
-SavedModel load_gpt2(const std::string& from) {
-  return load_saved_model(from, App{.name = "gpt2", .weights = gpt2_weights()});
-}
-
 }  // namespace millrace::detail
 
 std::shared_ptr<const millrace::detail::WeightFormat> millrace::gpt2_weights() {

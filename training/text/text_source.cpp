@@ -1,9 +1,6 @@
 // How text and token files become a GPT-2's data.
 
-#include <algorithm>
-#include <array>
 #include <cmath>
-#include <utility>
 
 #include <fmt/format.h>
 
@@ -93,7 +90,8 @@ Data data_of_text(const TextSource& source, const TextData& text) {
 }
 
 Data open_gpt2_text(const std::function<std::string()>& download, const TrainOptions& options,
-                    const Json& saved) {
+                    const ModelDescription& weights) {
+  const Json& saved = json_of(weights);
   const LanguageOptions& language = options.language;
   Gpt2Description model = describe_gpt2(options, saved);
   const TextSource source =
@@ -124,8 +122,8 @@ Data open_gpt2_text(const std::function<std::string()>& download, const TrainOpt
 }
 
 Data open_gpt2_part(const std::function<std::string()>& download, const TrainOptions& options,
-                    const Json& saved, const std::string& stored, Part part) {
-  const auto model = Gpt2Description::from_json(saved);
+                    const ModelDescription& saved, const std::string& stored, Part part) {
+  const auto model = Gpt2Description::from_json(json_of(saved));
   const bool is_own = options.data.empty();
   const std::string trained_on = is_own && stored == downloaded_data ? download() : stored;
   if (is_own && trained_on.empty()) throw InputError("name the text to score with --data");
@@ -153,32 +151,20 @@ Data open_gpt2_part(const std::function<std::string()>& download, const TrainOpt
   return data;
 }
 
+DatasetPtr refuse_text_inputs(const TrainOptions& options, const ModelDescription& /*model*/,
+                              const std::filesystem::path& /*file*/) {
+  throw InputError("predict does not apply to the " + options.app +
+                   " app; use generate, or eval with --data");
+}
+
 }  // namespace
 }  // namespace millrace::detail
 
-namespace millrace {
-
-DataSource gpt2_text_source(const std::function<std::string()>& download) {
-  using detail::json_of;
-  return {.open =
-              [download](const TrainOptions& options, const ModelDescription& saved) {
-                return detail::open_gpt2_text(download, options, json_of(saved));
-              },
-          .open_part =
-              [download](const TrainOptions& options, const ModelDescription& model,
-                         const std::string& source, Part part) {
-                return detail::open_gpt2_part(download, options, json_of(model), source, part);
-              },
-          .open_inputs = [](const TrainOptions& options, const ModelDescription&,
-                            const std::filesystem::path&) -> DatasetPtr {
-            throw InputError("predict does not apply to the " + options.app +
-                             " app; use generate, or eval with --data");
-          },
-          .placeholder =
-              [](const TrainOptions& options) {
-                return detail::described(detail::describe_gpt2(options, {}).to_json());
-              },
-          .hold_out = HoldOut::end_of_text};
+millrace::DataSource millrace::gpt2_text_source(const std::function<std::string()>& download) {
+  const auto placeholder = [](const TrainOptions& options) {
+    return detail::described(detail::describe_gpt2(options, {}).to_json());
+  };
+  return {std::bind_front(detail::open_gpt2_text, download),
+          std::bind_front(detail::open_gpt2_part, download), detail::refuse_text_inputs,
+          placeholder, HoldOut::end_of_text};
 }
-
-}  // namespace millrace

@@ -8,7 +8,6 @@
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/stages/run_folder.hpp>
-#include <millrace/training/text/gpt2_exchange.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 
 namespace millrace::detail {

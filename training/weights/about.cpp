@@ -4,17 +4,46 @@
 #include <millrace/training/weights/about.hpp>
 
 namespace millrace::detail {
+namespace {
+
+// These names are part of the checkpoint format.
+void for_first_fields(auto& about, const auto& visit) {
+  visit("app", about.app);
+  visit("recipe", about.recipe);
+  visit("data", about.data);
+  visit("fingerprint", about.fingerprint);
+  visit("seed", about.seed);
+  visit("val_split", about.val_split);
+  visit("model", about.model);
+}
+
+/// Older checkpoints lack some of these.
+void for_later_fields(auto& about, const auto& visit) {
+  visit("skips_bad_samples", about.skips_bad_samples);
+  visit("reading", about.reading);
+  visit("reading_options", about.reading_options);
+  visit("own_options", about.own_options);
+  visit("needs_plugin", about.needs_plugin);
+  visit("trained_digests", about.trained.digests);
+  visit("trained_stride", about.trained.stride);
+  visit("val_check", about.val_check);
+  visit("test_check", about.test_check);
+  visit("val_fingerprint", about.val_fingerprint);
+  visit("size", about.size);
+  visit("manifest", about.manifest);
+}
+
+}  // namespace
 
 void About::keep_options(const App& app, TrainOptions options) {
   skips_bad_samples = options.source.on_bad_sample == "skip";
   reading = options.reading;
   for (const Option& option : options_of(app, options)) {
     const Words value = words_of(option);
-    if (option.traits.reads_data && !takes_list(option)) {
-      reading_options[option.key()] = in_prose(value);
-    } else if (is_own(option, options) && !option.traits.is_path) {
+    const OptionTraits& traits = option.traits;
+    if (traits.reads_data && !takes_list(option)) reading_options[option.key()] = in_prose(value);
+    if (is_own(option, options) && !traits.is_path && !traits.per_rank)
       own_options[option.key()] = value;
-    }
   }
 }
 
@@ -41,57 +70,21 @@ std::string About::warning() const {
   return data.starts_with("built-in digits") ? "This model was trained on " + data + "." : "";
 }
 
-// These names are part of the checkpoint format.
 std::string About::to_note() const {
-  const Json json{{"app", app},
-                  {"recipe", recipe},
-                  {"data", data},
-                  {"fingerprint", fingerprint},
-                  {"seed", seed},
-                  {"val_split", val_split},
-                  {"model", model},
-
-                  {"skips_bad_samples", skips_bad_samples},
-                  {"reading", reading},
-                  {"reading_options", reading_options},
-                  {"own_options", own_options},
-                  {"needs_plugin", needs_plugin},
-                  {"trained_digests", trained.digests},
-                  {"trained_stride", trained.stride},
-                  {"val_check", val_check},
-                  {"test_check", test_check},
-                  {"val_fingerprint", val_fingerprint},
-                  {"size", size},
-                  {"manifest", manifest}};
+  Json json;
+  const auto write = [&](const char* key, const auto& field) { json[key] = field; };
+  for_first_fields(*this, write);
+  for_later_fields(*this, write);
   return dump_json(json);
 }
 
 About About::from_note(const std::string& note) {
   const Json json = unescape_json(parse_json<Json>(note));
-  TrainedSamples trained;
-  trained.digests = json.value("trained_digests", trained.digests);
-  trained.stride = json.value("trained_stride", 1.0);
-  Json reading_options = json.value("reading_options", Json::object());
-  if (json.contains("val_labels")) reading_options["val-labels"] = json["val_labels"];
-  return {json.at("app"),
-          json.at("recipe"),
-          json.at("data"),
-          json.at("fingerprint"),
-          json.at("seed"),
-          json.at("val_split"),
-          json.at("model"),
-
-          json.value("skips_bad_samples", false),
-          json.value("reading", ReadingRules::version_1),
-          std::move(reading_options),
-          json.value("own_options", Config{}),
-          json.value("needs_plugin", false),
-          std::move(trained),
-          json.value("val_check", ""),
-          json.value("test_check", ""),
-          json.value("val_fingerprint", ""),
-          json.value("size", ""),
-          json.value("manifest", "")};
+  About about{.reading = ReadingRules::version_1};
+  for_first_fields(about, [&](const char* key, auto& field) { json.at(key).get_to(field); });
+  for_later_fields(about, [&](const char* key, auto& field) { field = json.value(key, field); });
+  if (json.contains("val_labels")) about.reading_options["val-labels"] = json["val_labels"];
+  return about;
 }
 
 }  // namespace millrace::detail

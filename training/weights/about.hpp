@@ -22,7 +22,7 @@ struct About {
   ReadingRules reading = ReadingRules::version_2;
   /// The options that say how `data` is read, by their keys in config.toml.
   Json reading_options = Json::object();
-  /// Those in the structs of `TrainOptions::own`, apart from paths.
+  /// Those in the structs of `TrainOptions::own`, apart from paths and those of one rank.
   Config own_options;
   /// Whether an extension changed the model, or how it sees its input.
   bool needs_plugin = false;

@@ -57,14 +57,14 @@ void expect_app(bool fits, const SavedModel& saved, const std::string& app) {
                    app);
 }
 
-About stored_about(const SavedModel& saved) {
+SavedModel with_stored_about(const fs::path& file, ModelState state) {
   try {
-    return About::from_note(saved.state.notes.at("about"));
+    About about = About::from_note(state.notes.at("about"));
+    return {file, std::move(state), std::move(about)};
   } catch (const JsonTooDeep& error) {
-    throw InputError(saved.file.string() +
-                     " has a description that cannot be read: " + error.what());
+    throw InputError(file.string() + " has a description that cannot be read: " + error.what());
   } catch (const std::exception&) {
-    throw InputError(saved.file.string() + " was not saved by an app");
+    throw InputError(file.string() + " was not saved by an app");
   }
 }
 
@@ -77,10 +77,8 @@ struct Candidates {
 SavedModel load_weight_file(const fs::path& file, Candidates of, const FindFile& beside) {
   WeightFile content = read_safetensors(file);
   if (content.metadata.contains(about_key)) {
-    SavedModel saved{file, {std::move(content.weights)}};
-    saved.state.notes["about"] = content.metadata.at(about_key);
-    saved.about = stored_about(saved);
-    return saved;
+    return with_stored_about(file, {.weights = std::move(content.weights),
+                                    .notes = {{"about", content.metadata.at(about_key)}}});
   }
   for (const App& app : of.apps) {
     std::optional<SavedModel> saved =
@@ -91,12 +89,6 @@ SavedModel load_weight_file(const fs::path& file, Candidates of, const FindFile&
   }
   throw InputError(file.string() + ": these weights were not exported from the " +
                    of.apps.front().name + " app");
-}
-
-SavedModel model_in_checkpoint(const fs::path& file, ModelState state) {
-  SavedModel saved{file, std::move(state)};
-  saved.about = stored_about(saved);
-  return saved;
 }
 
 SavedModel load_from_hub(const std::string& model, Candidates of) {
@@ -111,7 +103,7 @@ SavedModel load_from_hub(const std::string& model, Candidates of) {
 
 SavedModel load_from_disk(const fs::path& from, Candidates of) {
   const fs::path file = fs::is_directory(from) ? file_in(from) : from;
-  if (is_checkpoint(file)) return model_in_checkpoint(file, read_checkpoint_for_use(file));
+  if (is_checkpoint(file)) return with_stored_about(file, read_checkpoint_for_use(file));
   return load_weight_file(file, of, [&](const std::string& name) {
     const fs::path other = file.parent_path() / name;
     // A broken link is an error, and no absent file.
@@ -136,7 +128,7 @@ SavedModel load_checkpoint(const fs::path& file, const std::string& app) {
     throw InputError(file.string() +
                      " is no checkpoint to resume; --init starts from a file of weights");
   }
-  SavedModel saved = model_in_checkpoint(file, read_checkpoint(file));
+  SavedModel saved = with_stored_about(file, read_checkpoint(file));
   expect_app(saved.about.app == app, saved, app);
   return saved;
 }
