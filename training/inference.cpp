@@ -88,6 +88,8 @@ Results evaluate(const App& app, const EvalOptions& wanted, const TrainOptions& 
   const Results results =
       detail::results_of(detail::score_saved_model(run, saved, {set.samples}, run.options).at(0),
                          saved.about, set.split);
+  if (results.samples == 0)
+    throw InputError("no sample has a label to score; use predict for such data");
   if (writes) write_samples(run, set.samples, results, wanted);
   return results;
 }

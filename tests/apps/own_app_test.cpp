@@ -82,6 +82,8 @@ TEST_CASE_METHOD(OwnApp, "an own app refuses what is wrong") {
   program_.check_refused("train mnist -d points.txt", "'mnist' was not expected");
 
   program_.train("-d points.txt -e 1", "run");
+  program_.check_refused("eval --from run -d new.txt", "no sample has a label");
+  CHECK_THAT(program_("inspect -d new.txt").err, ContainsSubstring("2 of 2 records have no label"));
   program_.check_refused("train --out run --units 32 -e 2", "fc1.");
   write_text(program_ / "points.txt", program_.text_of("points.txt") + "1 0 0\n");
   program_.check_refused("train --out run -e 2", "has changed");

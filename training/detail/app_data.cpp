@@ -1,8 +1,10 @@
 #include <cmath>
+#include <numeric>
 
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/classes.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/training/detail/app_data.hpp>
@@ -52,6 +54,12 @@ Data open_data(const App& app, const TrainOptions& options, const ModelDescripti
   if (const std::int64_t classes = data.model.class_count(); classes > 0) {
     for (const auto& members : class_members(*data.train, classes))
       data.class_counts.push_back(std::ssize(members));
+  }
+  if (const std::int64_t with_label =
+          std::reduce(data.class_counts.begin(), data.class_counts.end());
+      !data.classes.empty() && with_label < data.train->size()) {
+    notice(fmt::format("{} of {} records have no label, and count only if a stage gives them one.",
+                       data.train->size() - with_label, data.train->size()));
   }
   extend_training(options, data);
   data.test = extended(options, data.test);
