@@ -82,6 +82,7 @@ Results evaluate(const App& app, const EvalOptions& wanted, const TrainOptions& 
                          {"--batch-size", std::to_string(options.batch_size.value_or(0))},
                          {"--precision", options.precision}},
                         "give all ranks the same data and options");
+  detail::announce_target(as_saved);
   run.bad_samples = detail::bad_samples_for(run.options.source, set.samples->size());
   run.bad_samples.pass_over(set.gone);
   run.bad_samples.count_over(run.group.ranks());

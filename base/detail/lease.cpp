@@ -1,3 +1,5 @@
+#include <array>
+#include <atomic>
 #include <cerrno>
 
 #include <fcntl.h>
@@ -14,6 +16,15 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::string_view lease_prefix = ".lease-";
+
+/// A lease that finds no place here is left to expire.
+std::array<std::atomic<const Lease*>, 64> live_leases;
+
+void replace_live_lease(const Lease* before, const Lease* now) {
+  for (std::atomic<const Lease*>& place : live_leases) {
+    if (const Lease* expected = before; place.compare_exchange_strong(expected, now)) return;
+  }
+}
 
 }  // namespace
 
@@ -35,11 +46,24 @@ Lease::Lease(const fs::path& folder, std::chrono::seconds period, std::string_vi
     unlink(file_.c_str());
     throw;
   }
+  replace_live_lease(nullptr, this);
 }
 
 Lease::~Lease() {
+  replace_live_lease(this, nullptr);
   renewal_ = {};  // NFS cannot remove a file that is open
   if (is_held()) unlink(file_.c_str());
+}
+
+void Lease::release_all() {
+  for (const Lease* lease : live_leases) {
+    if (lease == nullptr) continue;
+    std::array<char, 256> text{};
+    const ssize_t size =
+        read(FileDescriptor(lease->file_, O_RDONLY).number(), text.data(), text.size());
+    if (size >= 0 && lease->is_own({text.data(), static_cast<std::size_t>(size)}))
+      unlink(lease->file_.c_str());
+  }
 }
 
 // A full disk may have left the text empty.

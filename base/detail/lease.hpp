@@ -30,6 +30,10 @@ class Lease {
   /// False too once another process has taken it for abandoned.
   bool is_held() const;
 
+  /// For a process that exits without destructors, so that the next need not wait for its leases
+  /// to expire. It is safe in a signal handler.
+  static void release_all();
+
  private:
   bool is_own(std::string_view text) const;
   void renew(std::int64_t count) const;

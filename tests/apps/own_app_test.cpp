@@ -95,7 +95,9 @@ TEST_CASE_METHOD(OwnApp, "an own app saves on SIGTERM, and resumes to the same b
   const std::string data = has_state ? "--lr 0.01" : "-d points.txt";
   const std::string run = data + " --save-every epoch -e 1000000";
   const pid_t process = program_.start("train --out run " + run);
-  program_.wait_until_it_says(process, "epoch 1/");
+  program_.wait_until(process, [&] {
+    return exists(program_ / "run/checkpoints") && !is_empty(program_ / "run/checkpoints");
+  });
   kill(process, SIGTERM);
   REQUIRE(program_.wait_for(process).status == 75);
 

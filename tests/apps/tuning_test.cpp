@@ -39,7 +39,8 @@ TEST_CASE_METHOD(TinyRuns, "tuning options that cannot hold are refused", "[tuni
   millrace_.check_refused(digits + " --concurrency blur=2", "blur");
   millrace_.check_refused(digits + " --memory-budget 1K", "raise --memory-budget");
   millrace_.check_refused("train " + cifar_app.arguments + " --data-on-device", "--augment none");
-  millrace_.check_refused("train " + text_app.arguments + " --data-on-device", "mnist and cifar");
+  millrace_.check_refused("train " + text_app.arguments + " --data-on-device",
+                          "--data-on-device does not apply to the gpt2 app");
 }
 
 }  // namespace

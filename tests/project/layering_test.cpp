@@ -51,7 +51,7 @@ TEST_CASE("an include of a folder above or beside is a breach") {
 TEST_CASE("an app has no more than a user has") {
   CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/resume/start.hpp>") ==
         Messages{
-            "apps/a.cpp:1: apps/ may include only public headers, not training/detail/resume.hpp"});
+            "apps/a.cpp:1: apps/ may include only public headers, not training/resume/start.hpp"});
   CHECK(breaches_in("apps/a.cpp", "#include <millrace/apps/doctor/checks.hpp>").size() == 1);
   CHECK(breaches_in("apps/a.cpp", "detail::json_of(model);").size() == 1);
   CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/app.hpp>").empty());

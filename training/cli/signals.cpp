@@ -14,6 +14,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/lease.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
@@ -36,8 +37,7 @@ void say(std::string_view text) {
   [[maybe_unused]] const ssize_t ignored = write(STDERR_FILENO, text.data(), text.size());
 }
 
-// No destructor runs, so this removes the hidden files that are open to be renamed when whole,
-// and the claim on a folder of the cache, for which the next start would wait on another host. A
+// No destructor runs, so this removes the hidden files that are open to be renamed when whole. A
 // download that can be resumed has another name, and stays.
 void remove_partial_files() {
   constexpr int descriptors = 1 << 16;
@@ -50,9 +50,7 @@ void remove_partial_files() {
     if (readlink(link.data(), path.data(), path.size() - 1) < 0) continue;
     std::string_view name = path.data();
     name.remove_prefix(name.rfind('/') + 1);
-    const bool is_partial =
-        name.starts_with('.') && name.find(".partial-") != std::string_view::npos;
-    if (!is_partial && name != ".claim") continue;
+    if (!name.starts_with('.') || name.find(".partial-") == std::string_view::npos) continue;
     // Another process's is opened to see whether it is abandoned.
     if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) unlink(path.data());
   }
@@ -93,6 +91,7 @@ void exit_on_signals(bool is_training) {
   trains = is_training;
   has_peers = backend::launched_tasks() > 1;
   std::at_quick_exit(remove_partial_files);
+  std::at_quick_exit(detail::Lease::release_all);
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;

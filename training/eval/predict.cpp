@@ -66,6 +66,7 @@ class Predictor {
     if (!options.given.contains("timeout")) run_.running.timeout = {};
     detail::ready_for_use(run_);
     const detail::About& about = saved().about;
+    detail::announce_target(about);
     if (app.output_shift) shift_ = app.output_shift(detail::described(about.model));
     classes_ = detail::classes_of(about.model);
     blank_ = {.target = detail::target_of(about.model), .warning = about.warning()};

@@ -9,9 +9,12 @@ void ready_for_use(Run::State& run) {
   SavedModel& saved = run.start.saved.value();
   saved.about.restore_options(*run.app, run.options);
   weight_format(*run.app).amend(saved, run.options);
-  if (const std::string target = target_of(saved.about.model); !target.empty())
-    notice("Target: " + target);
   if (!run.options.batch_size) run.options.batch_size = eval_batch_size(*run.app, run.devices, 0);
+}
+
+void announce_target(const About& about) {
+  if (const std::string target = target_of(about.model); !target.empty())
+    notice("Target: " + target);
 }
 
 TrainOptions inference_options(const TrainOptions& options) {

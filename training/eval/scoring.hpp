@@ -13,6 +13,9 @@ namespace millrace::detail {
 /// its own options into theirs.
 void ready_for_use(Run::State& run);
 
+/// Names a table's target column.
+void announce_target(const About& about);
+
 /// For a pass within a run that trains: in fp32, with its extensions and its own options.
 TrainOptions inference_options(const TrainOptions& options);
 

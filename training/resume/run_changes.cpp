@@ -53,7 +53,7 @@ std::string changes_with_effect(const Run::State& run, const std::set<std::strin
 void check_same_run(const Run::State& run, const std::vector<std::string>& faults) {
   const SavedModel& saved = run.start.saved.value();
   const auto expect = [&](const std::string& what, const Json& before, const Json& given) {
-    if (before == given) return;
+    if (nlohmann::json(before) == nlohmann::json(given)) return;  // in any order of keys
     throw InputError(fmt::format("cannot resume: the run's {} was {}, and is now {}; {}", what,
                                  dump_json(before), dump_json(given), way_to_start_anew(saved)));
   };

@@ -196,7 +196,8 @@ TEST_CASE_METHOD(Photos, "--mistakes shows the confusion and the worst pictures,
              ContainsSubstring("1.000   0.667   0.800        3  =red"));
   write_text(millrace_ / "mine.html", "<p>mine");
   millrace_.check_refused("eval imagenet --from a --mistakes mine.html", "not an earlier page");
-  millrace_.check_refused("eval regression --from a --mistakes m.html", "--mistakes");
+  millrace_.train("regression -e 1", "rows");
+  millrace_.check_refused("eval regression --from rows --mistakes m.html", "--mistakes");
 }
 
 TEST_CASE("a prediction keeps the digits of a target with a large offset") {
