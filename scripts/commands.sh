@@ -65,7 +65,7 @@ command_test() {
 
 command_lint() {
   need_environment lint scripts/environments/lint.yml
-  build release
+  build release build.ninja # for the commands of files that are new
   exec "$deps/lint/bin/python" "$root/scripts/lint.py" --jobs "$(job_count)" "$@"
 }
 

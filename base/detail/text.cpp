@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <millrace/base/detail/text.hpp>
-#include <millrace/base/detail/utf8.hpp>
 
 namespace millrace::detail {
 using namespace std::string_view_literals;

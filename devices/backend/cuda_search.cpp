@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <sstream>
 
 #include <unistd.h>

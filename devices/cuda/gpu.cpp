@@ -1,5 +1,4 @@
 #include <cstdlib>
-#include <string_view>
 
 #include <fmt/format.h>
 

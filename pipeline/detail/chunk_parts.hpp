@@ -8,11 +8,9 @@
 
 #include <algorithm>
 #include <concepts>
-#include <cstddef>
 #include <iterator>
 #include <optional>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 

@@ -1,4 +1,3 @@
-#include <millrace/devices/mpi/link.hpp>
 #include <millrace/stages/detail/agreed_control.hpp>
 
 namespace millrace::detail {

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <millrace/base/detail/file_io.hpp>
-#include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/stages/detail/checkpoint_saver.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>

@@ -15,8 +15,13 @@ target_sources(program_test PRIVATE plugin_test.cpp)
 set_property(SOURCE hang_test.cpp plugin_test.cpp
              PROPERTY COMPILE_DEFINITIONS PLUGIN_FOLDER="${plugin_folder}")
 
-foreach(name own_app own_graph own_model two_branches word_count)
+foreach(name own_app own_graph two_branches word_count)
   add_executable(${name} ${examples}/${name}.cpp)
+  list(APPEND example_targets ${name})
+endforeach()
+# Programs of version 0.1.0's manual that are no longer examples. They must work unchanged.
+foreach(name mnist_extension own_model)
+  add_executable(${name} released/${name}.cpp)
   list(APPEND example_targets ${name})
 endforeach()
 add_executable(stateful_app stateful_app.cpp)
@@ -40,4 +45,5 @@ millrace_example_test(own_graph [[rm -rf runs && "$0" | tail -n 1 && ls runs/own
                       "${learnt}step-400.h5\nstep-600.h5")
 millrace_example_test(own_model [["$0" | tail -n 1]] "${learnt}")
 millrace_example_test(two_branches [[MILLRACE_OFFLINE=1 "$0" | tail -n 1]] "${learnt}")
+millrace_example_test(mnist_extension [[MILLRACE_OFFLINE=1 "$0" | tail -n 1]] "${learnt}")
 millrace_example_test(word_count [[yes "a b a" | head -n 50000 | "$0"]] "^100000 a\n50000 b\n$")

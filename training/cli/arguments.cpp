@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cerrno>
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>

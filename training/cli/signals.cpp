@@ -18,7 +18,6 @@
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
-#include <millrace/training/cli/terminal.hpp>
 
 namespace millrace::cli {
 namespace {
