@@ -1,4 +1,4 @@
-// The snippets of docs/extending.md, together in one run.
+// The snippets of docs/reference/extending.md, together in one run.
 
 #include <cmath>
 
