@@ -2,13 +2,13 @@
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
-#include <limits>
 #include <utility>
 
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <millrace/base/detail/control_group.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/size_text.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
@@ -16,9 +16,10 @@
 namespace millrace::cpu {
 namespace {
 
+using detail::unlimited;
+
 constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 constexpr std::size_t huge_page = 2 * mebibyte;
-constexpr std::int64_t unlimited = std::numeric_limits<std::int64_t>::max() / 2;
 
 /// From a line such as "MemAvailable: 123 kB".
 std::int64_t bytes_of(const std::filesystem::path& file, const std::string& field,
@@ -28,22 +29,6 @@ std::int64_t bytes_of(const std::filesystem::path& file, const std::string& fiel
     if (line.starts_with(field)) return std::strtoll(&line[field.size()], nullptr, 10) * 1024;
   }
   return otherwise;
-}
-
-/// The lowest limit of a control group and of those above it.
-std::int64_t group_limit(const std::filesystem::path& mount, std::filesystem::path group,
-                         const char* file) {
-  std::int64_t lowest = unlimited;
-  for (group = group.relative_path();; group = group.parent_path()) {
-    std::int64_t limit = 0;
-    if (std::ifstream(mount / group / file) >> limit) lowest = std::min(lowest, limit);
-    if (group.empty()) return lowest;
-  }
-}
-
-std::int64_t container_limit(const std::filesystem::path& root) {
-  return std::min(control_group_limit("memory", "memory.max", root).value_or(unlimited),
-                  control_group_limit("memory", "memory.limit_in_bytes", root).value_or(unlimited));
 }
 
 std::atomic<std::int64_t> granted_bytes = 0;
@@ -56,34 +41,17 @@ std::atomic<std::int64_t> granted_bytes = 0;
 
 }  // namespace
 
-std::optional<std::int64_t> control_group_limit(const std::string& controller, const char* file,
-                                                const std::filesystem::path& root) {
-  const std::string first_version = ":" + controller + ":";
-  const std::filesystem::path mount = root / "sys/fs/cgroup";
-  std::int64_t lowest = unlimited;
-  std::ifstream lines(root / "proc/self/cgroup");
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with("0::")) {
-      lowest = std::min(lowest, group_limit(mount, line.substr(3), file));
-    } else if (const std::size_t at = line.find(first_version); at != std::string::npos) {
-      lowest = std::min(
-          lowest, group_limit(mount / controller, line.substr(at + first_version.size()), file));
-    }
-  }
-  return lowest < unlimited ? std::optional(lowest) : std::nullopt;
-}
-
 std::int64_t memory_left(std::int64_t granted, const std::filesystem::path& root) {
   const std::int64_t touched = bytes_of(root / "proc/self/status", "RssAnon:", 0);
   const std::int64_t free = std::min(bytes_of(root / "proc/meminfo", "MemAvailable:", unlimited),
-                                     container_limit(root) - touched);
+                                     detail::container_memory_limit(root) - touched);
   const std::int64_t swap = bytes_of(root / "proc/meminfo", "SwapFree:", 0);
   return std::max<std::int64_t>(free + swap - std::max<std::int64_t>(granted - touched, 0), 0);
 }
 
 HostRoom host_room(int ranks) {
   const std::int64_t machine = bytes_of("/proc/meminfo", "MemTotal:", unlimited);
-  const std::int64_t container = container_limit("/");
+  const std::int64_t container = detail::container_memory_limit();
   // A twentieth stays free for the stacks, page tables and small allocations that will follow.
   const std::int64_t granted = granted_bytes;
   HostRoom room{memory_left(granted) - (granted / 20), "the machine's memory"};

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 
 namespace millrace::cpu {
@@ -25,9 +24,5 @@ struct HostRoom {
 
 /// What this process may still allocate and fill, if `ranks` like it share the host.
 HostRoom host_room(int ranks = 1);
-
-/// The lowest value of a file in this process's control group and those above it.
-std::optional<std::int64_t> control_group_limit(const std::string& controller, const char* file,
-                                                const std::filesystem::path& root = "/");
 
 }  // namespace millrace::cpu

@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/control_group.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/pipeline/errors.hpp>
@@ -14,20 +13,7 @@ namespace millrace {
 
 std::int64_t default_memory_budget() {
   std::int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool is_unified = line.starts_with("0::");
-    if (!is_unified && line.find(":memory:") == std::string::npos) continue;
-    // A limit may be set on any group above this one.
-    std::filesystem::path folder = is_unified ? "/sys/fs" : "/sys/fs/cgroup";
-    const std::filesystem::path below =
-        (is_unified ? "cgroup" : "memory") + line.substr(line.find(':', line.find(':') + 1) + 1);
-    for (const std::filesystem::path& part : below) {
-      folder /= part;
-      std::ifstream file(folder / (is_unified ? "memory.max" : "memory.limit_in_bytes"));
-      if (std::int64_t limit = 0; file >> limit) memory = std::min(memory, limit);
-    }
-  }
+  memory = std::min(memory, detail::container_memory_limit());
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     rlimit limit{};
     getrlimit(resource, &limit);

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/control_group.hpp>
 #include <millrace/base/size_text.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
@@ -26,8 +27,8 @@ std::string thread_limits() {
     return limit.rlim_cur == RLIM_INFINITY ? 0 : static_cast<std::int64_t>(limit.rlim_cur);
   };
   std::string limits;
-  if (const auto tasks = cpu::control_group_limit("pids", "pids.max")) {
-    limits += fmt::format("the job's or container's pids.max ({}), or ", *tasks);
+  if (const std::int64_t tasks = control_group_limit("pids", "pids.max"); tasks < unlimited) {
+    limits += fmt::format("the job's or container's pids.max ({}), or ", tasks);
   }
   if (const std::int64_t bytes = limit_of(RLIMIT_AS); bytes > 0) {
     limits += fmt::format("ulimit -v ({}), or ", as_size(bytes));
