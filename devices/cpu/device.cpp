@@ -30,8 +30,6 @@ class CpuDevice final : public Device, backend::Services {
       parts.collective->end(error ? error : std::make_exception_ptr(closed));
     });
   }
-  CpuDevice(const CpuDevice&) = delete;
-  CpuDevice& operator=(const CpuDevice&) = delete;
   ~CpuDevice() override { parts_.executor->close(); }
 
   DeviceKind kind() const override { return DeviceKind::cpu; }

@@ -1,15 +1,17 @@
 // The entry points of libmillrace_cuda.so.
 
-#include <cstdlib>
 #include <vector>
 
+#include <cublasLt.h>
 #include <fmt/format.h>
 
 #include <millrace/base/environment.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/cuda_loader.hpp>
 #include <millrace/devices/backend/cuda_versions.hpp>
+#include <millrace/devices/cuda/cudnn/descriptor.hpp>
 #include <millrace/devices/cuda/device.hpp>
+#include <millrace/devices/cuda/gpu.hpp>
 
 namespace millrace::cuda {
 namespace {
@@ -71,14 +73,13 @@ class BackEnd final : public backend::CudaBackEnd {
   }
 
   Devices open(std::span<const int> ordinals, const DeviceOptions& options) const override {
-    const World world = World::gather(ordinals, options.ranks);
-    const auto communicators = std::make_shared<Communicators>(ordinals, world);
+    const auto communicators = std::make_shared<Communicators>(ordinals, options.ranks);
     Devices devices;
     for (std::size_t rank = 0; rank < ordinals.size(); ++rank) {
-      devices.push_back(std::make_shared<CudaDevice>(ordinals[rank], options, communicators, rank));
+      devices.push_back(open_gpu(ordinals[rank], options, communicators, rank));
     }
     // The switch lets a machine with one GPU test the NCCL path.
-    if (world.gpus > 1 || is_switched_on("MILLRACE_FORCE_NCCL")) {
+    if (communicators->has_peers() || is_switched_on("MILLRACE_FORCE_NCCL")) {
       communicators->connect();
       warm_up(*communicators, devices);
     }
@@ -96,7 +97,7 @@ class BackEnd final : public backend::CudaBackEnd {
     };
     return {{"CUDA driver", text(driver)},
             {"CUDA runtime", text(runtime)},
-            {"cuBLASLt", cublas_version()},
+            {"cuBLASLt", backend::library_version_text(static_cast<int>(cublasLtGetVersion()))},
             {"cuDNN", cudnn::version()},
             {"NCCL", nccl_version()}};
   }

@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <cstdlib>
+#include <map>
+#include <sstream>
+#include <utility>
 #include <vector>
 
 #include <fmt/format.h>
@@ -33,9 +36,9 @@ int nccl_version_code() {
 }
 
 /// NCCL has no other way to take these settings. The user's own values stand.
-void set_nccl_defaults(const World& world) {
+void set_nccl_defaults(bool is_on_one_host) {
   // Its sockets would otherwise listen on the machine's network.
-  if (world.is_on_one_host()) setenv("NCCL_SOCKET_IFNAME", "=lo", 0);
+  if (is_on_one_host) setenv("NCCL_SOCKET_IFNAME", "=lo", 0);
   // Connecting allocates, so it must not wait for the first collective of each size.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
 }
@@ -74,9 +77,34 @@ std::string nccl_version() {
   return backend::library_version_text(nccl_version_code());
 }
 
-Communicators::Communicators(std::span<const int> ordinals, World world)
-    : world_(std::move(world)), timeout_(set_up_limit) {
+Communicators::Communicators(std::span<const int> ordinals, std::shared_ptr<Ranks> processes)
+    : processes_(std::move(processes)), timeout_(set_up_limit) {
   for (const int ordinal : ordinals) ranks_.emplace_back().ordinal = ordinal;
+  if (processes_) {
+    count_gpus_of_all_processes();
+  } else {
+    gpus_ = static_cast<int>(ordinals.size());
+  }
+}
+
+void Communicators::count_gpus_of_all_processes() {
+  std::string own;
+  for (const Rank& rank : ranks_) own += uuid_of(rank.ordinal) + "\n";
+
+  std::map<std::pair<std::string, std::string>, int> holders;  // by host and GPU
+  for (int process = 0; const std::string& list : processes_->all_gather(own)) {
+    if (process == processes_->rank()) gpus_before_ = gpus_;
+    std::istringstream lines(list);
+    for (std::string uuid; std::getline(lines, uuid); ++gpus_) {
+      const auto [holder, is_new] = holders.try_emplace({processes_->host(process), uuid}, process);
+      if (is_new) continue;
+      throw InputError(fmt::format(
+          "rank {} and {} both have {}, but NCCL needs a GPU for each; start no more ranks on a "
+          "host than it has GPUs, and pass --devices cuda to share them out",
+          holder->second, processes_->name(process), uuid));
+    }
+    ++process;
+  }
 }
 
 Communicators::~Communicators() {
@@ -84,7 +112,7 @@ Communicators::~Communicators() {
     if (connected_) {
       throw_if_aborted();
       // Closing in good order takes every process, and the others know nothing of this one's error.
-      if (world_.ranks && std::uncaught_exceptions() > 0) throw closed_error(ranks_[0].ordinal);
+      if (processes_ && std::uncaught_exceptions() > 0) throw closed_error(ranks_[0].ordinal);
       set_timeout(std::min(timeout_.load(), abort_limit));
       on_each_rank([&](std::size_t rank) {
         complete(ranks_[rank], "closing the connections", ncclCommFinalize);
@@ -121,16 +149,16 @@ void Communicators::connect() {
                     "MILLRACE_CUDA_PATH",
                     nccl_version(), backend::library_version_text(backend::oldest_nccl)));
   }
-  set_nccl_defaults(world_);
+  set_nccl_defaults(!processes_ || processes_->size_on_host() == processes_->size());
   const DeviceGuard guard(ranks_.front().ordinal);
-  const ncclUniqueId id = shared_id(world_.ranks.get());
+  const ncclUniqueId id = shared_id(processes_.get());
   on_each_rank([&](std::size_t index) {
     Rank& rank = ranks_[index];
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     complete(rank, "connecting the GPUs", [&](ncclComm_t) {
-      return ncclCommInitRankConfig(&rank.communicator, world_.gpus, id,
-                                    world_.before + static_cast<int>(index), &config);
+      return ncclCommInitRankConfig(&rank.communicator, gpus_, id,
+                                    gpus_before_ + static_cast<int>(index), &config);
     });
   });
   connected_ = true;

@@ -11,7 +11,7 @@
 #include <span>
 
 #include <millrace/devices/cuda/timeline.hpp>
-#include <millrace/devices/cuda/world.hpp>
+#include <millrace/devices/ranks.hpp>
 #include <millrace/devices/tensor.hpp>
 
 struct ncclComm;
@@ -23,12 +23,12 @@ std::string nccl_version();
 
 /// The NCCL communicators of the GPUs that were opened together, one for each of this process's.
 /// They never block, so that a failure or a missing peer can always end the run. A `rank` here
-/// counts only this process's GPUs; NCCL's is `World::before` more.
+/// counts only this process's GPUs; NCCL's is `gpus_before_` more.
 class Communicators : public std::enable_shared_from_this<Communicators> {
  public:
-  Communicators(std::span<const int> ordinals, World world);
-  Communicators(const Communicators&) = delete;
-  Communicators& operator=(const Communicators&) = delete;
+  /// Every process makes one; `processes` is null if there is no other. All throw `InputError` if
+  /// two have chosen the same GPU.
+  Communicators(std::span<const int> ordinals, std::shared_ptr<Ranks> processes);
   ~Communicators();
 
   /// Makes a rank's timeline, which watches its collectives and passes its failure on. Every rank
@@ -38,7 +38,7 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
   /// Every process calls it. Without this call NCCL stays unused, which suits only a world of one.
   void connect();
   bool connected() const { return connected_; }
-  bool has_peers() const { return world_.gpus > 1; }
+  bool has_peers() const { return gpus_ > 1; }
   /// Replaces the generous limit for setting up.
   void set_timeout(Clock::duration timeout) { timeout_ = timeout; }
 
@@ -73,6 +73,7 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
     ncclComm* communicator = nullptr;
   };
 
+  void count_gpus_of_all_processes();
   template <class Call>
   void complete(Rank& rank, const char* what, Call call);
   void watch(Rank& rank, Clock::duration waited);
@@ -80,7 +81,9 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
   void throw_if_aborted() const;
   void abort_all_or_exit();
 
-  World world_;
+  std::shared_ptr<Ranks> processes_;
+  int gpus_ = 0;
+  int gpus_before_ = 0;  // those of lower processes
   std::deque<Rank> ranks_;
   bool connected_ = false;
   std::atomic<Clock::duration> timeout_;

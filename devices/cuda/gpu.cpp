@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
@@ -10,16 +8,18 @@
 #include <millrace/devices/cuda/kernels/kernels.hpp>
 
 namespace millrace::cuda {
-namespace {}  // namespace
-
-std::string device_name(int ordinal) {
-  return "cuda:" + std::to_string(ordinal);
-}
+namespace {
 
 cudaDeviceProp properties_of(int ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "describing the GPU");
   return properties;
+}
+
+}  // namespace
+
+std::string device_name(int ordinal) {
+  return "cuda:" + std::to_string(ordinal);
 }
 
 std::string pci_address(int ordinal) {

@@ -16,8 +16,6 @@ namespace millrace::cuda {
 /// As "cuda:1".
 std::string device_name(int ordinal);
 
-cudaDeviceProp properties_of(int ordinal);
-
 /// As "0000:3b:00.0".
 std::string pci_address(int ordinal);
 

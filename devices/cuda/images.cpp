@@ -170,7 +170,7 @@ void ImageLayers::enqueue(const ops::AveragePoolGradient& op) {
 // Winners are read by whoever wrote them, so cuDNN gets both passes or neither.
 bool ImageLayers::try_pool(const std::optional<Problem>& problem, const TensorView& input,
                            const TensorView& output, const TensorView& winners) {
-  if (!problem) return false;
+  if (!problem || prefers_own_kernels_) return false;
   const auto execute = [&](const Plan& plan, const TensorView& large) {
     library_.execute(
         plan,
@@ -179,7 +179,7 @@ bool ImageLayers::try_pool(const std::optional<Problem>& problem, const TensorVi
   const auto pool = [&](const Plan& plan) { execute(plan, input); };
   const bool is_forward = problem->pass == cudnn::Pass::forward;
   if (winners && !is_forward && !library_.has_plan(*problem)) return false;
-  const Plan* plan = optional_plan(problem, 0, std::cref(pool));
+  const Plan* plan = library_.plan_for(*problem, 0, std::cref(pool));
   if (plan == nullptr) return false;
   if (winners && is_forward) {
     Problem backward = *problem;
@@ -192,17 +192,11 @@ bool ImageLayers::try_pool(const std::optional<Problem>& problem, const TensorVi
   return true;
 }
 
-const Plan* ImageLayers::optional_plan(const std::optional<Problem>& problem,
-                                       std::size_t staging_bytes, const Library::Trial& trial) {
-  if (!problem || prefers_own_kernels_) return nullptr;
-  return library_.plan_for(*problem, staging_bytes, trial);
-}
-
 const Plan* ImageLayers::norm_plan(const std::optional<Problem>& problem, std::size_t staging_bytes,
                                    const Library::Trial& trial) {
   // An epoch's short last batch would double the plans to compile, and never earn that time back.
-  if (problem && library_.is_remainder(*problem)) return nullptr;
-  return optional_plan(problem, staging_bytes, trial);
+  if (!problem || prefers_own_kernels_ || library_.is_remainder(*problem)) return nullptr;
+  return library_.plan_for(*problem, staging_bytes, trial);
 }
 
 const void* ImageLayers::padded(const TensorView& tensor, const Shape& shape,

@@ -25,8 +25,6 @@ class ImageLayers {
 
  private:
   /// Null if our own kernels are to run.
-  const cudnn::Plan* optional_plan(const std::optional<cudnn::Problem>& problem,
-                                   std::size_t staging_bytes, const cudnn::Library::Trial& trial);
   const cudnn::Plan* norm_plan(const std::optional<cudnn::Problem>& problem,
                                std::size_t staging_bytes, const cudnn::Library::Trial& trial);
   /// `input` and `output` are the forward pass's, or their gradients. False if cuDNN did not.

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/devices/backend/cuda_versions.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/matmul.hpp>
 
@@ -102,10 +101,6 @@ void point_epilogue(cublasLtMatmulDesc_t description, const Matmul& matmul) {
 }
 
 }  // namespace
-
-std::string cublas_version() {
-  return backend::library_version_text(static_cast<int>(cublasLtGetVersion()));
-}
 
 CublasLt::Key::Key(const Matmul& matmul)
     : extents{matmul.rows(), matmul.columns(), matmul.depth(), matmul.batches},

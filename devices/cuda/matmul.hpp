@@ -13,9 +13,6 @@
 
 namespace millrace::cuda {
 
-/// As "13.1.0".
-std::string cublas_version();
-
 /// One stream's matmuls, on cuBLASLt. Each kind of matmul is planned once.
 class CublasLt {
  public:

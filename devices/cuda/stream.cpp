@@ -1,10 +1,10 @@
 #include <utility>
 
 #include <fmt/format.h>
+#include <nvtx3/nvToolsExtCudaRt.h>
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/kernels/general_kernels.hpp>
-#include <millrace/devices/cuda/nvtx.hpp>
 #include <millrace/devices/cuda/stream.hpp>
 
 namespace millrace::cuda {
@@ -73,7 +73,8 @@ CudaStream::CudaStream(DeviceParts& device, StreamKind kind)
       cublas_(device.gpu, context_, workspace_bytes(kind)),
       image_layers_(device.gpu, context_),
       sequence_layers_(device.gpu, context_, cublas_) {
-  name_stream(stream_.get(), device_name(device.gpu.ordinal) + " " + stream_name(kind));
+  const std::string name = device_name(device.gpu.ordinal) + " " + stream_name(kind);
+  nvtxNameCudaStreamA(stream_.get(), name.c_str());
 }
 
 MarkPtr CudaStream::mark(Timing timing, bool ends_collective) {

@@ -226,13 +226,11 @@ void Timeline::settle(Mark& mark, const std::exception_ptr& error) {
 
 void Timeline::make_callbacks() {
   while (true) {
-    std::function<void()> call;
-    {
-      const std::scoped_lock lock(mutex_);
-      if (due_.empty()) return;
-      call = std::move(due_.front());
-      due_.pop_front();
-    }
+    std::unique_lock lock(mutex_);
+    if (due_.empty()) return;
+    const std::function<void()> call = std::move(due_.front());
+    due_.pop_front();
+    lock.unlock();
     call();
   }
 }

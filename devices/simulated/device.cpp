@@ -159,8 +159,6 @@ class SimulatedRecording final : public backend::Recording {
 class SimulatedDevice final : public Device, backend::Services {
  public:
   explicit SimulatedDevice(Card card) : card_(std::move(card)) {}
-  SimulatedDevice(const SimulatedDevice&) = delete;
-  SimulatedDevice& operator=(const SimulatedDevice&) = delete;
   ~SimulatedDevice() override { card_.timeline->close(card_.rank); }
 
   DeviceKind kind() const override { return DeviceKind::simulated; }
