@@ -60,7 +60,7 @@ class Ended:
         return f"; {said[0]}{more}" if said else ""
 
 
-def stop(process: "subprocess.Popen[bytes]") -> None:
+def stop(process: subprocess.Popen[bytes]) -> None:
     """torchrun passes SIGTERM on to its ranks. A process within the driver may outlast SIGKILL."""
     for how in [signal.SIGTERM, signal.SIGKILL]:
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):

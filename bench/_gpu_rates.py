@@ -13,7 +13,7 @@ from _gpu_commands import FAILED, NO_TIME, Ended, Failure
 from _gpu_results import Row
 from _gpu_session import Session
 from _launchers import under_torchrun
-from _turns import cores, millrace, peer
+from _turns import cores, millrace, on_cores, peer
 
 SAVES = 3
 # For `sim:8` where `time` has no rate: about what a step should take on an H100.
@@ -24,8 +24,8 @@ def doubling_up_to(most: int) -> list[int]:
     return sorted({2**power for power in range(most.bit_length())} | {most})
 
 
-def mean_share(shares: list[float | None]) -> str:
-    known = [share for share in shares if share is not None]
+def mean_share(summary: Any, key: str) -> str:
+    known = [device[key] for device in summary["devices"] if device[key] is not None]
     return f"{statistics.mean(known):.0%}" if known else "unknown"
 
 
@@ -56,8 +56,8 @@ def step_seconds(session: Session, app: App) -> float | None:
 def time_steps(session: Session, app: App, row: Row) -> None:
     ended = profile(session, app, row, *length(session))
     summary = take_rate(ended, row)
-    row.text += f", busy {mean_share([device['busy'] for device in summary['devices']])}"
-    row.text += f", NVML {mean_share([device['utilisation'] for device in summary['devices']])}"
+    row.text += f", busy {mean_share(summary, 'busy')}"
+    row.text += f", NVML {mean_share(summary, 'utilisation')}"
     alone = session.results.find("time", app.title(1))
     if row.cards > 1 and alone and alone.rate:
         row.text += f", scaling {row.rate / (row.cards * alone.rate):.0%}"
@@ -154,8 +154,7 @@ def time_pytorch(session: Session) -> None:
 
 def on_the_host(session: Session, app: App, count: int, row: Row, *more: object) -> Any:
     options = [*app.options(), *session.data.to_time(app, 8), *length(session), *more, "--json"]
-    chosen = ",".join(map(str, cores()[:count]))
-    command = ["taskset", "--cpu-list", chosen, *millrace("profile", *options)]
+    command = on_cores(count, millrace("profile", *options))
     return take_rate(session.commands.run(row.name, command).check(), row)
 
 
@@ -172,7 +171,7 @@ def time_feeding(session: Session, app: App, row: Row) -> None:
     simulated = ["--devices", "sim:8", "--sim-step-ms", step_ms]
     summary = on_the_host(session, app, len(cores()), row, *simulated)
     row.text += f" with {'measured' if measured else 'assumed'} steps of {step_ms:g} ms"
-    row.text += f", busy {mean_share([device['busy'] for device in summary['devices']])}"
+    row.text += f", busy {mean_share(summary, 'busy')}"
     row.text += f", limited by {summary['bottleneck']}"
 
 

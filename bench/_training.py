@@ -1,24 +1,22 @@
 """Times an image app's training, input included, and its peak memory, beside PyTorch's."""
 
-import argparse
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from _memory import peak_megabytes
 from _turns import (
     Result,
+    argument_parser,
     at_least,
     cores,
     data_folder,
     in_turns,
     keeping_freed_memory,
-    millrace,
     output_of,
     peer,
     show,
     times,
+    training,
 )
 
 WARM_UP = 2  # steps that neither side times
@@ -35,6 +33,9 @@ class Work:
     def options(self) -> list[object]:
         model = ["--model", self.model] if self.model else []
         return [self.app, "--data", self.data, "--batch-size", self.batch_size, *model]
+
+    def our_options(self) -> list[object]:
+        return [*self.options(), "--max-steps", WARM_UP + self.steps, "--no-eval"]
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,9 @@ class PeerSetUp:
         return Result(f"PyTorch {answer['version']}, {self}", answer["rate"])
 
 
-def our_command(work: Work, scratch: str) -> list[str]:
-    out = Path(scratch) / "run"
-    limits = ["--max-steps", WARM_UP + work.steps, "--no-eval", "--devices", "cpu"]
-    return millrace("train", *work.options(), *limits, "--out", out, "--json")
-
-
 def time_millrace(work: Work) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
-        return Result("Millrace", output_of(our_command(work, scratch))["samples_per_second"])
+    with training(*work.our_options()) as command:
+        return Result("Millrace", output_of(command)["samples_per_second"])
 
 
 def best_pytorch(work: Work, may_compile: bool) -> PeerSetUp:
@@ -88,8 +83,8 @@ def best_pytorch(work: Work, may_compile: bool) -> PeerSetUp:
 
 
 def compare_memory(work: Work, fastest: PeerSetUp) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        ours = peak_megabytes(our_command(work, scratch))
+    with training(*work.our_options()) as command:
+        ours = peak_megabytes(command)
     print(f"Peak memory, all processes together: Millrace {ours:,.0f} MB, which is")
     for set_up in dict.fromkeys([fastest, PeerSetUp()]):
         theirs = peak_megabytes(set_up.command(work))
@@ -97,11 +92,10 @@ def compare_memory(work: Work, fastest: PeerSetUp) -> None:
 
 
 def compare(app: str, sample: str, batch_size: int, steps: int) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--data", help=f"else {sample} under MILLRACE_TEST_DATA")
     parser.add_argument("--batch-size", type=at_least(2), default=batch_size)
     parser.add_argument("--steps", type=at_least(1), default=steps, help="timed steps in a run")
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     parser.add_argument("--compile", action="store_true", help="try torch.compile too")
     if app == "imagenet":
         parser.add_argument("--model", choices=["resnet18", "resnet34", "resnet50"])

@@ -1,6 +1,7 @@
 """What the benchmarks share: running programs in turns, and stating a ratio with its spread."""
 
 import argparse
+import contextlib
 import functools
 import json
 import os
@@ -8,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,13 @@ def millrace(*arguments: object) -> list[str]:
     return [os.environ["MILLRACE_PROGRAM"], *map(str, arguments)]
 
 
+@contextlib.contextmanager
+def training(*options: object) -> Iterator[list[str]]:
+    """The command for a run on the CPU, in a new folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield millrace("train", *options, "--devices", "cpu", "--out", f"{scratch}/run", "--json")
+
+
 def peer(script: str, *arguments: object) -> list[str]:
     file = Path(__file__).parent / "peers" / script
     return [sys.executable, "-B", str(file), *map(str, arguments)]
@@ -48,6 +56,12 @@ def peer(script: str, *arguments: object) -> list[str]:
 def keeping_freed_memory(command: list[str]) -> list[str]:
     """glibc otherwise unmaps each large tensor, and the next one faults its pages in again."""
     return ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 40}", *command]
+
+
+def on_cores(count: int, command: list[str]) -> list[str]:
+    if len(cores()) < count:
+        raise RuntimeError(f"it needs {count} cores")
+    return ["taskset", "--cpu-list", ",".join(map(str, cores()[:count])), *command]
 
 
 def text_of(command: list[str], watch: Callable[[int], None] = lambda _: None) -> str:
@@ -69,6 +83,10 @@ def output_of(command: list[str]) -> Any:
     return json.JSONDecoder().raw_decode(text, text.index("{") if "[Gloo]" in text else 0)[0]
 
 
+def profile(*options: object) -> Any:
+    return output_of(millrace("profile", *options, "--json"))
+
+
 def data_folder(given: str | None, name: str, option: str) -> str:
     if given:
         return given
@@ -85,6 +103,12 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return count
+
+
+def argument_parser(description: str | None, rounds: int = 3) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rounds", type=at_least(1), default=rounds)
+    return parser
 
 
 def show(result: Result) -> Result:

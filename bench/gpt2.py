@@ -3,7 +3,6 @@
 On a CPU it runs `mini` on characters. On a GPU it runs `small` in bf16, with OpenAI's vocabulary.
 """
 
-import argparse
 import re
 import shutil
 import statistics
@@ -16,6 +15,7 @@ from _memory import peak_megabytes
 from _training import WARM_UP
 from _turns import (
     Result,
+    argument_parser,
     at_least,
     data_folder,
     in_turns,
@@ -23,6 +23,7 @@ from _turns import (
     millrace,
     output_of,
     peer,
+    profile,
     run_benchmark,
     show,
     text_of,
@@ -100,8 +101,8 @@ class PeerSetUp:
 
 
 def first_device(text: Path) -> str:
-    tiny = ["--model", "nano", "--context", 8, "--max-steps", 1, "--json"]
-    name = output_of(millrace("profile", "gpt2", "--data", text, *tiny))["devices"][0]["name"]
+    tiny = ["--model", "nano", "--context", 8, "--max-steps", 1]
+    name = profile("gpt2", "--data", text, *tiny)["devices"][0]["name"]
     return str(name) if name.startswith("cuda") else "cpu"
 
 
@@ -144,13 +145,12 @@ def compare(work: Work, rounds: int, may_compile: bool) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--data", help="a text; else text/tinyshakespeare.txt in the test data")
     parser.add_argument("--device", help="cpu or cuda:N; by default the first GPU, else the CPU")
     parser.add_argument("--batch-size", type=at_least(1), help="8, or 32 on a GPU")
     parser.add_argument("--steps", type=at_least(1), help="timed in a run: 4, or 30 on a GPU")
     parser.add_argument("--new-tokens", type=at_least(1), default=200)
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     parser.add_argument("--compile", action="store_true", help="try torch.compile too")
     parser.add_argument("--peak-tflops", type=float, help="known for A100, H100 and H200")
     given = parser.parse_args()

@@ -1,6 +1,5 @@
 """Times the image apps' training input, up to normalised batches, beside PyTorch's DataLoader."""
 
-import argparse
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from _turns import (
     Result,
     Run,
+    argument_parser,
     at_least,
     cores,
     data_folder,
@@ -20,6 +20,7 @@ from _turns import (
     millrace,
     output_of,
     peer,
+    profile,
     run_benchmark,
     show,
     text_of,
@@ -79,9 +80,9 @@ def best_loader(work: Work) -> Run:
 
 
 def ours(name: str, work: Work, *options: object) -> Run:
-    until = ["--until", "normalize", "--devices", "cpu", "--seconds", work.seconds, "--json"]
-    command = millrace("profile", *work.options(), *until, *options)
-    return lambda: Result(f"Millrace, {name}", output_of(command)["samples_per_second"])
+    until = ["--until", "normalize", "--devices", "cpu", "--seconds", work.seconds]
+    arguments = [*work.options(), *until, *options]
+    return lambda: Result(f"Millrace, {name}", profile(*arguments)["samples_per_second"])
 
 
 def compare_imagenet(work: Work, rounds: int, cache: str) -> None:
@@ -141,11 +142,10 @@ def compare_threads(work: Work, rounds: int) -> None:
 
 def main() -> None:
     parts = ["imagenet", "cifar", "threads"]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--data", help="class folders; else imagenet-sample in MILLRACE_TEST_DATA")
     parser.add_argument("--cifar", help="CIFAR-10's binary files; else cifar10-subset there")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     parser.add_argument("--seconds", type=at_least(1), default=2, help="of each timed run")
     parser.add_argument("--cache", default="2G", help="must hold all the decoded images")
     given = parser.parse_args()

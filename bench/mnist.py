@@ -1,8 +1,6 @@
 """Times the mnist app's `adam` recipe beside PyTorch's, in turns, on the CPU."""
 
-import argparse
 import os
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,24 +8,23 @@ from typing import Any
 from _turns import (
     Result,
     Run,
-    at_least,
+    argument_parser,
     cores,
     in_turns,
-    millrace,
     output_of,
     peer,
     run_benchmark,
     show,
     times,
+    training,
 )
 
 TARGET = 3
 
 
 def train(*options: str) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        command = millrace("train", "mnist", "--recipe", "adam", "--devices", "cpu")
-        return output_of([*command, "--out", folder, "--json", *options])
+    with training("mnist", "--recipe", "adam", *options) as command:
+        return output_of(command)
 
 
 def time_millrace(data: str) -> Result:
@@ -68,9 +65,8 @@ def find_data() -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=7)
     parser.add_argument("--data", help="MNIST's folder; else under MILLRACE_TEST_DATA, or cached")
-    parser.add_argument("--rounds", type=at_least(1), default=7)
     arguments = parser.parse_args()
     data = arguments.data or find_data()
 

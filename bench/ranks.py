@@ -4,25 +4,23 @@ Gloo talks over TCP, so Millrace is timed over TCP too, and then over shared mem
 """
 
 import argparse
-import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from _launchers import under_mpirun, under_torchrun
 from _training import WARM_UP
 from _turns import (
     Result,
+    argument_parser,
     at_least,
     data_folder,
     in_turns,
     keeping_freed_memory,
-    millrace,
     output_of,
     peer,
     run_benchmark,
     times,
+    training,
 )
 
 
@@ -33,10 +31,9 @@ class Work:
     theirs: list[str]
 
     def time_millrace(self, ranks: int, transport: str) -> Result:
-        with tempfile.TemporaryDirectory() as scratch:
-            place = ["--devices", "cpu", "--no-eval", "--out", Path(scratch) / "run", "--json"]
-            command = under_mpirun(ranks, millrace("train", *self.ours, *place), transport)
-            return Result(f"Millrace, {transport}", output_of(command)["samples_per_second"])
+        with training(*self.ours, "--no-eval") as command:
+            summary = output_of(under_mpirun(ranks, command, transport))
+        return Result(f"Millrace, {transport}", summary["samples_per_second"])
 
     def time_pytorch(self, ranks: int) -> Result:
         answer = output_of(keeping_freed_memory(under_torchrun(ranks, self.theirs)))
@@ -63,14 +60,13 @@ def cifar(given: argparse.Namespace) -> Work:
 
 
 def main() -> None:
-    works: dict[str, Callable[[argparse.Namespace], Work]] = {"mnist": mnist, "cifar": cifar}
-    parser = argparse.ArgumentParser(description=__doc__)
+    works = {"mnist": mnist, "cifar": cifar}
+    parser = argument_parser(__doc__)
     parser.add_argument("--only", choices=works)
     parser.add_argument("--mnist", help="else mnist under MILLRACE_TEST_DATA")
     parser.add_argument("--cifar", help="else cifar10-subset under MILLRACE_TEST_DATA")
     parser.add_argument("--ranks", type=at_least(2), default=2)
     parser.add_argument("--steps", type=at_least(1), default=6, help="timed steps of the ResNet")
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     given = parser.parse_args()
 
     for name in [given.only] if given.only else works:

@@ -1,6 +1,5 @@
 """Times the tuner beside a sweep of hand settings, and what the graph itself costs."""
 
-import argparse
 import statistics
 import tempfile
 from collections.abc import Sequence
@@ -9,12 +8,13 @@ from pathlib import Path
 from _turns import (
     Result,
     Run,
-    at_least,
+    argument_parser,
     cores,
     data_folder,
     in_turns,
     millrace,
     output_of,
+    profile,
     run_benchmark,
     show,
     text_of,
@@ -31,8 +31,7 @@ def compare(title: str, work: Sequence[object], sweep: list[str], rounds: int) -
     """The best of `sweep` is timed afresh, so that it does not keep the luck that chose it."""
 
     def run(name: str, options: str) -> Run:
-        command = millrace("profile", *work, "--json", *options.split())
-        return lambda: Result(name, output_of(command)["samples_per_second"])
+        return lambda: Result(name, profile(*work, *options.split())["samples_per_second"])
 
     print(f"\n{title}. By hand:")
     by_hand = [run(options, f"--no-tune {options}") for options in sweep]
@@ -64,8 +63,8 @@ def compare_bursts(images: str, seconds: float, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with_large_files(images, Path(scratch))
         data = Path(scratch) / "data"
-        flat_out = millrace("profile", *simulated(data, 1, seconds), "--json")
-        step_ms = round(1000 * BATCH / (0.75 * output_of(flat_out)["samples_per_second"]))
+        flat_out = profile(*simulated(data, 1, seconds))["samples_per_second"]
+        step_ms = round(1000 * BATCH / (0.75 * flat_out))
         compare(
             f"One file in 200 is huge; simulated steps of {step_ms} ms need 75% of the cores",
             simulated(data, step_ms, seconds),
@@ -104,12 +103,11 @@ def time_graph(rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--images", help="a folder of ImageNet's files")
     parser.add_argument("--mnist", help="MNIST's folder")
     parser.add_argument("--seconds", type=float, default=4, help="of each run")
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     given = parser.parse_args()
     seconds, rounds, threads = given.seconds, given.rounds, len(cores())
 

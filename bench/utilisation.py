@@ -1,6 +1,5 @@
 """Shows how busy simulated devices are kept, and times two CPU replicas beside PyTorch's DDP."""
 
-import argparse
 import statistics
 import tempfile
 from dataclasses import dataclass
@@ -12,12 +11,13 @@ from _launchers import under_torchrun
 from _training import WARM_UP
 from _turns import (
     Result,
+    argument_parser,
     at_least,
-    cores,
     data_folder,
     in_turns,
     keeping_freed_memory,
     millrace,
+    on_cores,
     output_of,
     peer,
     run_benchmark,
@@ -30,12 +30,6 @@ STEP_MS = 20
 RESNET_18_PARAMETERS = 11_173_962
 SEQUENCES_A_REPLICA = 4
 UNIT = "tokens/s"
-
-
-def on_cores(count: int, command: list[str]) -> list[str]:
-    if len(cores()) < count:
-        raise RuntimeError(f"it needs {count} cores")
-    return ["taskset", "-c", ",".join(map(str, cores()[:count])), *command]
 
 
 def simulated(data: str, steps: int, *more: object) -> Any:
@@ -106,9 +100,10 @@ class Replicas:
 
     def time_peer(self, count: int) -> Result:
         command = peer(
-            *["torch_gpt2.py", "train", str(self.scratch / "model"), "--device", "cpu"],
-            *["--batch-size", str(count * SEQUENCES_A_REPLICA), "--steps", str(self.steps)],
-            *["--warm-up", str(WARM_UP), "--prompt", "", "--new-tokens", "0"],
+            "torch_gpt2.py",
+            *["train", self.scratch / "model", "--device", "cpu"],
+            *["--batch-size", count * SEQUENCES_A_REPLICA, "--steps", self.steps],
+            *["--warm-up", WARM_UP, "--prompt", "", "--new-tokens", 0],
         )
         if count > 1:
             command = under_torchrun(count, command)
@@ -127,10 +122,9 @@ def compare_replicas(text: Path, steps: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         work = Replicas(Path(scratch), steps)
         work.prepare(text)
-        runs = [(work.time_ours, 1), (work.time_ours, 2), (work.time_peer, 2), (work.time_peer, 1)]
-        one, two, their_two, their_one = in_turns(
-            [partial(timer, count) for timer, count in runs], rounds
-        )
+        ours = [partial(work.time_ours, count) for count in (1, 2)]
+        theirs = [partial(work.time_peer, count) for count in (2, 1)]
+        one, two, their_two, their_one = in_turns(ours + theirs, rounds)
     print(f"Two replicas are {times(two, their_two, 'DDP')}; the target is 1.")
     print(f"Scaling efficiency: Millrace {efficiency(one, two)}", end=", ")
     print(f"PyTorch {efficiency(their_one, their_two)}.")
@@ -138,12 +132,11 @@ def compare_replicas(text: Path, steps: int, rounds: int) -> None:
 
 def main() -> None:
     parts = ["busy", "hidden", "replicas"]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--cifar", help="CIFAR-10; else cifar10-subset in the test data")
     parser.add_argument("--text", help="a text; else text/tinyshakespeare.txt in the test data")
     parser.add_argument("--steps", type=at_least(1), default=4, help="of GPT-2, timed in a run")
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     given = parser.parse_args()
     for part, show_part in [("busy", show_busy), ("hidden", show_hidden)]:
         if part in given.only:

@@ -1,10 +1,8 @@
 """Delays each stage in turn, and checks the stage that the verdict names and its prediction."""
 
-import argparse
 import statistics
-from typing import Any
 
-from _turns import at_least, cores, data_folder, millrace, output_of, run_benchmark
+from _turns import argument_parser, cores, data_folder, profile, run_benchmark
 
 STEP_MS = 5
 TOLERANCE = 0.15
@@ -26,16 +24,12 @@ DELAYS = {
 }
 
 
-def profile(options: list[str], *more: object) -> Any:
-    return output_of(millrace("profile", *options, *more, "--json"))
-
-
 def try_delay(options: list[str], stage: str, seconds: float) -> tuple[str, float]:
     """The stage that is named, and the error of the predicted rate."""
     # A machine's speed drifts, so each delayed run has an undelayed one beside it.
-    plain = profile(options, "--seconds", seconds / 2)
+    plain = profile(*options, "--seconds", seconds / 2)
     delay = DELAYS[stage] * 1000 * plain["devices"][0]["seconds"] / (plain["steps"] - 2)
-    delayed = profile(options, "--seconds", seconds, "--delay", f"{stage}={delay}")
+    delayed = profile(*options, "--seconds", seconds, "--delay", f"{stage}={delay}")
     predicted = delayed["verdict"]["predicted_rate"] or 0
     return delayed["bottleneck"].split("[")[0], predicted / plain["samples_per_second"] - 1
 
@@ -51,10 +45,9 @@ def check_verdicts(title: str, options: list[str], seconds: float, rounds: int) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--data", help="a folder with MNIST's files")
     parser.add_argument("--seconds", type=float, default=1, help="of each delayed run")
-    parser.add_argument("--rounds", type=at_least(1), default=3)
     arguments = parser.parse_args()
 
     # Left on, the tuner would cure a sleeping `read` with more threads.
