@@ -188,10 +188,6 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
           .left_out = tokens.left_out};
 }
 
-DatasetPtr open_whole_text(const TextSource& source, const Tokenizer& tokenizer, int context) {
-  return open_undivided_text(source, tokenizer, context).train;
-}
-
 TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenizer, int context) {
   detail::check_text_options({.context = context});
   const detail::OpenTokens tokens = detail::open_tokens(source, tokenizer);

@@ -78,8 +78,7 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
                    const TextOptions& options);
 
 /// Opens data for evaluation: each target of all its parts once, however short the text is.
-DatasetPtr open_whole_text(const TextSource& source, const Tokenizer& tokenizer, int context);
-/// The same as `train`, with its count of tokens and what was left out.
+/// The windows are in `train`.
 TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenizer, int context);
 
 /// Tokenizes text into `file`, which stores the tokenizer too. Returns the number of tokens.

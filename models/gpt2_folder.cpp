@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/safetensors.hpp>
@@ -102,7 +103,7 @@ Gpt2Config read_gpt2_config(const fs::path& folder) {
     if (fs::file_size(file) > 16U << 20U) throw InputError("it is too large: the most is 16 MiB");
     return parse_gpt2_config(std::string(std::istreambuf_iterator<char>(in), {}));
   } catch (const InputError& error) {
-    throw InputError(file.string() + ": " + error.what());
+    detail::refuse(file, error.what());
   }
 }
 

@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/safetensors_header.hpp>
 #include <millrace/models/safetensors.hpp>
@@ -180,7 +181,7 @@ auto read_naming_file(const fs::path& file, Read read) {
   try {
     return read(file);
   } catch (const InputError& error) {
-    throw InputError(file.string() + ": " + error.what());
+    detail::refuse(file, error.what());
   }
 }
 
@@ -193,8 +194,8 @@ WeightFile read_safetensors(const fs::path& file) {
     WeightFile shard = read_naming_file(file.parent_path() / name, read_content);
     all.weights.merge(shard.weights);
     if (!shard.weights.empty()) {
-      throw InputError(fmt::format("{}: two shards hold '{}'; download or save the model again",
-                                   file.string(), shard.weights.begin()->first));
+      detail::refuse(file, "two shards hold '{}'; download or save the model again",
+                     shard.weights.begin()->first);
     }
     all.counters.merge(shard.counters);
     all.metadata.merge(shard.metadata);

@@ -9,7 +9,7 @@
 
 namespace millrace {
 
-/// The `decode` stage for the records of `open_text` and `open_whole_text`.
+/// The `decode` stage for the records of `open_text` and `open_undivided_text`.
 struct DecodeTokens {
   static StageOptions options() { return parallel; }
   TokenSample operator()(const Record& record) const { return token_sample(record); }

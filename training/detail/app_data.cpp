@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/classes.hpp>
@@ -38,9 +39,8 @@ Data labelled(Data data) {
     const ClassMembers members =
         set && !data.classes.empty() ? class_members(*set) : ClassMembers{};
     if (members.size() <= data.classes.size()) continue;
-    throw InputError(
-        fmt::format("{}: sample {} has the label {}, but the {} classes are numbered from 0",
-                    data.source, members.back().front(), members.size() - 1, data.classes.size()));
+    refuse(data.source, "sample {} has the label {}, but the {} classes are numbered from 0",
+           members.back().front(), members.size() - 1, data.classes.size());
   }
   if (data.fingerprint.empty())
     data.fingerprint = fingerprint_of_samples(*data.train, data.model.class_count() > 0);

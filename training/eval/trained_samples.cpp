@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/format.h>
-
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/io/checksum.hpp>
 #include <millrace/training/eval/trained_samples.hpp>
@@ -66,8 +65,8 @@ void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std
                     const std::string& cure, double share) {
   const std::int64_t count = trained.count_in(set, set.size());
   if (static_cast<double>(count) <= share * static_cast<double>(set.size())) return;
-  throw InputError(fmt::format("{}: {}{} of its {} samples are training samples; {}", name,
-                               trained.stride > 1 ? "about " : "", count, set.size(), cure));
+  refuse(name, "{}{} of its {} samples are training samples; {}",
+         trained.stride > 1 ? "about " : "", count, set.size(), cure);
 }
 
 }  // namespace millrace::detail

@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/io/text_file.hpp>
@@ -83,8 +82,7 @@ std::string ConfigFile::shown(const std::string& key) const {
 }
 
 void ConfigFile::refuse_value(const std::string& key, const std::string& wanted) const {
-  throw InputError(
-      fmt::format("{}: {}, but must be {}; correct it", file_.string(), shown(key), wanted));
+  refuse(file_, "{}, but must be {}; correct it", shown(key), wanted);
 }
 
 }  // namespace millrace::detail

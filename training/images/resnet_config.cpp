@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/training/images/config_file.hpp>
@@ -16,10 +17,10 @@ namespace {
 using Numbers = std::vector<double>;
 
 [[noreturn]] void refuse_architecture(const ConfigFile& config, const std::string& key) {
-  throw InputError(fmt::format(
-      "{}: {}, but Millrace has only the plain ResNet-18, -34 and -50; choose one of those, such "
-      "as hf:timm/resnet50.a1_in1k, or move this file away if it is another model's",
-      config.path().string(), config.shown(key)));
+  refuse(config.path(),
+         "{}, but Millrace has only the plain ResNet-18, -34 and -50; choose one of those, such "
+         "as hf:timm/resnet50.a1_in1k, or move this file away if it is another model's",
+         config.shown(key));
 }
 
 void mark_unsupported(Json& input, const char* flag, const ConfigFile& config,

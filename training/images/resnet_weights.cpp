@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/training/detail/extensions.hpp>
@@ -56,8 +57,8 @@ void settle_input(SavedModel& saved, const TrainOptions& options) {
     unsupported.erase("--eval-resize");
   }
   if (unsupported.empty()) return;
-  throw InputError(fmt::format("{}: {}; to use it all the same, pass {}", saved.file.string(),
-                               unsupported.front().get<std::string>(), unsupported.begin().key()));
+  refuse(saved.file, "{}; to use it all the same, pass {}", unsupported.front().get<std::string>(),
+         unsupported.begin().key());
 }
 
 [[noreturn]] void refuse_head(const SavedModel& saved) {
@@ -189,7 +190,7 @@ std::optional<SavedModel> ResNetWeights::import_file(const std::filesystem::path
                    has_head ? std::vector<std::string>{} : std::vector{head()});
     return saved;
   } catch (const InputError& error) {
-    throw InputError(file.string() + ": " + error.what());
+    refuse(file, error.what());
   }
 }
 
@@ -231,7 +232,7 @@ Weights ResNetWeights::start_from(const SavedModel& saved, const Json& model, st
       if (theirs.at(key) != model.at(key))
         cure += fmt::format("; try {}{}", flag, theirs.at(key).dump());
     }
-    throw InputError(saved.file.string() + ": " + error.what() + cure);
+    refuse(saved.file, error.what() + cure);
   }
 }
 
@@ -246,7 +247,7 @@ void ResNetWeights::amend(SavedModel& saved, const TrainOptions& options) const 
       weights =
           import_weights(resnet(network_of(model)).parameters, std::move(weights), 0, {}).weights;
     } catch (const InputError& error) {
-      throw InputError(saved.file.string() + ": " + error.what());
+      refuse(saved.file, error.what());
     }
   }
   settle_stem(saved, options.images.stem_pool);

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <sstream>
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/training/options/values.hpp>
 
@@ -35,11 +35,8 @@ T read_word(const Option& option, const std::string& word) {
   } else {
     std::string digits = word.substr(word.starts_with('+') ? 1 : 0);
     std::erase(digits, '_');
-    const char* end = digits.data() + digits.size();
-    T number{};
-    const auto [stop, error] = std::from_chars(digits.data(), end, number);
-    if (error == std::errc{} && stop == end && std::isfinite(static_cast<double>(number)))
-      return number;
+    const auto number = parse_exactly<T>(digits);
+    if (number && std::isfinite(static_cast<double>(*number))) return *number;
     throw InputError(fmt::format("{} must be a {}number{}, not '{}'", option.flag(),
                                  std::is_integral_v<T> ? "whole " : "",
                                  std::is_unsigned_v<T> ? " from 0" : "", word));

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/error.hpp>
@@ -195,8 +196,7 @@ class Gpt2Weights final : public WeightFormat {
   std::optional<SavedModel> import_file(const fs::path& file, const WeightFile& /*content*/,
                                         const FindFile& /*beside*/, bool is_named) const override {
     if (!is_named) return std::nullopt;
-    throw InputError(file.string() +
-                     ": weights alone do not describe a GPT-2; name a folder with its config.json");
+    refuse(file, "weights alone do not describe a GPT-2; name a folder with its config.json");
   }
 
   void amend(SavedModel& saved, const TrainOptions& options) const override {

@@ -1,5 +1,6 @@
 #include <map>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
@@ -87,8 +88,7 @@ SavedModel load_weight_file(const fs::path& file, Candidates of, const FindFile&
     saved->about.app = app.name;
     return std::move(*saved);
   }
-  throw InputError(file.string() + ": these weights were not exported from the " +
-                   of.apps.front().name + " app");
+  refuse(file, "these weights were not exported from the {} app", of.apps.front().name);
 }
 
 SavedModel load_from_hub(const std::string& model, Candidates of) {

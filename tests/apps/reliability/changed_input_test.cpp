@@ -86,7 +86,7 @@ TEST_CASE_METHOD(ChangedInput,
   const Tokenizer tokenizer = tokenizer_of({tokens_}).value();
   const auto written = last_write_time(tokens_) - std::chrono::hours(1);
   last_write_time(tokens_, written);
-  const DatasetPtr windows = open_whole_text({tokens_}, tokenizer, 8);
+  const DatasetPtr windows = open_undivided_text({tokens_}, tokenizer, 8).train;
   SECTION("the same bytes") {
     fs::permissions(tokens_, fs::perms::owner_read);
     fs::rename(tokens_, millrace_ / "moved");

@@ -63,7 +63,7 @@ TEST_CASE_METHOD(Released, "a released pack gives back each sample") {
 TEST_CASE_METHOD(Released, "a released token file gives back each token") {
   const TextSource source{millrace_ / "rhyme.tokens"};
   const Tokenizer tokenizer = tokenizer_of(source).value();
-  const DatasetPtr windows = open_whole_text(source, tokenizer, 8);
+  const DatasetPtr windows = open_undivided_text(source, tokenizer, 8).train;
   std::vector<std::int32_t> ids{token_sample(windows->get(0)).ids.at(0)};
   for (std::int64_t i = 0; i < windows->size(); ++i) {
     for (const std::int32_t id : token_sample(windows->get(i)).targets) {

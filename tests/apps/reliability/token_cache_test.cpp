@@ -75,7 +75,7 @@ TEST_CASE_METHOD(TokenCache,
 TEST_CASE_METHOD(TokenCache, "tokens that a process uses are not evicted") {
   const ScopedVariable cache("MILLRACE_CACHE", cache_.parent_path().string());
   const TextSource source{millrace_ / "a"};
-  DatasetPtr windows = open_whole_text(source, tokenizer_of(source).value(), 8);
+  DatasetPtr windows = open_undivided_text(source, tokenizer_of(source).value(), 8).train;
   millrace_.environment = {"MILLRACE_TOKEN_CACHE_GIB=0"};
   CHECK(tokenizes("b"));
   CHECK(entries().size() == 2);

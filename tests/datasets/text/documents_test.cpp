@@ -31,7 +31,7 @@ std::string compressed_by(const char* filter, const std::string& bytes) {
 }
 
 std::string decoded_by(const Tokenizer& tokenizer, const TextSource& source) {
-  return tokenizer.decode(ids_of(open_whole_text(source, tokenizer, 64)));
+  return tokenizer.decode(ids_of(open_undivided_text(source, tokenizer, 64).train));
 }
 
 Tokenizer bpe_with_marks(DocumentMarks marks) {
@@ -119,7 +119,7 @@ TEST_CASE_METHOD(TextRig, "the field that a refusal offers is read, also if it h
   CHECK(text_of(chat) == "a\n\nb\nc\nd\n");
   chat.dialogues = true;
   CHECK(text_of(chat) == "<|start|>a  b<|sep|>c<|sep|>d<|sep|>");
-  CHECK(open_whole_text(chat, small_bpe(), 64)->size() == 2);
+  CHECK(open_undivided_text(chat, small_bpe(), 64).train->size() == 2);
 
   TextSource parts = write("b.jsonl", R"({"m": [{"role": "user", "content": [{"text": "a"}]}]})");
   check_refused([&] { text_of(parts); }, {"only 'm'; save each document as"});
@@ -140,7 +140,7 @@ TEST_CASE_METHOD(TextRig, "each document has its tokenizer's marks, or else the 
   CHECK(decoded_by(bpe_with_marks({{270}, {}}), records) == "<|endoftext|>t<|endoftext|>he\nb");
   records.dialogues = true;
   CHECK(text_of(records) == "<|start|>t<|sep|>he<|sep|>b<|sep|>");
-  CHECK(open_whole_text(records, small_bpe(), 64)->size() == 2);
+  CHECK(open_undivided_text(records, small_bpe(), 64).train->size() == 2);
 }
 
 TEST_CASE_METHOD(TextRig, "documents get the ids that each has alone, in blocks of any size") {
@@ -167,7 +167,7 @@ TEST_CASE_METHOD(TextRig, "documents get the ids that each has alone, in blocks 
     detail::tokenize_files({.train = {source.path}}, source, tokenizer, {.block_bytes = block},
                            output);
     output.commit();
-    CHECK((ids_of(open_whole_text({cache / "tokens"}, tokenizer, 99)) == expected));
+    CHECK((ids_of(open_undivided_text({cache / "tokens"}, tokenizer, 99).train) == expected));
   }
 }
 

@@ -17,7 +17,7 @@ int main(int count, char** values) {
                                         ? mr::tokenizer_of(source).value()
                                         : mr::Tokenizer::load(arguments[1]);
     if (arguments.size() > 2) tokenizer.save(arguments[2]);
-    const mr::DatasetPtr windows = mr::open_whole_text(source, tokenizer, 1024);
+    const mr::DatasetPtr windows = mr::open_undivided_text(source, tokenizer, 1024).train;
     std::string lines = std::to_string(mr::token_sample(windows->get(0)).ids[0]) + '\n';
     for (std::int64_t i = 0; i < windows->size(); ++i) {
       for (const std::int32_t id : mr::token_sample(windows->get(i)).targets) {

@@ -49,7 +49,8 @@ TEST_CASE_METHOD(TextRig, "training has full windows, and the held-out tail has 
   CHECK(letters.decode(ids_of(all.train)) == "abcdefghijklmnopqrst");
   CHECK(all.held_out == nullptr);
   CHECK(shown(open_text(source, letters, {4, 0.001}).held_out, letters) == Lines{"s___>t___"});
-  CHECK(shown(open_whole_text(write("b", "abc"), letters, 4), letters) == Lines{"ab__>bc__"});
+  CHECK(shown(open_undivided_text(write("b", "abc"), letters, 4).train, letters) ==
+        Lines{"ab__>bc__"});
 }
 
 TEST_CASE_METHOD(TextRig, "too little text is a clear error") {
@@ -126,7 +127,7 @@ TEST_CASE_METHOD(TextRig, "text is tokenized once, and again when anything that 
   source.encoding = "latin1";
   const auto tokenizes = [&](const Tokenizer& tokenizer) {
     const Notices given;
-    open_whole_text(source, tokenizer, 4);
+    open_undivided_text(source, tokenizer, 4);
     return given.mention("Tokenizing");
   };
   CHECK(tokenizes(letters));
@@ -146,7 +147,7 @@ TEST_CASE_METHOD(TextRig, "text is tokenized once, and again when anything that 
   CHECK(text_of(source) == "cafй cba");
   CHECK(files_under(cache.path()).size() == count);
   CHECK(files_under(folder.path()) == std::vector{source.path});
-  open_whole_text(source, letters, 4);
+  open_undivided_text(source, letters, 4);
   CHECK(notices.mention("1 of 8 tokens are unknown"));
 }
 

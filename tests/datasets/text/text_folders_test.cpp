@@ -47,7 +47,7 @@ TEST_CASE_METHOD(TextRig, "a folder is all its text files in order, each on line
   fs::create_directory_symlink(folder.path(), folder / "more/loop");
   CHECK(text_of({folder.path()}) == "one\ntwo\nthree\nfour\n5");
   CHECK(text_of({folder / "more", "", true}) == "<|start|>four<|sep|>5<|sep|>");
-  CHECK(open_whole_text({folder.path(), "", true}, small_bpe(), 64)->size() == 5);
+  CHECK(open_undivided_text({folder.path(), "", true}, small_bpe(), 64).train->size() == 5);
   CHECK_FALSE(holds_tokens(folder.path()));
 }
 

@@ -152,8 +152,8 @@ TEST_CASE_METHOD(TextRig, "where the text is cut for the threads changes no id")
       REQUIRE((tokenize(source, tokenizer, block) == tokenize(source, tokenizer, 1'000'000)));
       source.dialogues = false;
       tokenize(source, tokenizer, block);
-      REQUIRE(
-          (ids_of(open_whole_text({cache / "tokens"}, tokenizer, 99)) == tokenizer.encode(text)));
+      REQUIRE((ids_of(open_undivided_text({cache / "tokens"}, tokenizer, 99).train) ==
+               tokenizer.encode(text)));
     }
   }
 }

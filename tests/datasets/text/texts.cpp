@@ -81,7 +81,7 @@ Ids ids_of(const DatasetPtr& windows) {
 
 std::string text_of(const TextSource& source) {
   const Tokenizer tokenizer = tokenizer_of(source).value();
-  return tokenizer.decode(ids_of(open_whole_text(source, tokenizer, 64)));
+  return tokenizer.decode(ids_of(open_undivided_text(source, tokenizer, 64).train));
 }
 
 }  // namespace millrace::testing

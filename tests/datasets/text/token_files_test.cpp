@@ -60,9 +60,9 @@ TEST_CASE_METHOD(TextRig, "a token file brings its tokenizer and takes no other"
   CHECK(write_token_file(text, bpe, tokens.path) == 7);
   CHECK(holds_tokens(tokens.path));
   CHECK(text_of(tokens) == "the aaaa學");
-  check_refused([&] { open_whole_text(tokens, Tokenizer::of_characters("a"), 4); },
+  check_refused([&] { open_undivided_text(tokens, Tokenizer::of_characters("a"), 4); },
                 {"a.tokens", "bpe, 271 tokens", "differs", "char, 5 tokens"});
-  check_refused([&] { open_whole_text({tokens.path, "", true}, bpe, 4); }, {"--dialogues"});
+  check_refused([&] { open_undivided_text({tokens.path, "", true}, bpe, 4); }, {"--dialogues"});
   check_refused([&] { write_token_file(tokens, bpe, folder / "b"); }, {"tokens already"});
   check_refused([&] { write_token_file(text, bpe, text.path); }, {"the text itself"});
   check_refused([&] { write_token_file(text, bpe, folder / "out"); }, {"is a folder"});
@@ -78,7 +78,7 @@ TEST_CASE_METHOD(TextRig, "ids above 16 bits are kept") {
   const Tokenizer tokenizer = Tokenizer::of_characters(text);
   Ids expected(0x10010);
   std::iota(expected.begin(), expected.end(), 4);
-  CHECK((ids_of(open_whole_text(write("a.txt", text), tokenizer, 999)) == expected));
+  CHECK((ids_of(open_undivided_text(write("a.txt", text), tokenizer, 999).train) == expected));
 }
 
 TEST_CASE_METHOD(TextRig, "nanoGPT's folder loads, with the characters of its meta.pkl") {
@@ -120,7 +120,7 @@ TEST_CASE_METHOD(TextRig, "NumPy's shards are read as one, whatever their intege
 TEST_CASE_METHOD(TextRig, "a token file that cannot be right is refused") {
   const Tokenizer bpe = small_bpe();
   const auto check = [&](const std::string& bytes, const std::string& cause) {
-    check_refused([&] { open_whole_text(write("a.bin", bytes), bpe, 2); }, {"a.bin", cause});
+    check_refused([&] { open_undivided_text(write("a.bin", bytes), bpe, 2); }, {"a.bin", cause});
   };
   check(stored({1, 2, 271, 3}), "token 2 has the id 271, which is out of range");
   check(llmc_file({1, -1}, 4), "token 1 has the id 4294967295");
@@ -165,7 +165,7 @@ TEST_CASE_METHOD(TextRig, "mutated token files are refused, or give ids in range
   std::string own = read_text(folder / "own");
   // Without the stored tokenizer, mutations land on the structure.
   own.erase(64, tokenizer.to_text().size()).replace(56, 8, 8, '\0');
-  REQUIRE(open_whole_text(write("own", own), tokenizer, 9)->size() == 3);
+  REQUIRE(open_undivided_text(write("own", own), tokenizer, 9).train->size() == 3);
   std::mt19937 random(9);
   int read = 0;
   for (int i = 0; i < 1500; ++i) {
