@@ -14,7 +14,7 @@ namespace millrace::testing {
 namespace {
 
 // Four steps an epoch, the last with two samples.
-const std::string adam = "mnist -d digits --recipe adam --val-split 9 --lr 1e-3";
+const std::string adam_on_gpus = "mnist -d digits --recipe adam --val-split 9 --lr 1e-3";
 
 class Mocked {
  protected:
@@ -29,10 +29,11 @@ class Mocked {
 const Words device_sets{"cuda:3", "cuda:0,2", "cuda"};
 
 TEST_CASE_METHOD(Mocked, "MNIST's model trains on 1, 2 and 4 mocked GPUs as on the CPU") {
-  const Json expected = millrace_.train(adam, "cpu");
+  const Json expected = millrace_.train(adam_on_gpus, "cpu");
   for (const std::string& devices : device_sets) {
     CAPTURE(devices);
-    const Json summary = millrace_.train(adam + " --precision fp32 --devices " + devices, devices);
+    const Json summary =
+        millrace_.train(adam_on_gpus + " --precision fp32 --devices " + devices, devices);
     CHECK_CLOSE(millrace_.losses(devices), millrace_.losses("cpu"), {.relative = 1e-5});
     CHECK_CLOSE(std::vector<double>{summary["val"]["loss"], summary["test"]["loss"]},
                 std::vector<double>{expected["val"]["loss"], expected["test"]["loss"]},
@@ -44,7 +45,7 @@ TEST_CASE_METHOD(Mocked, "a model that does not fit a mocked GPU is refused with
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_MEMORY_MIB=256");
   // With Adam a parameter takes 16 bytes.
   const Exit exit =
-      millrace_("train " + adam + " --hidden 5000,5000 --precision fp32 --devices cuda:0");
+      millrace_("train " + adam_on_gpus + " --hidden 5000,5000 --precision fp32 --devices cuda:0");
   CHECK(exit.status == 1);
   CHECK_THAT(exit.err, Catch::Matchers::ContainsSubstring(
                            "does not fit on cuda:0: its 28980010 parameters need 442M"));
@@ -95,7 +96,7 @@ TEST_CASE_METHOD(Mocked,
        {"CAPABILITY=61", "is too old", "choose others"},
        {"FAULTS=error:cudaFuncGetAttributes:0:1", "has no code for cuda:0", "build it again"}}));
   millrace_.environment.push_back("MILLRACE_DOUBLES_" + setting);
-  const Exit exit = millrace_("train " + adam + " --devices auto --json --out run");
+  const Exit exit = millrace_("train " + adam_on_gpus + " --devices auto --json --out run");
   using Catch::Matchers::ContainsSubstring;
   CHECK_THAT(exit.err.substr(0, exit.err.find('\n')), ContainsSubstring("Using the CPU") &&
                                                           ContainsSubstring(cause) &&
@@ -111,7 +112,8 @@ TEST_CASE_METHOD(Mocked,
 TEST_CASE_METHOD(Mocked, "in bf16 and fp16 they follow the CPU's steps too") {
   const auto [precision, tolerance] =
       GENERATE(table<std::string, double>({{"bf16", 0x1p-9}, {"fp16", 0x1p-12}}));
-  millrace_.train(adam + " --no-eval --save-every 1 --keep 0 --precision " + precision, "cpu");
+  millrace_.train(adam_on_gpus + " --no-eval --save-every 1 --keep 0 --precision " + precision,
+                  "cpu");
   const std::vector<double> expected = millrace_.losses("cpu");
   for (const std::string& devices : device_sets) {
     for (const int step : {1, 3, 5}) {
@@ -128,7 +130,8 @@ TEST_CASE_METHOD(Mocked, "in bf16 and fp16 they follow the CPU's steps too") {
 
 TEST_CASE_METHOD(Mocked,
                  "auto takes every GPU, in the recipe's precision, and a CPU resumes the run") {
-  CHECK(millrace_.train(adam + " --devices auto --max-steps 3", "run")["devices"].size() == 4);
+  CHECK(millrace_.train(adam_on_gpus + " --devices auto --max-steps 3", "run")["devices"].size() ==
+        4);
   CHECK_THAT(millrace_.text_of("run/config.toml"), Catch::Matchers::ContainsSubstring("\"fp16\""));
   CHECK(millrace_.train("mnist", "run")["status"] == "finished");
   millrace_.check_refused("train mnist -d digits --devices cuda:4", "cuda:4");
@@ -161,8 +164,9 @@ TEST_CASE_METHOD(Mocked, "CUDA graphs spare a step its launches, and change no b
     std::map<std::string, double> calls;
     for (const int epochs : {1, 2}) {
       const std::string number = std::to_string(epochs);
-      millrace_.train(adam + flag + " --precision fp32 --no-eval --devices cuda:0,1 -e " + number,
-                      out + number);
+      millrace_.train(
+          adam_on_gpus + flag + " --precision fp32 --no-eval --devices cuda:0,1 -e " + number,
+          out + number);
       const Json counters = Json::parse(millrace_.text_of("counters.json"));
       for (const auto& [name, count] : counters.items()) {
         calls[name] = (count.get<double>() / 8) - calls[name];
@@ -188,12 +192,12 @@ TEST_CASE_METHOD(Mocked, "CUDA graphs spare a step its launches, and change no b
 
 TEST_CASE_METHOD(Mocked, "a run makes no context on a GPU that it was not given") {
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_COUNTERS=counters.json");
-  millrace_.train(adam + " --devices cuda:1,3", "run");
+  millrace_.train(adam_on_gpus + " --devices cuda:1,3", "run");
   CHECK(Json::parse(millrace_.text_of("counters.json"))["selected_devices"] == 0b1010);
 }
 
 TEST_CASE_METHOD(Mocked, "a GPU whose capture fails trains beside one that replays") {
-  const std::string command = adam + " --devices cuda:0,1";
+  const std::string command = adam_on_gpus + " --devices cuda:0,1";
   millrace_.train(command, "whole");
   millrace_.environment.emplace_back("MILLRACE_DOUBLES_FAULTS=error:cudaStreamEndCapture:1:2");
   const Exit exit = millrace_("train " + command + " --out mixed");
@@ -206,7 +210,7 @@ TEST_CASE_METHOD(Mocked, "a GPU that fails in a step ends the run with its name"
   const std::string fault = GENERATE("crash:ncclAllReduce:1:20", "error:ncclAllReduce:1:20",
                                      "crash:cudaGraphLaunch:1:20");
   millrace_.environment.push_back("MILLRACE_DOUBLES_FAULTS=" + fault);
-  const Exit exit = millrace_("train " + adam + " -e 9 --devices cuda:0,1 --out run");
+  const Exit exit = millrace_("train " + adam_on_gpus + " -e 9 --devices cuda:0,1 --out run");
   CAPTURE(fault, exit.err);
   CHECK(exit.status == 1);
   CHECK(Json::parse(millrace_.text_of("run/summary.json"))["status"] == "failed");

@@ -20,8 +20,9 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 
 // Seven steps an epoch. The last has one sample, so that some ranks have none.
-const std::string adam = "mnist -d digits --recipe adam --val-split 23 -b 16 -e 2 --lr 0.002";
-const std::string endless = adam + " -e 100000 --patience 0";
+const std::string adam_on_ranks =
+    "mnist -d digits --recipe adam --val-split 23 -b 16 -e 2 --lr 0.002";
+const std::string endless_on_ranks = adam_on_ranks + " -e 100000 --patience 0";
 
 class Digits {
  protected:
@@ -78,7 +79,7 @@ TEST_CASE("a rank gets its share of the cores", "[ranks]") {
 }
 
 TEST_CASE_METHOD(Digits, "a lone task loads no MPI, and several need it", "[ranks]") {
-  const std::string run = "train " + adam + " --max-steps 1 --devices cpu";
+  const std::string run = "train " + adam_on_ranks + " --max-steps 1 --devices cpu";
   for (const Words& lone : {Words{},
                             {"SLURM_NTASKS=4"},
                             {"SLURM_STEP_NUM_TASKS=1"},
@@ -115,9 +116,9 @@ TEST_CASE("ranks wait for a slow one, but not for one that is stuck or gone", "[
 }
 
 TEST_CASE_METHOD(Digits, "3 ranks train MNIST as one process does", "[ranks]") {
-  check_like_one_process(millrace_, 3, adam, 1e-5);
+  check_like_one_process(millrace_, 3, adam_on_ranks, 1e-5);
   // The sums have the replicas' order, so not a bit differs.
-  millrace_.train(adam + " --devices cpu:3", "replicas");
+  millrace_.train(adam_on_ranks + " --devices cpu:3", "replicas");
   CHECK(millrace_.losses("many") == millrace_.losses("replicas"));
   CHECK(millrace_.text_of("many/log.csv") == millrace_.text_of("replicas/log.csv"));
 }
@@ -134,7 +135,7 @@ TEST_CASE_METHOD(Rhymes, "2 ranks train a GPT-2 as one process does", "[ranks]")
 
 TEST_CASE_METHOD(Digits, "2 ranks train on mocked GPUs as one process does", "[ranks]") {
   millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
-  const std::string run = adam + " --devices cuda --precision fp32";
+  const std::string run = adam_on_ranks + " --devices cuda --precision fp32";
   const Json expected = millrace_.train(run, "one");
   const Json summary = Launcher(millrace_)({"-n 2 millrace train --json --out many " + run}).json();
   CHECK(summary["devices"][3]["name"] == "rank 1 cuda:3");
@@ -152,7 +153,7 @@ TEST_CASE_METHOD(Digits, "a mocked GPU's fault ends all ranks with its cause", "
 #endif
 
 TEST_CASE_METHOD(Digits, "2 ranks train MNIST as one process does", "[ranks][.full]") {
-  check_like_one_process(millrace_, 2, adam + " --accumulate 3 --clip-norm 1", 1e-5);
+  check_like_one_process(millrace_, 2, adam_on_ranks + " --accumulate 3 --clip-norm 1", 1e-5);
 }
 
 TEST_CASE_METHOD(Photos, "3 ranks train a ResNet as one process does", "[ranks][.full]") {
@@ -166,8 +167,8 @@ TEST_CASE_METHOD(Rhymes, "3 ranks train a GPT-2 as one process does", "[ranks][.
 TEST_CASE_METHOD(Digits, "a run moves between 1 and 3 ranks, of which one sees its folder",
                  "[ranks]") {
   const Launcher mpirun(millrace_);
-  const Json expected = millrace_.train(adam, "one");
-  millrace_.train(adam + " --max-steps 3", "run");
+  const Json expected = millrace_.train(adam_on_ranks, "one");
+  millrace_.train(adam_on_ranks + " --max-steps 3", "run");
   // The other ranks work in an empty folder, have two replicas each, and name no option.
   create_directory(millrace_ / "elsewhere");
   const std::string resume = " millrace train mnist --out run --max-steps 9 --json";
@@ -193,8 +194,9 @@ TEST_CASE_METHOD(Rhymes, "--init needs only rank 0 to see the weights", "[ranks]
 
 TEST_CASE_METHOD(Digits, "ranks stop early, and skip overflows, together", "[ranks][.full]") {
   const Launcher mpirun(millrace_);
-  const std::string run = GENERATE(adam + " -e 500 --lr 0.05 --monitor val_loss --patience 2",
-                                   adam + " --precision fp16 --lr 0.05");
+  const std::string run =
+      GENERATE(adam_on_ranks + " -e 500 --lr 0.05 --monitor val_loss --patience 2",
+               adam_on_ranks + " --precision fp16 --lr 0.05");
   const Json expected = millrace_.train(run + " --devices cpu:3", "one");
   const Json summary = mpirun.train(3, run, "many");
   CHECK(summary["status"] == expected["status"]);
@@ -226,7 +228,7 @@ TEST_CASE_METHOD(Digits, "a signal that mpirun forwards loses no step", "[ranks]
   CHECK(millrace_.wait_for(job).status == 75);
   const std::string limit = " --max-steps " + std::to_string(millrace_.losses("run").size() + 5);
   mpirun.train(3, "mnist" + limit, "run");
-  millrace_.train(endless + " --devices cpu:3" + limit, "unbroken");
+  millrace_.train(endless_on_ranks + " --devices cpu:3" + limit, "unbroken");
   CHECK(millrace_.text_of("run/steps.jsonl") == millrace_.text_of("unbroken/steps.jsonl"));
 }
 
@@ -245,7 +247,7 @@ TEST_CASE_METHOD(Digits, "a rank that is frozen is named, and all end", "[ranks]
 // The delay is hundreds of times a step, so no load on the machine can hide it.
 TEST_CASE_METHOD(Digits, "the profile covers all ranks, and names a slow one", "[ranks]") {
   const std::string rank =
-      "-n 1 millrace profile --devices cpu --max-steps 8 --json --out run " + adam;
+      "-n 1 millrace profile --devices cpu --max-steps 8 --json --out run " + adam_on_ranks;
   const Json summary = Launcher(millrace_)({rank, rank + " --delay sample=300"}).json();
   CHECK(summary["devices"][1]["name"] == "rank 1 cpu:0");
   CHECK(summary["bottleneck"] == "sample");
@@ -255,7 +257,7 @@ TEST_CASE_METHOD(Digits, "the profile covers all ranks, and names a slow one", "
 
 TEST_CASE_METHOD(Digits, "ranks name what differs between them", "[ranks]") {
   const Launcher mpirun(millrace_);
-  const std::string rank = "-n 1 millrace train --devices cpu --out run " + adam;
+  const std::string rank = "-n 1 millrace train --devices cpu --out run " + adam_on_ranks;
   check_one_error(
       mpirun({rank, rank + " --lr 0.5"}), 2,
       ContainsSubstring("rank 1 on") && ContainsSubstring("--lr is 0.5 here, but 0.002 on rank 0"));
@@ -285,7 +287,7 @@ TEST_CASE_METHOD(Photos, "a bad file ends all ranks, or is counted by all", "[ra
 
 TEST_CASE_METHOD(Digits, "other commands run once under a launcher", "[ranks][.full]") {
   const Launcher mpirun(millrace_);
-  mpirun.train(1, adam, "run");
+  mpirun.train(1, adam_on_ranks, "run");
   for (const std::string command :
        {"--version", "eval mnist --from run --devices cpu --json", "graph mnist --devices cpu"}) {
     CHECK(mpirun({"-n 2 millrace " + command}).out == millrace_(command).out);

@@ -17,7 +17,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-const std::string adam = "mnist -d digits --recipe adam --val-split 23 -b 16 --hidden 256";
+const std::string adam_on_hosts = "mnist -d digits --recipe adam --val-split 23 -b 16 --hidden 256";
 
 class TwoHosts {
  public:
@@ -83,7 +83,7 @@ class TwoHosts {
 
   pid_t start_endless_run() const {
     const pid_t job = mpirun_.start({"-n 3 millrace train --devices cpu --out run --timeout 4s " +
-                                     adam + " -e 100000 --patience 0"});
+                                     adam_on_hosts + " -e 100000 --patience 0"});
     wait_until([&] { return exists(millrace_ / "run/best.h5"); });
     return job;
   }
@@ -94,7 +94,7 @@ class TwoHosts {
         std::to_string(std::ranges::count(millrace_.text_of("run/steps.jsonl"), '\n') + 9);
     mpirun_.train(3, "mnist" + limit, "run");
     CHECK_THAT(millrace_.text_of("stderr"), ContainsSubstring("Resuming after step"));
-    millrace_.train(adam + " -e 100000 --patience 0 --devices cpu:3" + limit, "unbroken");
+    millrace_.train(adam_on_hosts + " -e 100000 --patience 0 --devices cpu:3" + limit, "unbroken");
     CHECK(millrace_.text_of("run/steps.jsonl") == millrace_.text_of("unbroken/steps.jsonl"));
   }
 
@@ -118,8 +118,8 @@ class TwoHosts {
 };
 
 TEST_CASE_METHOD(TwoHosts, "two hosts train over TCP as one process does", "[hosts][.full]") {
-  const Json expected = millrace_.train(adam, "one");
-  const Json summary = mpirun_.train(3, adam, "many");
+  const Json expected = millrace_.train(adam_on_hosts, "one");
+  const Json summary = mpirun_.train(3, adam_on_hosts, "many");
   CHECK_THAT(millrace_.text_of("stderr"), ContainsSubstring("3 ranks on 2 hosts"));
   CHECK_CLOSE(millrace_.losses("many"), millrace_.losses("one"), {.relative = 1e-5});
   CHECK(summary["test"]["accuracy"] == expected["test"]["accuracy"]);
