@@ -4,10 +4,8 @@
 #include <millrace/apps/doctor.hpp>
 #include <millrace/apps/train.hpp>
 #include <millrace/devices/ranks.hpp>
-#include <millrace/training/command_line.hpp>
-#include <millrace/training/generate.hpp>
-#include <millrace/training/pack.hpp>
-#include <millrace/training/tokenize.hpp>
+#include <millrace/training/images.hpp>
+#include <millrace/training/text.hpp>
 
 namespace mr = millrace;
 

@@ -7,7 +7,7 @@
 
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/stages/decode_augment.hpp>
-#include <millrace/training/app.hpp>
+#include <millrace/training/command_line.hpp>
 
 namespace millrace {
 
@@ -39,5 +39,8 @@ std::vector<Transform> with_augmentation(std::vector<Transform> transforms,
 /// transforms. Give its `bad_samples` and `cache` to the `Reader` too.
 DecodeAugment decode_augment(const Run& run, std::vector<Transform> training,
                              std::vector<Transform> evaluation);
+
+/// For `main`: shrinks labelled images into one HDF5 file.
+Command pack_command();
 
 }  // namespace millrace

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <millrace/training/app.hpp>
-#include <millrace/training/results.hpp>
+#include <millrace/training/summary.hpp>
 
 namespace millrace {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include <millrace/models/gpt2.hpp>
-#include <millrace/training/app.hpp>
+#include <millrace/training/command_line.hpp>
 
 namespace millrace {
 
@@ -29,5 +29,9 @@ Gpt2Options gpt2_options(const TrainOptions& options, const ModelDescription& sa
 
 /// For `gpt2`. The description's "context" is the number of tokens in a sample.
 Gpt2Options gpt2_options(const Run& run);
+
+/// For `main`.
+Command tokenize_command();
+Command generate_command();
 
 }  // namespace millrace

@@ -3,6 +3,7 @@
 #include <millrace/base/atomic_file.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>
 #include <millrace/stages/progress.hpp>
 #include <millrace/stages/run_state.hpp>

@@ -6,6 +6,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/cpu/collective.hpp>
 #include <millrace/devices/cpu/ordered_sum.hpp>
+#include <millrace/devices/mpi/link.hpp>
 
 namespace millrace::cpu {
 namespace {

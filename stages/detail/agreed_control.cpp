@@ -1,3 +1,5 @@
+#include <millrace/devices/mpi/link.hpp>
+#include <millrace/devices/ranks.hpp>
 #include <millrace/stages/detail/agreed_control.hpp>
 
 namespace millrace::detail {

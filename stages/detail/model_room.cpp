@@ -6,7 +6,9 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/size_text.hpp>
+#include <millrace/devices/backend/services.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
+#include <millrace/devices/ranks.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace::detail {

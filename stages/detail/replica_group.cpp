@@ -1,6 +1,7 @@
 #include <future>
 
 #include <millrace/base/error.hpp>
+#include <millrace/devices/backend/services.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 
 namespace millrace::detail {

@@ -2,6 +2,7 @@
 #include <chrono>
 
 #include <millrace/base/detail/sleep.hpp>
+#include <millrace/devices/backend/services.hpp>
 #include <millrace/stages/detail/utilisation_poller.hpp>
 
 namespace millrace::detail {

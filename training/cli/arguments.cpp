@@ -224,6 +224,7 @@ Arguments parse_arguments(const Words& words, const std::vector<App>& apps,
   if (parser.wants_help) return {.text = parser.help()};
   if (!command->files.empty() && parser.positionals.empty()) parser.refuse("FILE is required");
   assign(command->options, parser.given);
+  check_values(command->options);
   return {.command = &*command, .typed = {.files = parser.positionals, .json = parser.json}};
 }
 

@@ -18,6 +18,7 @@
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
+#include <millrace/training/cli/terminal.hpp>
 
 namespace millrace::cli {
 namespace {

@@ -28,6 +28,7 @@ Data opened(const App& app, const TrainOptions& options, const ModelDescription&
   }
   if (data.model.empty()) json_of(data.model) = Json::object();
   std::vector<ImageClass> classes;
+  classes.reserve(data.classes.size());
   for (const std::string& name : data.classes) classes.push_back({name});
   if (!classes.empty()) data.model.set_classes(classes);
   return data;

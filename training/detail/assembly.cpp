@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/classes.hpp>
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/extensions.hpp>

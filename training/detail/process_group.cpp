@@ -4,6 +4,7 @@
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/training/detail/process_group.hpp>

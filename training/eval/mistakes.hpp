@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
-#include <millrace/training/results.hpp>
+#include <millrace/training/summary.hpp>
 
 namespace millrace::detail {
 

@@ -4,6 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/extensions.hpp>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include <millrace/training/detail/assembly.hpp>
-#include <millrace/training/results.hpp>
+#include <millrace/training/summary.hpp>
 
 namespace millrace::detail {
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <millrace/devices/mpi/link.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/options/quantities.hpp>
 #include <millrace/training/options/settings.hpp>

@@ -119,7 +119,7 @@ T fields_from_json(const ReportJson& json) {
 ReportJson report_json(const GraphReport& report) {
   ReportJson json = fields_to_json(report);
   for (ReportJson& device : json["devices"]) {
-    if (device["input_stage"] == "") device["input_stage"] = nullptr;
+    if (device["input_stage"].get<std::string>().empty()) device["input_stage"] = nullptr;
   }
   return json;
 }

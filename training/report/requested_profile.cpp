@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/printable.hpp>
 #include <millrace/pipeline/detail/reporting.hpp>
@@ -40,7 +41,8 @@ std::filesystem::path write_numbered_report(const std::filesystem::path& folder,
 }  // namespace
 
 bool is_trace_requested() {
-  return is_switched_on(profile_variable) && environment(profile_variable) != "1";
+  return is_switched_on(profile_variable) &&
+         !is_one_of(environment(profile_variable), {"1", "true", "yes", "on"});
 }
 
 void write_requested_profile(const GraphReport& report) {

@@ -17,12 +17,17 @@
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/settings.hpp>
-#include <millrace/training/pack.hpp>
 
 namespace millrace {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+struct PackOptions {
+  std::string data, to, format = "jpeg", encoding;
+  std::int64_t size = 256, quality = 90, threads = 0;
+  ImageSourceOptions source;
+};
 
 Record shrunk(Record record, const PackOptions& options) {
   Image image = decode_image(record);
@@ -75,10 +80,8 @@ Options pack_options(PackOptions& o) {
   return joined({own, detail::bad_sample_options(o.source), image_file_options(o.source)});
 }
 
-}  // namespace
-
-PackSummary pack(PackOptions options) {
-  check_values(pack_options(options));
+/// After a failure there is no file.
+int run_pack(const PackOptions& options, bool as_json) {
   if (options.data.empty()) throw InputError("--data must name the images to pack");
   if (options.to.empty()) throw InputError("--to must name the file to make, such as images.h5");
   detail::Json pixel_reading = detail::Json::object();
@@ -118,8 +121,7 @@ PackSummary pack(PackOptions options) {
     }
     return chunk;
   };
-  PackSummary summary{.file = options.to, .classes = std::ssize(data.classes)};
-  const std::array counts{&summary.train, &summary.val, &summary.test};
+  std::array<std::int64_t, 3> counts{};
   const auto root = std::filesystem::absolute(options.data).lexically_normal();
   auto last_notice = Clock::now();
   const auto write = [&](const Samples<Record>& chunk) {
@@ -128,12 +130,11 @@ PackSummary pack(PackOptions options) {
       if (record.label < 0) continue;
       record.name = name_in_pack(record.name, root);
       writer.add(static_cast<PackWriter::Part>(part), record);
-      ++*counts.at(part);
+      ++counts.at(part);
     }
     if (Clock::now() - last_notice < std::chrono::seconds(10)) return;
     last_notice = Clock::now();
-    notice(
-        fmt::format("Packed {} of {} images.", summary.train + summary.val + summary.test, total));
+    notice(fmt::format("Packed {} of {} images.", counts[0] + counts[1] + counts[2], total));
   };
 
   Graph graph;
@@ -144,36 +145,32 @@ PackSummary pack(PackOptions options) {
   graph.run({.threads = static_cast<int>(options.threads)});
   writer.finish();
 
-  summary.bytes = static_cast<std::int64_t>(std::filesystem::file_size(options.to));
-  summary.skipped = bad.causes();
-  return summary;
+  const auto bytes = std::filesystem::file_size(options.to);
+  const auto [train, val, test] = counts;
+  const std::vector<std::string> skipped = bad.causes();
+  const detail::Json json{{"file", options.to},
+                          {"bytes", bytes},
+                          {"classes", data.classes.size()},
+                          {"train", train},
+                          {"val", val},
+                          {"test", test},
+                          {"skipped_samples", skipped.size()},
+                          {"skipped", skipped}};
+  const std::string text = fmt::format(
+      "Packed {} training{} {} validation{} images of {} classes into {} ({:.1f} MiB).\n{}", train,
+      test > 0 ? "," : " and", val, test > 0 ? fmt::format(" and {} test", test) : "",
+      data.classes.size(), printable(options.to), static_cast<double>(bytes) / (1 << 20),
+      detail::skipped_line(skipped));
+  print_output(as_json ? detail::dump_json(json, 2) + "\n" : text);
+  return 0;
 }
 
-std::string to_json(const PackSummary& summary) {
-  const detail::Json json{{"file", summary.file},
-                          {"bytes", summary.bytes},
-                          {"classes", summary.classes},
-                          {"train", summary.train},
-                          {"val", summary.val},
-                          {"test", summary.test},
-                          {"skipped_samples", summary.skipped.size()},
-                          {"skipped", summary.skipped}};
-  return detail::dump_json(json, 2) + "\n";
-}
-
-std::string to_text(const PackSummary& summary) {
-  return fmt::format(
-      "Packed {} training{} {} validation{} images of {} classes into {} ({:.1f} MiB).\n{}",
-      summary.train, summary.test > 0 ? "," : " and", summary.val,
-      summary.test > 0 ? fmt::format(" and {} test", summary.test) : "", summary.classes,
-      printable(summary.file), static_cast<double>(summary.bytes) / (1 << 20),
-      detail::skipped_line(summary.skipped));
-}
+}  // namespace
 
 Command pack_command() {
   const auto options = std::make_shared<PackOptions>();
   return {"pack", "Shrink images into one file, for faster epochs", pack_options(*options),
-          [options](const Invocation& typed) { return typed.print(pack(*options)); }};
+          [options](const Invocation& typed) { return run_pack(*options, typed.json); }};
 }
 
 }  // namespace millrace

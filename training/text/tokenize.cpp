@@ -10,11 +10,16 @@
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
-#include <millrace/training/tokenize.hpp>
 
 namespace millrace {
+namespace {
 
-TokenizeSummary tokenize(const TokenizeOptions& options) {
+struct TokenizeOptions {
+  std::string data, to, tokenizer = "char";
+  TextSourceOptions text;
+};
+
+int run_tokenize(const TokenizeOptions& options, bool as_json) {
   if (options.data.empty()) throw InputError("--data must name the text to tokenize");
   if (options.to.empty()) throw InputError("--to must name the file to make, such as text.tokens");
   const std::filesystem::path to(options.to);
@@ -24,27 +29,23 @@ TokenizeSummary tokenize(const TokenizeOptions& options) {
                           options.text.text_field};
   check_text_field_is_used(source);
   const Tokenizer tokenizer = detail::tokenizer_for_data(options.tokenizer, source);
-  TokenizeSummary summary{.file = options.to,
-                          .tokenizer = detail::kind_name(tokenizer),
-                          .vocabulary = tokenizer.size()};
-  summary.tokens = write_token_file(source, tokenizer, to, &summary.left_out);
-  return summary;
+  std::vector<LeftOut> left_out;
+  const std::int64_t tokens = write_token_file(source, tokenizer, to, &left_out);
+
+  const std::string kind = detail::kind_name(tokenizer);
+  const detail::Json json{{"file", options.to},
+                          {"tokens", tokens},
+                          {"tokenizer", kind},
+                          {"vocabulary", tokenizer.size()},
+                          {"left_out", detail::left_out_json(left_out)}};
+  const std::string text = to_text(DataDescription{.left_out = left_out}, left_out.size()) +
+                           fmt::format("Wrote {} tokens to {}, with their {} vocabulary of {}.\n",
+                                       tokens, printable(options.to), kind, tokenizer.size());
+  print_output(as_json ? detail::dump_json(json, 2) + "\n" : text);
+  return 0;
 }
 
-std::string to_json(const TokenizeSummary& summary) {
-  const detail::Json json{{"file", summary.file},
-                          {"tokens", summary.tokens},
-                          {"tokenizer", summary.tokenizer},
-                          {"vocabulary", summary.vocabulary},
-                          {"left_out", detail::left_out_json(summary.left_out)}};
-  return detail::dump_json(json, 2) + "\n";
-}
-
-std::string to_text(const TokenizeSummary& summary) {
-  return to_text(DataDescription{.left_out = summary.left_out}, summary.left_out.size()) +
-         fmt::format("Wrote {} tokens to {}, with their {} vocabulary of {}.\n", summary.tokens,
-                     printable(summary.file), printable(summary.tokenizer), summary.vocabulary);
-}
+}  // namespace
 
 Command tokenize_command() {
   const auto options = std::make_shared<TokenizeOptions>();
@@ -53,7 +54,7 @@ Command tokenize_command() {
       {&options->to, "--to,--out", "FILE", "The token file to make"},
       detail::tokenizer_option(options->tokenizer)};
   return {"tokenize", "Turn text into a token file", joined({own, text_options(options->text)}),
-          [options](const Invocation& typed) { return typed.print(tokenize(*options)); }};
+          [options](const Invocation& typed) { return run_tokenize(*options, typed.json); }};
 }
 
 }  // namespace millrace

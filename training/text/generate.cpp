@@ -7,10 +7,10 @@
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/models/generator.hpp>
-#include <millrace/training/generate.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/settings.hpp>
+#include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 
@@ -18,6 +18,13 @@ namespace millrace {
 namespace {
 
 using TokenIds = std::vector<std::int32_t>;
+
+struct GenerateOptions {
+  std::string from, prompt, devices = "auto", precision = "fp32";
+  std::int64_t max_tokens = 200, top_k = 0, threads = 0;
+  double temperature = 1, top_p = 1;
+  std::uint64_t seed = 0;
+};
 
 // The whole is encoded first, so that an error gives an offset in the prompt.
 TokenIds checked_prompt(const std::string& prompt, const Tokenizer& tokenizer) {
@@ -98,10 +105,9 @@ Options generate_options(GenerateOptions& o) {
           detail::precision_option(o.precision)};
 }
 
-}  // namespace
-
-Generation generate(GenerateOptions options) {
-  check_values(generate_options(options));
+/// A model that was trained on dialogues finishes the prompt's last line, and stops after one of
+/// its own.
+int run_generate(const GenerateOptions& options, bool as_json) {
   detail::refuse_simulated(options.devices);
   if (options.from.empty()) throw InputError("--from must name a run folder or a saved GPT-2");
   const Devices devices = detail::open_devices_for(
@@ -115,17 +121,18 @@ Generation generate(GenerateOptions options) {
   const Tokenizer tokenizer = detail::tokenizer_of_model(model);
   const std::int32_t separator = tokenizer.special().separator;
 
-  Generation result{.prompt_ids = ids_of_prompt(options.prompt, tokenizer, model.dialogues)};
-  if (std::ssize(result.prompt_ids) > model.network.context) {
+  const TokenIds prompt_ids = ids_of_prompt(options.prompt, tokenizer, model.dialogues);
+  if (std::ssize(prompt_ids) > model.network.context) {
     notice(fmt::format("The prompt has {} tokens, and the model sees only the last {}.",
-                       result.prompt_ids.size(), model.network.context));
+                       prompt_ids.size(), model.network.context));
   }
   Generator generator(devices[0], model.network, std::move(saved.state.weights),
                       detail::real_type(options.precision));
 
+  std::string all;
   const auto write = [&](const std::string& text) {
-    result.text += text;
-    if (options.on_text && !text.empty()) options.on_text(text);
+    all += text;
+    if (!as_json && !text.empty()) print_output(text);
   };
   TextDecoder decoder(tokenizer);
   bool is_in_prompts_line =
@@ -142,38 +149,31 @@ Generation generate(GenerateOptions options) {
 
   write(options.prompt);
   const auto began = std::chrono::steady_clock::now();
-  result.ids = generator.generate(
-      result.prompt_ids,
+  const TokenIds ids = generator.generate(
+      prompt_ids,
       {.tokens = options.max_tokens,
        .sampling = {options.temperature, options.top_k, options.top_p,
                     unwritable_ids(tokenizer, model.network.vocabulary, model.dialogues)},
        .seed = options.seed,
        .on_token = on_token});
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
   write(decoder.finish());
-  result.completion = result.text.substr(options.prompt.size());
-  return result;
+
+  const detail::Json json{{"text", all},
+                          {"completion", all.substr(options.prompt.size())},
+                          {"ids", ids},
+                          {"prompt_ids", prompt_ids}};
+  print_output((as_json ? detail::dump_json(json) : "") + "\n");
+  notice(fmt::format("Generated {} tokens in {:.4f} s.", ids.size(), took.count()));
+  return 0;
 }
 
-std::string to_json(const Generation& generation) {
-  const detail::Json json{{"text", generation.text},
-                          {"completion", generation.completion},
-                          {"ids", generation.ids},
-                          {"prompt_ids", generation.prompt_ids}};
-  return detail::dump_json(json) + "\n";
-}
+}  // namespace
 
 Command generate_command() {
   const auto options = std::make_shared<GenerateOptions>();
-  const auto run = [options](const Invocation& typed) {
-    if (!typed.json) options->on_text = print_output;
-    const Generation generation = generate(*options);
-    print_output(typed.json ? to_json(generation) : "\n");
-    notice(
-        fmt::format("Generated {} tokens in {:.4f} s.", generation.ids.size(), generation.seconds));
-    return 0;
-  };
-  return {"generate", "Continue a text with a GPT-2", generate_options(*options), run};
+  return {"generate", "Continue a text with a GPT-2", generate_options(*options),
+          [options](const Invocation& typed) { return run_generate(*options, typed.json); }};
 }
 
 }  // namespace millrace
