@@ -146,8 +146,9 @@ TEST_CASE_METHOD(Digits, "2 ranks train on mocked GPUs as one process does", "[r
 TEST_CASE_METHOD(Digits, "a mocked GPU's fault ends all ranks with its cause", "[ranks][.full]") {
   millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END,
                            "MILLRACE_DOUBLES_FAULTS=crash:cudaGraphLaunch:3:20"};
-  check_one_error(Launcher(millrace_)({"-n 2 millrace train --devices cuda --out run " + endless}),
-                  1, ContainsSubstring("rank 1 on") && ContainsSubstring("cuda:3"));
+  check_one_error(
+      Launcher(millrace_)({"-n 2 millrace train --devices cuda --out run " + endless_on_ranks}), 1,
+      ContainsSubstring("rank 1 on") && ContainsSubstring("cuda:3"));
 }
 
 #endif
@@ -206,8 +207,8 @@ TEST_CASE_METHOD(Digits, "ranks stop early, and skip overflows, together", "[ran
 
 TEST_CASE_METHOD(Digits, "a signal to one rank saves and ends all", "[ranks]") {
   const Launcher mpirun(millrace_);
-  const pid_t job =
-      mpirun.start({"-n 2 millrace train --devices cpu --out run --save-every 0.05s " + endless});
+  const pid_t job = mpirun.start(
+      {"-n 2 millrace train --devices cpu --out run --save-every 0.05s " + endless_on_ranks});
   wait_until([&] {
     return exists(millrace_ / "run/checkpoints") && !is_empty(millrace_ / "run/checkpoints");
   });
@@ -222,7 +223,8 @@ TEST_CASE_METHOD(Digits, "a signal to one rank saves and ends all", "[ranks]") {
 
 TEST_CASE_METHOD(Digits, "a signal that mpirun forwards loses no step", "[ranks][.full]") {
   const Launcher mpirun(millrace_);
-  const pid_t job = mpirun.start({"-n 3 millrace train --devices cpu --out run " + endless});
+  const pid_t job =
+      mpirun.start({"-n 3 millrace train --devices cpu --out run " + endless_on_ranks});
   wait_for_a_checkpoint("run");
   kill(job, SIGUSR1);
   CHECK(millrace_.wait_for(job).status == 75);
@@ -234,8 +236,8 @@ TEST_CASE_METHOD(Digits, "a signal that mpirun forwards loses no step", "[ranks]
 
 TEST_CASE_METHOD(Digits, "a rank that is frozen is named, and all end", "[ranks][.full]") {
   const Launcher mpirun(millrace_);
-  const pid_t job =
-      mpirun.start({"-n 3 millrace train --devices cpu --out run --timeout 4s " + endless});
+  const pid_t job = mpirun.start(
+      {"-n 3 millrace train --devices cpu --out run --timeout 4s " + endless_on_ranks});
   wait_for_a_checkpoint("run");
   kill(ranks_of(millrace_).at(2), SIGSTOP);
   check_one_error(millrace_.wait_for(job), 1,
