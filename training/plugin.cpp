@@ -13,7 +13,7 @@
 namespace millrace {
 namespace {
 
-static_assert(std::string_view(MILLRACE_PLUGIN_VERSION) == MILLRACE_VERSION);
+static_assert(std::string_view(MILLRACE_PLUGIN_VERSION).starts_with(MILLRACE_VERSION));
 
 // The file is read as data first. Loading a library of another version could run its code, or fail
 // on a missing symbol with a message that hides the cause.
@@ -34,10 +34,10 @@ void check_plugin_version(const std::filesystem::path& file) {
     throw InputError("--plugin: " + file.string() +
                      " has no MILLRACE_PLUGIN; see docs/reference/extending.md");
   }
-  if (version != MILLRACE_VERSION) {
+  if (version != MILLRACE_PLUGIN_VERSION) {
     throw InputError(fmt::format(
         "--plugin: {} was built for Millrace {}, and this is {}; build it again against this one",
-        file.string(), version, MILLRACE_VERSION));
+        file.string(), version, MILLRACE_PLUGIN_VERSION));
   }
 }
 

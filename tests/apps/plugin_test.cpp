@@ -184,11 +184,15 @@ TEST_CASE_METHOD(Plugins, "what is no plug-in of this version is refused") {
   with("mixup");
   std::string library = millrace_.text_of("mixup.so");
   const std::size_t version = library.find("for version " MILLRACE_PLUGIN_VERSION);
+  std::string released = library;
+  released.at(version + std::string_view("for version 0.1.0").size()) = '\0';
+  write_text(millrace_ / "released.so", released);
   write_text(millrace_ / "other.so", library.replace(version, 13, "for version 9"));
   write_text(millrace_ / "plain.so", library.replace(version, 3, "---"));
   write_text(millrace_ / "source.cpp", "MILLRACE_PLUGIN(app) {}");
   const std::string train = "train " + mnist_ + " --plugin ";
   millrace_.check_refused(train + "other.so", "was built for Millrace 9.");
+  millrace_.check_refused(train + "released.so", "was built for Millrace 0.1.0, and");
   millrace_.check_refused(train + "plain.so", "has no MILLRACE_PLUGIN");
   millrace_.check_refused(train + "source.cpp", "is not a shared library");
   millrace_.check_refused(train + "missing.so", "there is no file");
