@@ -71,7 +71,7 @@ void add_toml_table(const toml::table& table, Config& config) {
 std::string explain_toml_error(const toml::parse_error& error, const std::string& text) {
   const std::size_t number = error.source().begin.line;
   const Words lines = split(text, '\n');
-  const std::string cause = fmt::format("line {}: {}", number, error.description());
+  std::string cause = fmt::format("line {}: {}", number, error.description());
   const std::size_t mark =
       number - 1 < lines.size() ? lines[number - 1].find('=') : std::string::npos;
   if (mark == std::string::npos) return cause;
