@@ -13,7 +13,8 @@ using Views = std::span<const TensorView>;
 
 template <class T>
 void sum_block(Views terms, Views results, std::int64_t first, std::int64_t count) {
-  std::array<T, summed_at_once> sums;
+  // On AMD processors, a copy of this size is many times slower between unlike alignments.
+  alignas(64) std::array<T, summed_at_once> sums;
   std::copy_n(terms[0].as<T>() + first, count, sums.begin());
   for (const TensorView& term : terms.subspan(1)) {
     const T* values = term.as<T>() + first;
