@@ -49,6 +49,7 @@ TEST_CASE("wrong usage gets one message and status 2") {
       {"train mnist --config empty.toml", "empty.toml: --data is empty"},
       {"train mnist --config adam.toml --recipe rmsprop", "of the adam recipe"},
       {"train mnist --momentum 0.9", "--optimizer sgd"},
+      {"train regression --beta2 0", "--beta2 does nothing without"},
       {"train mnist --min-lr 1e-5", "--schedule cosine"},
       {"train mnist --init none.h5", "no checkpoint at"},
       {"train regression --freeze conv", "matches no parameter"},

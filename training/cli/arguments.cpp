@@ -159,9 +159,8 @@ Arguments parse_app_command(const Words& words, const Command& command,
                       "\nName one to see its own options and its defaults.\n"};
     if (first.positionals.empty()) first.refuse("APP is required");
   }
-  const App& app = is_named           ? find_app(apps, *named)
-                   : apps.size() == 1 ? apps[0]
-                                      : find_app(apps, first.positionals[0]);
+  const App& app =
+      apps.size() == 1 ? apps[0] : find_app(apps, is_named ? *named : first.positionals[0]);
   assign(own, first.given);
   const Config in_file = config_file.empty() ? Config{} : read_config_file(config_file);
 

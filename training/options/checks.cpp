@@ -46,8 +46,9 @@ TrainOptions checked_for_training(const App& app, TrainOptions options) {
     options.given.insert(option.key());
     const Option* choice = find_option(declared, std::string(option.traits.part_of));
     const std::string_view choices = option.traits.only_with;
-    // 0 turns off what the recipe leaves open.
-    const bool is_off = value.empty() || (value[0] == "0" && words_of(defaults[i]).empty());
+    // A count of 0 turns off what the recipe leaves open.
+    const bool is_off = value.empty() || (value[0] == "0" && words_of(defaults[i]).empty() &&
+                                          kind_of(option) == ValueKind::whole_number);
     if (choice == nullptr || choices.empty() || is_off) continue;
     refuse_without(!is_among(in_prose(words_of(*choice)), choices), option.flag(),
                    choice->flag() + " " + in_prose(split(choices, '|'), " or "));
