@@ -35,3 +35,8 @@ dependencies:
   - mold>=2.30,<3
   - xz>=5.4,<6
   - patchelf>=0.17,<1
+  # For python/ and its tests.
+  - python>=3.12,<3.15
+  - nanobind>=2.9,<3
+  - numpy>=2,<3
+  - pytest>=8,<10

@@ -13,3 +13,5 @@ dependencies:
   - transformers>=4.50,<6
   - tensorboard>=2.16,<3
   - timm>=1.0,<2
+  - accelerate>=1.10,<2
+  - pytest>=8,<10

@@ -1,0 +1,1 @@
+"""Millrace's input pipeline for PyTorch scripts."""
