@@ -17,8 +17,9 @@ target_link_libraries(millrace_needs INTERFACE
 file(GLOB per_sample
   classes.cpp dataset.cpp drawn_digits.cpp image_array.cpp image_codec.cpp memory_claim.cpp
   sample*.cpp table.cpp
-  augment/decode_image.cpp augment/levels.cpp augment/pixels.cpp augment/resample.cpp
-  augment/warp.cpp csv/number.cpp csv/rows.cpp csv/standardize.cpp csv.cpp
+  augment/decode_image.cpp augment/filter.cpp augment/levels.cpp augment/padding.cpp
+  augment/pixels.cpp augment/resample.cpp augment/warp.cpp
+  csv/number.cpp csv/rows.cpp csv/standardize.cpp csv.cpp
   formats/cifar_batch.cpp formats/idx.cpp formats/hdf5/array_images.cpp formats/hdf5/lzf.cpp
   images/digit.cpp images/exif.cpp images/decode_memory.cpp images/huffman_*.cpp images/jpeg.cpp
   images/pnm.cpp images/stored_image.cpp

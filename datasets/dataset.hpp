@@ -20,6 +20,11 @@ struct PixelReading {
   std::optional<Colour> background;
   /// The sample that becomes white, if there are more than 8 bits. With 0, the largest possible.
   int range = 0;
+  /// Raw pixels of one channel stay one channel.
+  bool keeps_grey = false;
+  /// A file gives the pixels of Pillow's `Image.open(file).convert("RGB")`, so EXIF does not turn
+  /// it. A kind of file for which that is not certain is refused with `InputError`.
+  bool as_pillow = false;
 };
 
 /// One sample as it is stored, before decoding.

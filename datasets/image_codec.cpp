@@ -51,7 +51,11 @@ struct EncodedImage::State {
 EncodedImage::EncodedImage(std::span<const std::byte> bytes, std::string name, Decoding decoding,
                            const PixelReading& reading)
     : state_(std::make_unique<State>(
-          State{detail::open_image(detail::as_text(bytes), std::move(name)), decoding, reading})) {}
+          State{detail::open_image(detail::as_text(bytes), std::move(name)), decoding, reading})) {
+  if (!reading.as_pillow) return;
+  detail::read_as_pillow(state_->file);
+  state_->reading = {};
+}
 
 EncodedImage::EncodedImage(EncodedImage&&) noexcept = default;
 EncodedImage& EncodedImage::operator=(EncodedImage&&) noexcept = default;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
@@ -5,6 +6,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
 #include <millrace/datasets/augment/loops.hpp>
+#include <millrace/datasets/augment/padding.hpp>
 #include <millrace/datasets/augment/policies.hpp>
 #include <millrace/datasets/transforms.hpp>
 
@@ -21,14 +23,28 @@ detail::Size size_of(const Image& image, const char* user) {
   return {image.height, image.width};
 }
 
-void check_augmentation(const Image& image, Interpolation interpolation, const char* user) {
-  if (interpolation == Interpolation::bicubic) {
-    throw InputError(fmt::format("{}: the interpolation must be nearest or bilinear", user));
-  }
+void check_colours(const Image& image, const char* user) {
   const int channels = detail::pixels_of(image, user).channels;
   if (channels == 1 || channels == 3) return;
   throw InputError(fmt::format(
       "{}: the image must have 1 or 3 channels, not {}; drop its alpha first", user, channels));
+}
+
+detail::Rendering checked_rendering(const auto& transform, const Image& image, const char* user) {
+  if (transform.interpolation == Interpolation::bicubic) {
+    throw InputError(fmt::format("{}: the interpolation must be nearest or bilinear", user));
+  }
+  check_colours(image, user);
+  return {transform.interpolation, transform.fill, transform.arithmetic};
+}
+
+Image upside_down(Image image) {
+  const std::ptrdiff_t stride = detail::pixels_of(image, "Flip").stride;
+  auto lower = image.pixels.end() - stride;
+  for (auto upper = image.pixels.begin(); upper < lower; upper += stride, lower -= stride) {
+    std::swap_ranges(upper, upper + stride, lower);
+  }
+  return image;
 }
 
 }  // namespace
@@ -36,7 +52,7 @@ void check_augmentation(const Image& image, Interpolation interpolation, const c
 Image resize(const Image& image, int height, int width, Interpolation interpolation) {
   detail::check_size(height, width, "resize");
   return labelled_as(image,
-                     resized(detail::pixels_of(image, "resize"), {height, width}, interpolation));
+                     resized(detail::pixels_of(image, "resize"), {height, width}, {interpolation}));
 }
 
 Image crop(const Image& image, const Box& box) {
@@ -54,11 +70,11 @@ Image flip(Image image) {
 // NOLINTBEGIN(performance-unnecessary-value-param)
 
 Image Resize::operator()(Image image, Random& /*random*/) const {
-  const auto [height, width] = size_after(*this, size_of(image, "Resize"));
-  detail::check_resampling(interpolation);
-  if (height == image.height && width == image.width) return image;
-  detail::check_size(height, width, "Resize");
-  return resize(image, height, width, interpolation);
+  const detail::Size to = size_after(*this, size_of(image, "Resize"));
+  if (to == detail::Size{image.height, image.width}) return image;
+  detail::check_size(to.height, to.width, "Resize");
+  return labelled_as(image,
+                     resized(detail::pixels_of(image, "Resize"), to, detail::kernel_of(*this)));
 }
 
 Image CenterCrop::operator()(Image image, Random& /*random*/) const {
@@ -66,13 +82,17 @@ Image CenterCrop::operator()(Image image, Random& /*random*/) const {
 }
 
 Image RandomCrop::operator()(Image image, Random& random) const {
-  return crop(image, box_of(*this, size_of(image, "RandomCrop"), random));
+  const detail::Pixels pixels = detail::pixels_of(image, "RandomCrop");
+  const detail::Size from{image.height, image.width};
+  const detail::PaddedBox padded(*this, from, box_of(*this, from, random));
+  return labelled_as(image, padded.apply(pixels.part(padded.needed())));
 }
 
 Image RandomResizedCrop::operator()(Image image, Random& random) const {
   const detail::Pixels pixels = detail::pixels_of(image, "RandomResizedCrop");
   const Box box = draw(image.height, image.width, random);
-  return labelled_as(image, resized(pixels.part(box), {size, size}, interpolation));
+  return labelled_as(
+      image, resized(pixels.part(box), detail::size_after(*this), detail::kernel_of(*this)));
 }
 
 // NOLINTEND(performance-unnecessary-value-param)
@@ -81,21 +101,41 @@ Image Flip::operator()(Image image, Random& random) const {
   if (!(probability >= 0 && probability <= 1)) {
     throw InputError(fmt::format("Flip: the probability must be from 0 to 1, not {}", probability));
   }
-  if (random.uniform() < probability) return flip(std::move(image));
-  return image;
+  if (random.uniform() >= probability) return image;
+  return vertical ? upside_down(std::move(image)) : flip(std::move(image));
 }
 
 Image AutoAugment::operator()(Image image, Random& random) const {
-  check_augmentation(image, interpolation, "AutoAugment");
-  for (const auto& drawn : detail::draw_from_policy(policy, image.height, image.width, random)) {
-    augment(image, drawn, interpolation);
+  const auto rendering = checked_rendering(*this, image, "AutoAugment");
+  for (const auto& drawn : detail::draw(*this, image.height, image.width, random)) {
+    augment(image, drawn, rendering);
   }
   return image;
 }
 
 Image TrivialAugmentWide::operator()(Image image, Random& random) const {
-  check_augmentation(image, interpolation, "TrivialAugmentWide");
-  augment(image, detail::draw_trivial_wide(random), interpolation);
+  const auto rendering = checked_rendering(*this, image, "TrivialAugmentWide");
+  augment(image, detail::draw(*this, random), rendering);
+  return image;
+}
+
+Image RandAugment::operator()(Image image, Random& random) const {
+  const auto rendering = checked_rendering(*this, image, "RandAugment");
+  if (operations < 0) {
+    throw InputError(
+        fmt::format("RandAugment: it cannot apply {} operations; give 0 or more", operations));
+  }
+  for (int i = 0; i < operations; ++i) {
+    augment(image, detail::draw(*this, image.height, image.width, random), rendering);
+  }
+  return image;
+}
+
+Image ColorJitter::operator()(Image image, Random& random) const {
+  check_colours(image, "ColorJitter");
+  for (const auto& drawn : detail::draw(*this, random)) {
+    augment(image, drawn, {.arithmetic = arithmetic});
+  }
   return image;
 }
 

@@ -1,6 +1,7 @@
 find_package(hwy REQUIRED)
 
-add_library(millrace_image_loops OBJECT level_loops.cpp resample_loops.cpp warp_loops.cpp)
+add_library(millrace_image_loops OBJECT
+  colour_loops.cpp level_loops.cpp resample_loops.cpp warp_loops.cpp)
 target_link_libraries(millrace_image_loops PRIVATE millrace_headers millrace_warnings hwy::hwy)
 # Highway builds each loop for SSE2 and AVX2, or for NEON.
 target_compile_definitions(millrace_image_loops PRIVATE

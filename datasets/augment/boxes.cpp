@@ -27,62 +27,103 @@ void check_range(const char* name, double least, double most) {
       least, most));
 }
 
+detail::Size checked_size(int size, int width, const char* user) {
+  if (width == 0) width = size;
+  detail::check_size(size, width, user);
+  return {size, width};
+}
+
+void check_max_size(const Resize& resize) {
+  if (resize.width != 0) throw InputError("Resize: give a width or a max_size, not both");
+  if (resize.max_size > resize.size) return;
+  throw InputError(fmt::format("Resize: max_size must be over the size of {}, not {}", resize.size,
+                               resize.max_size));
+}
+
 }  // namespace
 
 detail::Size detail::size_after(const Resize& resize, Size image) {
-  check_size(resize.size, resize.size, "Resize");
-  const auto [shorter, longer] = std::minmax(image.height, image.width);
-  const std::int64_t length = std::int64_t{resize.size} * longer / shorter;
-  if (length > std::numeric_limits<int>::max()) check_size(resize.size, length, "Resize");
-  const int other = length;
-  return image.width <= image.height ? Size{other, resize.size} : Size{resize.size, other};
+  const bool is_limited = resize.max_size != 0;
+  if (is_limited) check_max_size(resize);
+  if (resize.size != 0 || !is_limited) checked_size(resize.size, resize.width, "Resize");
+  if (resize.width != 0) return {resize.size, resize.width};
+  std::int64_t shorter = std::min(image.height, image.width);
+  std::int64_t longer = std::max(image.height, image.width);
+  if (resize.size != 0) {
+    longer = resize.size * longer / shorter;
+    shorter = resize.size;
+  }
+  if (is_limited && (resize.size == 0 || longer > resize.max_size)) {
+    shorter = resize.max_size * shorter / longer;
+    longer = resize.max_size;
+  }
+  if (shorter == 0 || longer > std::numeric_limits<int>::max()) {
+    check_size(shorter, longer, "Resize");
+  }
+  const Size wide{static_cast<int>(shorter), static_cast<int>(longer)};
+  return image.width <= image.height ? Size{wide.width, wide.height} : wide;
+}
+
+detail::Size detail::size_after(const RandomResizedCrop& crop) {
+  return checked_size(crop.size, crop.width, "RandomResizedCrop");
 }
 
 Box detail::box_of(const CenterCrop& crop, Size image) {
-  check_size(crop.size, crop.size, "CenterCrop");
-  return {centred(crop.size, image.height), centred(crop.size, image.width), crop.size, crop.size};
+  const auto [height, width] = checked_size(crop.size, crop.width, "CenterCrop");
+  return {centred(height, image.height), centred(width, image.width), height, width};
+}
+
+std::array<int, 4> detail::sides_of(const RandomCrop& crop) {
+  const auto sides =
+      crop.sides.value_or(std::array{crop.padding, crop.padding, crop.padding, crop.padding});
+  for (const int side : sides) {
+    if (side >= 0 && side <= max_image_pixels) continue;
+    throw InputError(fmt::format("RandomCrop: the padding must be from 0 to {}, not {}",
+                                 max_image_pixels, side));
+  }
+  return sides;
 }
 
 Box detail::box_of(const RandomCrop& crop, Size image, Random& random) {
-  check_size(crop.size, crop.size, "RandomCrop");
-  if (crop.padding < 0 || crop.padding > max_image_pixels) {
-    throw InputError(fmt::format("RandomCrop: the padding must be from 0 to {}, not {}",
-                                 max_image_pixels, crop.padding));
+  const auto [height, width] = checked_size(crop.size, crop.width, "RandomCrop");
+  const auto [left, top, right, bottom] = sides_of(crop);
+  const Size padded{top + image.height + bottom, left + image.width + right};
+  if (!crop.pad_if_needed && (padded.height < height || padded.width < width)) {
+    throw InputError(
+        fmt::format("RandomCrop: a crop of {}x{} does not fit in an image of {}x{}, which is {}x{} "
+                    "with its padding; pad it more, or resize it first",
+                    width, height, image.width, image.height, padded.width, padded.height));
   }
-  const int spare = (2 * crop.padding) - crop.size;
-  if (std::min(image.height, image.width) + spare < 0) {
-    throw InputError(fmt::format(
-        "RandomCrop: a square of {} does not fit in an image of {}x{} with a padding of "
-        "{}; pad it more, or resize it first",
-        crop.size, image.width, image.height, crop.padding));
-  }
-  const int top = random.below(image.height + spare + 1);
-  const int left = random.below(image.width + spare + 1);
-  return {top - crop.padding, left - crop.padding, crop.size, crop.size};
+  const auto start = [&](int spare) {
+    return std::min(spare, 0) + static_cast<int>(random.below(std::abs(spare) + 1));
+  };
+  return {start(padded.height - height) - top, start(padded.width - width) - left, height, width};
 }
 
-Box RandomResizedCrop::draw(int height, int width, Random& random) const {
-  detail::check_size(size, size, "RandomResizedCrop");
-  detail::check_size(height, width, "RandomResizedCrop");
+Box RandomResizedCrop::draw(int image_height, int image_width, Random& random) const {
+  detail::size_after(*this);
+  detail::check_size(image_height, image_width, "RandomResizedCrop");
   // An area of 0 only loses its attempt, so torchvision takes it.
   check_range("area", least_area == 0 ? most_area : least_area, most_area);
   check_range("ratio", least_ratio, most_ratio);
   for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = height * width * random.uniform(least_area, most_area);
+    const double area = image_height * image_width * random.uniform(least_area, most_area);
     const double ratio = std::exp(random.uniform(std::log(least_ratio), std::log(most_ratio)));
     const double wide = rounded(std::sqrt(area * ratio));
     const double tall = rounded(std::sqrt(area / ratio));
-    if (wide < 1 || wide > width || tall < 1 || tall > height) continue;
+    if (wide < 1 || wide > image_width || tall < 1 || tall > image_height) continue;
     Box box{.height = static_cast<int>(tall), .width = static_cast<int>(wide)};
-    box.top = random.below(height - box.height + 1);
-    box.left = random.below(width - box.width + 1);
+    box.top = random.below(image_height - box.height + 1);
+    box.left = random.below(image_width - box.width + 1);
     return box;
   }
   // The largest central box of an allowed shape.
-  const double ratio = static_cast<double>(width) / height;
-  const int tall = ratio < least_ratio ? std::max(rounded(width / least_ratio), 1.0) : height;
-  const int wide = ratio > most_ratio ? std::max(rounded(height * most_ratio), 1.0) : width;
-  return {(height - tall) / 2, (width - wide) / 2, tall, wide};
+  const double ratio = static_cast<double>(image_width) / image_height;
+  const int tall =
+      ratio < least_ratio ? std::max(rounded(image_width / least_ratio), 1.0) : image_height;
+  const int wide =
+      ratio > most_ratio ? std::max(rounded(image_height * most_ratio), 1.0) : image_width;
+  return {(image_height - tall) / 2, (image_width - wide) / 2, tall, wide};
 }
 
 }  // namespace millrace

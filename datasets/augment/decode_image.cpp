@@ -5,6 +5,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
+#include <millrace/datasets/augment/padding.hpp>
 #include <millrace/datasets/images/stored_image.hpp>
 #include <millrace/datasets/memory_claim.hpp>
 #include <millrace/datasets/transforms.hpp>
@@ -12,6 +13,7 @@
 namespace millrace {
 namespace {
 
+using detail::Kernel;
 using detail::Pixels;
 using detail::Size;
 
@@ -45,24 +47,23 @@ class Source {
     return encoded_ ? encoded_->decode() : cut(raw_, {.height = raw_.height, .width = raw_.width});
   }
 
-  Image crop(const Box& box) {
-    if (!encoded_) return cut(raw_, box);
-    const Box inside = detail::overlap(box, size().height, size().width);
-    if (inside == box) return encoded_->decode(box);
-    // A box of padding alone still reads a pixel, so that a bad file fails whatever is drawn.
-    const Box read = inside.height > 0 ? inside : Box{.height = 1, .width = 1};
-    return cut(part(read), {box.top - read.top, box.left - read.left, box.height, box.width});
+  bool is_grey() const { return !encoded_ && raw_.channels < 3; }
+
+  /// `padding` says what lies outside the image.
+  Image crop(const Box& box, const RandomCrop& padding = {}) {
+    const detail::PaddedBox padded(padding, size(), box);
+    if (encoded_ && padded.needed() == box) return encoded_->decode(box);
+    return padded.apply(part(padded.needed()));
   }
 
-  Image resized_crop(const Box& box, Size to, Interpolation interpolation) {
-    return resized(part(box, to), to, interpolation);
+  Image resized_crop(const Box& box, Size to, Kernel kernel) {
+    return resized(part(box, to), to, kernel);
   }
 
   /// `box` of the image resized to `to`, black where it lies outside.
-  Image cropped_resize(Size to, Interpolation interpolation, const Box& box) {
+  Image cropped_resize(Size to, Kernel kernel, const Box& box) {
     const Box window = detail::overlap(box, to.height, to.width);
-    detail::Resampling resampling{
-        .from = size(), .to = to, .interpolation = interpolation, .window = window};
+    detail::Resampling resampling{.from = size(), .to = to, .kernel = kernel, .window = window};
     Image result;
     if (scalable_ && size().height / 2 >= to.height) {
       const Pixels smaller = part({.height = size().height, .width = size().width}, to);
@@ -104,10 +105,13 @@ Image read_through(Source& source, std::span<const Transform>& transforms, Rando
   };
   if (const auto* crop = first.target<RandomResizedCrop>()) {
     const Box box = crop->draw(size.height, size.width, random);
-    return done(1, source.resized_crop(box, {crop->size, crop->size}, crop->interpolation));
+    return done(1, source.resized_crop(box, detail::size_after(*crop), detail::kernel_of(*crop)));
   }
   if (const auto* crop = first.target<RandomCrop>()) {
-    return done(1, source.crop(box_of(*crop, size, random)));
+    // Grey pixels must become RGB before they get a coloured border.
+    const auto [red, green, blue] = crop->fill;
+    if (source.is_grey() && (red != green || red != blue)) return source.whole();
+    return done(1, source.crop(box_of(*crop, size, random), *crop));
   }
   if (const auto* crop = first.target<CenterCrop>()) {
     return done(1, source.crop(box_of(*crop, size)));
@@ -115,10 +119,10 @@ Image read_through(Source& source, std::span<const Transform>& transforms, Rando
   if (const auto* resize = first.target<Resize>()) {
     const Size to = size_after(*resize, size);
     if (const auto* crop = transforms.size() > 1 ? transforms[1].target<CenterCrop>() : nullptr) {
-      return done(2, source.cropped_resize(to, resize->interpolation, box_of(*crop, to)));
+      return done(2, source.cropped_resize(to, detail::kernel_of(*resize), box_of(*crop, to)));
     }
     detail::check_size(to.height, to.width, "Resize");
-    return done(1, source.cropped_resize(to, resize->interpolation,
+    return done(1, source.cropped_resize(to, detail::kernel_of(*resize),
                                          {.height = to.height, .width = to.width}));
   }
   return source.whole();
@@ -143,7 +147,8 @@ Image decode_image(const Record& record, const std::vector<Transform>& transform
                    Decoding decoding) try {
   Source source(record, decoding);
   std::span<const Transform> rest = transforms;
-  Image image = as_rgb(read_through(source, rest, random));
+  Image image = read_through(source, rest, random);
+  if (record.channels != 1 || !record.pixel_reading.keeps_grey) image = as_rgb(std::move(image));
   image.label = record.label;
   for (const Transform& transform : rest) {
     if (!transform) throw InputError("a transform in the list is empty; give it a function");

@@ -8,6 +8,7 @@
 #include <span>
 
 #include <millrace/datasets/augment/pixels.hpp>
+#include <millrace/datasets/transforms.hpp>
 
 namespace millrace::detail {
 
@@ -48,14 +49,17 @@ void flip(Image& image);
 
 // The rest take 1 or 3 channels.
 
-/// What comes from outside the image is black.
-void warp_bilinear(Image& image, const Affine& matrix);
+/// What comes from outside the image is `fill`.
+void warp_bilinear(Image& image, const Affine& matrix, Colour fill);
 
 /// Each byte becomes `other + factor * (byte - other)`, cut to a byte. `other` is a level, the
 /// pixel's grey, or the pixel of a smoothed image.
 void blend_with_level(Image& image, int level, float factor);
 void blend_with_grey(Image& image, float factor);
 void blend_with_smoothed(Image& image, float factor);
+
+/// Through HSV: Pillow's of 8 bits, or torchvision's in f32.
+void turn_hue(Image& image, double turns, Arithmetic arithmetic);
 
 /// Rounded to the nearest level.
 int mean_grey(const Image& image);

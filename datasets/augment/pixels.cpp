@@ -59,9 +59,17 @@ Box overlap(const Box& box, int height, int width) {
   return {.top = top, .left = left, .height = bottom - top, .width = right - left};
 }
 
-Image cut(const Pixels& pixels, const Box& box) {
+Image cut(const Pixels& pixels, const Box& box, Colour fill) {
   Image result = black_image(box.height, box.width, pixels.channels);
   const Box inside = overlap(box, pixels.height, pixels.width);
+  if (fill != Colour{} && inside != box) {
+    std::uint8_t* const first = result.pixels.data();
+    const std::size_t size = result.pixels.size();
+    std::copy_n(fill.begin(), pixels.channels < 3 ? 1 : 3, first);
+    for (std::size_t done = pixels.channels; done < size; done *= 2) {
+      std::memcpy(first + done, first, std::min(done, size - done));
+    }
+  }
   const Pixels part = pixels.part(inside);
   for (int y = 0; y < part.height; ++y) {
     const int first = ((inside.top - box.top + y) * box.width) + (inside.left - box.left);

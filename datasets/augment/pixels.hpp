@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include <millrace/datasets/dataset.hpp>
 #include <millrace/datasets/samples.hpp>
 
 namespace millrace::detail {
@@ -37,8 +38,8 @@ Image black_image(int height, int width, int channels);
 /// The part of `box` within an image of that size, or an empty box.
 Box overlap(const Box& box, int height, int width);
 
-/// A copy of `box`, black where it lies outside.
-Image cut(const Pixels& pixels, const Box& box);
+/// A copy of `box`, with `fill` where it lies outside. Grey takes the first level, and alpha 0.
+Image cut(const Pixels& pixels, const Box& box, Colour fill = {});
 
 /// The thread's working memory, aligned for vectors. The next call takes it back.
 std::uint8_t* scratch(std::size_t bytes);

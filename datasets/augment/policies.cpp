@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -132,7 +133,29 @@ struct Strongest {
   float degrees;
   float blend;
   int dropped_bits;
+  bool v2;
 };
+
+bool is_v2(const auto& transform) {
+  return transform.v2 || transform.arithmetic == Arithmetic::tensor;
+}
+
+/// AutoAugment's, which RandAugment shares.
+Strongest moderate(int bins, int height, int width, bool v2) {
+  return {.bins = bins,
+          .shear = 0.3F,
+          .across = static_cast<float>(150.0 / 331 * width),
+          .down = static_cast<float>(150.0 / 331 * height),
+          .degrees = 30,
+          .blend = 0.9F,
+          .dropped_bits = 4,
+          .v2 = v2};
+}
+
+void check_bins(int bins, const char* user) {
+  if (bins >= 2) return;
+  throw InputError(fmt::format("{}: there must be at least 2 bins, not {}", user, bins));
+}
 
 /// Rounded as `torch.linspace` in f32, which counts from the nearer end. Shifts and thresholds are
 /// cut to whole numbers, so the last bit can matter.
@@ -161,27 +184,47 @@ double magnitude_of(Operation operation, int bin, bool negative, const Strongest
     case contrast:
     case sharpness:
       return up_to(strongest.blend);
-    case posterize:
-      return 8 - std::round(bin * strongest.dropped_bits / (strongest.bins - 1.0));
+    case posterize: {
+      const float dropped = static_cast<float>(bin) /
+                            static_cast<float>((strongest.bins - 1.0) / strongest.dropped_bits);
+      return strongest.v2 ? std::nearbyint(8 - dropped) : 8 - std::nearbyint(dropped);
+    }
     case solarize:
-      return step_between(255, 0, bin, strongest.bins);
+      return strongest.v2 ? 255.0 * step_between(1, 0, bin, strongest.bins)
+                          : step_between(255, 0, bin, strongest.bins);
     default:
       return 0;
   }
 }
 
+Operation any_operation(Random& random) {
+  return static_cast<Operation>(random.below(static_cast<int>(invert)));
+}
+
+/// A value in f32, as torchvision draws it, less the `neutral` one.
+Augmentation jitter(Operation operation, const char* name, std::array<double, 2> range,
+                    Random& random) {
+  // Levels times a larger factor would not fit in 32 bits.
+  constexpr double largest_factor = 1e6;
+  const double neutral = operation == hue ? 0 : 1;
+  const auto [lowest, highest] =
+      operation == hue ? std::pair(-0.5, 0.5) : std::pair(0.0, largest_factor);
+  const auto [least, most] = range;
+  if (!(lowest <= least && least <= most && most <= highest)) {
+    throw InputError(
+        fmt::format("ColorJitter: the {} cannot run from {} to {}; give {} <= least <= most <= {}",
+                    name, least, most, lowest, highest));
+  }
+  if (least == neutral && most == neutral) return {};
+  return {operation, static_cast<float>(random.uniform(least, most)) - neutral};
+}
+
 }  // namespace
 
-std::array<Augmentation, 2> draw_from_policy(AutoAugment::Policy policy, int height, int width,
-                                             Random& random) {
-  const Strongest strongest{.bins = 10,
-                            .shear = 0.3F,
-                            .across = static_cast<float>(150.0 / 331 * width),
-                            .down = static_cast<float>(150.0 / 331 * height),
-                            .degrees = 30,
-                            .blend = 0.9F,
-                            .dropped_bits = 4};
-  const Choice* pair = pair_of(policy, random.below(pairs));
+std::array<Augmentation, 2> draw(const AutoAugment& transform, int height, int width,
+                                 Random& random) {
+  const Strongest strongest = moderate(10, height, width, is_v2(transform));
+  const Choice* pair = pair_of(transform.policy, random.below(pairs));
   std::array<Augmentation, 2> drawn;
   for (int i = 0; i < 2; ++i) {
     const auto [operation, tenths, bin] = pair[i];
@@ -192,21 +235,45 @@ std::array<Augmentation, 2> draw_from_policy(AutoAugment::Policy policy, int hei
   return drawn;
 }
 
-Augmentation draw_trivial_wide(Random& random) {
-  constexpr Strongest strongest{.bins = 31,
-                                .shear = 0.99F,
-                                .across = 32,
-                                .down = 32,
-                                .degrees = 135,
-                                .blend = 0.99F,
-                                .dropped_bits = 6};
-  const auto operation = static_cast<Operation>(random.below(static_cast<int>(invert)));
+Augmentation draw(const TrivialAugmentWide& transform, Random& random) {
+  check_bins(transform.bins, "TrivialAugmentWide");
+  const Strongest strongest{.bins = transform.bins,
+                            .shear = 0.99F,
+                            .across = 32,
+                            .down = 32,
+                            .degrees = 135,
+                            .blend = 0.99F,
+                            .dropped_bits = 6,
+                            .v2 = is_v2(transform)};
+  const Operation operation = any_operation(random);
   const int bin = random.below(strongest.bins);
   const bool negative = random.below(2) == 0;
   return {operation, magnitude_of(operation, bin, negative, strongest)};
 }
 
-void augment(Image& image, const Augmentation& augmentation, Interpolation interpolation) {
+Augmentation draw(const RandAugment& transform, int height, int width, Random& random) {
+  check_bins(transform.bins, "RandAugment");
+  if (transform.magnitude < 0 || transform.magnitude >= transform.bins) {
+    throw InputError(fmt::format("RandAugment: the magnitude must be from 0 to {}, not {}",
+                                 transform.bins - 1, transform.magnitude));
+  }
+  const Strongest strongest = moderate(transform.bins, height, width, is_v2(transform));
+  const Operation operation = any_operation(random);
+  const bool negative = random.below(2) == 0;
+  return {operation, magnitude_of(operation, transform.magnitude, negative, strongest)};
+}
+
+std::array<Augmentation, 4> draw(const ColorJitter& transform, Random& random) {
+  std::array drawn{jitter(brightness, "brightness", transform.brightness, random),
+                   jitter(contrast, "contrast", transform.contrast, random),
+                   jitter(color, "saturation", transform.saturation, random),
+                   jitter(hue, "hue", transform.hue, random)};
+  for (std::size_t i = 1; i < drawn.size(); ++i) std::swap(drawn[i], drawn[random.below(i + 1)]);
+  return drawn;
+}
+
+void augment(Image& image, const Augmentation& augmentation, const Rendering& rendering) {
+  const auto [interpolation, fill, arithmetic] = rendering;
   const auto [operation, magnitude] = augmentation;
   if (magnitude == 0 && operation <= sharpness) return;
   const int whole = static_cast<int>(magnitude);
@@ -215,17 +282,21 @@ void augment(Image& image, const Augmentation& augmentation, Interpolation inter
     case identity:
       return;
     case shear_x:
-      return warp(image, shear_across(magnitude), interpolation);
+      return warp(image, shear_across(magnitude), interpolation, fill);
     case shear_y:
-      return warp(image, shear_down(magnitude), interpolation);
+      return warp(image, shear_down(magnitude), interpolation, fill);
     case translate_x:
-      image = crop(image, {.left = -whole, .height = image.height, .width = image.width});
+      image.pixels = cut(pixels_of(image, "translate"),
+                         {.left = -whole, .height = image.height, .width = image.width}, fill)
+                         .pixels;
       return;
     case translate_y:
-      image = crop(image, {.top = -whole, .height = image.height, .width = image.width});
+      image.pixels = cut(pixels_of(image, "translate"),
+                         {.top = -whole, .height = image.height, .width = image.width}, fill)
+                         .pixels;
       return;
     case rotate:
-      return warp(image, rotation(magnitude, image.height, image.width), interpolation);
+      return warp(image, rotation(magnitude, image.height, image.width), interpolation, fill);
     case brightness:
       return loops::blend_with_level(image, 0, factor);
     case color:
@@ -244,6 +315,8 @@ void augment(Image& image, const Augmentation& augmentation, Interpolation inter
       return equalize_levels(image);
     case invert:
       return loops::invert_from(image, 0);
+    case hue:
+      return loops::turn_hue(image, magnitude, arithmetic);
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace millrace::detail {
 
-/// In the order of TrivialAugmentWide, which draws from all but the last.
+/// In the order of TrivialAugmentWide, which draws from those before `invert`.
 enum class Operation : std::uint8_t {
   identity,
   shear_x,
@@ -24,24 +24,34 @@ enum class Operation : std::uint8_t {
   solarize,
   autocontrast,
   equalize,
-  invert
+  invert,
+  hue
 };
 
 struct Augmentation {
   Operation operation = Operation::identity;
-  /// As torchvision's: a slope, pixels, degrees, a factor less 1, bits, or a threshold.
+  /// As torchvision's: a slope, pixels, degrees, a factor less 1, bits, a threshold, or turns.
   double magnitude = 0;
 };
 
-/// Gives the bytes that torchvision gives for a Pillow image. The image has 1 or 3 channels.
-void augment(Image& image, const Augmentation& augmentation, Interpolation interpolation);
+struct Rendering {
+  Interpolation interpolation = Interpolation::nearest;
+  Colour fill{};
+  Arithmetic arithmetic = Arithmetic::pillow;
+};
 
-// What AutoAugment and TrivialAugmentWide draw.
+/// Gives the bytes that torchvision gives. The image has 1 or 3 channels.
+void augment(Image& image, const Augmentation& augmentation, const Rendering& rendering);
+
+// What the transforms draw for an image of a given size. Each function checks the settings.
 
 /// One of the policy's 25 pairs. An operation that loses its own draw becomes the identity.
-std::array<Augmentation, 2> draw_from_policy(AutoAugment::Policy policy, int height, int width,
-                                             Random& random);
-
-Augmentation draw_trivial_wide(Random& random);
+std::array<Augmentation, 2> draw(const AutoAugment& transform, int height, int width,
+                                 Random& random);
+Augmentation draw(const TrivialAugmentWide& transform, Random& random);
+/// One of its operations.
+Augmentation draw(const RandAugment& transform, int height, int width, Random& random);
+/// A neutral range becomes the identity.
+std::array<Augmentation, 4> draw(const ColorJitter& transform, Random& random);
 
 }  // namespace millrace::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <millrace/datasets/augment/filter.hpp>
 #include <millrace/datasets/augment/pixels.hpp>
 #include <millrace/datasets/samples.hpp>
 #include <millrace/datasets/transforms.hpp>
@@ -13,12 +14,11 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-/// The pixels in `window` of an image that is resized as Pillow does it. The window lies
-/// within the new size.
+/// The pixels in `window` of an image that is resized. The window lies within the new size.
 struct Resampling {
   Size from;
   Size to;
-  Interpolation interpolation;
+  Kernel kernel;
   Box window{.height = to.height, .width = to.width};
 
   /// The part of the image that the window depends on.
@@ -27,9 +27,11 @@ struct Resampling {
   Image apply(const Pixels& source) const;
 };
 
-/// Throws `InputError` unless it is bilinear or bicubic.
-void check_resampling(Interpolation interpolation);
+/// Of a `Resize` or a `RandomResizedCrop`.
+Kernel kernel_of(const auto& transform) {
+  return {transform.interpolation, transform.arithmetic, transform.antialias};
+}
 
-Image resized(const Pixels& source, Size size, Interpolation interpolation);
+Image resized(const Pixels& source, Size size, Kernel kernel);
 
 }  // namespace millrace::detail

@@ -30,16 +30,16 @@ double to_15_decimals(double value) {
 
 /// Steps through the source with 16 bits after the point, as Pillow does.
 template <int Channels>
-void warp_nearest(Image& image, const Affine& m) {
+void warp_nearest(Image& image, const Affine& m, Colour fill) {
   const auto fixed = [](double value) -> std::int64_t { return std::floor((value * 65536) + 0.5); };
   const std::uint64_t height = image.height;
   const std::uint64_t width = image.width;
   const std::size_t size = image.pixels.size();
   std::uint8_t* to = image.pixels.data();
-  // A black pixel follows the copy.
+  // The fill follows the copy.
   std::uint8_t* const from = scratch(size + Channels);
   std::memcpy(from, to, size);
-  std::memset(from + size, 0, Channels);
+  std::memcpy(from + size, fill.data(), Channels);
 
   const std::array across = {fixed(m[0]), fixed(m[3])};
   const std::array down = {fixed(m[1]), fixed(m[4])};
@@ -78,13 +78,13 @@ Affine rotation(double degrees, int height, int width) {
           -sine,  cosine, (sine * x) - (cosine * y) + y};
 }
 
-void warp(Image& image, const Affine& matrix, Interpolation interpolation) {
+void warp(Image& image, const Affine& matrix, Interpolation interpolation, Colour fill) {
   if (interpolation == Interpolation::bilinear) {
-    loops::warp_bilinear(image, matrix);
+    loops::warp_bilinear(image, matrix, fill);
   } else if (image.channels == 1) {
-    warp_nearest<1>(image, matrix);
+    warp_nearest<1>(image, matrix, fill);
   } else {
-    warp_nearest<3>(image, matrix);
+    warp_nearest<3>(image, matrix, fill);
   }
 }
 

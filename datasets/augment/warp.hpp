@@ -11,7 +11,7 @@ Affine shear_down(double slope);
 /// Anticlockwise, about the centre.
 Affine rotation(double degrees, int height, int width);
 
-/// What comes from outside the image is black. The image has 1 or 3 channels.
-void warp(Image& image, const Affine& matrix, Interpolation interpolation);
+/// What comes from outside the image is `fill`. The image has 1 or 3 channels.
+void warp(Image& image, const Affine& matrix, Interpolation interpolation, Colour fill);
 
 }  // namespace millrace::detail

@@ -97,10 +97,10 @@ HWY_INLINE Doubles between(const std::uint8_t* one, const std::uint8_t* next, Do
 
 /// The lanes are a pixel's channels. Those past the last are overwritten by the next pixel.
 HWY_INLINE void interpolate(const std::uint8_t* framed, int stride, int channels,
-                            const Places& places, int count, std::uint8_t* to) {
+                            const Places& places, int count, Colour fill, std::uint8_t* to) {
   for (int i = 0; i < count; ++i, to += channels) {
     if (places.byte[i] < 0) {
-      std::memset(to, 0, 4);
+      std::memcpy(to, fill.data(), fill.size());
       continue;
     }
     const Doubles across = hn::Set(doubles, places.across[i]);
@@ -115,7 +115,7 @@ HWY_INLINE void interpolate(const std::uint8_t* framed, int stride, int channels
   }
 }
 
-void warp_bilinear_run(Image& image, const Affine& matrix) {
+void warp_bilinear_run(Image& image, const Affine& matrix, Colour fill) {
   const int channels = image.channels;
   const int stride = (image.width + 2) * channels;
   std::uint8_t* const framed = scratch(((image.height + 2) * stride) + 4);
@@ -127,7 +127,7 @@ void warp_bilinear_run(Image& image, const Affine& matrix) {
     for (int left = 0; left < image.width; left += Places::most) {
       const int count = std::min(image.width - left, Places::most);
       find_places(image, matrix, left, y, count, places);
-      interpolate(framed, stride, channels, places, count, run);
+      interpolate(framed, stride, channels, places, count, fill, run);
       to = std::copy_n(run, count * channels, to);
     }
   }
@@ -147,8 +147,8 @@ void loops::flip(Image& image) {
   HWY_DYNAMIC_DISPATCH(flip_run)(image);
 }
 
-void loops::warp_bilinear(Image& image, const Affine& matrix) {
-  HWY_DYNAMIC_DISPATCH(warp_bilinear_run)(image, matrix);
+void loops::warp_bilinear(Image& image, const Affine& matrix, Colour fill) {
+  HWY_DYNAMIC_DISPATCH(warp_bilinear_run)(image, matrix, fill);
 }
 
 }  // namespace millrace::detail

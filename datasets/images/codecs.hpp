@@ -42,6 +42,9 @@ struct ImageFile {
 /// Finds the format from the bytes, and reads the header.
 ImageFile open_image(std::string_view bytes, std::string name);
 
+/// For `PixelReading::as_pillow`: drops the orientation, or refuses the file.
+void read_as_pillow(ImageFile& file);
+
 void read_jpeg_header(ImageFile& file);
 StoredImage decode_jpeg(const ImageFile& file);
 /// RGB of a stored box. If not `exact`, chroma is repeated rather than interpolated, and the image

@@ -75,7 +75,7 @@ TEST_CASE("AutoAugment draws torchvision's pairs, chances, magnitudes and signs"
   }
   check_draws(expected, 50'000, [&](Random& random) {
     const auto [first, second] =
-        detail::draw_from_policy(static_cast<AutoAugment::Policy>(policy), 331, 32, random);
+        detail::draw(AutoAugment{static_cast<AutoAugment::Policy>(policy)}, 331, 32, random);
     return outcome_of(first, second);
   });
 }
@@ -92,8 +92,9 @@ TEST_CASE("TrivialAugmentWide draws torchvision's operations, magnitudes and sig
           share;
     }
   }
-  check_draws(expected, 50'000,
-              [](Random& random) { return outcome_of(detail::draw_trivial_wide(random)); });
+  check_draws(expected, 50'000, [](Random& random) {
+    return outcome_of(detail::draw(TrivialAugmentWide{}, random));
+  });
 }
 
 TEST_CASE("the augmenting transforms apply what they draw") {
@@ -104,10 +105,10 @@ TEST_CASE("the augmenting transforms apply what they draw") {
   Random twin(3);
   for (int i = 0; i < 50; ++i) {
     Image image = original;
-    for (const auto& drawn : detail::draw_from_policy(automatic.policy, 20, 27, twin)) {
-      augment(image, drawn, interpolation);
+    for (const auto& drawn : detail::draw(automatic, 20, 27, twin)) {
+      augment(image, drawn, {interpolation});
     }
-    augment(image, detail::draw_trivial_wide(twin), interpolation);
+    augment(image, detail::draw(TrivialAugmentWide{}, twin), {interpolation});
     REQUIRE(same(TrivialAugmentWide{interpolation}(automatic(original, random), random), image));
   }
 }

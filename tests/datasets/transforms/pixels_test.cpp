@@ -100,7 +100,7 @@ TEST_CASE("every operation gives torchvision's bytes at every magnitude") {
       std::int64_t sum = 0;
       for (const double magnitude : magnitudes) {
         Image image = original;
-        detail::augment(image, {line.operation(0), magnitude}, interpolation);
+        detail::augment(image, {line.operation(0), magnitude}, {interpolation});
         sum = checksum(image, sum);
       }
       CHECK(sum == line.whole(2 + i));
@@ -140,7 +140,6 @@ TEST_CASE("a setting out of range is refused") {
   };
   refused(Resize{}, {"Resize", "at least 1"});
   refused(Resize{1000}, {"Resize", "375000x1000", "limit"});
-  refused(Resize{8, Interpolation::nearest}, {"bilinear or bicubic"});
   refused(TrivialAugmentWide{Interpolation::bicubic}, {"nearest or bilinear"});
   refused(CenterCrop{-3}, {"CenterCrop", "at least 1"});
   refused(CenterCrop{2'000'000'000}, {"CenterCrop", "limit"});
