@@ -17,6 +17,11 @@ if(MILLRACE_FUZZ)
   return()
 endif()
 
+if(MILLRACE_WHEEL_RUNTIME)
+  include(Wheel)
+  return()
+endif()
+
 include(Library)
 foreach(folder IN LISTS MILLRACE_FOLDERS)
   add_subdirectory(${folder})

@@ -20,8 +20,10 @@ nanobind_add_module(millrace_python STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WAR
 set_target_properties(millrace_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(millrace_python PRIVATE millrace millrace_warnings)
 
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/millrace millrace/*.py)
+file(MAKE_DIRECTORY ${package}/_runtime)
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/_runtime/bin SYMBOLIC)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/millrace
+     millrace/*.py millrace/*.pyi millrace/py.typed)
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/millrace/${module} ${package}/${module} SYMBOLIC)
 endforeach()

@@ -14,6 +14,8 @@ need_toolchain() {
 enter_toolchain() {
   # Flags that were meant for another compiler, as an active conda environment sets them.
   unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CUDAFLAGS NVCC_PREPEND_FLAGS CMAKE_PREFIX_PATH CDPATH
+  # CMake would take the Python of an active environment for ours.
+  unset VIRTUAL_ENV CONDA_PREFIX PYTHONHOME PYTHONPATH
   export PATH=$tools:$PATH CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros
   [[ -w ${HOME-} ]] || export CCACHE_DIR=${CCACHE_DIR:-$deps/ccache}

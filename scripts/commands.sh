@@ -15,6 +15,7 @@ usage() {
 ./run bench [NAME] [ARGS...]   time Millrace beside its peers
 ./run install PREFIX           install the program and the library, with all that they need
 ./run bundle                   pack an archive for a machine with no network
+./run wheel [--local] [DIR]    pack the Python package into dist/; --local is for this machine only
 TEXT
 }
 
@@ -87,10 +88,15 @@ command_bench() {
   done
 }
 
+# Whether a copy for this machine gets the CUDA back end: with a driver, or if it was built before.
+keep_built_cuda() {
+  if [[ $cuda == AUTO && -e $root/build/release/lib/libmillrace_cuda.so ]]; then cuda=ON; fi
+}
+
 command_install() {
   (($# == 1)) || fail_usage "install takes one folder, such as ~/.local"
   { mkdir -p -- "$1" && [[ -w $1 ]]; } || fail_usage "cannot write to $1; name another folder"
-  if [[ $cuda == AUTO && -e $root/build/release/lib/libmillrace_cuda.so ]]; then cuda=ON; fi
+  keep_built_cuda
   build_product
   # Apart from PREFIX, whose other files are not ours to strip.
   staged=$(mktemp -d -- "$root/build/installing-XXXXXX")
@@ -108,4 +114,21 @@ command_bundle() {
   : "${MILLRACE_CUDA_ARCHITECTURES:=$all_architectures}"
   build release millrace_cli millrace_cuda millrace_device_tests
   "$root/scripts/bundle.sh" "$root/build/release" "$root/dist"
+}
+
+command_wheel() {
+  local targets=(millrace_cli millrace_python) here='' folder
+  if [[ ${1-} == --local ]]; then here=yes && shift; fi
+  [[ $# -le 1 && ${1-} != -* ]] || fail_usage "wheel takes --local, and then one folder"
+  folder=${1:-$root/dist}
+  { mkdir -p -- "$folder" && [[ -w $folder ]]; } || fail_usage "cannot write to $folder"
+  keep_built_cuda
+  if [[ -z $here ]]; then
+    # For other machines: every GPU, if that takes no toolkit to be installed.
+    if [[ $cuda == AUTO && -n $(find_nvcc) ]]; then cuda=ON; fi
+    : "${MILLRACE_CUDA_ARCHITECTURES:=$all_architectures}"
+  fi
+  if wants_gpu; then targets+=(millrace_cuda); fi
+  build release "${targets[@]}"
+  "$root/scripts/wheel.sh" "$root/build/release" "$folder"
 }

@@ -6,8 +6,9 @@ source "${BASH_SOURCE[0]%/*}/environment.sh"
 
 build=$1
 tree=$2
-# Compiled into our own files, so that no packed library stands for them.
-built_in=(catch2 cli11 libhwy nlohmann_json)
+# Compiled into our own files, so that no packed library stands for them. A caller that packs
+# more files names their packages in ALSO_BUILT_IN.
+read -ra built_in <<<"catch2 cli11 libhwy nlohmann_json tomlplusplus ${ALSO_BUILT_IN-}"
 
 # Kernels for newer processors are chosen at run time, never by a compiler option.
 refuse_tuned_code() {

@@ -49,6 +49,7 @@ case $name in
     exit "${STATUS-0}"
     ;;
   python) echo "program: ${MILLRACE_PROGRAM-}" ;;
+  wheel.sh) echo "$2" ;;
   millrace)
     printf '[%s]' "$PWD" "$@" "$(cat)"
     echo $$ >"$CALLS.pid"

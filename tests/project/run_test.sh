@@ -216,6 +216,23 @@ case_fuzz_refuses_wrong_arguments_before_it_installs() {
   expect_equal "$(calls ^micromamba)" 0
 }
 
+case_a_wheel_gets_the_cuda_back_end_that_its_machines_can_use() {
+  cp "$mock" "$checkout/scripts/wheel.sh"
+  expect_failure 2 "wheel takes --local, and then one folder" "$run" wheel --all
+  expect_equal "$(MILLRACE_CUDA=AUTO "$run" wheel)" "$checkout/dist"
+  install_toolkit 12.8 8
+  expect_equal "$(MILLRACE_CUDA=AUTO "$run" wheel --local 'a b')" "a b"
+  expect_equal "$(calls cuda-nvcc) $(calls millrace_cuda)" "0 0"
+  MILLRACE_CUDA=AUTO "$run" wheel
+  expect_equal "$(calls 'ninja .* millrace_python millrace_cuda$')" 1
+  rm -r "$checkout/build"
+  plug_in "550.54.15, 7.5"
+  "$run" wheel --local
+  expect_equal "$(compiled_for)" 75
+  "$run" wheel
+  expect_equal "$(compiled_for)" "75;80;90;100;120"
+}
+
 case_a_quota_limits_the_cores() {
   cores() { OMP_NUM_THREADS=1 bash -c 'source "$0" && usable_cores .' "$checkout/scripts/common.sh"; }
   local all
