@@ -166,6 +166,10 @@ DatasetPtr image_files(const std::vector<fs::path>& paths) {
   return files;
 }
 
+Record read_image_file(std::string path) {
+  return detail::read_file_record(std::move(path));
+}
+
 fs::path fetch_cifar(int classes) {
   if (classes != 10 && classes != 100) {
     throw InputError(fmt::format("there is no CIFAR-{}; ask for 10 or 100 classes", classes));

@@ -75,6 +75,9 @@ std::vector<ImageClass> read_class_list(const std::filesystem::path& file,
 /// sorted. Throws `InputError` if one is not there, or if there are none.
 DatasetPtr image_files(const std::vector<std::filesystem::path>& paths);
 
+/// One file's bytes, with its path as the name and no label. Throws `InputError`.
+Record read_image_file(std::string path);
+
 /// The archive of CIFAR-10 or CIFAR-100 in the cache, downloaded first if need be, for
 /// `open_image_data`. Throws `DownloadError`.
 std::filesystem::path fetch_cifar(int classes = 10);

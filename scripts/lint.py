@@ -54,7 +54,7 @@ def main() -> int:
                 parser.error(f"{path} is no file or folder of the project")
         files = [file for file in files if any(map(file.is_relative_to, named))]
     cpp = [file for file in files if file.suffix in clang_tidy.SOURCES | clang_tidy.HEADERS]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
     typed = [file for file in python if not file.is_relative_to(ROOT / "tests")]
 
     if arguments.fix:

@@ -28,7 +28,9 @@ std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& record
     } catch (const InputError& error) {
       // Not the generator above: how far that has come depends on where decoding failed.
       Random fresh = epoch.fork(id).fork(detail::transforms_site);
-      return decode_image(bad_samples.replace(dataset, id, error), transforms, fresh);
+      const std::optional<Record> other = other_decoder ? other_decoder(id) : std::nullopt;
+      return decode_image(other ? *other : bad_samples.replace(dataset, id, error), transforms,
+                          fresh);
     }
   };
   const detail::ClaimHandler claims([&](std::int64_t bytes) { quota.claim(bytes); });

@@ -24,6 +24,9 @@ struct DecodeAugment {
   ImageCache cache;
   /// As in `StageOptions`.
   std::function<std::vector<Cure>()> find_cures;
+  /// Is asked for the raw pixels of a sample that was refused, by its index, before that counts as
+  /// bad. It may have none either.
+  std::function<std::optional<Record>(std::int64_t)> other_decoder;
 
   StageOptions options() const { return {.concurrency = all_threads, .find_cures = find_cures}; }
   Samples<Image> operator()(Samples<Record> records) const;

@@ -40,6 +40,7 @@ endforeach()
 add_subdirectory(docs)
 add_subdirectory(fuzz)
 add_subdirectory(project)
+add_subdirectory(python)
 
 # These are compiled as the library is, so names in their files' unnamed namespaces must differ.
 foreach(target datasets_test image_data_test millrace_cpu_tests millrace_cuda_back_end_tests

@@ -1,13 +1,22 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <millrace/pipeline/report.hpp>
 
 namespace millrace {
 
+/// How a program that has one setting for all its parallel stages would raise that.
+struct MoreThreads {
+  /// As `Cure::text`.
+  std::string text;
+  int threads = 0;
+};
+
 /// What limited the run, from the report's figures alone. `Graph::run` stores it in the report.
-Verdict judge(const GraphReport& report);
+/// `more` replaces the usual advice on threads and concurrency.
+Verdict judge(const GraphReport& report, const std::optional<MoreThreads>& more = std::nullopt);
 
 /// The rate, how busy the devices were, and the report's verdict without its remarks.
 std::string verdict_line(const GraphReport& report);

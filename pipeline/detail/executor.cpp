@@ -8,7 +8,6 @@
 #include <fmt/format.h>
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/global_control.h>
-#include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_scheduler_observer.h>
 #ifdef __SANITIZE_ADDRESS__
@@ -23,6 +22,7 @@
 #include <millrace/pipeline/detail/side_threads.hpp>
 #include <millrace/pipeline/detail/watchdog.hpp>
 #include <millrace/pipeline/errors.hpp>
+#include <millrace/pipeline/threads.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -326,10 +326,6 @@ Output Executor::route(int stage_index, Item item) const {
 }
 
 }  // namespace
-
-int default_threads() {
-  return tbb::info::default_concurrency();
-}
 
 void terminate_on_scheduler_errors() {
   static const tbb::global_control control(tbb::global_control::terminate_on_exception, 1);

@@ -10,9 +10,6 @@ namespace millrace::detail {
 
 class Watchdog;
 
-/// As many as the container allows.
-int default_threads();
-
 /// oneTBB is not safe to go on with once it has failed to start a worker. From now on it calls
 /// `std::terminate` for its own errors, wherever they arise.
 void terminate_on_scheduler_errors();

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include <millrace/base/detail/control_group.hpp>
-#include <millrace/pipeline/detail/executor.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/pipeline/errors.hpp>
+#include <millrace/pipeline/threads.hpp>
 
 namespace millrace {
 

@@ -11,4 +11,6 @@ dependencies:
   - python>=3.11,<3.15
   - ruff>=0.16,<0.17
   - mypy>=2.3,<3
+  # For its types.
+  - numpy>=2,<3
   - shellcheck>=0.11,<0.12

@@ -6,7 +6,7 @@
 
 #include <millrace/devices/gather_op.hpp>
 #include <millrace/devices/ranks.hpp>
-#include <millrace/pipeline/detail/executor.hpp>
+#include <millrace/pipeline/threads.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/forecast.hpp>

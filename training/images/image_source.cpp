@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/detail/text.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/training/detail/extensions.hpp>

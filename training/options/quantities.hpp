@@ -1,6 +1,6 @@
 #pragma once
 
-// Times, sizes and counts, as users spell them in options. A wrong one is an `InputError`.
+// Times and counts, as users spell them in options. A wrong one is an `InputError`.
 
 #include <chrono>
 #include <cstdint>
@@ -16,8 +16,6 @@ std::chrono::milliseconds read_timeout(const std::string& text);
 std::chrono::milliseconds collective_timeout(const std::string& text);
 void read_save_every(const std::string& text, SamplerOptions& sampling);
 
-/// An option's size, such as 8G; 0 for none.
-std::int64_t bytes_of_size(const std::string& option, const std::string& text);
 /// Of --train-eval; 0 for none, and the largest number for all.
 std::int64_t train_eval_samples(const std::string& text);
 

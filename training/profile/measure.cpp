@@ -11,6 +11,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/memory_advice.hpp>
 #include <millrace/training/detail/training_graph.hpp>

@@ -289,7 +289,7 @@ void blame_unused_gpu(const std::string& problem, Verdict& verdict) {
 
 }  // namespace
 
-Verdict judge(const GraphReport& report) {
+Verdict judge(const GraphReport& report, const std::optional<MoreThreads>& more) {
   GraphReport judged{.seconds = report.seconds,
                      .stages = report.stages,
                      .threads = report.threads,
@@ -310,7 +310,9 @@ Verdict judge(const GraphReport& report) {
   verdict.predicted_rate = rate_without_bottleneck(judged);
 
   // A graph alone has no flags.
-  detail::Offers offers = detail::thread_offers(judged, static_cast<int>(report.cores.usable));
+  detail::Offers offers =
+      more ? detail::Offers{{{more->text}, {.threads = more->threads}}}
+           : detail::thread_offers(judged, static_cast<int>(report.cores.usable));
   for (detail::Offer& offer : offers) offer.cure.arguments.clear();
   std::ranges::move(detail::general_offers(judged), std::back_inserter(offers));
   verdict.cures = detail::ranked(judged, offers);

@@ -1,0 +1,225 @@
+"""The loader's public face."""
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _accelerate, _native
+from ._arrays import torch
+from ._errors import InputError
+from ._iteration import Iteration, Kept, Settings
+from ._order import Order, launched_ranks
+from ._pipeline import pipeline_for
+from ._verdict import Verdict
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader as _TorchLoader
+
+    _Base = _TorchLoader[Any]
+else:
+    # Accelerate and others tell a loader by its class. None of that class's code is used.
+    _Base = torch.utils.data.DataLoader if torch else object
+
+
+class _Batches:
+    """This process's indices by batch, for code that builds a loader of its own from a loader."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self.set_epoch = order.set_epoch
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        batches = self._order.begin_epoch(None)
+        return (one.tolist() for one in np.split(batches.indices, np.cumsum(batches.sizes))[:-1])
+
+
+class _Samples(_Batches):
+    """The same one by one."""
+
+    def __len__(self) -> int:
+        return int(self._order.dealer().deal(len(self._order.dataset), 0).sizes.sum())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (index for batch in super().__iter__() for index in batch)
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise InputError(f"{name} must be a whole number from {least} on, not {value!r}")
+    return operator.index(value)
+
+
+def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if world_size is None:
+        if rank is not None:
+            raise InputError("rank needs world_size too")
+        return None
+    if rank is None:
+        rank = 0 if _whole("world_size", world_size, 1) == 1 else launched_ranks()[0]
+    return _whole("rank", rank, 0), _whole("world_size", world_size, rank + 1)
+
+
+class DataLoader(_Base):
+    """PyTorch's `DataLoader`, on Millrace's input stages. See docs/reference/python.md.
+
+    torchvision's `ImageFolder`, `ImageNet`, CIFAR and MNIST sets, `Subset`s of them and their usual
+    transforms run natively. All else runs as Python, in a stage that `verdict` names.
+
+    `num_workers` is the number of native threads, and of processes for Python code. With 0, the
+    threads are one for each core, and Python code runs in the loop's own thread. `seed` decides the
+    order and every random transform. Batches arrive on `device`. `cache`, such as "2G", keeps decoded
+    images in memory. `rank` and `world_size` replace those of torchrun or Accelerate.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        in_order: bool = True,
+        seed: int | None = None,
+        device: Any = None,
+        cache: int | str = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        is_stream = torch and isinstance(dataset, torch.utils.data.IterableDataset)
+        if is_stream or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
+            raise TypeError(f"{type(dataset).__name__} has no samples by index, or no length")
+        if isinstance(dataset, str | bytes):
+            raise TypeError("a loader takes a data set; open a path with millrace.Images or Tokens")
+        if shuffle and sampler is not None:
+            raise InputError("pass shuffle or a sampler, not both")
+        if batch_sampler is not None and (batch_size != 1 or shuffle or sampler or drop_last):
+            raise InputError("a batch_sampler replaces batch_size, shuffle, sampler and drop_last")
+        if timeout < 0:
+            raise InputError(f"timeout cannot be {timeout}")
+        if device is not None and not torch:
+            raise InputError("device needs PyTorch")
+        self.dataset = dataset
+        self.batch_size = None if batch_sampler is not None else _whole("batch_size", batch_size, 1)
+        self.num_workers = _whole("num_workers", num_workers, 0)
+        self.prefetch_factor = prefetch_factor and _whole("prefetch_factor", prefetch_factor, 1)
+        self.collate_fn = collate_fn or (torch.utils.data.default_collate if torch else None)
+        self.pin_memory, self.drop_last, self.timeout = pin_memory, drop_last, timeout
+        self.worker_init_fn, self.generator = worker_init_fn, generator
+        self.persistent_workers, self.in_order = persistent_workers, in_order
+        self._context = multiprocessing_context
+        self._DataLoader__multiprocessing_context = None  # behind a property of the base's
+        self.device = None if device is None else torch.device(device)
+        self._cache_bytes = _native.bytes_of_size("cache", str(cache)) if cache else 0
+        self._is_accelerated = self.use_stateful_dataloader = False
+        self._kept = Kept()
+
+        inner: Any = batch_sampler
+        if torch and type(inner) is torch.utils.data.BatchSampler:
+            sampler, batch_size, drop_last = inner.sampler, inner.batch_size, inner.drop_last
+            inner = None
+        self._order = Order(
+            dataset,
+            operator.index(batch_size),
+            bool(shuffle),
+            drop_last,
+            sampler,
+            inner,
+            generator,
+            None if seed is None else operator.index(seed) % 2**64,
+            _ranks(rank, world_size),
+        )
+        self.sampler = _Samples(self._order) if sampler is None else sampler
+        self.batch_sampler = _Batches(self._order) if batch_sampler is None else batch_sampler
+
+    def __len__(self) -> int:
+        """This process's batches in a whole epoch."""
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Each pass is the next epoch, or the rest of the one that was loaded."""
+        if self._is_accelerated:
+            self._order.set_epoch(self._order.epoch)
+        settings = Settings(
+            self.num_workers,
+            self.prefetch_factor or 2,
+            self.timeout,
+            self.worker_init_fn,
+            self.device,
+            self.pin_memory,
+            self._cache_bytes,
+            self._is_accelerated,
+        )
+        return Iteration(self._pipeline, self._order, settings, self._kept)
+
+    def _pipeline(self) -> Any:
+        pipeline = pipeline_for(self.dataset, self.collate_fn)
+        context = self._context
+        method = context.get_start_method() if hasattr(context, "get_start_method") else context
+        if pipeline.python and self.num_workers and method not in (None, "fork"):
+            raise InputError(f"workers are forked, so multiprocessing_context cannot be {method!r}")
+        return pipeline
+
+    def set_epoch(self, epoch: int) -> None:
+        """Of the next pass. A loaded state of that same epoch keeps its position."""
+        self._order.set_epoch(_whole("epoch", epoch, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the latest batch that the loop got. It is the same on all ranks."""
+        return self._order.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """The next pass goes on from there, with any batch size and any workers and ranks."""
+        self._order.load_state_dict(state_dict)
+
+    def verdict(self) -> Verdict:
+        """What share of the loop's time went to waiting for input, the stage at fault, and cures."""
+        return self._kept.meter.judge()[0]
+
+    def report(self, to: str | os.PathLike[str] | None = None) -> str:
+        """A table of the stages, and the verdict. `to` names an HTML page to write as well."""
+        report = self._kept.meter.judge()[1]
+        if to is not None:
+            Path(to).write_text(report.html(), encoding="utf-8")
+        return report.text()
+
+    @property
+    def total_batch_size(self) -> int:
+        """Over all ranks, as Accelerate's loaders have it."""
+        return self._order.batch_size * self._order.dealer().world_size
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` asks this, and leaves a loader that says yes as it is."""
+        caller = sys._getframe(1)
+        accelerator = _accelerate.preparing_accelerator(caller)
+        if accelerator is not None and not self._is_accelerated:
+            _accelerate.follow(accelerator, self._order)
+            places = caller.f_locals.get("device_placement")
+            if self.device is None and (accelerator.device_placement if places is None else places):
+                self.device = accelerator.device
+            self.use_stateful_dataloader = accelerator.use_stateful_dataloader
+            self._is_accelerated = True
+        return self._is_accelerated
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        """Accelerate sets it after asking."""

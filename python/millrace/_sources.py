@@ -1,0 +1,121 @@
+"""Finds out how much of a data set Millrace can read by itself."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import Bytes, Indices, torch
+from ._datasets import Images, Tokens
+from ._errors import InputError
+
+_FOLDERS = {"ImageFolder", "ImageNet"}
+_CIFARS = {"CIFAR10", "CIFAR100"}
+_MNISTS = {"MNIST", "FashionMNIST", "KMNIST", "EMNIST"}
+
+
+@dataclass
+class Source:
+    # Within all `Subset`s, and its index for each of theirs.
+    dataset: Any
+    indices: Indices | None = None
+    # None if only `dataset[index]` can tell what a sample is.
+    native: _native.Dataset | None = None
+    # Of images; 0 for tokens.
+    channels: int = 0
+    labels: Any = None
+    # Tells whether a cache of decoded images still holds; None if they need no decoding.
+    files: object = None
+    # For a file that Millrace might not decode as Pillow does.
+    pillow: Callable[[int], Bytes | None] | None = None
+
+    def indices_within(self, outer: Indices) -> Indices:
+        return (
+            _checked(outer, len(self.dataset)) if self.indices is None else _at(self.indices, outer)
+        )
+
+    def path_of(self, index: int) -> str:
+        """Empty unless the data set is like an `ImageFolder`."""
+        try:
+            path = self.dataset.samples[index][0]
+        except (AttributeError, LookupError, TypeError):
+            return ""
+        return str(path) if isinstance(path, str) or hasattr(path, "__fspath__") else ""
+
+
+def as_indices(values: Any) -> Indices:
+    array = np.asarray(values if hasattr(values, "__array__") else list(values))
+    if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
+        raise InputError("the indices of samples must be whole numbers")
+    return array.astype(np.int64)
+
+
+def _checked(indices: Indices, size: int) -> Indices:
+    outside = indices[(indices < -size) | (indices >= size)]
+    if outside.size:
+        raise IndexError(f"index {outside[0]} is outside a data set of {size} samples")
+    return np.where(indices < 0, indices + size, indices)
+
+
+def _at(values: Indices, places: Indices) -> Indices:
+    return values[_checked(places, len(values))]
+
+
+def _read_folder(source: Source) -> None:
+    dataset = source.dataset
+    folder = sys.modules["torchvision.datasets.folder"]
+    is_default = (
+        dataset.loader is folder.default_loader
+        and sys.modules["torchvision"].get_image_backend() == "PIL"
+    )
+    if not is_default and dataset.loader is not folder.pil_loader:
+        return
+    samples: Sequence[Any] = dataset.samples
+
+    def pillow(index: int) -> Bytes | None:
+        try:
+            return np.asarray(folder.pil_loader(samples[index][0]))
+        except Exception:  # Millrace's own error has the path
+            return None
+
+    source.native, source.files = _native.path_list(samples)
+    source.channels, source.labels, source.pillow = 3, [label for _, label in samples], pillow
+
+
+def _read_array(source: Source, dimensions: int) -> None:
+    dataset = source.dataset
+    pixels = np.asarray(dataset.data)
+    if pixels.dtype != np.uint8 or pixels.ndim != dimensions or pixels.shape[3:] not in ((), (3,)):
+        return
+    source.channels = 3 if dimensions == 4 else 1
+    shape = (*pixels.shape[:3], source.channels)
+    source.native = _native.pixel_array(np.ascontiguousarray(pixels).reshape(shape))
+    # MNIST gives each target as an int.
+    is_mnist = dimensions == 3
+    source.labels = (
+        np.asarray(dataset.targets).astype(np.int64).tolist() if is_mnist else dataset.targets
+    )
+
+
+def source_of(dataset: Any) -> Source:
+    """As the data set is now, since a script may change it between epochs."""
+    indices = None
+    while torch and type(dataset) is torch.utils.data.Subset:
+        own = _checked(as_indices(dataset.indices), len(dataset.dataset))
+        dataset, indices = dataset.dataset, own if indices is None else own[indices]
+    source = Source(dataset, indices)
+    kind = type(dataset)
+    name = kind.__name__ if kind.__module__.startswith("torchvision.datasets.") else ""
+    if name in _FOLDERS:
+        _read_folder(source)
+    elif name in _CIFARS | _MNISTS:
+        _read_array(source, 4 if name in _CIFARS else 3)
+    elif kind is Images:
+        source.native = source.files = dataset._samples
+        source.channels, source.labels = 3, np.asarray(dataset.targets).tolist()
+    elif kind is Tokens:
+        source.native = dataset._samples
+    return source

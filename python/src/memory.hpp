@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace millrace::python {
+
+struct Memory {
+  std::shared_ptr<std::byte> bytes;
+  std::size_t size = 0;
+  /// It is the caller's, from `MemoryPool::lend`.
+  bool is_lent = false;
+};
+
+/// Memory for batches, which the user may keep for good. So the pool never waits: it reuses what
+/// has come back, whose pages are mapped already, and else allocates.
+class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
+ public:
+  /// It comes back when its last holder lets go, on any thread.
+  Memory take(std::size_t size);
+  /// How many free blocks it may hold.
+  void keep(std::size_t blocks);
+
+  /// For one `take`, such as pinned memory. It must stay valid while a graph uses the pool.
+  void lend(std::byte* bytes, std::size_t size);
+
+ private:
+  struct Free {
+    void operator()(std::byte* bytes) const;
+  };
+  struct Block {
+    std::unique_ptr<std::byte, Free> bytes;
+    std::size_t size = 0;
+  };
+
+  void put_back(Block block);
+
+  std::mutex mutex_;
+  std::vector<Block> free_;
+  std::vector<Memory> lent_;
+  std::size_t kept_ = 0;
+};
+
+}  // namespace millrace::python

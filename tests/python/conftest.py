@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import write_images
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """23 images of several sizes, in three classes."""
+    return write_images(tmp_path_factory.mktemp("images"), 23)
+
+
+@pytest.fixture
+def real_data():
+    def find(name):
+        path = Path(os.environ.get("MILLRACE_TEST_DATA", "/nonexistent")) / name
+        if not path.exists():
+            pytest.skip(f"MILLRACE_TEST_DATA has no {name}")
+        return path
+
+    return find
+
+
+@pytest.fixture(autouse=True)
+def one_process(monkeypatch):
+    for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)

@@ -1,0 +1,103 @@
+"""Real processes under torchrun, with and without Accelerate."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+START = """
+import json, os, sys, torch, millrace
+from support import labels_of, numbered, samples_of
+dataset = numbered(sys.argv[1])
+def tell(result):
+    with open(f"{sys.argv[2]}/{os.environ['RANK']}.json", "w") as file:
+        json.dump(result, file)
+"""
+
+
+def launch(ranks, *command):
+    environment = {**os.environ, "ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
+    environment["PYTHONPATH"] += f":{Path(__file__).parent}"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks)]
+    torchrun += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    torchrun += ["--local-addr", "127.0.0.1", *map(str, command)]
+    done = subprocess.run(torchrun, env=environment, capture_output=True, text=True, timeout=800)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def on_ranks(folder, tmp_path):
+    def run(ranks, code):
+        (tmp_path / "script.py").write_text(START + textwrap.dedent(code))
+        launch(ranks, tmp_path / "script.py", folder, tmp_path)
+        return [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
+
+    return run
+
+
+def test_torchrun(on_ranks):
+    code = """
+    early = millrace.DataLoader(dataset, 11, shuffle=True)
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(torch.distributed.get_rank())
+    results = []
+    for loader in (early, millrace.DataLoader(dataset, 11)):
+        batches = []
+        for batch in loader:
+            torch.distributed.barrier()
+            batches.append(batch)
+        results.append([len(loader), len(batches), labels_of(batches)])
+    tell(results)
+    torch.distributed.destroy_process_group()
+    """
+    for first, second in zip(*on_ranks(2, code), strict=True):
+        assert first[:2] == second[:2] == [2, 2]
+        assert sorted(first[2] + second[2]) == list(range(23))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_accelerate_treats_it_as_its_own(on_ranks, ranks):
+    code = """
+    import accelerate
+    results = []
+    for split in (False, True):
+        config = accelerate.DataLoaderConfiguration(split_batches=split)
+        accelerator = accelerate.Accelerator(gradient_accumulation_steps=3, dataloader_config=config)
+        for kind in (torch.utils.data.DataLoader, millrace.DataLoader):
+            loader = accelerator.prepare(kind(dataset, 6))
+            own, gathered, syncs = [], [], []
+            for _, labels in loader:
+                with accelerator.accumulate():
+                    syncs.append(accelerator.sync_gradients)
+                own.append(labels.tolist())
+                gathered += accelerator.gather_for_metrics(labels).tolist()
+            skipped = labels_of(accelerate.skip_first_batches(loader, 1))
+            results.append([gathered, len(loader), loader.total_batch_size, own, syncs, skipped])
+    torch.manual_seed(accelerator.process_index)
+    loader = accelerator.prepare(millrace.DataLoader(dataset, 6, shuffle=True))
+    shuffled = [label for _, labels in loader for label in accelerator.gather_for_metrics(labels)]
+    assert sorted(shuffled) == list(range(23)) != shuffled
+    assert not accelerator.gradient_state.in_dataloader
+    tell(results)
+    accelerator.end_training()
+    """
+    for theirs, ours, theirs_split, ours_split in on_ranks(ranks, code):
+        assert ours == theirs
+        assert ours_split == theirs_split
+        assert ours[0] == list(range(23))
+
+
+def test_an_accelerate_script_learns_with_one_line_changed(real_data, tmp_path):
+    script = (Path(__file__).parent / "accelerate_script.py").read_text()
+    line = "from torch.utils.data import DataLoader"
+    assert script.count(line) == 1
+    (tmp_path / "train.py").write_text(script.replace(line, "from millrace import DataLoader"))
+    output = launch(2, tmp_path / "train.py", real_data("imagenette-subset"), 3)
+    last = json.loads(output[output.rindex("{") :])
+    assert last["scored"] == 500
+    assert last["accuracy"] > 0.25
