@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
@@ -36,15 +35,6 @@ detail::Rendering checked_rendering(const auto& transform, const Image& image, c
   }
   check_colours(image, user);
   return {transform.interpolation, transform.fill, transform.arithmetic};
-}
-
-Image upside_down(Image image) {
-  const std::ptrdiff_t stride = detail::pixels_of(image, "Flip").stride;
-  auto lower = image.pixels.end() - stride;
-  for (auto upper = image.pixels.begin(); upper < lower; upper += stride, lower -= stride) {
-    std::swap_ranges(upper, upper + stride, lower);
-  }
-  return image;
 }
 
 }  // namespace
@@ -102,7 +92,8 @@ Image Flip::operator()(Image image, Random& random) const {
     throw InputError(fmt::format("Flip: the probability must be from 0 to 1, not {}", probability));
   }
   if (random.uniform() >= probability) return image;
-  return vertical ? upside_down(std::move(image)) : flip(std::move(image));
+  if (!vertical) return flip(std::move(image));
+  return labelled_as(image, upside_down(detail::pixels_of(image, "Flip")));
 }
 
 Image AutoAugment::operator()(Image image, Random& random) const {

@@ -24,7 +24,8 @@ using Transform = std::function<Image(Image image, Random& random)>;
 enum class Interpolation : std::uint8_t { nearest, bilinear, bicubic };
 
 /// Whose results a transform gives: torchvision's on Pillow images, or its v2's on uint8 tensors.
-enum class Arithmetic : std::uint8_t { pillow, tensor };
+/// `pillow` is Pillow 12. `pillow_13` differs only in which axis it resizes first.
+enum class Arithmetic : std::uint8_t { pillow, tensor, pillow_13 };
 
 /// `reflect` mirrors about the outermost pixel, and `symmetric` repeats that pixel.
 enum class PaddingMode : std::uint8_t { constant, edge, reflect, symmetric };

@@ -168,7 +168,7 @@ HWY_EXPORT(turn_hue_run);
 
 void loops::turn_hue(Image& image, double turns, Arithmetic arithmetic) {
   if (image.channels == 1) return;
-  if (arithmetic == Arithmetic::pillow) {
+  if (arithmetic != Arithmetic::tensor) {
     HWY_DYNAMIC_DISPATCH(turn_hue_levels_run)(image, static_cast<int>(turns * 255));
   } else {
     HWY_DYNAMIC_DISPATCH(turn_hue_run)(image, static_cast<float>(turns));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include <millrace/datasets/augment/loops.hpp>
@@ -60,20 +61,59 @@ HWY_INLINE int grey_of(const std::uint8_t* rgb) {
   return ((19595 * rgb[0]) + (38470 * rgb[1]) + (7471 * rgb[2]) + 32768) >> 16;
 }
 
-void blend_with_level_run(Image& image, int level, float factor) {
+/// The same as torchvision has it for tensors.
+HWY_INLINE int tensor_grey_of(const std::uint8_t* rgb) {
+  const auto level = [&](int channel) HWY_ATTR -> float { return rgb[channel]; };
+  return std::fma(level(2), 0.114F, std::fma(level(1), 0.587F, level(0) * 0.2989F));
+}
+
+/// Each byte becomes `mix(byte, index)`, cut to a byte.
+template <class Mix>
+HWY_INLINE void mix_bytes(Image& image, Mix mix) {
+  std::uint8_t* const pixels = image.pixels.data();
+  const std::size_t size = image.pixels.size();
+  for (std::size_t i = 0; i < size; ++i) {
+    const int level = mix(pixels[i], i);
+    pixels[i] = HWY_MIN(HWY_MAX(level, 0), 255);
+  }
+}
+
+/// torchvision's weights of a tensor and of what it is blended with.
+struct Shares {
+  explicit Shares(double factor) : own(factor), other(1 - factor) {}
+
+  float own;
+  float other;
+};
+
+void blend_with_level_run(Image& image, float level, double factor, Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::tensor) {
+    return mix_bytes(image, [level, shares = Shares(factor)](float own, std::size_t) HWY_ATTR {
+      return std::fma(level, shares.other, own * shares.own);
+    });
+  }
   std::uint8_t* const flat = room_for_others(image);
-  std::memset(flat, level, image.pixels.size());
+  std::memset(flat, static_cast<int>(level), image.pixels.size());
   blend(image, flat, factor);
 }
 
-void blend_with_grey_run(Image& image, float factor) {
+template <auto GreyOf>
+HWY_NOINLINE const std::uint8_t* greys_of(const Image& image) {
   const std::uint8_t* const rgb = image.pixels.data();
   std::uint8_t* const grey = room_for_others(image);
   const std::ptrdiff_t pixels = image.height * image.width;
   for (std::ptrdiff_t i = 0; i < pixels; ++i) {
-    grey[3 * i] = grey[(3 * i) + 1] = grey[(3 * i) + 2] = grey_of(rgb + (3 * i));
+    grey[3 * i] = grey[(3 * i) + 1] = grey[(3 * i) + 2] = GreyOf(rgb + (3 * i));
   }
-  blend(image, grey, factor);
+  return grey;
+}
+
+void blend_with_grey_run(Image& image, double factor, Arithmetic arithmetic) {
+  if (arithmetic != Arithmetic::tensor) return blend(image, greys_of<grey_of>(image), factor);
+  const std::uint8_t* const grey = greys_of<tensor_grey_of>(image);
+  mix_bytes(image, [grey, shares = Shares(factor)](float own, std::size_t i) HWY_ATTR {
+    return std::fma(static_cast<float>(grey[i]), shares.other, own * shares.own);
+  });
 }
 
 /// Weighs a pixel 5 and its eight neighbours 1.
@@ -88,7 +128,7 @@ HWY_NOINLINE void smooth_inside(const std::uint8_t* from, std::ptrdiff_t size, s
 }
 
 /// Smoothing leaves the border as it is.
-void blend_with_smoothed_run(Image& image, float factor) {
+void blend_with_smoothed_run(Image& image, double factor, Arithmetic arithmetic) {
   const std::ptrdiff_t next = image.channels;
   const std::ptrdiff_t stride = image.width * next;
   const std::ptrdiff_t size = std::ssize(image.pixels);
@@ -101,18 +141,25 @@ void blend_with_smoothed_run(Image& image, float factor) {
   for (std::ptrdiff_t row = stride; row < size; row += stride) {
     std::memcpy(smooth + row - next, from + row - next, 2 * next);
   }
-  blend(image, smooth, factor);
+  if (arithmetic != Arithmetic::tensor) return blend(image, smooth, factor);
+  mix_bytes(image, [smooth, shares = Shares(factor)](float own, std::size_t i) HWY_ATTR {
+    return std::fma(static_cast<float>(smooth[i]) - own, shares.other, own);
+  });
 }
 
-int mean_grey_run(const Image& image) {
+float mean_grey_run(const Image& image, Arithmetic arithmetic) {
   const std::int64_t pixels = image.height * image.width;
   std::int64_t sum = 0;
   if (image.channels == 1) {
     for (const int level : image.pixels) sum += level;
+  } else if (arithmetic == Arithmetic::tensor) {
+    for (std::int64_t i = 0; i < pixels; ++i) sum += tensor_grey_of(&image.pixels[3 * i]);
   } else {
     for (std::int64_t i = 0; i < pixels; ++i) sum += grey_of(&image.pixels[3 * i]);
   }
-  return ((2 * sum) + pixels) / (2 * pixels);
+  if (arithmetic == Arithmetic::tensor) return static_cast<float>(sum) / static_cast<float>(pixels);
+  const int nearest = ((2 * sum) + pixels) / (2 * pixels);
+  return nearest;
 }
 
 ChannelRanges channel_ranges_run(const Image& image) {
@@ -162,21 +209,21 @@ HWY_EXPORT(channel_ranges_run);
 HWY_EXPORT(keep_bits_run);
 HWY_EXPORT(invert_from_run);
 
-void loops::blend_with_level(Image& image, int level, float factor) {
-  HWY_DYNAMIC_DISPATCH(blend_with_level_run)(image, level, factor);
+void loops::blend_with_level(Image& image, float level, double factor, Arithmetic arithmetic) {
+  HWY_DYNAMIC_DISPATCH(blend_with_level_run)(image, level, factor, arithmetic);
 }
 
-void loops::blend_with_grey(Image& image, float factor) {
+void loops::blend_with_grey(Image& image, double factor, Arithmetic arithmetic) {
   if (image.channels == 1) return;
-  HWY_DYNAMIC_DISPATCH(blend_with_grey_run)(image, factor);
+  HWY_DYNAMIC_DISPATCH(blend_with_grey_run)(image, factor, arithmetic);
 }
 
-void loops::blend_with_smoothed(Image& image, float factor) {
-  HWY_DYNAMIC_DISPATCH(blend_with_smoothed_run)(image, factor);
+void loops::blend_with_smoothed(Image& image, double factor, Arithmetic arithmetic) {
+  HWY_DYNAMIC_DISPATCH(blend_with_smoothed_run)(image, factor, arithmetic);
 }
 
-int loops::mean_grey(const Image& image) {
-  return HWY_DYNAMIC_DISPATCH(mean_grey_run)(image);
+float loops::mean_grey(const Image& image, Arithmetic arithmetic) {
+  return HWY_DYNAMIC_DISPATCH(mean_grey_run)(image, arithmetic);
 }
 
 ChannelRanges loops::channel_ranges(const Image& image) {

@@ -41,14 +41,17 @@ std::array<Histogram, 3> histograms_of(const Image& image) {
   return counts;
 }
 
-Table stretching(int least, int most) {
+Table stretching(int least, int most, Arithmetic arithmetic) {
   Table table{};
   table[least] = least;
   if (least == most) return table;
   const double scale = 255.0 / (most - least);
   const double offset = -least * scale;
+  const float share = static_cast<float>(most - least) * static_cast<float>(1.0 / 255);
   for (int level = least; level <= most; ++level) {
-    table[level] = static_cast<int>((level * scale) + offset);
+    table[level] = arithmetic != Arithmetic::tensor
+                       ? static_cast<int>((level * scale) + offset)
+                       : static_cast<int>(static_cast<float>(level - least) / share);
   }
   return table;
 }
@@ -74,12 +77,12 @@ Table equalizing(const Histogram& counts, int pixels) {
 
 }  // namespace
 
-void stretch_levels(Image& image) {
+void stretch_levels(Image& image, Arithmetic arithmetic) {
   const auto [least, most] = loops::channel_ranges(image);
   std::array<Table, 3> tables;
   bool changes = false;
   for (int channel = 0; channel < image.channels; ++channel) {
-    tables[channel] = stretching(least[channel], most[channel]);
+    tables[channel] = stretching(least[channel], most[channel], arithmetic);
     changes = changes || most[channel] - least[channel] < 255;
   }
   if (changes) look_up(image, tables);

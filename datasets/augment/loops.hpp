@@ -51,18 +51,20 @@ void flip(Image& image);
 
 /// What comes from outside the image is `fill`.
 void warp_bilinear(Image& image, const Affine& matrix, Colour fill);
+/// The same for tensors, with either interpolation.
+void sample_grid(Image& image, const Affine& matrix, Interpolation interpolation, Colour fill);
 
 /// Each byte becomes `other + factor * (byte - other)`, cut to a byte. `other` is a level, the
 /// pixel's grey, or the pixel of a smoothed image.
-void blend_with_level(Image& image, int level, float factor);
-void blend_with_grey(Image& image, float factor);
-void blend_with_smoothed(Image& image, float factor);
+void blend_with_level(Image& image, float level, double factor, Arithmetic arithmetic);
+void blend_with_grey(Image& image, double factor, Arithmetic arithmetic);
+void blend_with_smoothed(Image& image, double factor, Arithmetic arithmetic);
 
 /// Through HSV: Pillow's of 8 bits, or torchvision's in f32.
 void turn_hue(Image& image, double turns, Arithmetic arithmetic);
 
-/// Rounded to the nearest level.
-int mean_grey(const Image& image);
+/// Pillow's is rounded to the nearest level.
+float mean_grey(const Image& image, Arithmetic arithmetic);
 ChannelRanges channel_ranges(const Image& image);
 void keep_bits(Image& image, std::uint8_t mask);
 void invert_from(Image& image, std::uint8_t threshold);

@@ -78,6 +78,12 @@ Image cut(const Pixels& pixels, const Box& box, Colour fill) {
   return result;
 }
 
+Image upside_down(const Pixels& pixels) {
+  const Pixels reversed{pixels.row(pixels.height - 1), pixels.height, pixels.width, pixels.channels,
+                        -pixels.stride};
+  return cut(reversed, {.height = pixels.height, .width = pixels.width});
+}
+
 namespace {
 
 std::atomic<std::size_t> most_scratch_kept = usual_scratch_kept;

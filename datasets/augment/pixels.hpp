@@ -41,6 +41,8 @@ Box overlap(const Box& box, int height, int width);
 /// A copy of `box`, with `fill` where it lies outside. Grey takes the first level, and alpha 0.
 Image cut(const Pixels& pixels, const Box& box, Colour fill = {});
 
+Image upside_down(const Pixels& pixels);
+
 /// The thread's working memory, aligned for vectors. The next call takes it back.
 std::uint8_t* scratch(std::size_t bytes);
 

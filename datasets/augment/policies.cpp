@@ -4,10 +4,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/augment/levels.hpp>
-#include <millrace/datasets/augment/loops.hpp>
 #include <millrace/datasets/augment/policies.hpp>
-#include <millrace/datasets/augment/warp.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -270,54 +267,6 @@ std::array<Augmentation, 4> draw(const ColorJitter& transform, Random& random) {
                    jitter(hue, "hue", transform.hue, random)};
   for (std::size_t i = 1; i < drawn.size(); ++i) std::swap(drawn[i], drawn[random.below(i + 1)]);
   return drawn;
-}
-
-void augment(Image& image, const Augmentation& augmentation, const Rendering& rendering) {
-  const auto [interpolation, fill, arithmetic] = rendering;
-  const auto [operation, magnitude] = augmentation;
-  if (magnitude == 0 && operation <= sharpness) return;
-  const int whole = static_cast<int>(magnitude);
-  const auto factor = static_cast<float>(1 + magnitude);
-  switch (operation) {
-    case identity:
-      return;
-    case shear_x:
-      return warp(image, shear_across(magnitude), interpolation, fill);
-    case shear_y:
-      return warp(image, shear_down(magnitude), interpolation, fill);
-    case translate_x:
-      image.pixels = cut(pixels_of(image, "translate"),
-                         {.left = -whole, .height = image.height, .width = image.width}, fill)
-                         .pixels;
-      return;
-    case translate_y:
-      image.pixels = cut(pixels_of(image, "translate"),
-                         {.top = -whole, .height = image.height, .width = image.width}, fill)
-                         .pixels;
-      return;
-    case rotate:
-      return warp(image, rotation(magnitude, image.height, image.width), interpolation, fill);
-    case brightness:
-      return loops::blend_with_level(image, 0, factor);
-    case color:
-      return loops::blend_with_grey(image, factor);
-    case contrast:
-      return loops::blend_with_level(image, loops::mean_grey(image), factor);
-    case sharpness:
-      return loops::blend_with_smoothed(image, factor);
-    case posterize:
-      return loops::keep_bits(image, 0xFF << (8 - whole));
-    case solarize:
-      return loops::invert_from(image, static_cast<int>(std::ceil(magnitude)));
-    case autocontrast:
-      return stretch_levels(image);
-    case equalize:
-      return equalize_levels(image);
-    case invert:
-      return loops::invert_from(image, 0);
-    case hue:
-      return loops::turn_hue(image, magnitude, arithmetic);
-  }
 }
 
 }  // namespace millrace::detail

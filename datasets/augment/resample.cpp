@@ -19,6 +19,14 @@ Image mix(Pixels source, const std::vector<Taps>& rows, const std::vector<Taps>&
   return result;
 }
 
+/// The order matters, since each pass rounds to bytes.
+bool mixes_rows_first(Size from, Size to, Kernel kernel) {
+  const std::int64_t lost_rows = from.height - to.height;
+  if (lost_rows <= 0 || kernel.arithmetic == Arithmetic::tensor) return false;
+  if (kernel.arithmetic == Arithmetic::pillow) return from.height > std::int64_t{100} * from.width;
+  return lost_rows > std::int64_t{2} * (from.width - to.width);
+}
+
 }  // namespace
 
 Box Resampling::needed() const {
@@ -39,11 +47,7 @@ Image Resampling::apply(const Pixels& source) const {
   Filter across(from.width, to.width, kernel);
   const auto rows = down.taps(window.top, window.height);
   const auto columns = across.taps(window.left, window.width);
-  const bool rows_first = kernel.arithmetic == Arithmetic::pillow &&
-                          from.height > std::int64_t{100} * from.width && to.height < from.height;
-  if (!rows_first) return mix(source, rows, columns);
-
-  // Pillow shrinks a very tall image's height first, which rounds differently.
+  if (!mixes_rows_first(from, to, kernel)) return mix(source, rows, columns);
   const Image shrunk = mix(source, rows, Filter(source.width, source.width).taps(0, source.width));
   return mix(pixels_of(shrunk, "resize"),
              Filter(shrunk.height, shrunk.height).taps(0, shrunk.height), columns);

@@ -78,8 +78,11 @@ Affine rotation(double degrees, int height, int width) {
           -sine,  cosine, (sine * x) - (cosine * y) + y};
 }
 
-void warp(Image& image, const Affine& matrix, Interpolation interpolation, Colour fill) {
-  if (interpolation == Interpolation::bilinear) {
+void warp(Image& image, const Affine& matrix, const Rendering& rendering) {
+  const auto [interpolation, fill, arithmetic] = rendering;
+  if (arithmetic == Arithmetic::tensor) {
+    loops::sample_grid(image, matrix, interpolation, fill);
+  } else if (interpolation == Interpolation::bilinear) {
     loops::warp_bilinear(image, matrix, fill);
   } else if (image.channels == 1) {
     warp_nearest<1>(image, matrix, fill);

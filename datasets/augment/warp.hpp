@@ -1,7 +1,7 @@
 #pragma once
 
 #include <millrace/datasets/augment/loops.hpp>
-#include <millrace/datasets/transforms.hpp>
+#include <millrace/datasets/augment/operations.hpp>
 
 namespace millrace::detail {
 
@@ -11,7 +11,7 @@ Affine shear_down(double slope);
 /// Anticlockwise, about the centre.
 Affine rotation(double degrees, int height, int width);
 
-/// What comes from outside the image is `fill`. The image has 1 or 3 channels.
-void warp(Image& image, const Affine& matrix, Interpolation interpolation, Colour fill);
+/// The image has 1 or 3 channels.
+void warp(Image& image, const Affine& matrix, const Rendering& rendering);
 
 }  // namespace millrace::detail

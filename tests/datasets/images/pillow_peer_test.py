@@ -65,10 +65,23 @@ def save_variants(source, folder):
     return sorted(folder.iterdir())
 
 
-def problem_with(file, decoded):
+def plain_rgb(file):
+    with Image.open(file) as image:
+        return np.asarray(image.convert("RGB"))
+
+
+def is_left_to_pillow(file):
+    """Whether `as_pillow` may refuse it."""
+    if file.suffix == ".bmp":
+        return file.name not in {"RGB.bmp", "RGBA.bmp", "L.bmp", "rgb24.bmp", "rgb32.bmp"}
+    odd_ones = {"basn0g16.png", "deep.png", "frames.webp"}
+    return file.name in odd_ones or file.suffix in {".gif", ".ppm", ".tiff"}
+
+
+def problem_with(file, decoded, read=pillow_rgb):
     if not decoded.exists():
         return decoded.with_suffix(".txt").read_text()
-    expected = pillow_rgb(file)
+    expected = read(file)
     with Image.open(decoded) as image:
         ours = np.asarray(image).astype(int)
     if ours.shape != expected.shape:
@@ -101,6 +114,10 @@ def main(program, *options):
         run = subprocess.run([program, out, *files], check=True, capture_output=True, text=True)
         assert not run.stderr, run.stderr
         found = [problem_with(file, Path(out, f"{n}.ppm")) for n, file in enumerate(files)]
+        for n, file in enumerate(files):
+            decoded = Path(out, f"{n}-as-pillow.ppm")
+            if decoded.exists() or not is_left_to_pillow(file):
+                found.append(problem_with(file, decoded, plain_rgb))
     assert not any(found), "\n".join(filter(None, found))
     print(f"{len(files)} files agree")
 

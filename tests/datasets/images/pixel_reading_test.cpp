@@ -93,5 +93,33 @@ TEST_CASE("a record's reading holds for files, raw pixels and the cache") {
   }
 }
 
+TEST_CASE("as_pillow leaves an image unturned, also in a first crop and in the cache") {
+  const std::string plain = jpeg(speckled(20, 31));
+  const std::string turned = with_segment(plain, '\xe1', "Exif\0\0"s + exif_block(6));
+  const Image expected = encoded(plain).decode();
+  REQUIRE(encoded(turned).height() == 31);
+  const Record stored{.bytes = std::as_bytes(std::span(turned)),
+                      .pixel_reading = {.as_pillow = true}};
+  const ImageCache cache(10'000);
+  cache.keep(0, 0, stored);
+  for (const Record& record : {stored, cache.find(0, 0).value()}) {
+    Random random(0);
+    CHECK(same(decode_image(record), expected));
+    CHECK(same(decode_image(record, {CenterCrop{10, 21}}, random),
+               part_of(expected, {5, 5, 10, 21})));
+  }
+}
+
+TEST_CASE("as_pillow takes the ordinary kinds of file, and refuses the others") {
+  constexpr PixelReading as_pillow{.as_pillow = true};
+  const Image image = speckled(5, 7);
+  for (const std::string& file : {png(image), bmp(image)})
+    CHECK(same(read_with(file, as_pillow), image));
+  for (const std::string& file :
+       {row_png(1, 16, 0, "ab"), masked_bmp("abcd"), tiff(image), pnm(image)}) {
+    check_refused([&] { read_with(file, as_pillow); }, {"picture", "open it with Pillow"});
+  }
+}
+
 }  // namespace
 }  // namespace millrace::testing

@@ -29,6 +29,22 @@ void check_fusing(const Record& record) {
       {RandomResizedCrop{24}, Flip{}, TrivialAugmentWide{Interpolation::bilinear}},
       {RandomCrop{16, 20}, Flip{}, AutoAugment{}},
       {RandomResizedCrop{.size = 24, .interpolation = Interpolation::bicubic}},
+      {RandomCrop{.size = 16, .padding = 20, .fill = {9, 90, 200}}},
+      {RandomCrop{.size = 16, .padding = 20, .fill = {9, 9, 9}}},
+      {RandomCrop{.size = 60,
+                  .padding = 3,
+                  .width = 7,
+                  .pad_if_needed = true,
+                  .padding_mode = PaddingMode::reflect}},
+      {RandomResizedCrop{.size = 24, .width = 9, .arithmetic = Arithmetic::tensor}},
+      {Resize{.size = 30, .width = 50, .arithmetic = Arithmetic::pillow_13}, CenterCrop{9, 30}},
+      {Resize{19, Interpolation::nearest}, CenterCrop{9, 30}},
+      {Resize{.size = 70, .width = 31, .arithmetic = Arithmetic::tensor}, CenterCrop{33, 8}},
+      {Resize{.size = 19,
+              .interpolation = Interpolation::bicubic,
+              .arithmetic = Arithmetic::tensor,
+              .antialias = false},
+       CenterCrop{9}},
       {Resize{19, Interpolation::bicubic}, CenterCrop{9}},
       {Resize{70, Interpolation::bicubic}, CenterCrop{33}},
       {RandomCrop{1}},
@@ -45,7 +61,7 @@ void check_fusing(const Record& record) {
   REQUIRE(whole.channels == 3);
   REQUIRE(whole.label == 7);
   for (std::size_t list = 0; list < lists.size(); ++list) {
-    for (int seed = 0; seed < (list < 3 ? 20 : 2); ++seed) {
+    for (int seed = 0; seed < (list < 7 ? 20 : 2); ++seed) {
       CAPTURE(list, seed);
       Random random(seed);
       Image expected = whole;
@@ -77,6 +93,16 @@ TEST_CASE("raw pixels become RGB") {
   CHECK(rgb(2) == Bytes{1, 1, 1, 3, 3, 3});
   CHECK(rgb(3) == Bytes{1, 2, 3, 4, 5, 6});
   CHECK(rgb(4) == Bytes{1, 2, 3, 5, 6, 7});
+}
+
+TEST_CASE("keeps_grey keeps only raw pixels of one channel as they are") {
+  const auto channels_of = [](Record record) {
+    record.pixel_reading.keeps_grey = true;
+    return decode_image(record).channels;
+  };
+  CHECK(channels_of(raw_record(picture(4, 5, 1))) == 1);
+  CHECK(channels_of(raw_record(picture(4, 5, 2))) == 3);
+  CHECK(channels_of(file_record(png(picture(4, 5, 1)))) == 3);
 }
 
 TEST_CASE("a sliver is evaluated without being resized whole") {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -13,43 +12,11 @@
 #include <millrace/datasets/augment/policies.hpp>
 #include <millrace/datasets/transforms.hpp>
 
+#include "datasets/transforms/chi_square.hpp"
 #include "datasets/transforms/reference.hpp"
 
 namespace millrace::testing {
 namespace {
-
-using Outcome = std::array<double, 4>;
-/// The share of each outcome.
-using Distribution = std::map<Outcome, double>;
-
-/// Four deviations above the mean, by Wilson and Hilferty's approximation.
-double chi_square_limit(double freedom) {
-  const double variance = 2 / (9 * freedom);
-  return freedom * std::pow(1 - variance + (4 * std::sqrt(variance)), 3);
-}
-
-void check_draws(const Distribution& expected, int draws,
-                 const std::function<Outcome(Random&)>& draw) {
-  Distribution seen;
-  for (int i = 0; i < draws; ++i) {
-    Random random = Random(5).fork(i);
-    ++seen[draw(random)];
-  }
-  for (const auto& [outcome, count] : seen) {
-    CAPTURE(outcome);
-    REQUIRE(expected.contains(outcome));
-  }
-  double chi_square = 0;
-  for (const auto& [outcome, share] : expected) {
-    chi_square += std::pow(seen[outcome] - (share * draws), 2) / (share * draws);
-  }
-  CHECK(chi_square < chi_square_limit(expected.size() - 1));
-}
-
-Outcome outcome_of(const detail::Augmentation& first, const detail::Augmentation& second = {}) {
-  return {static_cast<double>(first.operation), first.magnitude,
-          static_cast<double>(second.operation), second.magnitude};
-}
 
 /// What becomes of the choice that starts at word `at`, with each result's chance.
 std::array<std::pair<detail::Augmentation, double>, 3> results_of(const Line& pair, int at) {
@@ -111,6 +78,65 @@ TEST_CASE("the augmenting transforms apply what they draw") {
     augment(image, detail::draw(TrivialAugmentWide{}, twin), {interpolation});
     REQUIRE(same(TrivialAugmentWide{interpolation}(automatic(original, random), random), image));
   }
+}
+
+TEST_CASE("RandAugment and ColorJitter apply what they draw, as they are told to") {
+  const Image original = picture(20, 27, 3);
+  const detail::Rendering rendering{
+      Interpolation::bilinear, {1, 2, 3}, GENERATE(Arithmetic::pillow, Arithmetic::tensor)};
+  const RandAugment several{
+      3, 20, 31, rendering.interpolation, rendering.fill, rendering.arithmetic};
+  const ColorJitter jitter{{0.5, 1.5}, {0.5, 1.5}, {0.5, 1.5}, {-0.2, 0.2}, rendering.arithmetic};
+  Random random(3);
+  Random twin(3);
+  for (int i = 0; i < 30; ++i) {
+    Image image = original;
+    for (int k = 0; k < 3; ++k) augment(image, detail::draw(several, 20, 27, twin), rendering);
+    for (const auto& drawn : detail::draw(jitter, twin)) augment(image, drawn, rendering);
+    REQUIRE(same(jitter(several(original, random), random), image));
+  }
+}
+
+TEST_CASE("ColorJitter takes every order equally often, and values evenly from its ranges") {
+  using enum detail::Operation;
+  const ColorJitter jitter{{0, 2}, {1, 3}, {0.5, 2.5}, {-0.5, 0.25}};
+  Distribution orders;
+  std::array order{brightness, color, contrast, hue};
+  const auto outcome = [](const auto& operations) {
+    Outcome numbers{};
+    for (int i = 0; i < 4; ++i) numbers[i] = static_cast<double>(operations[i]);
+    return numbers;
+  };
+  for (int i = 0; i < 24; ++i, std::ranges::next_permutation(order))
+    orders[outcome(order)] = 1.0 / 24;
+  check_draws(orders, 10'000, [&](Random& random) {
+    std::ranges::transform(detail::draw(jitter, random), order.begin(),
+                           &detail::Augmentation::operation);
+    return outcome(order);
+  });
+
+  Distribution quarters;
+  for (int i = 0; i < 256; ++i)
+    quarters[outcome(std::array{i % 4, i / 4 % 4, i / 16 % 4, i / 64})] = 1.0 / 256;
+  check_draws(quarters, 20'000, [&](Random& random) {
+    auto drawn = detail::draw(jitter, random);
+    std::ranges::sort(drawn, {}, &detail::Augmentation::operation);
+    const auto quarter = [](double value, const std::array<double, 2>& range) {
+      return std::floor(4 * (value - range[0]) / (range[1] - range[0]));
+    };
+    return Outcome{quarter(1 + drawn[0].magnitude, jitter.brightness),
+                   quarter(1 + drawn[1].magnitude, jitter.saturation),
+                   quarter(1 + drawn[2].magnitude, jitter.contrast),
+                   quarter(drawn[3].magnitude, jitter.hue)};
+  });
+}
+
+TEST_CASE("ColorJitter skips a neutral range") {
+  const Image image = picture(20, 27, 3);
+  Random random(0);
+  CHECK(same(ColorJitter{}(image, random), image));
+  // Pillow's HSV loses levels, even if the hue does not move.
+  CHECK_FALSE(same(ColorJitter{.hue = {0, 1e-6}}(image, random), image));
 }
 
 TEST_CASE("Flip flips as often as it is told") {

@@ -5,7 +5,6 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <hwy/targets.h>
 
 #include <millrace/datasets/transforms.hpp>
 
@@ -14,14 +13,6 @@
 
 namespace millrace::testing {
 namespace {
-
-/// Runs the case once on the processor's best instruction set, and once on the oldest.
-struct EachInstructionSet {
-  EachInstructionSet() {
-    hwy::SetSupportedTargetsForTest(GENERATE(as<std::int64_t>(), 0, HWY_STATIC_TARGET));
-  }
-  ~EachInstructionSet() { hwy::SetSupportedTargetsForTest(0); }
-};
 
 Image picture_of(const Line& line) {
   return picture(line.whole(0), line.whole(1), line.whole(2));
@@ -87,6 +78,18 @@ TEST_CASE("RandomResizedCrop resizes its box with its interpolation") {
   CHECK(same(transform(image, random), resize(box, 20, 20, Interpolation::bicubic)));
 }
 
+TEST_CASE("RandomResizedCrop takes a width, and resizes as a tensor") {
+  const bool antialias = GENERATE(false, true);
+  const RandomResizedCrop transform{
+      .size = 20, .width = 9, .arithmetic = Arithmetic::tensor, .antialias = antialias};
+  const Resize alike{
+      .size = 20, .width = 9, .arithmetic = Arithmetic::tensor, .antialias = antialias};
+  const Image image = picture(53, 75, 3);
+  Random random(4);
+  Random twin(4);
+  CHECK(same(transform(image, random), alike(crop(image, transform.draw(53, 75, twin)), twin)));
+}
+
 TEST_CASE("every operation gives torchvision's bytes at every magnitude") {
   const EachInstructionSet each;
   const auto shapes = torchvision("shape");
@@ -119,9 +122,10 @@ TEST_CASE("a crop is black outside the image") {
 }
 
 TEST_CASE("every transform keeps the label and the channels") {
-  const Transform transform =
-      GENERATE(as<Transform>(), Resize{9}, CenterCrop{9}, RandomCrop{9, 2}, RandomResizedCrop{9},
-               Flip{1}, AutoAugment{}, TrivialAugmentWide{Interpolation::bilinear});
+  const Transform transform = GENERATE(
+      as<Transform>(), Resize{9}, CenterCrop{9}, RandomCrop{9, 2}, RandomResizedCrop{9}, Flip{1},
+      AutoAugment{}, TrivialAugmentWide{Interpolation::bilinear},
+      RandAugment{.arithmetic = Arithmetic::tensor}, ColorJitter{{0, 2}, {0, 2}, {0, 2}, {0, 0.5}});
   const Image image = picture(12, 17, GENERATE(1, 3));
   Random random(1);
   for (int i = 0; i < 60; ++i) {
@@ -148,6 +152,19 @@ TEST_CASE("a setting out of range is refused") {
   refused(RandomResizedCrop{}, {"RandomResizedCrop", "at least 1"});
   refused(RandomResizedCrop{.size = 4, .least_area = 2}, {"least_area"});
   refused(RandomResizedCrop{.size = 4, .least_ratio = 0}, {"least_ratio"});
+  refused(Resize{.size = 8, .width = -1}, {"Resize", "at least 1"});
+  refused(Resize{.size = 8, .max_size = 8}, {"Resize", "max_size must be over"});
+  refused(Resize{.size = 8, .width = 8, .max_size = 9}, {"Resize", "not both"});
+  refused(Resize{.max_size = 100}, {"Resize", "empty"});
+  refused(CenterCrop{3, -1}, {"CenterCrop", "at least 1"});
+  refused(RandomCrop{.size = 4, .width = 3001}, {"RandomCrop", "3001x4", "does not fit"});
+  refused(RandomCrop{.size = 4, .sides = std::array{0, 0, -2, 0}}, {"RandomCrop", "-2"});
+  refused(TrivialAugmentWide{.bins = 1}, {"TrivialAugmentWide", "2 bins"});
+  refused(RandAugment{.operations = -1}, {"RandAugment", "-1 operations"});
+  refused(RandAugment{.magnitude = 31}, {"RandAugment", "0 to 30"});
+  refused(ColorJitter{.contrast = {-1, 1}}, {"ColorJitter", "contrast"});
+  refused(ColorJitter{.saturation = {2, 1}}, {"ColorJitter", "saturation"});
+  refused(ColorJitter{.hue = {0, 0.6}}, {"ColorJitter", "hue", "0.5"});
   refused(Flip{1.5}, {"Flip", "1.5"});
   refused(Flip{std::nan("")}, {"Flip", "nan"});
 }

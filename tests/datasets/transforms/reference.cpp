@@ -6,6 +6,8 @@
 #include <sstream>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <hwy/targets.h>
 #include <zlib.h>
 
 #include "support/files.hpp"
@@ -16,19 +18,31 @@ detail::Operation Line::operation(std::size_t index) const {
   const std::vector<std::string> names = {"Identity",     "ShearX",    "ShearY",     "TranslateX",
                                           "TranslateY",   "Rotate",    "Brightness", "Color",
                                           "Contrast",     "Sharpness", "Posterize",  "Solarize",
-                                          "AutoContrast", "Equalize",  "Invert"};
+                                          "AutoContrast", "Equalize",  "Invert",     "Hue"};
   const auto found = std::ranges::find(names, words.at(index));
   REQUIRE(found != names.end());
   return static_cast<detail::Operation>(found - names.begin());
 }
 
+Line line_of(const std::string& text) {
+  std::istringstream words(text);
+  return {{std::istream_iterator<std::string>(words), {}}};
+}
+
+EachInstructionSet::EachInstructionSet() {
+  hwy::SetSupportedTargetsForTest(GENERATE(as<std::int64_t>(), 0, HWY_STATIC_TARGET));
+}
+
+EachInstructionSet::~EachInstructionSet() {
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 std::vector<Line> torchvision(const std::string& kind) {
   std::vector<Line> lines;
-  std::istringstream file(read_text(TORCHVISION_FIXTURE));
+  std::istringstream file(read_text(FIXTURES "/torchvision.txt") +
+                          read_text(FIXTURES "/cases.txt"));
   for (std::string text; std::getline(file, text);) {
-    if (!text.starts_with(kind + ' ')) continue;
-    std::istringstream words(text.substr(kind.size()));
-    lines.push_back({{std::istream_iterator<std::string>(words), {}}});
+    if (text.starts_with(kind + ' ')) lines.push_back(line_of(text).from(1));
   }
   REQUIRE_FALSE(lines.empty());
   return lines;

@@ -10,13 +10,22 @@
 
 namespace millrace::testing {
 
-/// The words of a line of torchvision.txt, after the first.
+/// The words of a line of torchvision.txt or cases.txt, after the first.
 struct Line {
   std::vector<std::string> words;
 
   std::int64_t whole(std::size_t index) const { return std::stoll(words.at(index)); }
   float real(std::size_t index) const { return std::stof(words.at(index)); }
   detail::Operation operation(std::size_t index) const;
+  Line from(std::size_t index) const { return {{words.begin() + index, words.end()}}; }
+};
+
+Line line_of(const std::string& text);
+
+/// Runs the case once on the processor's best instruction set, and once on the oldest.
+struct EachInstructionSet {
+  EachInstructionSet();
+  ~EachInstructionSet();
 };
 
 /// The lines that start with `kind`; there must be some.
