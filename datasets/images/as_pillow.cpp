@@ -1,6 +1,7 @@
 #include <cstddef>
 #include <string_view>
 
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/images/codecs.hpp>
 
 namespace millrace::detail {

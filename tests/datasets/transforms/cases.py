@@ -165,7 +165,11 @@ def spaces(bins: int, indices: range) -> Iterator[Line]:
             for key, (values, signed) in space.items():
                 scale = 255 if key == "Solarize" and api is v2 else 1
                 plain = values is None or values.ndim == 0
-                line += [key, int(signed), *(0 if plain else scale * values[i].item() for i in chosen)]
+                line += [
+                    key,
+                    int(signed),
+                    *(0 if plain else scale * values[i].item() for i in chosen),
+                ]
             yield tuple(line)
 
 
