@@ -89,7 +89,7 @@ void HuffmanScan::start_interval(std::size_t interval) {
   last_dc_ = {};
 }
 
-/// Each look-up waits for the one before, so nothing else may come between them. Two coefficients
+/// Each look-up waits for the one before, so nothing else may come between them. Two steps
 /// leave enough valid bits for a third look-up, which therefore need not wait for the refill.
 template <bool keep>
 void HuffmanScan::read_unit(JBLOCKROW* blocks) {
@@ -108,20 +108,25 @@ void HuffmanScan::read_unit(JBLOCKROW* blocks) {
     if constexpr (keep) block[0] = dc;
 
     std::size_t k = 0;
-    const auto read_coefficient = [&] {
-      if (step.bits == 0) [[unlikely]]
-        step = ac.find(bits.window);
+    const auto read = [&](const HuffmanTable::Pair& pair) {
+      step = pair.step;
+      if (k + pair.first_advance >= DCTSIZE2 - 1) [[unlikely]] {
+        // What follows the first may belong to the next block.
+        step = ac.look_up(bits.window);
+        if (step.bits == 0) step = ac.find(bits.window);
+      } else if constexpr (keep) {
+        block[zigzag[k + pair.first_advance]] = pair.first;
+      }
       k += step.advance;
       [[maybe_unused]] const JCOEF coefficient = bits.take(step);
       if constexpr (keep) block[zigzag[k]] = coefficient;
       return k < DCTSIZE2 - 1;
     };
-    do {
-      step = ac.look_up(bits.window);
+    for (bool goes_on = true; goes_on;) {
+      const HuffmanTable::Pair& pair = ac.look_up_pair(bits.window);
       bits.refill();
-      if (!read_coefficient()) break;
-      step = ac.look_up(bits.window);
-    } while (read_coefficient());
+      goes_on = read(pair) && read(ac.look_up_pair(bits.window));
+    }
   }
   bits_ = bits;
   if (bits.next - (bits.count / 8) > interval_ends_[interval_]) throw IrregularScan{};
