@@ -83,6 +83,7 @@ command_bench() {
   fi
   need_peers
   build_product
+  if [[ " ${names[*]} " == *" loader "* ]]; then build release millrace_python; fi
   for name in "${names[@]}"; do
     MILLRACE_PROGRAM=$program "$MILLRACE_PEERS_PYTHON" "$root/bench/$name.py" "$@"
   done

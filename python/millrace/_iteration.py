@@ -188,7 +188,9 @@ class Iteration:
         options = _native.EpochOptions(pool)
         self._pipeline.configure(options, self._delivery.leaves_bytes)
         options.threads = self._meter.threads
-        options.depth = settings.depth + self._workers
+        options.depth = 1 + self._workers
+        queued = (settings.depth - 1) * int(self._batches.sizes.max())
+        options.queued_chunks = max(4, queued // options.chunk_size)
         decoder = self._meter.counting(source.pillow) if source.pillow else None
         if decoder:
             options.use_other_decoder(decoder)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ._verdict import Verdict
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader as _TorchLoader
 
-    _Base = _TorchLoader[Any]
+    _Base: TypeAlias = _TorchLoader[Any]
 else:
     # Accelerate and others tell a loader by its class. None of that class's code is used.
     _Base = torch.utils.data.DataLoader if torch else object
@@ -75,8 +75,8 @@ class DataLoader(_Base):
 
     `num_workers` is the number of native threads, and of processes for Python code. With 0, the
     threads are one for each core, and Python code runs in the loop's own thread. `seed` decides the
-    order and every random transform. Batches arrive on `device`. `cache`, such as "2G", keeps decoded
-    images in memory. `rank` and `world_size` replace those of torchrun or Accelerate.
+    order and every random transform. Batches arrive on `device`. `cache`, such as "2G", keeps
+    decoded images in memory. `rank` and `world_size` replace those of torchrun or Accelerate.
     """
 
     def __init__(
@@ -191,7 +191,7 @@ class DataLoader(_Base):
         self._order.load_state_dict(state_dict)
 
     def verdict(self) -> Verdict:
-        """What share of the loop's time went to waiting for input, the stage at fault, and cures."""
+        """What share of its time the loop waited for input, the stage at fault, and cures."""
         return self._kept.meter.judge()[0]
 
     def report(self, to: str | os.PathLike[str] | None = None) -> str:

@@ -23,6 +23,11 @@ class Interpolation(enum.Enum):
     bilinear = 1
     bicubic = 2
 
+class Arithmetic(enum.Enum):
+    pillow = 0
+    tensor = 1
+    pillow_13 = 2
+
 class PaddingMode(enum.Enum):
     constant = 0
     edge = 1
@@ -43,7 +48,7 @@ def resize(
     max_size: int,
     interpolation: Interpolation,
     antialias: bool,
-    on_tensors: bool,
+    arithmetic: Arithmetic,
     /,
 ) -> Transform: ...
 def random_resized_crop(
@@ -53,7 +58,7 @@ def random_resized_crop(
     ratio: _Range,
     interpolation: Interpolation,
     antialias: bool,
-    on_tensors: bool,
+    arithmetic: Arithmetic,
     /,
 ) -> Transform: ...
 def center_crop(height: int, width: int, /) -> Transform: ...
@@ -69,10 +74,20 @@ def random_crop(
 ) -> Transform: ...
 def flip(probability: float, vertical: bool, /) -> Transform: ...
 def auto_augment(
-    policy: Policy, interpolation: Interpolation, fill: Sequence[int], on_tensors: bool, v2: bool, /
+    policy: Policy,
+    interpolation: Interpolation,
+    fill: Sequence[int],
+    arithmetic: Arithmetic,
+    v2: bool,
+    /,
 ) -> Transform: ...
 def trivial_augment_wide(
-    bins: int, interpolation: Interpolation, fill: Sequence[int], on_tensors: bool, v2: bool, /
+    bins: int,
+    interpolation: Interpolation,
+    fill: Sequence[int],
+    arithmetic: Arithmetic,
+    v2: bool,
+    /,
 ) -> Transform: ...
 def rand_augment(
     operations: int,
@@ -80,12 +95,12 @@ def rand_augment(
     bins: int,
     interpolation: Interpolation,
     fill: Sequence[int],
-    on_tensors: bool,
+    arithmetic: Arithmetic,
     v2: bool,
     /,
 ) -> Transform: ...
 def color_jitter(
-    brightness: _Range, contrast: _Range, saturation: _Range, hue: _Range, on_tensors: bool, /
+    brightness: _Range, contrast: _Range, saturation: _Range, hue: _Range, arithmetic: Arithmetic, /
 ) -> Transform: ...
 
 # src/bind_datasets.cpp
@@ -187,6 +202,7 @@ class EpochOptions:
     sockets: Sequence[int]
     threads: int
     depth: int
+    queued_chunks: int
     chunk_size: int
     def __init__(self, pool: Pool, /) -> None: ...
     def read_tokens(self, tokens: Dataset, /) -> None: ...

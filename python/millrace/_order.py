@@ -191,7 +191,8 @@ class Order:
             self._state = None if position is None else {**self._state, "position": position}
 
     def _fresh_state(self) -> dict[str, Any]:
-        generator = getattr(self.sampler, "generator", None)
+        generator: Any = getattr(self.sampler, "generator", None)
+        is_own = torch and isinstance(generator, torch.Generator)
         return {
             "version": 1,
             "seed": self.settled_seed(),
@@ -200,9 +201,7 @@ class Order:
             "samples": len(self.dataset),
             "shuffle": self.shuffle,
             "sampler_epoch": getattr(self._user_sampler, "epoch", None),
-            "sampler_generator": generator.get_state().tolist()
-            if _is_generator(generator)
-            else None,
+            "sampler_generator": generator.get_state().tolist() if is_own else None,
             "sampler_ranks": launched_ranks()[1] if self._is_per_rank else None,
         }
 
@@ -227,7 +226,3 @@ class Order:
         if state["sampler_generator"] and own["sampler_generator"]:
             self.sampler.generator.set_state(torch.ByteTensor(state["sampler_generator"]))
         self._state = self._fresh_state()
-
-
-def _is_generator(value: Any) -> bool:
-    return bool(torch) and isinstance(value, torch.Generator)

@@ -1,4 +1,4 @@
-"""Cuts an epoch's order into each rank's batches. It knows places, and not which samples are there."""
+"""Cuts an epoch's order into each rank's batches. It knows places, and not their samples."""
 
 import enum
 from dataclasses import dataclass

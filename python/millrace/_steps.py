@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -47,11 +48,12 @@ def _is_known(kind: type) -> bool:
 
 def known_name(transform: Any) -> str:
     """Empty for a subclass, or an object with a hook or a method of its own."""
-    if not _is_known(type(transform)):
+    kind: type = type(transform)
+    if not _is_known(kind):
         return ""
     own = vars(transform)
     is_changed = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
-    return "" if is_changed or any(map(callable, own.values())) else type(transform).__name__
+    return "" if is_changed or any(map(callable, own.values())) else kind.__name__
 
 
 def _is_v2(transform: Any) -> bool:
@@ -84,18 +86,24 @@ def _fill(transform: Any, operand: Operand) -> list[int]:
     return (levels * 3)[:3]
 
 
-def _on_tensors(transform: Any, operand: Operand) -> bool:
-    """The first API computes on tensors in a third way."""
-    _require(not operand.is_tensor or _is_v2(transform))
-    return operand.is_tensor
+def _arithmetic(transform: Any, operand: Operand) -> _native.Arithmetic:
+    if operand.is_tensor:
+        _require(_is_v2(transform))  # the first API computes on tensors in yet another way
+        return _native.Arithmetic.tensor
+    # Our own transforms give the same results whatever is installed.
+    is_ours = type(transform).__module__ == "millrace.transforms"
+    is_13 = not is_ours and int(sys.modules["PIL"].__version__.split(".")[0]) >= 13
+    return _native.Arithmetic.pillow_13 if is_13 else _native.Arithmetic.pillow
 
 
-def _resampling(transform: Any, operand: Operand) -> tuple[_native.Interpolation, bool, bool]:
-    on_tensors = _on_tensors(transform, operand)
+def _resampling(
+    transform: Any, operand: Operand
+) -> tuple[_native.Interpolation, bool, _native.Arithmetic]:
+    arithmetic = _arithmetic(transform, operand)
     # Without these instructions, torchvision resizes bytes as floats.
-    _require(not on_tensors or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"))
-    antialias = not on_tensors or bool(transform.antialias)
-    return _interpolation(transform, "nearest", "bilinear", "bicubic"), antialias, on_tensors
+    _require(not operand.is_tensor or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"))
+    antialias = not operand.is_tensor or bool(transform.antialias)
+    return _interpolation(transform, "nearest", "bilinear", "bicubic"), antialias, arithmetic
 
 
 def _resize(transform: Any, operand: Operand) -> _native.Transform:
@@ -109,8 +117,8 @@ def _resize(transform: Any, operand: Operand) -> _native.Transform:
 def _random_resized_crop(transform: Any, operand: Operand) -> _native.Transform:
     area, ratio = transform.scale, transform.ratio
     _require(0 <= area[0] <= area[1] and 0 < ratio[0] <= ratio[1])
-    resampling = _resampling(transform, operand)
-    return _native.random_resized_crop(*_sides(transform.size), area[:2], ratio[:2], *resampling)
+    (height, width), resampling = _sides(transform.size), _resampling(transform, operand)
+    return _native.random_resized_crop(height, width, area[:2], ratio[:2], *resampling)
 
 
 def _random_crop(transform: Any, operand: Operand) -> _native.Transform:
@@ -131,14 +139,13 @@ def _random_crop(transform: Any, operand: Operand) -> _native.Transform:
 
 def _warping(
     transform: Any, operand: Operand
-) -> tuple[_native.Interpolation, list[int], bool, bool]:
+) -> tuple[_native.Interpolation, list[int], _native.Arithmetic, bool]:
     interpolation = _interpolation(transform, "nearest", "bilinear")
-    return (
-        interpolation,
-        _fill(transform, operand),
-        _on_tensors(transform, operand),
-        _is_v2(transform),
-    )
+    fill = _fill(transform, operand)
+    # On tensors a black fill blends the rim twice, and None once. Ours is None.
+    blends = operand.is_tensor and interpolation is _native.Interpolation.bilinear
+    _require(not blends or any(fill) or transform.fill is None)
+    return interpolation, fill, _arithmetic(transform, operand), _is_v2(transform)
 
 
 def _auto_augment(transform: Any, operand: Operand) -> _native.Transform:
@@ -166,7 +173,7 @@ def _color_jitter(transform: Any, operand: Operand) -> _native.Transform:
         transform.contrast or (1, 1),
         transform.saturation or (1, 1),
         transform.hue or (0, 0),
-        _on_tensors(transform, operand),
+        _arithmetic(transform, operand),
     )
 
 

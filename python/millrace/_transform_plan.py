@@ -85,7 +85,7 @@ class TransformPlan:
         except Exception:  # Python raises it again, for a sample
             return False
         if _arrays.is_image(mapped):
-            return mapped is self.ramp
+            return bool(np.array_equal(mapped, self.ramp))
         if tuple(mapped.shape[:2]) != (self.channels, 1) or mapped.itemsize > 8:
             return False
         self.ramp = mapped

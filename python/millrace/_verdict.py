@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from . import _native
 from ._arrays import Bytes
 from ._errors import Error
@@ -103,7 +105,7 @@ class Meter:
         source = pipeline.source
         if self._has_cache or source.files is None or not pipeline.plan or source.native is None:
             return []
-        indices = range(len(source.native)) if source.indices is None else source.indices
+        indices = range(len(source.native)) if source.indices is None else np.unique(source.indices)
         timed = [int(index) for index in indices[:: math.ceil(len(indices) / _TIMED_IMAGES)]]
         if not (gain := _native.gain_of_cache(source.native, pipeline.plan.steps, timed)):
             return []

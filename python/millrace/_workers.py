@@ -1,4 +1,4 @@
-"""Processes that run the `python` stage. See src/workers.hpp for the graph's end of their sockets."""
+"""Processes that run the `python` stage. src/workers.hpp has the graph's end of their sockets."""
 
 import contextlib
 import gc

@@ -46,6 +46,7 @@ void bind_options(nb::module_& module) {
       .def_rw("sockets", &EpochOptions::sockets)
       .def_rw("threads", &EpochOptions::threads)
       .def_rw("depth", &EpochOptions::depth)
+      .def_rw("queued_chunks", &EpochOptions::queued_chunks)
       .def_rw("chunk_size", &EpochOptions::chunk_size)
       .def("read_tokens",
            [](EpochOptions& self, const DatasetHandle& tokens) {

@@ -8,27 +8,22 @@ namespace {
 
 using Range = std::array<double, 2>;
 
-Arithmetic arithmetic_for(bool on_tensors) {
-  return on_tensors ? Arithmetic::tensor : Arithmetic::pillow;
-}
-
 void bind_geometry(nb::module_& module) {
   module.def("resize", [](int size, int width, int max_size, Interpolation interpolation,
-                          bool antialias, bool on_tensors) {
+                          bool antialias, Arithmetic arithmetic) {
     return TransformHandle{Resize{.size = size,
                                   .interpolation = interpolation,
                                   .width = width,
                                   .max_size = max_size,
-                                  .arithmetic = arithmetic_for(on_tensors),
+                                  .arithmetic = arithmetic,
                                   .antialias = antialias}};
   });
-  module.def("random_resized_crop",
-             [](int height, int width, Range area, Range ratio, Interpolation interpolation,
-                bool antialias, bool on_tensors) {
-               return TransformHandle{RandomResizedCrop{height, area[0], area[1], ratio[0],
-                                                        ratio[1], interpolation, width,
-                                                        arithmetic_for(on_tensors), antialias}};
-             });
+  module.def("random_resized_crop", [](int height, int width, Range area, Range ratio,
+                                       Interpolation interpolation, bool antialias,
+                                       Arithmetic arithmetic) {
+    return TransformHandle{RandomResizedCrop{height, area[0], area[1], ratio[0], ratio[1],
+                                             interpolation, width, arithmetic, antialias}};
+  });
   module.def("center_crop",
              [](int height, int width) { return TransformHandle{CenterCrop{height, width}}; });
   module.def("random_crop", [](int height, int width, std::array<int, 4> sides, bool pad_if_needed,
@@ -42,26 +37,23 @@ void bind_geometry(nb::module_& module) {
 
 void bind_augmentations(nb::module_& module) {
   module.def("auto_augment", [](AutoAugment::Policy policy, Interpolation interpolation,
-                                Colour fill, bool on_tensors, bool v2) {
-    return TransformHandle{
-        AutoAugment{policy, interpolation, fill, arithmetic_for(on_tensors), v2}};
+                                Colour fill, Arithmetic arithmetic, bool v2) {
+    return TransformHandle{AutoAugment{policy, interpolation, fill, arithmetic, v2}};
   });
-  module.def("trivial_augment_wide",
-             [](int bins, Interpolation interpolation, Colour fill, bool on_tensors, bool v2) {
-               return TransformHandle{
-                   TrivialAugmentWide{interpolation, bins, fill, arithmetic_for(on_tensors), v2}};
-             });
+  module.def("trivial_augment_wide", [](int bins, Interpolation interpolation, Colour fill,
+                                        Arithmetic arithmetic, bool v2) {
+    return TransformHandle{TrivialAugmentWide{interpolation, bins, fill, arithmetic, v2}};
+  });
   module.def("rand_augment",
              [](int operations, int magnitude, int bins, Interpolation interpolation, Colour fill,
-                bool on_tensors, bool v2) {
-               return TransformHandle{RandAugment{operations, magnitude, bins, interpolation, fill,
-                                                  arithmetic_for(on_tensors), v2}};
-             });
-  module.def("color_jitter",
-             [](Range brightness, Range contrast, Range saturation, Range hue, bool on_tensors) {
+                Arithmetic arithmetic, bool v2) {
                return TransformHandle{
-                   ColorJitter{brightness, contrast, saturation, hue, arithmetic_for(on_tensors)}};
+                   RandAugment{operations, magnitude, bins, interpolation, fill, arithmetic, v2}};
              });
+  module.def("color_jitter", [](Range brightness, Range contrast, Range saturation, Range hue,
+                                Arithmetic arithmetic) {
+    return TransformHandle{ColorJitter{brightness, contrast, saturation, hue, arithmetic}};
+  });
 }
 
 }  // namespace
@@ -78,6 +70,10 @@ void bind_transforms(nb::module_& module) {
       .value("nearest", Interpolation::nearest)
       .value("bilinear", Interpolation::bilinear)
       .value("bicubic", Interpolation::bicubic);
+  nb::enum_<Arithmetic>(module, "Arithmetic")
+      .value("pillow", Arithmetic::pillow)
+      .value("tensor", Arithmetic::tensor)
+      .value("pillow_13", Arithmetic::pillow_13);
   nb::enum_<PaddingMode>(module, "PaddingMode")
       .value("constant", PaddingMode::constant)
       .value("edge", PaddingMode::edge)

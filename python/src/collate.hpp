@@ -53,7 +53,6 @@ template <class Sample>
 struct Collate {
   std::shared_ptr<Collator> collator;
 
-  static StageOptions options() { return parallel; }
   bool admit(const Samples<Sample>& chunk) { return collator->admit(chunk.header); }
   std::optional<HostBatch> operator()(Samples<Sample> chunk) {
     return collator->add(std::move(chunk));

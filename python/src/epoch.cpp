@@ -54,13 +54,15 @@ class OrderSource {
 Flow<HostBatch> batches_of(const Flow<Samples<std::int64_t>>& indices, const EpochOptions& options,
                            const std::shared_ptr<Outbox>& outbox) {
   const auto collator = std::make_shared<Collator>(options.form, options.pool, outbox);
-  if (!options.dataset) return indices.then("batch", Collate<std::int64_t>{collator});
+  const StageOptions queued{.concurrency = all_threads, .capacity = options.queued_chunks};
+  if (!options.dataset) return indices.then("batch", Collate<std::int64_t>{collator}, queued);
   const auto records =
       indices.then("read", Reader{.datasets = {options.dataset}, .cache = options.decode.cache});
   if (options.holds_tokens) {
-    return records.then("decode", DecodeTokens{}).then("batch", Collate<TokenSample>{collator});
+    return records.then("decode", DecodeTokens{})
+        .then("batch", Collate<TokenSample>{collator}, queued);
   }
-  return records.then("decode", options.decode).then("batch", Collate<Image>{collator});
+  return records.then("decode", options.decode).then("batch", Collate<Image>{collator}, queued);
 }
 
 }  // namespace

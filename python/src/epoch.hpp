@@ -37,8 +37,9 @@ struct EpochOptions {
   /// One for each worker process.
   std::vector<int> sockets;
   int threads = 1;
-  /// Batches that are made ahead.
-  int depth = 2;
+  /// Batches that are made ahead, and chunks that wait to become one. Those are still bytes, so a
+  /// further batch of them takes a quarter of the memory.
+  int depth = 1, queued_chunks = 4;
   std::int64_t chunk_size = 4;
 };
 

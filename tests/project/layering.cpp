@@ -21,10 +21,16 @@ const std::map<std::string, std::set<std::string>> may_include = {
     {"stages", {"stages", "base", "pipeline", "devices", "datasets", "models"}},
     {"training", {"training", "base", "stages", "pipeline", "devices", "datasets", "models"}},
     {"apps", {"apps", "base", "training", "stages", "pipeline", "devices", "datasets", "models"}},
+    {"python", {"python", "base", "training", "stages", "pipeline", "devices", "datasets"}},
 };
 
 std::string top_folder(const fs::path& file) {
   return file.begin()->string();
+}
+
+/// They have no more than a user has.
+bool is_client(const fs::path& file) {
+  return top_folder(file) == "apps" || top_folder(file) == "python";
 }
 
 bool is_directly_in_top_folder(const fs::path& file) {
@@ -87,8 +93,9 @@ std::string include_breach(const fs::path& file, const std::string& included) {
   // Doctor's own parts are no secret of the library's.
   const bool is_doctors =
       file.string().starts_with("apps/doctor") && target.string().starts_with("apps/doctor/");
-  if (top_folder(file) == "apps" && !is_public_header(target) && !is_doctors) {
-    return "apps/ may include only public headers, not " + target.string();
+  if (is_client(file) && !is_public_header(target) && !is_doctors &&
+      top_folder(target) != "python") {
+    return top_folder(file) + "/ may include only public headers, not " + target.string();
   }
   if (is_public_header(file) && !by_full_name) {
     return "a public header must include " + header + " as <millrace/...>";
@@ -110,8 +117,8 @@ void check(const fs::path& file, const fs::path& judged_as, const Sources& sourc
     if (names_flow_graph(code) && top_folder(file) != "pipeline") {
       breach = "only pipeline/ may name tbb::flow";
     }
-    if (top_folder(file) == "apps" && code.find("detail::") != std::string::npos)
-      breach = "apps/ may not name anything of detail::";
+    if (is_client(file) && code.find("detail::") != std::string::npos)
+      breach = top_folder(file) + "/ may not name anything of detail::";
     if (top_folder(file) == "pipeline" && names_a_flag(code))
       breach = "pipeline/ may not name a command-line flag";
     if (!breach.empty()) {

@@ -22,8 +22,8 @@ TEST_CASE("the source tree keeps its layering") {
   const fs::path root = SOURCE_FOLDER;
   const std::set<fs::path> suffixes = {".cpp", ".hpp", ".h", ".cu", ".cuh"};
   Sources sources;
-  for (const char* folder :
-       {"base", "pipeline", "devices", "datasets", "models", "stages", "training", "apps"}) {
+  for (const char* folder : {"base", "pipeline", "devices", "datasets", "models", "stages",
+                             "training", "apps", "python"}) {
     for (const fs::path& file : fs::recursive_directory_iterator(root / folder)) {
       if (suffixes.contains(file.extension())) {
         sources[file.lexically_relative(root)] = read_text(file);
@@ -55,6 +55,8 @@ TEST_CASE("an app has no more than a user has") {
   CHECK(breaches_in("apps/a.cpp", "#include <millrace/apps/doctor/checks.hpp>").size() == 1);
   CHECK(breaches_in("apps/a.cpp", "detail::json_of(model);").size() == 1);
   CHECK(breaches_in("apps/a.cpp", "#include <millrace/training/app.hpp>").empty());
+  CHECK(breaches_in("python/src/a.cpp", "#include <millrace/datasets/io/records.hpp>").size() == 1);
+  CHECK(breaches_in("python/src/a.cpp", "#include \"outbox.hpp\"").empty());
   CHECK(breaches_in("apps/doctor.cpp", "#include <millrace/apps/doctor/checks.hpp>").empty());
 }
 

@@ -109,7 +109,7 @@ def test_every_odd_file_gives_pillows_pixels_or_an_error(real_data):
         ((images, _),) = millrace.DataLoader(one)
         assert torch.equal(images[0], expected), path
         compared += 1
-    assert compared > 100
+    assert compared > len(dataset) / 2
 
 
 def test_exif_and_deep_images_are_read_as_pillow_does(tmp_path):

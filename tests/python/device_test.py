@@ -1,4 +1,4 @@
-"""device="cuda". With no GPU, PyTorch's stream and pinning calls are replaced by ones that record."""
+"""device="cuda". With no GPU, PyTorch's stream and pinning calls are mocks that record."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""Random transforms have torchvision's distributions: many draws of one image, from both loaders."""
+"""Random transforms have torchvision's distributions: draws of one image, from both loaders."""
 
 import millrace
 import numpy as np

@@ -67,7 +67,8 @@ def test_accelerate_treats_it_as_its_own(on_ranks, ranks):
     results = []
     for split in (False, True):
         config = accelerate.DataLoaderConfiguration(split_batches=split)
-        accelerator = accelerate.Accelerator(gradient_accumulation_steps=3, dataloader_config=config)
+        accelerator = accelerate.Accelerator(dataloader_config=config)
+        accelerator.gradient_accumulation_steps = 3
         for kind in (torch.utils.data.DataLoader, millrace.DataLoader):
             loader = accelerator.prepare(kind(dataset, 6))
             own, gathered, syncs = [], [], []

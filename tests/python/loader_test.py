@@ -11,7 +11,7 @@ import millrace
 import numpy as np
 import pytest
 from millrace import DataLoader, transforms
-from support import AUGMENT, labels_of, numbered, pixels_of, samples_of, write_images
+from support import AUGMENT, labels_of, numbered, pixels_of, png_of, samples_of, write_images
 
 
 def noisy(tensor):
@@ -178,23 +178,22 @@ def test_a_transform_that_changes_between_epochs_is_followed(folder):
         assert [images.shape for images, _ in loader] == [(23, 3, size, 9)]
 
 
-@pytest.mark.parametrize("damage", [b"", b"P6 40 40 255\nshort", b"no image", None])
+@pytest.mark.parametrize(
+    "damage", [b"", png_of(pixels_of(0))[:999], b"no image", None], ids=range(4)
+)
 def test_a_bad_file_raises_with_its_path_after_the_batches_before_it(tmp_path, damage):
     root = write_images(tmp_path / os.fsdecode(b"caf\xe9"), 9)
-    batches = iter(DataLoader(numbered(root), 2, sampler=iter_after_damage(root, damage)))
-    assert labels_of([next(batches), next(batches)]) == [0, 1, 2, 3]
-    for _ in range(2):
-        with pytest.raises(millrace.InputError) as raised:
-            next(batches)
-        assert str(root / "class1/004.ppm") in str(raised.value)
-
-
-def iter_after_damage(root, damage):
-    file = root / "class1/004.ppm"
+    loader, file = DataLoader(numbered(root), 2), root / "class1/004.png"
     file.unlink()
     if damage is not None:
         file.write_bytes(damage)
-    return range(9)
+    batches = iter(loader)
+    assert labels_of([next(batches), next(batches)]) == [0, 1, 2, 3]
+    with pytest.raises(millrace.InputError) as raised:
+        next(batches)
+    assert str(file) in str(raised.value)
+    file.write_bytes(png_of(pixels_of(4)))
+    assert labels_of(batches) == [4, 5, 6, 7, 8]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

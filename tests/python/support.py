@@ -1,6 +1,8 @@
+import struct
 import subprocess
 import sys
 import textwrap
+import zlib
 
 import millrace
 import numpy as np
@@ -20,13 +22,21 @@ def pixels_of(number):
     )
 
 
+def png_of(pixels):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">2I5B", *pixels.shape[1::-1], 8, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"]))
+
+
 def write_images(root, count):
     """Image n is in class n % 3."""
     for number in range(count):
-        pixels = pixels_of(number)
-        file = root / f"class{number % 3}" / f"{number:03}.ppm"
+        file = root / f"class{number % 3}" / f"{number:03}.png"
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(b"P6 %d %d 255\n" % pixels.shape[1::-1] + pixels.tobytes())
+        file.write_bytes(png_of(pixels_of(number)))
     return root
 
 

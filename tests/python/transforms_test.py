@@ -67,6 +67,7 @@ IN_PYTHON = {
     "Resize lanczos": [v1.Resize(10, Mode.LANCZOS), v1.ToTensor()],
     "Resize of floats": [v1.ToTensor(), v1.Resize(10)],
     "Resize of bytes by the first API": [v1.PILToTensor(), v1.Resize(10)],
+    "RandAugment with a black fill": [v2.ToImage(), v2.RandAugment(0, 9, 31, Mode.BILINEAR, 0)],
     "Resize with a hook": [hooked(), v1.ToTensor()],
     "CenterCrop padding with the mean": [v1.ToTensor(), v1.Normalize(MEAN, STD), v1.CenterCrop(60)],
 }
