@@ -48,3 +48,13 @@ copy_run() {
   mkdir -p -- "$1"
   cp -R -- "$source_folder"/{run,scripts,environment.yml,CMakePresets.json} "$1"
 }
+
+# Makes a git repository of the checkout's files, as they are now.
+commit_checkout() {
+  git init --quiet -- "$1"
+  git -C "$source_folder" ls-files -z --cached --others --exclude-standard |
+    tar --create --directory "$source_folder" --null --files-from=- --ignore-failed-read |
+    tar --extract --directory "$1"
+  git -C "$1" add --all
+  git -C "$1" -c user.name=test -c user.email=test@localhost commit --quiet --message copy
+}

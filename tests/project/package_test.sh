@@ -69,12 +69,7 @@ standalone() {
 }
 
 fetched() {
-  git init --quiet origin
-  git -C "$source_folder" ls-files -z --cached --others --exclude-standard |
-    tar --create --directory "$source_folder" --null --files-from=- --ignore-failed-read |
-    tar --extract --directory origin
-  git -C origin add --all
-  git -C origin -c user.name=test -c user.email=test@localhost commit --quiet --message copy
+  commit_checkout origin
   build_project "include(FetchContent)
 FetchContent_Declare(Millrace GIT_REPOSITORY \"file://$PWD/origin\" GIT_TAG origin/HEAD)
 FetchContent_MakeAvailable(Millrace)" "-DCMAKE_PREFIX_PATH=$environment" -DMILLRACE_CUDA=OFF \
