@@ -113,6 +113,10 @@ std::optional<GraphReport> EpochReports::with_loop(const LoopTimes& loop, const 
   cores.available = std::min(cores.available, cores.usable);
 
   const StageReport& user = report.stages.emplace_back(loop_row(loop, report.stages.back().name));
+  // What the stages do not explain would count as the loop's, also PyTorch's spinning threads.
+  double stage_cores = 0;
+  for (const StageReport& stage : report.stages) stage_cores += stage.cores;
+  cores.used = std::min(cores.used, stage_cores + (user.busy * cores.usable));
   // A loop that does next to nothing would be promised thousands of times its rate.
   constexpr double least_work = 0.05;
   report.devices = {{.name = user.name,
