@@ -126,6 +126,7 @@ class Iteration:
         now = time.perf_counter()
         self._meter.times.seconds += now - self._marked
         self._meter.times.waited += now - asked
+        self._meter.waited_to_start += (now - asked) * (self._given <= 1)
         self._marked = now
 
     def _next_batch(self) -> Any:

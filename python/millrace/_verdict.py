@@ -56,6 +56,8 @@ class Meter:
     def __init__(self) -> None:
         self.times = _native.LoopTimes()
         self.threads = 1
+        # The part of `times.waited` that went to each pass's first batch.
+        self.waited_to_start = 0.0
         self._reports = _native.EpochReports()
         self._pipeline: Pipeline | None = None
         self._set_up: object = None
@@ -67,6 +69,7 @@ class Meter:
         set_up = pipeline.python and pipeline.python.reasons, workers
         if set_up != self._set_up:  # the earlier figures are of another graph
             self.times, self._reports = _native.LoopTimes(), _native.EpochReports()
+            self.waited_to_start = 0.0
         self._set_up, self._pipeline, self._has_cache = set_up, pipeline, has_cache
         self.threads = min(workers or cores, cores)
         self.times.workers, self.times.cores = workers, cores
@@ -96,7 +99,9 @@ class Meter:
         wanted = int(times.cores)
         if times.python_cpu_seconds < times.python_seconds / 2:  # it mostly sleeps
             wanted = max(wanted, min(4 * max(times.workers, 1), _MOST_WAITING_WORKERS))
-        report = reports.with_loop(times, f"Pass num_workers={wanted}", wanted, decode_cures)
+        in_force = max(times.workers, 1) if times.python_seconds else self.threads
+        text = f"Pass num_workers={wanted}" if wanted > in_force else ""
+        report = reports.with_loop(times, text, wanted, decode_cures)
         if report is None:
             raise Error("there is no verdict before the loader has given a batch")
         return report
@@ -120,6 +125,9 @@ class Meter:
 
     def _remarks(self, pipeline: Pipeline, report: _native.Report) -> list[str]:
         remarks = []
+        starting = self.waited_to_start / self.times.waited
+        if report.bottleneck != "loop" and starting > 1 / 3:
+            remarks.append(f"{starting:.0%} of the waiting was for the first batch of a pass.")
         if pipeline.python:
             workers = self.times.workers
             where = (

@@ -128,6 +128,7 @@ std::optional<GraphReport> EpochReports::with_loop(const LoopTimes& loop, const 
   report.rate = static_cast<double>(loop.samples) / loop.seconds;
   report.unit = "samples";
   report.verdict = judge(report, more);
+  std::erase_if(report.verdict.cures, [](const Cure& cure) { return cure.text.empty(); });
   report.devices[0].compute = user.busy;
   if (user.busy < least_work) report.verdict.cores_to_feed.reset();
   return report;
