@@ -2,9 +2,10 @@
 
 import statistics
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
-from _loaders import EPOCHS, MILLRACE, PEERS, Script, SetUp, Work, with_our_package
+from _loaders import MILLRACE, PEERS, STREAM, Script, SetUp, Work, with_our_package
 from _memory import peak_megabytes
 from _turns import output_of
 
@@ -19,11 +20,11 @@ def measure(name: str, script: Script, set_up: SetUp, work: Work, rounds: int) -
     imports, waits = [], []
     for _ in range(rounds):
         began = time.time()
-        answer = output_of(script.command(Work(work.folder, 0.01), set_up))
+        answer = output_of(script.command(replace(work, seconds=0.01), set_up))
         imports.append(answer["imported_at"] - began)
         waits.append(answer["runs"][0]["first_batch"])
     # The pause fills the queues, as a model that is slower than its input would.
-    peak = peak_megabytes([*script.command(work, set_up), "--pause", "1"])
+    peak = peak_megabytes([*script.command(work, set_up), "--pause", "2"])
     costs = Costs(statistics.median(waits), peak, peak - peak_megabytes(script.command(work)))
     print(
         f"  {name}: {statistics.median(imports):.2f} s to import, "
@@ -35,15 +36,17 @@ def measure(name: str, script: Script, set_up: SetUp, work: Work, rounds: int) -
 
 def compare_costs(work: Work, best: SetUp, rounds: int) -> None:
     """`best` is the DataLoader's. It loses its allocator setting, which would count against it."""
-    name = f"The DataLoader, {best.pipeline}, workers={best.workers}"
-    theirs = measure(name, PEERS["torch"].script, best._replace(keeps_freed=False), work, rounds)
-    ours = measure("Millrace", MILLRACE, EPOCHS, work, rounds)
+    ours = measure("Millrace", MILLRACE, STREAM, work, rounds)
     print(f"Millrace's first batch takes {ours.first_batch:.2f} s; the target is under 1.")
-    print(
-        f"It needs {ours.megabytes / theirs.megabytes:.2f} of the DataLoader's memory, "
-        f"and {ours.added_megabytes / theirs.added_megabytes:.2f} without the imports; "
-        "the target is under 0.5."
-    )
+    pipelines = {"at its fastest": best.pipeline, "in the same script": "pillow-sample"}
+    for what, pipeline in pipelines.items():
+        name = f"The DataLoader, {pipeline}, workers={best.workers}"
+        theirs = measure(name, PEERS["torch"].script, SetUp(pipeline, best.workers), work, rounds)
+        print(
+            f"Millrace needs {ours.megabytes / theirs.megabytes:.2f} of the DataLoader's memory "
+            f"{what}, and {ours.added_megabytes / theirs.added_megabytes:.2f} without the imports; "
+            "the target is under 0.5."
+        )
 
 
 def show_growth(work: Work) -> None:

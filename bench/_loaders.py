@@ -17,6 +17,7 @@ CORES = len(cores())
 class Work:
     folder: Path
     seconds: float
+    batch_size: int = 32
 
 
 class SetUp(NamedTuple):
@@ -36,6 +37,7 @@ class Script:
         """One process, so the first set-up decides whether freed memory is kept."""
         names = [f"{one.pipeline}:{one.workers}" for one in set_ups]
         command = self.launch(self.file, *names, "--data", work.folder, "--seconds", work.seconds)
+        command = ["env", f"LOADER_BATCH_SIZE={work.batch_size}", *command]
         return keeping_freed_memory(command) if set_ups and set_ups[0].keeps_freed else command
 
     def time(self, work: Work, *set_ups: SetUp) -> list[Result]:

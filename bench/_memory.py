@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -26,18 +27,24 @@ def family_of(root: int) -> list[int]:
     return family
 
 
+def unshared_kibibytes(process: int) -> int:
+    return sum(field(process, "smaps_rollup", name) for name in ("Pss_Anon", "Pss_File"))
+
+
 def peak_megabytes(command: list[str]) -> float:
     """The larger of two lower bounds: the kernel's high-water mark for the largest process, and
     the sampled sum of proportional set sizes, in which a page that workers share counts once.
-    Sampling slows the command, so it must not be a timed one."""
-    kibibytes = [0]
+    Workers' batches lie in /dev/shm, where no process may have them mapped, so its growth stands
+    for their shared memory. Sampling slows the command, so it must not be a timed one."""
+    kibibytes, shared_before = [0], shutil.disk_usage("/dev/shm").used
 
     def watch(root: int) -> None:
         while os.waitid(os.P_PID, root, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
             family = family_of(root)
             kibibytes.extend(field(process, "status", "VmHWM") for process in family)
             if len(family) > 1:
-                kibibytes.append(sum(field(process, "smaps_rollup", "Pss") for process in family))
+                shared = max(shutil.disk_usage("/dev/shm").used - shared_before, 0) // 1024
+                kibibytes.append(shared + sum(map(unshared_kibibytes, family)))
             time.sleep(0.05)
 
     text_of(command, watch)

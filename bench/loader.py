@@ -1,5 +1,6 @@
 """Times millrace.DataLoader from Python, beside PyTorch's DataLoader, DALI, SPDL and tf.data."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from _loader_costs import compare_costs, show_growth
@@ -60,8 +61,10 @@ def main() -> None:
     for key, reason in skipped.items():
         print(f"Skipped {PEERS[key].name}: {reason}")
     if "costs" in given.only:
-        print("== The first batch, and memory")
-        compare_costs(work, best.get("torch") or PEERS["torch"].best_set_up(work), given.rounds)
+        theirs = best.get("torch") or PEERS["torch"].best_set_up(work)
+        for size in (work.batch_size, 256):
+            print(f"== The first batch, and memory, with batches of {size}")
+            compare_costs(replace(work, batch_size=size), theirs, given.rounds)
     if "growth" in given.only:
         print("== Millrace's memory over 100 epochs")
         show_growth(work)

@@ -7,12 +7,13 @@ import argparse
 import contextlib
 import itertools
 import json
+import os
 import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-BATCH_SIZE = 32
+BATCH_SIZE = int(os.environ.get("LOADER_BATCH_SIZE", 32))
 SIZE = 176
 MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)

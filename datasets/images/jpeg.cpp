@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstddef>
+#include <exception>
 #include <limits>
 #include <memory>
 #include <new>
@@ -32,27 +33,58 @@ void append_inks_as_rgb(const JSAMPLE* inks, int count, std::vector<std::uint8_t
   }
 }
 
+/// A thread uses one for several files. A new one asks the processor for its instruction sets,
+/// which in a virtual machine takes a sixth as long as a small image.
+struct Decompressor {
+  jpeg_error_mgr errors{};
+  jpeg_decompress_struct info{.err = jpeg_std_error(&errors)};
+  int files = 0;
+
+  Decompressor() = default;
+  Decompressor(const Decompressor&) = delete;
+  Decompressor& operator=(const Decompressor&) = delete;
+  ~Decompressor() { jpeg_destroy_decompress(&info); }
+
+  void prepare() {
+    if (files++ == 0) jpeg_create_decompress(&info);
+  }
+
+  /// Returns whether it should be used again. A file that lacks a table must not find the last
+  /// file's, but the memory of those is freed only with the whole object.
+  bool forget_file() {
+    jpeg_abort_decompress(&info);
+    std::ranges::fill(info.quant_tbl_ptrs, nullptr);
+    std::ranges::fill(info.dc_huff_tbl_ptrs, nullptr);
+    std::ranges::fill(info.ac_huff_tbl_ptrs, nullptr);
+    return files < 64;
+  }
+};
+
+thread_local std::unique_ptr<Decompressor> spare_decompressor;
+
 /// One pass of libjpeg over one file. Its errors are thrown through it, which it is built for: it
 /// keeps all that it owns in pools. Its warnings are ignored, as Pillow ignores them.
 class JpegReader {
  public:
   explicit JpegReader(const ImageFile& file) : file_(file) {
-    info_.err = jpeg_std_error(&errors_);
     info_.client_data = this;
-    errors_.error_exit = [](j_common_ptr info) {
+    info_.err->error_exit = [](j_common_ptr info) {
       if (info->err->msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
       owner(info).file_.refuse_damaged(libjpeg_message(info));
     };
-    errors_.emit_message = [](j_common_ptr info, int /*level*/) {
+    info_.err->emit_message = [](j_common_ptr info, int /*level*/) {
       if (info->err->msg_code == JWRN_HIT_MARKER) owner(info).ran_out_ = true;
     };
     progress_.progress_monitor = [](j_common_ptr info) { owner(info).watch_scan(); };
-    jpeg_create_decompress(&info_);
+    decompressor_->prepare();
     info_.progress = &progress_;
   }
   JpegReader(const JpegReader&) = delete;
   JpegReader& operator=(const JpegReader&) = delete;
-  ~JpegReader() { jpeg_destroy_decompress(&info_); }
+  ~JpegReader() {
+    if (std::uncaught_exceptions() == 0 && decompressor_->forget_file())
+      spare_decompressor = std::move(decompressor_);
+  }
 
   Image read_part(const Box& box, bool exact, int shrink, Huffman huffman) {
     read_header();
@@ -223,8 +255,9 @@ class JpegReader {
   }
 
   const ImageFile& file_;
-  jpeg_decompress_struct info_{};
-  jpeg_error_mgr errors_{};
+  std::unique_ptr<Decompressor> decompressor_ =
+      spare_decompressor ? std::move(spare_decompressor) : std::make_unique<Decompressor>();
+  jpeg_decompress_struct& info_ = decompressor_->info;
   jpeg_progress_mgr progress_{};
   JDIMENSION last_block_row_ = std::numeric_limits<JDIMENSION>::max();
   bool ran_out_ = false;

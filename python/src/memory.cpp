@@ -1,6 +1,7 @@
 #include "memory.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <new>
 #include <utility>
 
@@ -8,6 +9,7 @@ namespace millrace::python {
 namespace {
 
 constexpr std::align_val_t block_alignment{64};
+constexpr std::size_t large_block = 4 << 20;
 
 }  // namespace
 
@@ -23,6 +25,8 @@ Memory MemoryPool::take(std::size_t size) {
     loan.size = size;
     return loan;
   }
+  if (size >= large_block) await_spare(lock);
+  ++in_use_;
   // The latest is the warmest.
   const auto found = std::find_if(free_.rbegin(), free_.rend(),
                                   [size](const Block& block) { return block.size >= size; });
@@ -43,8 +47,18 @@ Memory MemoryPool::take(std::size_t size) {
   return {{block.bytes.release(), give_back}, size};
 }
 
+// A loop lets go of a batch a moment after it gets the next, which is when a third is begun. So this
+// saves a third of the memory. A loop that keeps its batches pays for one such wait.
+void MemoryPool::await_spare(std::unique_lock<std::mutex>& lock) {
+  if (in_use_ < 2 || has_waited_in_vain_) return;
+  has_waited_in_vain_ =
+      !came_back_.wait_for(lock, std::chrono::milliseconds(20), [this] { return !free_.empty(); });
+}
+
 void MemoryPool::put_back(Block block) {
   const std::scoped_lock lock(mutex_);
+  --in_use_;
+  came_back_.notify_all();
   if (free_.size() < kept_) free_.push_back(std::move(block));
 }
 

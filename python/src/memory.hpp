@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,8 +16,8 @@ struct Memory {
   bool is_lent = false;
 };
 
-/// Memory for batches, which the user may keep for good. So the pool never waits: it reuses what
-/// has come back, whose pages are mapped already, and else allocates.
+/// Memory for batches, which the user may keep for good. The pool reuses what has come back, whose
+/// pages are mapped already, and else allocates.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
   /// It comes back when its last holder lets go, on any thread.
@@ -36,12 +37,15 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
     std::size_t size = 0;
   };
 
+  void await_spare(std::unique_lock<std::mutex>& lock);
   void put_back(Block block);
 
   std::mutex mutex_;
   std::vector<Block> free_;
   std::vector<Memory> lent_;
-  std::size_t kept_ = 0;
+  std::size_t kept_ = 0, in_use_ = 0;
+  std::condition_variable came_back_;
+  bool has_waited_in_vain_ = false;
 };
 
 }  // namespace millrace::python

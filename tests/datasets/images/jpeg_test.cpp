@@ -208,6 +208,27 @@ TEST_CASE("bytes around a JPEG file's segments, or a lost end marker, change no 
   }
 }
 
+TEST_CASE("nothing of a JPEG file stays for the next one") {
+  const Image picture = speckled(24, 40);
+  const std::string plain = compress(picture, TJSAMP_420);
+  // Such segments become an application's. Without its Huffman tables, a file has the usual.
+  const auto without = [&](const char* marker) {
+    std::string file = plain;
+    for (auto at = file.find(marker); at != std::string::npos; at = file.find(marker))
+      file[at + 1] = '\xe9';
+    return file;
+  };
+  for (const Settings& settings : {Settings{{TJPARAM_LOSSLESS, 1}}, sequential_codings[1],
+                                   sequential_codings[3], other_codings[1], other_codings[4]}) {
+    CAPTURE(settings);
+    const std::string before = compress(picture, TJSAMP_444, settings);
+    encoded(before).decode();
+    CHECK(encoded(without("\xff\xc4")).decode().pixels == reference(plain).value().pixels);
+    encoded(before).decode();
+    check_refused([&] { encoded(without("\xff\xdb")).decode(); }, {"Quantization table"});
+  }
+}
+
 TEST_CASE("a JPEG file of endless scans is refused") {
   std::string file = compress(speckled(8, 8), TJSAMP_444, {{TJPARAM_PROGRESSIVE, 1}});
   const std::size_t last = file.rfind("\xff\xda");
