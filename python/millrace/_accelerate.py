@@ -35,19 +35,25 @@ def preparing_accelerator(caller: Any) -> Any:
 
 def follow(accelerator: Any, order: Order) -> None:
     """All ranks call this."""
-    ranks = accelerator.num_processes
+    sampling = order.sampling
     layout = getattr(accelerator, "parallelism_config", None)
-    if order.ranks is None:
+    if sampling.ranks is None:
         if layout is not None and layout.non_data_parallel_size > 1:
             raise InputError("with model parallelism, pass the data-parallel rank and world_size")
-        order.ranks = accelerator.process_index, ranks
-    order.fills_last_step = accelerator.even_batches
+        sampling.ranks = accelerator.process_index, accelerator.num_processes
+    ranks = sampling.ranks[1]
+    sampling.fills_last_step = accelerator.even_batches
     if accelerator.split_batches:
-        if order.batch_sampler is not None or order.batch_size % order.ranks[1]:
-            raise InputError(f"split_batches needs a batch_size that {order.ranks[1]} divides")
-        order.batch_size //= order.ranks[1]
+        if sampling.gives_batches or sampling.batch_size % ranks:
+            raise InputError(f"split_batches needs a batch_size that {ranks} divides")
+        sampling.batch_size //= ranks
     if order.seed is None:
         order.seed = getattr(accelerator.dataloader_config, "data_seed", None)
-    if order.seed is None and ranks > 1:
-        seeds = sys.modules["accelerate.utils"].broadcast_object_list([order.draw_seed()])
-        order.seed = seeds[0]
+    if ranks == 1:
+        return
+    generator = sampling.sampler_generator
+    own = [order.draw_seed() if order.seed is None else order.seed]
+    own += [generator.get_state()] if generator else []
+    order.seed, *state = sys.modules["accelerate.utils"].broadcast_object_list(own)
+    if generator:
+        generator.set_state(*state)

@@ -52,20 +52,17 @@ class Delivery:
         else:
             pinned = torch.from_numpy(memory).pin_memory()
         if len(self._lent) < 40:
-            spare = torch.empty(memory.size, dtype=torch.uint8, pin_memory=True)
+            spare = torch.empty(memory.size, dtype=torch.uint8, device="cpu", pin_memory=True)
             self._lent[spare.data_ptr()] = spare
             self._pool.lend(spare.data_ptr(), memory.size)
         return pinned.view(dtype).view(batch.shape)
 
-    def _stacked(self, batch: _native.Batch) -> list[Any]:
+    def begin(self, batch: _native.Batch) -> list[Any]:
+        """The images, or the ids and the targets."""
         if self._plan:
             return [self._values(batch, self._plan.ramp.dtype)]
         both = self._values(batch, torch.int64 if torch else np.int64)
         return [both[0], both[1]]
-
-    def begin(self, batch: _native.Batch) -> list[Any]:
-        """The images, or the ids and the targets."""
-        return self._stacked(batch)
 
     def finish(self, begun: list[Any], others: list[Any]) -> list[Any]:
         return [*self._moved(begun), *self.place(others)]
@@ -73,8 +70,14 @@ class Delivery:
     def place(self, batch: Any) -> Any:
         """For what Python has made."""
         if self._pins:
-            batch = _each(batch, "pin_memory", lambda part: part.pin_memory())
+            batch = _each(batch, "pin_memory", self._pinned)
         return self._moved(batch)
+
+    def _pinned(self, part: Any) -> Any:
+        if not torch.is_tensor(part):
+            return part if self._device else part.pin_memory()
+        can_be = part.is_cpu and part.layout == torch.strided and all(part.stride())
+        return part.pin_memory() if can_be else part
 
     def _moved(self, batch: Any) -> Any:
         def move(part: Any) -> Any:
@@ -98,7 +101,7 @@ class CudaDelivery(Delivery):
     def begin(self, batch: _native.Batch) -> list[Any]:
         with torch.cuda.stream(self._stream):
             if self._plan is None:
-                return list(self._moved(self._stacked(batch)))
+                return list(self._moved(super().begin(batch)))
             pixels = self._moved(self._values(batch, torch.uint8))
             return [self._expanded(self._plan, pixels, batch)]
 

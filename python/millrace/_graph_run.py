@@ -22,7 +22,7 @@ _GRACE_SECONDS = 2.0
 
 _running: set["GraphRun"] = set()
 # Their threads may still use what they keep alive.
-_stuck: list["GraphRun"] = []
+_stuck: set["GraphRun"] = set()
 # Held while a graph starts, and during a fork.
 _lock = threading.RLock()
 _forks_workers = threading.local()
@@ -82,16 +82,24 @@ class GraphRun:
         was_stopped, self.is_stopped = self.is_stopped, True
         if was_stopped or os.getpid() != self._process:
             return
-        _stuck.append(self)  # until it is known not to be, since Ctrl-C may come first
-        self.epoch.cancel()
-        self._workers.kill()
-        has_ended = _wait_for(lambda: self._workers.have_ended() and self.epoch.has_ended())
-        _running.discard(self)
-        if has_ended:
-            self._workers.close()
-            _stuck.remove(self)
+        _stuck.add(self)  # until it is known not to be, since Ctrl-C may come first
+        try:
+            self.epoch.cancel()
+            self._workers.kill()
+            _wait_for(self.release)
+        finally:
+            _running.discard(self)
         if report := self.epoch.report():
             self._on_report(report)
+
+    def release(self) -> bool:
+        """Lets go of a stopped run, if all of it has ended."""
+        if os.getpid() != self._process or not self._workers.have_ended():
+            return False
+        if has_ended := self.epoch.has_ended():
+            self._workers.close()
+            _stuck.discard(self)
+        return has_ended
 
 
 def _wait_for(is_done: Callable[[], bool]) -> bool:
@@ -107,6 +115,8 @@ def _stop_all() -> None:
     for run in list(_running):
         run.stop()
     _wait_for(lambda: not _running)  # another thread may be stopping one
+    for run in list(_stuck):
+        run.release()
 
 
 def _before_fork() -> None:
@@ -121,7 +131,7 @@ def _before_fork() -> None:
 def _in_child() -> None:
     global _lock
     _lock = threading.RLock()
-    _stuck.extend(_running)
+    _stuck.update(_running)
     _running.clear()
 
 

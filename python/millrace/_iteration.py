@@ -91,11 +91,14 @@ class Iteration:
 
     def close(self) -> None:
         self._is_over = True
-        if self._run:
-            self._run.stop()
+        self._stop_graph()
         if self._active:
             self._active.end()
         self._run = self._active = self._ahead = None
+
+    def _stop_graph(self) -> None:
+        if self._run:
+            self._run.stop()
 
     def __next__(self) -> Any:
         asked = time.perf_counter()
@@ -106,13 +109,14 @@ class Iteration:
             self.close()
             self._mark(asked)
             raise StopIteration
+        if self._taken != self._given + bool(self._ahead):
+            # An exception has lost a batch, so a new graph makes it again.
+            self._stop_graph()
+            self._taken, self._ahead = self._given, None
         try:
             batch = self._next_batch()
         except BaseException:
-            # The next call tries the same batch again, in a new graph.
-            self._taken, self._ahead = self._given, None
-            if self._run:
-                self._run.stop()
+            self._stop_graph()
             raise
         self._order.note_reached(self._batches.epoch, int(self._batches.reached[self._given]))
         self._meter.count(int(self._batches.sizes[self._given]))
@@ -174,7 +178,7 @@ class Iteration:
         return made.batch
 
     def _fork_workers(self, workers: Workers) -> None:
-        stage, dataset = self._pipeline.python, self._order.dataset
+        stage, dataset = self._pipeline.python, self._order.sampling.dataset
         for number in range(self._workers):
             assert stage is not None
             seed = hash((self._seed, self._batches.epoch, number)) % 2**63
@@ -189,7 +193,7 @@ class Iteration:
         options = _native.EpochOptions(pool)
         self._pipeline.configure(options, self._delivery.leaves_bytes)
         options.threads = self._meter.threads
-        options.depth = 1 + self._workers
+        options.depth = 1 + self._workers + self._delivery.leaves_bytes  # for `_look_ahead`
         queued = (settings.depth - 1) * int(self._batches.sizes.max())
         options.queued_chunks = max(4, queued // options.chunk_size)
         decoder = self._meter.counting(source.pillow) if source.pillow else None

@@ -13,8 +13,9 @@ from . import _accelerate, _native
 from ._arrays import torch
 from ._errors import InputError
 from ._iteration import Iteration, Kept, Settings
-from ._order import Order, launched_ranks
+from ._order import Order
 from ._pipeline import pipeline_for
+from ._sampling import Sampling, launched_ranks
 from ._verdict import Verdict
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
     _Base: TypeAlias = _TorchLoader[Any]
 else:
-    # Accelerate and others tell a loader by its class. None of that class's code is used.
+    # Accelerate and others tell a loader by its class. None of that class's loading is used.
     _Base = torch.utils.data.DataLoader if torch else object
 
 
@@ -34,9 +35,10 @@ class _Batches:
         self.set_epoch = order.set_epoch
 
     def __len__(self) -> int:
-        return len(self._order)
+        return self._order.sampling.batches()
 
     def __iter__(self) -> Iterator[list[int]]:
+        self._order.next_epoch()
         batches = self._order.begin_epoch(None)
         return (one.tolist() for one in np.split(batches.indices, np.cumsum(batches.sizes))[:-1])
 
@@ -45,7 +47,8 @@ class _Samples(_Batches):
     """The same one by one."""
 
     def __len__(self) -> int:
-        return int(self._order.dealer().deal(len(self._order.dataset), 0).sizes.sum())
+        sampling = self._order.sampling
+        return int(sampling.dealer().deal(len(sampling.dataset), 0).sizes.sum())
 
     def __iter__(self) -> Iterator[Any]:
         return (index for batch in super().__iter__() for index in batch)
@@ -78,6 +81,8 @@ class DataLoader(_Base):
     order and every random transform. Batches arrive on `device`. `cache`, such as "2G", keeps
     decoded images in memory. `rank` and `world_size` replace those of torchrun or Accelerate.
     """
+
+    multiprocessing_context = None
 
     def __init__(
         self,
@@ -126,38 +131,45 @@ class DataLoader(_Base):
         self.worker_init_fn, self.generator = worker_init_fn, generator
         self.persistent_workers, self.in_order = persistent_workers, in_order
         self._context = multiprocessing_context
-        self._DataLoader__multiprocessing_context = None  # behind a property of the base's
         self.device = None if device is None else torch.device(device)
         self._cache_bytes = _native.bytes_of_size("cache", str(cache)) if cache else 0
         self._is_accelerated = self.use_stateful_dataloader = False
         self._kept = Kept()
 
-        inner: Any = batch_sampler
-        if torch and type(inner) is torch.utils.data.BatchSampler:
-            sampler, batch_size, drop_last = inner.sampler, inner.batch_size, inner.drop_last
-            inner = None
-        self._order = Order(
-            dataset,
-            operator.index(batch_size),
-            bool(shuffle),
-            drop_last,
-            sampler,
-            inner,
-            generator,
-            None if seed is None else operator.index(seed) % 2**64,
-            _ranks(rank, world_size),
+        given: Any = sampler if batch_sampler is None else batch_sampler
+        gives_batches = batch_sampler is not None
+        if gives_batches:
+            batch_size = getattr(given, "batch_size", None) or 0
+            drop_last = getattr(given, "drop_last", False)
+            if torch and type(given) is torch.utils.data.BatchSampler:
+                sampler = given = given.sampler
+                gives_batches = False
+        ranks = _ranks(rank, world_size)
+        self._sampling = Sampling(
+            dataset, int(batch_size), bool(shuffle), drop_last, given, gives_batches, ranks
         )
+        seed = None if seed is None else operator.index(seed) % 2**64
+        self._order = Order(self._sampling, seed, generator)
         self.sampler = _Samples(self._order) if sampler is None else sampler
         self.batch_sampler = _Batches(self._order) if batch_sampler is None else batch_sampler
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        fixed = "dataset", "batch_size", "drop_last", "sampler", "batch_sampler"
+        if name in fixed and name in vars(self):
+            raise InputError(f"a loader's {name} cannot be replaced; make another loader")
+        super().__setattr__(name, value)
+
     def __len__(self) -> int:
         """This process's batches in a whole epoch."""
-        return len(self._order)
+        return self._sampling.batches()
 
     def __iter__(self) -> Iterator[Any]:
         """Each pass is the next epoch, or the rest of the one that was loaded."""
+        epoch = self._order.next_epoch()
         if self._is_accelerated:
-            self._order.set_epoch(self._order.epoch)
+            self._order.set_epoch(epoch)
+            if hasattr(self.dataset, "set_epoch"):
+                self.dataset.set_epoch(epoch)
         settings = Settings(
             self.num_workers,
             self.prefetch_factor or 2,
@@ -204,7 +216,7 @@ class DataLoader(_Base):
     @property
     def total_batch_size(self) -> int:
         """Over all ranks, as Accelerate's loaders have it."""
-        return self._order.batch_size * self._order.dealer().world_size
+        return self._sampling.batch_size * self._sampling.dealer().world_size
 
     @property
     def _is_accelerate_prepared(self) -> bool:

@@ -81,9 +81,11 @@ def deal_in_turns(count: int, start: int, dealer: Dealer, drops: bool) -> Share:
 
 
 def deal_whole(sizes: Indices, start: int, dealer: Dealer) -> Share:
-    """A batch sampler's batches, in turns. The first ones fill the last step."""
+    """A batch sampler's batches, in turns. The first ones fill a last step that is not dropped."""
     ends = np.cumsum(sizes)
     steps = np.arange(np.searchsorted(ends, start, "right"), len(sizes), dealer.world_size)
+    if dealer.ending is Ending.DROP:
+        steps = steps[steps + dealer.world_size <= len(sizes)]
     own = (steps + dealer.rank) % max(len(sizes), 1)
     reached = ends[np.minimum(steps + dealer.world_size, len(sizes)) - 1]
     return Share(_runs((ends - sizes)[own], sizes[own]), sizes[own], reached)

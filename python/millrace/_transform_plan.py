@@ -96,7 +96,9 @@ class TransformPlan:
         if not (0 <= area[0] <= area[1] and 0 < ratio[0] <= ratio[1]):
             return False
         is_noise = value is None or isinstance(value, str)
-        values = torch.tensor(0.0 if is_noise else value, dtype=torch.float32).view(-1)
+        values = torch.tensor(0.0 if is_noise else value, dtype=torch.float32, device="cpu").view(
+            -1
+        )
         if len(values) not in (1, self.channels):
             return False
         if is_noise and self.ramp.dtype != torch.float32:

@@ -63,7 +63,9 @@ def read_answer(reply: Bytes) -> Timed:
     (count,) = struct.unpack_from("q", reply.data)
     at, parts = _padded(8 * (count + 1)), []
     for size in struct.unpack_from(f"{count}q", reply.data, 8):
-        parts.append(reply[at : at + size].data)
+        part = reply[at : at + size]
+        # Or labels that the loop keeps would keep their images too.
+        parts.append((part if size > reply.size / 4 else part.copy()).data)
         at += _padded(size)
     answer = pickle.loads(parts[0], buffers=parts[1:])
     if isinstance(answer, Timed):

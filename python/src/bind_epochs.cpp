@@ -1,3 +1,6 @@
+#include <cxxabi.h>
+#include <unistd.h>
+
 #include "bindings.hpp"
 #include "epoch.hpp"
 
@@ -19,12 +22,27 @@ std::optional<Output<std::uint8_t>> array_of(Memory memory) {
   return array_over(data, {memory.size}, std::move(memory.bytes));
 }
 
+/// Before 3.14, Python ends a thread that wants the GIL during its exit, by unwinding. That must
+/// not reach frames that would use the interpreter or forbid it, so the thread stays here instead.
+template <class Call>
+auto parked_at_exit(const Call& call) {
+  try {
+    return call();
+  } catch (const abi::__forced_unwind&) {
+    for (;;) pause();
+  }
+}
+
 /// The caller keeps `function` alive, since a graph's threads must not drop a reference.
 auto python_decoder(nb::handle function) {
   return [function](std::int64_t index) -> std::optional<Record> {
-    const nb::gil_scoped_acquire locked;
-    const nb::object pixels = function(index);
-    if (pixels.is_none()) return std::nullopt;
+    PyGILState_STATE state = parked_at_exit(PyGILState_Ensure);
+    const std::unique_ptr<PyGILState_STATE, void (*)(PyGILState_STATE*)> unlock(
+        &state, [](PyGILState_STATE* held) { PyGILState_Release(*held); });
+    const nb::object pixels = nb::steal(
+        parked_at_exit([&] { return PyObject_CallFunction(function.ptr(), "l", index); }));
+    if (!pixels.is_valid()) PyErr_Clear();
+    if (!pixels.is_valid() || pixels.is_none()) return std::nullopt;
     return record_of(nb::cast<Input<std::uint8_t>>(pixels));
   };
 }

@@ -23,9 +23,9 @@ class OrderSource {
   std::optional<Samples<std::int64_t>> operator()() {
     if (batch_ == std::ssize(order_.batch_sizes)) return std::nullopt;
     const std::int64_t rows = order_.batch_sizes[batch_];
-    const std::int64_t repeat = repeat_at(place_);
+    const std::int64_t repeat = order_.repeats[place_];
     std::int64_t count = 1;
-    while (count < std::min(chunk_size_, rows - row_) && repeat_at(place_ + count) == repeat)
+    while (count < std::min(chunk_size_, rows - row_) && order_.repeats[place_ + count] == repeat)
       ++count;
 
     const Random epoch = random_for(order_.seed, RandomUse::sample).fork(order_.epoch + 1);
@@ -42,10 +42,6 @@ class OrderSource {
   }
 
  private:
-  std::int64_t repeat_at(std::int64_t place) const {
-    return order_.repeats.empty() ? 0 : order_.repeats[place];
-  }
-
   EpochOrder order_;
   std::int64_t chunk_size_;
   std::int64_t place_ = 0, batch_ = 0, row_ = 0;

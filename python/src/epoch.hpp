@@ -19,7 +19,7 @@ namespace millrace::python {
 /// This process's batches, one after the other.
 struct EpochOrder {
   std::vector<std::int64_t> indices;
-  /// Tells the draws of one sample apart, if it comes several times; empty for all 0.
+  /// Tells the draws of one sample apart, if it comes several times.
   std::vector<std::int64_t> repeats;
   std::vector<std::int64_t> batch_sizes;
   std::uint64_t seed = 0;

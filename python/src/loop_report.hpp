@@ -27,8 +27,8 @@ class EpochReports {
  public:
   void add(const GraphReport& epoch);
 
-  /// With the user's loop as its one device, and judged. Empty before the first batch. `more` has no
-  /// text if those threads are in force.
+  /// With the user's loop as its one device, and judged. Empty before the first batch. `more` has
+  /// no text if those threads are in force.
   std::optional<GraphReport> with_loop(const LoopTimes& loop, const MoreThreads& more,
                                        std::vector<Cure> decode_cures) const;
 

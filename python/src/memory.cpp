@@ -47,8 +47,8 @@ Memory MemoryPool::take(std::size_t size) {
   return {{block.bytes.release(), give_back}, size};
 }
 
-// A loop lets go of a batch a moment after it gets the next, which is when a third is begun. So this
-// saves a third of the memory. A loop that keeps its batches pays for one such wait.
+// A loop lets go of a batch a moment after it gets the next, which is when a third is begun. So
+// this saves a third of the memory. A loop that keeps its batches pays for one such wait.
 void MemoryPool::await_spare(std::unique_lock<std::mutex>& lock) {
   if (in_use_ < 2 || has_waited_in_vain_) return;
   has_waited_in_vain_ =

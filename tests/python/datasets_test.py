@@ -188,6 +188,38 @@ def test_a_random_sampler_and_random_python_resume_exactly(folder, has_generator
     assert samples_of(resumed) == samples_of(loader)
 
 
+def test_a_samplers_epoch_is_the_loaders(folder):
+    dataset = numbered(folder, transforms.Compose([transforms.RandomCrop(9), PLAIN]))
+    unbroken, restarted = (
+        millrace.DataLoader(dataset, 4, sampler=data.DistributedSampler(dataset, 2, 0), seed=0)
+        for _ in range(2)
+    )
+    for epoch in range(3):
+        unbroken.sampler.set_epoch(epoch)
+        expected = samples_of(unbroken)
+    restarted.sampler.set_epoch(2)
+    assert samples_of(restarted) == expected
+
+
+def test_another_ranks_generator_is_not_taken_over(monkeypatch):
+    def loader(rank):
+        monkeypatch.setenv("RANK", str(rank))
+        sampler = data.RandomSampler(range(9), generator=torch.Generator().manual_seed(rank))
+        return millrace.DataLoader(range(9), sampler=sampler)
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    state = loader(0).state_dict()
+    loader(0).load_state_dict(state)
+    with pytest.raises(millrace.InputError, match="save a state on each rank"):
+        loader(1).load_state_dict(state)
+
+
+def test_the_default_device_does_not_matter(folder):
+    dataset = numbered(folder, transforms.Compose([PLAIN, transforms.RandomErasing()]))
+    with torch.device("meta"):
+        assert labels_of(millrace.DataLoader(dataset, 8)) == list(range(23))
+
+
 def test_manual_seed_and_generator_decide_the_order(folder):
     def order(seed, generator=None):
         torch.manual_seed(seed)

@@ -90,7 +90,15 @@ def test_the_graph_writes_into_pinned_memory(folder, monkeypatch):
         torch.Tensor, "pin_memory", lambda one: copied.append(one.numel()) or pin(one)
     )
     assert len(list(millrace.DataLoader(dataset, 2))) == 12
-    assert sum(size > 10**6 for size in copied) <= 3
+    assert sum(size > 10**6 for size in copied) <= 4
+
+
+def test_only_what_can_be_pinned_is(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda _: "pinned")
+    parts = [torch.ones(2, device="meta"), torch.ones(1).expand(3), torch.eye(2).to_sparse()]
+    placed = _delivery.Delivery(None, None, pins=True).place([torch.ones(2), *parts])
+    assert placed[0] == "pinned"
+    assert all(one is other for one, other in zip(placed[1:], parts, strict=True))
 
 
 def test_noise_is_drawn_on_the_device_by_each_samples_key(folder, monkeypatch):

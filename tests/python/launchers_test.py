@@ -80,9 +80,25 @@ def test_accelerate_treats_it_as_its_own(on_ranks, ranks):
             skipped = labels_of(accelerate.skip_first_batches(loader, 1))
             results.append([gathered, len(loader), loader.total_batch_size, own, syncs, skipped])
     torch.manual_seed(accelerator.process_index)
-    loader = accelerator.prepare(millrace.DataLoader(dataset, 6, shuffle=True))
-    shuffled = [label for _, labels in loader for label in accelerator.gather_for_metrics(labels)]
-    assert sorted(shuffled) == list(range(23)) != shuffled
+    accelerator = accelerate.Accelerator()
+    class Batches(torch.utils.data.BatchSampler):
+        pass
+    class Marked(list):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+    marked = Marked(dataset)
+    generator = torch.Generator().manual_seed(accelerator.process_index)
+    drawn = torch.utils.data.RandomSampler(dataset, generator=generator)
+    batches = Batches(drawn, 2, False)
+    for options in ({"shuffle": True}, {"sampler": drawn}, {"batch_sampler": batches}):
+        loader = millrace.DataLoader(marked, **options)
+        if accelerator.is_main_process and "shuffle" in options:
+            next(iter(loader))
+        loader = accelerator.prepare(loader)
+        for _ in range(2):
+            seen = [one for _, labels in loader for one in accelerator.gather_for_metrics(labels)]
+            assert sorted(seen) == list(range(23)) != seen
+    assert marked.epoch == 1
     assert not accelerator.gradient_state.in_dataloader
     tell(results)
     accelerator.end_training()

@@ -147,21 +147,41 @@ def test_ctrl_c_ends_a_wait_and_no_worker_outlives_its_script(stop):
 
 
 def test_ctrl_c_and_exit_do_not_wait_for_a_stuck_stage(folder):
+    pytest.importorskip("torchvision")
     code = """
-from millrace import _iteration, _sources
-def stuck(index):
+import PIL.Image, torchvision
+def stuck(*_):
     os.kill(os.getpid(), 2)
-    time.sleep(1000)
-found = _sources.source_of
-def with_stuck_decoder(dataset):
-    source = found(dataset)
-    source.pillow = stuck
-    return source
-sys.modules["millrace._pipeline"].source_of = with_stuck_decoder
-too_large = millrace.transforms.RandomCrop(999)
+    while True:
+        time.sleep(0.001)
+PIL.Image.open = stuck
+dataset = torchvision.datasets.ImageFolder(sys.argv[1], torchvision.transforms.ToTensor())
+dataset.samples = [(sys.executable, 0)]
 try:
-    list(millrace.DataLoader(numbered(sys.argv[1], too_large), sampler=[0]))
+    list(millrace.DataLoader(dataset))
 except KeyboardInterrupt:
     print("interrupted")
 """
     assert run_script(START + code, folder) == "interrupted\n"
+
+
+def test_ctrl_c_at_any_moment_loses_no_more_than_the_batch_in_hand(folder):
+    code = """
+expected = [samples_of([batch]) for batch in make()]
+for line in range(1, 60):
+    batches, seen, left = iter(make()), [], [line]
+    def interrupt(frame, event, _):
+        left[0] -= event == "line"
+        if left[0] == 0:
+            raise KeyboardInterrupt
+        return interrupt
+    sys.settrace(interrupt)
+    try:
+        seen.append(next(batches))
+    except KeyboardInterrupt:
+        pass
+    sys.settrace(None)
+    seen = [samples_of([batch]) for batch in (*seen, *batches)]
+    assert seen in (expected, expected[1:]), line
+"""
+    run_script(START + code, folder)

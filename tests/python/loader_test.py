@@ -1,11 +1,13 @@
 """The loader on Millrace's own data sets. It runs with and without PyTorch."""
 
 import importlib.util
+import itertools
 import json
 import os
 import pickle
 import random
 import time
+from pathlib import Path
 
 import millrace
 import numpy as np
@@ -138,6 +140,43 @@ def test_the_launchers_variables_give_each_rank_its_share(folder, monkeypatch, c
     assert sorted(label for share in shares for label in share) == list(range(23))
     assert capsys.readouterr().err.count("pass world_size=1 to read all") == 1
     assert len(labels_of(DataLoader(numbered(folder), 4, world_size=1))) == 23
+
+
+def test_a_look_on_one_rank_leaves_the_shares_whole(folder):
+    loaders = [DataLoader(numbered(folder), 4, True, rank=rank, world_size=2) for rank in range(2)]
+    for _ in range(3):
+        next(iter(loaders[0]))
+        assert sorted(labels_of(loaders[0]) + labels_of(loaders[1])) == list(range(23))
+    assert len({tuple(labels_of([next(iter(loaders[0]))])) for _ in range(5)}) == 4
+
+
+def test_equal_loaders_differ_on_ranks_too(folder, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for options in ({}, {"world_size": 1}):
+        first, second = (samples_of(DataLoader(numbered(folder), 4, **options)) for _ in range(2))
+        assert not set(first) & set(second)
+
+
+def test_an_endless_sampler_is_refused():
+    with pytest.raises(millrace.InputError, match="cycle has not ended"):
+        iter(DataLoader(range(4), sampler=itertools.cycle(range(4))))
+
+
+def test_the_data_set_cannot_be_replaced():
+    with pytest.raises(ValueError, match="dataset"):
+        DataLoader(range(4)).dataset = range(9)
+
+
+def test_kept_labels_do_not_keep_their_images():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    loader = DataLoader([(np.ones(10**6, np.uint8), 1)] * 400, 2, num_workers=1)
+    before = resident()
+    labels = [labels for _, labels in loader]
+    assert len(labels) == 200
+    assert resident() - before < 10**8
 
 
 def test_python_code_leaves_the_scripts_generators_alone(folder):
