@@ -28,7 +28,8 @@ std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& record
     } catch (const InputError& error) {
       // Not the generator above: how far that has come depends on where decoding failed.
       Random fresh = epoch.fork(id).fork(detail::transforms_site);
-      const std::optional<Record> other = other_decoder ? other_decoder(id) : std::nullopt;
+      std::optional<Record> other = other_decoder ? other_decoder(id) : std::nullopt;
+      if (other) other->name = record.name;
       return decode_image(other ? *other : bad_samples.replace(dataset, id, error), transforms,
                           fresh);
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from ._errors import InputError
 from ._order import Order
+from ._samplers import BatchesOf
 
 
 @dataclass(eq=False)
@@ -23,17 +24,67 @@ class ActiveLoader:
         self._state._remove_dataloader(self)
 
 
-def preparing_accelerator(caller: Any) -> Any:
-    """The `Accelerator` whose `prepare_data_loader` is the frame `caller`, or None. Accelerate has
-    no hook that would pass it."""
-    if caller.f_code.co_name != "prepare_data_loader":
-        return None
-    owner = caller.f_locals.get("self")
-    accelerate = sys.modules.get("accelerate")
-    return owner if accelerate and isinstance(owner, accelerate.Accelerator) else None
+class AcceleratesLoader:
+    """What Accelerate asks of a loader. It has no hook that says who asks, so that is read from
+    the caller's frame."""
+
+    dataset: Any
+    device: Any
+    batch_sampler: Any
+    _order: Order
+    _is_accelerated = False
+    use_stateful_dataloader = False
+    # For `skip_first_batches`.
+    rng_types = synchronized_generator = torch_device_mesh = None
+    _non_blocking = False
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` leaves a loader that says yes as it is."""
+        caller = sys._getframe(1)
+        is_preparing = caller.f_code.co_name == "prepare_data_loader"
+        accelerator = caller.f_locals.get("self") if is_preparing else None
+        if accelerator is not None and not self._is_accelerated:
+            _follow(accelerator, self._order)
+            places = caller.f_locals.get("device_placement")
+            if self.device is None and (accelerator.device_placement if places is None else places):
+                self.device = accelerator.device
+            self.use_stateful_dataloader = accelerator.use_stateful_dataloader
+            vars(self)["batch_sampler"] = BatchesOf(self._order)
+            self._is_accelerated = True
+        return self._is_accelerated
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        """Accelerate sets it after asking."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`skip_first_batches` builds a loader from this one's parts, which places batches and
+        gathers metrics rightly only if it takes this one for its own."""
+        if self._is_accelerated and sys._getframe(1).f_code.co_name == "skip_first_batches":
+            shard: type = sys.modules["accelerate.data_loader"].DataLoaderShard
+            return shard
+        return type(self)
+
+    @property
+    def iteration(self) -> int:
+        return self._order.epoch
+
+    @property
+    def _drop_last(self) -> bool:
+        return self._order.sampling.drop_last
+
+    @property
+    def total_batch_size(self) -> int:
+        return self._order.sampling.batch_size * self._order.sampling.dealer().world_size
+
+    @property
+    def total_dataset_length(self) -> int:
+        return len(self.dataset)
 
 
-def follow(accelerator: Any, order: Order) -> None:
+def _follow(accelerator: Any, order: Order) -> None:
     """All ranks call this."""
     sampling = order.sampling
     layout = getattr(accelerator, "parallelism_config", None)
@@ -47,13 +98,8 @@ def follow(accelerator: Any, order: Order) -> None:
         if sampling.gives_batches or sampling.batch_size % ranks:
             raise InputError(f"split_batches needs a batch_size that {ranks} divides")
         sampling.batch_size //= ranks
-    if order.seed is None:
-        order.seed = getattr(accelerator.dataloader_config, "data_seed", None)
-    if ranks == 1:
-        return
-    generator = sampling.sampler_generator
-    own = [order.draw_seed() if order.seed is None else order.seed]
-    own += [generator.get_state()] if generator else []
-    order.seed, *state = sys.modules["accelerate.utils"].broadcast_object_list(own)
-    if generator:
-        generator.set_state(*state)
+    if order.wanted_seed is None:
+        order.wanted_seed = getattr(accelerator.dataloader_config, "data_seed", None)
+    if ranks > 1 and (generator := sampling.sampler_generator):
+        utils = sys.modules["accelerate.utils"]
+        generator.set_state(*utils.broadcast_object_list([generator.get_state()]))

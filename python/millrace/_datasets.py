@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -29,7 +29,15 @@ def _flags_as_arguments(names: Iterable[str]) -> Iterator[None]:
         raise InputError(message) from None
 
 
-class _Opened:
+if TYPE_CHECKING:
+    from torch.utils.data import Dataset
+
+    _Base: TypeAlias = Dataset[tuple[Any, Any]]
+else:
+    _Base = _arrays.torch.utils.data.Dataset if _arrays.torch else object
+
+
+class _Opened(_Base):
     def __init__(self, path: PathName, data: _native.Data, split: str) -> None:
         parts = data.parts()
         # As in the command, a test set with no validation set beside it serves as one.
@@ -75,6 +83,11 @@ class Images(_Opened):
             "pixel_range": pixel_range,
             "encoding": encoding,
         }
+        if not isinstance(split, str):
+            raise TypeError("the second argument is the split; pass a transform as transform=")
+        for name in ("classes", "labels", "val_labels"):
+            if not isinstance(options[name], str | os.PathLike):
+                raise TypeError(f"{name} must be the path of a file")
         if class_order not in (None, "text", "number"):
             raise InputError(f"class_order must be 'text' or 'number', not {class_order!r}")
         with _flags_as_arguments(options):
@@ -145,7 +158,9 @@ class Tokens(_Opened):
         return self._own_tokenizer().encode(text)
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self._own_tokenizer().decode([int(one) for one in ids]).decode(errors="replace")
+        """Padding is left out."""
+        tokens = [int(one) for one in ids if one != _IGNORED_TARGET]
+        return self._own_tokenizer().decode(tokens).decode(errors="replace")
 
     def _own_tokenizer(self) -> _native.Tokenizer:
         if self._tokenizer is None:

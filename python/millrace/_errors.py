@@ -9,3 +9,7 @@ class InputError(Error, OSError, ValueError):
     PyTorch `ValueError` for the other, so handlers of either keep working."""
 
     __module__ = "millrace"
+
+
+class TimedOutError(Error):
+    """No batch came within the loader's `timeout`."""

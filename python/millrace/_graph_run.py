@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 
 from . import _native
-from ._errors import Error
+from ._errors import Error, TimedOutError
 from ._workers import Workers
 
 # How long a stop waits for a stage that is stuck, as in a read from a dead server.
@@ -68,11 +68,13 @@ class GraphRun:
                 if self.is_stopped:
                     break
                 if self._workers.sockets and type(error) is Error:
-                    raise Error(": ".join([str(error), *self._workers.causes_of_death()])) from None
+                    raise Error(f"{error}{self._workers.cause_of_death()}") from None
                 raise
             left = deadline - time.monotonic()
             if left <= 0:
-                raise Error(f"the loader timed out: no batch came within {timeout:g} seconds")
+                raise TimedOutError(
+                    f"the loader timed out: no batch came within {timeout:g} seconds"
+                )
             waiter = select.poll()
             waiter.register(self.epoch, select.POLLIN)
             waiter.poll(1000 * min(left, 0.25))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 import types
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import numpy as np
 from . import _arrays, _native
 from ._accelerate import ActiveLoader
 from ._delivery import delivery_for
-from ._errors import Error
+from ._errors import Error, InputError, TimedOutError
 from ._generators import generators_kept
 from ._graph_run import GraphRun
 from ._order import Order
@@ -65,7 +66,7 @@ class Iteration:
         self._pipeline = pipeline = make()
         self._order, self._settings, self._kept = order, settings, kept
         self._batches = order.begin_epoch(pipeline.source)
-        self._seed = order.settled_seed()
+        self._seed, self._epoch = self._batches.state["seed"], self._batches.state["epoch"]
         self._delivery = delivery_for(pipeline.plan, settings.device, settings.pins, kept.streams)
         self._workers = settings.workers if pipeline.python else 0
         # Batches taken from the graph, and given to the loop.
@@ -105,20 +106,22 @@ class Iteration:
         if self._is_over:
             raise StopIteration
         if self._given == len(self):
-            self._order.note_reached(self._batches.epoch, None)
+            self._order.note_reached(self._batches, None)
             self.close()
             self._mark(asked)
             raise StopIteration
         if self._taken != self._given + bool(self._ahead):
-            # An exception has lost a batch, so a new graph makes it again.
+            # An exception has left the graph at another batch than the loop.
             self._stop_graph()
             self._taken, self._ahead = self._given, None
         try:
             batch = self._next_batch()
-        except BaseException:
+        except BaseException as error:
+            # As with PyTorch's, a loop that catches a sample's error goes on with the next batch.
+            self._given += isinstance(error, Exception) and not isinstance(error, TimedOutError)
             self._stop_graph()
             raise
-        self._order.note_reached(self._batches.epoch, int(self._batches.reached[self._given]))
+        self._order.note_reached(self._batches, int(self._batches.reached[self._given]))
         self._meter.count(int(self._batches.sizes[self._given]))
         self._given += 1
         if self._active:
@@ -158,8 +161,14 @@ class Iteration:
     def _take(self) -> _native.Batch:
         while True:
             run = self._run if self._run and not self._run.is_stopped else self._start()
-            if (batch := run.take(self._settings.timeout)) is not None:
-                return batch
+            try:
+                if (batch := run.take(self._settings.timeout)) is not None:
+                    return batch
+            except InputError as error:
+                if not (found := re.match(r"batch, sample (\d+): ", str(error))):
+                    raise
+                path = self._pipeline.source.path_of(int(found[1]))
+                raise InputError(f"{found[0]}{path or 'it'} {str(error)[found.end() :]}") from None
 
     def _begun(self, batch: _native.Batch) -> tuple[_native.Batch, list[Any]]:
         self._taken += 1
@@ -181,7 +190,7 @@ class Iteration:
         stage, dataset = self._pipeline.python, self._order.sampling.dataset
         for number in range(self._workers):
             assert stage is not None
-            seed = hash((self._seed, self._batches.epoch, number)) % 2**63
+            seed = hash((self._seed, self._epoch, number)) % 2**63
             info = types.SimpleNamespace(
                 id=number, num_workers=self._workers, seed=seed, dataset=dataset
             )
@@ -209,7 +218,7 @@ class Iteration:
         def start(sockets: list[int]) -> _native.Epoch:
             options.sockets = sockets
             order = batches.indices[first:], batches.repeats[first:], batches.sizes[self._taken :]
-            return _native.Epoch(*order, self._seed, batches.epoch, options)
+            return _native.Epoch(*order, self._seed, self._epoch, options)
 
         self._run = GraphRun(self._fork_workers, start, (source, decoder, lent), self._meter.add)
         self._meter.watch(self._run)

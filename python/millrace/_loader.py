@@ -2,19 +2,18 @@
 
 import operator
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
-import numpy as np
-
-from . import _accelerate, _native
+from . import _native
+from ._accelerate import AcceleratesLoader
 from ._arrays import torch
 from ._errors import InputError
 from ._iteration import Iteration, Kept, Settings
 from ._order import Order
 from ._pipeline import pipeline_for
+from ._samplers import BatchesOf, SamplesOf
 from ._sampling import Sampling, launched_ranks
 from ._verdict import Verdict
 
@@ -26,32 +25,11 @@ else:
     # Accelerate and others tell a loader by its class. None of that class's loading is used.
     _Base = torch.utils.data.DataLoader if torch else object
 
-
-class _Batches:
-    """This process's indices by batch, for code that builds a loader of its own from a loader."""
-
-    def __init__(self, order: Order) -> None:
-        self._order = order
-        self.set_epoch = order.set_epoch
-
-    def __len__(self) -> int:
-        return self._order.sampling.batches()
-
-    def __iter__(self) -> Iterator[list[int]]:
-        self._order.next_epoch()
-        batches = self._order.begin_epoch(None)
-        return (one.tolist() for one in np.split(batches.indices, np.cumsum(batches.sizes))[:-1])
+_Sample = TypeVar("_Sample", covariant=True)
 
 
-class _Samples(_Batches):
-    """The same one by one."""
-
-    def __len__(self) -> int:
-        sampling = self._order.sampling
-        return int(sampling.dealer().deal(len(sampling.dataset), 0).sizes.sum())
-
-    def __iter__(self) -> Iterator[Any]:
-        return (index for batch in super().__iter__() for index in batch)
+class _Indexed(Protocol[_Sample]):
+    def __getitem__(self, index: int, /) -> _Sample: ...
 
 
 def _whole(name: str, value: Any, least: int) -> int:
@@ -67,10 +45,12 @@ def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
         return None
     if rank is None:
         rank = 0 if _whole("world_size", world_size, 1) == 1 else launched_ranks()[0]
-    return _whole("rank", rank, 0), _whole("world_size", world_size, rank + 1)
+    if _whole("rank", rank, 0) >= _whole("world_size", world_size, 1):
+        raise InputError(f"rank {rank} must be below the world_size of {world_size}")
+    return int(rank), int(world_size)
 
 
-class DataLoader(_Base):
+class DataLoader(AcceleratesLoader, _Base, Generic[_Sample]):
     """PyTorch's `DataLoader`, on Millrace's input stages. See docs/reference/python.md.
 
     torchvision's `ImageFolder`, `ImageNet`, CIFAR and MNIST sets, `Subset`s of them and their usual
@@ -86,7 +66,7 @@ class DataLoader(_Base):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: _Indexed[_Sample],
         batch_size: int = 1,
         shuffle: bool | None = None,
         sampler: Iterable[int] | None = None,
@@ -102,6 +82,7 @@ class DataLoader(_Base):
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
         in_order: bool = True,
         seed: int | None = None,
         device: Any = None,
@@ -133,7 +114,6 @@ class DataLoader(_Base):
         self._context = multiprocessing_context
         self.device = None if device is None else torch.device(device)
         self._cache_bytes = _native.bytes_of_size("cache", str(cache)) if cache else 0
-        self._is_accelerated = self.use_stateful_dataloader = False
         self._kept = Kept()
 
         given: Any = sampler if batch_sampler is None else batch_sampler
@@ -150,8 +130,8 @@ class DataLoader(_Base):
         )
         seed = None if seed is None else operator.index(seed) % 2**64
         self._order = Order(self._sampling, seed, generator)
-        self.sampler = _Samples(self._order) if sampler is None else sampler
-        self.batch_sampler = _Batches(self._order) if batch_sampler is None else batch_sampler
+        self.sampler = SamplesOf(self._order) if sampler is None else sampler
+        self.batch_sampler = BatchesOf(self._order) if batch_sampler is None else batch_sampler
 
     def __setattr__(self, name: str, value: Any) -> None:
         fixed = "dataset", "batch_size", "drop_last", "sampler", "batch_sampler"
@@ -212,26 +192,3 @@ class DataLoader(_Base):
         if to is not None:
             Path(to).write_text(report.html(), encoding="utf-8")
         return report.text()
-
-    @property
-    def total_batch_size(self) -> int:
-        """Over all ranks, as Accelerate's loaders have it."""
-        return self._sampling.batch_size * self._sampling.dealer().world_size
-
-    @property
-    def _is_accelerate_prepared(self) -> bool:
-        """`Accelerator.prepare` asks this, and leaves a loader that says yes as it is."""
-        caller = sys._getframe(1)
-        accelerator = _accelerate.preparing_accelerator(caller)
-        if accelerator is not None and not self._is_accelerated:
-            _accelerate.follow(accelerator, self._order)
-            places = caller.f_locals.get("device_placement")
-            if self.device is None and (accelerator.device_placement if places is None else places):
-                self.device = accelerator.device
-            self.use_stateful_dataloader = accelerator.use_stateful_dataloader
-            self._is_accelerated = True
-        return self._is_accelerated
-
-    @_is_accelerate_prepared.setter
-    def _is_accelerate_prepared(self, value: bool) -> None:
-        """Accelerate sets it after asking."""

@@ -1,6 +1,5 @@
 """A loader's place in its run of epochs, and the state that resumes it."""
 
-import collections
 import secrets
 import sys
 from collections.abc import Mapping
@@ -12,18 +11,19 @@ import numpy as np
 from ._arrays import Indices, torch
 from ._errors import InputError
 from ._sampling import Sampling, launched_ranks
+from ._seeds import agreed_seed, has_process_group, seed_without_talking
 from ._shares import Ending
 from ._sources import Source
 
-# How many loaders of each kind have taken a seed that all ranks agree on.
-_alike: collections.Counter[object] = collections.Counter()
+_announced: set[object] = set()
 
 
 @dataclass(frozen=True)
 class Batches:
     """This process's, with indices of `Source.dataset`."""
 
-    epoch: int
+    # The loader's, before the first of them.
+    state: dict[str, Any]
     indices: Indices
     # Counts the times that a sample has come before in this epoch. Each time it is augmented anew.
     repeats: Indices
@@ -43,18 +43,25 @@ def _repeats_of(order: Indices) -> Indices:
 
 class Order:
     def __init__(self, sampling: Sampling, seed: int | None, generator: Any) -> None:
-        self.sampling, self.seed, self._generator = sampling, seed, generator
+        self.sampling, self.wanted_seed, self._generator = sampling, seed, generator
+        self._seed: int | None = None
+        # The ranks had no process group yet, so the seed is one that needs no agreement.
+        self._is_provisional = False
         # Of the next pass.
-        self._epoch = self._start = 0
+        self.epoch = self._start = 0
         self._sampler_epoch: int | None = None
+        # Of the pass after a resumed one, if other passes had run within that.
+        self._then = 0
         # Where the latest pass stands, until it has ended.
         self._state: dict[str, Any] | None = None
         # Where it began, while it is no more than a look at one batch.
         self._peek: tuple[int, int] | None = None
-        self._follows_peek = self._is_announced = False
+        self._follows_peek = False
         self._given = 0
 
-    def draw_seed(self) -> int:
+    def _own_seed(self) -> int:
+        if self.wanted_seed is not None:
+            return self.wanted_seed
         if not torch:
             return secrets.randbits(63)
         device = "cpu" if self._generator is None else self._generator.device
@@ -62,42 +69,45 @@ class Order:
         return int(seed.random_(generator=self._generator))
 
     def settled_seed(self) -> int:
-        if self.seed is not None:
-            return self.seed
+        if self._seed is not None and not (self._is_provisional and has_process_group()):
+            return self._seed
         sampling, dealer = self.sampling, self.sampling.dealer()
+        kind = f"{len(sampling.dataset)}/{sampling.shuffle}/{dealer.batch_size}"
+        self._is_provisional = False
         if dealer.world_size == 1 and (sampling.ranks or launched_ranks()[1] == 1):
-            self.seed = self.draw_seed()
+            self._seed = self._own_seed()
+        elif has_process_group():
+            self._seed = agreed_seed("sampler" if sampling.is_per_rank else kind, self._own_seed())
         else:
-            # Ranks must agree without talking, and scripts often seed each of them differently.
-            # Two equal loaders, as for two views of a sample, must still differ.
-            kind = len(sampling.dataset), sampling.shuffle, dealer, launched_ranks()
-            self.seed = _alike[kind]
-            _alike[kind] += 1
-        return self.seed
+            self._seed, self._is_provisional = self.wanted_seed, True
+            if self._seed is None:
+                self._seed = seed_without_talking((kind, dealer.rank, launched_ranks()))
+        return self._seed
 
     def set_epoch(self, epoch: int) -> None:
-        if epoch != self._epoch:
-            self._epoch, self._start = epoch, 0
+        if epoch != self.epoch:
+            self.epoch, self._start, self._then = epoch, 0, 0
         self._state = self._peek = None
         self.sampling.set_sampler_epoch(epoch)
         self._sampler_epoch = self.sampling.sampler_epoch
 
     def next_epoch(self) -> int:
         """Call it once before each pass."""
-        # A script that looks at a batch on rank 0 alone must not put that rank an epoch ahead.
-        if self._peek and not self._follows_peek and self.sampling.dealer().world_size > 1:
-            self._epoch, self._start = self._peek
+        # A look at one batch must not put its rank an epoch ahead, or lose a loaded position.
+        is_costly = self._peek and (self._peek[1] or self.sampling.dealer().world_size > 1)
+        if self._peek and is_costly and not self._follows_peek:
+            self.epoch, self._start = self._peek
         self._follows_peek, self._peek = self._peek is not None, None
         chosen = self.sampling.sampler_epoch
         if chosen is not None and chosen != self._sampler_epoch:
-            self._epoch, self._start, self._sampler_epoch = chosen, 0, chosen
-        return self._epoch
+            self.epoch, self._start, self._sampler_epoch = chosen, 0, chosen
+        return self.epoch
 
     def begin_epoch(self, source: Source | None) -> Batches:
         """Without a source, the indices are those of the loader's own data set."""
-        epoch, start, dealer = self._epoch, self._start, self.sampling.dealer()
-        self._state = self._fresh_state()
-        order, share = self.sampling.draw(self.settled_seed(), epoch, start)
+        epoch, start, dealer = self.epoch, self._start, self.sampling.dealer()
+        state = self._state = self._fresh_state()
+        order, share = self.sampling.draw(state["seed"], epoch, start)
         if source:
             order = source.indices_within(order)
         repeats = _repeats_of(order)[share.places]
@@ -106,29 +116,29 @@ class Order:
             repeats = repeats * ranks + rank
         step = dealer.batch_size * dealer.world_size if dealer.ending is Ending.FILL else 0
         remainder = (len(order) - start) % step if step else 0
-        self._announce(len(share.places))
-        self._epoch, self._start, self._given = epoch + 1, 0, 0
+        self._announce()
+        self.epoch, self._start, self._given, self._then = max(epoch + 1, self._then), 0, 0, 0
         self._peek = (epoch, start) if source and len(share.sizes) > 1 else None
-        return Batches(epoch, order[share.places], repeats, share.sizes, share.reached, remainder)
+        return Batches(state, order[share.places], repeats, share.sizes, share.reached, remainder)
 
-    def _announce(self, samples: int) -> None:
+    def _announce(self) -> None:
         """PyTorch's loader would read everything here, which a script may count on."""
         sampling, dealer = self.sampling, self.sampling.dealer()
         is_implicit = not sampling.ranks and sampling.sampler is None and dealer.world_size > 1
-        if is_implicit and dealer.rank == 0 and not self._is_announced:
-            self._is_announced = True
+        if is_implicit and dealer.rank == 0 and len(sampling.dataset) not in _announced:
+            _announced.add(len(sampling.dataset))
             print(
-                f"millrace: each of {dealer.world_size} ranks reads its share, {samples} of "
-                f"{len(sampling.dataset)} samples here; pass world_size=1 to read all",
+                f"millrace: {dealer.world_size} ranks share out {len(sampling.dataset)} samples, "
+                "so add up metrics over the ranks, or pass world_size=1 to read all",
                 file=sys.stderr,
             )
 
-    def note_reached(self, epoch: int, position: int | None) -> None:
+    def note_reached(self, batches: Batches, position: int | None) -> None:
         """None once the loop has asked for a batch after the last."""
-        if self._state and self._state["epoch"] == epoch:
-            self._state = None if position is None else {**self._state, "position": position}
-            self._given += 1
-            self._peek = self._peek if self._given == 1 else None
+        reached = {**batches.state, "position": position, "next_epoch": self.epoch}
+        self._state = None if position is None else reached
+        self._given += 1
+        self._peek = self._peek if self._given == 1 else None
 
     def _set_up(self) -> dict[str, Any]:
         generator = self.sampling.sampler_generator
@@ -145,8 +155,9 @@ class Order:
         return {
             "version": 1,
             "seed": self.settled_seed(),
-            "epoch": self._epoch,
+            "epoch": self.epoch,
             "position": self._start,
+            "next_epoch": max(self.epoch + 1, self._then),
             "sampler_epoch": self.sampling.sampler_epoch,
             "sampler_generator": generator.get_state().tolist() if generator else None,
             **self._set_up(),
@@ -157,7 +168,8 @@ class Order:
 
     def _check_fits(self, state: Mapping[str, Any]) -> None:
         own = self._set_up()
-        if state.get("version") != 1 or not {"seed", "epoch", "position", *own} <= state.keys():
+        keys = {"version", "seed", "epoch", "position", "next_epoch", *own}
+        if not isinstance(state, Mapping) or not keys <= state.keys() or state["version"] != 1:
             raise InputError("this is not the state of a millrace.DataLoader")
         if own["sampler_seed"] not in (None, state["sampler_seed"]):
             raise InputError(
@@ -178,7 +190,8 @@ class Order:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._check_fits(state)
-        self.seed, self._epoch, self._start = state["seed"], state["epoch"], state["position"]
+        self._seed, self.epoch, self._start = state["seed"], state["epoch"], state["position"]
+        self._then, self._is_provisional, self._follows_peek = state["next_epoch"], False, False
         if state["sampler_epoch"] is not None:
             self.sampling.set_sampler_epoch(state["sampler_epoch"])
         if state["sampler_generator"] and (generator := self.sampling.sampler_generator):

@@ -10,7 +10,13 @@ from . import _arrays, _native
 from ._datasets import Images
 from ._python_stage import PythonStage
 from ._sources import Source, source_of
+from ._steps import Operand, is_native_kind, known_name, step_for
 from ._transform_plan import LEVELS, TransformPlan, plan_transform
+
+_COLLATING = {"collate_fn": "Do the work of collate_fn, such as MixUp, on the batch in the loop"}
+_RELABELLING = {"target_transform": "Do the work of target_transform on the batch in the loop"}
+_RELABELLING_BY_TYPE = {"the labels": "Make the labels whole numbers"}
+_USE_KNOWN_SET = "Use an ImageFolder or millrace.Images as it is, so that it runs natively"
 
 
 @dataclass
@@ -51,6 +57,19 @@ def _name_of(code: Any) -> str:
     return str(getattr(code, "__name__", type(code).__name__))
 
 
+def _reason_for(plan: TransformPlan) -> dict[str, str]:
+    name, parts = _name_of(plan.unknown), getattr(plan.unknown, "transforms", None)
+    if known_name(parts) == "Compose":
+        cure = f"If {name} only calls its Compose, pass that as the transform"
+    elif plan.gives_tensors and step_for(plan.unknown, Operand(plan.channels)):
+        cure = f"Move {name} before the conversion to tensors, where it runs natively"
+    elif is_native_kind(plan.unknown):
+        cure = f"Give {name} only arguments that run natively (docs/reference/python.md)"
+    else:
+        cure = f"Make the transform {name} faster, or move it behind those that run natively"
+    return {f"the transform {name}": cure}
+
+
 def _plain_numbers(labels: Any) -> Any:
     """As collating would give them; None for labels of another kind."""
     if isinstance(labels, list) and set(map(type, labels)) <= {int}:
@@ -80,15 +99,15 @@ def _for_images(source: Source, collate_fn: Callable[[list[Any]], Any] | None) -
             image = transform(image)
         return image, label(index)
 
-    reasons = [] if plan.unknown is None else [f"the transform {_name_of(plan.unknown)}"]
-    reasons += ["collate_fn"] if collate_fn else []
-    reasons += [] if relabel is None else ["target_transform"]
+    reasons = {} if plan.unknown is None else _reason_for(plan)
+    reasons |= _COLLATING if collate_fn else {}
+    reasons |= {} if relabel is None else _RELABELLING
     collate = collate_fn or _arrays.default_collate
     if plan.unknown is not None or collate_fn or not plan.gives_tensors:
         return Pipeline(source, plan, PythonStage(reasons, source, sample, collate))
     if relabel is None and (numbers := _plain_numbers(labels)) is not None:
         return Pipeline(source, plan, labels=numbers)
-    stage = PythonStage(reasons or ["the labels"], source, label, collate, gives_labels=True)
+    stage = PythonStage(reasons or _RELABELLING_BY_TYPE, source, label, collate, gives_labels=True)
     return Pipeline(source, plan, stage)
 
 
@@ -102,7 +121,9 @@ def pipeline_for(dataset: Any, collate_fn: Callable[[list[Any]], Any] | None) ->
         return Pipeline(source)
     inner = source.dataset
     stage = PythonStage(
-        [f"the data set {_name_of(inner)}" if source.native is None else "collate_fn"],
+        {f"the data set {_name_of(inner)}": _USE_KNOWN_SET}
+        if source.native is None
+        else _COLLATING,
         source,
         lambda index, _: inner[index],
         collate_fn or _arrays.default_collate,

@@ -32,8 +32,8 @@ def _placed(error: Exception, place: str) -> Exception:
 
 @dataclass
 class PythonStage:
-    # What keeps it from running natively, for the verdict.
-    reasons: list[str]
+    # For the verdict: what keeps it from running natively, each with its cure.
+    reasons: dict[str, str]
     source: Source
     # From an index, and the image if it has been decoded natively.
     sample: Callable[[int, Any], Any]

@@ -11,6 +11,7 @@ from . import _native
 from ._arrays import Indices, torch
 from ._errors import InputError
 from ._generators import generators_kept, seed_generators
+from ._seeds import has_process_group
 from ._shares import Dealer, Ending, Share, deal_in_turns, deal_whole
 from ._sources import as_indices
 
@@ -18,7 +19,7 @@ _MOST_DRAWN = 2**28
 
 
 def launched_ranks() -> tuple[int, int]:
-    if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
+    if has_process_group():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     if "RANK" in os.environ:
         return int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1))

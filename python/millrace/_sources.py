@@ -38,7 +38,9 @@ class Source:
         )
 
     def path_of(self, index: int) -> str:
-        """Empty unless the data set is like an `ImageFolder`."""
+        """Empty unless the data set is files, or like an `ImageFolder`."""
+        if type(self.dataset) is Images:
+            return self.dataset._samples.name(index)
         try:
             path = self.dataset.samples[index][0]
         except (AttributeError, LookupError, TypeError):

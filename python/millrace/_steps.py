@@ -191,6 +191,10 @@ _STEPS: dict[str, Callable[[Any, Operand], _native.Transform]] = {
 }
 
 
+def is_native_kind(transform: Any) -> bool:
+    return known_name(transform) in _STEPS
+
+
 def step_for(transform: Any, operand: Operand) -> _native.Transform | None:
     make = _STEPS.get(known_name(transform))
     try:

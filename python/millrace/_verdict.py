@@ -146,26 +146,38 @@ class Meter:
             )
         return remarks
 
+    def _cures(self, pipeline: Pipeline, report: _native.Report) -> list[Cure]:
+        threads = ", and as many workers" if self.times.workers else ""
+        cures = [
+            Cure(cure.text.replace(", and as many threads", threads), cure.predicted_rate)
+            for cure in report.cures
+        ]
+        if report.bottleneck != "python" or not pipeline.python:
+            return cures
+        if not self.times.workers and not any("num_workers" in cure.text for cure in cures):
+            cures.insert(0, Cure("Pass num_workers, so that Python runs beside the loop"))
+        return [*cures, *map(Cure, pipeline.python.reasons.values())]
+
     def judge(self) -> tuple[Verdict, _native.Report]:
         report, pipeline, times = self._judge([]), self._pipeline, self.times
         assert pipeline is not None
         if report.bottleneck == "decode":
             report = self._judge(self._cache_cures(pipeline))
         stage = next(one for one in report.stages if one.name == report.bottleneck)
-        cures = [Cure(cure.text, cure.predicted_rate) for cure in report.cures]
-        if stage.name == "loop":
-            cause, cures = "Input keeps up, so the loop's own work sets the pace.", []
-        else:
+        at_fault, cures = None, []
+        cause = "Input keeps up, so the loop's own work sets the pace."
+        if stage.name != "loop":
+            at_fault, cures = stage.name, self._cures(pipeline, report)
             each = 1000 * stage.busy * stage.concurrency * times.seconds / times.samples
+            lanes = "processes" if stage.name == "python" else "threads"
             cause = (
                 f"The stage at fault is {stage.name}: it is busy {stage.busy:.0%} of the time, "
-                f"at {each:.2g} ms a sample, {stage.concurrency} at once."
+                f"at {float(f'{each:.2g}'):g} ms a sample"
+                + f" on each of {stage.concurrency} {lanes}" * (stage.concurrency > 1)
+                + "."
             )
-        if stage.name == "python" and pipeline.python and pipeline.python.reasons:
-            reason = pipeline.python.reasons[0]
-            cures.append(Cure(f"Make {reason} faster, or use one that Millrace runs natively"))
         remarks = self._remarks(pipeline, report)
-        report.reword(cause, remarks)
-        at_fault = None if stage.name == "loop" else stage.name
+        legend = "An item is a batch for python and the loop, and else a few samples."
+        report.reword(cause, [*remarks, legend])
         waited, rate = times.waited / times.seconds, times.samples / times.seconds
         return Verdict(waited, rate, at_fault, cause, cures, remarks), report

@@ -160,15 +160,14 @@ class Workers:
         self.sockets.append(ours)
         self._processes.append(process)
 
-    def causes_of_death(self) -> list[str]:
-        causes = []
+    def cause_of_death(self) -> str:
         time.sleep(0.1)  # a socket closes a moment before its process has ended
         for process in self._processes:
             with contextlib.suppress(ChildProcessError):
                 if end := os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                     how = "exit status" if end.si_code == os.CLD_EXITED else "signal"
-                    causes.append(f"process {process}, by {how} {end.si_status}")
-        return causes
+                    return f", by {how} {end.si_status}"
+        return ""
 
     def kill(self) -> None:
         for process in self._processes:

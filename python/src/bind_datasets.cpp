@@ -151,6 +151,8 @@ void bind_datasets(nb::module_& module) {
                labels[i] = self.dataset->label(i);
              return array_of(std::move(labels));
            })
+      .def("name", [](const DatasetHandle& self,
+                      std::int64_t index) { return text_of(self.dataset->get(index).name); })
       .def("image",
            [](const DatasetHandle& self, std::int64_t index) {
              return array_of(decode_image(self.dataset->get(index)));

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 START = """
-import json, os, sys, torch, millrace
+import itertools, json, os, sys, torch, millrace
 from support import labels_of, numbered, samples_of
 dataset = numbered(sys.argv[1])
 def tell(result):
@@ -43,6 +43,8 @@ def on_ranks(folder, tmp_path):
 def test_torchrun(on_ranks):
     code = """
     early = millrace.DataLoader(dataset, 11, shuffle=True)
+    if os.environ["RANK"] == "0":
+        next(iter(early))
     torch.distributed.init_process_group("gloo")
     torch.manual_seed(torch.distributed.get_rank())
     results = []
@@ -52,6 +54,12 @@ def test_torchrun(on_ranks):
             torch.distributed.barrier()
             batches.append(batch)
         results.append([len(loader), len(batches), labels_of(batches)])
+    def order(seed):
+        torch.manual_seed(seed + torch.distributed.get_rank())
+        return labels_of(millrace.DataLoader(dataset, 11, shuffle=True))
+    assert order(10) == order(10) != order(20)
+    own = millrace.DataLoader(dataset, 11, shuffle=True, seed=torch.distributed.get_rank())
+    results.append([2, 2, labels_of(own)])
     tell(results)
     torch.distributed.destroy_process_group()
     """
@@ -72,13 +80,14 @@ def test_accelerate_treats_it_as_its_own(on_ranks, ranks):
         for kind in (torch.utils.data.DataLoader, millrace.DataLoader):
             loader = accelerator.prepare(kind(dataset, 6))
             own, gathered, syncs = [], [], []
-            for _, labels in loader:
+            skipping = accelerate.skip_first_batches(loader, 1)
+            skipping.set_epoch(3)
+            for _, labels in itertools.chain(loader, skipping):
                 with accelerator.accumulate():
                     syncs.append(accelerator.sync_gradients)
                 own.append(labels.tolist())
                 gathered += accelerator.gather_for_metrics(labels).tolist()
-            skipped = labels_of(accelerate.skip_first_batches(loader, 1))
-            results.append([gathered, len(loader), loader.total_batch_size, own, syncs, skipped])
+            results.append([gathered, len(loader), loader.total_batch_size, own, syncs])
     torch.manual_seed(accelerator.process_index)
     accelerator = accelerate.Accelerator()
     class Batches(torch.utils.data.BatchSampler):
@@ -106,7 +115,7 @@ def test_accelerate_treats_it_as_its_own(on_ranks, ranks):
     for theirs, ours, theirs_split, ours_split in on_ranks(ranks, code):
         assert ours == theirs
         assert ours_split == theirs_split
-        assert ours[0] == list(range(23))
+        assert ours[0][:23] == list(range(23))
 
 
 def test_an_accelerate_script_learns_with_one_line_changed(real_data, tmp_path):

@@ -150,6 +150,31 @@ def test_a_look_on_one_rank_leaves_the_shares_whole(folder):
     assert len({tuple(labels_of([next(iter(loaders[0]))])) for _ in range(5)}) == 4
 
 
+def test_passes_within_a_pass_or_after_loading_leave_its_state(folder):
+    loader, resumed = (DataLoader(numbered(folder), 4, shuffle=True) for _ in range(2))
+    batches = iter(loader)
+    next(batches)
+    list(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert samples_of(resumed) == samples_of(batches)
+    assert samples_of(resumed) == samples_of(loader)
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    next(iter(resumed))
+    assert samples_of(resumed) == samples_of(batches)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loop_that_catches_an_error_goes_on_with_the_next_batch(workers):
+    batches = iter(DataLoader[float]([1, 0, 2], num_workers=workers, collate_fn=lambda x: 2 / x[0]))
+    assert next(batches) == 2
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(batches) == [1]
+
+
 def test_equal_loaders_differ_on_ranks_too(folder, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
@@ -231,8 +256,8 @@ def test_a_bad_file_raises_with_its_path_after_the_batches_before_it(tmp_path, d
     with pytest.raises(millrace.InputError) as raised:
         next(batches)
     assert str(file) in str(raised.value)
-    file.write_bytes(png_of(pixels_of(4)))
-    assert labels_of(batches) == [4, 5, 6, 7, 8]
+    assert loader.state_dict()["position"] == 4
+    assert labels_of(batches) == [6, 7, 8]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -254,7 +279,7 @@ def test_a_dead_worker_is_reported():
 
 
 def test_images_of_several_sizes_are_refused(folder):
-    with pytest.raises(millrace.InputError, match="crop or resize them to one size"):
+    with pytest.raises(millrace.InputError, match=r"\.png is .* crop or resize them to one size"):
         list(DataLoader(millrace.Images(folder), 4))
 
 
@@ -310,7 +335,7 @@ def test_tokens_are_windows_with_their_next_tokens(tmp_path, monkeypatch):
     ((_, targets),) = DataLoader(val, 100)
     assert np.array_equal(targets[-1], val[-1][1])
     assert targets[-1, -1] == -100
-    assert text.endswith(val.decode(targets[targets >= 0]))
+    assert text.endswith(val.decode(targets.flatten()))
 
 
 def test_the_verdict_names_the_python_stage_and_its_cause(folder, tmp_path):
@@ -328,6 +353,7 @@ def test_the_verdict_names_the_python_stage_and_its_cause(folder, tmp_path):
     verdict = loader.verdict()
     assert verdict.stage == "python"
     assert 0.1 < verdict.waited <= 1
+    assert any("num_workers" in cure.text for cure in verdict.cures)
     assert any("Make the transform slow faster" in cure.text for cure in verdict.cures)
     assert "because of the transform slow" in str(verdict)
     assert verdict.cause in loader.report(tmp_path / "report.html")

@@ -1,5 +1,7 @@
 """Deterministic transforms give the DataLoader's tensors, bit for bit."""
 
+import time
+
 import millrace
 import pytest
 import torch
@@ -110,3 +112,29 @@ def test_photographs_are_the_same(real_data, first, mode):
     steps += [v2.ToDtype(torch.float32, True), v2.Normalize(MEAN, STD)]
     dataset = image_folder(real_data("imagenet-sample/train"), v2.Compose(steps))
     assert_same_batches(dataset, batch_size=32)
+
+
+class Preset:
+    def __init__(self):
+        self.transforms = v1.Compose([v1.ToTensor()])
+
+    def __call__(self, image):
+        return self.transforms(image)
+
+
+@pytest.mark.parametrize(
+    ("steps", "cure"),
+    [
+        ([Preset()], "If Preset only calls its Compose"),
+        ([v1.ToTensor(), v1.Resize(10)], "Move Resize before the conversion"),
+        ([v1.Resize(10, Mode.LANCZOS), v1.ToTensor()], "Give Resize only arguments"),
+    ],
+)
+def test_the_cure_fits_the_reason(folder, steps, cure):
+    def slow(image):
+        time.sleep(0.02)
+        return image
+
+    loader = millrace.DataLoader(image_folder(folder, v1.Compose([*steps, slow])))
+    list(loader)
+    assert cure in str(loader.verdict())
