@@ -1,4 +1,5 @@
-#include <cxxabi.h>
+#include <atomic>
+
 #include <unistd.h>
 
 #include "bindings.hpp"
@@ -26,11 +27,16 @@ std::optional<Output<std::uint8_t>> array_of(Memory memory) {
 /// not reach frames that would use the interpreter or forbid it, so the thread stays here instead.
 template <class Call>
 auto parked_at_exit(const Call& call) {
-  try {
-    return call();
-  } catch (const abi::__forced_unwind&) {
-    for (;;) pause();
-  }
+  // Not a handler, which cannot take that unwinding while it runs within another handler.
+  struct Guard {
+    std::atomic<bool> has_returned = false;
+    ~Guard() {
+      while (!has_returned) pause();
+    }
+  } guard;
+  const auto result = call();
+  guard.has_returned = true;
+  return result;
 }
 
 /// The caller keeps `function` alive, since a graph's threads must not drop a reference.
