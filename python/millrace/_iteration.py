@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 import types
 from collections.abc import Callable
@@ -120,6 +119,8 @@ class Iteration:
             # As with PyTorch's, a loop that catches a sample's error goes on with the next batch.
             self._given += isinstance(error, Exception) and not isinstance(error, TimedOutError)
             self._stop_graph()
+            if isinstance(error, StopIteration):  # which would end the loop without a word
+                raise Error("python: the script's own code raised StopIteration") from error
             raise
         self._order.note_reached(self._batches, int(self._batches.reached[self._given]))
         self._meter.count(int(self._batches.sizes[self._given]))
@@ -165,10 +166,7 @@ class Iteration:
                 if (batch := run.take(self._settings.timeout)) is not None:
                     return batch
             except InputError as error:
-                if not (found := re.match(r"batch, sample (\d+): ", str(error))):
-                    raise
-                path = self._pipeline.source.path_of(int(found[1]))
-                raise InputError(f"{found[0]}{path or 'it'} {str(error)[found.end() :]}") from None
+                raise self._pipeline.source.explained(error) from None
 
     def _begun(self, batch: _native.Batch) -> tuple[_native.Batch, list[Any]]:
         self._taken += 1

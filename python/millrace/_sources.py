@@ -1,8 +1,9 @@
 """Finds out how much of a data set Millrace can read by itself."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,23 @@ class Source:
     files: object = None
     # For a file that Millrace might not decode as Pillow does.
     pillow: Callable[[int], Bytes | None] | None = None
+    pillow_errors: dict[int, str] = field(default_factory=dict)
 
     def indices_within(self, outer: Indices) -> Indices:
         return (
             _checked(outer, len(self.dataset)) if self.indices is None else _at(self.indices, outer)
         )
+
+    def explained(self, error: InputError) -> InputError:
+        """With what the graph did not know of the sample that it failed on."""
+        if found := re.match(r"(batch|decode), sample (\d+): (.*)", str(error), re.DOTALL):
+            stage, index, cause = found[1], int(found[2]), found[3]
+            if stage == "batch":
+                return InputError(f"batch, sample {index}: {self.path_of(index) or 'it'} {cause}")
+            if cause.endswith("open it with Pillow") and index in self.pillow_errors:
+                cause = f"{self.path_of(index)}: {self.pillow_errors[index]}"
+                return InputError(f"decode, sample {index}: {cause}")
+        return error
 
     def path_of(self, index: int) -> str:
         """Empty unless the data set is files, or like an `ImageFolder`."""
@@ -76,11 +89,13 @@ def _read_folder(source: Source) -> None:
     if not is_default and dataset.loader is not folder.pil_loader:
         return
     samples: Sequence[Any] = dataset.samples
+    errors = source.pillow_errors
 
     def pillow(index: int) -> Bytes | None:
         try:
             return np.asarray(folder.pil_loader(samples[index][0]))
-        except Exception:  # Millrace's own error has the path
+        except Exception as error:
+            errors[index] = str(error)
             return None
 
     source.native, source.files = _native.path_list(samples)

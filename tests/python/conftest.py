@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,19 @@ def real_data():
         return path
 
     return find
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    """A transform, or a step, that takes an hour of the loader's clock and no real time."""
+    clock, hours = time.perf_counter, []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
+
+    def slow(image):
+        hours.append(1)
+        return image
+
+    return slow
 
 
 @pytest.fixture(autouse=True)

@@ -122,6 +122,14 @@ def test_exif_and_deep_images_are_read_as_pillow_does(tmp_path):
     assert "decode leaves to Pillow" in str(verdict)
 
 
+def test_a_file_that_is_left_to_pillow_fails_with_pillows_cause(tmp_path):
+    (tmp_path / "a").mkdir()
+    Image.fromarray(pixels_of(4)).save(tmp_path / "a/cut.ppm")
+    (tmp_path / "a/cut.ppm").write_bytes((tmp_path / "a/cut.ppm").read_bytes()[:-300])
+    with pytest.raises(OSError, match=r"cut\.ppm: .*(truncated|ends early)"):
+        list(millrace.DataLoader(image_folder(tmp_path, PLAIN)))
+
+
 def test_a_cut_off_file_loads_only_if_pillow_is_told_to(tmp_path, monkeypatch):
     file = tmp_path / "a/cut.jpg"
     file.parent.mkdir()

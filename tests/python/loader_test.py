@@ -6,7 +6,6 @@ import json
 import os
 import pickle
 import random
-import time
 from pathlib import Path
 
 import millrace
@@ -272,6 +271,11 @@ def test_an_error_in_python_names_its_sample(folder, workers, thrown, caught):
         list(DataLoader(numbered(folder, fail), 4, num_workers=workers))
 
 
+def test_stop_iteration_in_collate_fn_is_no_end():
+    with pytest.raises(millrace.Error, match="StopIteration"):
+        list(DataLoader(range(4), collate_fn=lambda _: next(iter([]))))
+
+
 def test_a_dead_worker_is_reported():
     loader = DataLoader(range(4), num_workers=1, collate_fn=lambda _: os._exit(7))
     with pytest.raises(millrace.Error, match="a worker process has ended"):
@@ -338,11 +342,7 @@ def test_tokens_are_windows_with_their_next_tokens(tmp_path, monkeypatch):
     assert text.endswith(val.decode(targets.flatten()))
 
 
-def test_the_verdict_names_the_python_stage_and_its_cause(folder, tmp_path):
-    def slow(image):
-        time.sleep(0.02)
-        return image
-
+def test_the_verdict_names_the_python_stage_and_its_cause(folder, tmp_path, slow):
     loader = DataLoader(numbered(folder, *AUGMENT, slow), 4)
     with pytest.raises(millrace.Error, match="no verdict"):
         loader.verdict()
@@ -352,7 +352,7 @@ def test_the_verdict_names_the_python_stage_and_its_cause(folder, tmp_path):
     list(batches)
     verdict = loader.verdict()
     assert verdict.stage == "python"
-    assert 0.1 < verdict.waited <= 1
+    assert 0.99 < verdict.waited <= 1
     assert any("num_workers" in cure.text for cure in verdict.cures)
     assert any("Make the transform slow faster" in cure.text for cure in verdict.cures)
     assert "because of the transform slow" in str(verdict)
@@ -360,13 +360,10 @@ def test_the_verdict_names_the_python_stage_and_its_cause(folder, tmp_path):
     assert "the transform slow" in (tmp_path / "report.html").read_text()
 
 
-def test_the_verdict_blames_no_stage_while_input_keeps_up(folder, monkeypatch):
-    """Each step takes an hour of the loop's clock."""
-    clock, hours = time.perf_counter, []
-    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
+def test_the_verdict_blames_no_stage_while_input_keeps_up(folder, slow):
     loader = DataLoader(numbered(folder), 4)
     for batch in loader:
-        hours.append(batch)
+        slow(batch)
     verdict = loader.verdict()
     assert (verdict.stage, verdict.cures) == (None, [])
     assert verdict.waited < 0.01

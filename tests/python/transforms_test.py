@@ -1,7 +1,5 @@
 """Deterministic transforms give the DataLoader's tensors, bit for bit."""
 
-import time
-
 import millrace
 import pytest
 import torch
@@ -130,11 +128,7 @@ class Preset:
         ([v1.Resize(10, Mode.LANCZOS), v1.ToTensor()], "Give Resize only arguments"),
     ],
 )
-def test_the_cure_fits_the_reason(folder, steps, cure):
-    def slow(image):
-        time.sleep(0.02)
-        return image
-
+def test_the_cure_fits_the_reason(folder, slow, steps, cure):
     loader = millrace.DataLoader(image_folder(folder, v1.Compose([*steps, slow])))
     list(loader)
     assert cure in str(loader.verdict())
