@@ -118,12 +118,13 @@ def test_accelerate_treats_it_as_its_own(on_ranks, ranks):
         assert ours[0][:23] == list(range(23))
 
 
-def test_an_accelerate_script_learns_with_one_line_changed(real_data, tmp_path):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_accelerate_script_learns_with_one_line_changed(real_data, tmp_path, ranks):
     script = (Path(__file__).parent / "accelerate_script.py").read_text()
     line = "from torch.utils.data import DataLoader"
     assert script.count(line) == 1
     (tmp_path / "train.py").write_text(script.replace(line, "from millrace import DataLoader"))
-    output = launch(2, tmp_path / "train.py", real_data("imagenette-subset"), 3)
+    output = launch(ranks, tmp_path / "train.py", real_data("imagenette-subset"), 3)
     last = json.loads(output[output.rindex("{") :])
     assert last["scored"] == 500
     assert last["accuracy"] > 0.25
