@@ -54,7 +54,7 @@ struct Collate {
   std::shared_ptr<Collator> collator;
 
   bool admit(const Samples<Sample>& chunk) { return collator->admit(chunk.header); }
-  std::optional<HostBatch> operator()(Samples<Sample> chunk) {
+  std::optional<HostBatch> operator()(Samples<Sample>&& chunk) {
     return collator->add(std::move(chunk));
   }
 };

@@ -55,6 +55,7 @@ HostBatch AskWorkers::operator()(HostBatch batch) {
 
   const std::vector<Image> images = std::move(batch.images);
   std::vector<Row> rows;
+  rows.reserve(batch.ids.size());
   for (std::size_t i = 0; i < batch.ids.size(); ++i) {
     rows.push_back(images.empty() ? Row{batch.ids[i], batch.keys[i]}
                                   : Row{batch.ids[i], batch.keys[i], images[i].height,
