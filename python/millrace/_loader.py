@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     _Base: TypeAlias = _TorchLoader[Any]
 else:
     # Accelerate and others tell a loader by its class. None of that class's loading is used.
-    _Base = torch.utils.data.DataLoader if torch else object
+    _Base = torch.utils.data.DataLoader if torch else type("Loader", (), {})
 
 _Sample = TypeVar("_Sample", covariant=True)
 
