@@ -89,8 +89,9 @@ TEST_CASE("a CPU replica shows progress with every op of a long step", "[stalls]
     devices[0]->compute_stream().run(
         ops::Custom{.cpu = [&] { seen.push_back(services.progress()); }});
   }
-  devices[0]->synchronize();
-  CHECK(seen == std::vector<std::int64_t>{1, 2, 3});
+  // Not the whole device: the event on another stream would count too, whenever it ran.
+  devices[0]->compute_stream().synchronize();
+  CHECK(seen == std::vector<std::int64_t>{0, 1, 2});
 }
 
 }  // namespace
