@@ -120,7 +120,7 @@ class Iteration:
             self._given += isinstance(error, Exception) and not isinstance(error, TimedOutError)
             self._stop_graph()
             if isinstance(error, StopIteration):  # which would end the loop without a word
-                raise Error("python: the script's own code raised StopIteration") from error
+                raise Error(f"the script's own code raised {error!r}") from error
             raise
         self._order.note_reached(self._batches, int(self._batches.reached[self._given]))
         self._meter.count(int(self._batches.sizes[self._given]))

@@ -1,5 +1,6 @@
 """The part of making a batch that is left to Python."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,13 +21,10 @@ class Timed:
 
 def _placed(error: Exception, place: str) -> Exception:
     """Of the same type where that takes a message, since scripts catch by type."""
-    if not isinstance(error, StopIteration):  # which would end the loop without a word
-        try:
-            placed = type(error)(f"{place}: {error}")
-            if place in str(placed):
-                return placed
-        except Exception:
-            pass
+    with contextlib.suppress(Exception):
+        placed = type(error)(f"{place}: {error}")
+        if place in str(placed):
+            return placed
     return Error(f"{place}: {type(error).__name__}: {error}")
 
 

@@ -35,9 +35,9 @@ class Source:
     pillow_errors: dict[int, str] = field(default_factory=dict)
 
     def indices_within(self, outer: Indices) -> Indices:
-        return (
-            _checked(outer, len(self.dataset)) if self.indices is None else _at(self.indices, outer)
-        )
+        if self.indices is None:
+            return _checked(outer, len(self.dataset))
+        return self.indices[_checked(outer, len(self.indices))]
 
     def explained(self, error: InputError) -> InputError:
         """With what the graph did not know of the sample that it failed on."""
@@ -73,10 +73,6 @@ def _checked(indices: Indices, size: int) -> Indices:
     if outside.size:
         raise IndexError(f"index {outside[0]} is outside a data set of {size} samples")
     return np.where(indices < 0, indices + size, indices)
-
-
-def _at(values: Indices, places: Indices) -> Indices:
-    return values[_checked(places, len(values))]
 
 
 def _read_folder(source: Source) -> None:

@@ -22,7 +22,7 @@ import numpy as np
 import PIL
 import torch
 from PIL import Image
-from reference import Line, picture
+from reference import Line, picture, write_or_check
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -217,13 +217,7 @@ def main() -> int:
         print_real_cases(options.photographs)
         return 0
     lines = [*synthetic(), *random_crops(), *spaces(31, range(2, 31, 7)), *spaces(5, range(1, 2))]
-    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
-    if not options.check:
-        FIXTURE.write_text(text)
-    elif text != FIXTURE.read_text():
-        print(f"{FIXTURE.name} is not what {Path(__file__).name} makes; run it again")
-        return 1
-    return 0
+    return write_or_check(FIXTURE, lines, options.check)
 
 
 if __name__ == "__main__":

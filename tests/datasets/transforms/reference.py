@@ -147,6 +147,17 @@ def evaluate(folder: Path) -> None:
         sys.stdout.buffer.write(bytes(path) + b"\n" + crops)
 
 
+def write_or_check(fixture: Path, lines: Iterable[Line], checks: bool) -> int:
+    """Returns the exit status."""
+    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
+    if not checks:
+        fixture.write_text(text)
+    elif text != fixture.read_text():
+        print(f"{fixture.name} is not what {Path(sys.argv[0]).name} makes; run it again")
+        return 1
+    return 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="compare instead of writing")
@@ -158,13 +169,7 @@ def main() -> int:
         evaluate(options.evaluate)
         return 0
     lines = [*geometry(), *boxes(), *augmentations()]
-    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
-    if not options.check:
-        FIXTURE.write_text(text)
-    elif text != FIXTURE.read_text():
-        print(f"{FIXTURE.name} is not what {Path(__file__).name} makes; run it again")
-        return 1
-    return 0
+    return write_or_check(FIXTURE, lines, options.check)
 
 
 if __name__ == "__main__":
