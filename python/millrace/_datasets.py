@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -45,9 +44,6 @@ class _Opened(_Base):
         if found is None:
             raise InputError(f"{os.fspath(path)} has no split {split!r}, only {', '.join(parts)}")
         self._samples = found
-        self.left_out = data.left_out()
-        for what, count, why in self.left_out:
-            print(f"millrace: left out {ascii(what)[1:-1]} ({count}): {why}", file=sys.stderr)
 
     def __len__(self) -> int:
         return len(self._samples)

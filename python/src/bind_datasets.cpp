@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include <fmt/format.h>
+
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/sample_order.hpp>
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/training/images.hpp>
@@ -65,7 +68,10 @@ class PixelArray final : public Dataset {
 /// As the apps open it, with the same checks.
 Data open_data(const DataSource& source, const TrainOptions& options) {
   const nb::gil_scoped_release unlocked;
-  return source.open(options, {});
+  Data data = source.open(options, {});
+  for (const auto& [what, count, why] : data.left_out)
+    notice(fmt::format("millrace: left out {} ({}): {}", what, count, why));
+  return data;
 }
 
 Data open_images(nb::handle path, bool wants_val, nb::handle classes, nb::handle labels,
@@ -119,13 +125,6 @@ void bind_opened_data(nb::module_& module) {
              nb::list names;
              for (const ImageClass& one : data.model.classes()) names.append(text_of(one.name));
              return names;
-           })
-      .def("left_out",
-           [](const Data& data) {
-             nb::list all;
-             for (const auto& [what, count, why] : data.left_out)
-               all.append(nb::make_tuple(text_of(what), count, text_of(why)));
-             return all;
            })
       .def("vocabulary", [](const Data& data) { return data.model.get<int>("vocabulary"); })
       .def("tokenizer", [](const Data& data) -> std::optional<Tokenizer> {

@@ -326,6 +326,15 @@ def test_opening_errors_name_the_arguments(folder, tmp_path):
         millrace.Images(folder, background="plaid")
 
 
+def test_what_is_left_out_is_told_as_plain_text(tmp_path, capfd):
+    (write_images(tmp_path, 6) / "class0/café\x1b[2J.doc").write_text("no image")
+    assert len(millrace.Images(tmp_path)) == 6
+    told = capfd.readouterr().err
+    assert "left out" in told
+    assert "café" in told
+    assert "\x1b" not in told
+
+
 def test_tokens_are_windows_with_their_next_tokens(tmp_path, monkeypatch):
     monkeypatch.setenv("MILLRACE_CACHE", str(tmp_path / "cache"))
     text = "".join(f"línea {number}\n" for number in range(100))
