@@ -45,7 +45,9 @@ def write_pictures(folder: Path, count: int, width: int, height: int) -> list[Pa
 
 def write_jpegs(commands: Commands, folder: Path) -> list[Path]:
     """`pack` encodes them, and stores the files one after another."""
-    files = write_pictures(folder / "raw" / "all", 32, 500, 375)
+    files = write_pictures(folder / "raw" / "most", 32, 500, 375)
+    (folder / "raw" / "one").mkdir()  # `pack` needs two classes.
+    files[0] = files[0].rename(folder / "raw" / "one" / files[0].name)
     pack = folder / "pack.h5"
     options = ["--data", folder / "raw", "--to", pack, "--size", 0, "--quality", 93]
     commands.run("jpeg files", millrace("pack", *options)).check()
