@@ -69,6 +69,8 @@ function(millrace_nvcc_command command)
     -std=c++20 -O3 -ccbin ${CMAKE_CXX_COMPILER} -I${PROJECT_BINARY_DIR}/include
     # The generator and the update rule are constexpr functions that the CPU runs too.
     --expt-relaxed-constexpr
+    # Or an element's bits would depend on whether it lies in a pack. Kernels call fmaf themselves.
+    --fmad=false
     -Werror=all-warnings
     -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Werror,-Wno-missing-field-initializers
     -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error

@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include <millrace/devices/backend/gpu_convolution.hpp>
 #include <millrace/devices/backend/gpu_scratch.hpp>
 
 namespace millrace::backend {
@@ -30,31 +31,21 @@ class GpuScratch final : public ScratchForecast {
     if (tried_.insert(bytes).second) passing_ = bytes;
   }
 
-  /// Tensor cores need whole 16 bytes of channels.
-  Shape padded(const TensorView& tensor) const {
-    if (tensor.type == DType::f32 && !tf32_) return tensor.shape;
-    const auto multiple = static_cast<std::int64_t>(16 / size_of(tensor.type));
-    return tensor.shape.with(3, (tensor.shape[3] + multiple - 1) / multiple * multiple);
-  }
-
-  /// `staged` is in elements, beside those of a padded copy of the input.
-  void convolve(const TensorView& input, std::int64_t staged) {
-    const Shape shape = padded(input);
+  /// `staged` is in elements, beside those of a padded or folded copy of the input.
+  void convolve(const TensorView& input, const ops::Window& window, std::int64_t staged) {
+    const Shape shape = GpuConvolution(input, 1, window, tf32_).input;
     if (shape != input.shape) staged += shape.elements();
-    grow(images_, shape.elements() + (staged * static_cast<std::int64_t>(size_of(input.type))));
+    grow(images_, input.elements() + (staged * static_cast<std::int64_t>(size_of(input.type))));
   }
 
   static void add(const auto& /*op*/) {}
-  void add(const ops::Convolution& op) { convolve(op.input, 0); }
+  void add(const ops::Convolution& op) { convolve(op.input, op.window, 0); }
   void add(const ops::ConvolutionParameterGradient& op) {
-    if (op.weight_gradient) convolve(op.input, op.weight_gradient.elements());
+    if (op.weight_gradient) convolve(op.input, op.window, op.weight_gradient.elements());
   }
   void add(const ops::ConvolutionInputGradient& op) {
     grow(images_, op.output_gradient.elements());
     if (op.accumulate) try_into(op.input_gradient);
-  }
-  void add(const ops::BatchNorm& op) {
-    if (!op.shared_moments && gpu_.capability >= 80) grow(images_, op.norm.input.elements());
   }
 
   void add(const ops::EmbeddingGradient& op) {
@@ -62,7 +53,7 @@ class GpuScratch final : public ScratchForecast {
     grow(own_, (op.output_gradient.elements() / 16) + (16 * op.ids.elements()));
   }
   void add(const ops::LayerNormGradient& op) {
-    grow(own_, std::min<std::int64_t>((op.input.shape[0] + 7) / 8, 1056) * 12 * op.input.shape[1]);
+    grow(own_, std::min<std::int64_t>((op.input.shape[0] + 7) / 8, 528) * 12 * op.input.shape[1]);
   }
 
   bool has_flash(const ops::Attention& op) const {

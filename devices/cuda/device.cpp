@@ -40,7 +40,6 @@ class CudaDevice final : public Device, backend::Services {
              const std::shared_ptr<Communicators>& communicators, std::size_t rank)
       : parts_{{ordinal, options}, communicators, rank, communicators->make_timeline(rank)},
         nvml_(pci_address(ordinal)) {
-    parts_.gpu.has_peers = communicators->has_peers();
     parts_.timeline->start(
         [cores = parts_.gpu.nearby, name = name() + " polling"] { place_thread(cores, name); });
   }

@@ -42,8 +42,6 @@ struct Gpu {
   int capability = 0;  // 75 for compute capability 7.5
   int multiprocessors = 0;
   std::size_t memory_bytes = 0;
-  /// Whether it sums with other GPUs, so that collectives run beside its backward passes.
-  bool has_peers = false;
   std::atomic<std::int64_t> allocations = 0;
   std::atomic<std::int64_t> plans = 0;
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <span>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/matmul.hpp>
+#include <millrace/devices/cuda/timing.hpp>
 
 // cuBLASLt's epilogues need column-major matrices. Read that way, a row-major matrix is its own
 // transpose, so we ask for output^T = right^T left^T: `right` is its A, and `left` its B.
@@ -27,7 +29,6 @@ cudaDataType_t data_type(DType type) {
 }
 
 cublasLtEpilogue_t epilogue_of(const Matmul& matmul) {
-  if (matmul.left_sums) return CUBLASLT_EPILOGUE_BGRADB;
   if (matmul.gelu == Matmul::Gelu::none) {
     return matmul.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
   }
@@ -43,12 +44,13 @@ cublasLtEpilogue_t epilogue_of(const Matmul& matmul) {
 constexpr std::uint32_t matrix_alignment = 16;
 constexpr std::uint32_t epilogue_alignment = 256;
 
-/// The kernels for smaller results may leave the bias to a second one, after rounding. Writing it
-/// first costs little there.
+/// The kernels for smaller results may leave the bias to a second one, after rounding. Such a
+/// product goes to the end of the scratch memory in f32 instead.
 constexpr std::int64_t least_with_fused_bias = std::int64_t{1} << 16U;
+constexpr std::size_t small_product_bytes = least_with_fused_bias * sizeof(float);
 
-/// The end of the scratch memory, to which the epilogue writes its sums: it cannot add to old ones.
-constexpr std::size_t sums_bytes = std::size_t{256} << 10U;
+/// Below so many multiplications, a launch takes as long as the work.
+constexpr std::int64_t least_timed = std::int64_t{1} << 29U;
 
 std::uint32_t alignment_of(const TensorView& view, std::uint32_t most, std::int64_t stride = 0) {
   return 1U << std::countr_zero(reinterpret_cast<std::uintptr_t>(view.data) | most |
@@ -76,24 +78,7 @@ void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t attribut
   check_cublas(cublasLtMatrixLayoutSetAttribute(layout, attribute, &value, sizeof value));
 }
 
-/// Whether the two are of one family of kernels, and cut the work up alike.
-bool works_alike(const cublasLtMatmulAlgo_t& first, const cublasLtMatmulAlgo_t& second) {
-  const auto read = [](const cublasLtMatmulAlgo_t& algorithm,
-                       cublasLtMatmulAlgoConfigAttributes_t attribute) {
-    std::int32_t value = 0;
-    std::size_t written = 0;
-    check_cublas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value,
-                                                      &written));
-    return value;
-  };
-  return std::ranges::all_of(
-      std::array{CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID,
-                 CUBLASLT_ALGO_CONFIG_SPLITK_NUM},
-      [&](auto attribute) { return read(first, attribute) == read(second, attribute); });
-}
-
 void point_epilogue(cublasLtMatmulDesc_t description, const Matmul& matmul) {
-  if (matmul.left_sums) set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.left_sums.data);
   if (matmul.bias) set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data);
   if (!matmul.before_gelu) return;
   set(description, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, matmul.before_gelu.data);
@@ -117,30 +102,36 @@ CublasLt::Key::Key(const Matmul& matmul)
 CublasLt::CublasLt(Gpu& gpu, const LaunchContext& context, std::size_t workspace_bytes)
     : gpu_(gpu),
       context_(context),
-      workspace_bytes_(workspace_bytes),
+      room_(workspace_bytes - small_product_bytes),
       library_(gpu.ordinal, [](cublasLtHandle_t* handle) {
         check_cublas(cublasLtCreate(handle), "starting the library");
       }) {}
 
 void CublasLt::enqueue(const Matmul& matmul) {
   if (matmul.gelu != Matmul::Gelu::none) return enqueue_with_gelu(matmul);
-  if (matmul.left_sums) return enqueue_with_sums(matmul);
-  Matmul plain = matmul;
-  plain.activation = ops::Activation::none;
+  if (matmul.bias && matmul.output.type != DType::f32 &&
+      matmul.output.elements() < least_with_fused_bias) {
+    Matmul wide = matmul;
+    wide.output = {static_cast<std::byte*>(context_.scratch) + room_, matmul.output.shape};
+    wide.bias = {};
+    wide.activation = ops::Activation::none;
+    enqueue(wide);
+    return run(context_, AddBias{wide.output, matmul.bias, matmul.output, matmul.activation});
+  }
   if (matmul.activation == ops::Activation::relu) {
     // cuBLASLt's own ReLU turns NaN into 0, which would hide a run that has diverged.
+    Matmul plain = matmul;
+    plain.activation = ops::Activation::none;
     enqueue(plain);
-    run(context_, ops::Relu{matmul.output, matmul.output});
-    return;
+    return run(context_, ops::Relu{matmul.output, matmul.output});
   }
-  if (!matmul.bias) {
-    if (!try_library(matmul, "a plain kernel, which is much slower")) run(context_, matmul);
-    return;
-  }
-  const bool fuses = can_fuse_bias(matmul) && (matmul.output.type == DType::f32 ||
-                                               matmul.output.elements() >= least_with_fused_bias);
-  if (fuses && try_library(matmul, "a separate kernel for its bias")) return;
-  // The bias goes in first and the matmul is added to it, so the result is still rounded once.
+  if (matmul.bias) return enqueue_with_bias(matmul);
+  if (!try_library(matmul, "a plain kernel, which is much slower")) run(context_, matmul);
+}
+
+void CublasLt::enqueue_with_bias(const Matmul& matmul) {
+  if (can_fuse_bias(matmul) && try_library(matmul, "a separate kernel for its bias")) return;
+  Matmul plain = matmul;
   plain.bias = {};
   plain.accumulate = true;
   run(context_, RepeatRow{matmul.bias, matmul.output});
@@ -166,32 +157,6 @@ void CublasLt::enqueue_with_gelu(const Matmul& matmul) {
   run(context_, Gelu{plain.output, matmul.output});
 }
 
-void CublasLt::enqueue_with_sums(const Matmul& matmul) {
-  Matmul plain = matmul;
-  plain.left_sums = {};
-  Matmul fused = matmul;
-  fused.left_sums.data = static_cast<std::byte*>(context_.scratch) + workspace_bytes_ - sums_bytes;
-  TensorView terms = matmul.left;
-  if (sums_in_passing(fused, plain) && try_library(fused, "a separate kernel for its bias")) {
-    terms = fused.left_sums.reshaped({1, matmul.rows()});
-  } else {
-    enqueue(plain);
-  }
-  run(context_, SumRows{terms, matmul.left_sums, matmul.accumulate});
-}
-
-/// The epilogue saves a pass over `left`. But some of cuBLASLt's fastest kernels lack it, such as
-/// its xmma kernels for bf16 on Hopper, and an older kernel would lose far more than that.
-bool CublasLt::sums_in_passing(const Matmul& with_sums, const Matmul& plain) {
-  if (plain.left.type == DType::f32 || plain.left.elements() < least_with_fused_bias ||
-      with_sums.left_sums.bytes() > sums_bytes) {
-    return false;
-  }
-  const auto& fused = plan_for(with_sums).algorithms;
-  const auto& unfused = plan_for(plain).algorithms;
-  return !fused.empty() && !unfused.empty() && works_alike(fused.front(), unfused.front());
-}
-
 CublasLt::Plan& CublasLt::plan_for(const Matmul& matmul) {
   const Key key(matmul);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
@@ -202,14 +167,9 @@ CublasLt::Plan& CublasLt::plan_for(const Matmul& matmul) {
 bool CublasLt::try_library(const Matmul& matmul, const char* fallback) {
   Plan& plan = plan_for(matmul);
   point_epilogue(plan.description.get(), matmul);
-  const float alpha = 1;
-  const float beta = matmul.accumulate ? 1 : 0;
+  if (!plan.has_run) put_fastest_first(plan, matmul);
   while (!plan.algorithms.empty()) {
-    const cublasStatus_t status =
-        cublasLtMatmul(library_.get(), plan.description.get(), &alpha, matmul.right.data,
-                       plan.right.get(), matmul.left.data, plan.left.get(), &beta,
-                       matmul.output.data, plan.output.get(), matmul.output.data, plan.output.get(),
-                       plan.algorithms.data(), context_.scratch, room_for(matmul), context_.stream);
+    const cublasStatus_t status = multiply(plan, plan.algorithms.front(), matmul);
     // In a capture, the failure may be the capture's own.
     if (status == CUBLAS_STATUS_SUCCESS || plan.has_run || Capture::current() != nullptr) {
       check_cublas(status, "a matmul");
@@ -227,8 +187,32 @@ bool CublasLt::try_library(const Matmul& matmul, const char* fallback) {
   return false;
 }
 
-std::size_t CublasLt::room_for(const Matmul& matmul) const {
-  return workspace_bytes_ - (matmul.left_sums ? sums_bytes : 0);
+cublasStatus_t CublasLt::multiply(const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
+                                  const Matmul& matmul) const {
+  const float alpha = 1;
+  const float beta = matmul.accumulate ? 1 : 0;
+  return cublasLtMatmul(library_.get(), plan.description.get(), &alpha, matmul.right.data,
+                        plan.right.get(), matmul.left.data, plan.left.get(), &beta,
+                        matmul.output.data, plan.output.get(), matmul.output.data,
+                        plan.output.get(), &algorithm, context_.scratch, room_, context_.stream);
+}
+
+void CublasLt::put_fastest_first(Plan& plan, const Matmul& matmul) const {
+  // A trial would add to the output again.
+  if (gpu_.options.deterministic || matmul.accumulate || Capture::current() != nullptr ||
+      matmul.batches * matmul.output.elements() * matmul.depth() < least_timed) {
+    return;
+  }
+  float least = std::numeric_limits<float>::max();
+  for (cublasLtMatmulAlgo_t& algorithm : plan.algorithms) {
+    if (multiply(plan, algorithm, matmul) != CUBLAS_STATUS_SUCCESS) continue;
+    const float time = milliseconds_for(gpu_.ordinal, context_.stream, [&] {
+      check_cublas(multiply(plan, algorithm, matmul), "a matmul");
+    });
+    if (time >= least) continue;
+    least = time;
+    std::swap(algorithm, plan.algorithms.front());
+  }
 }
 
 CublasLt::Plan CublasLt::make_plan(const Matmul& matmul, const Key& key) const {
@@ -261,33 +245,30 @@ CublasLt::Plan CublasLt::make_plan(const Matmul& matmul, const Key& key) const {
                     matmul.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<std::uint32_t>(description, CUBLASLT_MATMUL_DESC_EPILOGUE, key.epilogue);
   point_epilogue(description, matmul);
-  plan.algorithms = find_algorithms(plan, key, room_for(matmul));
+  plan.algorithms = find_algorithms(plan, key);
   return plan;
 }
 
-/// In the heuristic's order. Nothing is timed, so every run chooses alike.
-std::vector<cublasLtMatmulAlgo_t> CublasLt::find_algorithms(const Plan& plan, const Key& key,
-                                                            std::size_t room) const {
+/// In the heuristic's order.
+std::vector<cublasLtMatmulAlgo_t> CublasLt::find_algorithms(const Plan& plan,
+                                                            const Key& key) const {
   const Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(
       gpu_.ordinal,
       [](cublasLtMatmulPreference_t* made) { check_cublas(cublasLtMatmulPreferenceCreate(made)); });
   cublasLtMatmulPreference_t preference = owner.get();
-  set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, room);
+  set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, room_);
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, key.alignments[0]);
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, key.alignments[1]);
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, key.alignments[2]);
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, key.alignments[2]);
   // A sum that is split is rounded before its epilogue. The ways to split it other than in f32 also
-  // round its parts to the output's type, or have blocks add to the output in turn.
-  const bool is_narrow = key.types[1] != DType::f32;
-  if (is_narrow || gpu_.options.deterministic) {
-    const bool stays_whole = is_narrow && key.epilogue != CUBLASLT_EPILOGUE_DEFAULT;
-    set<std::uint32_t>(
-        preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-        stays_whole ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  }
+  // round its parts to the output's type, or have blocks add to the output in turn, which is slow.
+  const bool stays_whole = key.types[1] != DType::f32 && key.epilogue != CUBLASLT_EPILOGUE_DEFAULT;
+  set<std::uint32_t>(
+      preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      stays_whole ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
 
-  constexpr int most = 4;
+  constexpr int most = 8;
   std::array<cublasLtMatmulHeuristicResult_t, most> results{};
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(

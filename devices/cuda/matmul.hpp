@@ -48,20 +48,20 @@ class CublasLt {
   };
 
   void enqueue_with_gelu(const Matmul& matmul);
-  void enqueue_with_sums(const Matmul& matmul);
-  bool sums_in_passing(const Matmul& with_sums, const Matmul& plain);
+  void enqueue_with_bias(const Matmul& matmul);
   /// False, after a notice of the `fallback`, if no algorithm works.
   bool try_library(const Matmul& matmul, const char* fallback);
   Plan& plan_for(const Matmul& matmul);
   Plan make_plan(const Matmul& matmul, const Key& key) const;
-  std::vector<cublasLtMatmulAlgo_t> find_algorithms(const Plan& plan, const Key& key,
-                                                    std::size_t room) const;
-  /// What cuBLASLt may use of the scratch memory. Any `left_sums` come after it.
-  std::size_t room_for(const Matmul& matmul) const;
+  std::vector<cublasLtMatmulAlgo_t> find_algorithms(const Plan& plan, const Key& key) const;
+  void put_fastest_first(Plan& plan, const Matmul& matmul) const;
+  cublasStatus_t multiply(const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
+                          const Matmul& matmul) const;
 
   Gpu& gpu_;
   LaunchContext context_;
-  std::size_t workspace_bytes_;
+  /// What cuBLASLt may use of the scratch memory. A small product in f32 comes after it.
+  std::size_t room_;
   Handle<cublasLtHandle_t, cublasLtDestroy> library_;
   std::map<Key, Plan> plans_;
 };

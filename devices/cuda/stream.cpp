@@ -73,7 +73,7 @@ CudaStream::CudaStream(DeviceParts& device, StreamKind kind)
       workspace_(device.gpu.allocate(workspace_bytes(kind))),
       context_{stream_.get(), device.gpu.multiprocessors, workspace_.get()},
       cublas_(device.gpu, context_, workspace_bytes(kind)),
-      image_layers_(device.gpu, context_),
+      convolutions_(device.gpu, context_, cublas_),
       sequence_layers_(device.gpu, context_, cublas_) {
   const std::string name = device_name(device.gpu.ordinal) + " " + stream_name(kind);
   nvtxNameCudaStreamA(stream_.get(), name.c_str());
@@ -159,8 +159,8 @@ void CudaStream::enqueue_all_reduce(const TensorView& values) {
 template <class Op>
 void CudaStream::submit(const Op& op) {
   issue([&] {
-    if constexpr (requires { image_layers_.enqueue(op); }) {
-      image_layers_.enqueue(op);
+    if constexpr (requires { convolutions_.enqueue(op); }) {
+      convolutions_.enqueue(op);
     } else if constexpr (requires { sequence_layers_.enqueue(op); }) {
       sequence_layers_.enqueue(op);
     } else {
@@ -196,15 +196,14 @@ void CudaStream::submit(const ops::LinearInputGradient& op) {
 }
 
 void CudaStream::submit(const ops::LinearParameterGradient& op) {
-  if (!op.weight_gradient) {
-    return submit(SumRows{op.output_gradient, op.bias_gradient, op.accumulate});
-  }
+  // cuBLASLt's epilogue for this sum is a kernel of its own too, and a slower one.
+  if (op.bias_gradient) submit(SumRows{op.output_gradient, op.bias_gradient, op.accumulate});
+  if (!op.weight_gradient) return;
   multiply({.left = op.output_gradient,
             .right = op.input,
             .output = op.weight_gradient,
             .left_transposed = true,
-            .accumulate = op.accumulate,
-            .left_sums = op.bias_gradient});
+            .accumulate = op.accumulate});
 }
 
 void CudaStream::submit(const ops::Custom& op) {

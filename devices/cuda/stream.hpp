@@ -5,8 +5,8 @@
 
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/communicators.hpp>
+#include <millrace/devices/cuda/convolutions.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
-#include <millrace/devices/cuda/images.hpp>
 #include <millrace/devices/cuda/matmul.hpp>
 #include <millrace/devices/cuda/sequences.hpp>
 #include <millrace/devices/cuda/timeline.hpp>
@@ -77,7 +77,7 @@ class CudaStream final : public Stream {
   DeviceMemory workspace_;
   LaunchContext context_;
   CublasLt cublas_;
-  ImageLayers image_layers_;
+  Convolutions convolutions_;
   SequenceLayers sequence_layers_;
   /// Keeps `drain`'s mark from between a collective's two, where it would hide it from the
   /// time-out, and out of a capture, where it would never be reached.

@@ -189,7 +189,7 @@ class Graph::Attention {
   Graph& graph_;
   const Problem& problem_;
   cudnnDataType_t real_;
-  int virtual_id_ = static_cast<int>(Role::normalized);
+  int virtual_id_ = static_cast<int>(Role::intermediate);
   Node queries_;
   Node keys_;  // transposed
   Node output_, log_sums_, scale_;

@@ -20,6 +20,10 @@ constexpr std::array inexact_notes{CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
                                    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
                                    CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD};
 
+/// CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY, which older headers lack. Such an engine rounds its
+/// partial sums, or its result before it adds to the old one, and no numerical note says so.
+constexpr auto calls_cublas = static_cast<cudnnBackendBehaviorNote_t>(4);
+
 template <class Note>
 bool has_note(const Descriptor& engine, Descriptor::Name name, Descriptor::Type type, Note note) {
   std::array<Note, 32> notes{};
@@ -154,10 +158,8 @@ const void* hold_compiler() {
   return dlopen(std::filesystem::path(place.dli_fname).replace_filename(name).c_str(), RTLD_NOW);
 }
 
-/// Only convolutions and attention's gradient may give other bits from one run to the next.
 bool must_repeat(const Target& target, const Problem& problem) {
-  if (problem.layer == Layer::attention) return !problem.adds;
-  return target.options.deterministic || problem.layer != Layer::convolution;
+  return problem.layer == Layer::attention ? !problem.adds : target.options.deterministic;
 }
 
 }  // namespace
@@ -166,8 +168,7 @@ std::vector<Engine> find_engines(const Target& target, const Problem& problem,
                                  cudnnBackendHeurMode_t mode) {
   [[maybe_unused]] static const void* const compiler = hold_compiler();
 
-  const bool keeps_f32 =
-      problem.type == DType::f32 && !(target.options.tf32 && problem.layer == Layer::convolution);
+  const bool keeps_f32 = problem.type == DType::f32 && !target.options.tf32;
   const auto graph = std::make_shared<const Graph>(problem, target.library);
   std::vector<Engine> engines;
   for (Descriptor& configuration : ask_heuristic(target, *graph, mode)) {
@@ -178,14 +179,17 @@ std::vector<Engine> find_engines(const Target& target, const Problem& problem,
     const auto is = [&](cudnnBackendNumericalNote_t note) {
       return has_note(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, note);
     };
+    const auto does = [&](cudnnBackendBehaviorNote_t note) {
+      return has_note(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, note);
+    };
     const bool uses_tensor_cores = is(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
-    if (std::ranges::any_of(inexact_notes, is) || (keeps_f32 && uses_tensor_cores) ||
+    if (std::ranges::any_of(inexact_notes, is) || does(calls_cublas) ||
+        (keeps_f32 && uses_tensor_cores) ||
         (must_repeat(target, problem) && is(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC))) {
       continue;
     }
     engines.push_back({graph, std::move(configuration), uses_tensor_cores,
-                       has_note(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                                CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION)});
+                       does(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION)});
   }
   return engines;
 }

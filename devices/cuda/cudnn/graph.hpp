@@ -16,15 +16,6 @@ enum class Role : std::uint8_t {
   input = 1,
   weight,
   output,
-  marks,
-  residual,
-  scale,
-  bias,
-  mean,
-  inverse_deviation,
-  input_gradient,
-  scale_gradient,
-  bias_gradient,
   query,
   key,
   value,
@@ -38,16 +29,12 @@ enum class Role : std::uint8_t {
   row_sums,
   query_sums,
   // Floats on the host.
-  epsilon,
-  zero,
   score_scale,
   hidden_score,
   kept_share,
   dropout_scale,
   // Never in memory, like all later ids.
-  normalized,
-  sum,
-  masked,
+  intermediate,
 };
 
 /// A problem as cuDNN's operation graph.
@@ -64,9 +51,6 @@ class Graph {
   class Attention;
 
   void add_convolution(const Problem& problem);
-  void add_batch_norm(const Problem& problem);
-  void add_batch_norm_gradient(const Problem& problem);
-  void add_pool(const Problem& problem);
   void add_attention(const Problem& problem);
   /// A selection has a `condition`, and an index an `axis`.
   Part add_pointwise(cudnnPointwiseMode_t mode, Part left, Part right, Part result,
@@ -76,7 +60,6 @@ class Graph {
   /// `shape` is channels-last.
   Part tensor(Role role, const Shape& shape, cudnnDataType_t type);
   Part tensor(Role role, const Axes& extents, const Axes& strides, cudnnDataType_t type);
-  Part per_channel(Role role, const Problem& problem);
   Descriptor& start(cudnnBackendDescriptorType_t type);
 
   std::deque<Descriptor> parts_;

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <exception>
-#include <limits>
 #include <mutex>
 #include <utility>
 
@@ -10,18 +9,13 @@
 #include <millrace/base/environment.hpp>
 #include <millrace/devices/cuda/capture.hpp>
 #include <millrace/devices/cuda/cudnn/library.hpp>
+#include <millrace/devices/cuda/timing.hpp>
 
 namespace millrace::cuda::cudnn {
 namespace {
 
 std::size_t bytes_needed(const Plan& plan, std::size_t staging_bytes) {
   return Library::whole_blocks(plan.workspace_bytes) + staging_bytes;
-}
-
-EventHandle timed_event(int ordinal) {
-  return {ordinal, [](cudaEvent_t* event) {
-            cuda::check(cudaEventCreateWithFlags(event, cudaEventDefault), "creating an event");
-          }};
 }
 
 }  // namespace
@@ -46,20 +40,12 @@ bool Library::has_plan(const Problem& problem) const {
   return found != plans_.end() && found->second;
 }
 
-bool Library::is_remainder(const Problem& problem) const {
-  return !plans_.contains(problem) && std::ranges::any_of(plans_, [&](const auto& planned) {
-    Problem other = planned.first;
-    const std::int64_t samples = std::exchange(other.extents[0], problem.extents[0]);
-    return other == problem && samples > problem.extents[0] + 1;
-  });
-}
-
 std::byte* Library::staging(const Plan& plan) const {
   return workspace_.data() + whole_blocks(plan.workspace_bytes);
 }
 
 void Library::execute(const Plan& plan, std::initializer_list<Binding> bindings) const {
-  constexpr std::size_t room = static_cast<std::size_t>(Role::normalized);
+  constexpr std::size_t room = static_cast<std::size_t>(Role::intermediate);
   std::array<std::int64_t, room> ids{};
   std::array<const void*, room> addresses{};
   std::size_t count = 0;
@@ -107,9 +93,7 @@ std::optional<Plan> Library::choose_or_fall_back(const Problem& problem, std::si
   } catch (const Refusal& refusal) {
     throw_if_sticky(stream_);
     if (problem.layer == Layer::convolution) throw;
-    gpu_.notice_once(fmt::format("{}; using {}", refusal.what(),
-                                 problem.layer == Layer::attention ? "a plain path, which is slower"
-                                                                   : "Millrace's own kernels"));
+    gpu_.notice_once(fmt::format("{}; using a plain path, which is slower", refusal.what()));
     return std::nullopt;
   }
 }
@@ -122,7 +106,7 @@ Plan Library::choose(const Problem& problem, std::size_t staging_bytes, const Tr
   for (std::size_t i = 0; plans.size() > 1 && i < plans.size(); ++i) {
     // An allocation that failed for a later candidate has left no workspace.
     workspace_.reserve(bytes_needed(plans[i], staging_bytes));
-    times[i] = milliseconds_for(plans[i], trial);
+    times[i] = milliseconds_for(gpu_.ordinal, stream_, [&] { trial(plans[i]); });
   }
   Plan& best = plans[std::ranges::min_element(times) - times.begin()];
   workspace_.resize(std::max(kept_bytes, bytes_needed(best, staging_bytes)));
@@ -165,28 +149,6 @@ std::vector<Plan> Library::working_plans(const Problem& problem, std::size_t sta
     if (gpu_.options.deterministic) cause += ", or leave out --deterministic";
   }
   throw Refusal(cause);
-}
-
-/// The least of a few runs. The first execution has loaded the kernels.
-float Library::milliseconds_for(const Plan& plan, const Trial& trial) const {
-  constexpr int runs = 2;
-  const auto timing = [](cudaError_t status) { cuda::check(status, "timing a convolution"); };
-  std::array<EventHandle, runs + 1> marks;
-  for (EventHandle& mark : marks) mark = timed_event(gpu_.ordinal);
-  timing(cudaEventRecord(marks[0].get(), stream_));
-  for (int run = 1; run <= runs; ++run) {
-    trial(plan);
-    timing(cudaEventRecord(marks[run].get(), stream_));
-  }
-  timing(cudaEventSynchronize(marks[runs].get()));
-
-  float least = std::numeric_limits<float>::max();
-  for (int run = 1; run <= runs; ++run) {
-    float time = 0;
-    timing(cudaEventElapsedTime(&time, marks[run - 1].get(), marks[run].get()));
-    least = std::min(least, time);
-  }
-  return least;
 }
 
 }  // namespace millrace::cuda::cudnn

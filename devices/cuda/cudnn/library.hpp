@@ -32,14 +32,11 @@ class Library {
 
   /// The plan for a problem. Only the first call for it may wait, allocate, or run `trial`: once
   /// for each candidate, to pass over those that fail, and again to time a convolution's. With no
-  /// plan that works, a convolution throws the cause, and other layers get null and a notice.
+  /// plan that works, a convolution throws the cause, and attention gets null and a notice.
   const Plan* plan_for(const Problem& problem, std::size_t staging_bytes, const Trial& trial);
   /// Whether `plan_for` has given it a plan.
   bool has_plan(const Problem& problem) const;
 
-  /// Whether it has not been planned, but a larger batch of the same has. Shares of one batch,
-  /// which differ by a sample, do not count.
-  bool is_remainder(const Problem& problem) const;
   /// The `staging_bytes` that the caller may use beside a plan, aligned to 256. `plan_for` can move
   /// them, also from one trial to the next.
   std::byte* staging(const Plan& plan) const;
@@ -57,7 +54,6 @@ class Library {
   Plan choose(const Problem& problem, std::size_t staging_bytes, const Trial& trial);
   std::vector<Plan> working_plans(const Problem& problem, std::size_t staging_bytes,
                                   const Trial& trial);
-  float milliseconds_for(const Plan& plan, const Trial& trial) const;
 
   Gpu& gpu_;
   cudaStream_t stream_;

@@ -39,11 +39,7 @@ std::string limit_on(const Problem& problem, const Platform& platform) {
         backend::library_version_text(platform.version),
         backend::library_version_text(backend::oldest_cudnn));
   }
-  if (problem.layer == Layer::attention) return limit_on_attention(problem, platform);
-  if (problem.layer == Layer::batch_norm && platform.capability < 80) {
-    return "cuDNN has no fused batch norm before compute capability 8.0";
-  }
-  return "";
+  return problem.layer == Layer::attention ? limit_on_attention(problem, platform) : "";
 }
 
 float allowed_dropout(float probability, const Platform& platform) {

@@ -18,7 +18,7 @@ namespace millrace::cuda::cudnn {
 constexpr std::int64_t alignment = 16;
 bool is_aligned(const TensorView& tensor);
 
-enum class Layer : std::uint8_t { convolution, batch_norm, max_pool, average_pool, attention };
+enum class Layer : std::uint8_t { convolution, attention };
 enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
 
 /// All that a plan depends on, besides the device and its options.
@@ -29,11 +29,9 @@ struct Problem {
   std::array<std::int64_t, 4> extents{};  // of the layer's input
   std::int64_t out_channels = 0;
   std::array<int, 4> slide{};  // the members of `ops::Window`
-  /// A convolution adds to its result. A batch norm has a residual, or writes its gradient.
-  /// Attention's blocks add to the queries' gradient, in any order.
+  /// A convolution adds to its result. Attention's blocks add to the queries' gradient, in any
+  /// order.
   bool adds = false;
-  /// There is a batch norm's mask, with its ReLU, or there are a max pool's winners.
-  bool marks = false;
   float dropout = 0;
 
   ops::Window window() const { return {slide[0], slide[1], slide[2], slide[3]}; }
@@ -48,20 +46,14 @@ std::string to_string(const Problem& problem);
 /// Differs between any two problems.
 std::string key_of(const Problem& problem);
 
-// These may have more input channels than the op: tensor cores want a multiple of 16 bytes.
+// These are in the form of `backend::GpuConvolution`. cuDNN would pad channels itself, but then
+// rounds a result before it adds to the old one.
 Problem problem_of(const ops::Convolution& op, const DeviceOptions& options);
+Problem problem_of(const ops::ConvolutionInputGradient& op, const DeviceOptions& options);
 Problem problem_of(const ops::ConvolutionParameterGradient& op, const DeviceOptions& options);
 
-Problem problem_of(const ops::ConvolutionInputGradient& op);
-
-// None where cuDNN is known to have no engine that keeps the op's contract.
-std::optional<Problem> problem_of(const ops::BatchNorm& op);
-std::optional<Problem> problem_of(const ops::BatchNormGradient& op);
-std::optional<Problem> problem_of(const ops::MaxPool& op);
-std::optional<Problem> problem_of(const ops::MaxPoolGradient& op);
-std::optional<Problem> problem_of(const ops::AveragePool& op);
-std::optional<Problem> problem_of(const ops::AveragePoolGradient& op);
-/// Its extents are the samples, heads, length and head size.
+/// None where cuDNN is known to have no engine. Its extents are the samples, heads, length and head
+/// size.
 std::optional<Problem> problem_of(const ops::Attention& op, Pass pass,
                                   const DeviceOptions& options);
 

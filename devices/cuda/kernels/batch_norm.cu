@@ -6,22 +6,24 @@ namespace {
 /// A thread sums its values' distances from its own first one, which are small enough for f32
 /// however far the mean lies from 0. From there on the moments are in f64.
 template <class Access>
-__global__ void moments_kernel(ChannelTiles tiles, Access access, const void* input,
-                               double* parts) {
+__global__ void __launch_bounds__(block_threads, tile_blocks_per_multiprocessor)
+    moments_kernel(ChannelTiles tiles, Access access, const void* input, double* parts) {
   Group origin{};
   Group sum{};
   Group squares{};
   int count = 0;
   if (tiles.has_channels()) {
-    tiles.for_each<2>([&](GroupPlace at, std::int64_t) {
-      const Group values = access.read(input, at);
+    const auto fetch = [&](std::int64_t pixel) { return access.fetch(input, tiles.place(pixel)); };
+    const auto add = [&](std::int64_t, auto& held) {
+      const Group values = held.values();
       if (count++ == 0) origin = values;
       for (int k = 0; k < group_channels; ++k) {
         const float distance = values[k] - origin[k];
         sum[k] += distance;
-        squares[k] += distance * distance;
+        squares[k] = fmaf(distance, distance, squares[k]);
       }
-    });
+    };
+    tiles.for_each<Order::falling, batch_for<Access>(1)>(fetch, add);
   }
   GroupSums own;
   for (int k = 0; k < group_channels; ++k) {
@@ -32,13 +34,14 @@ __global__ void moments_kernel(ChannelTiles tiles, Access access, const void* in
   write_slice_sums(tiles, own, parts);
 }
 
-void sum_moments(const LaunchContext& context, const TensorView& input, double* totals) {
+template <class Finish>
+void sum_moments(const LaunchContext& context, const TensorView& input, Finish finish) {
   const ChannelTiles tiles(input);
   with_groups(input, [&]<class Access>(Access access) {
     launch("moments", moments_kernel<Access>, tiles.grid(), block_threads, context.stream, tiles,
            access, input.data, ChannelScratch(context, tiles).parts);
   });
-  add_slices(context, tiles, totals);
+  add_slices(context, tiles, finish);
 }
 
 struct Seen {
@@ -63,9 +66,18 @@ struct Statistics {
         variance_seen(op.variance_seen),
         epsilon(op.norm.epsilon) {}
 
-  __device__ void observe(std::int64_t channel, double count, double mean, double variance) const {
+  __device__ void write(std::int64_t channel, double count, double sum, double squares) const {
+    const double mean = sum / count;
+    double variance = (squares / count) - (mean * mean);
+    if (variance < 0) variance = 0;  // NaN stays
+    means[channel] = static_cast<float>(mean);
+    inverse_deviations[channel] = static_cast<float>(1 / sqrt(variance + epsilon));
     mean_seen.add(channel, count * mean, count);
     variance_seen.add(channel, count * variance, count - 1);
+  }
+  __device__ void operator()(const ChannelTiles& tiles, std::int64_t channel, double sum,
+                             double squares) const {
+    write(channel, static_cast<double>(tiles.pixels), sum, squares);
   }
 
   float* means;
@@ -74,42 +86,11 @@ struct Statistics {
   float epsilon;
 };
 
-/// Keeps NaN.
-__device__ double at_least_zero(double value) {
-  return value < 0 ? 0 : value;
-}
-
 __global__ void statistics_kernel(std::int64_t channels, Statistics statistics,
                                   const double* moments) {
   const std::int64_t channel = thread_in_grid();
   if (channel >= channels) return;
-  const double count = moments[2 * channels];
-  const double mean = moments[channel] / count;
-  const double variance = at_least_zero((moments[channels + channel] / count) - (mean * mean));
-  statistics.means[channel] = static_cast<float>(mean);
-  statistics.inverse_deviations[channel] =
-      static_cast<float>(1 / sqrt(variance + statistics.epsilon));
-  statistics.observe(channel, count, mean, variance);
-}
-
-/// An element of the output is so many 16-bit `words`. All ones are NaN in each type.
-__global__ void finish_statistics_kernel(ChannelTiles tiles, Statistics statistics,
-                                         std::uint16_t* output, int words) {
-  const std::int64_t channel = thread_in_grid();
-  if (channel >= tiles.channels) return;
-  const double mean = statistics.means[channel];
-  const double inverse = statistics.inverse_deviations[channel];
-  statistics.observe(channel, static_cast<double>(tiles.pixels), mean,
-                     at_least_zero((1 / (inverse * inverse)) - statistics.epsilon));
-  if (!isnan(mean * inverse)) return;
-  for (std::int64_t pixel = 0; pixel < tiles.pixels; ++pixel) {
-    std::uint16_t* element = output + (((pixel * tiles.channels) + channel) * words);
-    for (int word = 0; word < words; ++word) element[word] = UINT16_MAX;
-  }
-}
-
-unsigned blocks_for_channels(const ChannelTiles& tiles) {
-  return static_cast<unsigned>(divide_up(tiles.channels, block_threads));
+  statistics.write(channel, moments[2 * channels], moments[channel], moments[channels + channel]);
 }
 
 struct Normalization {
@@ -126,7 +107,8 @@ struct Normalization {
 };
 
 template <class Access>
-__global__ void normalize_kernel(ChannelTiles tiles, Access access, Normalization norm) {
+__global__ void __launch_bounds__(block_threads, tile_blocks_per_multiprocessor)
+    normalize_kernel(ChannelTiles tiles, Access access, Normalization norm) {
   if (!tiles.has_channels()) return;
   const Group mean = tiles.own(norm.mean);
   const Group bias = tiles.own(norm.bias);
@@ -135,9 +117,18 @@ __global__ void normalize_kernel(ChannelTiles tiles, Access access, Normalizatio
   for (int k = 0; k < group_channels; ++k) {
     gain[k] *= norm.epsilon > 0 ? 1 / sqrtf(spread[k] + norm.epsilon) : spread[k];
   }
-  tiles.for_each([&](GroupPlace at, std::int64_t mask_byte) {
-    Group values = access.read(norm.input, at);
-    const Group residual = norm.residual != nullptr ? access.read(norm.residual, at) : Group{};
+  using Held = decltype(access.fetch(nullptr, {}));
+  struct Inputs {
+    Held input, residual;
+  };
+  const auto fetch = [&](std::int64_t pixel) {
+    const GroupPlace at = tiles.place(pixel);
+    return Inputs{access.fetch(norm.input, at),
+                  norm.residual != nullptr ? access.fetch(norm.residual, at) : Held{}};
+  };
+  tiles.for_each<Order::rising, batch_for<Access>(2)>(fetch, [&](std::int64_t pixel, Inputs& held) {
+    Group values = held.input.values();
+    const Group residual = held.residual.values();
     unsigned passed = 0;
     for (int k = 0; k < group_channels; ++k) {
       const float value = fmaf(values[k] - mean[k], gain[k], bias[k]) + residual[k];
@@ -145,8 +136,8 @@ __global__ void normalize_kernel(ChannelTiles tiles, Access access, Normalizatio
       values[k] = stopped ? 0.0F : value;
       passed |= stopped ? 0U : 1U << k;
     }
-    access.write(norm.output, at, values);
-    if (norm.mask != nullptr) norm.mask[mask_byte] = static_cast<std::uint8_t>(passed);
+    access.write(norm.output, tiles.place(pixel), values);
+    if (norm.mask != nullptr) norm.mask[tiles.mask_byte(pixel)] = static_cast<std::uint8_t>(passed);
   });
 }
 
@@ -187,27 +178,19 @@ void run(const LaunchContext& context, const ops::FixedBatchNorm& op) {
 }
 
 void run(const LaunchContext& context, const ops::ChannelMoments& op) {
-  sum_moments(context, op.input, op.moments.as<double>());
+  sum_moments(context, op.input, KeepTotals{op.moments.as<double>()});
 }
 
 void run(const LaunchContext& context, const ops::BatchNorm& op) {
-  const ChannelTiles tiles(op.norm.input);
-  auto* moments = op.shared_moments.as<double>();
-  if (moments == nullptr) {
-    moments = ChannelScratch(context, tiles).totals;
-    sum_moments(context, op.norm.input, moments);
+  if (op.shared_moments) {
+    const std::int64_t channels = op.norm.input.shape[-1];
+    launch("statistics", statistics_kernel,
+           static_cast<unsigned>(divide_up(channels, block_threads)), block_threads, context.stream,
+           channels, Statistics(op), op.shared_moments.as<const double>());
+  } else {
+    sum_moments(context, op.norm.input, Statistics(op));
   }
-  launch("statistics", statistics_kernel, blocks_for_channels(tiles), block_threads, context.stream,
-         tiles.channels, Statistics(op), moments);
   normalize(context, op.norm, op.memo.mean, op.memo.inverse_deviation, 0, op.memo.mask);
-}
-
-void run(const LaunchContext& context, const FinishBatchNorm& finish) {
-  const TensorView& output = finish.op.norm.output;
-  const ChannelTiles tiles(output);
-  launch("finish_statistics", finish_statistics_kernel, blocks_for_channels(tiles), block_threads,
-         context.stream, tiles, Statistics(finish.op), output.as<std::uint16_t>(),
-         static_cast<int>(size_of(output.type) / sizeof(std::uint16_t)));
 }
 
 void run(const LaunchContext& context, const ops::BlendStatistics& op) {

@@ -3,26 +3,22 @@
 namespace millrace::cuda {
 namespace {
 
-/// A warp for each sum of each channel.
-__global__ void add_slices_kernel(ChannelTiles tiles, const double* parts, unsigned slices,
-                                  double* totals, ParameterGradients gradients) {
-  const std::int64_t index = thread_in_grid() / warp_threads;
-  const bool exists = index < 2 * tiles.channels;
-  double total = 0;
-  for (unsigned slice = threadIdx.x % warp_threads; exists && slice < slices;
-       slice += warp_threads) {
-    total += parts[(index * slices) + slice];
+struct KeepGradients {
+  __device__ void operator()(const ChannelTiles& tiles, std::int64_t channel, double sum,
+                             double products) const {
+    keep(tiles, channel, sum, products);
+    const auto write = [&](float* gradient, double total) {
+      if (gradient == nullptr) return;
+      gradient[channel] = static_cast<float>(accumulate ? gradient[channel] + total : total);
+    };
+    write(bias, sum);
+    write(scale, products);
   }
-  total = team_sum<warp_threads>(total);
-  if (!exists || threadIdx.x % warp_threads != 0) return;
 
-  totals[index] = total;
-  if (index == 0) totals[2 * tiles.channels] = static_cast<double>(tiles.pixels);
-  if (float* gradient = index < tiles.channels ? gradients.bias : gradients.scale) {
-    float& result = gradient[index % tiles.channels];
-    result = static_cast<float>(gradients.accumulate ? result + total : total);
-  }
-}
+  KeepTotals keep;
+  float *bias, *scale;  // either may be null
+  bool accumulate;
+};
 
 struct Backward {
   explicit Backward(const ops::NormalizationGradient& op)
@@ -34,18 +30,26 @@ struct Backward {
 
   /// Calls `body` with each of this thread's places, and there the op's g and the input less
   /// its mean.
-  template <int Unroll, class Access, class Body>
+  template <Order order, class Access, class Body>
   __device__ void for_each(const ChannelTiles& tiles, Access access, Body body) const {
     const Group mean = tiles.own(means);
-    tiles.for_each<Unroll>([&](GroupPlace at, std::int64_t mask_byte) {
-      Group g = access.read(output_gradient, at);
-      Group centred = access.read(input, at);
-      const unsigned passed = mask != nullptr ? mask[mask_byte] : ~0U;
+    struct Inputs {
+      decltype(access.fetch(nullptr, {})) gradient, input;
+      unsigned passed;
+    };
+    const auto fetch = [&](std::int64_t pixel) {
+      const GroupPlace at = tiles.place(pixel);
+      return Inputs{access.fetch(output_gradient, at), access.fetch(input, at),
+                    mask != nullptr ? mask[tiles.mask_byte(pixel)] : ~0U};
+    };
+    tiles.for_each<order, batch_for<Access>(2)>(fetch, [&](std::int64_t pixel, Inputs& held) {
+      Group g = held.gradient.values();
+      Group centred = held.input.values();
       for (int k = 0; k < group_channels; ++k) {
-        if ((passed >> k & 1U) == 0) g[k] = 0;
+        if ((held.passed >> k & 1U) == 0) g[k] = 0;
         centred[k] -= mean[k];
       }
-      body(at, g, centred);
+      body(tiles.place(pixel), g, centred);
     });
   }
 
@@ -57,24 +61,25 @@ struct Backward {
 };
 
 template <class Access>
-__global__ void gradient_sums_kernel(ChannelTiles tiles, Access access, Backward backward,
-                                     double* parts) {
+__global__ void __launch_bounds__(block_threads, tile_blocks_per_multiprocessor)
+    gradient_sums_kernel(ChannelTiles tiles, Access access, Backward backward, double* parts) {
   Group sum{};
-  Group matmuls{};
+  Group products{};
   if (tiles.has_channels()) {
-    backward.for_each<2>(tiles, access, [&](GroupPlace, const Group& g, const Group& centred) {
-      for (int k = 0; k < group_channels; ++k) {
-        sum[k] += g[k];
-        matmuls[k] += g[k] * centred[k];
-      }
-    });
+    backward.for_each<Order::falling>(tiles, access,
+                                      [&](GroupPlace, const Group& g, const Group& centred) {
+                                        for (int k = 0; k < group_channels; ++k) {
+                                          sum[k] += g[k];
+                                          products[k] = fmaf(g[k], centred[k], products[k]);
+                                        }
+                                      });
     const Group inverse = tiles.own(backward.inverse_deviations);
-    for (int k = 0; k < group_channels; ++k) matmuls[k] *= inverse[k];
+    for (int k = 0; k < group_channels; ++k) products[k] *= inverse[k];
   }
   GroupSums own;
   for (int k = 0; k < group_channels; ++k) {
     own.of[0][k] = sum[k];
-    own.of[1][k] = matmuls[k];
+    own.of[1][k] = products[k];
   }
   write_slice_sums(tiles, own, parts);
 }
@@ -86,14 +91,16 @@ void sum_gradients(const LaunchContext& context, const ops::NormalizationGradien
     launch("gradient_sums", gradient_sums_kernel<Access>, tiles.grid(), block_threads,
            context.stream, tiles, access, Backward(op), ChannelScratch(context, tiles).parts);
   });
-  add_slices(context, tiles, totals,
-             {op.bias_gradient.as<float>(), op.scale_gradient.as<float>(), op.accumulate});
+  add_slices(
+      context, tiles,
+      KeepGradients{
+          {totals}, op.bias_gradient.as<float>(), op.scale_gradient.as<float>(), op.accumulate});
 }
 
 template <class Access>
-__global__ void input_gradient_kernel(ChannelTiles tiles, Access access, Backward backward,
-                                      const float* scale, const double* totals,
-                                      void* input_gradient, void* residual_gradient) {
+__global__ void __launch_bounds__(block_threads, tile_blocks_per_multiprocessor)
+    input_gradient_kernel(ChannelTiles tiles, Access access, Backward backward, const float* scale,
+                          const double* totals, void* input_gradient, void* residual_gradient) {
   if (!tiles.has_channels()) return;
   const auto count = static_cast<float>(totals[2 * tiles.channels]);
   const Group inverse = tiles.own(backward.inverse_deviations);
@@ -105,24 +112,17 @@ __global__ void input_gradient_kernel(ChannelTiles tiles, Access access, Backwar
     mean_g[k] /= count;
     slope[k] = slope[k] / count * inverse[k];
   }
-  backward.for_each<1>(tiles, access, [&](GroupPlace at, Group g, const Group& centred) {
-    if (residual_gradient != nullptr) access.write(residual_gradient, at, g);
-    for (int k = 0; k < group_channels; ++k) {
-      g[k] = (g[k] - mean_g[k] - (centred[k] * slope[k])) * gain[k];
-    }
-    access.write(input_gradient, at, g);
-  });
+  backward.for_each<Order::rising>(
+      tiles, access, [&](GroupPlace at, Group g, const Group& centred) {
+        if (residual_gradient != nullptr) access.write(residual_gradient, at, g);
+        for (int k = 0; k < group_channels; ++k) {
+          g[k] = fmaf(-centred[k], slope[k], g[k] - mean_g[k]) * gain[k];
+        }
+        access.write(input_gradient, at, g);
+      });
 }
 
 }  // namespace
-
-void add_slices(const LaunchContext& context, const ChannelTiles& tiles, double* totals,
-                const ParameterGradients& gradients) {
-  launch("add_slices", add_slices_kernel,
-         static_cast<unsigned>(divide_up(2 * tiles.channels, block_warps)), block_threads,
-         context.stream, tiles, ChannelScratch(context, tiles).parts, tiles.grid().y, totals,
-         gradients);
-}
 
 void run(const LaunchContext& context, const ops::BatchNormGradientSums& op) {
   sum_gradients(context, op.gradient, op.sums.as<double>());

@@ -17,9 +17,25 @@ struct GroupPlace {
   std::int64_t available;  // channels from there to the pixel's end
 };
 
+/// `fetch` gives this or a `HeldPack`, so that a thread can start several loads before it uses one.
+struct HeldGroup {
+  __device__ Group values() const { return group; }
+
+  Group group;
+};
+
 /// For a multiple of 8 channels.
 template <class T>
 struct WholeGroups {
+  static constexpr bool is_narrow = sizeof(T) == 2;
+
+  __device__ auto fetch(const void* images, GroupPlace at) const {
+    if constexpr (is_narrow) {
+      return HeldPack<T>::at(static_cast<const T*>(images), index_of(at));
+    } else {
+      return HeldGroup{read(images, at)};
+    }
+  }
   __device__ Group read(const void* images, GroupPlace at) const {
     return load<group_channels>(static_cast<const T*>(images), index_of(at));
   }
@@ -32,6 +48,9 @@ struct WholeGroups {
 /// For any other number, which is rare enough for one kernel to serve every type. Channels past
 /// the last read as 0.
 struct RaggedGroups {
+  static constexpr bool is_narrow = false;
+
+  __device__ HeldGroup fetch(const void* images, GroupPlace at) const { return {read(images, at)}; }
   __device__ Group read(const void* images, GroupPlace at) const {
     Group values{};
     with_elements(images, [&](const auto* elements) {

@@ -9,6 +9,16 @@
 
 namespace millrace::cuda {
 
+/// That leaves a thread the registers to keep 128 bytes of 16-bit values in flight.
+constexpr int tile_blocks_per_multiprocessor = 2;
+template <class Access>
+constexpr int batch_for(int tensors) {
+  return Access::is_narrow ? 8 / tensors : 1;
+}
+
+/// A pass starts where the one before it ended, with what is still in the L2 cache.
+enum class Order : std::uint8_t { rising, falling };
+
 /// Block (x, y) takes strip x of the channels in slice y of the pixels. A thread stays with one
 /// group, so that its channels' constants and sums stay in registers. The split depends on the
 /// shape alone, so that replicas on unlike GPUs still get the same bits.
@@ -20,7 +30,8 @@ struct ChannelTiles {
         lanes(std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(groups, warp_threads)))) {}
 
   dim3 grid() const {
-    constexpr std::int64_t most_blocks = 1024;
+    constexpr std::int64_t most_blocks =
+        132 * tile_blocks_per_multiprocessor;  // one wave on an H100
     constexpr std::int64_t least_per_thread = 4;
     const std::int64_t strips = divide_up(groups, lanes);
     const std::int64_t slices =
@@ -43,15 +54,36 @@ struct ChannelTiles {
     return load_up_to<group_channels>(values + channel(), channels - channel());
   }
 
-  /// Calls `body` with the place of each of this thread's groups, and the index of its mask byte.
-  /// Unrolling keeps more loads in flight, but only if the body stores nothing.
-  template <int Unroll = 1, class Body>
-  __device__ void for_each(Body body) const {
-#pragma unroll Unroll
-    for (std::int64_t pixel = (blockIdx.y * depth()) + (threadIdx.x / lanes); pixel < pixels;
-         pixel += gridDim.y * depth()) {
-      body(GroupPlace{(pixel * channels) + channel(), channels - channel()},
-           (pixel * groups) + group());
+  __device__ GroupPlace place(std::int64_t pixel) const {
+    return {(pixel * channels) + channel(), channels - channel()};
+  }
+  __device__ std::int64_t mask_byte(std::int64_t pixel) const { return (pixel * groups) + group(); }
+
+  /// This thread's first pixel in that order, which may lie outside the images.
+  template <Order order>
+  __device__ std::int64_t first_pixel() const {
+    const std::int64_t pixel = (blockIdx.y * depth()) + (threadIdx.x / lanes);
+    return order == Order::rising ? pixel : pixels - 1 - pixel;
+  }
+  __device__ bool has(std::int64_t pixel) const {
+    return static_cast<std::uint64_t>(pixel) < static_cast<std::uint64_t>(pixels);
+  }
+
+  /// Calls `use(pixel, fetch(pixel))` for each of this thread's pixels, with `Batch` fetches in
+  /// flight.
+  template <Order order, int Batch, class Fetch, class Use>
+  __device__ void for_each(Fetch fetch, Use use) const {
+    const int step = static_cast<int>(gridDim.y * depth()) * (order == Order::rising ? 1 : -1);
+    for (std::int64_t first = first_pixel<order>(); has(first); first += Batch * step) {
+      decltype(fetch(first)) held[Batch]{};
+#pragma unroll
+      for (int k = 0; k < Batch; ++k) {
+        if (has(first + (k * step))) held[k] = fetch(first + (k * step));
+      }
+#pragma unroll
+      for (int k = 0; k < Batch; ++k) {
+        if (has(first + (k * step))) use(first + (k * step), held[k]);
+      }
     }
   }
 
@@ -91,7 +123,7 @@ __device__ inline void write_slice_sums(const ChannelTiles& tiles, const GroupSu
 struct ChannelScratch {
   ChannelScratch(const LaunchContext& context, const ChannelTiles& tiles)
       : totals(static_cast<double*>(context.scratch)), parts(totals + (2 * tiles.channels) + 1) {
-    // The slices of 1,024 blocks of 256 channels take 4 MiB, and the totals of these 1 MiB.
+    // The blocks' slices of 256 channels take under 4 MiB, and the totals of these 1 MiB.
     constexpr std::int64_t most_channels = 65535;
     static_assert(LaunchContext::scratch_bytes >= 5U << 20U);
     if (tiles.channels > most_channels) {
@@ -104,15 +136,42 @@ struct ChannelScratch {
   double* parts;
 };
 
-/// Where the two sums of each channel go, besides the totals. Either may be null.
-struct ParameterGradients {
-  float* bias = nullptr;
-  float* scale = nullptr;
-  bool accumulate = false;
+/// Keeps each channel's two sums, and ends them with the number of pixels.
+struct KeepTotals {
+  __device__ void operator()(const ChannelTiles& tiles, std::int64_t channel, double first,
+                             double second) const {
+    totals[channel] = first;
+    totals[tiles.channels + channel] = second;
+    if (channel == 0) totals[2 * tiles.channels] = static_cast<double>(tiles.pixels);
+  }
+
+  double* totals;
 };
 
-/// Adds the scratch memory's parts into `totals`, and ends those with the number of pixels.
-void add_slices(const LaunchContext& context, const ChannelTiles& tiles, double* totals,
-                const ParameterGradients& gradients = {});
+/// A warp for each channel.
+template <class Finish>
+__global__ void add_slices_kernel(ChannelTiles tiles, const double* parts, unsigned slices,
+                                  Finish finish) {
+  const std::int64_t channel = thread_in_grid() / warp_threads;
+  if (channel >= tiles.channels) return;
+  double first = 0;
+  double second = 0;
+#pragma unroll 8
+  for (unsigned slice = threadIdx.x % warp_threads; slice < slices; slice += warp_threads) {
+    first += parts[(channel * slices) + slice];
+    second += parts[((tiles.channels + channel) * slices) + slice];
+  }
+  first = team_sum<warp_threads>(first);
+  second = team_sum<warp_threads>(second);
+  if (threadIdx.x % warp_threads == 0) finish(tiles, channel, first, second);
+}
+
+/// Adds up the scratch memory's parts, and calls `finish` as a `KeepTotals` for each channel.
+template <class Finish>
+void add_slices(const LaunchContext& context, const ChannelTiles& tiles, Finish finish) {
+  launch("add_slices", add_slices_kernel<Finish>,
+         static_cast<unsigned>(divide_up(tiles.channels, block_warps)), block_threads,
+         context.stream, tiles, ChannelScratch(context, tiles).parts, tiles.grid().y, finish);
+}
 
 }  // namespace millrace::cuda

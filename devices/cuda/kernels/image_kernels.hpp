@@ -16,8 +16,7 @@ void run(const LaunchContext& context, const ops::MaxPoolGradient& op);
 void run(const LaunchContext& context, const ops::AveragePool& op);
 void run(const LaunchContext& context, const ops::AveragePoolGradient& op);
 
-// A mask has a bit for each channel, lowest first, and each pixel starts a byte. With a multiple of
-// 8 channels that is cuDNN's form too, so either may read what the other wrote.
+// A mask has a bit for each channel, lowest first, and each pixel starts a byte.
 void run(const LaunchContext& context, const ops::FixedBatchNorm& op);
 void run(const LaunchContext& context, const ops::ChannelMoments& op);
 void run(const LaunchContext& context, const ops::BatchNorm& op);
@@ -25,12 +24,20 @@ void run(const LaunchContext& context, const ops::BatchNormGradientSums& op);
 void run(const LaunchContext& context, const ops::BatchNormGradient& op);
 void run(const LaunchContext& context, const ops::BlendStatistics& op);
 
-/// Follows cuDNN's batch norm. It adds to the observations, from the memo, and fills each channel
-/// whose statistics are NaN with NaN: cuDNN does not promise that its ReLU keeps one.
-struct FinishBatchNorm {
-  ops::BatchNorm op;
+/// Writes images, or a weight, in the folded form of `backend::GpuConvolution`.
+struct Fold {
+  TensorView plain, folded;  // real
+  ops::Window window;        // the plain convolution's; for a weight, without its padding
 };
-void run(const LaunchContext& context, const FinishBatchNorm& finish);
+void run(const LaunchContext& context, const Fold& op);
+
+struct UnfoldWeight {
+  TensorView folded;  // real
+  TensorView plain;   // f32
+  ops::Window window;
+  bool accumulate = false;
+};
+void run(const LaunchContext& context, const UnfoldWeight& op);
 
 /// Copies between tensors that differ at most in their last extent, cutting it or padding it with
 /// zeros to the next multiple of 16 bytes.

@@ -69,6 +69,15 @@ struct RepeatRow {
 };
 void run(const LaunchContext& context, const RepeatRow& op);
 
+/// output = activation(product + bias), rounded once.
+struct AddBias {
+  TensorView product;  // f32 [rows, columns]
+  TensorView bias;     // real [columns]
+  TensorView output;   // real [rows, columns]
+  ops::Activation activation = ops::Activation::none;
+};
+void run(const LaunchContext& context, const AddBias& op);
+
 /// Either may write over its input.
 struct Gelu {
   TensorView input, output;  // real, one shape
@@ -101,9 +110,6 @@ struct Matmul {
   ops::Activation activation = ops::Activation::none;
   /// Adds to the output's old contents. Not with a bias or an activation.
   bool accumulate = false;
-  /// f32 [rows], or none: gets the sums over the depth of `left`, which is transposed. `accumulate`
-  /// holds for it too.
-  TensorView left_sums;
   /// Applies GELU, or multiplies by its slope at `before_gelu`.
   Gelu gelu = Gelu::none;
   TensorView before_gelu;  // like `output`; a forward pass writes it, unless it is none
@@ -115,7 +121,7 @@ struct Matmul {
   std::int64_t columns() const { return output.shape[1]; }
   std::int64_t depth() const { return left.shape[left_transposed ? 0 : 1]; }
 };
-/// Slow, and only for what cuBLASLt turns down. It knows nothing of GELU or `left_sums`.
+/// Slow, and only for what cuBLASLt turns down. It knows nothing of GELU.
 void run(const LaunchContext& context, const Matmul& op);
 
 }  // namespace millrace::cuda

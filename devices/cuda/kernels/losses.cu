@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstring>
 
+#include <millrace/devices/cuda/kernels/instructions.cuh>
 #include <millrace/devices/cuda/kernels/packs.cuh>
 
 // A team of threads takes each row: a few for ten classes, a warp for a thousand, and a block for a
@@ -80,43 +81,32 @@ class Logits {
   __device__ void for_each_pack(unsigned end, Body body) {
 #pragma unroll
     for (int k = 0; k < held; ++k) {
-      // Hides the words, or the compiler would keep their floats too, in twice the registers.
-      for (std::uint32_t& word : held_[k].elements) asm volatile("" : "+r"(word));
-      if (first_ + (k * stride) < end) body(first_ + (k * stride), unpack(held_[k]));
+      if (first_ + (k * stride) < end) body(first_ + (k * stride), held_[k].values());
     }
     for (unsigned column = first_ + (held * stride); column < end; column += stride) {
-      body(column, unpack(fetch(column)));
+      body(column, fetch(column).values());
     }
   }
 
  private:
-  using Words = Pack<std::uint32_t, 4>;
   static constexpr int held = Team == largest_block ? 7 : 0;
   static constexpr unsigned stride = Team * n;
 
-  __device__ Words fetch(unsigned column) const {
-    if (column + n <= classes_ && starts_pack<n>(row_)) {
-      return reinterpret_cast<const Words*>(row_)[column / n];
-    }
+  __device__ HeldPack<T> fetch(unsigned column) const {
+    if (column + n <= classes_ && starts_pack<n>(row_)) return HeldPack<T>::at(row_, column / n);
     Pack<T, n> pack;
     for (unsigned k = 0; k < n; ++k) {
       pack.elements[k] = column + k < classes_ ? row_[column + k] : narrow<T>(-INFINITY);
     }
-    Words words;
-    memcpy(&words, &pack, sizeof words);
-    return words;
-  }
-
-  __device__ static Floats<n> unpack(const Words& words) {
-    Pack<T, n> pack;
-    memcpy(static_cast<void*>(&pack), &words, sizeof pack);
-    return load<n>(pack.elements);
+    HeldPack<T> ragged;
+    memcpy(&ragged.words, &pack, sizeof pack);
+    return ragged;
   }
 
   const T* row_;
   unsigned classes_;
   unsigned first_;
-  Words held_[held > 0 ? held : 1];
+  HeldPack<T> held_[held > 0 ? held : 1];
 };
 
 struct Targets {
@@ -143,7 +133,12 @@ __device__ std::int32_t first_column_of(float largest, float own_largest, Logits
 }
 
 /// The softmax of one row. Its members work on a pack that starts at `column`.
+template <class T>
 struct RowSoftmax {
+  __device__ float exponential(float logit) const {
+    return std::is_same_v<T, float> ? expf(logit - largest) : quick_exp(logit - largest);
+  }
+
   /// The smoothed target's weight on a class.
   __device__ float weight(unsigned column) const {
     return column == target ? targets.peak : targets.spread;
@@ -151,7 +146,7 @@ struct RowSoftmax {
 
   template <int N>
   __device__ void add(unsigned column, const Floats<N>& logits) {
-    for (const float logit : logits.elements) exponentials += expf(logit - largest);
+    for (const float logit : logits.elements) exponentials += exponential(logit);
     if (targets.spread == 0 && target - column >= N) return;
     for (int k = 0; k < N; ++k) {
       const float share = weight(column + k);
@@ -164,8 +159,14 @@ struct RowSoftmax {
   template <int N>
   __device__ Floats<N> gradient(unsigned column, Floats<N> logits, float inverse, float scale,
                                 unsigned end) const {
+    if (target - column >= N && column + N <= end) {
+      for (float& logit : logits.elements) {
+        logit = fmaf(exponential(logit), inverse, -targets.spread) * scale;
+      }
+      return logits;
+    }
     for (int k = 0; k < N; ++k) {
-      const float error = (expf(logits[k] - largest) * inverse) - weight(column + k);
+      const float error = fmaf(exponential(logits[k]), inverse, -weight(column + k));
       logits[k] = column + k < end ? error * scale : 0.0F;
     }
     return logits;
@@ -188,12 +189,18 @@ __global__ void __launch_bounds__(Team > block_threads ? Team : block_threads)
     const unsigned classes = is_row ? targets.classes : 0;
     const std::int32_t target = is_row ? targets.of_row[share.row] : -1;
     Logits<Team, T> logits(rows.values + start, classes, share.member);
+    // Such a block has a multiprocessor to itself, so nothing else would load while it computes.
+    if (Team == largest_block && share.row + gridDim.x < rows.count) {
+      const T* next = rows.values + start + (gridDim.x * rows.width);
+      constexpr unsigned line = cache_line_bytes / sizeof(T);
+      if (share.member * line < classes) prefetch(next + (share.member * line));
+    }
 
     float own_largest = -INFINITY;
     logits.for_each_pack(classes, [&](unsigned, const Floats<width>& pack) {
       for (const float logit : pack.elements) own_largest = fmaxf(own_largest, logit);
     });
-    RowSoftmax softmax{targets, static_cast<unsigned>(target), team_max<Team>(own_largest)};
+    RowSoftmax<T> softmax{targets, static_cast<unsigned>(target), team_max<Team>(own_largest)};
     const std::int32_t prediction = first_column_of(softmax.largest, own_largest, logits, classes);
     if (share.leads()) predictions[share.row] = prediction;
 

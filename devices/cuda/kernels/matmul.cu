@@ -53,7 +53,7 @@ __global__ void matmul_kernel(Factor<In> left, Factor<In> right, const Out* bias
       left_tile[y][x] = left.at(batch, row, depth + x);
       right_tile[y][x] = right.at(batch, depth + y, column);
       __syncthreads();
-      for (int k = 0; k < tile; ++k) sum += left_tile[y][k] * right_tile[k][x];
+      for (int k = 0; k < tile; ++k) sum = fmaf(left_tile[y][k], right_tile[k][x], sum);
       __syncthreads();
     }
     if (row >= left.rows || column >= right.columns) continue;
@@ -69,6 +69,15 @@ __global__ void repeat_row_kernel(const T* row, std::int64_t columns, T* matrix,
                                   std::int64_t count) {
   for (std::int64_t at = thread_in_grid(); at < count; at += grid_threads()) {
     matrix[at] = row[at % columns];
+  }
+}
+
+template <class T>
+__global__ void add_bias_kernel(const float* product, const T* bias, std::int64_t columns,
+                                T* output, std::int64_t count, bool relu) {
+  for (std::int64_t at = thread_in_grid(); at < count; at += grid_threads()) {
+    const float sum = product[at] + widen(bias[at % columns]);
+    output[at] = narrow<T>(relu && sum < 0 ? 0.0F : sum);
   }
 }
 
@@ -91,6 +100,15 @@ void run(const LaunchContext& context, const Matmul& op) {
     } else {
       multiply<T, T>(context, op);
     }
+  });
+}
+
+void run(const LaunchContext& context, const AddBias& op) {
+  const std::int64_t count = op.output.elements();
+  with_real_type(op.output.type, [&]<class T>(T) {
+    launch("add_bias", add_bias_kernel<T>, blocks_for(context, divide_up(count, block_threads)),
+           block_threads, context.stream, op.product.as<const float>(), op.bias.as<const T>(),
+           op.bias.elements(), op.output.as<T>(), count, op.activation == ops::Activation::relu);
   });
 }
 

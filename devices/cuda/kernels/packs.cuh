@@ -3,6 +3,7 @@
 // Loads and stores of up to 16 bytes. Memory holds any element type; arithmetic is on floats.
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include <millrace/base/error.hpp>
@@ -103,6 +104,27 @@ __device__ void store_up_to(T* to, std::int64_t available, const Floats<N>& valu
     if (k < available) to[k] = narrow<T>(values[k]);
   }
 }
+
+/// A pack that stays in four registers from one use to the next.
+template <class T>
+struct HeldPack {
+  using Words = Pack<std::uint32_t, 4>;
+
+  /// Pack number `index`. `from` must start a pack.
+  __device__ static HeldPack at(const T* from, std::int64_t index) {
+    return {reinterpret_cast<const Words*>(from)[index]};
+  }
+
+  __device__ Floats<pack_width<T>> values() {
+    // Hides the words, or the compiler would keep their floats too, in twice the registers.
+    for (std::uint32_t& word : words.elements) asm volatile("" : "+r"(word));
+    Pack<T, pack_width<T>> pack;
+    memcpy(static_cast<void*>(&pack), &words, sizeof pack);
+    return load<pack_width<T>>(pack.elements);
+  }
+
+  Words words;
+};
 
 /// N neighbouring elements, at the same place in each array of an elementwise op.
 template <int N>

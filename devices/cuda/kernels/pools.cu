@@ -1,41 +1,49 @@
 #include <millrace/devices/cuda/kernels/channel_groups.cuh>
 
-// Each thread gathers for one group of what is written, so nothing needs an atomic. Neighbouring
-// windows find what they share in the caches.
+// A block takes each line of what is written, and a thread gathers for one group, so nothing needs
+// an atomic. Neighbouring windows find what they share in the caches.
 
 namespace millrace::cuda {
 namespace {
-
-struct Pixel {
-  std::int64_t sample, row, column, channel;
-};
 
 struct Images {
   explicit Images(const TensorView& view)
       : data(view.data),
         samples(view.shape[0]),
-        height(view.shape[1]),
-        width(view.shape[2]),
-        channels(view.shape[3]) {}
+        height(static_cast<int>(view.shape[1])),
+        width(static_cast<int>(view.shape[2])),
+        channels(static_cast<int>(view.shape[3])) {}
 
-  constexpr std::int64_t groups_in_pixel() const { return divide_up(channels, group_channels); }
-  constexpr std::int64_t groups() const { return samples * height * width * groups_in_pixel(); }
-
-  __device__ Pixel pixel_of(std::int64_t group) const {
-    const std::int64_t pixel = group / groups_in_pixel();
-    const std::int64_t line = pixel / width;
-    return {line / height, line % height, pixel % width,
-            group % groups_in_pixel() * group_channels};
+  /// Calls `body(sample, row)` for each of this block's lines.
+  template <class Body>
+  __device__ void for_each_line(Body body) const {
+    for (std::int64_t line = blockIdx.x; line < samples * height; line += gridDim.x) {
+      body(line / height, static_cast<int>(line % height));
+    }
   }
 
-  /// The group of `of`'s sample and channel at this row and column.
-  __device__ GroupPlace place(const Pixel& of, std::int64_t row, std::int64_t column) const {
-    return {(((((of.sample * height) + row) * width) + column) * channels) + of.channel,
-            channels - of.channel};
+  /// Calls `body(column, channel)` for each of this thread's groups of a line.
+  template <class Body>
+  __device__ void for_each_group(Body body) const {
+    const auto in_pixel = static_cast<unsigned>(divide_up(channels, group_channels));
+    for (unsigned group = threadIdx.x; group < width * in_pixel; group += blockDim.x) {
+      body(static_cast<int>(group / in_pixel), static_cast<int>(group % in_pixel) * group_channels);
+    }
+  }
+
+  __device__ GroupPlace place(std::int64_t sample, int row, int column, int channel) const {
+    return {(((sample * height) + row) * (width * channels)) + ((column * channels) + channel),
+            channels - channel};
   }
 
   void* data;
-  std::int64_t samples, height, width, channels;
+  std::int64_t samples;
+  int height, width, channels;
+};
+
+/// Some rows or columns.
+struct Span {
+  int first, end;
 };
 
 /// The input and the output stand for their gradients too.
@@ -43,128 +51,150 @@ struct Pool {
   Images input, output;
   std::uint8_t* winners;  // or null
   ops::Window window;
-  bool averages;
 
   __device__ float area() const {
     return static_cast<float>(window.height) * static_cast<float>(window.width);
   }
-  __device__ std::int64_t start_of(std::int64_t index) const {
-    return (index * window.stride) - window.padding;
+  __device__ int start_of(int index) const { return (index * window.stride) - window.padding; }
+  /// Of the input's `extent`, what the window at `index`, of this `size`, holds.
+  __device__ Span under(int index, int size, int extent) const {
+    return {std::max(start_of(index), 0), std::min(start_of(index) + size, extent)};
   }
-  /// The first row or column of the output whose window, of this `size`, holds `index`.
-  __device__ std::int64_t first_over(std::int64_t index, int size) const {
-    const std::int64_t past = index + window.padding - size;
-    return past < 0 ? 0 : (past / window.stride) + 1;
+  /// Of the output's `extent`, those whose window holds `index`.
+  __device__ Span over(int index, int size, int extent) const {
+    const auto stride = static_cast<unsigned>(window.stride);
+    const unsigned padded = index + window.padding + stride;
+    return {static_cast<int>(std::max(static_cast<int>(padded) - size, 0) / stride),
+            std::min(static_cast<int>(padded / stride), extent)};
+  }
+  /// A winner, at the input's `row` and `column`, of the window at the output's `y` and `x`.
+  __device__ unsigned code(int row, int column, int y, int x) const {
+    return ((row - start_of(y)) * window.width) + column - start_of(x);
   }
 };
 
-/// A window's sum so far, or its largest values and their places.
-struct Gathered {
-  __device__ void take(const Group& values, float place, bool averages) {
-    for (int k = 0; k < group_channels; ++k) {
-      if (averages) {
-        result[k] += values[k];
-      } else if (is_empty || values[k] > result[k] || isnan(values[k])) {
-        result[k] = values[k];
-        winner[k] = place;
-      }
-    }
-    is_empty = false;
-  }
+/// A byte for each channel of a group, the first lowest.
+using Winners = std::uint64_t;
 
-  Group result{};
-  Group winner{};
-  bool is_empty = true;
-};
-
-template <class Access>
-__global__ void pool_kernel(Access access, Pool pool) {
-  for (std::int64_t group = thread_in_grid(); group < pool.output.groups();
-       group += grid_threads()) {
-    const Pixel at = pool.output.pixel_of(group);
-    const std::int64_t top = pool.start_of(at.row);
-    const std::int64_t left = pool.start_of(at.column);
-    Gathered window;
-    for (std::int64_t row = top < 0 ? 0 : top;
-         row < top + pool.window.height && row < pool.input.height; ++row) {
-      for (std::int64_t column = left < 0 ? 0 : left;
-           column < left + pool.window.width && column < pool.input.width; ++column) {
-        const Group values = access.read(pool.input.data, pool.input.place(at, row, column));
-        const auto code = static_cast<float>(((row - top) * pool.window.width) + column - left);
-        window.take(values, code, pool.averages);
-      }
-    }
-    for (int k = 0; k < group_channels && pool.averages; ++k) window.result[k] /= pool.area();
-    const GroupPlace place = pool.output.place(at, at.row, at.column);
-    access.write(pool.output.data, place, window.result);
-    if (pool.winners == nullptr) continue;
-    store_up_to(pool.winners + place.first, place.available, window.winner);
+__device__ Winners load_winners(const std::uint8_t* all, GroupPlace at) {
+  const std::uint8_t* from = all + at.first;
+  if (at.available >= group_channels && starts_pack<group_channels>(from)) {
+    return *reinterpret_cast<const Winners*>(from);
   }
+  Winners winners = 0;
+#pragma unroll 1
+  for (int k = 0; k < group_channels && k < at.available; ++k) winners |= Winners{from[k]} << 8 * k;
+  return winners;
 }
 
-template <class Access>
-__global__ void pool_gradient_kernel(Access access, Pool pool) {
-  for (std::int64_t group = thread_in_grid(); group < pool.input.groups();
-       group += grid_threads()) {
-    const Pixel at = pool.input.pixel_of(group);
-    const std::int64_t first_column = pool.first_over(at.column, pool.window.width);
-    Group sum{};
-    for (std::int64_t row = pool.first_over(at.row, pool.window.height);
-         pool.start_of(row) <= at.row && row < pool.output.height; ++row) {
-      for (std::int64_t column = first_column;
-           pool.start_of(column) <= at.column && column < pool.output.width; ++column) {
-        const GroupPlace place = pool.output.place(at, row, column);
-        const Group gradient = access.read(pool.output.data, place);
-        const Group winner =
-            pool.averages ? Group{}
-                          : load_up_to<group_channels>(pool.winners + place.first, place.available);
-        const auto code = static_cast<float>(((at.row - pool.start_of(row)) * pool.window.width) +
-                                             at.column - pool.start_of(column));
-        for (int k = 0; k < group_channels; ++k) {
-          if (pool.averages || winner[k] == code) sum[k] += gradient[k];
+template <bool Averages, class Access>
+__global__ void pool_kernel(Access access, Pool pool) {
+  pool.output.for_each_line([&](std::int64_t sample, int y) {
+    const Span rows = pool.under(y, pool.window.height, pool.input.height);
+    pool.output.for_each_group([&](int x, int channel) {
+      const Span columns = pool.under(x, pool.window.width, pool.input.width);
+      Group result;
+      Group winner;
+      for (int k = 0; k < group_channels; ++k) {
+        result[k] = Averages ? 0 : -INFINITY;
+        winner[k] = static_cast<float>(pool.code(rows.first, columns.first, y, x));
+      }
+#pragma unroll 1
+      for (int row = rows.first; row < rows.end; ++row) {
+#pragma unroll 1
+        for (int column = columns.first; column < columns.end; ++column) {
+          const Group values =
+              access.read(pool.input.data, pool.input.place(sample, row, column, channel));
+          const auto code = static_cast<float>(pool.code(row, column, y, x));
+          for (int k = 0; k < group_channels; ++k) {
+            if (Averages) {
+              result[k] += values[k];
+            } else if (values[k] > result[k] || isnan(values[k])) {
+              result[k] = values[k];
+              winner[k] = code;
+            }
+          }
         }
       }
-    }
-    for (int k = 0; k < group_channels && pool.averages; ++k) sum[k] /= pool.area();
-    access.write(pool.input.data, pool.input.place(at, at.row, at.column), sum);
-  }
+      for (int k = 0; k < group_channels && Averages; ++k) result[k] /= pool.area();
+      const GroupPlace place = pool.output.place(sample, y, x, channel);
+      access.write(pool.output.data, place, result);
+      if (Averages || pool.winners == nullptr) return;
+      store_up_to(pool.winners + place.first, place.available, winner);
+    });
+  });
+}
+
+template <bool Averages, class Access>
+__global__ void pool_gradient_kernel(Access access, Pool pool) {
+  pool.input.for_each_line([&](std::int64_t sample, int row) {
+    const Span rows = pool.over(row, pool.window.height, pool.output.height);
+    pool.input.for_each_group([&](int column, int channel) {
+      const Span columns = pool.over(column, pool.window.width, pool.output.width);
+      Group sum{};
+#pragma unroll 1
+      for (int y = rows.first; y < rows.end; ++y) {
+#pragma unroll 1
+        for (int x = columns.first; x < columns.end; ++x) {
+          const GroupPlace place = pool.output.place(sample, y, x, channel);
+          auto held = access.fetch(pool.output.data, place);
+          const Winners others = Averages
+                                     ? 0
+                                     : load_winners(pool.winners, place) ^
+                                           (pool.code(row, column, y, x) * 0x0101010101010101U);
+          const Group gradient = held.values();
+          for (int k = 0; k < group_channels; ++k) {
+            if ((others & (Winners{UINT8_MAX} << 8 * k)) == 0) sum[k] += gradient[k];
+          }
+        }
+      }
+      for (int k = 0; k < group_channels && Averages; ++k) sum[k] /= pool.area();
+      access.write(pool.input.data, pool.input.place(sample, row, column, channel), sum);
+    });
+  });
 }
 
 enum class Pass : std::uint8_t { forward, backward };
 
+template <bool Averages>
 void run_pool(const LaunchContext& context, Pass pass, const TensorView& input, const Pool& pool) {
+  if (std::max(input.shape[1], input.shape[2] * input.shape[3]) >= 1 << 30) {
+    throw Error("pooling on a GPU takes fewer than 2^30 values in a row of an image");
+  }
   const bool forward = pass == Pass::forward;
-  const std::int64_t groups = (forward ? pool.output : pool.input).groups();
+  const Images& written = forward ? pool.output : pool.input;
+  constexpr unsigned threads = 128;
   with_groups(input, [&]<class Access>(Access access) {
-    void (*kernel)(Access, Pool) = pool_gradient_kernel<Access>;
-    if (forward) kernel = pool_kernel<Access>;
-    launch(forward ? "pool" : "pool_gradient", kernel,
-           blocks_for(context, divide_up(groups, block_threads)), block_threads, context.stream,
-           access, pool);
+    void (*kernel)(Access, Pool) = pool_gradient_kernel<Averages, Access>;
+    if (forward) kernel = pool_kernel<Averages, Access>;
+    launch(
+        forward ? "pool" : "pool_gradient", kernel,
+        static_cast<unsigned>(std::min<std::int64_t>(written.samples * written.height, INT32_MAX)),
+        threads, context.stream, access, pool);
   });
 }
 
 }  // namespace
 
 void run(const LaunchContext& context, const ops::MaxPool& op) {
-  run_pool(context, Pass::forward, op.input,
-           {Images(op.input), Images(op.output), op.winners.as<std::uint8_t>(), op.window, false});
+  run_pool<false>(context, Pass::forward, op.input,
+                  {Images(op.input), Images(op.output), op.winners.as<std::uint8_t>(), op.window});
 }
 
 void run(const LaunchContext& context, const ops::MaxPoolGradient& op) {
-  run_pool(context, Pass::backward, op.input_gradient,
-           {Images(op.input_gradient), Images(op.output_gradient), op.winners.as<std::uint8_t>(),
-            op.window, false});
+  run_pool<false>(context, Pass::backward, op.input_gradient,
+                  {Images(op.input_gradient), Images(op.output_gradient),
+                   op.winners.as<std::uint8_t>(), op.window});
 }
 
 void run(const LaunchContext& context, const ops::AveragePool& op) {
-  run_pool(context, Pass::forward, op.input,
-           {Images(op.input), Images(op.output), nullptr, op.window, true});
+  run_pool<true>(context, Pass::forward, op.input,
+                 {Images(op.input), Images(op.output), nullptr, op.window});
 }
 
 void run(const LaunchContext& context, const ops::AveragePoolGradient& op) {
-  run_pool(context, Pass::backward, op.input_gradient,
-           {Images(op.input_gradient), Images(op.output_gradient), nullptr, op.window, true});
+  run_pool<true>(context, Pass::backward, op.input_gradient,
+                 {Images(op.input_gradient), Images(op.output_gradient), nullptr, op.window});
 }
 
 }  // namespace millrace::cuda
