@@ -57,10 +57,12 @@ Value Gpt2Network::features(Tape& tape, const Value& ids, const KeyValueCache& c
   Branch branch;
   for (int layer = 0; layer < options_.layers; ++layer) {
     if (options_.recompute && tape.is_training()) {
-      trunk = tape.recompute(trunk, [this, layer](Tape& on, Value x) {
-        const Branch last_branch = run_block(on, layer, x, {}, {});
-        return add_branch(on, x, last_branch);
+      const auto next = std::make_shared<Branch>();  // The segment outlives this call.
+      trunk = tape.recompute(trunk, [this, layer, branch, next](Tape& on, Value x) {
+        *next = add_branch_ahead(on, x, run_block(on, layer, x, branch, {}));
+        return x;
       });
+      branch = *next;
     } else {
       branch = run_block(tape, layer, trunk, std::move(branch), cache);
     }

@@ -47,10 +47,10 @@ struct Terms {
         dropout(of_branch.dropout) {}
 
   /// Puts their `sum`, which an op has made, on the tape.
-  Value record(Tape& tape, Tensor sum) const {
-    const auto backward = [terms = *this](Tape& back, const Tensor& gradient) {
+  Value record(Tape& tape, Tensor sum, bool sums_bias = true) const {
+    const auto backward = [terms = *this, sums_bias](Tape& back, const Tensor& gradient) {
       const Tensor masked = dropped(back, terms.dropout, gradient);
-      detail::linear_parameter_gradients(back, masked, {}, terms.bias, masked);
+      if (sums_bias) detail::linear_parameter_gradients(back, masked, {}, terms.bias, masked);
       back.add_gradient(terms.trunk, gradient);
       back.add_gradient(terms.branch, masked);
     };
@@ -62,13 +62,22 @@ struct Terms {
   ops::FusedDropout dropout;
 };
 
-}  // namespace
-
-Value add_branch(Tape& tape, const Value& trunk, const Branch& branch) {
+Tensor sum_of(Tape& tape, const Value& trunk, const Branch& branch) {
   Tensor sum = take_like(tape, trunk.tensor);
   tape.stream().run(
       ops::Add{trunk.tensor, dropped(tape, branch.dropout, branch.value.tensor), sum});
-  return Terms(trunk, branch).record(tape, std::move(sum));
+  return sum;
+}
+
+}  // namespace
+
+Value add_branch(Tape& tape, const Value& trunk, const Branch& branch) {
+  return Terms(trunk, branch).record(tape, sum_of(tape, trunk, branch));
+}
+
+Branch add_branch_ahead(Tape& tape, Value& trunk, const Branch& branch) {
+  trunk = Terms(trunk, branch).record(tape, sum_of(tape, trunk, branch), false);
+  return {.bias = branch.bias, .dropout = branch.dropout};
 }
 
 Embedding::Embedding(Parameters& parameters, const std::string& tokens,
@@ -137,7 +146,7 @@ Value LayerNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) co
   tape.stream().run(ops::LayerNorm{input, as_matrix(branch.value.tensor), as_matrix(sum),
                                    tape.wide_weights(scale_), tape.wide_weights(bias_),
                                    as_matrix(output), mean, inverse_deviation, epsilon_,
-                                   branch.dropout});
+                                   sum ? branch.dropout : ops::FusedDropout{}});
   const Terms terms(trunk, branch);
   if (sum) trunk = terms.record(tape, sum);
 

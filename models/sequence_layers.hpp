@@ -46,6 +46,10 @@ struct Branch {
 /// trunk + dropout(branch).
 Value add_branch(Tape& tape, const Value& trunk, const Branch& branch);
 
+/// Replaces `trunk` with that sum, but leaves the bias's gradient to the `after_adding` that gets
+/// the result. It then has the same bits as if that had added the branch too.
+Branch add_branch_ahead(Tape& tape, Value& trunk, const Branch& branch);
+
 /// PyTorch's `nn.LayerNorm` over the last axis.
 class LayerNorm {
  public:

@@ -72,7 +72,7 @@ def main() -> None:
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
-    is_text, is_small = given.app == "gpt2", given.app in ("regression", "mnist")
+    is_text, is_small = given.app == "gpt2", given.app in ("regression", "mnist", "cifar")
     model, inputs, targets = (
         part.to(device) for part in (language_model if is_text else classifier)(given)
     )

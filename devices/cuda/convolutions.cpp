@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <millrace/devices/cuda/convolutions.hpp>
+#include <millrace/devices/cuda/cudnn/rounding_probe.hpp>
 
 namespace millrace::cuda {
 namespace {
@@ -16,7 +17,8 @@ TensorView as_matrix(const TensorView& images) {
   return images.reshaped({pixels_of(images), images.shape[-1]});
 }
 
-/// Whether the convolution is a matmul of pixels and weights.
+/// Whether the convolution is a matmul of pixels and weights. cuDNN would make it one too, but
+/// round the partial sums of a weight's gradient to 16 bits.
 bool is_pointwise(const ops::Window& window) {
   return window == ops::Window{};
 }
@@ -66,7 +68,7 @@ std::array<Operand, 3> operands_of(const Problem& problem, const ops::Convolutio
 
 }  // namespace
 
-// A 16-bit result that is added to stays with cuDNN, which rounds the sum once.
+// A 16-bit result that is added to stays with cuDNN, which can round the sum once.
 
 void Convolutions::enqueue(const ops::Convolution& op) {
   if (is_pointwise(op.window) && !op.bias) {
@@ -127,13 +129,16 @@ void Convolutions::convolve(const Problem& problem, const ops::Convolution& tens
                             {Role::input, place(operands[1])},
                             {Role::weight, place(operands[2])}});
   };
+  cudnn::RoundingProbe probe(gpu_, context_, problem);
   // A trial must not add to the result.
-  StandIn stand_in(gpu_, result.own);
   const auto trial = [&](const Plan& plan) {
-    execute(plan,
-            problem.adds && !result.is_staged ? stand_in.get() : result.at(library_.staging(plan)));
+    execute(plan, problem.adds ? probe.result() : result.at(library_.staging(plan)));
   };
-  const Plan& plan = *library_.plan_for(problem, bytes, std::cref(trial));
+  const auto rounds_once = [&](const Plan& plan) { return probe.rounds_once(library_, plan); };
+  const bool may_round_twice = problem.adds && problem.type != DType::f32;
+  const Plan& plan =
+      *library_.plan_for(problem, bytes, std::cref(trial),
+                         may_round_twice ? std::cref(rounds_once) : cudnn::Vetting{});
   const TensorView target = result.at(library_.staging(plan));
   execute(plan, target);
   if (result.is_staged) result.copy_out(context_, target, accumulate && !problem.adds);

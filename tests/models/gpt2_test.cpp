@@ -177,7 +177,9 @@ TEST_CASE("with dropout, GPT-2's gradient is the slope of its loss on any device
 
 TEST_CASE("recomputing GPT-2's blocks changes no bit", "[gpt2]") {
   using Patterns = std::vector<std::string>;
-  const Patterns frozen = GENERATE(Patterns{}, Patterns{"*.w?e", "*.h.0", "*.1.ln_1", "*.1.attn"});
+  const Patterns frozen =
+      GENERATE(Patterns{}, Patterns{"*.w?e", "*.h.0", "*.1.ln_1", "*.1.attn"},
+               Patterns{"*.w?e", "*.ln_?", "*.attn", "*.c_fc", "*.c_proj.weight"});
   const auto train = [&](bool recompute) {
     Experiment experiment = one_step(with_dropout(recompute));
     experiment.training.frozen = frozen;
@@ -189,6 +191,7 @@ TEST_CASE("recomputing GPT-2's blocks changes no bit", "[gpt2]") {
   const Outcome recomputed = train(true);
   CHECK_CLOSE(recomputed.losses(), kept.losses());
   CHECK_CLOSE(recomputed.weights(), kept.weights());
+  CHECK_CLOSE(all_gradients(recomputed), all_gradients(kept));
 }
 
 TEST_CASE("freezing parts of GPT-2 leaves the other gradients as they were", "[gpt2]") {

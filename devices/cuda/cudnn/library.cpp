@@ -20,12 +20,13 @@ std::size_t bytes_needed(const Plan& plan, std::size_t staging_bytes) {
 
 }  // namespace
 
-const Plan* Library::plan_for(const Problem& problem, std::size_t staging_bytes,
-                              const Trial& trial) {
+const Plan* Library::plan_for(const Problem& problem, std::size_t staging_bytes, const Trial& trial,
+                              const Vetting& preferred) {
   auto found = plans_.find(problem);
   if (found == plans_.end()) {
     Capture::forbid("run an op that was not warmed up and needs a plan from cuDNN");
-    found = plans_.emplace(problem, choose_or_fall_back(problem, staging_bytes, trial)).first;
+    found = plans_.emplace(problem, choose_or_fall_back(problem, staging_bytes, trial, preferred))
+                .first;
     ++gpu_.plans;
   }
   std::optional<Plan>& plan = found->second;
@@ -87,9 +88,9 @@ Target Library::start() {
 }
 
 std::optional<Plan> Library::choose_or_fall_back(const Problem& problem, std::size_t staging_bytes,
-                                                 const Trial& trial) {
+                                                 const Trial& trial, const Vetting& preferred) {
   try {
-    return choose(problem, staging_bytes, trial);
+    return choose(problem, staging_bytes, trial, preferred);
   } catch (const Refusal& refusal) {
     throw_if_sticky(stream_);
     if (problem.layer == Layer::convolution) throw;
@@ -98,10 +99,11 @@ std::optional<Plan> Library::choose_or_fall_back(const Problem& problem, std::si
   }
 }
 
-Plan Library::choose(const Problem& problem, std::size_t staging_bytes, const Trial& trial) {
+Plan Library::choose(const Problem& problem, std::size_t staging_bytes, const Trial& trial,
+                     const Vetting& preferred) {
   if (const std::string limit = limit_on(problem, platform()); !limit.empty()) throw Refusal(limit);
   const std::size_t kept_bytes = workspace_.size();
-  std::vector<Plan> plans = working_plans(problem, staging_bytes, trial);
+  std::vector<Plan> plans = working_plans(problem, staging_bytes, trial, preferred);
   std::vector<float> times(plans.size());
   for (std::size_t i = 0; plans.size() > 1 && i < plans.size(); ++i) {
     // An allocation that failed for a later candidate has left no workspace.
@@ -118,7 +120,7 @@ Plan Library::choose(const Problem& problem, std::size_t staging_bytes, const Tr
 }
 
 std::vector<Plan> Library::working_plans(const Problem& problem, std::size_t staging_bytes,
-                                         const Trial& trial) {
+                                         const Trial& trial, const Vetting& preferred) {
   std::exception_ptr lack_of_memory;
   std::string failure;
   const auto works = [&](const Plan& plan) {
@@ -127,7 +129,7 @@ std::vector<Plan> Library::working_plans(const Problem& problem, std::size_t sta
       trial(plan);
       // The caller may free what the trial writes to.
       cuda::check(cudaStreamSynchronize(stream_), "trying a plan of cuDNN");
-      return true;
+      return !preferred || preferred(plan);
     } catch (const OutOfMemory&) {
       // What memory is free must not decide the bits of a run that is to repeat.
       if (gpu_.options.deterministic || problem.layer != Layer::convolution) throw;
@@ -140,6 +142,7 @@ std::vector<Plan> Library::working_plans(const Problem& problem, std::size_t sta
   };
   std::vector<Plan> plans = make_plans(start(), problem, works);
   if (!plans.empty()) return plans;
+  if (preferred) return working_plans(problem, staging_bytes, trial, {});
 
   if (lack_of_memory && failure.empty()) std::rethrow_exception(lack_of_memory);
   std::string cause = fmt::format("cuDNN {} has no engine for {}", version(), to_string(problem));

@@ -33,7 +33,9 @@ class Library {
   /// The plan for a problem. Only the first call for it may wait, allocate, or run `trial`: once
   /// for each candidate, to pass over those that fail, and again to time a convolution's. With no
   /// plan that works, a convolution throws the cause, and attention gets null and a notice.
-  const Plan* plan_for(const Problem& problem, std::size_t staging_bytes, const Trial& trial);
+  /// Those that are not `preferred` are taken only if no other works.
+  const Plan* plan_for(const Problem& problem, std::size_t staging_bytes, const Trial& trial,
+                       const Vetting& preferred = {});
   /// Whether `plan_for` has given it a plan.
   bool has_plan(const Problem& problem) const;
 
@@ -49,11 +51,12 @@ class Library {
  private:
   Target start();
   std::optional<Plan> choose_or_fall_back(const Problem& problem, std::size_t staging_bytes,
-                                          const Trial& trial);
+                                          const Trial& trial, const Vetting& preferred);
   /// Throws a `Refusal` if there is none.
-  Plan choose(const Problem& problem, std::size_t staging_bytes, const Trial& trial);
+  Plan choose(const Problem& problem, std::size_t staging_bytes, const Trial& trial,
+              const Vetting& preferred);
   std::vector<Plan> working_plans(const Problem& problem, std::size_t staging_bytes,
-                                  const Trial& trial);
+                                  const Trial& trial, const Vetting& preferred);
 
   Gpu& gpu_;
   cudaStream_t stream_;
