@@ -25,27 +25,54 @@ class GpuScratch final : public ScratchForecast {
     workspace = std::max(workspace, bytes);
   }
 
-  /// Each engine is tried once, into a tensor like this one.
-  void try_into(const TensorView& like) {
-    const auto bytes = static_cast<std::int64_t>(like.bytes());
+  /// Each engine is tried once, on tensors that take so many bytes.
+  void try_on(std::int64_t bytes) {
     if (tried_.insert(bytes).second) passing_ = bytes;
   }
 
-  /// `staged` is in elements, beside those of a padded or folded copy of the input.
-  void convolve(const TensorView& input, const ops::Window& window, std::int64_t staged) {
-    const Shape shape = GpuConvolution(input, 1, window, tf32_).input;
-    if (shape != input.shape) staged += shape.elements();
-    grow(images_, input.elements() + (staged * static_cast<std::int64_t>(size_of(input.type))));
+  enum class Written : std::uint8_t { output, input, weight };
+
+  /// A convolution on cuDNN, whose `tensors` are the forward pass's or their gradients. It copies
+  /// those that it pads or folds, and a weight's gradient in any case.
+  void convolve(const ops::Convolution& tensors, Written written, bool adds) {
+    const TensorView& input = tensors.input;
+    const TensorView& output = tensors.output;
+    // Such a one is a matmul.
+    if (tensors.window == ops::Window{} && !adds) return;
+    const GpuConvolution form(input, output.shape[3], tensors.window, tf32_,
+                              written != Written::input);
+    const bool copies_input = form.input != input.shape || form.window != tensors.window;
+    const bool copies_output = form.out_channels != output.shape[3];
+    const auto size = static_cast<std::int64_t>(size_of(input.type));
+    const std::int64_t input_bytes = size * form.input.elements();
+    const std::int64_t output_bytes = size * output.shape.with(3, form.out_channels).elements();
+    const std::int64_t weight_bytes =
+        size * form.out_channels * form.window.height * form.window.width * form.input[3];
+
+    std::int64_t bytes = written == Written::input ? output.elements() : form.input.elements();
+    if (copies_input) bytes += input_bytes;
+    if (copies_output) bytes += output_bytes;
+    if (copies_input || copies_output || written == Written::weight) bytes += weight_bytes;
+    grow(images_, bytes);
+
+    if (!adds) return;
+    // In 16 bits, a probe of each engine's rounding has all three tensors to itself.
+    if (input.type != DType::f32) return try_on(input_bytes + weight_bytes + output_bytes);
+    try_on(written == Written::input ? input_bytes : output_bytes);
   }
 
   static void add(const auto& /*op*/) {}
-  void add(const ops::Convolution& op) { convolve(op.input, op.window, 0); }
-  void add(const ops::ConvolutionParameterGradient& op) {
-    if (op.weight_gradient) convolve(op.input, op.window, op.weight_gradient.elements());
+  void add(const ops::Convolution& op) {
+    convolve(op, Written::output, static_cast<bool>(op.bias));
   }
   void add(const ops::ConvolutionInputGradient& op) {
-    grow(images_, op.output_gradient.elements());
-    if (op.accumulate) try_into(op.input_gradient);
+    convolve({op.input_gradient, op.weight, {}, op.output_gradient, op.window}, Written::input,
+             op.accumulate);
+  }
+  void add(const ops::ConvolutionParameterGradient& op) {
+    if (!op.weight_gradient) return;
+    convolve({op.input, op.weight_gradient, {}, op.output_gradient, op.window}, Written::weight,
+             false);
   }
 
   void add(const ops::EmbeddingGradient& op) {
@@ -76,7 +103,7 @@ class GpuScratch final : public ScratchForecast {
     // With dropout, the backward pass is planned along with the forward one.
     if (op.dropout.probability == 0) return;
     add(ops::AttentionGradient{op});
-    try_into(op.projections);
+    try_on(static_cast<std::int64_t>(op.projections.bytes()));
   }
 
   void add(const ops::AttentionGradient& op) {
