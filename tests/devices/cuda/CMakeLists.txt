@@ -68,8 +68,8 @@ set_target_properties(millrace_nvml_mock PROPERTIES NO_SONAME ON
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 millrace_test(millrace_cuda_back_end_tests
-              SOURCES back_end_test.cpp graphs_test.cpp ranks_test.cpp services_test.cpp
-                      step_costs_test.cpp
+              SOURCES back_end_test.cpp graphs_test.cpp matmul_timing_test.cpp ranks_test.cpp
+                      services_test.cpp step_costs_test.cpp
               LIBRARIES millrace_cuda_mocks millrace_cuda_headers ${CMAKE_DL_LIBS})
 target_compile_definitions(millrace_cuda_back_end_tests PRIVATE
   MOCKED_BACK_END="$<TARGET_FILE:millrace_cuda_mocked>"
@@ -100,11 +100,10 @@ millrace_mocked_suite(mocked_one cuda:2 "[streams],[collectives]" DOUBLES_SEED=2
 millrace_mocked_suite(mocked_one_with_nccl cuda:2 "[collectives]" FORCE_NCCL=1)
 millrace_mocked_suite(mocked_four cuda "[streams],[collectives]" DOUBLES_SEED=3)
 millrace_mocked_suite(mocked_unfused cuda:1 "*Linear*,*products*" DOUBLES_HEURISTIC=plain)
-millrace_mocked_suite(mocked_no_algorithm cuda:1 "*Linear*,*products*" DOUBLES_HEURISTIC=none)
-millrace_mocked_suite(mocked_lone_norms cuda:1 "*batch norm*")
-millrace_mocked_suite(mocked_own_kernels cuda:1 "*batch norm*,*Pool*" OWN_KERNELS=1)
+millrace_mocked_suite(mocked_no_algorithm cuda:1 "*Linear*,*products*,convolutions*"
+                       DOUBLES_HEURISTIC=none)
 millrace_mocked_suite(mocked_plain_attention cuda:1 "*Attention*" OWN_KERNELS=1)
-millrace_mocked_suite(mocked_t4 cuda:1 "*Attention*,*batch norm*" DOUBLES_CAPABILITY=75)
+millrace_mocked_suite(mocked_t4 cuda:1 "*Attention*,*convolution*" DOUBLES_CAPABILITY=75)
 millrace_mocked_suite(mocked_own_products cuda:1 "Attention*,*Gelu*" OWN_KERNELS=1
                        DOUBLES_HEURISTIC=none)
 
@@ -117,7 +116,6 @@ millrace_shim_objects(millrace_traced_planted SOURCES kernels/planted.cu OPTIONS
 millrace_test(millrace_cuda_mocks_tests
   SOURCES mocks_tests/blas_test.cpp mocks_tests/memory_test.cpp mocks_tests/nccl_test.cpp
           mocks_tests/dnn_breaches_test.cpp mocks_tests/dnn_convolution_test.cpp
-          mocks_tests/dnn_layers_test.cpp
           mocks_tests/streams_test.cpp ${back_end}/check.cpp
   LIBRARIES millrace_cuda_mocks millrace_traced_planted millrace_child_tests)
 target_sources(millrace_cuda_mocks_tests PRIVATE

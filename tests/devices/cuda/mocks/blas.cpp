@@ -23,8 +23,7 @@ struct Algorithm {
   std::uint32_t workspace;
   std::uint32_t splits;                     // not 0 if it may cut its sums into parts
   std::array<std::uint32_t, 6> alignments;  // A, B, C, D, bias, auxiliary
-  std::int32_t id;
-  std::array<std::int32_t, 5> unused;
+  std::array<std::int32_t, 6> unused;
 };
 
 std::uint64_t fingerprint(const Problem& problem) {
@@ -43,17 +42,14 @@ std::uint32_t alignment_of(const void* pointer, std::uint64_t most) {
   return 1U << std::countr_zero(reinterpret_cast<std::uintptr_t>(pointer) | most);
 }
 
-Algorithm choose(const Problem& problem, const Preference& preference, int place = 0) {
-  const bool is_older = machine().settings.heuristic == Heuristic::usual &&
-                        problem.a.type != problem.d.type && problem.has(bias_gradient);
+Algorithm choose(const Problem& problem, const Preference& preference) {
   const auto& [a, b, c, d] = preference.alignments;
   return {
       .problem = fingerprint(problem),
       .workspace = static_cast<std::uint32_t>(std::min<std::uint64_t>(preference.workspace, 4096)),
       .splits = preference.reduction_schemes,
       .alignments = {a, b, c, d, alignment_of(problem.operation.bias, 16),
-                     alignment_of(problem.operation.auxiliary, 16)},
-      .id = place + (is_older ? 0 : 10)};
+                     alignment_of(problem.operation.auxiliary, 16)}};
 }
 
 Problem describe(const Call& call, cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
@@ -114,10 +110,9 @@ void add_epilogue(Footprint& footprint, const Problem& problem, const Algorithm&
                   Operands& operands) {
   const Operation& operation = problem.operation;
   const std::size_t size = element_bytes(problem.d.type);
-  if (problem.has(has_bias)) {
+  if (problem.has(adds_bias)) {
     operands.bias =
-        footprint.add(operation.bias, (problem.has(sums_b) ? problem.n() : problem.m()) * size,
-                      algorithm.alignments[4], problem.has(adds_bias) ? Use::read : Use::write);
+        footprint.add(operation.bias, problem.m() * size, algorithm.alignments[4], Use::read);
   }
   if (problem.has(has_auxiliary)) {
     const std::size_t elements = operation.auxiliary_leading * problem.n();
@@ -166,24 +161,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   if (!has_algorithm(problem)) return odd ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
 
   for (; *returned < std::min(requested, 3); ++*returned) {
-    const Algorithm algorithm =
-        choose(problem, *reinterpret_cast<const Preference*>(preference), *returned);
+    const Algorithm algorithm = choose(problem, *reinterpret_cast<const Preference*>(preference));
     results[*returned] = {.algo = std::bit_cast<cublasLtMatmulAlgo_t>(algorithm),
                           .workspaceSize = algorithm.workspace,
                           .state = CUBLAS_STATUS_SUCCESS,
                           .wavesCount = 1};
   }
-  return CUBLAS_STATUS_SUCCESS;
-}
-
-cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algo,
-                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
-                                                    void* value, size_t bytes, size_t* written) {
-  if (attribute > CUBLASLT_ALGO_CONFIG_SPLITK_NUM) Call(__func__).breach("it has no mock yet");
-  if (value == nullptr || bytes != sizeof(std::int32_t)) return CUBLAS_STATUS_INVALID_VALUE;
-  *static_cast<std::int32_t*>(value) =
-      attribute == CUBLASLT_ALGO_CONFIG_ID ? std::bit_cast<Algorithm>(*algo).id : 1;
-  if (written != nullptr) *written = bytes;
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -54,20 +54,14 @@ void check_types(const Call& call, const Problem& problem) {
 
 void check_epilogue(const Call& call, const Problem& problem) {
   static constexpr std::array epilogues = {
-      CUBLASLT_EPILOGUE_DEFAULT,  CUBLASLT_EPILOGUE_RELU,        CUBLASLT_EPILOGUE_RELU_AUX,
-      CUBLASLT_EPILOGUE_BIAS,     CUBLASLT_EPILOGUE_RELU_BIAS,   CUBLASLT_EPILOGUE_RELU_AUX_BIAS,
-      CUBLASLT_EPILOGUE_DRELU,    CUBLASLT_EPILOGUE_DRELU_BGRAD, CUBLASLT_EPILOGUE_GELU,
-      CUBLASLT_EPILOGUE_GELU_AUX, CUBLASLT_EPILOGUE_GELU_BIAS,   CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
-      CUBLASLT_EPILOGUE_DGELU,    CUBLASLT_EPILOGUE_DGELU_BGRAD, CUBLASLT_EPILOGUE_BGRADA,
-      CUBLASLT_EPILOGUE_BGRADB};
+      CUBLASLT_EPILOGUE_DEFAULT,   CUBLASLT_EPILOGUE_RELU,          CUBLASLT_EPILOGUE_RELU_AUX,
+      CUBLASLT_EPILOGUE_BIAS,      CUBLASLT_EPILOGUE_RELU_BIAS,     CUBLASLT_EPILOGUE_RELU_AUX_BIAS,
+      CUBLASLT_EPILOGUE_DRELU,     CUBLASLT_EPILOGUE_GELU,          CUBLASLT_EPILOGUE_GELU_AUX,
+      CUBLASLT_EPILOGUE_GELU_BIAS, CUBLASLT_EPILOGUE_GELU_AUX_BIAS, CUBLASLT_EPILOGUE_DGELU};
   const Operation& operation = problem.operation;
   require(call, std::ranges::count(epilogues, operation.epilogue) == 1,
-          "these epilogues do not combine");
-  require(call, !problem.has(sums_a) || operation.transpose_a == CUBLAS_OP_N,
-          "BGRADA needs an untransposed A");
-  require(call, !problem.has(sums_b) || operation.transpose_b == CUBLAS_OP_T,
-          "BGRADB needs a transposed B");
-  require(call, problem.has(has_bias) == (operation.bias != nullptr),
+          "this epilogue has no mock");
+  require(call, problem.has(adds_bias) == (operation.bias != nullptr),
           "the bias pointer must be set exactly if the epilogue uses it");
   require(call, problem.has(has_auxiliary) == (operation.auxiliary != nullptr),
           "the auxiliary pointer must be set exactly if the epilogue uses it");
@@ -90,10 +84,8 @@ void check(const Call& call, const Problem& problem) {
 bool has_algorithm(const Problem& problem) {
   if (problem.a.type == CUDA_R_16BF && machine().settings.capability < 80) return false;
   switch (machine().settings.heuristic) {
-    case Heuristic::all:
-      return true;
     case Heuristic::usual:
-      return problem.a.type == problem.d.type || !problem.has(sums_result | reads_auxiliary);
+      return problem.a.type == problem.d.type || !problem.has(reads_auxiliary);
     case Heuristic::plain:
       return problem.operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT;
     default:

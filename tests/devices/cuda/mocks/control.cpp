@@ -76,7 +76,7 @@ Settings settings_from_environment() {
         static_cast<Engines>(index_in({"usual", "convolutions", "fallback", "none"}, text));
   }
   if (const std::string text = variable("HEURISTIC"); !text.empty()) {
-    result.heuristic = static_cast<Heuristic>(index_in({"all", "usual", "plain", "none"}, text));
+    result.heuristic = static_cast<Heuristic>(index_in({"usual", "plain", "none"}, text));
   }
   return result;
 }

@@ -15,8 +15,7 @@ namespace millrace::mocks {
 
 /// Which products cuBLASLt has an algorithm for.
 enum class Heuristic : std::uint8_t {
-  all,
-  usual,  // from 16 bits to f32, only an older kernel sums a factor, and none has another gradient
+  usual,
   plain,  // no epilogue
   none,
 };
@@ -24,7 +23,7 @@ enum class Heuristic : std::uint8_t {
 /// Which engines cuDNN offers.
 enum class Engines : std::uint8_t {
   usual,
-  convolutions,  // none for batch norm or pooling
+  convolutions,  // none for attention
   fallback,      // none but in heuristics mode FALLBACK
   none,
 };

@@ -75,6 +75,7 @@ struct Convolution {
   std::int64_t depth() const { return w.sizes[1] * window.taps(); }
   std::int64_t outputs() const { return w.sizes[0]; }
   std::int64_t pixels() const { return y.sizes[2] * y.sizes[3]; }
+  const Tensor& written() const { return pass == Pass::forward ? y : pass == Pass::data ? x : w; }
 
   /// Visits each element of the patches that is not padding, with its place in `x`.
   template <class Visit>
@@ -111,7 +112,12 @@ struct Convolution {
     }
     const Values gradient = transpose(b, outputs(), pixels());
     if (pass == Pass::filter) {
-      return product({patches(a), depth(), false}, {gradient, outputs(), true}, arithmetic, w.type);
+      Arithmetic sums = arithmetic;
+      if (arithmetic.calls_cublas) {
+        sums.narrow_partial_sums = true;
+        sums.split = y.sizes[0] * pixels() / 2;
+      }
+      return product({patches(a), depth(), false}, {gradient, outputs(), true}, sums, w.type);
     }
     const Values spread =
         product({a, depth(), false}, {gradient, outputs(), false}, arithmetic, x.type);
@@ -130,9 +136,12 @@ struct Convolution {
     Values& result =
         results.emplace_back(arithmetic.half_inputs ? compute(halved(0), halved(1), arithmetic)
                                                     : compute(*inputs[0], *inputs[1], arithmetic));
-    for (std::size_t i = 0; i < result.size(); ++i) {
-      result[i] = (alpha * result[i]) + (beta == 0 ? 0 : beta * (*inputs[2])[i]);
+    for (float& value : result) value *= alpha;
+    if (beta == 0) return results;
+    if (arithmetic.calls_cublas || (arithmetic.tensor_cores && written().sizes[1] % 8 != 0)) {
+      round_to(written().type, result);
     }
+    for (std::size_t i = 0; i < result.size(); ++i) result[i] += beta * (*inputs[2])[i];
     return results;
   }
 
@@ -196,13 +205,15 @@ Node convolution_node(const Call& call, const Descriptor& operation) {
                                 window,
                                 mode == CUDNN_CONVOLUTION};
 
-  const Tensor& output = names.pass == Pass::forward ? y : names.pass == Pass::data ? x : w;
+  const Tensor& output = convolution.written();
   std::vector inputs{names.pass == Pass::data ? w : x, names.pass == Pass::forward ? w : y};
   if (beta != 0) inputs.push_back(output);
   const bool supported =
       x.is_real() && w.type == x.type && y.type == x.type &&
       settings.value<cudnnDataType_t>(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) == CUDNN_DATA_FLOAT;
-  return {"convolution", inputs, {output}, supported, convolution};
+  const bool is_matmul = window.taps() == 1 && window.strides == Integers{1, 1} &&
+                         x.sizes[2] == y.sizes[2] && x.sizes[3] == y.sizes[3];
+  return {"convolution", inputs, {output}, supported, convolution, is_matmul};
 }
 
 }  // namespace millrace::mocks::dnn

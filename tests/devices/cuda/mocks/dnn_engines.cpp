@@ -4,7 +4,6 @@
 #include "mocks/dnn_engines.hpp"
 
 #include <algorithm>
-#include <string_view>
 
 #include <millrace/devices/random.hpp>
 
@@ -23,9 +22,13 @@ constexpr unsigned narrow_sums = 1U << CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_RE
 constexpr unsigned varies = 1U << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
 constexpr unsigned strict_nan = 1U << CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
 
+/// CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY, which older headers lack.
+constexpr auto cublas_dependency = static_cast<cudnnBackendBehaviorNote_t>(4);
+
 constexpr Engine engines[] = {
     {.family = convolution, .demand = aligned, .plans = false},
     {.family = convolution, .demand = aligned, .workspace = Workspace::whole_device},
+    {.family = convolution, .demand = aligned, .calls_cublas = true},
     {.family = convolution, .notes = tensor_core | down_converts, .demand = aligned_f32},
     {.family = convolution, .notes = tensor_core | narrow_sums | varies, .demand = aligned},
     {.family = convolution, .notes = tensor_core | varies, .demand = aligned},
@@ -34,30 +37,11 @@ constexpr Engine engines[] = {
     {.family = convolution, .demand = f32},
     {.family = convolution, .is_fallback = true, .notes = narrow_sums | varies},
     {.family = convolution, .is_fallback = true, .notes = strict_nan, .workspace = Workspace::none},
-    {.family = norm, .demand = aligned, .plans = false},
-    {.family = norm, .demand = aligned},
-    {.family = norm, .is_fallback = true, .demand = aligned},
-    // Pooling has this note in every precision, although it multiplies nothing.
-    {.family = pool, .notes = tensor_core, .workspace = Workspace::none},
-    {.family = pool, .is_fallback = true, .notes = tensor_core, .workspace = Workspace::none},
     {.family = attention, .notes = tensor_core, .demand = aligned, .plans = false},
     {.family = attention, .notes = tensor_core | varies, .demand = aligned},
     {.family = attention, .notes = tensor_core, .demand = aligned},
     {.family = attention, .is_fallback = true, .notes = tensor_core | varies, .demand = aligned},
     {.family = attention, .is_fallback = true, .notes = tensor_core, .demand = aligned},
-};
-
-constexpr std::pair<std::string_view, Engine::Family> patterns[] = {
-    {"convolution", convolution},
-    {"norm", norm},
-    {"norm relu", norm},
-    {"norm relu greater", norm},
-    {"norm add relu", norm},
-    {"norm add relu greater", norm},
-    {"norm_gradient", norm},
-    {"multiply norm_gradient", norm},
-    {"pool", pool},
-    {"pool_gradient", pool},
 };
 
 bool is_f32(const Graph& graph) {
@@ -73,8 +57,8 @@ bool is_offered(const Engine& engine, const Graph& graph, bool fallback) {
   }
   if (!std::ranges::all_of(graph.nodes, &Node::supported)) return false;
   const auto is_bf16 = [](const auto& entry) { return entry.second.type == CUDNN_DATA_BFLOAT16; };
-  if (machine().settings.capability < 80 && (engine.family == attention || engine.family == norm ||
-                                             std::ranges::any_of(graph.tensors, is_bf16))) {
+  if (machine().settings.capability < 80 &&
+      (engine.family == attention || std::ranges::any_of(graph.tensors, is_bf16))) {
     return false;
   }
   if (engine.family == attention) {
@@ -82,8 +66,9 @@ bool is_offered(const Engine& engine, const Graph& graph, bool fallback) {
     return found &&
            (found->pass == Attention::Pass::gathering_backward) == ((engine.notes & varies) != 0);
   }
-  const std::string pattern = graph.pattern();
-  return std::ranges::count(patterns, std::pair(std::string_view(pattern), engine.family)) > 0;
+  const Node& first = graph.nodes[0];
+  return graph.nodes.size() == 1 && first.name == "convolution" &&
+         (!engine.calls_cublas || first.is_matmul);
 }
 
 bool fits(const Engine& engine, const Graph& graph) {
@@ -118,6 +103,7 @@ Descriptor configuration(const Descriptor& heuristics, const Engine& engine) {
   }
   std::vector<cudnnBackendBehaviorNote_t> behaviour;
   if (engine.family != convolution) behaviour.push_back(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+  if (engine.calls_cublas) behaviour.push_back(cublas_dependency);
   Descriptor described{.kind = CUDNN_BACKEND_ENGINE_DESCRIPTOR, .finalized = true};
   described.put(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, Integers{&engine - engines});
   described.put(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes);
@@ -154,7 +140,6 @@ Arithmetic begin_execution(const Descriptor& plan) {
   Counters& counters = machine().counters;
   ++counters.executions;
   counters.fallback_executions += engine.is_fallback ? 1 : 0;
-  if (engine.family != convolution && engine.family != attention) return {};
 
   // By device, since the order in which their threads come here depends on timing.
   const Random random =
@@ -164,6 +149,8 @@ Arithmetic begin_execution(const Descriptor& plan) {
   const Arithmetic arithmetic{.tf32 = wide && (engine.notes & tensor_core) != 0,
                               .half_inputs = (engine.notes & down_converts) != 0,
                               .narrow_partial_sums = !wide && (engine.notes & narrow_sums) != 0,
+                              .tensor_cores = (engine.notes & tensor_core) != 0,
+                              .calls_cublas = engine.calls_cublas,
                               .factors = fused ? fused->type : CUDNN_DATA_FLOAT,
                               .split = (engine.notes & varies) != 0 ? random.key() : 0};
   counters.tf32_executions += arithmetic.tf32 ? 1 : 0;

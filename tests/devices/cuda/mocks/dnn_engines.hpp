@@ -5,7 +5,7 @@
 namespace millrace::mocks::dnn {
 
 struct Engine {
-  enum class Family : std::uint8_t { convolution, norm, pool, attention };
+  enum class Family : std::uint8_t { convolution, attention };
   enum class Workspace : std::uint8_t { none, usual, whole_device };
   /// What it asks of a graph.
   enum class Demand : std::uint8_t { nothing, aligned, f32, aligned_f32 };
@@ -18,6 +18,8 @@ struct Engine {
   Demand demand = Demand::nothing;
   Workspace workspace = Workspace::usual;
   bool plans = true;
+  /// It has the behaviour note CUBLASLT_DEPENDENCY, and takes only convolutions that are matmuls.
+  bool calls_cublas = false;
 };
 
 /// Gives a heuristics descriptor its results.

@@ -32,13 +32,6 @@ std::optional<Node> make_node(const Call& call, const Descriptor& descriptor) {
       return reshape_node(call, descriptor);
     case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR:
       return random_node(call, descriptor);
-    case CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR:
-      return norm_node(call, descriptor);
-    case CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR:
-      return norm_gradient_node(call, descriptor);
-    case CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR:
-    case CUDNN_BACKEND_OPERATION_RESAMPLE_BWD_DESCRIPTOR:
-      return resample_node(call, descriptor);
     default:
       return std::nullopt;
   }
@@ -108,12 +101,6 @@ Graph Graph::from(const Call& call, const Descriptor& descriptor) {
     }
   }
   return graph;
-}
-
-std::string Graph::pattern() const {
-  std::string words;
-  for (const Node& node : nodes) words += (words.empty() ? "" : " ") + node.name;
-  return words;
 }
 
 bool Graph::writes(std::int64_t id) const {

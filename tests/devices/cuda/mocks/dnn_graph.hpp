@@ -16,6 +16,10 @@ struct Arithmetic {
   bool tf32 = false;
   bool half_inputs = false;
   bool narrow_partial_sums = false;
+  /// A 16-bit result whose channels are no multiple of 8 is rounded before it is added to the old.
+  bool tensor_cores = false;
+  /// Any 16-bit result is, and so are the partial sums of a filter's gradient.
+  bool calls_cublas = false;
   /// What the factors of a matrix product are rounded to.
   cudnnDataType_t factors = CUDNN_DATA_FLOAT;
   /// Decides where long sums are split; 0 for nowhere.
@@ -32,6 +36,8 @@ struct Node {
   /// False if the operation makes sense, but no engine takes its types, layout or sizes.
   bool supported;
   std::function<std::vector<Values>(const Inputs&, const Arithmetic&)> compute;
+  /// A convolution by a 1x1 window, with stride 1 and no padding.
+  bool is_matmul = false;
 };
 
 /// Each is a breach unless the operation's tensors fit together.
@@ -41,9 +47,6 @@ Node matmul_node(const Call& call, const Descriptor& operation);
 Node reduction_node(const Call& call, const Descriptor& operation);
 Node reshape_node(const Call& call, const Descriptor& operation);
 Node random_node(const Call& call, const Descriptor& operation);
-Node norm_node(const Call& call, const Descriptor& operation);
-Node norm_gradient_node(const Call& call, const Descriptor& operation);
-Node resample_node(const Call& call, const Descriptor& operation);
 
 /// Nothing if the descriptor is not an operation.
 std::optional<Node> node_from(const Call& call, const Descriptor& descriptor);
@@ -51,8 +54,6 @@ std::optional<Node> node_from(const Call& call, const Descriptor& descriptor);
 struct Graph {
   static Graph from(const Call& call, const Descriptor& descriptor);
 
-  /// The nodes' names, with spaces between them.
-  std::string pattern() const;
   bool writes(std::int64_t id) const;
   /// Whether an operation adds to the tensor's old contents.
   bool adds_to(std::int64_t id) const;

@@ -27,10 +27,7 @@ constexpr Function functions[] = {
     {CUDNN_POINTWISE_EXP, "exp", 1, OF(std::exp(x))},
     {CUDNN_POINTWISE_LOG, "log", 1, OF(std::log(x))},
     {CUDNN_POINTWISE_IDENTITY, "identity", 1, OF(x)},
-    {CUDNN_POINTWISE_RELU_FWD, "relu", 1, OF(x < 0 ? 0 : x)},
-    {CUDNN_POINTWISE_CMP_GT, "greater", 2, OF(x > b), true},
     {CUDNN_POINTWISE_CMP_GE, "at_least", 2, OF(x >= b), true},
-    {CUDNN_POINTWISE_CMP_LT, "less", 2, OF(x < b), true},
     {CUDNN_POINTWISE_CMP_LE, "at_most", 2, OF(x <= b), true},
     {CUDNN_POINTWISE_BINARY_SELECT, "select", 3, OF(t != 0 ? x : b)},
     {CUDNN_POINTWISE_GEN_INDEX, "index", 1, nullptr},
@@ -81,17 +78,15 @@ Node pointwise_node(const Call& call, const Descriptor& operation) {
     call.breach("a selection's third input is a boolean for each element");
   }
 
-  const auto nan = settings.value(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_NOT_PROPAGATE_NAN);
-  const bool drops_nan = mode == CUDNN_POINTWISE_RELU_FWD && nan != CUDNN_PROPAGATE_NAN;
   const std::size_t second = operands.size() > 1 ? 1 : 0;
-  const auto compute = [function, drops_nan, second, sizes = y.sizes,
+  const auto compute = [function, second, sizes = y.sizes,
                         strides = broadcast(call, operands[second], y)](
                            const Inputs& inputs, const Arithmetic& /*arithmetic*/) {
     std::vector<Values> results(1, *inputs.front());
     const float* b = inputs[second]->data();
     const float* t = inputs.size() == 3 ? inputs[2]->data() : inputs[0]->data();
     for (float* value = results[0].data(); const std::int64_t at : offsets(sizes, strides)) {
-      *value = drops_nan && std::isnan(*value) ? 0 : function->apply(*value, b[at], *t);
+      *value = function->apply(*value, b[at], *t);
       ++value;
       ++t;
     }

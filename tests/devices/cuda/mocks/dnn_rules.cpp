@@ -18,7 +18,7 @@ namespace {
   EXPAND(OWNER, name, BACKEND_DESCRIPTOR, need, false, CUDNN_BACKEND_##kind##_DESCRIPTOR)
 #define CHILDREN(name, kind, need) EXPAND(OWNER, name, BACKEND_DESCRIPTOR, need, true, kind)
 #define OPERAND(name) CHILD(name, TENSOR, required)
-#define FACTORS(need) VALUE(ALPHA, FLOAT, need), VALUE(BETA, FLOAT, need)
+#define FACTORS VALUE(ALPHA, FLOAT, required), VALUE(BETA, FLOAT, required)
 
 // clang-format off
 constexpr Rule table[] = {
@@ -35,17 +35,17 @@ constexpr Rule table[] = {
     LIST(PRE_PADDINGS, INT64, required), LIST(POST_PADDINGS, INT64, required),
 #undef OWNER
 #define OWNER OPERATION_CONVOLUTION_FORWARD, OPERATION_CONVOLUTION_FORWARD
-    CHILD(CONV_DESC, CONVOLUTION, required), OPERAND(X), OPERAND(W), OPERAND(Y), FACTORS(required),
+    CHILD(CONV_DESC, CONVOLUTION, required), OPERAND(X), OPERAND(W), OPERAND(Y), FACTORS,
 #undef OWNER
 #define OWNER OPERATION_CONVOLUTION_BACKWARD_DATA, OPERATION_CONVOLUTION_BWD_DATA
-    CHILD(CONV_DESC, CONVOLUTION, required), OPERAND(DX), OPERAND(W), OPERAND(DY), FACTORS(required),
+    CHILD(CONV_DESC, CONVOLUTION, required), OPERAND(DX), OPERAND(W), OPERAND(DY), FACTORS,
 #undef OWNER
 #define OWNER OPERATION_CONVOLUTION_BACKWARD_FILTER, OPERATION_CONVOLUTION_BWD_FILTER
-    CHILD(CONV_DESC, CONVOLUTION, required), OPERAND(X), OPERAND(DW), OPERAND(DY), FACTORS(required),
+    CHILD(CONV_DESC, CONVOLUTION, required), OPERAND(X), OPERAND(DW), OPERAND(DY), FACTORS,
 #undef OWNER
 #define OWNER POINTWISE, POINTWISE
     VALUE(MODE, POINTWISE_MODE, required), VALUE(MATH_PREC, DATA_TYPE, required),
-    VALUE(NAN_PROPAGATION, NAN_PROPOGATION, optional), VALUE(AXIS, INT64, optional),
+    VALUE(AXIS, INT64, optional),
 #undef OWNER
 #define OWNER OPERATION_POINTWISE, OPERATION_POINTWISE
     CHILD(PW_DESCRIPTOR, POINTWISE, required),
@@ -72,31 +72,6 @@ constexpr Rule table[] = {
 #undef OWNER
 #define OWNER OPERATION_RNG, OPERATION_RNG
     CHILD(DESC, RNG, required), OPERAND(SEED), OPERAND(OFFSET_DESC), OPERAND(YDESC),
-#undef OWNER
-#define OWNER OPERATION_NORM_FORWARD, OPERATION_NORM_FWD
-    VALUE(MODE, NORM_MODE, required), VALUE(PHASE, NORM_FWD_PHASE, required),
-    OPERAND(XDESC), OPERAND(SCALE_DESC), OPERAND(BIAS_DESC), OPERAND(EPSILON_DESC),
-    OPERAND(YDESC), OPERAND(MEAN_DESC), OPERAND(INV_VARIANCE_DESC),
-#undef OWNER
-#define OWNER OPERATION_NORM_BACKWARD, OPERATION_NORM_BWD
-    VALUE(MODE, NORM_MODE, required),
-    OPERAND(XDESC), OPERAND(DYDESC), OPERAND(SCALE_DESC), OPERAND(MEAN_DESC),
-    OPERAND(INV_VARIANCE_DESC), OPERAND(DXDESC), OPERAND(DSCALE_DESC), OPERAND(DBIAS_DESC),
-#undef OWNER
-#define OWNER RESAMPLE, RESAMPLE
-    VALUE(MODE, RESAMPLE_MODE, required), VALUE(COMP_TYPE, DATA_TYPE, required),
-    VALUE(NAN_PROPAGATION, NAN_PROPOGATION, optional), VALUE(PADDING_MODE, PADDING_MODE, optional),
-    VALUE(SPATIAL_DIMS, INT64, required),
-    LIST(WINDOW_DIMS, FRACTION, required), LIST(STRIDES, FRACTION, required),
-    LIST(PRE_PADDINGS, FRACTION, required), LIST(POST_PADDINGS, FRACTION, required),
-#undef OWNER
-#define OWNER OPERATION_RESAMPLE_FWD, OPERATION_RESAMPLE_FWD
-    CHILD(DESC, RESAMPLE, required),
-    OPERAND(XDESC), OPERAND(YDESC), CHILD(IDXDESC, TENSOR, optional), FACTORS(optional),
-#undef OWNER
-#define OWNER OPERATION_RESAMPLE_BWD, OPERATION_RESAMPLE_BWD
-    CHILD(DESC, RESAMPLE, required),
-    OPERAND(DXDESC), OPERAND(DYDESC), CHILD(IDXDESC, TENSOR, optional), FACTORS(optional),
 #undef OWNER
 #define OWNER OPERATIONGRAPH, OPERATIONGRAPH
     CHILDREN(OPS, any_operation, required), VALUE(HANDLE, HANDLE, optional),
@@ -137,8 +112,7 @@ const Rule& rule_for(const Call& call, const Descriptor& owner, Name name,
   if (rule == std::end(table)) call.breach("attribute " + std::to_string(name) + " has no mock");
   const std::string text = rule->text;
   if (rule->owner != owner.kind) call.breach(text + " belongs to another kind of descriptor");
-  const bool stands_in = (rule->type == CUDNN_TYPE_FLOAT && type == CUDNN_TYPE_DOUBLE) ||
-                         (rule->type == CUDNN_TYPE_FRACTION && type == CUDNN_TYPE_INT64);
+  const bool stands_in = rule->type == CUDNN_TYPE_FLOAT && type == CUDNN_TYPE_DOUBLE;
   if (type != rule->type && !stands_in) call.breach(text + " has another type");
   return *rule;
 }
@@ -148,8 +122,6 @@ std::size_t bytes_of(cudnnBackendAttributeType_t type) {
     case CUDNN_TYPE_CHAR:
     case CUDNN_TYPE_BOOLEAN:
       return sizeof(bool);
-    case CUDNN_TYPE_FRACTION:
-      return sizeof(cudnnFraction_t);
     case CUDNN_TYPE_INT64:
     case CUDNN_TYPE_DOUBLE:
     case CUDNN_TYPE_HANDLE:

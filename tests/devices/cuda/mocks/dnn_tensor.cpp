@@ -36,8 +36,9 @@ Tensor Tensor::from(const Call& call, const Descriptor& descriptor) {
                       descriptor.value<bool>(CUDNN_ATTR_TENSOR_IS_VIRTUAL),
                       descriptor.value<bool>(CUDNN_ATTR_TENSOR_IS_BY_VALUE)};
   if (tensor.bits() == 0) call.breach("data type " + std::to_string(tensor.type) + " has no mock");
-  if (tensor.type == CUDNN_DATA_INT32 && !tensor.is_virtual) {
-    call.breach("an int32 tensor in memory has no mock");
+  if ((tensor.type == CUDNN_DATA_INT32 || tensor.type == CUDNN_DATA_BOOLEAN) &&
+      !tensor.is_virtual) {
+    call.breach("an int32 or boolean tensor in memory has no mock");
   }
   if (tensor.sizes.size() != tensor.strides.size() || tensor.sizes.size() > CUDNN_DIM_MAX) {
     call.breach("a tensor has up to 8 dimensions, and as many strides");
@@ -68,8 +69,6 @@ std::int64_t Tensor::bits() const {
     case CUDNN_DATA_HALF:
     case CUDNN_DATA_BFLOAT16:
       return 16;
-    case CUDNN_DATA_INT8:
-      return 8;
     case CUDNN_DATA_BOOLEAN:
       return 1;
     default:
@@ -79,11 +78,6 @@ std::int64_t Tensor::bits() const {
 
 bool Tensor::is_real() const {
   return type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16;
-}
-
-bool Tensor::is_channels_last() const {
-  return sizes.size() == 4 &&
-         strides == Integers{sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
 }
 
 bool Tensor::overlaps_itself() const {
@@ -123,27 +117,14 @@ Values Tensor::read(const std::byte* data) const {
   }
   Values values(elements());
   for (float* value = values.data(); const std::int64_t at : offsets(sizes, strides)) {
-    if (type == CUDNN_DATA_BOOLEAN) {
-      *value++ = std::to_integer<int>(data[at / 8] >> (at % 8)) & 1;
-    } else if (type == CUDNN_DATA_INT8) {
-      *value++ = std::to_integer<std::int8_t>(data[at]);
-    } else {
-      *value++ = load(data, real_type(type), at);
-    }
+    *value++ = load(data, real_type(type), at);
   }
   return values;
 }
 
 void Tensor::write(const Values& values, std::byte* data) const {
   for (const float* value = values.data(); const std::int64_t at : offsets(sizes, strides)) {
-    if (type == CUDNN_DATA_BOOLEAN) {
-      const std::byte bit = std::byte{1} << (at % 8);
-      data[at / 8] = *value++ != 0 ? data[at / 8] | bit : data[at / 8] & ~bit;
-    } else if (type == CUDNN_DATA_INT8) {
-      data[at] = static_cast<std::byte>(static_cast<int>(*value++));
-    } else {
-      store(data, real_type(type), at, *value++);
-    }
+    store(data, real_type(type), at, *value++);
   }
 }
 

@@ -18,8 +18,6 @@ struct Tensor {
   std::int64_t elements() const;
   std::int64_t bits() const;
   bool is_real() const;
-  /// Whether dimension 1 is innermost and there are no gaps.
-  bool is_channels_last() const;
   /// Whether two elements can share an address.
   bool overlaps_itself() const;
   /// The offset and size, in bytes, of each span that holds elements.

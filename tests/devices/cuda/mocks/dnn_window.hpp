@@ -6,7 +6,7 @@
 
 namespace millrace::mocks::dnn {
 
-/// What slides over the height and width in a convolution or a pooling. Each member has two values.
+/// What slides over the height and width in a convolution. Each member has two values.
 struct Window {
   /// A breach unless the window makes sense, and `output` has exactly the size that follows.
   void check(const Call& call, const Tensor& input, const Tensor& output) const {

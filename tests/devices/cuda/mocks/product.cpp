@@ -36,6 +36,12 @@ float round_to_tf32(float value) {
   return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1fffU);
 }
 
+float round_to(std::int32_t type, float value) {
+  alignas(float) std::array<std::byte, sizeof(float)> rounded{};
+  store(rounded.data(), type, 0, value);
+  return load(rounded.data(), type, 0);
+}
+
 constexpr std::size_t tile_rows = 8;
 constexpr std::size_t tile_columns = 4;
 
@@ -59,12 +65,6 @@ class Factor {
 
   const std::array<float, Width>* strip(std::size_t line) const {
     return &values_[line / Width * depth_];
-  }
-
-  float sum(std::size_t line) const {
-    float total = 0;
-    for (std::size_t step = 0; step < depth_; ++step) total += strip(line)[step][line % Width];
-    return total;
   }
 
  private:
@@ -104,11 +104,7 @@ float apply_epilogue(const Problem& problem, const Operands& operands, std::size
   const std::byte bit = std::byte{1} << (index % 8);
   std::byte* auxiliary = operands.auxiliary;
 
-  if (problem.has(adds_bias) && operands.rounds_before_bias) {
-    alignas(float) std::array<std::byte, sizeof(float)> rounded{};
-    store(rounded.data(), type, 0, value);
-    value = load(rounded.data(), type, 0);
-  }
+  if (problem.has(adds_bias) && operands.rounds_before_bias) value = round_to(type, value);
   if (problem.has(adds_bias)) value += load(operands.bias, type, row);
   if (problem.has(relu)) {
     if (auxiliary != nullptr) {
@@ -133,16 +129,16 @@ void multiply(const Problem& problem, const Operands& operands) {
   const Factor<tile_rows> a(operands.a, problem.a, operation.transpose_a != CUBLAS_OP_N, tf32);
   const Factor<tile_columns> b(operands.b, problem.b, operation.transpose_b == CUBLAS_OP_N, tf32);
 
-  std::vector<float> row_sums(problem.m());
   const auto finish = [&](std::size_t row, std::size_t column, float sum) {
     float value = operands.alpha * sum;
     if (operands.beta != 0) {
+      // As on an H100, a 16-bit product is rounded before the old contents are added.
+      value = round_to(problem.d.type, value);
       value += operands.beta * load(operands.c, problem.c.type, (column * problem.c.leading) + row);
     }
     if (operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
       value = apply_epilogue(problem, operands, row, column, value);
     }
-    row_sums[row] += value;
     store(operands.d, problem.d.type, (column * problem.d.leading) + row, value);
   };
   for (std::size_t column = 0; column < problem.n(); column += tile_columns) {
@@ -154,12 +150,6 @@ void multiply(const Problem& problem, const Operands& operands) {
         }
       }
     }
-  }
-
-  if (!problem.has(bias_gradient)) return;
-  for (std::size_t i = 0; i < (problem.has(sums_b) ? problem.n() : problem.m()); ++i) {
-    const float sum = problem.has(sums_b) ? b.sum(i) : problem.has(sums_a) ? a.sum(i) : row_sums[i];
-    store(operands.bias, problem.d.type, i, sum);
   }
 }
 

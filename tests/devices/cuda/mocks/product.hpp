@@ -36,19 +36,14 @@ struct Preference {
 };
 
 /// The bits that cublasLtEpilogue_t's values are made of.
-enum EpilogueBit : std::uint16_t {
+enum EpilogueBit : std::uint8_t {
   relu = 2,
   adds_bias = 4,
   relu_gradient = 8,
-  sums_result = 16,
   gelu = 32,
   gelu_gradient = 64,
   has_auxiliary = 128,
-  sums_a = 256,
-  sums_b = 512,
 
-  bias_gradient = sums_result | sums_a | sums_b,
-  has_bias = adds_bias | bias_gradient,
   has_mask = relu | relu_gradient,
   reads_auxiliary = relu_gradient | gelu_gradient,
 };

@@ -195,15 +195,31 @@ TEST_CASE("TF32 rounds the factors to ten bits") {
   });
 }
 
+TEST_CASE("a 16-bit product is rounded before it is added to the old contents") {
+  check_no_breach([] {
+    using Narrow = __nv_bfloat16;
+    Product p;
+    // 17 * 17 is no bf16.
+    p.a = p.b = {upload<Narrow>(p.stream, {17.0F}), 1, 1, 1, CUDA_R_16BF};
+    p.beta = 1;
+    p.d = {p.floats({-288}), 1, 1, 1};
+    expect(p.run() == Floats{1});
+
+    Narrow* sum = upload<Narrow>(p.stream, {-288.0F});
+    p.d = {sum, 1, 1, 1, CUDA_R_16BF};
+    expect(p.plan());
+    p.start();
+    expect(static_cast<float>(download(p.stream, sum, 1)[0]) == 0);
+  });
+}
+
 TEST_CASE("epilogues add a bias, activate, and give gradients") {
   check_no_breach(after(
       [](Product& p) {
         float* mask = on_device(8);
         use(p, CUBLASLT_EPILOGUE_RELU_AUX_BIAS, p.floats({5, 1}), mask, 128);
         expect(p.run() == Floats{1, 0, 18, 17});
-        use(p, CUBLASLT_EPILOGUE_DRELU_BGRAD, on_device(2), mask, 128);
-        p.start();
-        expect(download(p.stream, p.bias, 2) == Floats{9, 16});
+        use(p, CUBLASLT_EPILOGUE_DRELU, nullptr, mask, 128);
       },
       {-4, 0, 13, 16}));
   // The tanh form of GELU at 1 and -1, and its slopes there.
@@ -218,26 +234,16 @@ TEST_CASE("epilogues add a bias, activate, and give gradients") {
         use(p, CUBLASLT_EPILOGUE_DGELU, nullptr, p.auxiliary, 8);
       },
       {-4 * 1.0829641F, -4 * -0.0829641F, 13, 16}));
-  check_no_breach(after([](Product& p) {
-    transpose_b(p);
-    use(p, CUBLASLT_EPILOGUE_BGRADB, p.floats({7, 7}));
-    p.start();
-    expect(download(p.stream, p.bias, 2) == Floats{0, 3});
-    use(p, CUBLASLT_EPILOGUE_BGRADA, p.bias);
-    p.start();
-    expect(download(p.stream, p.bias, 2) == Floats{9, 12});
-  }));
 }
 
 TEST_CASE("the heuristic can be told to find less") {
   using mocks::Heuristic;
-  for (const Heuristic heuristic :
-       {Heuristic::all, Heuristic::usual, Heuristic::plain, Heuristic::none}) {
+  for (const Heuristic heuristic : {Heuristic::usual, Heuristic::plain, Heuristic::none}) {
     check_no_breach([=] {
       mocks::configure({.heuristic = heuristic});
       Product p;
       expect(p.plan() == (heuristic <= Heuristic::plain));
-      use(p, CUBLASLT_EPILOGUE_BGRADA, on_device(2));
+      use(p, CUBLASLT_EPILOGUE_BIAS, on_device(2));
       expect(p.plan() == (heuristic <= Heuristic::usual));
       narrow<__half>(p, CUDA_R_16F);
       expect(p.plan() == (heuristic <= Heuristic::usual));
@@ -261,13 +267,7 @@ TEST_CASE("descriptors that break cuBLASLt's rules are a breach") {
     p.compute_type = CUBLAS_COMPUTE_32F_FAST_TF32;
   });
   check("output's type", [](Product& p) { p.bias_type = CUDA_R_16BF; });
-  check("transposed B", [](Product& p) { use(p, CUBLASLT_EPILOGUE_BGRADB, on_device(2)); });
-  check("untransposed A", [](Product& p) {
-    transpose_a(p);
-    use(p, CUBLASLT_EPILOGUE_BGRADA, on_device(2));
-  });
-  check("do not combine",
-        [](Product& p) { p.epilogue = CUBLASLT_EPILOGUE_BGRADA | CUBLASLT_EPILOGUE_RELU; });
+  check("has no mock", [](Product& p) { use(p, CUBLASLT_EPILOGUE_BGRADB, on_device(2)); });
   check("bias pointer", [](Product& p) { use(p, CUBLASLT_EPILOGUE_RELU, on_device(2)); });
   check("bias pointer", [](Product& p) { use(p, CUBLASLT_EPILOGUE_BIAS, nullptr); });
   check("auxiliary pointer", [](Product& p) { use(p, CUBLASLT_EPILOGUE_DGELU, nullptr); });

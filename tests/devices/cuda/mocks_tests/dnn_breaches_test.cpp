@@ -15,6 +15,19 @@ void check_refused(const std::string& expected, const Scene& change) {
                }));
 }
 
+Descriptor pointwise(cudnnPointwiseMode_t mode, const Tensor& x, const Tensor* b, const Tensor& y) {
+  return Draft(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+      .link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+            Draft(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                .done())
+      .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x.done())
+      .link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, b == nullptr ? nullptr : b->done())
+      .link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y.done())
+      .done();
+}
+
 TEST_CASE("Misusing a descriptor is a breach") {
   const Name id = CUDNN_ATTR_TENSOR_UNIQUE_ID;
   const Name engine = CUDNN_ATTR_ENGINECFG_ENGINE;
@@ -65,6 +78,28 @@ TEST_CASE("Tensors that do not fit a convolution are a breach") {
   check_refused("nothing writes", [](Convolution& c) { c.x.is_virtual = true; });
   check_refused("nothing reads", [](Convolution& c) { c.y.is_virtual = true; });
   check_refused("not an operation", [](Convolution& c) { c.configurations({c.x.done()}); });
+}
+
+TEST_CASE("Tensors that do not fit a pointwise operation or a graph are a breach") {
+  const auto image = [](std::int64_t id, bool is_virtual = false) {
+    return Tensor{.id = id, .sizes = {2, 4, 1, 1}, .is_virtual = is_virtual};
+  };
+  const auto exponential = [](const Tensor& x, const Tensor& y) {
+    return pointwise(CUDNN_POINTWISE_EXP, x, nullptr, y);
+  };
+  const Tensor narrow{9, {2, 3, 1, 1}};
+  check_breach("broadcast", [&] { pointwise(CUDNN_POINTWISE_ADD, image(7), &narrow, image(8)); });
+  check_breach("number of inputs",
+               [&] { pointwise(CUDNN_POINTWISE_ADD, image(7), nullptr, image(8)); });
+  check_refused("different tensors have the id 7", [&](Convolution& c) {
+    c.configurations({exponential(image(1), image(7, true)), exponential(image(7), image(8))});
+  });
+  check_refused("two outputs", [&](Convolution& c) {
+    c.configurations({exponential(image(1), image(7)), exponential(image(8), image(7))});
+  });
+  check_refused("cycle", [&](Convolution& c) {
+    c.configurations({exponential(image(1), image(7)), exponential(image(7), image(1))});
+  });
 }
 
 TEST_CASE("Unsuitable memory in a variant pack is a breach") {

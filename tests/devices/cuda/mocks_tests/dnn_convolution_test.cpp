@@ -17,6 +17,20 @@ Floats small_integers(std::size_t count, std::size_t step) {
   return values;
 }
 
+bool calls_cublas(Descriptor configuration) {
+  return notes_of(configuration, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE) ==
+         1U << 4U;
+}
+
+float* narrow(const Convolution& c, const Floats& values) {
+  return reinterpret_cast<float*>(
+      upload(c.stream, std::vector<__nv_bfloat16>(values.begin(), values.end())));
+}
+
+float first_narrow(const Convolution& c, float* memory) {
+  return download(c.stream, reinterpret_cast<__nv_bfloat16*>(memory), 1)[0];
+}
+
 TEST_CASE("cuDNN's mock convolves by the mode, the factors and the strides") {
   const auto check = [](const Floats& expected, const Scene& change) {
     check_no_breach(staged([&](Convolution& c) {
@@ -98,16 +112,64 @@ TEST_CASE("An engine's notes show in its results and in the counters") {
     expect(mocks::counters().varying_executions == 8);
   }));
   check_no_breach(staged([](Convolution& c) {
-    using Narrow = std::vector<__nv_bfloat16>;
     c.make_dot_product(2, CUDNN_DATA_BFLOAT16);
     // 17 * 17 is no bf16.
-    c.input = reinterpret_cast<float*>(upload(c.stream, Narrow{17.0F, 288.0F}));
-    c.filter = reinterpret_cast<float*>(upload(c.stream, Narrow{17.0F, -1.0F}));
+    c.input = narrow(c, {17, 288});
+    c.filter = narrow(c, {17, -1});
     for (const unsigned notes : {tensor_core, tensor_core | narrow_sums | varies}) {
       c.choose({c.forward()}, notes);
       c.start();
-      const float sum = download(c.stream, reinterpret_cast<__nv_bfloat16*>(c.output), 1)[0];
-      expect(sum == (notes == tensor_core ? 1 : 0));
+      expect(first_narrow(c, c.output) == (notes == tensor_core ? 1 : 0));
+    }
+  }));
+}
+
+TEST_CASE("Only a convolution that is a matmul has an engine that calls cuBLASLt") {
+  check_no_breach(staged([](Convolution& c) {
+    const auto offers = [&] {
+      return std::ranges::count_if(c.configurations({c.forward()}), calls_cublas);
+    };
+    expect(offers() == 0);
+    c.make_dot_product(8, CUDNN_DATA_BFLOAT16);
+    expect(offers() == 1);
+    Descriptor first_of_use = c.configurations({c.forward()})[2];
+    expect(calls_cublas(first_of_use) && notes_of(first_of_use) == 0);
+    c.strides = {2, 2};
+    expect(offers() == 0);
+  }));
+}
+
+// In bf16, 17 * 17 rounds to 288, and the only engine without notes is the one that calls cuBLASLt.
+
+TEST_CASE("With cuBLASLt, or ragged channels on tensor cores, a result is rounded before it adds") {
+  check_no_breach(staged([](Convolution& c) {
+    const auto sum = [&](unsigned notes, std::int64_t channels) {
+      c.make_dot_product(1, CUDNN_DATA_BFLOAT16);
+      c.w.sizes[0] = c.y.sizes[1] = channels;
+      c.beta = 1;
+      c.input = narrow(c, {17});
+      c.filter = narrow(c, Floats(channels, 17));
+      c.output = narrow(c, Floats(channels, -288));
+      c.choose({c.forward()}, notes);
+      c.start();
+      return first_narrow(c, c.output);
+    };
+    expect(sum(tensor_core, 8) == 1);
+    expect(sum(tensor_core, 7) == 0);
+    expect(sum(0, 8) == 0);
+  }));
+}
+
+TEST_CASE("With cuBLASLt, the partial sums of a filter's gradient are rounded") {
+  check_no_breach(staged([](Convolution& c) {
+    c.make_dot_product(1, CUDNN_DATA_BFLOAT16);
+    c.x.sizes[0] = c.y.sizes[0] = 2;
+    c.input = narrow(c, {17, 288});
+    c.output = narrow(c, {17, -1});
+    for (const unsigned notes : {tensor_core, 0U}) {
+      c.choose({c.filter_gradient()}, notes);
+      c.start();
+      expect(first_narrow(c, c.filter) == (notes == tensor_core ? 1 : 0));
     }
   }));
 }

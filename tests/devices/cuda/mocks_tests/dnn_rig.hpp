@@ -73,15 +73,15 @@ inline std::int64_t integer(Descriptor descriptor, Name name) {
   return value;
 }
 
-/// A bit for each numerical note of a configuration's engine.
-inline unsigned notes_of(Descriptor configuration) {
+/// A bit for each numerical note of a configuration's engine, or for each note of another kind.
+inline unsigned notes_of(Descriptor configuration, Name kind = CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                         cudnnBackendAttributeType_t type = CUDNN_TYPE_NUMERICAL_NOTE) {
   Draft engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendGetAttribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                            CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, nullptr, &engine.handle);
-  cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+  int notes[32];
   std::int64_t count = 0;
-  cudnnBackendGetAttribute(engine.handle, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                           CUDNN_TYPE_NUMERICAL_NOTE, std::size(notes), &count, notes);
+  cudnnBackendGetAttribute(engine.handle, kind, type, std::size(notes), &count, notes);
   unsigned bits = 0;
   while (count-- > 0) bits |= 1U << notes[count];
   return bits;
