@@ -10,7 +10,7 @@ trap 'rm -rf -- "$scratch"' EXIT
 # Kernels that are bound by memory must both load and store whole packs. Those that write only
 # sums or a few values, or serve ragged channels, need not.
 for name in batch_norm batch_norm_gradient causal_softmax elementwise embedding general layer_norm \
-  losses pixels pools updates; do
+  layer_norm_gradient losses pixels pools updates; do
   "${nvcc[@]}" -ptx "$kernels/$name.cu" -o "$scratch/$name.ptx"
   awk '
     /\.entry/ && !/plan_update|moments|sums|slices|statistics|blend|erase|Ragged|seed|sort|merge|starts/ {
@@ -27,6 +27,18 @@ for name in batch_norm batch_norm_gradient causal_softmax elementwise embedding 
       exit bad > 0 || count == 0
     }' "$scratch/$name.ptx"
 done
+
+# Neither nvcc nor ptxas may fuse a product with a sum, since it would in some copies of a formula
+# and not in others. In PTX, ptxas may fuse those that name no rounding.
+cat >"$scratch/contract.cu" <<'END'
+__global__ void contract(float* values) { values[0] = values[1] * values[2] + values[3]; }
+END
+"${nvcc[@]}" -ptx "$scratch/contract.cu" -o "$scratch/contract.ptx"
+if ! grep -q 'mul\.rn\.f32' "$scratch/contract.ptx" ||
+  grep -E '\s(mul|add|sub)\.f32' "$scratch/updates.ptx"; then
+  echo "products and sums may be fused; kernels need --fmad=false"
+  exit 1
+fi
 
 # The build's options must refuse a kernel that has more values than registers.
 cat >"$scratch/spill.cu" <<'END'

@@ -36,7 +36,7 @@ TEST_CASE("batch norm kernels") {
   const ops::BatchNorm forward{norm, memo, {floats(0), floats(0)}, {floats(0), floats(0)}};
   bench.run(forward);
   CHECK(all_are(norm.output, 6));
-  bench.run(cuda::FinishBatchNorm{forward});
+  bench.run(forward);
   CHECK(all_are(norm.output, 6));
   CHECK(all_are(forward.mean_seen.sum, 4 * count));
   CHECK(all_are(forward.variance_seen.weight, 2 * (count - 1)));
@@ -52,19 +52,44 @@ TEST_CASE("batch norm kernels") {
   CHECK(all_are(input_gradient, 0));
   CHECK(all_are(norm.output, 3));
 
-  const ops::BatchNormMemo spoilt{floats(0), floats(1)};
-  spoilt.mean.as<float>()[channels - 1] = NAN;
-  bench.run(cuda::FinishBatchNorm{{norm, spoilt}});
-  CHECK(all_are(norm.output.slice(0, {channels - 1}), 3));
-  with_elements(norm.output, [](auto all) { CHECK(std::isnan(static_cast<float>(all.back()))); });
-
   if (channels > 16) return;
   const TensorView totals = bench.make({(2 * channels) + 1}, DType::f64);
   bench.run(ops::ChannelMoments{norm.input, totals});
   CHECK(all_are(totals.rows(channels, channels), 4 * count));
+  const ops::BatchNormMemo shared{floats(), floats(), memo.mask};
+  bench.run(ops::BatchNorm{norm, shared, {}, {}, totals});
+  CHECK(all_are(shared.mean, 2));
+  CHECK(all_are(norm.output, 6));
   bench.run(ops::BatchNormGradientSums{{gradient, norm.input, memo}, totals});
   CHECK(all_are(totals.rows(0, channels), 3 * count));
   CHECK(all_are(totals.rows(2 * channels, 1), count));
+}
+
+TEST_CASE("batch norm kernels with more pixels than one batch of fetches") {
+  // 264 slices take 8 pixels each at a time, so a thread has 8 and a few have 9. It fetches 8 or 4
+  // at once.
+  const Shape shape{1, 1, (264 * 8 * 8) + 5, 136};
+  const std::int64_t channels = shape[3];
+  Bench bench;
+  const auto floats = [&](float value = NAN) { return bench.make({channels}, DType::f32, value); };
+  const ops::BatchNorm forward{
+      {bench.make(shape, DType::bf16, 2),
+       floats(4),
+       floats(5),
+       {},
+       bench.make(shape, DType::bf16),
+       ops::Activation::relu},
+      {floats(), floats(), bench.make({ops::BatchNormMemo::mask_bytes(shape)}, DType::u8, 0)}};
+  bench.run(forward);
+  CHECK(all_are(forward.memo.mean, 2));
+  CHECK(all_are(forward.norm.output, 5));
+
+  const ops::NormalizationGradient backward{forward.norm.output, forward.norm.input, forward.memo,
+                                            floats(), floats()};
+  const TensorView input_gradient = bench.make(shape, DType::bf16);
+  bench.run(ops::BatchNormGradient{backward, forward.norm.scale, input_gradient});
+  CHECK(all_are(backward.bias_gradient, 5 * shape[2]));
+  CHECK(all_are(input_gradient, 0));
 }
 
 TEST_CASE("pool kernels") {
@@ -95,6 +120,63 @@ TEST_CASE("pool kernels") {
   bench.run(ops::AveragePool{input, output, window});
   CHECK(all_are(pixel(output, 0), 4));
   CHECK(all_are(pixel(output, 11), 9));
+}
+
+TEST_CASE("pool kernels with more groups in a line than a block has threads") {
+  Bench bench;
+  const ops::Window window{2, 2, 2, 0};
+  const TensorView input = bench.make({1, 2, 262, 8}, DType::bf16, 8);
+  const TensorView output = bench.make({1, 1, 131, 8}, DType::bf16);
+  const TensorView winners = bench.make(output.shape, DType::u8, 9);
+  bench.run(ops::MaxPool{input, output, winners, window});
+  CHECK(all_are(output, 8));
+  CHECK(all_are(winners, 0));
+  bench.run(ops::MaxPoolGradient{output, winners, input, window});
+  bench.run(ops::AveragePool{input, output, window});
+  CHECK(all_are(output, 2));
+  bench.run(ops::AveragePoolGradient{output, input, window});
+  CHECK(all_are(input, 0.5));
+}
+
+TEST_CASE("the kernels that fold and unfold") {
+  const DType type = any_real();
+  // Padding on all sides; a stride beyond the window; more lines than blocks, and more packs in a
+  // line than threads.
+  const auto [shape, window, rows, columns] =
+      GENERATE(table<Shape, ops::Window, int, int>({{{2, 5, 6, 3}, {7, 7, 2, 3}, 6, 3},
+                                                    {{1, 7, 8, 2}, {2, 2, 3, 0}, 2, 3},
+                                                    {{1, 10, 259, 1}, {2, 3, 1, 0}, 10, 257}}));
+  CAPTURE(to_string(type), to_string(shape));
+  Bench bench;
+  const std::int64_t run = ((window.width * shape[3]) + 7) / 8 * 8;
+  const std::int64_t channels = window.stride * run;
+  const TensorView folded = bench.make({shape[0], rows, columns, channels}, type);
+  bench.run(cuda::Fold{bench.make(shape, type, 2), folded, window});
+  std::int64_t misplaced = 0;
+  with_elements(folded, [&](auto all) {
+    for (std::int64_t at = 0; at < std::ssize(all); ++at) {
+      const std::int64_t pixel = at / channels;
+      const std::int64_t tap = at % run / shape[3];
+      const std::int64_t row =
+          (pixel / columns % rows * window.stride) + (at / run % window.stride) - window.padding;
+      const std::int64_t column = (pixel % columns * window.stride) + tap - window.padding;
+      const bool is_inside =
+          tap < window.width && row >= 0 && row < shape[1] && column >= 0 && column < shape[2];
+      misplaced += static_cast<float>(all[at]) == (is_inside ? 2 : 0) ? 0 : 1;
+    }
+  });
+  CHECK(misplaced == 0);
+
+  const ops::Window unpadded{window.height, window.width, window.stride};
+  const Shape filters{17, window.height, window.width, shape[3]};
+  const TensorView weight =
+      bench.make({17, (window.height + window.stride - 1) / window.stride, 1, channels}, type);
+  const TensorView gradient = bench.make(filters, DType::f32);
+  bench.run(cuda::Fold{bench.make(filters, type, 3), weight, unpadded});
+  for (const bool accumulate : {false, true}) {
+    bench.run(cuda::UnfoldWeight{weight, gradient, unpadded, accumulate});
+  }
+  CHECK(all_are(gradient, 6));
 }
 
 TEST_CASE("the kernels that normalise and erase") {

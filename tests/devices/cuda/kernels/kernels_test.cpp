@@ -98,6 +98,14 @@ TEST_CASE("kernels around a matmul") {
   bench.run(cuda::SumRows{matrix, sum});
   bench.run(cuda::SumRows{matrix, sum, true});
   CHECK(all_are(sum, 4 * rows));
+
+  cuda::AddBias add{bench.make(matrix.shape, DType::f32, -5), bench.make({columns}, type, 2),
+                    matrix};
+  bench.run(add);
+  CHECK(all_are(matrix, -3));
+  add.activation = ops::Activation::relu;
+  bench.run(add);
+  CHECK(all_are(matrix, 0));
 }
 
 TEST_CASE("the fallback matmul") {

@@ -31,8 +31,15 @@ TEST_CASE("embedding kernels") {
 }
 
 TEST_CASE("layer norm kernels") {
-  const auto [type, rows, width] = GENERATE(table<DType, std::int64_t, std::int64_t>(
-      {{DType::bf16, 67, 16}, {DType::f32, 2, 1027}, {DType::f16, 9, 11}}));
+  // The gradient holds rows of whole packs: in part of a warp, in several warps and turns, and in
+  // its largest block. A pack more, or a ragged width, takes the other kernel.
+  const auto [type, rows, width] =
+      GENERATE(table<DType, std::int64_t, std::int64_t>({{DType::bf16, 67, 16},
+                                                         {DType::f16, 15, 520},
+                                                         {DType::f32, 5, 1536},
+                                                         {DType::f32, 2, 1540},
+                                                         {DType::f32, 2, 1027},
+                                                         {DType::f16, 9, 11}}));
   CAPTURE(to_string(type), rows, width);
   Bench bench;
   const auto reals = [&](float value = NAN) { return bench.make({rows, width}, type, value); };
@@ -55,6 +62,12 @@ TEST_CASE("layer norm kernels") {
   CHECK(all_are(backward.scale_gradient, 1));
   CHECK(all_are(backward.bias_gradient, 1 + (2.0 * static_cast<double>(rows))));
 
+  ops::LayerNormGradient bare = backward;
+  bare.sum_gradient = bare.scale_gradient = bare.bias_gradient = {};
+  bare.input_gradient = reals();
+  bench.run_in_workspace(bare);
+  CHECK(all_are(bare.input_gradient, 0));
+
   // The rate is too small to drop anything, or to show in the scale of what is kept.
   const ops::FusedDropout dropout{bench.make({1}, DType::i64, 3), 1, 1e-9F};
   ops::LayerNorm dropping = forward;
@@ -69,6 +82,11 @@ TEST_CASE("layer norm kernels") {
   bench.run_in_workspace(fused);
   CHECK(all_are(fused.residual_gradient, 7));
   CHECK(all_are(fused.residual_bias_gradient, 7.0 * static_cast<double>(rows)));
+
+  bench.misalign_next();
+  bare.sum_gradient = reals(7);
+  bench.run_in_workspace(bare);
+  CHECK(all_are(bare.input_gradient, 7));
 }
 
 TEST_CASE("GELU kernels") {
@@ -143,6 +161,17 @@ TEST_CASE("the loss kernel that holds its row") {
   CHECK(all_are(losses, std::log(classes)));
   CHECK(all_are(logits.slice(1, {classes - 1}), 1));
   CHECK(all_are(logits.slice(classes, {width - classes}), 0));
+}
+
+TEST_CASE("the loss kernel that holds its row prefetches the next") {
+  const std::int64_t rows = 9;  // more than there are blocks
+  const std::int64_t classes = 8200;
+  Bench bench;
+  const TensorView losses = bench.make({rows}, DType::f32);
+  bench.run(ops::CrossEntropy{bench.make({rows, classes}, DType::f16, 2),
+                              bench.make({rows}, DType::i32, 0), losses,
+                              bench.make({rows}, DType::i32, -1)});
+  CHECK(all_are(losses, std::log(classes)));
 }
 
 }  // namespace millrace::testing
