@@ -34,6 +34,29 @@ TEST_CASE("convolutions and their gradients agree with plain loops", "[ops][imag
   for (const ConvolutionCase& each : cases) each.check(rig, type, error);
 }
 
+TEST_CASE("convolutions of few channels agree with plain loops, by any window", "[ops][images]") {
+  FOR_EACH_TYPE();
+  // A GPU folds these.
+  static const std::vector<ConvolutionCase> cases{
+      {{2, 8, 12, 3}, 16, {4, 4, 4, 0}},  // patches
+      {{2, 9, 11, 3}, 5, {4, 4, 4, 0}},   // with rows and columns left over
+      {{2, 9, 10, 3}, 8, {2, 2, 3, 0}},   // strides larger than the window
+      {{1, 11, 9, 2}, 3, {2, 3, 5, 1}},
+      {{2, 7, 9, 3}, 8, {5, 2, 2, 1}},  // not square
+      {{2, 4, 9, 7}, 9, {1, 5, 1, 0}},
+      {{1, 6, 3, 3}, 8, {3, 1, 2, 1}},   // one column, which is padded instead
+      {{1, 2, 2, 1}, 2, {2, 2, 1, 3}}};  // some windows meet no input
+  for (const ConvolutionCase& each : cases) each.check(rig, type, error);
+}
+
+TEST_CASE("1x1 convolutions round their sums once", "[ops][images]") {
+  FOR_EACH_16_BIT_TYPE();
+  // Each shape is planned apart, and a GPU may choose another engine for each.
+  for (const int channels : {8, 16, 24, 32, 40, 48}) {
+    ConvolutionCase({2, 5, 4, channels}, 16, {}).check(rig, type, error);
+  }
+}
+
 TEST_CASE("wide convolutions agree with plain loops", "[ops][images]") {
   skip_on_mocks();
   FOR_EACH_TYPE();
@@ -79,13 +102,22 @@ TEST_CASE("f32 convolutions keep their bits, and are planned once", "[ops][image
 
 TEST_CASE("a convolution adds its bias, whose gradient is a sum over pixels", "[ops][images]") {
   FOR_EACH_TYPE();
-  const ConvolutionCase layer({2, 4, 3, 3}, 5, {3, 3, 1, 1});
-  const Values bias = grid_values(5, 4);
+  const auto [shape, out, window] = GENERATE(table<Shape, std::int64_t, ops::Window>(
+      {{{2, 4, 3, 3}, 5, {3, 3, 1, 1}},  // few channels in, and an odd number out
+       {{2, 8, 8, 3}, 11, {4, 4, 4, 0}},
+       {{2, 4, 3, 3}, 8, {3, 3, 1, 1}},
+       {{2, 4, 3, 8}, 13, {3, 3, 1, 1}},
+       {{2, 4, 3, 16}, 16, {}},  // 1x1
+       {{2, 4, 3, 24}, 8, {}},
+       {{2, 4, 3, 17}, 9, {}}}));
+  CAPTURE(to_string(shape), out, to_string(window));
+  const ConvolutionCase layer(shape, out, window);
+  const Values bias = grid_values(out, 4);
   Values expected = layer.output;
-  Values sums(5);
+  Values sums(out);
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    expected[i] += bias[i % 5];
-    sums[i % 5] += layer.output_gradient[i];
+    expected[i] += bias[i % out];
+    sums[i % out] += layer.output_gradient[i];
   }
   const TensorView input = rig.put(layer.input, layer.input_shape, type);
   const TensorView output = rig.blank(layer.output_shape, type);
@@ -94,7 +126,7 @@ TEST_CASE("a convolution adds its bias, whose gradient is a sum over pixels", "[
   CHECK_CLOSE(rig.get(output), expected, once_rounded(type, {1e-4}));
 
   const TensorView gradient = rig.put(layer.output_gradient, layer.output_shape, type);
-  const TensorView bias_gradient = rig.blank({5}, DType::f32);
+  const TensorView bias_gradient = rig.blank({out}, DType::f32);
   rig.run(ops::ConvolutionParameterGradient{gradient, input, {}, {}, layer.window});
   for (const int pass : {1, 2}) {
     rig.run(ops::ConvolutionParameterGradient{

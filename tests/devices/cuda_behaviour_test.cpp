@@ -132,7 +132,7 @@ TEST_CASE("NCCL stays on loopback unless the user says otherwise, and one GPU le
 TEST_CASE("slices of a batch share their plans, and each fallback is announced once") {
   using enum mocks::Heuristic;
   const auto [heuristic, plans, notices] =
-      GENERATE(table<mocks::Heuristic, int, int>({{all, 1, 0}, {plain, 2, 1}, {none, 2, 2}}));
+      GENERATE(table<mocks::Heuristic, int, int>({{usual, 1, 0}, {plain, 2, 1}, {none, 2, 2}}));
   const auto device = open_mocked("cuda:0", {.heuristic = heuristic}).front();
   const Tensor input = zeros(*device, {5, 4});
   const Tensor weight = zeros(*device, {4, 4});

@@ -205,21 +205,6 @@ TEST_CASE("a sticky error is not passed over") {
   CHECK(rig.notices.empty());
 }
 
-TEST_CASE("a bias's gradient comes from the weight's product where the same kernel offers it") {
-  const auto heuristic = GENERATE(mocks::Heuristic::all, mocks::Heuristic::usual);
-  const bool accumulate = GENERATE(false, true);
-  const SequenceRig rig({.heuristic = heuristic});
-  mocks::take_usage();
-  rig.compare(bf16, 0, [&](Bench& b) {
-    b.run(ops::LinearParameterGradient{b.reals({256, 256}), b.reals({256, 8}),
-                                       b.result(b.reals({256, 8}, f32)),
-                                       b.result(b.reals({256}, f32)), accumulate});
-  });
-  const bool reads_it_again = mocks::take_usage().at("sum_rows").bytes >= 256 * 256 * 2;
-  CHECK(reads_it_again == (heuristic == mocks::Heuristic::usual));
-  CHECK(rig.notices.empty());
-}
-
 TEST_CASE("plain attention takes its heads in groups that fit") {
   // There is room for the scores of two heads.
   const SequenceRig rig({.memory_mib = 64});
@@ -251,6 +236,22 @@ TEST_CASE("a layer norm's gradient sums more tiles of rows than it has blocks") 
                                  b.reals({rows, 2}),
                                  {},
                                  b.result(b.reals({2}, f32))});
+  });
+}
+
+TEST_CASE("a layer norm's gradient in whole packs sums more rows than its blocks hold at once") {
+  SequenceRig().compare(f32, 0, [](Bench& b) {
+    const std::int64_t rows = 4231;
+    const TensorView statistic = b.reals({rows}, f32);
+    b.run(ops::LayerNormGradient{b.reals({rows, 4}),
+                                 b.reals({rows, 4}),
+                                 b.reals({4}, f32),
+                                 statistic,
+                                 statistic,
+                                 {},
+                                 b.reals({rows, 4}),
+                                 {},
+                                 b.result(b.reals({4}, f32))});
   });
 }
 

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
+#include <string_view>
 
 #include "devices/support/linear_case.hpp"
 #include "devices/support/model_shapes.hpp"
@@ -7,9 +9,15 @@
 namespace millrace::testing {
 namespace {
 
-/// On a real GPU, a 16-bit result of 2^16 values or more takes its bias in cuBLASLt's epilogue.
-bool may_round_twice(const TensorView& output) {
-  return on_real_gpus() && output.type != DType::f32 && output.elements() >= 1 << 16;
+/// On a GPU, a 16-bit result of 2^16 values or more takes its bias in cuBLASLt's epilogue.
+bool takes_epilogue(const TensorView& output) {
+  return output.type != DType::f32 && output.elements() >= 1 << 16;
+}
+
+/// The product is then added to the bias, and cuBLASLt always rounds it first.
+bool mocks_withhold_epilogues() {
+  const char* heuristic = std::getenv("MILLRACE_DOUBLES_HEURISTIC");
+  return heuristic != nullptr && std::string_view(heuristic) == "plain";
 }
 
 void check_outputs(Rig& rig, const LinearCase& layer, ops::Linear op, Tolerance tolerance) {
@@ -17,14 +25,16 @@ void check_outputs(Rig& rig, const LinearCase& layer, ops::Linear op, Tolerance 
   rig.run(op);
   CHECK_BATCH(layer.batch, rig, op.output, rounded(layer.product, type), tolerance);
 
+  const bool rounds_twice = takes_epilogue(op.output) && mocks_withhold_epilogues();
   Values expected;
   Values slack;
   for (std::size_t i = 0; i < layer.product.size(); ++i) {
     const double bias = layer.bias[i % layer.out];
-    expected.push_back(rounded(layer.product[i] + bias, type));
-    slack.push_back(std::abs(twice_rounded(layer.product[i], bias, type) - expected.back()));
+    const double twice = twice_rounded(layer.product[i], bias, type);
+    expected.push_back(rounds_twice ? twice : rounded(layer.product[i] + bias, type));
+    slack.push_back(std::abs(twice - expected.back()));
   }
-  if (!may_round_twice(op.output)) slack.clear();
+  if (!on_real_gpus() || !takes_epilogue(op.output)) slack.clear();
   op.bias = rig.put(layer.bias, type);
   rig.run(op);
   CHECK_BATCH(layer.batch, rig, op.output, expected, tolerance, slack);

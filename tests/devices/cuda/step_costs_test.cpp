@@ -114,13 +114,21 @@ Training in_bf16(const Gpt2Options& options) {
 TEST_CASE_METHOD(Mocked, "the cost of a step of ResNet-50") {
   mocks::configure(h100_without_arithmetic);
   const Usages step = steady_step(resnet50(), {256, 176, 176, 3}, "cuda:0", 3);
-  // 53 convolutions in three passes, but for the stem's input gradient; 53 batch norms and two
-  // pools in two. Each weight gradient is widened to f32 by `copy_channels`. The residuals'
-  // gradients are added up by the convolutions.
-  check_calls(step, {{"cudnnBackendExecute", (3 * 53) - 1 + (2 * 53) + 4},
-                     {"copy_channels", 53 + 3},
-                     {"finish_statistics", 53},
-                     {"cublasLtMatmul", 3},
+  // 33 convolutions are matmuls, as the classifier is, but 13 of their input gradients add to a
+  // residual's on cuDNN. It has the other 20 in three passes, but for the stem's input gradient.
+  // `copy_channels` widens their weight gradients to f32, or for the folded stem `unfold` does.
+  check_calls(step, {{"cudnnBackendExecute", (3 * 20) - 1 + 13},
+                     {"cublasLtMatmul", (3 * (33 + 1)) - 13},
+                     {"copy_channels", 19},
+                     {"fold", 3},
+                     {"unfold", 1},
+                     {"moments", 53},
+                     {"normalize", 53},
+                     {"gradient_sums", 53},
+                     {"input_gradient", 53},
+                     {"add_slices", 2 * 53},
+                     {"pool", 2},
+                     {"pool_gradient", 2},
                      {"cudaMemcpyAsync", 3},
                      {"sum_rows", 2},
                      {"blend", 1},
@@ -131,11 +139,15 @@ TEST_CASE_METHOD(Mocked, "the cost of a step of ResNet-50") {
                      {"plan_update", 1},
                      {"sgd_update", 1},
                      {"accumulate_metrics", 1}});
-  CHECK(megabytes(step, "cudnnBackendExecute") == 52'034);
-  check_fill_the_card(step, {"copy_channels", "erase", "normalize_images", "sgd_update"});
+  CHECK(megabytes(step, "cudnnBackendExecute") == 11'119);
+  CHECK(megabytes(step, "cublasLtMatmul") == 12'914);
+  check_fill_the_card(
+      step, {"copy_channels", "erase", "fold", "gradient_sums", "input_gradient", "moments",
+             "normalize", "normalize_images", "pool", "pool_gradient", "sgd_update"});
 }
 
-TEST_CASE_METHOD(Mocked, "beside all-reduces, batch norm's gradient is not cuDNN's") {
+TEST_CASE_METHOD(Mocked,
+                 "beside all-reduces, a step of ResNet-50 has the same layers in more graphs") {
   mocks::configure(h100_without_arithmetic);
   const std::int64_t aborts = mocks::counters().aborts;
   const Training training = resnet50();
@@ -144,7 +156,7 @@ TEST_CASE_METHOD(Mocked, "beside all-reduces, batch norm's gradient is not cuDNN
   const Usages step = steady_step(training, {256, 176, 176, 3}, "cuda:0,1", 1 + (2 * buckets));
   CHECK(step.at("gradient_sums").calls == 53);
   CHECK(step.at("input_gradient").calls == 53);
-  CHECK(step.at("cudnnBackendExecute").calls == (3 * 53) - 1 + 53 + 4);
+  CHECK(step.at("cudnnBackendExecute").calls == (3 * 20) - 1 + 13);
   check_fill_the_card(step, {"gradient_sums", "input_gradient"});
   CHECK(mocks::counters().aborts == aborts);  // the GPUs closed in good order
 }

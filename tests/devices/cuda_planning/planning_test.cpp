@@ -57,10 +57,6 @@ void record(Recording& recording, const ResNetOptions& options, const Precision&
 
 /// Empty if all is well.
 std::string fault_in(const Card& gpu, const Target& target, const Problem& problem) {
-  // Making any other plan would load its kernels, which takes a GPU.
-  if (problem.layer != Layer::convolution) {
-    return find_engines(target, problem).empty() ? "no engine" : "";
-  }
   const std::vector<Plan> plans = make_plans(target, problem);
   if (plans.empty()) return "no plan";
   // For some shapes, all that the heuristic offers is on tensor cores.
@@ -91,15 +87,8 @@ void check_plans(const Card& gpu, const Precision& precision, const Recording& r
                         .ample_workspace = ample_share_of(std::size_t{40} << 30U),
                         .description = description.get()};
     for (const Problem& problem : recording.problems) {
-      if (deterministic && problem.layer != Layer::convolution) continue;
-      // Only the T4's batch norm is kept from cuDNN, which has no engine for it. Our own runs.
-      const bool falls_back = gpu.capability < 80 && problem.layer == Layer::batch_norm;
-      CHECK(limit_on(problem, gpu.platform()).empty() != falls_back);
+      CHECK(limit_on(problem, gpu.platform()).empty());
       const std::string fault = fault_in(gpu, target, problem);
-      if (falls_back) {
-        CHECK(fault == "no engine");
-        continue;
-      }
       if (fault.empty()) continue;
       faults += fmt::format("{}{}: {}\n", to_string(problem),
                             deterministic ? ", deterministic" : "", fault);
@@ -107,8 +96,6 @@ void check_plans(const Card& gpu, const Precision& precision, const Recording& r
   }
   CAPTURE(gpu.name, precision.name, recording.problems.size(), faults);
   CHECK(faults.empty());
-  CHECK(recording.own_norms == 0);
-  CHECK((recording.own_pools == 0) == (precision.type != DType::f32));
 }
 
 }  // namespace
@@ -118,9 +105,40 @@ TEST_CASE("cuDNN plans a step of ResNet-18") {
   const Precision precision = GENERATE_COPY(gpu.usual_type() == DType::f16 ? fp16 : bf16, fp32);
   Recording recording;
   record(recording, {}, precision, {{256, 176, true}});
-  // 11 convolutions in 3 passes, but for the stem's input gradient; 12 batch norms and 2 pools
-  // in 2. The four stages' 3x3 input gradients also add to a residual's.
-  CHECK(recording.problems.size() == 32 + 4 + 24 + (precision.type == DType::f32 ? 0 : 4));
+  // 11 convolutions in 3 passes, but for the stem's input gradient. The four stages' 3x3 input
+  // gradients also add to a residual's.
+  CHECK(recording.problems.size() == 32 + 4);
+  // In 16 bits the stem is folded, in both its passes.
+  const auto is_folded = [](const Problem& problem) {
+    return problem.window() == ops::Window{4, 1};
+  };
+  CHECK(std::ranges::count_if(recording.problems, is_folded) ==
+        (precision.type == DType::f32 ? 0 : 2));
+  check_plans(gpu, precision, recording);
+}
+
+TEST_CASE("cuDNN plans folded stems, and 1x1 convolutions with a bias") {
+  const Card gpu = chosen_card();
+  const Precision precision = gpu.usual_type() == DType::f16 ? fp16 : bf16;
+  const auto hollow = [&](const Shape& shape) {
+    return TensorView{nullptr, shape, precision.type};
+  };
+  Recording recording;
+  const auto add = [&](const Shape& input, std::int64_t out, const ops::Window& window) {
+    const TensorView output = hollow(window.over(input, out));
+    const ops::Convolution forward{.input = hollow(input), .output = output, .window = window};
+    Problem problem = problem_of(forward, {});
+    problem.adds = true;
+    recording.problems.insert(problem);
+    if (window == ops::Window{}) return;
+    recording.problems.insert(
+        problem_of(ops::ConvolutionParameterGradient{output, forward.input, {}, {}, window}, {}));
+  };
+  add({128, 32, 32, 3}, 64, {3, 3, 1, 1});
+  add({64, 224, 224, 3}, 96, {4, 4, 4, 0});
+  add({64, 224, 224, 3}, 768, {16, 16, 16, 0});
+  add({100, 28, 28, 1}, 20, {5, 5, 1, 0});
+  add({64, 14, 14, 256}, 1024, {});
   check_plans(gpu, precision, recording);
 }
 

@@ -26,24 +26,14 @@ class RecordingStream final : public Stream {
   void enqueue_copy(const void*, void*, std::size_t) override {}
   void enqueue_all_reduce(const TensorView&) override {}
 
-  void note(const ops::Convolution& op) { add(problem_of(op, options_)); }
-  void note(const ops::ConvolutionInputGradient& op) { add(problem_of(op)); }
-  void note(const ops::ConvolutionParameterGradient& op) { add(problem_of(op, options_)); }
-  void note(const ops::BatchNorm& op) { offer(op, recording_.own_norms); }
-  void note(const ops::BatchNormGradient& op) { offer(op, recording_.own_norms); }
-  void note(const ops::MaxPool& op) { offer(op, recording_.own_pools); }
-  void note(const ops::MaxPoolGradient& op) { offer(op, recording_.own_pools); }
-  void note(const ops::AveragePool& op) { offer(op, recording_.own_pools); }
-  void note(const ops::AveragePoolGradient& op) { offer(op, recording_.own_pools); }
-
+  void note(const ops::Convolution& op) { add(op, static_cast<bool>(op.bias)); }
+  void note(const ops::ConvolutionInputGradient& op) { add(op, op.accumulate); }
+  void note(const ops::ConvolutionParameterGradient& op) { add(op, false); }
   void note(const auto& /*needs_no_plan*/) {}
 
-  void add(const cuda::cudnn::Problem& problem) { recording_.problems.insert(problem); }
-
-  template <class Op>
-  void offer(const Op& op, int& own) {
-    if (const auto problem = problem_of(op)) return add(*problem);
-    ++own;
+  /// A 1x1 convolution with stride 1 goes to cuBLASLt, unless it `adds` to a real tensor.
+  void add(const auto& op, bool adds) {
+    if (adds || op.window != ops::Window{}) recording_.problems.insert(problem_of(op, options_));
   }
 
   DeviceOptions options_;

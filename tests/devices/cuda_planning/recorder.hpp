@@ -9,9 +9,6 @@ namespace millrace::testing {
 
 struct Recording {
   std::set<cuda::cudnn::Problem> problems;
-  /// The batch norms and pools that go straight to the back end's own kernels.
-  int own_norms = 0;
-  int own_pools = 0;
 };
 
 /// Adds what the CUDA back end asks of cuDNN for one pass of a model over a batch of bytes: forward
