@@ -28,6 +28,7 @@ dependencies:
   - libopencv>=4.10,<6 headless*
   - libarchive>=3.7,<4 lgpl*  # the other build links liblzo2, which is GPL
   - libheif>=1.19,<2 lgpl*
+  - libparquet>=21,<26 *cpu
   - libutf8proc>=2.9,<3
   - pcre2>=10.42,<11
   - zlib>=1.3,<2

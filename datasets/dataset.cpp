@@ -28,6 +28,11 @@ class Subset final : public Dataset {
     return whole_->label(indices_[index]);
   }
 
+  BlockPlace block_of(std::int64_t index) const override {
+    detail::check_index(index, size());
+    return whole_->block_of(indices_[index]);
+  }
+
  private:
   DatasetPtr whole_;
   std::vector<std::int64_t> indices_;

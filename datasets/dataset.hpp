@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/block_store.hpp>
+
 namespace millrace {
 
 /// Red, green, blue.
@@ -54,6 +56,9 @@ class Dataset {
   virtual Record get(std::int64_t index) const = 0;
   /// The label of `get(index)`. Override it where that can be told without reading the sample.
   virtual std::int32_t label(std::int64_t index) const { return get(index).label; }
+  /// Samples of one block are shuffled near each other, and fetched ahead. A data set that wraps
+  /// another should pass this on.
+  virtual BlockPlace block_of(std::int64_t /*index*/) const { return {}; }
 };
 
 using DatasetPtr = std::shared_ptr<const Dataset>;

@@ -45,6 +45,8 @@ struct ImageDataOptions {
   /// Whether a validation folder with no labels is an error. Otherwise it is left out, as such a
   /// test folder always is.
   bool needs_val = true;
+  /// The disk that fetched and unpacked shards may take on this host.
+  std::int64_t shard_cache_bytes = default_shard_cache_bytes;
 };
 
 /// Labelled images. A record is an image file's bytes, or raw pixels.

@@ -23,7 +23,10 @@ Options image_file_options(ImageSourceOptions& source) {
       {&source.val_labels, "--val-labels", "FILE", "The labels of a flat validation folder", of_labels},
       {&source.background, "--background", "COLOUR", "Behind transparent pixels: white, black, grey or #RRGGBB", inference_too},
       {&source.pixel_range, "--pixel-range", "N", "The value of white in 16-bit images",
-       {.least = 1, .most = 65535, .for_inference = true}}}}, "Image files");
+       {.least = 1, .most = 65535, .for_inference = true}},
+      {&source.shard_cache, "--shard-cache", "SIZE", "The disk for fetched and unpacked shards; by default 20G",
+       {.effect = Effect::none, .per_rank = true, .for_inference = true}},
+      {&source.shuffle_window, "--shuffle-window", "N", "The samples of shards that are mixed at a time", {1}}}}, "Image files");
 }
 
 Options image_options(ImageOptions& images) {

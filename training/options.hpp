@@ -26,6 +26,10 @@ struct ImageSourceOptions {
   std::optional<std::string> class_order;
   std::string background;
   std::optional<std::int64_t> pixel_range;
+  /// A size, as "20G"; empty for `default_shard_cache_bytes`.
+  std::string shard_cache;
+  /// For shards. A run fits it to its data and its cache.
+  std::optional<std::int64_t> shuffle_window;
   /// A run sets it to its own list of training files, which then keep their places. It has no flag.
   std::string manifest;
 };

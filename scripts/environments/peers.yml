@@ -15,3 +15,6 @@ dependencies:
   - timm>=1.0,<2
   - accelerate>=1.10,<2
   - pytest>=8,<10
+  - pyarrow>=21,<26
+  - datasets>=4,<6
+  - webdataset>=1,<2

@@ -82,7 +82,10 @@ ImageDataOptions image_data_options(const TrainOptions& options) {
           .labels = source.labels,
           .label_column = source.label_column,
           .class_order = source.class_order.value_or(""),
-          .decoding = {options.language.text.encoding, options.reading}};
+          .decoding = {options.language.text.encoding, options.reading},
+          .shard_cache_bytes = source.shard_cache.empty()
+                                   ? default_shard_cache_bytes
+                                   : bytes_of_size("--shard-cache", source.shard_cache)};
 }
 
 std::int64_t cache_bytes(const ImageOptions& images) {

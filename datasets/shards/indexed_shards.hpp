@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include <millrace/datasets/image_data.hpp>
+#include <millrace/datasets/store/object.hpp>
+
+namespace millrace::detail {
+
+/// The images of one split's shards, before their labels are mapped to the run's classes.
+struct IndexedShards {
+  /// Positions in `classes`, or plain numbers if that is empty; -1 for none.
+  std::vector<std::int32_t> labels;
+  std::vector<ImageClass> classes;
+  std::vector<LeftOut> left_out;
+  /// The samples, with these labels in their place.
+  std::function<DatasetPtr(std::vector<std::int32_t> labels)> open;
+};
+
+/// Both throw `InputError`.
+IndexedShards index_webdataset(const std::vector<ObjectPtr>& shards,
+                               const ImageDataOptions& options);
+IndexedShards index_parquet_images(const std::vector<ObjectPtr>& shards,
+                                   const ImageDataOptions& options);
+
+}  // namespace millrace::detail

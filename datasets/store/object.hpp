@@ -1,0 +1,51 @@
+#pragma once
+
+// Files on a disk, a web server or S3, behind one interface.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace millrace::detail {
+
+using ByteSink = std::function<void(std::span<const std::byte>)>;
+
+/// Many threads read it at once. A fault that may pass is retried. A change since it was listed, and
+/// any other fault, throws a plain `Error` that names it, so that no sample takes the blame.
+class Object {
+ public:
+  virtual ~Object() = default;
+
+  /// A path, or an address without credentials or a query.
+  virtual const std::string& name() const = 0;
+  virtual std::int64_t size() const = 0;
+  /// Changes whenever the content does.
+  virtual std::string version() const = 0;
+  virtual bool is_remote() const = 0;
+
+  /// The range lies within `size`.
+  virtual void read(std::int64_t offset, std::span<std::byte> into) const = 0;
+  /// The same in one request, in pieces, each byte once and in order.
+  virtual void stream(std::int64_t offset, std::int64_t count, const ByteSink& sink) const = 0;
+};
+
+using ObjectPtr = std::shared_ptr<const Object>;
+
+/// Whether it starts with `http://`, `https://` or `s3://`.
+bool is_address(std::string_view data);
+
+/// Whether `data` is an address, or else names no file and has `{000..146}`, `{a,b}` or `::`.
+bool is_shard_list(const std::string& data);
+
+/// The objects that `data` names, in its order. A folder or an S3 prefix stands for those in and
+/// below it that are `wanted`, by their names' bytes and without hidden ones. Throws `InputError`
+/// if a named one is missing.
+std::vector<ObjectPtr> list_objects(const std::string& data,
+                                    const std::function<bool(std::string_view name)>& wanted);
+
+}  // namespace millrace::detail
