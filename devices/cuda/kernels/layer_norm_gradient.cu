@@ -119,6 +119,35 @@ __global__ void __launch_bounds__(block_threads, 4)
 constexpr int held_rows = 4;
 constexpr int most_holders = 384;
 
+__device__ Floats<2> sum_of_warps(const Pack<float, 2>* of_warp, int threads) {
+  Floats<2> totals{};
+#pragma unroll 1
+  for (int warp = 0; warp * warp_threads < threads; ++warp) {
+    add_to(totals, load<2>(of_warp[warp].elements));
+  }
+  return totals;
+}
+
+/// With dropout, masks a row's `pack` and stores it as pack `at` of the residual's gradient.
+template <class T, int N>
+__device__ void store_dropped(const NormGradientRows<T>& op, std::int64_t row, int pack,
+                              std::int64_t at, Floats<N>& values) {
+  if (op.dropout.keys == nullptr) return;
+  op.dropout.of_row(row, op.width).template apply<T>(pack * N, values);
+  store(op.residual_gradient, values, at);
+}
+
+/// Writes one pack of each of this block's partial sums.
+template <class T, int N>
+__device__ void store_parts(const NormGradientRows<T>& op, const Floats<N>* sums, int packs,
+                            int pack) {
+#pragma unroll
+  for (int group = 0; group < 3; ++group) {
+    const std::int64_t part = (std::int64_t{blockIdx.x} * op.groups) + group;
+    if (group < op.groups) store(op.parts, sums[group], (part * packs) + pack);
+  }
+}
+
 /// For rows of whole packs, of which a block has a thread for each. A thread keeps its columns'
 /// sums and a few rows in registers, so everything is read once.
 template <class T>
@@ -167,11 +196,7 @@ __global__ void __launch_bounds__(most_holders) held_rows_gradient_kernel(NormGr
 #pragma unroll
     for (int row = 0; row < held_rows; ++row) {
       if (row >= owned) continue;
-      Floats<2> totals{};
-#pragma unroll 1
-      for (int warp = 0; warp * warp_threads < packs; ++warp) {
-        add_to(totals, load<2>(of_warp[turn][row][warp].elements));
-      }
+      const Floats<2> totals = sum_of_warps(of_warp[turn][row], packs);
       const Floats<n> gradient = gradients[row].values();
       const Floats<n> input = inputs[row].values();
       Floats<n> result = passed[row].values();
@@ -183,19 +208,11 @@ __global__ void __launch_bounds__(most_holders) held_rows_gradient_kernel(NormGr
       }
       const std::int64_t at = ((first + row) * packs) + pack;
       store(op.input_gradient, result, at);
-      if (op.dropout.keys != nullptr) {
-        op.dropout.of_row(first + row, op.width).template apply<T>(pack * n, result);
-        store(op.residual_gradient, result, at);
-      }
+      store_dropped(op, first + row, pack, at, result);
       add_to(sums[2], result);
     }
   }
-  if (op.parts == nullptr || pack >= packs) return;
-#pragma unroll
-  for (int group = 0; group < 3; ++group) {
-    const std::int64_t part = (std::int64_t{blockIdx.x} * op.groups) + group;
-    if (group < op.groups) store(op.parts, sums[group], (part * packs) + pack);
-  }
+  if (op.parts != nullptr && pack < packs) store_parts(op, sums, packs, pack);
 }
 
 template <class T>

@@ -87,6 +87,19 @@ __device__ Winners load_winners(const std::uint8_t* all, GroupPlace at) {
   return winners;
 }
 
+/// Takes in the `values` at one place of a window, whose winner's code is `code`.
+template <bool Averages>
+__device__ void gather(const Group& values, float code, Group& result, Group& winner) {
+  for (int k = 0; k < group_channels; ++k) {
+    if (Averages) {
+      result[k] += values[k];
+    } else if (values[k] > result[k] || isnan(values[k])) {
+      result[k] = values[k];
+      winner[k] = code;
+    }
+  }
+}
+
 template <bool Averages, class Access>
 __global__ void pool_kernel(Access access, Pool pool) {
   pool.output.for_each_line([&](std::int64_t sample, int y) {
@@ -106,14 +119,7 @@ __global__ void pool_kernel(Access access, Pool pool) {
           const Group values =
               access.read(pool.input.data, pool.input.place(sample, row, column, channel));
           const auto code = static_cast<float>(pool.code(row, column, y, x));
-          for (int k = 0; k < group_channels; ++k) {
-            if (Averages) {
-              result[k] += values[k];
-            } else if (values[k] > result[k] || isnan(values[k])) {
-              result[k] = values[k];
-              winner[k] = code;
-            }
-          }
+          gather<Averages>(values, code, result, winner);
         }
       }
       for (int k = 0; k < group_channels && Averages; ++k) result[k] /= pool.area();
