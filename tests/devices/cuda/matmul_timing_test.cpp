@@ -6,6 +6,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <millrace/devices/backend/services.hpp>
+#include <millrace/devices/device.hpp>
 
 #include "mocked.hpp"
 
