@@ -19,6 +19,14 @@ namespace {
 // Without O_NONBLOCK, opening a pipe would wait for a writer.
 constexpr int watched_file_flags = O_RDONLY | O_NONBLOCK;
 
+FileState file_state_in(const struct stat& status) {
+  if (!S_ISREG(status.st_mode)) return {};
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<std::int64_t>((std::uint64_t{1'000'000'000} * time.tv_sec) + time.tv_nsec);
+  };
+  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
 }  // namespace
 
 FileState FileState::of(int descriptor, const std::filesystem::path& path) {
@@ -30,11 +38,12 @@ FileState FileState::of(int descriptor, const std::filesystem::path& path) {
                     "and run the same command again",
                     path.string(), std::generic_category().message(cause)));
   }
-  if (!S_ISREG(status.st_mode)) return {};
-  const auto nanoseconds = [](const timespec& time) {
-    return static_cast<std::int64_t>((std::uint64_t{1'000'000'000} * time.tv_sec) + time.tv_nsec);
-  };
-  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+  return file_state_in(status);
+}
+
+FileState FileState::find(const std::filesystem::path& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? file_state_in(status) : FileState{};
 }
 
 WatchedFile::WatchedFile(const std::filesystem::path& path, std::string cure)

@@ -20,6 +20,8 @@ struct FileState {
   std::int64_t changed = 0;
 
   static FileState of(int descriptor, const std::filesystem::path& path);
+  /// Of a file that is not open. The size is also -1 if it is not found, with the cause in `errno`.
+  static FileState find(const std::filesystem::path& path);
   bool shows_no_write_since(const FileState& earlier) const {
     return size == earlier.size && modified == earlier.modified;
   }

@@ -24,14 +24,16 @@ struct BlockRecipe {
   std::function<void(const ByteSink&)> produce;
   /// Reads a part of the content without making all of it; empty where that cannot be done.
   std::function<void(std::int64_t offset, std::span<std::byte> into)> read_part;
+  /// What messages call it, such as its shard's name.
+  std::string name;
 };
 
-/// Blocks in the disk cache that a host's processes share. What was used longest ago goes first, and
-/// `prefetch` counts as a use.
+/// Blocks in the disk cache that a host's processes share. What was used longest ago goes first,
+/// and `prefetch` counts as a use.
 class CachedBlocks : public BlockStore {
  public:
-  /// Waits for a block that is on its way. Of one that nobody has asked for, it reads only this part
-  /// if it can.
+  /// Waits for a block that is on its way. Of one that nobody has asked for, it reads only this
+  /// part if it can.
   virtual void read(std::int64_t block, std::int64_t offset, std::span<std::byte> into) const = 0;
 };
 

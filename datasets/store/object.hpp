@@ -15,8 +15,8 @@ namespace millrace::detail {
 
 using ByteSink = std::function<void(std::span<const std::byte>)>;
 
-/// Many threads read it at once. A fault that may pass is retried. A change since it was listed, and
-/// any other fault, throws a plain `Error` that names it, so that no sample takes the blame.
+/// Many threads read it at once. A fault that may pass is retried. A change since it was listed,
+/// and any other fault, throws a plain `Error` that names it, so that no sample takes the blame.
 class Object {
  public:
   virtual ~Object() = default;
@@ -42,10 +42,15 @@ bool is_address(std::string_view data);
 /// Whether `data` is an address, or else names no file and has `{000..146}`, `{a,b}` or `::`.
 bool is_shard_list(const std::string& data);
 
+/// `data`, also a list, without what may be a secret: each address's `user:password@` and query.
+std::string data_without_credentials(std::string_view data);
+
+/// It is given what `Object::name` would be.
+using NameFilter = std::function<bool(std::string_view name)>;
+
 /// The objects that `data` names, in its order. A folder or an S3 prefix stands for those in and
 /// below it that are `wanted`, by their names' bytes and without hidden ones. Throws `InputError`
 /// if a named one is missing.
-std::vector<ObjectPtr> list_objects(const std::string& data,
-                                    const std::function<bool(std::string_view name)>& wanted);
+std::vector<ObjectPtr> list_objects(const std::string& data, const NameFilter& wanted);
 
 }  // namespace millrace::detail

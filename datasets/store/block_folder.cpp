@@ -1,0 +1,304 @@
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <millrace/datasets/io/checksum.hpp>
+#include <millrace/datasets/io/watched_file.hpp>
+#include <millrace/datasets/net/cancel.hpp>
+#include <millrace/datasets/store/block_folder.hpp>
+
+namespace millrace::detail {
+namespace {
+namespace fs = std::filesystem;
+
+constexpr std::string_view part_suffix = ".part";
+constexpr std::int64_t disk_page = 4096;
+/// For the folder itself and `total`.
+constexpr std::int64_t folder_overhead = 2 * disk_page;
+
+/// With the file's entry in the folder.
+std::int64_t disk_taken_by(std::int64_t file_bytes) {
+  return ((file_bytes + disk_page - 1) / disk_page * disk_page) + 128;
+}
+
+/// The system's own stamps are too coarse to order the blocks.
+void mark_as_used(const FileDescriptor& file) {
+  std::array<timespec, 2> now{};
+  clock_gettime(CLOCK_REALTIME, now.data());
+  now[1] = now[0];
+  futimens(file.number(), now.data());
+}
+
+bool is_file_at(const FileDescriptor& file, const fs::path& path) {
+  struct stat open{};
+  struct stat named{};
+  return fstat(file.number(), &open) == 0 && stat(path.c_str(), &named) == 0 &&
+         open.st_ino == named.st_ino;
+}
+
+/// Its writer holds a lock. If that process is suspended, or there are no locks, only silence
+/// tells.
+bool is_abandoned_part(const fs::path& path) {
+  const FileDescriptor file(path, O_RDWR);
+  std::error_code gone;
+  return !file || flock(file.number(), LOCK_EX | LOCK_NB) == 0 ||
+         last_write_time(path, gone) + std::chrono::minutes(1) < fs::file_time_type::clock::now();
+}
+
+}  // namespace
+
+/// Holds the folder's lock, and the disk that its files take. The stored sum is void meanwhile, so
+/// that a holder's death leads to a new count.
+class BlockFolder::Total {
+ public:
+  explicit Total(BlockFolder& folder) : folder_(folder), turn_(folder.mutex_, std::defer_lock) {
+    while (!turn_.try_lock_for(std::chrono::milliseconds(20))) throw_if_cancelled();
+    if (folder.path_.empty()) throw CacheUnusable("there is no cache folder, as HOME is not set");
+    lock();
+    if (read_at(file_.number(), std::as_writable_bytes(std::span(&bytes, 1)), 0) != sizeof bytes) {
+      bytes = 0;
+    }
+    // On a full disk even this may fail. An empty file is void too.
+    if (!store(0) && ftruncate(file_.number(), 0) != 0) folder.cannot_write(errno);
+    if (bytes <= 0 || !folder.has_counted_) folder.recount(*this);
+  }
+  Total(const Total&) = delete;
+  Total& operator=(const Total&) = delete;
+  ~Total() {
+    store(bytes);
+    // Closing would not do if a forked child has the descriptor too.
+    flock((stand_in_ ? stand_in_ : file_).number(), LOCK_UN);
+  }
+
+  bool remove(const fs::path& file) {
+    const std::int64_t size = FileState::find(file).size;
+    if (size < 0 || unlink(file.c_str()) != 0) return false;
+    bytes -= disk_taken_by(size);
+    return true;
+  }
+
+  /// Its writer may still have it open, and so keep its bytes on the disk.
+  void remove_part(const fs::path& file) {
+    const FileDescriptor part(file, O_WRONLY);
+    if (remove(file)) [[maybe_unused]]
+      const int ignored = ftruncate(part.number(), 0);
+  }
+
+  std::int64_t bytes = 0;
+
+ private:
+  bool store(std::int64_t sum) const {
+    return write_at(file_.number(), std::as_bytes(std::span(&sum, 1)), 0);
+  }
+
+  void open() {
+    const fs::path path = folder_.path_ / "total";
+    // Someone may be deleting the folder just now.
+    for (int tries = 0; !(file_ = {path, O_RDWR | O_CREAT}); ++tries) {
+      if (errno != ENOENT) folder_.cannot_write(errno);
+      std::error_code error;
+      fs::create_directories(folder_.path_, error);
+      if (tries == 8) folder_.cannot_write(error ? error.value() : ENOENT);
+    }
+  }
+
+  void lock() {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    for (open(); flock((stand_in_ ? stand_in_ : file_).number(), LOCK_EX | LOCK_NB) != 0;) {
+      if (errno != EWOULDBLOCK) {
+        if (stand_in_) folder_.cannot_write(errno);
+        // This file system has no locks, but only this host uses the folder.
+        stand_in_ = {fmt::format("/dev/shm/millrace-{}.lock", short_digest(folder_.path_.native())),
+                     O_RDONLY | O_CREAT};
+        if (!stand_in_) folder_.cannot_write(ENOLCK);
+      } else if (std::chrono::steady_clock::now() > deadline) {
+        throw CacheUnusable(
+            fmt::format("a suspended process has locked {}", folder_.path_.string()));
+      } else {
+        sleep_or_cancel(std::chrono::microseconds(500));
+        open();
+      }
+    }
+  }
+
+  BlockFolder& folder_;
+  std::unique_lock<std::timed_mutex> turn_;
+  FileDescriptor file_, stand_in_;
+};
+
+BlockFolder::BlockFolder(fs::path path, std::int64_t capacity)
+    : path_(std::move(path)), capacity_(capacity) {}
+
+std::int64_t BlockFolder::capacity_for(std::int64_t file_bytes) {
+  return folder_overhead + disk_taken_by(file_bytes);
+}
+
+void BlockFolder::cannot_write(int cause) const {
+  throw CacheUnusable(fmt::format("cannot write to {}: {}", path_.string(),
+                                  std::generic_category().message(cause)));
+}
+
+void BlockFolder::recount(Total& total) {
+  by_age_.clear();
+  total.bytes = folder_overhead;
+  for (const fs::path& file : files_with_prefix(path_, "")) {
+    const std::string name = file.filename();
+    const FileState state = FileState::find(file);
+    if (name == "total" || state.size < 0) continue;
+    total.bytes += disk_taken_by(state.size);
+    if (!name.ends_with(part_suffix)) {
+      by_age_.push_back({state.modified, name});
+    } else if (is_abandoned_part(file)) {
+      total.remove_part(file);
+    }
+  }
+  std::ranges::sort(by_age_, std::greater(), &Listed::used);
+  has_counted_ = true;
+}
+
+bool BlockFolder::evict_oldest(Total& total) {
+  const bool is_fresh = by_age_.empty();
+  if (is_fresh) recount(total);
+  while (!by_age_.empty()) {
+    const Listed oldest = std::move(by_age_.back());
+    by_age_.pop_back();
+    const fs::path file = path_ / oldest.name;
+    if ((is_fresh || FileState::find(file).modified == oldest.used) && total.remove(file))
+      return true;
+  }
+  return !is_fresh && evict_oldest(total);
+}
+
+bool BlockFolder::make_room(Total& total, std::int64_t bytes) {
+  while (total.bytes + bytes > capacity_ && evict_oldest(total)) {
+  }
+  return total.bytes + bytes <= capacity_;
+}
+
+bool BlockFolder::evict_a_quarter() {
+  Total total(*this);
+  const std::int64_t goal = total.bytes / 4 * 3;
+  if (!evict_oldest(total)) return false;
+  while (total.bytes > goal && evict_oldest(total)) {
+  }
+  return true;
+}
+
+FileDescriptor BlockFolder::open(const std::string& name, bool counts_as_use) const {
+  if (path_.empty()) return {};
+  FileDescriptor file((path_.native() + '/' + name).c_str(), O_RDONLY);
+  if (file && counts_as_use) mark_as_used(file);
+  return file;
+}
+
+void BlockFolder::discard(const std::string& name, const FileDescriptor& damaged) {
+  Total total(*this);
+  if (!is_file_at(damaged, path_ / name)) return;
+  if (!total.remove(path_ / name)) cannot_write(errno);
+  recount(total);
+}
+
+BlockFolder::Claim BlockFolder::claim(const std::string& name, std::int64_t file_bytes,
+                                      std::unique_ptr<Part>& part) {
+  Total total(*this);
+  if (open(name, true)) {
+    make_room(total, 0);  // an earlier run may have had a larger capacity
+    return Claim::is_there;
+  }
+  const fs::path path = (path_ / name) += part_suffix;
+  if (FileState::find(path).size >= 0) {
+    if (!is_abandoned_part(path)) return Claim::is_being_written;
+    total.remove_part(path);
+  }
+  if (!make_room(total, disk_taken_by(file_bytes))) return Claim::no_room_yet;
+  FileDescriptor file;
+  while (!(file = {path, O_RDWR | O_CREAT | O_EXCL})) {
+    const int cause = errno;
+    if (cause == ENOENT) return Claim::no_room_yet;  // the folder was deleted just now
+    if ((cause != ENOSPC && cause != EDQUOT) || !evict_oldest(total)) cannot_write(cause);
+  }
+  flock(file.number(), LOCK_EX | LOCK_NB);
+  if (ftruncate(file.number(), file_bytes) != 0) {
+    const int cause = errno;
+    unlink(path.c_str());
+    cannot_write(cause);
+  }
+  total.bytes += disk_taken_by(file_bytes);
+  part = std::make_unique<Part>(*this, name, std::move(file), file_bytes);
+  return Claim::granted;
+}
+
+BlockFolder::Part::Part(BlockFolder& folder, std::string name, FileDescriptor file,
+                        std::int64_t reserved)
+    : folder_(folder),
+      name_(std::move(name)),
+      path_((folder.path_ / name_) += part_suffix),
+      file_(std::move(file)),
+      reserved_(reserved) {}
+
+BlockFolder::Part::~Part() {
+  try {
+    if (is_ours()) {
+      Total total(folder_);
+      if (is_ours()) total.remove(path_);
+    }
+  } catch (const Error&) {
+    // Once it is unlocked, the next process that counts removes it.
+    flock(file_.number(), LOCK_UN);
+  }
+}
+
+bool BlockFolder::Part::is_ours() const {
+  return is_file_at(file_, path_);
+}
+
+bool BlockFolder::Part::grow(std::int64_t needed) {
+  Total total(folder_);
+  const std::int64_t generous = needed + (needed / 8);
+  const std::int64_t size = capacity_for(generous) <= folder_.capacity_ ? generous : needed;
+  const std::int64_t more = disk_taken_by(size) - disk_taken_by(reserved_);
+  if (capacity_for(size) > folder_.capacity_ || !folder_.make_room(total, more) || !is_ours()) {
+    return false;
+  }
+  if (ftruncate(file_.number(), size) != 0) folder_.cannot_write(errno);
+  total.bytes += more;
+  reserved_ = size;
+  return true;
+}
+
+bool BlockFolder::Part::append(std::span<const std::byte> bytes) {
+  const std::int64_t end = size_ + std::ssize(bytes);
+  if (!is_ours() || (end > reserved_ && !grow(end))) return false;
+  while (!write_at(file_.number(), bytes, size_)) {
+    const int cause = errno;
+    if (!is_ours()) return false;
+    if ((cause != ENOSPC && cause != EDQUOT) || !folder_.evict_a_quarter())
+      folder_.cannot_write(cause);
+  }
+  size_ = end;
+  return true;
+}
+
+void BlockFolder::Part::publish() {
+  Total total(folder_);
+  if (!is_ours()) return;
+  if (size_ < reserved_ && ftruncate(file_.number(), size_) != 0) folder_.cannot_write(errno);
+  total.bytes -= disk_taken_by(reserved_) - disk_taken_by(size_);
+  mark_as_used(file_);
+  if (std::rename(path_.c_str(), (folder_.path_ / name_).c_str()) != 0 && errno != ENOENT) {
+    folder_.cannot_write(errno);
+  }
+}
+
+}  // namespace millrace::detail
