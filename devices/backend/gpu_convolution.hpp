@@ -21,7 +21,8 @@ struct GpuConvolution {
       return (count + multiple - 1) / multiple * multiple;
     };
     out_channels = whole(out);
-    if (!may_fold || input[3] >= multiple || given.width == 1) {
+    // Folded to a single row, it would get engines that round a gradient's partial sums.
+    if (!may_fold || input[3] >= multiple || given.width == 1 || given.height <= given.stride) {
       input = input.with(3, whole(input[3]));
       return;
     }

@@ -20,10 +20,6 @@ constexpr std::array inexact_notes{CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
                                    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
                                    CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD};
 
-/// CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY, which older headers lack. Such an engine rounds the
-/// partial sums of a weight's gradient, and no numerical note says so.
-constexpr auto calls_cublas = static_cast<cudnnBackendBehaviorNote_t>(4);
-
 template <class Note>
 bool has_note(const Descriptor& engine, Descriptor::Name name, Descriptor::Type type, Note note) {
   std::array<Note, 32> notes{};
@@ -169,9 +165,6 @@ std::vector<Engine> find_engines(const Target& target, const Problem& problem,
   [[maybe_unused]] static const void* const compiler = hold_compiler();
 
   const bool keeps_f32 = problem.type == DType::f32 && !target.options.tf32;
-  // A window that is no taller than its stride folds into 1x1.
-  const bool sums_as_matmul =
-      problem.pass == Pass::weight_gradient && problem.window() == ops::Window{};
   const auto graph = std::make_shared<const Graph>(problem, target.library);
   std::vector<Engine> engines;
   for (Descriptor& configuration : ask_heuristic(target, *graph, mode)) {
@@ -182,17 +175,14 @@ std::vector<Engine> find_engines(const Target& target, const Problem& problem,
     const auto is = [&](cudnnBackendNumericalNote_t note) {
       return has_note(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, note);
     };
-    const auto does = [&](cudnnBackendBehaviorNote_t note) {
-      return has_note(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, note);
-    };
     const bool uses_tensor_cores = is(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     if (std::ranges::any_of(inexact_notes, is) || (keeps_f32 && uses_tensor_cores) ||
-        (sums_as_matmul && does(calls_cublas)) ||
         (must_repeat(target, problem) && is(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC))) {
       continue;
     }
     engines.push_back({graph, std::move(configuration), uses_tensor_cores,
-                       does(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION)});
+                       has_note(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION)});
   }
   return engines;
 }

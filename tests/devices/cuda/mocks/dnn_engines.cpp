@@ -22,9 +22,6 @@ constexpr unsigned narrow_sums = 1U << CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_RE
 constexpr unsigned varies = 1U << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
 constexpr unsigned strict_nan = 1U << CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
 
-/// CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY, which older headers lack.
-constexpr auto cublas_dependency = static_cast<cudnnBackendBehaviorNote_t>(4);
-
 constexpr Engine engines[] = {
     {.family = convolution, .demand = aligned, .plans = false},
     {.family = convolution, .demand = aligned, .workspace = Workspace::whole_device},
@@ -103,7 +100,6 @@ Descriptor configuration(const Descriptor& heuristics, const Engine& engine) {
   }
   std::vector<cudnnBackendBehaviorNote_t> behaviour;
   if (engine.family != convolution) behaviour.push_back(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
-  if (engine.calls_cublas) behaviour.push_back(cublas_dependency);
   Descriptor described{.kind = CUDNN_BACKEND_ENGINE_DESCRIPTOR, .finalized = true};
   described.put(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, Integers{&engine - engines});
   described.put(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes);

@@ -18,7 +18,7 @@ struct Engine {
   Demand demand = Demand::nothing;
   Workspace workspace = Workspace::usual;
   bool plans = true;
-  /// It has the behaviour note CUBLASLT_DEPENDENCY, and takes only convolutions that are matmuls.
+  /// It takes only convolutions that are matmuls, and rounds early, which no note says.
   bool calls_cublas = false;
 };
 
