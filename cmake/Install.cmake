@@ -1,12 +1,14 @@
 # The components:
 #   runtime        the program, the library and its modules
 #   other_formats  the OpenCV and libheif modules
+#   parquet        the libparquet module
 #   development    see Package.cmake
 #   device_tests   the suite that checks a GPU, and its libraries
 #   dependencies   the libraries that those need, but for the C library, NVIDIA's and MPI
 #   other_formats_dependencies   the same for those two modules, which need many
+#   parquet_dependencies         the same for that module
 #
-# The last three are installed only by name. Dependencies have a folder of their own, lib/millrace,
+# The last four are installed only by name. Dependencies have a folder of their own, lib/millrace,
 # so that they hide no library of the system's.
 
 option(MILLRACE_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
@@ -39,6 +41,7 @@ millrace_install(millrace_cuda never_packed COMPONENT runtime OPTIONAL)
 millrace_install(millrace_mpi never_packed COMPONENT runtime)
 millrace_install(millrace_opencv other_formats_dependencies COMPONENT other_formats)
 millrace_install(millrace_heif other_formats_dependencies COMPONENT other_formats)
+millrace_install(millrace_parquet parquet_dependencies COMPONENT parquet)
 # A set of its own, since all the files of a set must have been built.
 millrace_install(millrace_device_tests device_tests COMPONENT device_tests EXCLUDE_FROM_ALL)
 if(NOT MILLRACE_INSTALL)
@@ -48,8 +51,9 @@ endif()
 install(FILES LICENSE DESTINATION share/licenses/millrace COMPONENT runtime)
 include(Package)
 
-foreach(set dependencies device_tests other_formats_dependencies)
-  if(set STREQUAL "device_tests" AND NOT TARGET millrace_device_tests)
+foreach(set dependencies device_tests other_formats_dependencies parquet_dependencies)
+  if((set STREQUAL "device_tests" AND NOT TARGET millrace_device_tests) OR
+     (set STREQUAL "parquet_dependencies" AND NOT TARGET millrace_parquet))
     continue()
   endif()
   if(POLICY CMP0207)

@@ -29,7 +29,8 @@ file(GLOB per_sample
   text/token_stream.cpp text/token_writer.cpp text/tokenizer_state.cpp text/windows.cpp)
 millrace_add_sources(${per_sample})
 millrace_add_sources(SET_UP *.cpp */*.cpp */*/*.cpp
-  EXCEPT ${per_sample} augment/*_loops.cpp images/heif_module.cpp images/opencv_module.cpp)
+  EXCEPT ${per_sample} augment/*_loops.cpp */*_module.cpp)
 
 add_subdirectory(augment)
 add_subdirectory(images)
+add_subdirectory(parquet)

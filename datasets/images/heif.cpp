@@ -35,10 +35,10 @@ void check_boxes(const ImageFile& file) {
 }
 
 StoredImage read_with_libheif(const ImageFile& file, bool with_pixels) {
-  static const DecoderModule module("heif", "libheif");
+  static const ModuleEntry module("heif", "decode", "libheif");
   StoredImage stored;
   std::string cause;
-  module.entry_for<decltype(millrace_heif_decode)>(file)(file.bytes, with_pixels, stored, cause);
+  decoder_for<decltype(millrace_heif_decode)>(module, file)(file.bytes, with_pixels, stored, cause);
   if (cause.empty()) return stored;
   // It may quote bytes of the file.
   std::erase_if(cause, [](char letter) { return letter < ' ' || letter > '~'; });

@@ -15,10 +15,10 @@ enum class Alpha : std::uint8_t { keep, drop };
 /// `bytes` are the file's, or a corrected copy.
 StoredImage decode_with_opencv(const ImageFile& file, std::string_view bytes,
                                Alpha alpha = Alpha::keep) {
-  static const DecoderModule module("opencv", "OpenCV");
+  static const ModuleEntry module("opencv", "decode", "OpenCV");
   StoredImage stored;
   const char* cause =
-      module.entry_for<decltype(millrace_opencv_decode)>(file)(bytes, alpha == Alpha::keep, stored);
+      decoder_for<decltype(millrace_opencv_decode)>(module, file)(bytes, alpha == Alpha::keep, stored);
   if (cause != nullptr) file.refuse_damaged(cause);
   file.check_size_of(stored.image);
   return stored;

@@ -69,6 +69,8 @@ struct ParquetFooter {
   std::vector<ParquetColumn> columns;
   std::vector<ParquetRowGroup> row_groups;
   std::map<std::string, std::string> metadata;
+  /// The rest is then empty.
+  bool is_encrypted = false;
 };
 
 /// Some rows of a column. `is_null`, and the one vector that the type names, have an entry for each.

@@ -21,6 +21,7 @@ millrace_test(datasets_test HAS_FULL
           table_encoding_test.cpp
   LIBRARIES millrace_dataset_helpers)
 
+add_subdirectory(parquet)
 add_subdirectory(transforms)
 
 millrace_test(download_test SOURCES download_test.cpp hub_test.cpp hub_revision_test.cpp
