@@ -1,6 +1,7 @@
 // The `gpt2` app: a language model on a text, or on conversations.
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <utility>
 
 #include <fmt/format.h>
@@ -65,9 +66,27 @@ double rate_for_width(std::int64_t width) {
   return 2e-4;
 }
 
+/// On Tiny Shakespeare, `small` ends at a loss of 2.47, and `mini` at 1.70.
+bool is_enough_for_small(const std::filesystem::path& data) {
+  namespace fs = std::filesystem;
+  constexpr std::uintmax_t enough = 100'000'000;
+  std::error_code error;
+  // A list of shards or an address is no file, and gets the largest size.
+  if (!is_directory(data, error)) return !data.empty() && file_size(data, error) >= enough;
+  std::uintmax_t bytes = 0;
+  for (fs::recursive_directory_iterator file(data, error), end; file != end && bytes < enough;
+       file.increment(error)) {
+    if (file->is_regular_file(error)) bytes += file->file_size(error);
+  }
+  return bytes >= enough;
+}
+
 void complete_gpt2(TrainOptions& options, DeviceKind kind, const ModelDescription& saved) {
-  if (options.model.empty() && saved.empty())
-    options.model = kind == DeviceKind::cpu ? "nano" : "small";
+  if (options.model.empty() && saved.empty()) {
+    options.model = kind == DeviceKind::cpu             ? "nano"
+                    : is_enough_for_small(options.data) ? "small"
+                                                        : "mini";
+  }
   const double rate = rate_for_width(gpt2_options(options, saved).width);
   if (options.lr) return;
   options.lr = options.schedule == "noam" ? 1 : options.init.empty() ? rate : rate / 10;
