@@ -42,4 +42,9 @@ std::string readable_size(std::uint64_t bytes) {
                    : fmt::format("{:.1f} GiB", kib / (1024 * 1024));
 }
 
+std::string readable_bandwidth(double bytes_per_second) {
+  return bytes_per_second >= 999.5e6 ? fmt::format("{:.3g} GB/s", bytes_per_second / 1e9)
+                                     : fmt::format("{:.3g} MB/s", bytes_per_second / 1e6);
+}
+
 }  // namespace millrace

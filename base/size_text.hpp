@@ -14,4 +14,7 @@ std::int64_t bytes_of_size(const std::string& option, const std::string& text);
 /// For a report or a message, as "40 KiB", "12.5 MiB" or "1.5 GiB".
 std::string readable_size(std::uint64_t bytes);
 
+/// As "45.2 MB/s" or "1.2 GB/s".
+std::string readable_bandwidth(double bytes_per_second);
+
 }  // namespace millrace

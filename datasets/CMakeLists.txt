@@ -15,7 +15,8 @@ target_link_libraries(millrace_needs INTERFACE
   libjpeg-turbo::jpeg OpenSSL::Crypto ${MILLRACE_PCRE2_LIBRARY} PNG::PNG ZLIB::ZLIB)
 
 file(GLOB per_sample
-  classes.cpp dataset.cpp drawn_digits.cpp image_array.cpp image_codec.cpp memory_claim.cpp
+  blocks.cpp classes.cpp dataset.cpp drawn_digits.cpp fetch_ahead.cpp
+  image_array.cpp image_codec.cpp memory_claim.cpp
   sample*.cpp table.cpp
   augment/decode_image.cpp augment/filter.cpp augment/levels.cpp augment/padding.cpp
   augment/pixels.cpp augment/resample.cpp augment/warp.cpp

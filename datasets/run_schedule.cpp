@@ -99,7 +99,11 @@ std::optional<RunSchedule::Slice> RunSchedule::next(RunControl& control) {
   const std::int64_t begin = part_begin(count, parts, part);
   const std::int64_t rows = part_begin(count, parts, part + 1) - begin;
   const Random random = random_for(options_.seed, RandomUse::sample).fork(ticket.epoch);
-  Slice slice{{ticket, next_replica_, rows, shares_++, random.key()}, first + begin, set_size};
+  Slice slice{{ticket, next_replica_, rows, shares_++, random.key()},
+              first + begin,
+              set_size,
+              first,
+              count};
   if (++next_replica_ == options_.replicas) {
     next_replica_ = 0;
     planned_.pop_front();

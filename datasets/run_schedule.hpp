@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/dataset.hpp>
 #include <millrace/datasets/ticket.hpp>
 #include <millrace/devices/device.hpp>
 
@@ -41,6 +42,10 @@ struct SamplerOptions {
   /// If not empty: the samples of each class (see `class_members`). An epoch keeps its length, and
   /// takes equally many of each, so it repeats some samples and leaves others out.
   std::vector<std::vector<std::int64_t>> balanced_classes;
+  /// For shards: the `Reader`'s data sets. Their blocks are then fetched ahead, and the training
+  /// set is mixed `shuffle_window` samples at a time; with 0, as many as its cache allows.
+  std::vector<DatasetPtr> datasets;
+  std::int64_t shuffle_window = 0;
 
   /// After each epoch. With no epochs, they are all that the run does.
   std::vector<Evaluation> evaluations;
@@ -87,6 +92,8 @@ class RunSchedule {
     std::int64_t first = 0;
     /// Of an evaluated set, before thinning.
     std::int64_t set_size = 0;
+    /// The places of the whole ticket.
+    std::int64_t ticket_first = 0, ticket_count = 0;
   };
 
   /// `size` is the training set's. Throws `InputError` for options out of range.

@@ -1,25 +1,80 @@
+#include <algorithm>
 #include <utility>
 
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/sampler.hpp>
+#include <millrace/devices/ranks.hpp>
 
 namespace millrace {
 
 Sampler::Sampler(std::int64_t size, SamplerOptions options)
     : order_(size, options.seed, std::exchange(options.balanced_classes, {})),
-      schedule_(size, std::move(options)) {}
+      schedule_(size, std::move(options)) {
+  const SamplerOptions& kept = schedule_.options();
+  if (kept.epochs > 0 && !kept.datasets.empty() && kept.datasets[0]) {
+    const DatasetPtr& training = kept.datasets[0];
+    const BlockTotals totals = block_totals(*training);
+    if (totals.store != nullptr)
+      order_.use_window(training, totals.checked_window(kept.shuffle_window));
+    const Ranks* ranks = kept.remote.ranks.get();
+    groups_by_lane_ = ranks != nullptr && ranks->size_on_host() < ranks->size() &&
+                      cached_store_of(*training) != nullptr;
+  }
+  const auto is_cached = [](const DatasetPtr& set) {
+    return set && cached_store_of(*set) != nullptr;
+  };
+  if (std::ranges::any_of(kept.datasets, is_cached)) ahead_ = Lookahead{order_, schedule_};
+}
 
 std::optional<Sampler::Dealt> Sampler::next(RunControl& control) {
   const std::optional<RunSchedule::Slice> slice = schedule_.next(control);
   if (!slice) return std::nullopt;
-  const auto& [share, first, set_size] = *slice;
-  const Ticket& ticket = share.ticket;
-  if (ticket.phase == Phase::train) return Dealt{share, order_.at(ticket.epoch, first, share.rows)};
-  Dealt dealt{share, std::vector<std::int64_t>(share.rows)};
-  for (std::int64_t place = first; std::int64_t& index : dealt.indices) {
-    index = set_size == ticket.samples ? place : place * set_size / ticket.samples;
-    ++place;
+  if (ahead_) look_ahead(slice->share);
+  return Dealt{slice->share, samples_at(*slice, order_)};
+}
+
+std::vector<std::int64_t> Sampler::samples_at(const RunSchedule::Slice& slice,
+                                              SampleOrder& order) const {
+  const Ticket& ticket = slice.share.ticket;
+  const std::int64_t rows = slice.share.rows;
+  if (ticket.phase != Phase::train) {
+    std::vector<std::int64_t> indices(rows);
+    for (std::int64_t place = slice.first; std::int64_t& index : indices) {
+      index = slice.set_size == ticket.samples ? place : place * slice.set_size / ticket.samples;
+      ++place;
+    }
+    return indices;
   }
-  return dealt;
+  if (!groups_by_lane_) return order.at(ticket.epoch, slice.first, rows);
+  std::vector<std::int64_t> all = order.at(ticket.epoch, slice.ticket_first, slice.ticket_count);
+  order.group_by_lane(ticket.epoch, all);
+  const auto begin = all.begin() + (slice.first - slice.ticket_first);
+  return {begin, begin + rows};
+}
+
+void Sampler::look_ahead(const Share& share) {
+  auto& [order, schedule, blocks, last] = *ahead_;
+  const std::vector<DatasetPtr>& datasets = schedule_.options().datasets;
+  blocks.advance(share.rows);
+  RunControl unbroken;
+  while (blocks.wants_more() && last.epoch <= share.ticket.epoch + 1) {
+    const std::optional<RunSchedule::Slice> slice = schedule.next(unbroken);
+    if (!slice) return;
+    const Ticket& ticket = slice->share.ticket;
+    if (ticket.phase == Phase::marker) continue;
+    if (ticket.epoch != last.epoch || ticket.phase != last.phase ||
+        ticket.dataset != last.dataset) {
+      blocks.begin_pass();
+    }
+    last = ticket;
+    // A thinned evaluation takes little of each block.
+    if (ticket.dataset >= std::ssize(datasets) || !datasets[ticket.dataset] ||
+        slice->set_size > 8 * ticket.samples) {
+      blocks.skip(slice->share.rows);
+    } else {
+      blocks.expect(*datasets[ticket.dataset], samples_at(*slice, order));
+    }
+  }
 }
 
 }  // namespace millrace

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include <millrace/datasets/fetch_ahead.hpp>
 #include <millrace/datasets/run_schedule.hpp>
 #include <millrace/datasets/sample_order.hpp>
 
@@ -28,8 +29,23 @@ class Sampler {
   const RunSchedule& schedule() const { return schedule_; }
 
  private:
+  /// The same run, further on.
+  struct Lookahead {
+    SampleOrder order;
+    RunSchedule schedule;
+    FetchAhead blocks;
+    Ticket ticket;
+  };
+
+  std::vector<std::int64_t> samples_at(const RunSchedule::Slice& slice, SampleOrder& order) const;
+  void look_ahead(const Share& share);
+
   SampleOrder order_;
   RunSchedule schedule_;
+  /// Empty if no block needs fetching.
+  std::optional<Lookahead> ahead_;
+  /// So that a host fetches little more than its share of the blocks.
+  bool groups_by_lane_ = false;
 };
 
 }  // namespace millrace

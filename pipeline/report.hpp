@@ -61,6 +61,12 @@ struct StageReport {
   StageRole role = StageRole::none;
   std::vector<Cure> cures;
   std::function<std::vector<Cure>()> find_cures;
+  StoreReport store;
+
+  /// Whether most of its time goes to waiting for blocks.
+  bool waits_for_store() const {
+    return store.waiting_seconds > 0.5 * seconds.mean * static_cast<double>(items);
+  }
 };
 
 /// Where a device's time went: shares of the time since the warm-up, which add up to 1.
@@ -126,6 +132,8 @@ struct Verdict {
   std::optional<double> predicted_rate;
   /// The cores that the input stages would take to keep the devices busy.
   std::optional<double> cores_to_feed;
+  /// The same for the bytes a second from a store, over all hosts.
+  std::optional<double> bandwidth_to_feed;
   /// Further sentences, such as whether more devices would help.
   std::vector<std::string> remarks;
 };

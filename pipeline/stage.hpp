@@ -62,6 +62,20 @@ inline constexpr int all_threads = 0;
 /// What a stage does for the devices, which tells the verdict how to read its times.
 enum class StageRole : std::uint8_t { none, copies, computes, reduces, reads_back, saves };
 
+/// Of a stage that reads from an object store, or from shards that it has to unpack.
+struct StoreReport {
+  /// 0 if the stage has no such store.
+  double bytes_per_sample = 0;
+  bool is_remote = false;
+  /// Of the training data, and whether the cache holds it all after the first epoch.
+  std::int64_t bytes = 0;
+  bool fits_cache = false;
+  /// What the store delivered while it was asked for anything.
+  std::optional<double> bytes_per_second;
+  /// Summed over the stage's calls.
+  double waiting_seconds = 0;
+};
+
 struct StageOptions {
   /// Items in work at once.
   int concurrency = 1;
@@ -81,6 +95,7 @@ struct StageOptions {
   std::vector<Cure> cures;
   /// More cures, which take work to find. Only an app's run asks, and only if they could gain.
   std::function<std::vector<Cure>()> find_cures;
+  std::function<StoreReport()> store;
 };
 
 inline const StageOptions parallel{.concurrency = all_threads};

@@ -21,7 +21,7 @@ struct Reader {
   BadSamples bad_samples;
   ImageCache cache;
 
-  static StageOptions options() { return parallel_io; }
+  StageOptions options() const;
   Samples<Record> operator()(Samples<std::int64_t> indices) const;
   /// For the graph: the same for as many as the memory budget has room for.
   std::optional<Samples<Record>> work_within(Samples<std::int64_t>& indices,

@@ -4,6 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/augment/boxes.hpp>
+#include <millrace/datasets/fetch_ahead.hpp>
 #include <millrace/devices/gather_op.hpp>
 #include <millrace/devices/random.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
@@ -75,7 +76,9 @@ void ResidentBatcher::State::upload(const Dataset& dataset) {
   std::vector<std::byte> target_bytes(targets.bytes());
   inputs.data = input_bytes.data();
   targets.data = target_bytes.data();
+  FetchAhead blocks = FetchAhead::in_order(dataset);
   for (std::int64_t index = 0; index < size; ++index) {
+    blocks.advance(1);
     try {
       pack(dataset.get(index), inputs.slice(index * images.elements(), shape.input),
            targets.slice(index * shape.target.elements(), shape.target));

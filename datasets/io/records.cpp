@@ -6,6 +6,7 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/random.hpp>
@@ -48,17 +49,18 @@ std::string fingerprint_of_bytes(std::initializer_list<std::span<const std::byte
 
 std::string fingerprint_of_samples(const Dataset& set, bool has_labels) {
   std::vector<std::int64_t> values{set.size()};
+  const std::int64_t at_hand = samples_at_hand(set);
   std::int64_t stride = 0;
   for (std::int64_t i = 0; i < set.size(); ++i) {
     try {
       if (has_labels) values.push_back(set.label(i));
-      if (stride > 0 && i % stride != 0) continue;
+      if (i >= at_hand || (stride > 0 && i % stride != 0)) continue;
       const Record record = set.get(i);
       values.push_back(libdeflate_crc32(0, record.bytes.data(), record.bytes.size()));
       if (stride > 0) continue;
       const std::int64_t count = std::clamp<std::int64_t>(
           (64 << 20) / (std::ssize(record.bytes) + 1), 64, record.name.empty() ? 1 << 20 : 1024);
-      stride = ((set.size() - 1) / count) + 1;
+      stride = ((at_hand - 1) / count) + 1;
     } catch (const InputError&) {
       continue;  // the run will skip it, or fail with the cause
     }

@@ -114,6 +114,7 @@ void inherit_advice(StageOptions& options, const StageOptions& from) {
   if (options.cures.empty()) options.cures = from.cures;
   if (options.role == StageRole::none) options.role = from.role;
   if (!options.find_cures) options.find_cures = from.find_cures;
+  if (!options.store) options.store = from.store;
 }
 
 void check_stage(const Plan& plan, const StagePlan& stage) {

@@ -108,6 +108,7 @@ StageReport Scheduler::report_of(const Stage& stage) const {
   row.role = plan.options.role;
   row.cures = plan.options.cures;
   row.find_cures = plan.options.find_cures;
+  if (plan.options.store) row.store = plan.options.store();
   row.delay = seconds_of(plan.delay);
   row.may_wait = plan.options.waits;
   row.is_fixed = !tuner_.limits(index_of(stage)).tunes_concurrency;

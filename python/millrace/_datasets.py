@@ -37,12 +37,12 @@ else:
 
 
 class _Opened(_Base):
-    def __init__(self, path: PathName, data: _native.Data, split: str) -> None:
+    def __init__(self, data: _native.Data, split: str) -> None:
         parts = data.parts()
         # As in the command, a test set with no validation set beside it serves as one.
         found = parts.get(split) or (parts.get("test") if split == "val" else None)
         if found is None:
-            raise InputError(f"{os.fspath(path)} has no split {split!r}, only {', '.join(parts)}")
+            raise InputError(f"{data.source} has no split {split!r}, only {', '.join(parts)}")
         self._samples = found
 
     def __len__(self) -> int:
@@ -68,6 +68,8 @@ class Images(_Opened):
         background: str = "",
         pixel_range: int | None = None,
         encoding: str = "",
+        shard_cache: str = "",
+        shuffle_window: int | None = None,
     ) -> None:
         options: dict[str, Any] = {
             "classes": classes,
@@ -78,7 +80,10 @@ class Images(_Opened):
             "background": background,
             "pixel_range": pixel_range,
             "encoding": encoding,
+            "shard_cache": shard_cache,
         }
+        if shuffle_window is not None and shuffle_window < 1:
+            raise InputError(f"shuffle_window must be at least 1, not {shuffle_window}")
         if not isinstance(split, str):
             raise TypeError("the second argument is the split; pass a transform as transform=")
         for name in ("classes", "labels", "val_labels"):
@@ -88,7 +93,8 @@ class Images(_Opened):
             raise InputError(f"class_order must be 'text' or 'number', not {class_order!r}")
         with _flags_as_arguments(options):
             data = _native.open_images(path, split != "train", **options)
-        super().__init__(path, data, split)
+        super().__init__(data, split)
+        options["shuffle_window"] = self._wanted_window = shuffle_window
         self._reopen = functools.partial(Images, path, split, **options)
         self.transform = transform
         self.target_transform = target_transform
@@ -103,6 +109,11 @@ class Images(_Opened):
             self.transform(image) if self.transform else image,
             self.target_transform(label) if self.target_transform else label,
         )
+
+    def _window_over(self, samples: _native.Dataset) -> int:
+        """How many of these, which may be a subset, a loader mixes at a time."""
+        with _flags_as_arguments(["shard_cache", "shuffle_window"]):
+            return min(samples.shuffle_window(self._wanted_window or 0), len(samples))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen, (self.transform, self.target_transform), {"targets": self.targets}
@@ -135,7 +146,7 @@ class Tokens(_Opened):
             raise InputError("Tokens needs a path, a context from 1 on, and a val_split from 0 on")
         with _flags_as_arguments([*options, "context"]):
             data = _native.open_tokens(path, context, *options.values())
-        super().__init__(path, data, split)
+        super().__init__(data, split)
         self._reopen = functools.partial(Tokens, path, context, split, **options)
         self._tokenizer = data.tokenizer()
         self.vocab_size = data.vocabulary()

@@ -200,6 +200,7 @@ class Iteration:
         options = _native.EpochOptions(pool)
         self._pipeline.configure(options, self._delivery.leaves_bytes)
         options.threads = self._meter.threads
+        options.fetches_ahead = self._batches.suits_blocks
         options.depth = 1 + self._workers + self._delivery.leaves_bytes  # for `_look_ahead`
         queued = (settings.depth - 1) * int(self._batches.sizes.max())
         options.queued_chunks = max(4, queued // options.chunk_size)

@@ -31,6 +31,7 @@ class Batches:
     reached: Indices
     # The samples of the last step, over all ranks and without any that fill it; 0 if it is full.
     remainder: int
+    suits_blocks: bool
 
 
 def _repeats_of(order: Indices) -> Indices:
@@ -119,7 +120,7 @@ class Order:
         self._announce()
         self.epoch, self._start, self._given, self._then = max(epoch + 1, self._then), 0, 0, 0
         self._peek = (epoch, start) if source and len(share.sizes) > 1 else None
-        return Batches(state, order[share.places], repeats, share.sizes, share.reached, remainder)
+        return Batches(state, order[share.places], repeats, share.sizes, share.reached, remainder, self.sampling.suits_blocks())
 
     def _announce(self) -> None:
         """PyTorch's loader would read everything here, which a script may count on."""
@@ -160,6 +161,7 @@ class Order:
             "next_epoch": max(self.epoch + 1, self._then),
             "sampler_epoch": self.sampling.sampler_epoch,
             "sampler_generator": generator.get_state().tolist() if generator else None,
+            "shuffle_window": self.sampling.window(),
             **self._set_up(),
         }
 
@@ -176,16 +178,18 @@ class Order:
                 "this rank's sampler has a generator with another seed than the state's; "
                 "save a state on each rank, or use set_epoch instead"
             )
+        own["shuffle_window"] = self.sampling.window()
         changes = {
+            "shuffle_window": "shuffle_window",
             "samples": "size of the data set",
             "shuffle": "shuffle",
             "sampler_ranks": "number of ranks that have a sampler each",
         }
         for key, what in changes.items():
-            if state["position"] and state[key] != own[key]:
+            if state["position"] and state.get(key) != own[key]:
                 raise InputError(
                     f"the state is from within an epoch, and the {what} has changed from "
-                    f"{state[key]} to {own[key]}; use set_epoch({state['epoch'] + 1}) instead"
+                    f"{state.get(key)} to {own[key]}; use set_epoch({state['epoch'] + 1}) instead"
                 )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 
 from . import _native
 from ._arrays import Indices, torch
+from ._datasets import Images
 from ._errors import InputError
 from ._generators import generators_kept, seed_generators
 from ._seeds import has_process_group
 from ._shares import Dealer, Ending, Share, deal_in_turns, deal_whole
-from ._sources import as_indices
+from ._sources import as_indices, within_subsets
 
 _MOST_DRAWN = 2**28
 
@@ -93,17 +94,52 @@ class Sampling:
             dealer = replace(dealer, rank=0, world_size=1)
         return dealer.batches(len(self.dataset if self.sampler is None else self.sampler))
 
+    def _shards(self) -> tuple[_native.Dataset, int] | None:
+        """The samples of an `Images`, and their shuffle window."""
+        images, indices = within_subsets(self.dataset)
+        if type(images) is not Images:
+            return None
+        samples = images._samples if indices is None else images._samples.subset(indices)
+        return samples, images._window_over(samples)
+
+    @property
+    def _shuffles(self) -> bool:
+        """Whether the loader chooses a random order."""
+        return self.sampler.shuffle if self._is_distributed_sampler else self.shuffle
+
+    def window(self) -> int | None:
+        """None unless fewer than all samples are mixed at a time."""
+        shards = self._shards() if self._shuffles else None
+        return shards[1] if shards and shards[1] < len(shards[0]) else None
+
+    def suits_blocks(self) -> bool:
+        """Whether fetching a block for one of its samples pays, in this order."""
+        if self.sampler is None or self._is_distributed_sampler:
+            return True
+        inner = self.samplers[-1]
+        if torch and type(inner) is torch.utils.data.SequentialSampler:
+            return True
+        shards = self._shards()
+        return shards is not None and not shards[0].exceeds_cache()
+
+    def _shuffled(self, seed: int, epoch: int) -> Indices:
+        if shards := self._shards():
+            return shards[0].shuffled(shards[1], seed, epoch)
+        return _native.shuffled(len(self.dataset), seed, epoch)
+
     def draw(self, seed: int, epoch: int, start: int) -> tuple[Indices, Share]:
         """The order of all ranks, and this one's places in it from `start` on."""
         dealer, sampler = self.dealer(), self.sampler
         if sampler is None:
             size = len(self.dataset)
-            order = _native.shuffled(size, seed, epoch) if self.shuffle else np.arange(size)
+            order = self._shuffled(seed, epoch) if self.shuffle else np.arange(size)
             return order, dealer.deal(size, start)
         if self._is_distributed_sampler:
             whole = type(sampler)(sampler.dataset, 1, 0, sampler.shuffle, sampler.seed)
             whole.set_epoch(sampler.epoch)
-            order = as_indices(whole)
+            # Its own order would need all shards at once.
+            is_windowed = sampler.dataset is self.dataset and self.window()
+            order = self._shuffled(sampler.seed, sampler.epoch) if is_windowed else as_indices(whole)
             return order, deal_in_turns(len(order), start, dealer, sampler.drop_last)
         with generators_kept():
             seed_generators(hash((seed, epoch, launched_ranks()[0] * self.is_per_rank)) % 2**64)

@@ -113,12 +113,18 @@ def _read_array(source: Source, dimensions: int) -> None:
     )
 
 
-def source_of(dataset: Any) -> Source:
-    """As the data set is now, since a script may change it between epochs."""
+def within_subsets(dataset: Any) -> tuple[Any, Indices | None]:
+    """As `Source.dataset` and `Source.indices`."""
     indices = None
     while torch and type(dataset) is torch.utils.data.Subset:
         own = _checked(as_indices(dataset.indices), len(dataset.dataset))
         dataset, indices = dataset.dataset, own if indices is None else own[indices]
+    return dataset, indices
+
+
+def source_of(dataset: Any) -> Source:
+    """As the data set is now, since a script may change it between epochs."""
+    dataset, indices = within_subsets(dataset)
     source = Source(dataset, indices)
     kind = type(dataset)
     name = kind.__name__ if kind.__module__.startswith("torchvision.datasets.") else ""

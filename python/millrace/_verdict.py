@@ -144,12 +144,22 @@ class Meter:
                 f"Feeding the loop at full speed takes about {report.cores_to_feed:.1f} cores; "
                 f"this process has {self.times.cores:g}."
             )
+        if report.bandwidth_to_feed:
+            remarks.append(
+                f"Feeding the loop at full speed takes about {report.bandwidth_to_feed} "
+                "from the store, for this process."
+            )
         return remarks
 
     def _cures(self, pipeline: Pipeline, report: _native.Report) -> list[Cure]:
         threads = ", and as many workers" if self.times.workers else ""
         cures = [
-            Cure(cure.text.replace(", and as many threads", threads), cure.predicted_rate)
+            Cure(
+                cure.text.replace(", and as many threads", threads).replace(
+                    "--shard-cache", "shard_cache="
+                ),
+                cure.predicted_rate,
+            )
             for cure in report.cures
         ]
         if report.bottleneck != "python" or not pipeline.python:
@@ -176,6 +186,10 @@ class Meter:
                 + f" on each of {stage.concurrency} {lanes}" * (stage.concurrency > 1)
                 + "."
             )
+        if stage.waits_for_store:
+            awaited = "the store" if stage.is_remote else "shards to be unpacked"
+            pace = f", at {stage.bandwidth}" * bool(stage.bandwidth)
+            cause = f"The stage at fault is {stage.name}: it waits for {awaited}{pace}."
         remarks = self._remarks(pipeline, report)
         legend = "An item is a batch for python and the loop, and else a few samples."
         report.reword(cause, [*remarks, legend])

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/sample_order.hpp>
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/training/images.hpp>
@@ -77,7 +78,8 @@ Data open_data(const DataSource& source, const TrainOptions& options) {
 Data open_images(nb::handle path, bool wants_val, nb::handle classes, nb::handle labels,
                  std::string label_column, nb::handle val_labels,
                  std::optional<std::string> class_order, std::string background,
-                 std::optional<std::int64_t> pixel_range, std::string encoding) {
+                 std::optional<std::int64_t> pixel_range, std::string encoding,
+                 std::string shard_cache) {
   return open_data(image_source(), {.app = "imagenet",
                                     .data = bytes_of(path),
                                     .source = {.classes = bytes_of(classes),
@@ -86,7 +88,8 @@ Data open_images(nb::handle path, bool wants_val, nb::handle classes, nb::handle
                                                .label_column = std::move(label_column),
                                                .class_order = std::move(class_order),
                                                .background = std::move(background),
-                                               .pixel_range = pixel_range},
+                                               .pixel_range = pixel_range,
+                                               .shard_cache = std::move(shard_cache)},
                                     .language = {.text = {.encoding = std::move(encoding)}},
                                     .no_eval = !wants_val});
 }
@@ -112,6 +115,7 @@ void bind_opened_data(nb::module_& module) {
         return nb::bytes(text.data(), text.size());
       });
   nb::class_<Data>(module, "Data")
+      .def_prop_ro("source", [](const Data& data) { return text_of(data.source); })
       .def("parts",
            [](const Data& data) {
              nb::dict parts;
@@ -134,7 +138,7 @@ void bind_opened_data(nb::module_& module) {
       });
   module.def("open_images", open_images, "path"_a, "wants_val"_a, "classes"_a, "labels"_a,
              "label_column"_a, "val_labels"_a, "class_order"_a.none(), "background"_a,
-             "pixel_range"_a.none(), "encoding"_a);
+             "pixel_range"_a.none(), "encoding"_a, "shard_cache"_a);
   module.def("open_tokens", open_tokens);
 }
 
@@ -149,6 +153,25 @@ void bind_datasets(nb::module_& module) {
              for (std::int64_t i = 0; i < std::ssize(labels); ++i)
                labels[i] = self.dataset->label(i);
              return array_of(std::move(labels));
+           })
+      .def("subset",
+           [](const DatasetHandle& self, const Input<std::int64_t>& indices) {
+             return DatasetHandle{
+                 subset(self.dataset, {indices.data(), indices.data() + indices.size()})};
+           })
+      .def("shuffle_window",
+           [](const DatasetHandle& self, std::int64_t wanted) {
+             const BlockTotals totals = block_totals(*self.dataset);
+             return totals.store != nullptr ? totals.checked_window(wanted) : self.dataset->size();
+           })
+      .def("exceeds_cache",
+           [](const DatasetHandle& self) { return block_totals(*self.dataset).exceeds_cache(); })
+      .def("shuffled",
+           [](const DatasetHandle& self, std::int64_t window, std::uint64_t seed,
+              std::int64_t epoch) {
+             SampleOrder order(self.dataset->size(), seed);
+             order.use_window(self.dataset, window);
+             return array_of(order.at(epoch + 1, 0, self.dataset->size()));
            })
       .def("name", [](const DatasetHandle& self,
                       std::int64_t index) { return text_of(self.dataset->get(index).name); })

@@ -69,6 +69,7 @@ void bind_options(nb::module_& module) {
                           const PoolHandle& pool) { new (self) EpochOptions{.pool = pool.pool}; })
       .def_rw("sockets", &EpochOptions::sockets)
       .def_rw("threads", &EpochOptions::threads)
+      .def_rw("fetches_ahead", &EpochOptions::fetches_ahead)
       .def_rw("depth", &EpochOptions::depth)
       .def_rw("queued_chunks", &EpochOptions::queued_chunks)
       .def_rw("chunk_size", &EpochOptions::chunk_size)

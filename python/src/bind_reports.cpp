@@ -3,6 +3,7 @@
 #include <limits>
 
 #include <millrace/base/error.hpp>
+#include <millrace/base/size_text.hpp>
 #include <millrace/stages/image_cache.hpp>
 #include <millrace/training/report.hpp>
 
@@ -42,6 +43,10 @@ std::optional<std::pair<double, double>> gain_of_cache(const DatasetHandle& imag
   return std::pair(present / cached, bytes / count);
 }
 
+std::string text_of_bandwidth(std::optional<double> bytes_per_second) {
+  return bytes_per_second ? readable_bandwidth(*bytes_per_second) : "";
+}
+
 }  // namespace
 
 void bind_reports(nb::module_& module) {
@@ -55,6 +60,11 @@ void bind_reports(nb::module_& module) {
   nb::class_<StageReport>(module, "StageReport")
       .def_ro("name", &StageReport::name)
       .def_ro("busy", &StageReport::busy)
+      .def_prop_ro("waits_for_store", &StageReport::waits_for_store)
+      .def_prop_ro("is_remote", [](const StageReport& self) { return self.store.is_remote; })
+      .def_prop_ro(
+          "bandwidth",
+          [](const StageReport& self) { return text_of_bandwidth(self.store.bytes_per_second); })
       .def_ro("concurrency", &StageReport::concurrency);
   nb::class_<GraphReport>(module, "Report")
       .def_ro("stages", &GraphReport::stages)
@@ -62,6 +72,9 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("cures", [](const GraphReport& self) { return self.verdict.cures; })
       .def_prop_ro("cores_to_feed",
                    [](const GraphReport& self) { return self.verdict.cores_to_feed; })
+      .def_prop_ro(
+          "bandwidth_to_feed",
+          [](const GraphReport& self) { return text_of_bandwidth(self.verdict.bandwidth_to_feed); })
       .def("reword",
            [](GraphReport& self, std::string cause, std::vector<std::string> remarks) {
              self.verdict.cause = std::move(cause);

@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+#include <millrace/datasets/blocks.hpp>
+#include <millrace/datasets/fetch_ahead.hpp>
 #include <millrace/devices/random.hpp>
 #include <millrace/stages/read.hpp>
 #include <millrace/stages/tokens.hpp>
@@ -17,8 +19,12 @@ namespace {
 /// The `sample` stage, for an order that Python has dealt.
 class OrderSource {
  public:
-  OrderSource(EpochOrder order, std::int64_t chunk_size)
-      : order_(std::move(order)), chunk_size_(chunk_size) {}
+  OrderSource(EpochOrder order, const EpochOptions& options)
+      : order_(std::move(order)), chunk_size_(options.chunk_size) {
+    if (options.fetches_ahead && options.dataset && cached_store_of(*options.dataset) != nullptr) {
+      blocks_.expect(*options.dataset, order_.indices);
+    }
+  }
 
   std::optional<Samples<std::int64_t>> operator()() {
     if (batch_ == std::ssize(order_.batch_sizes)) return std::nullopt;
@@ -35,6 +41,7 @@ class OrderSource {
                       .random_key = (repeat == 0 ? epoch : epoch.fork(-repeat)).key()};
     const auto first = order_.indices.begin() + place_;
     Samples<std::int64_t> chunk{{share, row_}, {first, first + count}, {first, first + count}};
+    blocks_.advance(count);
     place_ += count;
     row_ = (row_ + count) % rows;
     if (row_ == 0) ++batch_;
@@ -44,6 +51,7 @@ class OrderSource {
  private:
   EpochOrder order_;
   std::int64_t chunk_size_;
+  FetchAhead blocks_;
   std::int64_t place_ = 0, batch_ = 0, row_ = 0;
 };
 
@@ -65,9 +73,8 @@ Flow<HostBatch> batches_of(const Flow<Samples<std::int64_t>>& indices, const Epo
 
 Epoch::Epoch(EpochOrder order, EpochOptions options) : process_(getpid()) {
   const auto outbox = shared_->outbox = std::make_shared<Outbox>(options.depth);
-  Flow<HostBatch> batches =
-      batches_of(shared_->graph.source("sample", OrderSource(std::move(order), options.chunk_size)),
-                 options, outbox);
+  Flow<HostBatch> batches = batches_of(
+      shared_->graph.source("sample", OrderSource(std::move(order), options)), options, outbox);
   if (!options.sockets.empty()) {
     batches = batches.then("python", AskWorkers(std::move(options.sockets), options.threads));
   }

@@ -31,6 +31,8 @@ struct EpochOptions {
   /// Null if Python fetches the samples.
   DatasetPtr dataset;
   bool holds_tokens = false;
+  /// False for an order that would have blocks fetched over and over.
+  bool fetches_ahead = false;
   DecodeAugment decode;
   std::optional<TensorForm> form;
   std::shared_ptr<MemoryPool> pool;

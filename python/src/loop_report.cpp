@@ -21,6 +21,9 @@ void mix_in(StageReport& mean, const StageReport& added, double weight) {
     const double before = mean.on_core.value_or(*added.on_core);
     mean.on_core = before + (weight * (*added.on_core - before));
   }
+  const StoreReport before = std::exchange(mean.store, added.store);
+  mean.store.waiting_seconds += before.waiting_seconds;
+  if (!mean.store.bytes_per_second) mean.store.bytes_per_second = before.bytes_per_second;
   mean.items += added.items;
   mean.bytes = std::max(mean.bytes, added.bytes);
   mean.concurrency = added.concurrency;
@@ -130,7 +133,8 @@ std::optional<GraphReport> EpochReports::with_loop(const LoopTimes& loop, const 
   report.verdict = judge(report, more);
   std::erase_if(report.verdict.cures, [](const Cure& cure) { return cure.text.empty(); });
   report.devices[0].compute = user.busy;
-  if (user.busy < least_work) report.verdict.cores_to_feed.reset();
+  if (user.busy < least_work)
+    report.verdict.cores_to_feed = report.verdict.bandwidth_to_feed = std::nullopt;
   return report;
 }
 

@@ -16,7 +16,7 @@ add_executable(fetch_process fetch_process.cpp)
 target_link_libraries(fetch_process PRIVATE millrace millrace_warnings)
 
 millrace_test(datasets_test HAS_FULL
-  SOURCES csv_test.cpp dataset_test.cpp digit_files_test.cpp
+  SOURCES block_order_test.cpp csv_test.cpp dataset_test.cpp digit_files_test.cpp
           mnist_relatives_test.cpp mnist_test.cpp mutation_test.cpp sampler_test.cpp
           table_encoding_test.cpp
   LIBRARIES millrace_dataset_helpers)

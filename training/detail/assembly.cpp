@@ -10,6 +10,7 @@
 #include <millrace/training/detail/forecast.hpp>
 #include <millrace/training/detail/memory_advice.hpp>
 #include <millrace/training/detail/shortage.hpp>
+#include <millrace/training/detail/shuffle_window.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/quantities.hpp>
@@ -113,6 +114,7 @@ void Run::State::open_data() {
   model = data.model;
   datasets = {data.parts.kept, data.parts.held_out};
   std::erase(datasets, nullptr);
+  detail::settle_shuffle_window(*this);
   if (data.warning.empty()) data.warning = detail::leak_warning(data, start);
   monitor = detail::monitor_for(*this);
   bad_samples = detail::bad_samples_for(options.source, data.samples());
@@ -140,6 +142,8 @@ SamplerOptions Run::State::sampling() const {
   }
   const auto& [kept, held_out] = data.parts;
   if (!kept) return sampling;
+  sampling.datasets = datasets;
+  sampling.shuffle_window = options.source.shuffle_window.value_or(0);
   if (options.balance == "sampling") sampling.balanced_classes = class_members(*kept);
   if (const std::int64_t most = detail::train_eval_samples(options.train_eval);
       most > 0 && !options.no_eval) {

@@ -17,6 +17,7 @@ class KeptNames final : public Dataset {
 
   std::int64_t size() const override { return samples_->size(); }
   std::int32_t label(std::int64_t index) const override { return samples_->label(index); }
+  BlockPlace block_of(std::int64_t index) const override { return samples_->block_of(index); }
 
   Record get(std::int64_t index) const override {
     Record record = samples_->get(index);

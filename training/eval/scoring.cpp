@@ -32,7 +32,8 @@ void run_saved_model(const Run::State& run, const SavedModel& saved,
   SamplerOptions sampling{.batch_size = options.batch_size.value(),
                           .epochs = 0,
                           .replicas = static_cast<int>(run.devices.size()),
-                          .remote = run.devices[0]->remote()};
+                          .remote = run.devices[0]->remote(),
+                          .datasets = datasets};
   for (int i = 0; i < std::ssize(datasets); ++i) {
     sampling.evaluations.push_back({"the model", i, datasets[i]->size(), predicts});
   }

@@ -3,6 +3,7 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/io/checksum.hpp>
 #include <millrace/training/eval/trained_samples.hpp>
 
@@ -10,18 +11,21 @@ namespace millrace::detail {
 namespace {
 
 /// Calls `visit(digest, label)` for up to `most` evenly spaced samples, where they can be read.
+/// Returns how many it tried.
 template <class Visit>
-void for_each_digest(const Dataset& set, std::int64_t most, const Visit& visit) {
-  const std::int64_t count = std::min(set.size(), most);
+std::int64_t for_each_digest(const Dataset& set, std::int64_t most, const Visit& visit) {
+  const std::int64_t size = samples_at_hand(set);
+  const std::int64_t count = std::min(size, most);
   for (std::int64_t i = 0; i < count; ++i) {
     try {
-      const Record record = set.get(i * set.size() / count);
+      const Record record = set.get(i * size / count);
       visit(short_digest({reinterpret_cast<const char*>(record.bytes.data()), record.bytes.size()}),
             record.label);
     } catch (const InputError&) {
       continue;  // the run will skip it, or fail with the cause
     }
   }
+  return count;
 }
 
 }  // namespace
@@ -36,23 +40,22 @@ std::string spot_check(const DatasetPtr& set) {
 }
 
 TrainedSamples::TrainedSamples(const Dataset& training) {
-  constexpr std::int64_t most = 256;
-  for_each_digest(training, most,
-                  [&](const std::string& digest, std::int32_t) { digests.insert(digest); });
-  if (4 * std::ssize(digests) < 3 * std::min(training.size(), most)) digests.clear();
-  stride = std::max(static_cast<double>(training.size()) / most, 1.0);
+  const std::int64_t tried = for_each_digest(
+      training, 256, [&](const std::string& digest, std::int32_t) { digests.insert(digest); });
+  if (4 * std::ssize(digests) < 3 * tried) digests.clear();
+  if (tried > 0) stride = static_cast<double>(training.size()) / static_cast<double>(tried);
 }
 
 std::int64_t TrainedSamples::count_in(const Dataset& set, std::int64_t most) const {
   if (digests.empty()) return 0;
   std::set<std::string> found;
-  for_each_digest(set, most, [&](const std::string& digest, std::int32_t) {
-    if (digests.contains(digest)) found.insert(digest);
-  });
+  const std::int64_t tried =
+      for_each_digest(set, most, [&](const std::string& digest, std::int32_t) {
+        if (digests.contains(digest)) found.insert(digest);
+      });
   // Public sets have a few duplicates, and one of those must not stand for thousands.
   if (found.size() < 2) return std::ssize(found);
-  const double thinning =
-      std::max(static_cast<double>(set.size()) / static_cast<double>(most), 1.0);
+  const double thinning = static_cast<double>(set.size()) / static_cast<double>(tried);
   return std::min<std::int64_t>(std::llround(static_cast<double>(found.size()) * stride * thinning),
                                 set.size());
 }

@@ -14,6 +14,7 @@
 
 #include <millrace/base/detail/thread_time.hpp>
 #include <millrace/base/size_text.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/image_codec.hpp>
 #include <millrace/training/detail/assembly.hpp>
@@ -100,6 +101,7 @@ class ImageAdviser : public std::enable_shared_from_this<ImageAdviser> {
     DecodeTimes times;
     const auto end = thread_time() + std::chrono::milliseconds(600);
     const auto wall_end = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    const auto size = static_cast<double>(samples_at_hand(*samples_));
     Random order(0);
     for (int i = 0; i < 256 && thread_time() < end && std::chrono::steady_clock::now() < wall_end;
          ++i) {
@@ -107,10 +109,8 @@ class ImageAdviser : public std::enable_shared_from_this<ImageAdviser> {
       // Steps of the golden ratio cover the set evenly, wherever they end.
       const double place = std::fmod(i * std::numbers::phi, 1);
       try {
-        times = with_image(
-            times,
-            samples_->get(static_cast<std::int64_t>(place * static_cast<double>(samples_->size()))),
-            order.fork(i));
+        times = with_image(times, samples_->get(static_cast<std::int64_t>(place * size)),
+                           order.fork(i));
       } catch (const std::exception&) {
         continue;  // the run itself reports bad samples
       }

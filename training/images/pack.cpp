@@ -103,7 +103,7 @@ int run_pack(const PackOptions& options, bool as_json) {
   PackWriter writer(options.to, data.classes);
   detail::announce_data(describe_images(data));
 
-  SamplerOptions sampling{.batch_size = 256, .epochs = 0};
+  SamplerOptions sampling{.batch_size = 256, .epochs = 0, .datasets = parts};
   std::int64_t total = 0;
   for (int i = 0; i < std::ssize(parts); ++i) {
     if (!parts[i]) continue;

@@ -11,6 +11,7 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/images/contrast.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
 
@@ -41,6 +42,7 @@ class WithPixelReading final : public Dataset {
 
   std::int64_t size() const override { return images_->size(); }
   std::int32_t label(std::int64_t index) const override { return images_->label(index); }
+  BlockPlace block_of(std::int64_t index) const override { return images_->block_of(index); }
 
   Record get(std::int64_t index) const override {
     Record record = images_->get(index);
@@ -79,11 +81,12 @@ Probes probe(const Dataset& images) {
   constexpr std::int64_t enough_pixels = 4'000'000;
   // Steps of the golden ratio spread evenly, however soon they stop.
   constexpr double golden = 0.6180339887498949;
+  const std::int64_t size = samples_at_hand(images);
   Probes probes;
   std::set<std::int64_t> seen;
   std::int64_t pixels = 0;
-  for (int step = 0; step < 32 && std::ssize(seen) < images.size(); ++step) {
-    const auto index = static_cast<std::int64_t>(std::fmod(step * golden, 1) * images.size());
+  for (int step = 0; step < 32 && std::ssize(seen) < size; ++step) {
+    const auto index = static_cast<std::int64_t>(std::fmod(step * golden, 1) * size);
     if (!seen.insert(index).second) continue;
     try {
       const Record record = images.get(index);

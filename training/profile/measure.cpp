@@ -69,7 +69,9 @@ void expect_same_on_all_ranks(const ProfileOptions& profiling, bool is_cached) {
 ImageCache filled_cache(const Dataset& images, std::int64_t bytes, const RunOptions& running) {
   const ImageCache cache(bytes);
   std::atomic<bool> is_full = false;
-  const auto indices = [&, next = std::int64_t{0}]() mutable {
+  const auto indices = [&, next = std::int64_t{0},
+                        blocks = FetchAhead::in_order(images)]() mutable {
+    blocks.advance(1);
     return next < images.size() && !is_full ? std::optional(next++) : std::nullopt;
   };
   const auto keep = [&](std::int64_t index) {

@@ -76,6 +76,12 @@ void for_fields(MaybeConst<StageReport> auto& stage, const auto& visit) {
   visit("/inputs", stage.inputs);
   visit("/feedback", stage.feedback);
   visit("/role", stage.role);
+  visit("/store/bytes_per_sample", stage.store.bytes_per_sample);
+  visit("/store/remote", stage.store.is_remote);
+  visit("/store/bytes", stage.store.bytes);
+  visit("/store/fits_cache", stage.store.fits_cache);
+  visit("/store/bytes_per_second", stage.store.bytes_per_second);
+  visit("/store/waiting_seconds", stage.store.waiting_seconds);
 }
 
 void for_fields(MaybeConst<Cure> auto& cure, const auto& visit) {
@@ -105,6 +111,7 @@ void for_fields(MaybeConst<GraphReport> auto& report, const auto& visit) {
   visit("/verdict/predicted_rate", report.verdict.predicted_rate);
   visit("/verdict/unit", report.unit);
   visit("/verdict/cores_to_feed", report.verdict.cores_to_feed);
+  visit("/verdict/bandwidth_to_feed", report.verdict.bandwidth_to_feed);
   visit("/verdict/remarks", report.verdict.remarks);
 }
 
@@ -153,6 +160,9 @@ ReportJson report_json(const GraphReport& report) {
   ReportJson json = fields_to_json(report);
   for (ReportJson& device : json["devices"]) {
     if (device["input_stage"].get<std::string>().empty()) device["input_stage"] = nullptr;
+  }
+  for (ReportJson& stage : json["stages"]) {
+    if (stage["store"]["bytes_per_sample"] == 0) stage.erase("store");
   }
   // `arguments` are only those that can be appended as things stand.
   for (ReportJson& cure : json["verdict"]["cures"]) {

@@ -232,18 +232,29 @@ std::optional<double> CostModel::rate_after(const Change& change) const {
   return report_->rate * (set_pace ? std::min(std::ranges::max(present), 1.0) : 1) / highest;
 }
 
-std::optional<double> CostModel::cores_to_feed() const {
+double CostModel::load_when_fed() const {
   Change fed;
-  double cores = 0;
   for (const StageReport& stage : report_->stages) {
     if (loads_.place(stage) != Loads::Place::input) continue;
-    cores += stage.cores;
     fed.speed_ups[std::string(family_of(stage.name))] = std::numeric_limits<double>::infinity();
   }
   fed.cores = report_->cores.usable;
   fed.threads = static_cast<int>(std::ceil(fed.cores));
-  const double load = device_load(fed);
+  return device_load(fed);
+}
+
+std::optional<double> CostModel::cores_to_feed() const {
+  double cores = 0;
+  for (const StageReport& stage : report_->stages) {
+    if (loads_.place(stage) == Loads::Place::input) cores += stage.cores;
+  }
+  const double load = load_when_fed();
   return load > 0 ? std::optional(cores / load) : std::nullopt;
+}
+
+std::optional<double> CostModel::rate_when_fed() const {
+  const double load = load_when_fed();
+  return load > 0 && report_->rate > 0 ? std::optional(report_->rate / load) : std::nullopt;
 }
 
 double CostModel::cores_in_all() const {

@@ -41,7 +41,9 @@ class CostModel {
   std::optional<double> rate_after(const Change& change) const;
   /// The cores that the input stages would take to keep the devices busy.
   std::optional<double> cores_to_feed() const;
-  /// The same with all else that the process does.
+  /// The rate at which they would then run.
+  std::optional<double> rate_when_fed() const;
+  /// The cores with all else that the process does.
   double cores_in_all() const;
   /// Whether the devices wait for input although every resource has time to spare.
   bool has_pauses() const;
@@ -67,6 +69,8 @@ class CostModel {
   double unexplained_load(const Change& change) const;
   double device_load(const Change& change) const;
   double measured_device_load(const Change& change) const;
+  /// Of the devices, if input cost nothing.
+  double load_when_fed() const;
 
   const GraphReport* report_;
   Loads loads_;

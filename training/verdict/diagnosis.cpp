@@ -8,6 +8,7 @@
 #include <millrace/training/verdict.hpp>
 #include <millrace/training/verdict/loads.hpp>
 #include <millrace/training/verdict/offers.hpp>
+#include <millrace/training/verdict/store_verdict.hpp>
 
 namespace millrace {
 namespace {
@@ -48,12 +49,14 @@ class Diagnosis {
   Verdict for_compute() const;
 
   void add_remark_on_size(Verdict& verdict) const;
+  std::string workload_of(const StageReport& stage) const;
 
   const GraphReport* report_;
   Loads loads_;
 };
 
-std::string workload_of(const StageReport& stage) {
+std::string Diagnosis::workload_of(const StageReport& stage) const {
+  if (stage.waits_for_store()) return detail::wait_for_store_text(*report_, stage);
   std::string text = fmt::format("{} is busy {} of the time, at {} an item", stage.name,
                                  percent_text(stage.busy), time_text(stage.seconds.mean));
   if (!stage.is_async && stage.concurrency > 1) {
@@ -307,6 +310,7 @@ Verdict judge(const GraphReport& report, const std::optional<MoreThreads>& more)
                                      : "More devices or a smaller model would be faster.");
   }
   add_cores_to_feed(judged);
+  detail::add_bandwidth_to_feed(judged);
   verdict.predicted_rate = rate_without_bottleneck(judged);
 
   // A graph alone has no flags.

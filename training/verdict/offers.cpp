@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <iterator>
 #include <string>
 #include <tuple>
 
@@ -8,6 +9,7 @@
 
 #include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/training/verdict/offers.hpp>
+#include <millrace/training/verdict/store_verdict.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -50,6 +52,8 @@ void offer_removal(const GraphReport& report, const StageReport& stage, Offers& 
         {{fmt::format("Even out the shares, and check that {} is neither shared nor throttled",
                       slowest.name)},
          {.pass = Loads(report).mean(&DeviceReport::compute) / slowest.compute}});
+  } else if (limit == Limit::input && stage.waits_for_store()) {
+    std::ranges::move(store_offers(stage), std::back_inserter(offers));
   } else if (limit == Limit::compute || stage.delay > 0 || !stage.cures.empty()) {
     return;
   } else if (!stage.is_async && stage.is_parallel && stage.on_core.value_or(1) < 0.5) {
@@ -92,7 +96,7 @@ Offers thread_offers(const GraphReport& report, int cores) {
   Offer more{{fmt::format("Use {} threads", threads), {"--threads", std::to_string(threads)}},
              {.threads = threads}};
   for (const StageReport& stage : report.stages) {
-    if (!stage.is_parallel || stage.is_async) continue;
+    if (!stage.is_parallel || stage.is_async || stage.waits_for_store()) continue;
     const auto widen = [&](Offer& offer, int concurrency) {
       offer.cure.arguments.insert(offer.cure.arguments.end(),
                                   {"--concurrency", fmt::format("{}={}", stage.name, concurrency)});
