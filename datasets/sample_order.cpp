@@ -70,14 +70,17 @@ std::vector<std::int64_t> mix_in_lanes(const Dataset& set, std::int64_t window, 
   const std::int64_t count = std::ssize(blocks);
   std::ranges::rotate(blocks, blocks.begin() + static_cast<std::int64_t>(random.below(count)));
 
-  std::vector<std::int64_t> names(std::max<std::int64_t>(window * count / set.size(), 1));
+  // With a few lanes less now and then, other blocks meet in each epoch.
+  const std::int64_t most = std::max<std::int64_t>(window * count / set.size(), 1);
+  std::vector<std::int64_t> names(most - random.below((most / 32) + 1));
   std::iota(names.begin(), names.end(), 0);
   shuffle_with(random, names);
   std::vector<std::int64_t> lanes(turns.size());
   for (std::int64_t i = 0; i < std::ssize(names); ++i) {
     std::vector lane(blocks.begin() + (i * count / std::ssize(names)),
                      blocks.begin() + ((i + 1) * count / std::ssize(names)));
-    shuffle_with(random, lane);
+    // Many lanes that go straight on stay evenly spread over the data. A few would sweep it slowly.
+    if (names.size() < lane.size()) shuffle_with(random, lane);
     take_turns(lane, random, turns);
     for (const std::int64_t block : lane) lanes[block] = names[i];
   }

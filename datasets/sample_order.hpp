@@ -19,7 +19,7 @@ class SampleOrder {
   /// Mixes about `window` samples of `set` at a time, if it has blocks and more samples than that.
   /// The blocks are cut into *lanes*, as many as make up the window, which run side by side through
   /// the epoch. A lane is a stretch of the data, so that sorted data mixes well, and takes its
-  /// blocks one after another in a random order.
+  /// blocks one after another.
   void use_window(DatasetPtr set, std::int64_t window);
 
   /// The samples at `count` places from `first` on. It keeps the latest epoch's permutation.
