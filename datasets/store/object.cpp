@@ -7,6 +7,7 @@
 #include <millrace/datasets/store/file_object.hpp>
 #include <millrace/datasets/store/object.hpp>
 #include <millrace/datasets/store/shard_list.hpp>
+#include <millrace/datasets/store/signed_addresses.hpp>
 
 namespace millrace::detail {
 
@@ -33,8 +34,9 @@ std::string data_without_credentials(std::string_view data) {
 }
 
 std::vector<ObjectPtr> list_objects(const std::string& data, const NameFilter& wanted) {
+  const std::string whole = with_credentials(data);
   std::vector<ObjectPtr> objects;
-  for (const std::string& name : is_shard_list(data) ? expand_list(data) : std::vector{data}) {
+  for (const std::string& name : is_shard_list(whole) ? expand_list(whole) : std::vector{whole}) {
     if (is_address(name)) refuse(data_without_credentials(name), "addresses cannot be read yet");
     const std::vector<ObjectPtr> found = list_files(name, wanted);
     objects.insert(objects.end(), found.begin(), found.end());

@@ -120,7 +120,15 @@ class Order:
         self._announce()
         self.epoch, self._start, self._given, self._then = max(epoch + 1, self._then), 0, 0, 0
         self._peek = (epoch, start) if source and len(share.sizes) > 1 else None
-        return Batches(state, order[share.places], repeats, share.sizes, share.reached, remainder, self.sampling.suits_blocks())
+        return Batches(
+            state,
+            order[share.places],
+            repeats,
+            share.sizes,
+            share.reached,
+            remainder,
+            self.sampling.suits_blocks(),
+        )
 
     def _announce(self) -> None:
         """PyTorch's loader would read everything here, which a script may count on."""

@@ -139,7 +139,9 @@ class Sampling:
             whole.set_epoch(sampler.epoch)
             # Its own order would need all shards at once.
             is_windowed = sampler.dataset is self.dataset and self.window()
-            order = self._shuffled(sampler.seed, sampler.epoch) if is_windowed else as_indices(whole)
+            order = (
+                self._shuffled(sampler.seed, sampler.epoch) if is_windowed else as_indices(whole)
+            )
             return order, deal_in_turns(len(order), start, dealer, sampler.drop_last)
         with generators_kept():
             seed_generators(hash((seed, epoch, launched_ranks()[0] * self.is_per_rank)) % 2**64)

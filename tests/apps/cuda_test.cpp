@@ -63,6 +63,26 @@ TEST_CASE_METHOD(Photos, "the imagenet app trains on 2 mocked GPUs as on the CPU
       Catch::Matchers::ContainsSubstring("in bf16, batch 256 in all"));
 }
 
+TEST_CASE_METHOD(Rhymes, "on a GPU, a short text gets a smaller GPT-2 than a long one") {
+  millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END,
+                           "MILLRACE_DOUBLES_COMPUTES=0"};
+  millrace_.train(
+      "gpt2 -d rhyme.txt --context 16 --layers 1 --max-steps 0 --no-eval --devices cuda:0",
+      "short");
+  CHECK_THAT(millrace_.text_of("short/config.toml"),
+             Catch::Matchers::ContainsSubstring("model = \"mini\""));
+
+  // nanoGPT's token file, all of zeros.
+  create_directory(millrace_ / "tokens");
+  write_text(millrace_ / "tokens/train.bin", "");
+  resize_file(millrace_ / "tokens/train.bin", 100'000'000);
+  millrace_.train(
+      "gpt2 -d tokens --context 1024 --layers 1 -b 1 --max-steps 0 --no-eval --devices cuda:0",
+      "long");
+  CHECK_THAT(millrace_.text_of("long/config.toml"),
+             Catch::Matchers::ContainsSubstring("model = \"small\""));
+}
+
 TEST_CASE_METHOD(Rhymes, "a GPT-2 trains on 2 mocked GPUs in bf16 as on the CPU, and writes") {
   millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   const std::string run = tiny_gpt2 + " --max-steps 4 --dropout 0";

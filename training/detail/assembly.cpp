@@ -25,7 +25,10 @@ namespace millrace {
 using detail::Purpose;
 
 Run::State::State(const App& app, TrainOptions given, Purpose purpose, const std::string& from)
-    : app(&app), purpose(purpose), asked(given), options(std::move(given)) {
+    : app(&app),
+      purpose(purpose),
+      asked(detail::with_credentials_aside(std::move(given))),
+      options(asked) {
   const bool infers = purpose == Purpose::evaluate || purpose == Purpose::predict;
   if (infers) {
     options.app = app.name;

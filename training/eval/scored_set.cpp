@@ -9,6 +9,7 @@
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/eval/scored_set.hpp>
+#include <millrace/training/options/checks.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -23,8 +24,8 @@ class SetChooser {
         about_(&about),
         model_(&model) {
     std::error_code missing;
-    is_own_ =
-        options_.data.empty() || std::filesystem::equivalent(options_.data, about.data, missing);
+    is_own_ = options_.data.empty() || absolute_name(options_.data) == about.data ||
+              std::filesystem::equivalent(options_.data, about.data, missing);
     if (is_own_) about.read_as_the_run_did(app, options_);
     if (is_own_) val_data_ = about.reading_options.value("val-data", "");
   }

@@ -9,6 +9,7 @@
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
+#include <millrace/datasets/store/signed_addresses.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/images.hpp>
 #include <millrace/training/images/image_source.hpp>
@@ -115,7 +116,8 @@ Data open_images(const ImageFiles& files, const TrainOptions& options,
                  const ModelDescription& weights) {
   const Json& saved = json_of(weights);
   describe_with_classes(files, options, {});  // wrong options are refused before a long listing
-  const std::string source = options.data.empty() ? default_images(files, options) : options.data;
+  const std::string source =
+      options.data.empty() ? default_images(files, options) : set_credentials_aside(options.data);
   ImageDataOptions wanted = image_data_options(options);
   Json pixels = Json::object();
   set_pixel_reading(pixels, options.source, saved);

@@ -7,6 +7,7 @@
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/image_pack.hpp>
+#include <millrace/datasets/store/signed_addresses.hpp>
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/stages/read.hpp>
 #include <millrace/training/detail/announcements.hpp>
@@ -82,7 +83,8 @@ Options pack_options(PackOptions& o) {
 }
 
 /// After a failure there is no file.
-int run_pack(const PackOptions& options, bool as_json) {
+int run_pack(PackOptions options, bool as_json) {
+  options.data = detail::set_credentials_aside(options.data);
   if (options.data.empty()) throw InputError("--data must name the images to pack");
   if (options.to.empty()) throw InputError("--to must name the file to make, such as images.h5");
   detail::Json pixel_reading = detail::Json::object();

@@ -2,6 +2,9 @@
 #include <filesystem>
 
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/store/object.hpp>
+#include <millrace/datasets/store/shard_list.hpp>
+#include <millrace/datasets/store/signed_addresses.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/quantities.hpp>
@@ -68,11 +71,32 @@ void refuse_simulated(const std::string& devices) {
       " computes nothing, so only profile and graph take it; use cpu:N for N real replicas");
 }
 
+TrainOptions with_credentials_aside(TrainOptions options) {
+  const bool differ = options.data != options.val_data;
+  options.data = set_credentials_aside(options.data);
+  options.val_data = set_credentials_aside(options.val_data);
+  if (!differ || options.data != options.val_data) return options;
+  throw InputError(
+      "--data and --val-data differ only in their queries or passwords, which a run does not "
+      "store; give them different paths");
+}
+
+std::string absolute_name(const std::string& name) {
+  if (!is_shard_list(name)) return std::filesystem::absolute(name).string();
+  std::string list;
+  for (const std::string_view part : list_parts(name)) {
+    if (!list.empty()) list += "::";
+    list += part.empty() || is_address(part) ? std::string(part)
+                                             : std::filesystem::absolute(part).string();
+  }
+  return list;
+}
+
 TrainOptions with_absolute_paths(const App& app, TrainOptions options) {
   for (const Option& option : options_of(app, options)) {
     const auto make_absolute = [&](std::string& path) {
       if (path.empty() || path.starts_with("hf:") || is_among(path, option.traits.or_names)) return;
-      path = std::filesystem::absolute(path).string();
+      path = absolute_name(path);
     };
     if (!option.traits.is_path) continue;
     if (auto* const* one = std::get_if<std::string*>(&option.field)) make_absolute(**one);

@@ -13,6 +13,12 @@ TrainOptions checked_for_training(const App& app, TrainOptions options);
 /// For the commands that need real results.
 void refuse_simulated(const std::string& devices);
 
+/// See `set_credentials_aside`.
+TrainOptions with_credentials_aside(TrainOptions options);
+
+/// Of a file, or of each part of a list of shards. An address stays as it is.
+std::string absolute_name(const std::string& name);
+
 TrainOptions with_absolute_paths(const App& app, TrainOptions options);
 
 /// What --monitor and --patience come to in this run. Throws `InputError`, with the metrics that

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/store/object.hpp>
 #include <millrace/devices/ranks.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/images/image_cures.hpp>
@@ -202,6 +203,10 @@ class Trials {
 
   std::string command_of(const Summary::Trial& trial) const {
     Words words = profiling_.command;
+    for (std::string& word : words) {
+      const std::size_t value = word.starts_with("--") ? word.find('=') + 1 : 0;
+      word = word.substr(0, value) + data_without_credentials(word.substr(value));
+    }
     words.insert(words.end(), trial.arguments.begin(), trial.arguments.end());
     return (trial.preparation.empty() ? "" : preparing_command(trial.preparation) + " && ") +
            shell_words(words);

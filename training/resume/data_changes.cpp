@@ -7,6 +7,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
+#include <millrace/datasets/store/object.hpp>
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/resume/run_changes.hpp>
 
@@ -72,8 +73,8 @@ void check_same_data(const Run::State& run, const std::vector<std::string>& faul
   const auto refuse_if = [&](const std::string& difference, const std::string& cure = "") {
     if (difference.empty()) return;
     std::error_code unseen;
-    const bool has_moved =
-        before.data.starts_with('/') && !std::filesystem::exists(before.data, unseen);
+    const bool has_moved = before.data.starts_with('/') && !is_shard_list(before.data) &&
+                           !std::filesystem::exists(before.data, unseen);
     const bool is_same_place = data.source == before.data || has_moved;
     std::string way_back = is_same_place ? "Put it back as it was" : "Pass --data " + before.data;
     if (!before.warning().empty())
