@@ -41,6 +41,7 @@ std::vector<float> read_values(const CsvLayout& layout, const CsvSelection& sele
     if (!layout.holds_data(row)) continue;
     layout.check_width(row, 0, file);
     const auto read = [&](const CsvColumn& column) {
+      if (!column.unread.empty()) refuse_unread(column, file);
       return static_cast<float>(decimal.read(row.cell(column.index), row.line, column));
     };
     for (const auto& column : selection.features) values.push_back(read(column));
@@ -55,10 +56,11 @@ std::vector<float> read_values(const CsvLayout& layout, const CsvSelection& sele
 }  // namespace
 }  // namespace detail
 
-std::shared_ptr<const Table> read_csv(const std::filesystem::path& file,
+std::shared_ptr<const Table> read_csv(const std::filesystem::path& data,
                                       const CsvOptions& options) {
-  const std::string text = detail::read_table_text(file, options.decoding);
-  const auto layout = detail::find_csv_layout(detail::open_rows(text, options), file, options);
+  const std::filesystem::path file = detail::table_name(data);
+  std::string text;
+  const auto layout = detail::read_table(data, options, text);
   const auto selection = detail::select_columns(layout.columns, options, file);
   auto values = detail::read_values(layout, selection, options, file);
   for (const LeftOut& part : layout.left_out) {

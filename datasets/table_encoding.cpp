@@ -93,11 +93,15 @@ UsedColumns feature_columns(const CsvCells& cells, const CsvColumn& target,
     refuse(cells.file(), "--ignore names the target {}; name another with --target",
            excerpt(target.name));
   }
+  for (const CsvColumn& column : columns) {
+    if (!column.unread.empty()) ignored.insert(column.index);
+  }
   UsedColumns features;
   for (const CsvColumn& column : columns) {
     if (column.index == target.index) continue;
     if (ignored.contains(column.index)) {
-      left_out.push_back(left_out_column(column, "--ignore names it"));
+      const std::string_view why = column.unread.empty() ? "--ignore names it" : column.unread;
+      left_out.push_back(left_out_column(column, std::string(why)));
       continue;
     }
     const bool is_alone = columns.size() - ignored.size() == 2;
@@ -234,7 +238,7 @@ EncodedTable fit_table(const std::filesystem::path& file, const TableReading& re
   using namespace detail;
   CsvCells cells(file, layout_options(reading));
   const CsvColumns& columns = cells.layout().columns;
-  if (columns.size() < 2) refuse_for_few_columns(file);
+  if (columns.size() < 2) refuse_for_few_columns(cells.file());
   const ColumnIndex index(columns);
   const CsvColumn& source = reading.target.empty()
                                 ? columns.back()
@@ -266,7 +270,7 @@ EncodedTable fit_table(const std::filesystem::path& file, const TableReading& re
   std::erase_if(features, is_constant);
   if (features.empty()) {
     const auto reason = [](const LeftOut& part) { return part.what + " (" + part.why + ")"; };
-    refuse(file, "has no feature to learn from, without {}; add rows or columns",
+    refuse(cells.file(), "has no feature to learn from, without {}; add rows or columns",
            some_of(encoding.left_out, reason));
   }
   encoding.whitening = fit_whitening(features, rows);
@@ -291,7 +295,7 @@ EncodedTable encode_table(const std::filesystem::path& file, const TableEncoding
   if (!reading.inputs_only) {
     const auto own = index.find_name(encoding.target.name);
     if (!own && reading.target.empty()) {
-      refuse_absent(columns, excerpt(encoding.target.name), "add the model's target", file);
+      refuse_absent(columns, excerpt(encoding.target.name), "add the model's target", cells.file());
     }
     const CsvColumn& source = reading.target.empty()
                                   ? columns[*own]

@@ -5,6 +5,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/store/object.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/tables.hpp>
 #include <millrace/training/tables/encoding_json.hpp>
@@ -72,9 +73,14 @@ Data data_of_encoded(const std::string& source, const EncodedTable& table) {
           .left_out = table.left_out};
 }
 
+std::string short_table_name(const std::filesystem::path& data) {
+  const std::filesystem::path name = detail::data_without_credentials(data.native());
+  return name.has_filename() ? name.filename() : name;
+}
+
 void tell_notes(const std::filesystem::path& file, const EncodedTable& table) {
   for (const std::string& note : table.notes) {
-    notice(fmt::format("{}: {}.", file.filename().string(), note));
+    notice(fmt::format("{}: {}.", short_table_name(file), note));
   }
 }
 
@@ -148,7 +154,7 @@ DatasetPtr open_table_inputs(const TrainOptions& options, const ModelDescription
   const EncodedTable table = encode_table(file, table_encoding_of(model), reading);
   tell_notes(file, table);
   for (const LeftOut& part : table.left_out) {
-    notice(fmt::format("{}: left out {}, as {}.", file.filename().string(), part.what, part.why));
+    notice(fmt::format("{}: left out {}, as {}.", short_table_name(file), part.what, part.why));
   }
   return table.samples;
 }

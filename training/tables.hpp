@@ -13,8 +13,8 @@ namespace millrace {
 /// --target, --ignore, --header, --decimal and --encoding.
 Options table_options(TrainOptions& options);
 
-/// A CSV file with a number to predict, or without --data some rows that the program makes. Its
-/// columns are encoded as docs/reference/tables.md says.
+/// A CSV or Parquet table with a number to predict, or without --data some rows that the program
+/// makes. Its columns are encoded as docs/reference/tables.md says.
 DataSource table_source();
 
 /// How a model of that source encodes its columns. Nothing for one that takes the numbers as they

@@ -64,11 +64,8 @@ bool sums_other_rows(const std::vector<std::vector<std::string_view>>& columns, 
 
 }  // namespace
 
-CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
-    : file_(std::move(file)),
-      text_(read_table_text(file_, options.decoding)),
-      layout_(find_csv_layout(open_rows(text_, options), file_, options)),
-      cells_(layout_.width) {
+CsvCells::CsvCells(const std::filesystem::path& data, const CsvOptions& options)
+    : file_(table_name(data)), layout_(read_table(data, options, text_)), cells_(layout_.width) {
   // A row that is shorter than the others may have lost any of its cells.
   std::vector<CsvRow> first_rows = layout_.data.sample();
   std::erase_if(first_rows, [&](const CsvRow& row) { return !layout_.holds_data(row); });
@@ -103,7 +100,7 @@ CsvCells::CsvCells(std::filesystem::path file, const CsvOptions& options)
     }
   }
   if (!footer.empty()) {
-    layout_.left_out.push_back({fmt::format("text from line {} on", footer[0].line),
+    layout_.left_out.push_back({fmt::format("text from {} {} on", row_word(), footer[0].line),
                                 std::ssize(footer), "it is a note or a row of totals"});
   }
   if (!options.target_optional) drop_row_of_sums();
@@ -114,7 +111,7 @@ void CsvCells::drop_row_of_sums() {
   for (const std::size_t row : {rows() - 1, std::size_t{0}}) {
     if (!sums_other_rows(cells_, row)) continue;
     layout_.left_out.push_back(
-        {fmt::format("line {}", lines_[row]), 1, "it holds the sums of the other rows"});
+        {fmt::format("{} {}", row_word(), lines_[row]), 1, "it holds the sums of the other rows"});
     const auto place = static_cast<std::ptrdiff_t>(row);
     lines_.erase(lines_.begin() + place);
     for (auto& column : cells_) column.erase(column.begin() + place);
@@ -123,7 +120,6 @@ void CsvCells::drop_row_of_sums() {
 }
 
 void CsvCells::add(const CsvRow& row, std::size_t least_width) {
-  constexpr std::size_t max_cells = std::size_t{1} << 28U;
   layout_.check_width(row, least_width, file_);
   if ((rows() + 1) * cells_.size() > max_cells) {
     refuse(file_, "has more than the limit of {} cells; use fewer", max_cells);
@@ -156,7 +152,7 @@ void CsvCells::drop_rows_without(const CsvColumn& target) {
   if (dropped.empty()) return;
   layout_.left_out.push_back(
       {"rows", std::ssize(dropped),
-       fmt::format("the target {} is missing on line{} {}", excerpt(target.name),
+       fmt::format("the target {} is missing on {}{} {}", excerpt(target.name), row_word(),
                    dropped.size() == 1 ? "" : "s", some_of(dropped))});
 }
 

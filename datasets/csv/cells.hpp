@@ -13,7 +13,7 @@ namespace millrace::detail {
 class CsvCells {
  public:
   /// Throws InputError.
-  CsvCells(std::filesystem::path file, const CsvOptions& options);
+  CsvCells(const std::filesystem::path& data, const CsvOptions& options);
   CsvCells(const CsvCells&) = delete;
   CsvCells& operator=(const CsvCells&) = delete;
 
@@ -24,7 +24,12 @@ class CsvCells {
 
   std::size_t rows() const { return lines_.size(); }
   std::int64_t line(std::size_t row) const { return lines_[row]; }
+  std::string_view row_word() const {
+    return layout_.columns.empty() ? "line" : layout_.columns[0].row_word;
+  }
+  /// Throws InputError for a column that was not read.
   const std::vector<std::string_view>& of(const CsvColumn& column) const {
+    if (!column.unread.empty()) refuse_unread(column, file_);
     return cells_[column.index];
   }
 

@@ -37,7 +37,7 @@ void settle_symbol(const CsvCells& cells, UsedColumn& column) {
     if (symbol.empty()) continue;
     if (is_trained(encoding) && (symbol == "%" || !encoding.unit.empty())) break;
     encoding.symbol = symbol;
-    where = fmt::format("line {} has", cells.line(row));
+    where = fmt::format("{} {} has", cells.row_word(), cells.line(row));
   }
   for (std::size_t row = 0; row < texts.size(); ++row) {
     const std::string_view number = without_unit(texts[row], encoding);

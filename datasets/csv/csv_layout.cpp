@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -10,18 +11,24 @@
 #include <millrace/datasets/csv/header.hpp>
 #include <millrace/datasets/csv/number.hpp>
 #include <millrace/datasets/io/records.hpp>
+#include <millrace/datasets/io/text_file.hpp>
+#include <millrace/datasets/parquet/parquet_table.hpp>
+#include <millrace/datasets/store/object.hpp>
 
 namespace millrace::detail {
 namespace {
+
+std::string on_one_line(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char byte) { return byte < ' '; }, ' ');
+  return name;
+}
 
 /// On one line, with single quotes and without the `# ` that NumPy puts before a header.
 std::string name_in(const CsvRow& header, std::size_t place) {
   std::string_view cell = header.cell(place);
   if (place == 0 && cell.starts_with("# ") && !cell.starts_with("# of "))
     cell = trimmed(cell.substr(1));
-  std::string name = plain_text(cell);
-  std::ranges::replace_if(name, [](unsigned char byte) { return byte < ' '; }, ' ');
-  return name;
+  return on_one_line(plain_text(cell));
 }
 
 /// Whether the lower level of a header lacks a name or repeats one, as `mean,max,mean` does.
@@ -38,7 +45,7 @@ void name_columns(CsvLayout& layout, CsvRows data, const CsvRow& groups,
                   const CsvRow& index_names) {
   const bool joins_levels = needs_groups(layout.header, groups);
   const bool has_header = !layout.header.cells.empty();
-  std::map<std::string, int> uses;
+  ColumnNamer namer;
   for (std::size_t place = 0; place < layout.width; ++place) {
     std::string name = name_in(layout.header, place);
     const std::string group = name_in(groups, place);
@@ -52,9 +59,7 @@ void name_columns(CsvLayout& layout, CsvRows data, const CsvRow& groups,
       layout.left_out.push_back({default_column_name(place), 1, "it is an index with no name"});
     } else {
       if (name.empty()) name = default_column_name(layout.columns.size());
-      const std::string stem = name;
-      while (!uses.try_emplace(name, 0).second) name = fmt::format("{}.{}", stem, ++uses[stem]);
-      layout.columns.push_back({.index = place, .name = name, .group = group});
+      layout.columns.push_back({.index = place, .name = namer.name_for(name), .group = group});
     }
   }
 }
@@ -115,7 +120,15 @@ bool has_row_names(const CsvRow& header, CsvRows data, char delimiter) {
 
 }  // namespace
 
+std::string ColumnNamer::name_for(std::string wanted) {
+  const std::string stem = on_one_line(std::move(wanted));
+  std::string name = stem;
+  while (!uses_.try_emplace(name, 0).second) name = fmt::format("{}.{}", stem, ++uses_[stem]);
+  return name;
+}
+
 bool CsvLayout::holds_data(const CsvRow& row) const {
+  if (is_all_data) return true;
   // A category may start with the sign of a comment, as #ff0000 does.
   const bool is_tagged = may_hold_text && row.width == width && !row.cells[0].starts_with("# ") &&
                          !row.cells[0].starts_with("```");
@@ -145,7 +158,7 @@ void CsvLayout::check_width(const CsvRow& row, std::size_t least,
 }
 
 std::string place_of(std::int64_t line, const CsvColumn& column) {
-  return fmt::format("line {}, column {}{}", line, column.index + 1,
+  return fmt::format("{} {}, column {}{}", column.row_word, line, column.index + 1,
                      column.name.starts_with("column ") ? "" : " (" + excerpt(column.name) + ")");
 }
 
@@ -192,6 +205,24 @@ CsvLayout find_csv_layout(CsvReader reader, const std::filesystem::path& file,
   }
   check_not_one_column(layout, options, file);
   return layout;
+}
+
+CsvLayout read_table(const std::filesystem::path& data, const CsvOptions& options,
+                     std::string& text) {
+  if (auto layout = read_parquet_table(data, options, text)) return std::move(*layout);
+  text = read_text_file(data, max_table_mebibytes, options.decoding, "save the table as CSV");
+  return find_csv_layout(open_rows(text, options), data, options);
+}
+
+std::filesystem::path table_name(const std::filesystem::path& data) {
+  return data_without_credentials(data.native());
+}
+
+void refuse_unread(const CsvColumn& column, const std::filesystem::path& file) {
+  refuse(file,
+         "column {} can be neither the target nor a feature, as {}; name another with --target, or "
+         "save it as single numbers or text",
+         excerpt(column.name), column.unread);
 }
 
 }  // namespace millrace::detail

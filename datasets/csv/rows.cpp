@@ -111,7 +111,7 @@ std::string_view CsvReader::take_cell() {
       const std::size_t end = delimiter_ == ' ' ? close + 1 : after_blanks(close + 1);
       const std::int64_t lines = line_ends_in(cell);
       if (ends_cell(end) && (quote == '"' || lines == 0)) {
-        line_ += lines;
+        if (count_ == Count::lines) line_ += lines;
         text_.remove_prefix(end);
         return trimmed(cell);
       }

@@ -12,6 +12,8 @@ namespace millrace::detail {
 
 /// A row is cut off after one cell more than this.
 constexpr std::size_t max_columns = 100'000;
+constexpr std::size_t max_cells = std::size_t{1} << 28U;
+constexpr std::size_t max_table_mebibytes = 1024;
 
 struct CsvRow {
   /// Where it starts, from 1.
@@ -32,8 +34,12 @@ struct CsvRow {
 /// A quote that does not enclose a whole cell is plain text, so cutting never fails.
 class CsvReader {
  public:
+  /// What `CsvRow::line` counts. They differ where a cell has several lines.
+  enum class Count : std::uint8_t { lines, rows };
+
   /// The delimiter ' ' stands for any run of blanks, and '\n' for none.
-  CsvReader(std::string_view text, char delimiter) : text_(text), delimiter_(delimiter) {}
+  CsvReader(std::string_view text, char delimiter, Count count = Count::lines)
+      : text_(text), delimiter_(delimiter), count_(count) {}
 
   char delimiter() const { return delimiter_; }
   bool next(CsvRow& row);
@@ -49,6 +55,7 @@ class CsvReader {
 
   std::string_view text_;
   char delimiter_;
+  Count count_;
   std::int64_t line_ = 1;
 };
 

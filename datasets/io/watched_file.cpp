@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -126,6 +127,18 @@ std::string WatchedFile::read(std::int64_t offset, std::size_t count) const {
 void WatchedFile::read_unchecked(std::int64_t offset, std::span<std::byte> into) const {
   FileDescriptor reopened;
   fill(descriptor(reopened), offset, into);
+}
+
+std::shared_ptr<const char> WatchedFile::map(std::int64_t offset, std::int64_t count) const {
+  FileDescriptor reopened;
+  const int file = descriptor(reopened);
+  check(file);
+  const std::int64_t skipped = offset % sysconf(_SC_PAGESIZE);
+  const std::size_t length = skipped + count;
+  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file, offset - skipped);
+  if (start == MAP_FAILED) return nullptr;
+  madvise(start, length, MADV_RANDOM);
+  return {static_cast<const char*>(start) + skipped, [=](const char*) { munmap(start, length); }};
 }
 
 void WatchedFile::check_unchanged() const {

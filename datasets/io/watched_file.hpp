@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -47,6 +48,8 @@ class WatchedFile {
   /// For bytes that have a checksum. Call `check_unchanged` if that fails.
   void read_unchecked(std::int64_t offset, std::span<std::byte> into) const;
   void check_unchanged() const;
+  /// For scattered reads; null if the file system cannot map it.
+  std::shared_ptr<const char> map(std::int64_t offset, std::int64_t count) const;
 
  private:
   /// The kept one, or one for this read, which `reopened` then owns.

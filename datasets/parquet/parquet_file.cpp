@@ -60,7 +60,7 @@ ParquetFile::ParquetFile(ObjectPtr object) : object_(std::move(object)) {
            module.absence());
   }
   try {
-    open(object_, source_);
+    open(object_, source_, *metadata_);
   } catch (const InputError&) {
     check_parquet_ends(*object_);
     throw;
@@ -96,11 +96,11 @@ std::string ParquetFile::field_names() const {
   return some_of(names, 12);
 }
 
-std::unique_ptr<ParquetCursor> ParquetFile::read(std::size_t row_group, std::size_t column) const {
+std::unique_ptr<ParquetCursor> ParquetFile::read(std::size_t row_group, std::size_t column, std::string_view stored) const {
   if (columns().at(column).type == ParquetType::list) {
     refuse(name(), "column {} holds lists, not single values", excerpt(columns()[column].field));
   }
-  return source_->read(row_group, column);
+  return source_->read(row_group, column, stored);
 }
 
 bool is_parquet_name(std::string_view name) {

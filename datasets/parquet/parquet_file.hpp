@@ -65,10 +65,11 @@ struct ParquetRowGroup {
   std::vector<ParquetChunk> chunks;
 };
 
+using ParquetMetadata = std::map<std::string, std::string>;
+
 struct ParquetFooter {
   std::vector<ParquetColumn> columns;
   std::vector<ParquetRowGroup> row_groups;
-  std::map<std::string, std::string> metadata;
   /// The rest is then empty.
   bool is_encrypted = false;
 };
@@ -106,19 +107,24 @@ class ParquetFile {
   const std::string& name() const { return object_->name(); }
   const std::vector<ParquetColumn>& columns() const { return footer_->columns; }
   const std::vector<ParquetRowGroup>& row_groups() const { return footer_->row_groups; }
-  const std::map<std::string, std::string>& metadata() const { return footer_->metadata; }
+  const ParquetMetadata& metadata() const { return *metadata_; }
+  /// It may take a megabyte, in each of thousands of files.
+  void forget_metadata() { metadata_ = std::make_shared<ParquetMetadata>(); }
   std::int64_t rows() const;
   std::optional<std::size_t> find_column(std::string_view name) const;
   /// The top level's names, for a message: "'id', 'text'".
   std::string field_names() const;
 
-  /// It gives exactly the row group's rows, and may outlive the file.
-  std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column) const;
+  /// It gives exactly the row group's rows, and may outlive the file. If the chunk's `stored` bytes
+  /// are given, nothing else is read, and the values of a plain chunk are views of them.
+  std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column,
+                                      std::string_view stored = {}) const;
 
  private:
   ObjectPtr object_;
   std::shared_ptr<const ParquetSource> source_;
   const ParquetFooter* footer_ = nullptr;
+  std::shared_ptr<ParquetMetadata> metadata_ = std::make_shared<ParquetMetadata>();
 };
 
 /// Whether it ends in `.parquet`, `.parq` or `.pq`, in any case.

@@ -4,10 +4,10 @@
 #include <new>
 #include <stdexcept>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include <arrow/io/memory.h>
 #include <arrow/memory_pool.h>
 #include <arrow/util/decimal.h>
 #include <arrow/util/float16.h>
@@ -151,24 +151,24 @@ parquet::ReaderProperties reading_properties() {
 
 class Source final : public ParquetSource, public std::enable_shared_from_this<Source> {
  public:
-  explicit Source(ObjectPtr object);
+  Source(ObjectPtr object, ParquetMetadata& pairs);
 
   const ParquetFooter& footer() const override { return footer_; }
-  std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column) const override;
+  std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column, std::string_view stored) const override;
 
  private:
   friend class Cursor;
 
   ObjectPtr object_;
   ParquetFooter footer_;
-  /// Without the row groups, of which libparquet keeps a kilobyte for each chunk.
-  std::shared_ptr<parquet::FileMetaData> schema_;
+  /// The rest of libparquet's footer is not kept, since it takes a kilobyte for each chunk.
+  parquet::SchemaDescriptor schema_;
   /// By row group, then column.
   std::vector<parquet::Compression::type> codecs_;
   bool ignores_compressed_flag_ = false;
 };
 
-Source::Source(ObjectPtr object) : object_(std::move(object)) {
+Source::Source(ObjectPtr object, ParquetMetadata& pairs) : object_(std::move(object)) {
   const auto file = std::make_shared<ArrowObject>(object_);
   try {
     const auto metadata = parquet::ParquetFileReader::Open(file, reading_properties())->metadata();
@@ -190,14 +190,12 @@ Source::Source(ObjectPtr object) : object_(std::move(object)) {
         }
       }
     }
-    if (const auto& pairs = metadata->key_value_metadata()) {
-      for (std::int64_t at = 0; at < pairs->size(); ++at) {
-        footer_.metadata[pairs->key(at)] = pairs->value(at);
-      }
+    if (const auto& stored = metadata->key_value_metadata()) {
+      for (std::int64_t at = 0; at < stored->size(); ++at) pairs[stored->key(at)] = stored->value(at);
     }
     ignores_compressed_flag_ = metadata->writer_version().VersionLt(
         parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
-    schema_ = metadata->Subset({});
+    schema_.Init(metadata->schema()->schema_root());
   } catch (...) {
     file->rethrow("the footer");
   }
@@ -205,10 +203,11 @@ Source::Source(ObjectPtr object) : object_(std::move(object)) {
 
 class Cursor final : public ParquetCursor {
  public:
-  Cursor(std::shared_ptr<const Source> source, std::size_t row_group, std::size_t column)
+  Cursor(std::shared_ptr<const Source> source, std::size_t row_group, std::size_t column, std::string_view stored)
       : source_(std::move(source)),
         row_group_(row_group),
         column_(column),
+        stored_(stored),
         about_(source_->footer_.columns.at(column)),
         file_(std::make_shared<ArrowObject>(source_->object_)),
         rows_left_(source_->footer_.row_groups.at(row_group).rows) {}
@@ -244,12 +243,16 @@ class Cursor final : public ParquetCursor {
     properties.enable_buffered_stream();
     const std::int64_t read_bytes = source_->object_->is_remote() ? 16 << 20 : 1 << 20;
     properties.set_buffer_size(std::clamp<std::int64_t>(chunk.stored_bytes, 1, read_bytes));
+    const std::shared_ptr<arrow::io::InputStream> stream =
+        stored_.empty()
+            ? properties.GetStream(file_, chunk.offset, chunk.stored_bytes)
+            : std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(stored_));
     auto pages = parquet::PageReader::Open(
-        properties.GetStream(file_, chunk.offset, chunk.stored_bytes), rows_left_,
+        stream, rows_left_,
         source_->codecs_[row_group_ * source_->footer_.columns.size() + column_], properties,
         source_->ignores_compressed_flag_);
     reader_ =
-        parquet::ColumnReader::Make(source_->schema_->schema()->Column(static_cast<int>(column_)),
+        parquet::ColumnReader::Make(source_->schema_.Column(static_cast<int>(column_)),
                                     std::move(pages), properties.memory_pool());
   }
 
@@ -318,6 +321,7 @@ class Cursor final : public ParquetCursor {
 
   std::shared_ptr<const Source> source_;
   std::size_t row_group_, column_;
+  std::string_view stored_;
   const ParquetColumn& about_;
   std::shared_ptr<ArrowObject> file_;
   std::int64_t rows_left_;
@@ -326,14 +330,15 @@ class Cursor final : public ParquetCursor {
   std::vector<std::string> decimals_;
 };
 
-std::unique_ptr<ParquetCursor> Source::read(std::size_t row_group, std::size_t column) const {
-  return std::make_unique<Cursor>(shared_from_this(), row_group, column);
+std::unique_ptr<ParquetCursor> Source::read(std::size_t row_group, std::size_t column, std::string_view stored) const {
+  return std::make_unique<Cursor>(shared_from_this(), row_group, column, stored);
 }
 
 }  // namespace
 }  // namespace millrace::detail
 
 void millrace_parquet_open(const millrace::detail::ObjectPtr& object,
-                           std::shared_ptr<const millrace::detail::ParquetSource>& source) {
-  source = std::make_shared<millrace::detail::Source>(object);
+                           std::shared_ptr<const millrace::detail::ParquetSource>& source,
+                           millrace::detail::ParquetMetadata& metadata) {
+  source = std::make_shared<millrace::detail::Source>(object, metadata);
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string_view>
 
 #include <millrace/datasets/parquet/parquet_file.hpp>
 
@@ -15,11 +16,12 @@ class ParquetSource {
   virtual ~ParquetSource() = default;
 
   virtual const ParquetFooter& footer() const = 0;
-  virtual std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column) const = 0;
+  virtual std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column, std::string_view stored) const = 0;
 };
 
 }  // namespace millrace::detail
 
 extern "C" void millrace_parquet_open(
     const millrace::detail::ObjectPtr& object,
-    std::shared_ptr<const millrace::detail::ParquetSource>& source);
+    std::shared_ptr<const millrace::detail::ParquetSource>& source,
+    millrace::detail::ParquetMetadata& metadata);

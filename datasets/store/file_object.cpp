@@ -49,6 +49,10 @@ class FileObject final : public Object {
     }
   }
 
+  std::shared_ptr<const char> map(std::int64_t offset, std::int64_t count) const override {
+    return file().map(offset, count);
+  }
+
  private:
   const WatchedFile& file() const {
     if (is_open_) return *file_;

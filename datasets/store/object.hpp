@@ -32,6 +32,11 @@ class Object {
   virtual void read(std::int64_t offset, std::span<std::byte> into) const = 0;
   /// The same in one request, in pieces, each byte once and in order.
   virtual void stream(std::int64_t offset, std::int64_t count, const ByteSink& sink) const = 0;
+  /// The range in memory, of which only the pages that are touched are read; null if it cannot be
+  /// mapped. Hold it briefly: to touch a file that has shrunk ends the process.
+  virtual std::shared_ptr<const char> map(std::int64_t /*offset*/, std::int64_t /*count*/) const {
+    return nullptr;
+  }
 };
 
 using ObjectPtr = std::shared_ptr<const Object>;

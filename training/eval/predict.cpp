@@ -4,6 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/store/object.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/eval/kept_names.hpp>
 #include <millrace/training/eval/probabilities.hpp>
@@ -103,10 +104,11 @@ class Predictor {
         std::string name = named->take(index).name;
         if (run_.bad_samples.has_skipped(0, index)) continue;
         Prediction& one = done.emplace_back(from(std::span(step.outputs).subspan(at, width)));
-        if (const JoinedInputs::Part& part = inputs->part_of(index); part.is_folder) {
+        if (const JoinedInputs::Part& part = inputs->part_of(index);
+            part.is_folder && !name.empty()) {
           one.file = std::move(name);
         } else {
-          one.file = *part.file;
+          one.file = detail::data_without_credentials(*part.file);
           one.item = index - part.first;
           one.items = part.samples->size();
         }

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <millrace/datasets/shards/parquet_images.hpp>
+
+namespace millrace::detail {
+
+/// What one file's footer and label column say.
+struct ParquetScan {
+  /// Their `shard` is 0.
+  std::vector<ParquetBlock> blocks;
+  /// Positions in `classes`, or plain numbers if that is empty; -1 for none.
+  std::vector<std::int32_t> labels;
+  std::vector<std::string> classes;
+  /// Empty if it has none.
+  std::string label_column;
+  std::vector<std::string> unused_columns;
+};
+
+/// Reads the labels of `threads` row groups at a time. Throws `InputError`.
+ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label_column, int threads);
+
+}  // namespace millrace::detail
