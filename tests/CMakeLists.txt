@@ -44,7 +44,7 @@ add_subdirectory(python)
 
 # These are compiled as the library is, so names in their files' unnamed namespaces must differ.
 foreach(target datasets_test image_data_test millrace_cpu_tests millrace_cuda_back_end_tests
-               millrace_cuda_mocks_tests millrace_device_cases program_test reliability_test
+               millrace_cuda_mocks_tests millrace_device_cases parquet_test program_test reliability_test
                text_test transforms_test user_data_test weights_test)
   if(TARGET ${target})
     millrace_unity(${target} UNITY_BUILD_BATCH_SIZE 10)

@@ -7,3 +7,7 @@ if(TARGET millrace_parquet)
 endif()
 target_compile_definitions(millrace_parquet_writer PRIVATE
   MILLRACE_HAS_PARQUET=$<TARGET_EXISTS:millrace_parquet>)
+
+millrace_test(parquet_test
+  SOURCES parquet_file_test.cpp parquet_images_test.cpp parquet_table_test.cpp
+  LIBRARIES millrace_dataset_helpers millrace_loopback_server millrace_parquet_writer)
