@@ -30,8 +30,9 @@ struct CsvOptions {
 };
 
 /// Reads a table that has a number in every cell that is used, as spreadsheets and scripts save it
-/// or as Parquet (see docs/reference/tables.md), whatever the locale. Names are valid UTF-8. What is left out is
-/// told through `notice`. For text, dates and gaps, see `fit_table`. Throws InputError.
+/// or as Parquet (see docs/reference/tables.md), whatever the locale. Names are valid UTF-8. What
+/// is left out is told through `notice`. For text, dates and gaps, see `fit_table`. Throws
+/// InputError.
 std::shared_ptr<const Table> read_csv(const std::filesystem::path& data,
                                       const CsvOptions& options = {});
 

@@ -24,27 +24,34 @@ std::pair<std::int64_t, std::string> days_and_clock(std::int64_t count, int scal
   const std::int64_t day = 86'400 * second;
   const std::int64_t rest = (count % day + day) % day;
   const std::int64_t seconds = rest / second;
-  std::string clock = fmt::format("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+  std::string clock =
+      fmt::format("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
   if (rest % second != 0) clock += fmt::format(".{:0{}}", rest % second, scale);
   return {(count / day) - (count % day < 0 ? 1 : 0), clock};
 }
 
-std::string integer_cell(std::int64_t value, const ParquetColumn& column, std::optional<int> duration_scale) {
+std::string integer_cell(std::int64_t value, const ParquetColumn& column,
+                         std::optional<int> duration_scale) {
   if (duration_scale) {
     const int scale = column.type == ParquetType::time ? column.scale : *duration_scale;
     const auto [days, clock] = days_and_clock(value, scale);
     return fmt::format("{} days {}{}", days, days < 0 ? "+" : "", clock);
   }
   switch (column.type) {
-    case ParquetType::boolean: return value != 0 ? "True" : "False";
-    case ParquetType::unsigned_integer: return std::to_string(static_cast<std::uint64_t>(value));
-    case ParquetType::date: return date_cell(value);
-    case ParquetType::time: return days_and_clock(value, column.scale).second;
+    case ParquetType::boolean:
+      return value != 0 ? "True" : "False";
+    case ParquetType::unsigned_integer:
+      return std::to_string(static_cast<std::uint64_t>(value));
+    case ParquetType::date:
+      return date_cell(value);
+    case ParquetType::time:
+      return days_and_clock(value, column.scale).second;
     case ParquetType::timestamp: {
       const auto [days, clock] = days_and_clock(value, column.scale);
       return date_cell(days) + ' ' + clock;
     }
-    default: return std::to_string(value);
+    default:
+      return std::to_string(value);
   }
 }
 

@@ -96,7 +96,8 @@ std::string ParquetFile::field_names() const {
   return some_of(names, 12);
 }
 
-std::unique_ptr<ParquetCursor> ParquetFile::read(std::size_t row_group, std::size_t column, std::string_view stored) const {
+std::unique_ptr<ParquetCursor> ParquetFile::read(std::size_t row_group, std::size_t column,
+                                                 std::string_view stored) const {
   if (columns().at(column).type == ParquetType::list) {
     refuse(name(), "column {} holds lists, not single values", excerpt(columns()[column].field));
   }

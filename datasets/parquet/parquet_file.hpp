@@ -74,7 +74,8 @@ struct ParquetFooter {
   bool is_encrypted = false;
 };
 
-/// Some rows of a column. `is_null`, and the one vector that the type names, have an entry for each.
+/// Some rows of a column. `is_null`, and the one vector that the type names, have an entry for
+/// each.
 struct ParquetBatch {
   std::vector<bool> is_null;
   std::vector<std::int64_t> integers;

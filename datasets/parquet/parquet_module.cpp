@@ -94,13 +94,19 @@ ParquetType type_of(const parquet::ColumnDescriptor& column) {
     return ParquetType::unsigned_integer;
   }
   switch (column.physical_type()) {
-    case parquet::Type::BOOLEAN: return ParquetType::boolean;
+    case parquet::Type::BOOLEAN:
+      return ParquetType::boolean;
     case parquet::Type::INT32:
-    case parquet::Type::INT64: return ParquetType::integer;
-    case parquet::Type::INT96: return ParquetType::timestamp;
-    case parquet::Type::FLOAT: return ParquetType::float32;
-    case parquet::Type::DOUBLE: return ParquetType::float64;
-    default: return ParquetType::binary;
+    case parquet::Type::INT64:
+      return ParquetType::integer;
+    case parquet::Type::INT96:
+      return ParquetType::timestamp;
+    case parquet::Type::FLOAT:
+      return ParquetType::float32;
+    case parquet::Type::DOUBLE:
+      return ParquetType::float64;
+    default:
+      return ParquetType::binary;
   }
 }
 
@@ -154,7 +160,8 @@ class Source final : public ParquetSource, public std::enable_shared_from_this<S
   Source(ObjectPtr object, ParquetMetadata& pairs);
 
   const ParquetFooter& footer() const override { return footer_; }
-  std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column, std::string_view stored) const override;
+  std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column,
+                                      std::string_view stored) const override;
 
  private:
   friend class Cursor;
@@ -191,7 +198,8 @@ Source::Source(ObjectPtr object, ParquetMetadata& pairs) : object_(std::move(obj
       }
     }
     if (const auto& stored = metadata->key_value_metadata()) {
-      for (std::int64_t at = 0; at < stored->size(); ++at) pairs[stored->key(at)] = stored->value(at);
+      for (std::int64_t at = 0; at < stored->size(); ++at)
+        pairs[stored->key(at)] = stored->value(at);
     }
     ignores_compressed_flag_ = metadata->writer_version().VersionLt(
         parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
@@ -203,7 +211,8 @@ Source::Source(ObjectPtr object, ParquetMetadata& pairs) : object_(std::move(obj
 
 class Cursor final : public ParquetCursor {
  public:
-  Cursor(std::shared_ptr<const Source> source, std::size_t row_group, std::size_t column, std::string_view stored)
+  Cursor(std::shared_ptr<const Source> source, std::size_t row_group, std::size_t column,
+         std::string_view stored)
       : source_(std::move(source)),
         row_group_(row_group),
         column_(column),
@@ -220,14 +229,29 @@ class Cursor final : public ParquetCursor {
     batch_.reals.clear();
     batch_.bytes.clear();
     switch (reader_->type()) {
-      case parquet::Type::BOOLEAN: fill<parquet::BooleanType>(); break;
-      case parquet::Type::INT32: fill<parquet::Int32Type>(); break;
-      case parquet::Type::INT64: fill<parquet::Int64Type>(); break;
-      case parquet::Type::INT96: fill<parquet::Int96Type>(); break;
-      case parquet::Type::FLOAT: fill<parquet::FloatType>(); break;
-      case parquet::Type::DOUBLE: fill<parquet::DoubleType>(); break;
-      case parquet::Type::BYTE_ARRAY: fill<parquet::ByteArrayType>(); break;
-      default: fill<parquet::FLBAType>();
+      case parquet::Type::BOOLEAN:
+        fill<parquet::BooleanType>();
+        break;
+      case parquet::Type::INT32:
+        fill<parquet::Int32Type>();
+        break;
+      case parquet::Type::INT64:
+        fill<parquet::Int64Type>();
+        break;
+      case parquet::Type::INT96:
+        fill<parquet::Int96Type>();
+        break;
+      case parquet::Type::FLOAT:
+        fill<parquet::FloatType>();
+        break;
+      case parquet::Type::DOUBLE:
+        fill<parquet::DoubleType>();
+        break;
+      case parquet::Type::BYTE_ARRAY:
+        fill<parquet::ByteArrayType>();
+        break;
+      default:
+        fill<parquet::FLBAType>();
     }
     return &batch_;
   } catch (...) {
@@ -251,9 +275,8 @@ class Cursor final : public ParquetCursor {
         stream, rows_left_,
         source_->codecs_[row_group_ * source_->footer_.columns.size() + column_], properties,
         source_->ignores_compressed_flag_);
-    reader_ =
-        parquet::ColumnReader::Make(source_->schema_.Column(static_cast<int>(column_)),
-                                    std::move(pages), properties.memory_pool());
+    reader_ = parquet::ColumnReader::Make(source_->schema_.Column(static_cast<int>(column_)),
+                                          std::move(pages), properties.memory_pool());
   }
 
   template <class Stored>
@@ -330,7 +353,8 @@ class Cursor final : public ParquetCursor {
   std::vector<std::string> decimals_;
 };
 
-std::unique_ptr<ParquetCursor> Source::read(std::size_t row_group, std::size_t column, std::string_view stored) const {
+std::unique_ptr<ParquetCursor> Source::read(std::size_t row_group, std::size_t column,
+                                            std::string_view stored) const {
   return std::make_unique<Cursor>(shared_from_this(), row_group, column, stored);
 }
 

@@ -16,7 +16,8 @@ class ParquetSource {
   virtual ~ParquetSource() = default;
 
   virtual const ParquetFooter& footer() const = 0;
-  virtual std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column, std::string_view stored) const = 0;
+  virtual std::unique_ptr<ParquetCursor> read(std::size_t row_group, std::size_t column,
+                                              std::string_view stored) const = 0;
 };
 
 }  // namespace millrace::detail

@@ -183,7 +183,8 @@ std::optional<CsvLayout> read_parquet_table(const std::string& data, const CsvOp
       }
     }
     cells += part.rows() * layout.width;
-    if (cells > max_cells) refuse(shown, "has more than the limit of {} cells; use fewer", max_cells);
+    if (cells > max_cells)
+      refuse(shown, "has more than the limit of {} cells; use fewer", max_cells);
     append_part_rows(part, matched_fields(part, std::move(fields), layout.columns, first),
                      options.decimal, text);
   }

@@ -55,7 +55,8 @@ std::vector<TableField> partition_fields(const ParquetFile& part, std::string_vi
     const std::string name = unescaped_folder_text(folder.native().substr(0, sign));
     const std::string value = unescaped_folder_text(folder.native().substr(sign + 1));
     if (part.find_column(name)) continue;
-    fields.push_back({.name = name, .constant = value == "__HIVE_DEFAULT_PARTITION__" ? "" : value});
+    fields.push_back(
+        {.name = name, .constant = value == "__HIVE_DEFAULT_PARTITION__" ? "" : value});
   }
   return fields;
 }
@@ -102,7 +103,8 @@ std::vector<TableField> with_pandas_meaning(std::vector<TableField> fields,
       std::string& name = ordered.back().name;
       if (described.contains(name) && described[name]->at("name").is_null()) name.clear();
     } else if (index.at("name").is_string()) {
-      ordered.push_back({.name = index["name"], .start = index.at("start"), .step = index.at("step")});
+      ordered.push_back(
+          {.name = index["name"], .start = index.at("start"), .step = index.at("step")});
     }
   }
   ordered.insert(ordered.end(), fields.begin(), fields.end());

@@ -10,7 +10,8 @@
 
 namespace millrace::detail {
 
-inline void in_parallel(std::size_t count, int threads, const std::function<void(std::size_t)>& work) {
+inline void in_parallel(std::size_t count, int threads,
+                        const std::function<void(std::size_t)>& work) {
   std::atomic<std::size_t> next = 0;
   std::vector<std::exception_ptr> failures(count);
   const auto loop = [&] {

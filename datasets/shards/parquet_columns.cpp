@@ -43,7 +43,7 @@ class HubFeatures {
   }
 
  private:
-  static const nlohmann::json& member(const nlohmann::json& object, const std::string& name) {
+  static const nlohmann::json& member(const nlohmann::json& object, std::string_view name) {
     static const nlohmann::json none;
     return object.contains(name) ? object[name] : none;
   }
@@ -139,7 +139,8 @@ std::optional<std::size_t> choose_label(const ParquetFile& file, const HubFeatur
   if (likely.empty() && possible.empty()) return std::nullopt;
   if (likely.empty()) {
     refuse(file.name(), "has no column {}; give --label-column one of {}",
-           given.empty() ? "that is named as labels are" : excerpt(given), names_at(file, possible));
+           given.empty() ? "that is named as labels are" : excerpt(given),
+           names_at(file, possible));
   }
   if (likely.size() > 1 && given.empty()) {
     refuse(file.name(),

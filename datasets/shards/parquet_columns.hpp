@@ -20,7 +20,8 @@ struct ParquetImageColumns {
   std::vector<std::string> unused;
 };
 
-/// `label_column` may be empty. Throws `InputError` if there is no image column, or a choice to make.
+/// `label_column` may be empty. Throws `InputError` if there is no image column, or a choice to
+/// make.
 ParquetImageColumns choose_image_columns(const ParquetFile& file, const std::string& label_column);
 
 }  // namespace millrace::detail

@@ -74,7 +74,8 @@ class ParquetImages final : public LabelledDataset, private BlockStore {
     }
     Record record{.name = name};
     if (places.sizes[row] == 0) {
-      record = read_named_file(paths_[number].get([&] { return paths_of(block); })[row], shard, name);
+      record =
+          read_named_file(paths_[number].get([&] { return paths_of(block); })[row], shard, name);
     } else if (cache_) {
       cache_->read(number, places.offsets[row], allocate_bytes(record, places.sizes[row]));
     } else {
@@ -99,14 +100,14 @@ class ParquetImages final : public LabelledDataset, private BlockStore {
 
   BlockRecipe recipe_of(const ParquetBlock& block) const {
     const Object& shard = *shards_[block.shard];
-    return {.key = fmt::format("parquet images 1\n{}\n{}\n{} {}", shard.name(), shard.version(),
-                               block.row_group, block.column),
-            .bytes = image_block_bytes(block),
-            .stored_bytes = block.stored_bytes,
-            .produce = [this, &block](const ByteSink& sink) {
-              write_image_block(file_of(block), block, sink);
-            },
-            .name = fmt::format("{}, row group {}", shard.name(), block.row_group)};
+    return {
+        .key = fmt::format("parquet images 1\n{}\n{}\n{} {}", shard.name(), shard.version(),
+                           block.row_group, block.column),
+        .bytes = image_block_bytes(block),
+        .stored_bytes = block.stored_bytes,
+        .produce = [this, &block](
+                       const ByteSink& sink) { write_image_block(file_of(block), block, sink); },
+        .name = fmt::format("{}, row group {}", shard.name(), block.row_group)};
   }
 
   std::vector<std::string> paths_of(const ParquetBlock& block) const {

@@ -42,7 +42,10 @@ std::vector<ParquetBlock> image_blocks_of(const ParquetFile& file, std::size_t c
 class LabelColumnReader {
  public:
   LabelColumnReader(const ParquetFile& file, std::size_t column, std::int64_t named_classes)
-      : file_(file), place_(column), column_(file.columns()[column]), named_classes_(named_classes) {}
+      : file_(file),
+        place_(column),
+        column_(file.columns()[column]),
+        named_classes_(named_classes) {}
 
   void read(const ParquetBlock& block, std::span<std::int32_t> labels) {
     std::int64_t row = block.first_row;
@@ -75,8 +78,10 @@ class LabelColumnReader {
     const std::string_view text = trimmed(cell);
     if (text.empty() || text == "-1" || text == "-1.0") return -1;
     const auto refuse_label = [&](const std::string& problem) {
-      refuse(file_.name(), "row {}, column {}: {} {}; correct it, or name another column with "
-             "--label-column", row + 1, excerpt(column_.name), excerpt(printable_message(text)), problem);
+      refuse(file_.name(),
+             "row {}, column {}: {} {}; correct it, or name another column with "
+             "--label-column",
+             row + 1, excerpt(column_.name), excerpt(printable_message(text)), problem);
     };
     if (column_.type == ParquetType::text || column_.type == ParquetType::boolean) {
       if (const auto known = names_.find(text); known != names_.end()) return known->second;

@@ -21,6 +21,7 @@ struct ParquetScan {
 };
 
 /// Reads the labels of `threads` row groups at a time. Throws `InputError`.
-ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label_column, int threads);
+ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label_column,
+                                int threads);
 
 }  // namespace millrace::detail

@@ -30,7 +30,8 @@ class DistantFile final : public detail::Object {
     bytes_read += std::ssize(into);
     std::memcpy(into.data(), bytes_.data() + offset, into.size());
   }
-  void stream(std::int64_t offset, std::int64_t count, const detail::ByteSink& sink) const override {
+  void stream(std::int64_t offset, std::int64_t count,
+              const detail::ByteSink& sink) const override {
     std::string part(count, '\0');
     read(offset, std::as_writable_bytes(std::span(part)));
     sink(std::as_bytes(std::span(part)));

@@ -139,7 +139,8 @@ TEST_CASE("a Parquet file with a changed byte gives all its rows or an input err
     try {
       const ParquetFile file(std::make_shared<DistantFile>(path));
       for (std::size_t column = 0; column < file.columns().size(); ++column) {
-        CHECK(cells_of(file, column).size() == numbers.size());
+        const Cells cells = cells_of(file, column);
+        CHECK(cells.size() == numbers.size());
       }
     } catch (const InputError& error) {
       CHECK(std::string_view(error.what()).starts_with("s3://bucket/a.parquet: "));

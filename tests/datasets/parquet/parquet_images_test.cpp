@@ -179,7 +179,8 @@ TEST_CASE_METHOD(ParquetShards, "no column of a Parquet file is guessed") {
 
   write({{"mask", {"c", "d"}, Kind::binary}});
   CHECK(bytes_of(index().open({0, 0})->get(0)) == "first");
-  write_parquet(folder_ / "a.parquet", {{"left", {"a"}, Kind::binary}, {"right", {"b"}, Kind::binary}});
+  write_parquet(folder_ / "a.parquet",
+                {{"left", {"a"}, Kind::binary}, {"right", {"b"}, Kind::binary}});
   check_refused([&] { index(); }, {"may be the images ('left', 'right')"});
   write_parquet(folder_ / "a.parquet", {{"text", {"a"}}});
   check_refused([&] { index(); }, {"no column of image files, only 'text'"});

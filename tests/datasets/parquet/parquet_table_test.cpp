@@ -34,10 +34,9 @@ struct Houses {
       if (row == 5) columns[0].values.back() = "nan";
       if (row == 9) columns[6].values.back().reset();
       csv += fmt::format("{},{},{},{:.2f},1970-01-{:02},1970-01-01 {:02}:{:02}:00,{}\n",
-                         row == 4 || row == 5 ? "" : stored[0],
-                         quoted.at(row % 3), row / 2 % 2 == 1,
-                         row * 7 % 13 * 1.01, day + 1, day * day / 60, day * day % 60,
-                         row == 9 ? "" : stored[6]);
+                         row == 4 || row == 5 ? "" : stored[0], quoted.at(row % 3),
+                         row / 2 % 2 == 1, row * 7 % 13 * 1.01, day + 1, day * day / 60,
+                         day * day % 60, row == 9 ? "" : stored[6]);
     }
   }
 
