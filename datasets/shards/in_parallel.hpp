@@ -5,16 +5,19 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <system_error>
 #include <thread>
 #include <vector>
 
 namespace millrace::detail {
 
-inline void in_parallel(std::size_t count, int threads,
+/// Calls `work` for each index below `count`, in rising order on up to `threads` threads. After a
+/// failure no more are started, and that of the lowest index is thrown.
+inline void in_parallel(std::size_t count, std::size_t threads,
                         const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next = 0;
   std::vector<std::exception_ptr> failures(count);
-  const auto loop = [&] {
+  std::atomic<std::size_t> next = 0;
+  const auto take_turns = [&] {
     for (std::size_t index = 0; (index = next++) < count;) {
       try {
         work(index);
@@ -24,11 +27,16 @@ inline void in_parallel(std::size_t count, int threads,
       }
     }
   };
-  {
-    std::vector<std::jthread> others;
-    while (others.size() + 1 < std::min<std::size_t>(threads, count)) others.emplace_back(loop);
-    loop();
+  std::vector<std::jthread> helpers;
+  while (helpers.size() + 1 < std::min(threads, count)) {
+    try {
+      helpers.emplace_back(take_turns);
+    } catch (const std::system_error&) {
+      break;  // fewer threads only take longer
+    }
   }
+  take_turns();
+  helpers.clear();
   for (const auto& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }

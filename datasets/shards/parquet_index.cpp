@@ -80,8 +80,8 @@ ShardClasses join_shard_classes(std::vector<ScannedParquet>& scans) {
 
 IndexedShards index_parquet_images(const std::vector<ObjectPtr>& shards,
                                    const ImageDataOptions& options) {
-  const int threads = std::ranges::any_of(shards, &Object::is_remote) ? 32 : 4;
-  const int threads_for_each = std::max<int>(1, threads / std::max<int>(1, std::ssize(shards)));
+  const std::size_t threads = std::ranges::any_of(shards, &Object::is_remote) ? 32 : 4;
+  const std::size_t threads_for_each = threads / std::clamp<std::size_t>(shards.size(), 1, threads);
   std::vector<ScannedParquet> scans(shards.size());
   std::set<ShardClasses> lists;
   std::mutex mutex;

@@ -108,7 +108,7 @@ class LabelColumnReader {
 }  // namespace
 
 ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label_column,
-                                int threads) {
+                                std::size_t threads) {
   constexpr std::int64_t most_rows = 1 << 28;
   const ParquetFile file(shard);
   if (file.rows() == 0) return {};

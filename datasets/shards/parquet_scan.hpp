@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -22,6 +23,6 @@ struct ParquetScan {
 
 /// Reads the labels of `threads` row groups at a time. Throws `InputError`.
 ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label_column,
-                                int threads);
+                                std::size_t threads);
 
 }  // namespace millrace::detail
