@@ -15,7 +15,7 @@ trap 'rm -rf -- "$scratch"' EXIT
 tree=$scratch/$name
 
 say "packing $name"
-# Not other_formats: OpenCV and its libraries would take the archive to the limit.
+# Not other_formats or parquet: OpenCV or Arrow, with their libraries, would take the archive to the limit.
 "$root/scripts/standalone.sh" "$build" "$tree" device_tests
 cp -- "$root/scripts/bundle_readme.txt" "$tree/README.txt"
 mkdir -p -- "$tree/share/millrace/bench/peers"

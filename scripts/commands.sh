@@ -102,7 +102,7 @@ command_install() {
   # Apart from PREFIX, whose other files are not ours to strip.
   staged=$(mktemp -d -- "$root/build/installing-XXXXXX")
   trap 'rm -rf -- "$staged"' EXIT
-  "$root/scripts/standalone.sh" "$root/build/release" "$staged" other_formats{,_dependencies}
+  "$root/scripts/standalone.sh" "$root/build/release" "$staged" {other_formats,parquet}{,_dependencies}
   cp -R --remove-destination -- "$staged"/* "$1/"
   say "installed $1/bin/millrace"
 }

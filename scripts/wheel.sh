@@ -23,9 +23,15 @@ trap 'rm -rf -- "$scratch"' EXIT
 runtime=$scratch/runtime
 
 say "packing the wheel"
-ALSO_BUILT_IN=nanobind "$root/scripts/standalone.sh" "$build" "$runtime" other_formats{,_dependencies}
+ALSO_BUILT_IN=nanobind "$root/scripts/standalone.sh" "$build" "$runtime" {other_formats,parquet}{,_dependencies}
 rm -r -- "$runtime"/{include,lib/cmake,share/millrace}
 find "$runtime/lib/millrace" -type f -exec "$(cached "$build" CMAKE_STRIP)" --strip-unneeded {} +
+# These would take the wheel past PyPI's 100 MB. OpenCV's decoders use no linear algebra, and only
+# libxml2 uses ICU's tables, for encodings that iconv lacks.
+for library in "$runtime"/lib/millrace/lib{openblas*-r*.so,icudata.so.*.*}; do
+  "$root/scripts/hollow_library.sh" "$build" "$library"
+done
+rm -f -- "$runtime"/lib/millrace/lib{gfortran,quadmath}.so*
 
 environment=$(cached "$build" CMAKE_PREFIX_PATH)
 settings=(

@@ -55,8 +55,8 @@ ParquetFile::ParquetFile(ObjectPtr object) : object_(std::move(object)) {
   auto* const open = module.get<decltype(millrace_parquet_open)>();
   if (open == nullptr) {
     refuse(name(),
-           "reading Parquet needs {}; install the Python package as `millrace[parquet]`, or build "
-           "Millrace from source",
+           "reading Parquet needs {}; use the Python package, or build Millrace from source with "
+           "libparquet",
            module.absence());
   }
   try {

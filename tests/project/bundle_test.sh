@@ -69,6 +69,11 @@ case_it_says_that_formats_which_need_opencv_are_left_out() {
   expect_within "$(<errors)" "dot.gif: is a GIF image, which needs Millrace's OpenCV module"
 }
 
+case_it_says_that_parquet_is_left_out() {
+  expect_failure 2 "reading Parquet needs Millrace's Parquet module" env -i "$bundle/bin/millrace" \
+    inspect regression --data "$source_folder/tests/project/wheel_images.parquet"
+}
+
 case_the_nodes_library_path_does_not_displace_its_libraries() {
   touch libstdc++.so.6 libtbb.so.12 libmillrace.so
   env -i LD_LIBRARY_PATH="$PWD" "$bundle/bin/millrace" --help

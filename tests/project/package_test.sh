@@ -55,7 +55,7 @@ installed() {
 # With the machine's own compiler, if it has one that knows C++20.
 standalone() {
   if c++ -std=c++20 -fsyntax-only -x c++ - <<<'#include <span>'; then compiler=$(command -v c++); fi
-  "$source_folder/scripts/standalone.sh" "$build" first_place other_formats{,_dependencies}
+  "$source_folder/scripts/standalone.sh" "$build" first_place {other_formats,parquet}{,_dependencies}
   mv first_place "$prefix"
   ! grep -rlF -- "$environment" "$prefix/lib/cmake" || wrong "the package names the environment"
   for file in "$prefix"/{bin/*,lib/*.so}; do

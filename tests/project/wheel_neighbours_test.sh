@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # wheel_neighbours_test.sh WHEEL_FOLDER conda|pypi: the wheel in one process with PyTorch, OpenCV and
-# h5py from that source. MILLRACE_PYPI_PYTHON names a Python that has PyPI's builds already.
+# h5py from that source, and PyPI's pyarrow. MILLRACE_PYPI_PYTHON names a Python that has PyPI's
+# builds of the three already.
 set -euo pipefail
 source "${BASH_SOURCE[0]%/*}/wheel_checks.sh"
 
@@ -18,12 +19,13 @@ elif [[ -z $python ]]; then
 fi
 packages=$scratch/packages
 "$python" -m pip install --quiet --no-deps --target "$packages" "$(newest_wheel "$1")"
+"$python" -m pip install --quiet --no-deps --target "$scratch/arrow" pyarrow
 
 # use [VARIABLE=VALUE...] -- PACKAGE...
 use() {
   local variables=()
   while [[ $1 != -- ]]; do variables+=("$1") && shift; done
-  bare PYTHONPATH="$packages" "${variables[@]}" "$python" "$user_script" "${@:2}" ||
+  bare PYTHONPATH="$packages:$scratch/arrow" "${variables[@]}" "$python" "$user_script" "${@:2}" ||
     wrong "failed with ${variables[*]} $*"
 }
 
@@ -32,6 +34,12 @@ case_every_order_of_import_works() {
   while read -ra order; do use -- "${order[@]}"; done < <("$python" -c '
 import itertools
 for order in itertools.permutations(["millrace", "torch", "cv2", "h5py"]): print(*order)')
+}
+
+case_pyarrow_works_before_and_after() {
+  use -- pyarrow millrace
+  use -- millrace pyarrow
+  use -- torch pyarrow cv2 millrace
 }
 
 case_a_preloaded_allocator_works() {
@@ -51,8 +59,8 @@ crossings() {
 case_no_symbol_crosses_even_if_all_are_global() {
   local system='[^ ]*/(ld-linux[^ /]*|lib(c|m|mvec|dl|rt|pthread|resolv|gcc_s)[.-][^ /]*)'
   local interpreter='[^ ]* (_?Py[A-Z_].*|_*environ|stdin|stdout|stderr)'
-  use LD_DEBUG=bindings LD_DEBUG_OUTPUT=log -- --global torch cv2 h5py millrace
-  use LD_DEBUG=bindings LD_DEBUG_OUTPUT=log -- --global millrace h5py cv2 torch
+  use LD_DEBUG=bindings LD_DEBUG_OUTPUT=log -- --global torch cv2 h5py pyarrow millrace
+  use LD_DEBUG=bindings LD_DEBUG_OUTPUT=log -- --global millrace pyarrow h5py cv2 torch
   crossings >found
   expect_within "$(<found)" " malloc"
   expect_equal "$(grep -vE "^$packages/[^ ]* ($system .*|$interpreter)\$| PyInit__native\$" found)" ""

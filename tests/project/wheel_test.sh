@@ -32,12 +32,12 @@ case_it_is_small_and_complete() {
   local file
   (($(stat --format=%s "$wheel") < 100000000)) || wrong "the wheel takes 100 MB or more"
   expect_equal "$(cd "$runtime/lib" && echo libmillrace*)" "$(cd "$build/lib" &&
-    printf '%s\n' libmillrace* | grep -xE 'libmillrace(_(cuda|heif|mpi|opencv))?\.so' | xargs)"
+    printf '%s\n' libmillrace* | grep -xE 'libmillrace(_(cuda|heif|mpi|opencv|parquet))?\.so' | xargs)"
   for file in "$source_folder"/python/millrace/*.{py,pyi,typed}; do cmp "$file" "$package/${file##*/}"; done
   for file in "$runtime"/lib/millrace/*; do
     [[ ! ${file##*/} =~ ^...(mpi|cuda|cublas|cudnn|nccl|nv) ]] || wrong "$file is not ours to pack"
   done
-  for file in nanobind onednn libheif; do
+  for file in nanobind onednn libheif libparquet; do
     expect_within "$(<"$runtime/share/licenses/millrace/PACKAGES.txt")" "$file"
   done
 }

@@ -8,11 +8,14 @@ import importlib
 import io
 import os
 import sys
+import tempfile
 from pathlib import Path
 from types import ModuleType
 
 # Plain colours, in a format for each decoder: libjpeg, libpng, OpenCV and libheif.
 IMAGES = Path(__file__).with_name("wheel_images")
+# The same files, in a column `image`, with their folders' names in `label`.
+PARQUET = IMAGES.with_suffix(".parquet")
 COLOURS = [(0, 0, 255), (255, 0, 0)]
 
 
@@ -23,14 +26,15 @@ def use_millrace(millrace: ModuleType) -> None:
     hidden = sys.modules.setdefault("torch", None) is None
     transforms = millrace.transforms
     transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
-    images = millrace.Images(IMAGES, transform=transform)
-    [(pixels, labels)] = millrace.DataLoader(images, batch_size=4)
+    for data in (IMAGES, PARQUET):
+        images = millrace.Images(data, transform=transform)
+        [(pixels, labels)] = millrace.DataLoader(images, batch_size=4)
+        assert not hidden or isinstance(pixels, numpy.ndarray)
+        assert labels.tolist() == [0, 0, 1, 1]
+        expected = numpy.array([COLOURS[label] for label in labels.tolist()]) / 255
+        assert numpy.abs(numpy.asarray(pixels) - expected[:, :, None, None]).max() < 0.02
     if hidden:
         del sys.modules["torch"]
-        assert isinstance(pixels, numpy.ndarray)
-    assert labels.tolist() == [0, 0, 1, 1]
-    expected = numpy.array([COLOURS[label] for label in labels.tolist()])[:, :, None, None] / 255
-    assert numpy.abs(numpy.asarray(pixels) - expected).max() < 0.02
 
 
 def use_torch(torch: ModuleType) -> None:
@@ -60,14 +64,28 @@ def use_h5py(h5py: ModuleType) -> None:
         assert file["numbers"][:].tolist() == list(range(1000))
 
 
+def use_pyarrow(pyarrow: ModuleType) -> None:
+    parquet = importlib.import_module("pyarrow.parquet")
+    assert parquet.read_table(PARQUET)["label"].to_pylist() == ["blue", "blue", "red", "red"]
+    with contextlib.suppress(pyarrow.ArrowInvalid):
+        parquet.read_table(__file__)
+
+
 def main(names: list[str]) -> None:
     if names[0] == "--global":
         sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
         names = names[1:]
-    uses = {"millrace": use_millrace, "torch": use_torch, "cv2": use_cv2, "h5py": use_h5py}
+    uses = {
+        "millrace": use_millrace,
+        "torch": use_torch,
+        "cv2": use_cv2,
+        "h5py": use_h5py,
+        "pyarrow": use_pyarrow,
+    }
     for name in names * 2:
         uses[name](importlib.import_module(name))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as os.environ["MILLRACE_CACHE"]:
+        main(sys.argv[1:])
