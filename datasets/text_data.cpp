@@ -8,7 +8,6 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/documents.hpp>
 #include <millrace/datasets/text/token_cache.hpp>
 #include <millrace/datasets/text/token_stream.hpp>
@@ -59,7 +58,7 @@ struct OpenTokens {
 /// The tokens of text or of token files.
 OpenTokens open_tokens(const TextSource& source, const Tokenizer& tokenizer) {
   const TextFiles found = find_text_files(source);
-  announce_text_files(found, source.path);
+  announce_text_files(found);
   OpenTokens tokens{.stream = TokenStream(tokenizer.size()),
                     .dialogues = source.dialogues,
                     .left_out = found.left_out};
@@ -90,11 +89,11 @@ OpenTokens open_tokens(const TextSource& source, const Tokenizer& tokenizer) {
   for (std::size_t i = 0; i < files.size(); ++i) {
     tokens.stream.add(files[i], train_size(i), files[i]->size());
   }
-  if (tokens.train_size == 0) refuse(source.path, "is empty; name a file or a folder with text");
+  if (tokens.train_size == 0) refuse(shown_name(source), "is empty; name a file or a folder with text");
   if (found.tokens) tokens.stream.check_start();
   if (unknown > 0) {
     notice(fmt::format("{}: {} of {} tokens are unknown: the vocabulary lacks their characters",
-                       source.path.string(), unknown, tokens.stream.size()));
+                       shown_name(source), unknown, tokens.stream.size()));
   }
   return tokens;
 }
@@ -141,17 +140,40 @@ std::int64_t first_held_out_dialogue(const TokenWindows& windows, std::int64_t s
   return std::max<std::int64_t>(whole ? first : first + before, 1);
 }
 
+/// Makes the folder of a token file that the user named.
+void prepare_token_target(const fs::path& file, const TextFiles& files) {
+  std::error_code ignored;
+  for (const fs::path& text : files.all()) {
+    if (fs::equivalent(text, file, ignored)) {
+      refuse(file, "is the text itself; name another file for its tokens");
+    }
+  }
+  const fs::file_status status = fs::status(file, ignored);
+  if (exists(status) && !is_regular_file(status)) {
+    refuse(file, "is a folder or a device; name the file to write");
+  }
+  if (is_address(file.native())) {
+    refuse(data_without_credentials(file.native()),
+           "is an address; write the tokens to a file, and copy that there");
+  }
+  fs::create_directories(file.parent_path(), ignored);
+}
+
 }  // namespace
 }  // namespace detail
 
 void check_text_field_is_used(const TextSource& source) {
   if (source.text_field.empty() || source.reads_all_as_plain_text()) return;
   const detail::TextFiles files = detail::find_text_files(source);
-  const auto is_json = [&](const fs::path& file) {
-    return detail::DocumentReader(file, source).is_json();
+  const auto has_records = [&](const detail::DataFile& file) {
+    return detail::DocumentReader(file, source).has_records();
   };
-  if (files.tokens || std::ranges::any_of(files.all(), is_json)) return;
-  detail::refuse(source.path, "is not JSON Lines, and so has no fields; leave out --text-field");
+  const detail::FilePaths all = files.all();
+  if (files.tokens || std::ranges::any_of(all, detail::is_named_as_records) ||
+      std::ranges::any_of(all, has_records)) {
+    return;
+  }
+  detail::refuse(detail::shown_name(source), "is not JSON Lines or Parquet, and so has no fields; leave out --text-field");
 }
 
 std::optional<Tokenizer> tokenizer_of(const TextSource& source) {
@@ -173,7 +195,7 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
     train_count = std::min(train_count, windows->size());
   }
   if (train_count < 1 || split == 0) {
-    detail::refuse(source.path,
+    detail::refuse(detail::shown_name(source),
                    "is shorter than one window: it has {} tokens, {} of them for training, and a "
                    "context of {} needs {}; give more text, hold out less or shorten the context",
                    all, split, options.context, std::int64_t{options.context} + 1);
@@ -193,7 +215,7 @@ TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenize
   const detail::OpenTokens tokens = detail::open_tokens(source, tokenizer);
   const auto windows = detail::cut_windows(tokens, tokens.train_size, tokenizer, context);
   if (windows->size() == 0) {
-    detail::refuse(source.path, "has one token, and so none to predict; give more text");
+    detail::refuse(detail::shown_name(source), "has one token, and so none to predict; give more text");
   }
   return {.train = detail::window_range(windows, 0, windows->size()),
           .train_tokens = tokens.stream.size(),
@@ -204,21 +226,21 @@ TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenize
 std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokenizer,
                               const fs::path& file, std::vector<LeftOut>* left_out) {
   const detail::TextFiles files = detail::find_text_files(source);
-  if (files.tokens) detail::refuse(source.path, "holds tokens already; name text to tokenize");
-  for (const fs::path& text : files.all()) {
-    std::error_code ignored;
-    if (fs::equivalent(text, file, ignored)) {
-      detail::refuse(file, "is the text itself; name another file for its tokens");
-    }
-  }
-  detail::announce_text_files(files, source.path);
+  if (files.tokens) detail::refuse(detail::shown_name(source), "holds tokens already; name text to tokenize");
+  detail::prepare_token_target(file, files);
+  detail::announce_text_files(files);
+  const auto check_has_text = [&](const detail::TokenizeCounts& counts) {
+    if (counts.tokens > 0) return;
+    detail::refuse(detail::shown_name(source), "is empty; name a file or a folder with text");
+  };
   detail::TokenizeCounts counts;
-  detail::write_user_file(file, [&](AtomicFile& output) {
-    counts = detail::tokenize_files(files, source, tokenizer, {.store_tokenizer = true}, output);
-    if (counts.tokens == 0) {
-      detail::refuse(source.path, "is empty; name a file or a folder with text");
-    }
-  });
+  try {
+    counts = detail::tokenize_files(
+        files, source, tokenizer,
+        {.stamp = detail::stamp_of_text(files), .before_commit = check_has_text}, file);
+  } catch (const WriteError& error) {
+    throw InputError(std::string(error.what()) + "; name a writable place with room");
+  }
   if (left_out != nullptr) {
     *left_out = files.left_out;
     detail::leave_out_empty_records(counts.empty_records, *left_out);

@@ -21,19 +21,21 @@ struct TokenSample {
 
 /// Text and how to read it.
 struct TextSource {
-  /// A file of plain text or JSON Lines, a token file of Millrace, nanoGPT, llm.c or NumPy, or a
-  /// folder of either kind. Files named `train` and `val` in a folder are the data's own two parts.
+  /// A file of plain text, JSON Lines or Parquet, a token file of Millrace, nanoGPT, llm.c or NumPy,
+  /// or a folder or a list such as `part-{00..15}.parquet` of either kind. Text may also be at an
+  /// `https://` or `s3://` address. Files named `train` and `val` are the data's own two parts.
   std::filesystem::path path;
   /// Any name that iconv knows, such as `gbk`. Empty means UTF-8. A byte order mark comes first.
   std::string encoding;
   /// Blank lines separate conversations. Each begins with the start token, and each of its lines
   /// ends in the separator.
   bool dialogues = false;
-  /// The field of a JSON record that holds its document. Empty means `text`, and `none` reads JSON
-  /// and tables as plain text.
+  /// The field of a JSON record, or the column of Parquet, that holds a document. Empty means
+  /// `text`, and `none` reads JSON and tables as plain text.
   std::string text_field;
   ReadingRules rules = ReadingRules::version_2;
 
+  std::string field() const { return text_field.empty() ? "text" : text_field; }
   bool reads_all_as_plain_text() const {
     return text_field == "none" || rules == ReadingRules::version_1;
   }
@@ -65,7 +67,7 @@ struct TextData {
 /// Whether `path` names token files and not text. Throws InputError if it names neither.
 bool holds_tokens(const std::filesystem::path& path, ReadingRules rules = ReadingRules::version_2);
 
-/// Throws InputError if `source` names a text field, and is text with no JSON in it.
+/// Throws InputError if `source` names a text field, and is text with no JSON or Parquet in it.
 void check_text_field_is_used(const TextSource& source);
 
 /// The tokenizer that the data brings: for text, its characters; for token files, the one stored in
@@ -82,6 +84,7 @@ TextData open_text(const TextSource& source, const Tokenizer& tokenizer,
 TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenizer, int context);
 
 /// Tokenizes text into `file`, which stores the tokenizer too. Returns the number of tokens.
+/// After an interruption, the same call goes on near where that one stopped.
 std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokenizer,
                               const std::filesystem::path& file,
                               std::vector<LeftOut>* left_out = nullptr);

@@ -7,7 +7,7 @@ Options text_options(TextSourceOptions& text) {
   return {{&text.dialogues, "--dialogues", "",
            "Blank lines separate conversations; each line is a turn", inference_too},
           {&text.text_field, "--text-field", "NAME",
-           "Of JSON records: text by default; none to read them raw", of_reading},
+           "Of JSON or Parquet: text by default; none reads JSON raw", of_reading},
           encoding_option(text.encoding)};
 }
 

@@ -48,6 +48,16 @@ class FileDecoder {
   /// bytes they took. The next call starts with the rest; `at_end`, there must be none.
   std::size_t append(std::string_view bytes, bool at_end, std::string& text);
 
+  bool is_utf8() const { return !converter_; }
+  /// Of the next byte.
+  std::int64_t offset() const { return offset_; }
+  std::int64_t line() const { return line_; }
+  /// Only for UTF-8, which has no state between characters.
+  void skip_to(std::int64_t offset, std::int64_t line) {
+    offset_ = offset;
+    line_ = line;
+  }
+
  private:
   std::filesystem::path file_;
   std::string encoding_;

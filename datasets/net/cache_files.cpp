@@ -18,8 +18,6 @@ constexpr const char* claim_name = ".claim";
 /// The claim of the last holder, if that one failed.
 constexpr const char* failed_claim_name = ".failed";
 
-constexpr const char* cache_cure = "; set MILLRACE_CACHE to a writable folder with room";
-
 template <class Refusal>
 void write_or_refuse(const fs::path& file, const FileWriter& write, const char* cure) try {
   AtomicFile output(file);

@@ -12,6 +12,8 @@
 
 namespace millrace::detail {
 
+inline constexpr const char* cache_cure = "; set MILLRACE_CACHE to a writable folder with room";
+
 /// Throws DownloadError.
 [[noreturn]] void cannot_write_cache(const std::filesystem::path& path, int error_number);
 

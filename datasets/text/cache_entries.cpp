@@ -16,6 +16,7 @@
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/text/cache_entries.hpp>
+#include <millrace/datasets/text/unfinished_file.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -53,6 +54,7 @@ bool evict_entry(const fs::path& entry) {
   // In a shared cache they may be another user's.
   if (unlink((entry / cached_tokens_name).c_str()) != 0 && errno != ENOENT) return false;
   for (const char* name : entry_file_names) unlink((entry / name).c_str());
+  for (const auto& unfinished : tidy_unfinished_files(entry)) remove_unfinished_file(unfinished.path);
   rmdir(entry.c_str());
   return true;
 }
@@ -89,13 +91,16 @@ void trim_token_cache(const fs::path& folder, const EntryOrigin& current, std::u
         !is_directory(symlink_status(entry, ignored))) {
       continue;
     }
-    const CachedText text{entry, last_write_time(entry, ignored), bytes_of_entry(entry)};
+    CachedText text{entry, last_write_time(entry, ignored), bytes_of_entry(entry)};
+    const std::vector<UnfinishedFolder> unfinished = tidy_unfinished_files(entry);
+    for (const UnfinishedFolder& each : unfinished) text.bytes += each.bytes;
     if (!remove_leftovers(entry)) {
       const auto origin = EntryOrigin::of(entry);
       const bool is_stale =
           origin && origin->source == current.source && origin->stamp != current.stamp;
-      if ((is_stale || !exists(entry / cached_tokens_name, ignored)) && evict_entry(entry))
-        continue;
+      if (is_stale || !exists(entry / cached_tokens_name, ignored)) {
+        if (unfinished.empty() && evict_entry(entry)) continue;
+      }
       idle.push_back(text);
     }
     total += text.bytes;

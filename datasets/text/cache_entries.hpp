@@ -29,6 +29,7 @@ std::uintmax_t token_cache_limit();
 
 /// Removes from `folder` what killed processes left, and the entries for other states of the text
 /// that `current` names. Then evicts the least recently used until the rest fit in `limit` bytes.
+/// Unfinished tokens count as finished ones do, for a week.
 /// Entries that hold a lease stay, and so does every file that Millrace did not write.
 void trim_token_cache(const std::filesystem::path& folder, const EntryOrigin& current,
                       std::uintmax_t limit);

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
-#include <system_error>
 #include <utility>
 
 #include <fmt/format.h>
@@ -9,65 +9,17 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
-#include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/parquet/parquet_file.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/split_names.hpp>
+#include <millrace/datasets/text/text_listing.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
-#include <millrace/datasets/text/token_file.hpp>
 
 namespace millrace {
 namespace detail {
 namespace {
 namespace fs = std::filesystem;
-
-/// All that lies in a folder and below it.
-struct TextListing {
-  FilePaths files, images, leftovers;
-  std::set<fs::path> visited;
-
-  void add_folder(const fs::path& path) {
-    std::error_code ignored;
-    if (!visited.insert(fs::canonical(path, ignored)).second) return;
-    const Folder folder = list_folder(path);
-    std::set<std::string> unlisted;
-    for (const auto& entry : fs::directory_iterator(path, ignored)) {
-      unlisted.insert(entry.path().filename().string());
-    }
-    for (const auto* names : {&folder.others, &folder.images, &folder.folders}) {
-      for (const std::string& name : *names) unlisted.erase(name);
-    }
-    for (const std::string& name : unlisted) leftovers.push_back(path / name);
-    for (const std::string& name : folder.images) images.push_back(path / name);
-    for (const std::string& name : folder.others) {
-      // Editors leave their backups under such names.
-      (name.ends_with('~') ? leftovers : files).push_back(path / name);
-    }
-    for (const std::string& name : folder.folders) add_folder(path / name);
-  }
-};
-
-bool is_text_folder(const fs::path& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) refuse(path, "cannot be opened (" + error.message() + "); check the path");
-  if (!fs::is_regular_file(status) && !fs::is_directory(status)) {
-    refuse(path, "is a pipe or a device, but text is read more than once; save it to a file");
-  }
-  return fs::is_directory(status);
-}
-
-TextListing list_text_folder(const fs::path& path) {
-  TextListing listing;
-  listing.add_folder(path);
-  if (listing.files.empty()) refuse(path, "holds no text; name a text file, or a folder of them");
-  return listing;
-}
-
-/// A file of such a name is never passed over as binary: if it is no text, that is an error.
-bool is_named_as_text(const fs::path& file) {
-  return has_ending(file, {".txt", ".text", ".md", ".rst", ".jsonl", ".ndjson"});
-}
 
 bool is_readme_or_licence(const fs::path& file) {
   return is_one_of(file.stem().native(), {"readme", "license", "licence"});
@@ -84,7 +36,7 @@ bool is_dataset_metadata(const fs::path& file) {
 template <class Test>
 FilePaths take_files(FilePaths& files, Test is_chosen) {
   FilePaths taken;
-  for (fs::path& file : std::exchange(files, {})) {
+  for (DataFile& file : std::exchange(files, {})) {
     (is_chosen(file) ? taken : files).push_back(std::move(file));
   }
   return taken;
@@ -92,21 +44,18 @@ FilePaths take_files(FilePaths& files, Test is_chosen) {
 
 std::uintmax_t bytes_of_files(const FilePaths& files) {
   std::uintmax_t bytes = 0;
-  std::error_code error;
-  for (const fs::path& file : files) {
-    if (const auto size = fs::file_size(file, error); !error) bytes += size;
-  }
+  for (const DataFile& file : files) bytes += file.stored_bytes();
   return bytes;
 }
 
 std::string names_of_files(const FilePaths& files, const fs::path& folder) {
   return some_of(files,
-                 [&](const fs::path& file) { return file.lexically_relative(folder).string(); });
+                 [&](const fs::path& file) { return name_within(folder, file).string(); });
 }
 
 FilePaths take_token_files(FilePaths& files) {
   return take_files(
-      files, [](const fs::path& file) { return !is_named_as_text(file) && is_token_file(file); });
+      files, [](const DataFile& file) { return !is_named_as_text(file) && file.holds_tokens(); });
 }
 
 /// Beside texts, a `.bin` file is more likely a stray one, or tokens that are out of date, unless
@@ -127,7 +76,7 @@ bool tokens_are_the_data(const FilePaths& tokens, FilePaths others) {
 /// have, as in `max_length_512`, says nothing.
 void keep_token_ids(TextFiles& files, const fs::path& folder) {
   const auto words_of = [&](const fs::path& file) {
-    const auto words = words_beside_split(file.lexically_relative(folder));
+    const auto words = words_beside_split(name_within(folder, file));
     return std::set(words.begin(), words.end());
   };
   std::map<std::string, std::size_t> uses;
@@ -167,9 +116,10 @@ void check_arrays_are_shards(FilePaths part, const fs::path& folder) {
 }
 
 /// Why a file of a folder is not read as text; empty if it is.
-std::string why_not_text(const fs::path& file, const TextSource& source) {
+std::string why_not_text(const DataFile& file, const TextSource& source) {
   if (is_named_as_text(file) || is_named_as_json(file)) return "";
-  const InputFile input(file);
+  if (file.is_parquet()) return source.reads_all_as_plain_text() ? "not text, but a Parquet file" : "";
+  const InputFile input = file.open();
   const std::string_view head = input.head();
   const std::string_view kind = kind_other_than_text(head);
   // Such a pointer stands where data is missing, which the reader reports.
@@ -184,21 +134,55 @@ std::string why_not_text(const fs::path& file, const TextSource& source) {
              : "";
 }
 
+/// Beside other text, Parquet may be a copy of that, or a table about it.
+void leave_out_other_parquet(TextFiles& files, const TextSource& source) {
+  const auto stem_of = [](const fs::path& file) {
+    return file.parent_path() / unpacked_name(file).stem();
+  };
+  std::set<fs::path> json_stems;
+  bool has_other_text = false;
+  for (const DataFile& file : files.train) {
+    if (is_named_as_json(file)) json_stems.insert(stem_of(file));
+    has_other_text = has_other_text || (!is_readme_or_licence(file) && !file.is_parquet());
+  }
+  if (!has_other_text) return;
+  const FilePaths copies = take_files(files.train, [&](const DataFile& file) {
+    return json_stems.contains(stem_of(file)) && file.is_parquet();
+  });
+  files.leave_out(copies, files.folder, "beside JSON of the same name, which is read instead");
+
+  FilePaths others = files.train;
+  const FilePaths tables = take_files(others, std::mem_fn(&DataFile::is_parquet));
+  const auto has_column = [&](const DataFile& file) {
+    return ParquetFile(file.object()).find_column(source.field()).has_value();
+  };
+  // If they outweigh the rest, they are the data, and their reader asks for --text-field.
+  if (bytes_of_files(tables) > 10 * bytes_of_files(others) ||
+      std::ranges::any_of(tables, has_column)) {
+    return;
+  }
+  files.train = std::move(others);
+  files.leave_out(tables, files.folder,
+                  fmt::format("Parquet with no column {}; --text-field names another",
+                              excerpt(source.field())));
+}
+
 /// Takes all but text out of `files.train`. `tokens` are out of it already.
 void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
-  const fs::path& folder = source.path;
+  const fs::path& folder = files.folder;
   files.leave_out(tokens, folder, "binary, beside the text");
   const FilePaths tables = take_files(files.train, [&](const fs::path& file) {
     return is_named_as_table(file) && !source.reads_all_as_plain_text();
   });
   files.leave_out(tables, folder, "a table, which --text-field none reads as plain text");
   std::map<std::string, FilePaths> binaries;
-  take_files(files.train, [&](const fs::path& file) {
+  take_files(files.train, [&](const DataFile& file) {
     const std::string why = why_not_text(file, source);
     if (!why.empty()) binaries[why].push_back(file);
     return !why.empty();
   });
   for (const auto& [why, some] : binaries) files.leave_out(some, folder, why);
+  leave_out_other_parquet(files, source);
 
   // A note beside data that is not read must not pass for that data. Millrace's own token files
   // do not count, as `tokenize` may have put them there.
@@ -215,10 +199,9 @@ void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
   }
 }
 
-TextFiles text_files_among(FilePaths found, const TextSource& source) {
-  const fs::path& folder = source.path;
+TextFiles text_files_among(FilePaths found, const fs::path& folder, const TextSource& source) {
   FilePaths tokens = take_token_files(found);
-  TextFiles files{.tokens = tokens_are_the_data(tokens, found)};
+  TextFiles files{.tokens = tokens_are_the_data(tokens, found), .folder = folder};
   if (files.tokens) {
     // That one is read, for the tokenizer.
     std::erase_if(found, [](const fs::path& file) { return file.filename() == "meta.pkl"; });
@@ -238,7 +221,7 @@ TextFiles text_files_among(FilePaths found, const TextSource& source) {
   // In a data set they are about the text, and among other texts they are more of it.
   TextFiles data_set = files;
   const FilePaths readmes = take_files(data_set.train, is_readme_or_licence);
-  if (separate_splits(folder, data_set) || std::ranges::any_of(data_set.train, is_named_as_json)) {
+  if (separate_splits(folder, data_set) || std::ranges::any_of(data_set.train, is_named_as_records)) {
     files = std::move(data_set);
     notes.insert(notes.end(), readmes.begin(), readmes.end());
   }
@@ -259,20 +242,35 @@ void TextFiles::leave_out(const FilePaths& files, const fs::path& folder, std::s
   left_out.push_back({names_of_files(files, folder), std::ssize(files), std::move(why)});
 }
 
+std::string shown_name(const TextSource& source) {
+  return data_without_credentials(source.path.native());
+}
+
+fs::path name_within(const fs::path& folder, const fs::path& file) {
+  const fs::path relative = file.lexically_relative(folder);
+  return relative.empty() ? file.relative_path() : relative;
+}
+
 TextFiles find_text_files(const TextSource& source) {
-  const fs::path& path = source.path;
-  if (!is_text_folder(path)) return {.tokens = is_token_file(path), .train = {path}};
-  const TextListing listing = list_text_folder(path);
-  TextFiles files = source.rules == ReadingRules::version_1
-                        ? text_files_of_version_1(path, listing.files)
-                        : text_files_among(listing.files, source);
-  files.leave_out(listing.images, path, "not text, but an image");
-  files.leave_out(listing.leftovers, path, "hidden, left by a program, or a link to nothing");
+  const auto [folder, found, images, leftovers] = list_text(source.path);
+  TextFiles files = folder.empty() ? TextFiles{.tokens = found[0].holds_tokens(), .train = found}
+                    : source.rules == ReadingRules::version_1
+                        ? text_files_of_version_1(folder, found)
+                        : text_files_among(found, folder, source);
+  files.leave_out(images, folder, "not text, but an image");
+  files.leave_out(leftovers, folder, "hidden, left by a program, or a link to nothing");
+  for (const DataFile& file : files.tokens ? files.all() : FilePaths{}) {
+    if (!file.remote()) continue;
+    refuse(file,
+           "holds tokens, which are read at random and so only from a disk; copy it to one and "
+           "name that copy with --data");
+  }
   return files;
 }
 
-void announce_text_files(const TextFiles& files, const fs::path& folder) {
-  if (files.train.front() == folder) return;
+void announce_text_files(const TextFiles& files) {
+  const fs::path& folder = files.folder;
+  if (folder.empty()) return;
   std::string line =
       fmt::format("Reading {} in {}", names_of_files(files.train, folder), folder.string());
   if (!files.val.empty()) line += ", with " + names_of_files(files.val, folder) + " for validation";
@@ -284,8 +282,10 @@ void announce_text_files(const TextFiles& files, const fs::path& folder) {
 
 bool holds_tokens(const std::filesystem::path& path, ReadingRules rules) {
   using namespace detail;
-  if (!is_text_folder(path)) return is_token_file(path);
-  FilePaths found = list_text_folder(path).files;
+  // Remote token files are refused, so this need not ask the store.
+  if (is_address(path.native())) return false;
+  auto [folder, found, images, leftovers] = list_text(path);
+  if (folder.empty()) return found[0].holds_tokens();
   if (rules == ReadingRules::version_1) return text_files_of_version_1(path, found).tokens;
   const FilePaths tokens = take_token_files(found);
   return tokens_are_the_data(tokens, std::move(found));

@@ -4,13 +4,12 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/text/data_file.hpp>
 #include <millrace/datasets/text_data.hpp>
 
 namespace millrace::detail {
 
-using FilePaths = std::vector<std::filesystem::path>;
-
-/// The files behind the path of a TextSource, each list in the order of their names.
+/// The files behind the path of a TextSource, in the order in which they are read.
 struct TextFiles {
   bool tokens = false;
   /// Never empty.
@@ -18,16 +17,25 @@ struct TextFiles {
   FilePaths val;
   /// All else in a folder.
   std::vector<LeftOut> left_out;
+  /// What they lie in or below. Empty if the path names one file.
+  std::filesystem::path folder;
 
   FilePaths all() const;
   /// Adds one entry to `left_out`, unless `files` is empty.
   void leave_out(const FilePaths& files, const std::filesystem::path& folder, std::string why);
 };
 
-/// Throws InputError.
+/// Its path for a message or a key: an address has no credentials.
+std::string shown_name(const TextSource& source);
+
+/// The part of the path of `file` that follows `folder`.
+std::filesystem::path name_within(const std::filesystem::path& folder,
+                                  const std::filesystem::path& file);
+
+/// Throws InputError, and what a remote store does.
 TextFiles find_text_files(const TextSource& source);
 
 /// Gives a notice of which files of a folder are read, and which of them are held out.
-void announce_text_files(const TextFiles& files, const std::filesystem::path& folder);
+void announce_text_files(const TextFiles& files);
 
 }  // namespace millrace::detail

@@ -1,121 +1,94 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-#include <nlohmann/json.hpp>
-
 #include <millrace/base/detail/file_io.hpp>
-#include <millrace/base/detail/json.hpp>
-#include <millrace/base/detail/text.hpp>
+#include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/text/documents.hpp>
+#include <millrace/datasets/text/json_document.hpp>
 
 namespace millrace::detail {
 namespace {
 
-/// The parser's reason, without its code, its place in the record and the bytes that it read.
-std::string json_fault(const std::string& message) {
-  const std::size_t dash = message.find(" - ");
-  const std::size_t first = dash != std::string::npos ? dash + 3 : message.find("] ") + 2;
-  return message.substr(first, message.find("; last read") - first);
-}
-
-constexpr const char* save_documents_as_strings =
-    R"(save each document as {"text": "..."}, with a line for each turn of a conversation)";
-
-/// The string or null in a message of OpenAI's form or ShareGPT's; no pointer for anything else.
-const nlohmann::json* content_of_message(const nlohmann::json& message) {
-  if (!message.contains("role") && !message.contains("from")) return nullptr;
-  const auto found = message.find(message.contains("content") ? "content" : "value");
-  return found != message.end() && (found->is_string() || found->is_null()) ? &*found : nullptr;
-}
-
-bool is_json_document(const nlohmann::json& value) {
-  return value.is_string() || value.is_null() ||
-         (value.is_array() && std::all_of(value.begin(), value.end(), content_of_message));
-}
-
-/// In a dialogue a line is a turn, so there a message must stay on one.
-void append_messages(const nlohmann::json& messages, bool dialogues, std::string& text) {
-  const std::size_t start = text.size();
-  for (const nlohmann::json& message : messages) {
-    const nlohmann::json& content = *content_of_message(message);
-    std::string turn = content.is_null() ? "" : content.get_ref<const std::string&>();
-    const auto breaks_line = [](char byte) { return byte == '\n' || byte == '\r'; };
-    if (dialogues) std::ranges::replace_if(turn, breaks_line, ' ');
-    if (!trimmed(turn).empty()) text += (text.size() > start ? "\n" : "") + turn;
-  }
-}
-
-/// The fields that `record` has, and what to do. Only fields that can be read are offered.
-std::string fields_of_record(const nlohmann::json& record) {
-  std::string names;
-  std::string readable;
-  std::size_t count = 0;
-  for (auto field = record.begin(); field != record.end() && ++count <= 50; ++field) {
-    names += (names.empty() ? "only " : ", ") + excerpt(field.key());
-    if (is_json_document(*field))
-      readable += (readable.empty() ? "" : " or ") + excerpt(field.key());
-  }
-  return fmt::format(
-      "{}{}; {}", names.empty() ? "nor any other" : names, count > 50 ? " and more" : "",
-      readable.empty() ? save_documents_as_strings : "name the text with --text-field " + readable);
-}
+/// With the default block, the 8 MiB that suit object stores.
+constexpr std::size_t blocks_in_fetch = 32;
+constexpr std::size_t blocks_in_long_record = 4;
 
 }  // namespace
 
-DocumentReader::DocumentReader(const std::filesystem::path& file, const TextSource& source,
-                               std::size_t block_bytes)
-    : reader_(file, {source.encoding, source.rules}, block_bytes),
-      field_(source.text_field.empty() ? "text" : source.text_field),
-      dialogues_(source.dialogues) {
-  if (source.reads_all_as_plain_text()) return;
-  if (is_named_as_table(file)) {
+DocumentReader::DocumentReader(const DataFile& file, TextSource source, std::size_t block_bytes,
+                               const TextPlace& from)
+    : source_(std::move(source)), block_bytes_(block_bytes) {
+  const bool is_raw = source_.reads_all_as_plain_text();
+  if (!is_raw && file.is_parquet()) {
+    rows_.emplace(file.object(), source_.field(), from);
+    return;
+  }
+  TextReader& reader = reader_.emplace(file.open(blocks_in_fetch * block_bytes),
+                                       TextDecoding{source_.encoding, source_.rules}, block_bytes);
+  if (!is_raw && is_named_as_table(file)) {
     refuse(file, "is a table; save its column of text as JSON Lines, {}", or_read_it_as_text);
   }
-  reader_.read(held_);
-  if (is_named_as_json(file) || starts_as_json(held_)) records_.emplace(reader_, std::move(held_));
+  reader.read(held_);
+  const bool is_json = !is_raw && (is_named_as_json(file) || starts_as_json(held_));
+  reader.skip_to(from, held_);
+  if (is_json) records_.emplace(reader, std::exchange(held_, {}), from);
 }
 
 bool DocumentReader::read(std::string& text) {
-  if (records_) {
-    if (!records_->next(held_)) return false;
-    append_field(text);
+  if (reader_ && !records_) {
+    if (held_.empty()) return reader_->read(text);
+    text += std::exchange(held_, {});
     return true;
   }
-  if (held_.empty()) return reader_.read(text);
-  text += std::exchange(held_, {});
+  if (rest_.empty() && !start_record()) return false;
+  std::size_t count = std::min(rest_.size(), block_bytes_);
+  while (count < rest_.size() && continues_character(rest_[count])) ++count;
+  text += rest_.substr(0, count);
+  rest_.remove_prefix(count);
+  if (rest_.empty()) std::string().swap(held_);
   return true;
 }
 
-void DocumentReader::append_field(std::string& text) const {
-  nlohmann::json record;
+bool DocumentReader::start_record() {
+  if (rows_) {
+    const std::optional<std::string_view> row = rows_->next();
+    rest_ = row.value_or("");
+    return row.has_value();
+  }
+  if (!records_ || !reader_) return false;
+  if (!std::exchange(has_long_record_, false) && !records_->next(record_)) return false;
+  held_ = document_in(JsonRecord(std::move(record_)), reader_->path(), source_);
+  rest_ = held_;
+  return true;
+}
+
+std::vector<JsonRecord> DocumentReader::read_short_records() {
+  if (fault_) std::rethrow_exception(fault_);
+  std::vector<JsonRecord> records;
+  if (!records_ || !is_between_records()) return records;
   try {
-    record = parse_json(held_);
-  } catch (const JsonTooDeep& error) {
-    records_->refuse_record(fmt::format("{}; {}", error.what(), save_documents_as_strings));
-  } catch (const nlohmann::json::exception& error) {
-    records_->refuse_record(fmt::format("is not valid JSON ({}); repair it, {}",
-                                        json_fault(error.what()), or_read_it_as_text));
-  }
-  const nlohmann::json* value = &record;
-  if (record.is_object()) {
-    const auto found = record.find(field_);
-    if (found == record.end()) {
-      records_->refuse_record(
-          fmt::format("the record has no field {}, {}", excerpt(field_), fields_of_record(record)));
+    for (std::size_t bytes = 0; bytes < block_bytes_ && records_->next(record_);) {
+      has_long_record_ = record_.text.size() > blocks_in_long_record * block_bytes_;
+      if (has_long_record_) break;
+      bytes += record_.text.size() + sizeof record_;
+      records.push_back(record_);
     }
-    value = &*found;
+  } catch (...) {
+    if (records.empty()) throw;
+    fault_ = std::current_exception();
   }
-  if (!is_json_document(*value)) {
-    records_->refuse_record(
-        fmt::format("{} is a JSON {}, and neither a string nor messages with a role and a string "
-                    "as content; {}",
-                    record.is_object() ? "the field " + excerpt(field_) : "the record",
-                    value->type_name(), save_documents_as_strings));
+  return records;
+}
+
+std::optional<TextPlace> DocumentReader::place(std::size_t unread) {
+  if (reader_ && !records_) {
+    if (!held_.empty() || std::cmp_greater(unread, reader_->given())) return std::nullopt;
+    return reader_->place(unread);
   }
-  if (value->is_string()) text += value->get_ref<const std::string&>();
-  if (value->is_array()) append_messages(*value, dialogues_, text);
+  if (unread > 0 || !is_between_records() || fault_) return std::nullopt;
+  if (rows_) return rows_->place();
+  return records_ ? std::optional(records_->place()) : std::nullopt;
 }
 
 }  // namespace millrace::detail

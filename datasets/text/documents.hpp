@@ -1,38 +1,58 @@
 #pragma once
 
-#include <filesystem>
+#include <exception>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include <millrace/datasets/text/data_file.hpp>
 #include <millrace/datasets/text/json_records.hpp>
+#include <millrace/datasets/text/parquet_rows.hpp>
 #include <millrace/datasets/text/text_reader.hpp>
 #include <millrace/datasets/text_data.hpp>
 
 namespace millrace::detail {
 
-/// Reads the text of one file. Plain text is one document, and JSON has one in each record. Throws
-/// InputError.
+/// Reads the text of one file. Plain text is one document; JSON has one in each record, and Parquet
+/// in each row. Throws InputError.
 class DocumentReader {
  public:
-  DocumentReader(const std::filesystem::path& file, const TextSource& source,
-                 std::size_t block_bytes = text_block_bytes);
+  DocumentReader(const DataFile& file, TextSource source,
+                 std::size_t block_bytes = text_block_bytes, const TextPlace& from = {});
   DocumentReader(const DocumentReader&) = delete;
   DocumentReader& operator=(const DocumentReader&) = delete;
 
   bool is_json() const { return records_.has_value(); }
-  /// Appends a block of plain text, or a whole document of JSON; either may be empty. False once
-  /// all is read.
+  bool has_records() const { return records_ || rows_; }
+  /// Appends about a block of one document at most, perhaps nothing. False once all is read.
   bool read(std::string& text);
+  /// Whether `read` has given all of its last record.
+  bool is_between_records() const { return has_records() && rest_.empty() && !has_long_record_; }
+  /// About a block of the next JSON records, for another thread to parse. Empty if only `read` can
+  /// go on: with other formats, within or before a long record, and at the end.
+  std::vector<JsonRecord> read_short_records();
+
+  /// The place before the last `unread` bytes of text, if reading can go on from there.
+  std::optional<TextPlace> place(std::size_t unread);
 
  private:
-  void append_field(std::string& text) const;
+  bool start_record();
 
-  TextReader reader_;
-  std::string field_;
-  bool dialogues_;
-  /// The first block of plain text until it is read, or the last record.
-  std::string held_;
+  TextSource source_;
+  std::size_t block_bytes_;
+  std::optional<TextReader> reader_;
   std::optional<JsonRecords> records_;
+  std::optional<ParquetRows> rows_;
+  /// The first block of plain text until it is read, or the document of the last JSON record.
+  std::string held_;
+  /// What is left of the last record's document.
+  std::string_view rest_;
+  JsonRecord record_;
+  /// Whether `record_` is yet to be read.
+  bool has_long_record_ = false;
+  /// It waits until the records before it are given, as one of those may be its cause.
+  std::exception_ptr fault_;
 };
 
 }  // namespace millrace::detail

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include <fmt/format.h>
@@ -22,8 +23,18 @@ bool starts_as_json(std::string_view text) {
   return take('"') && take(':');
 }
 
-JsonRecords::JsonRecords(TextReader& reader, std::string start)
-    : reader_(reader), text_(std::move(start)) {}
+JsonRecords::JsonRecords(TextReader& reader, std::string start, const TextPlace& from)
+    : reader_(reader),
+      text_(std::move(start)),
+      line_(from.json_line),
+      place_(static_cast<Place>(from.json_state)) {}
+
+TextPlace JsonRecords::place() {
+  TextPlace place = reader_.place(text_.size() - at_);
+  place.json_line = line_;
+  place.json_state = static_cast<std::uint8_t>(place_);
+  return place;
+}
 
 void JsonRecords::refuse_record(const std::string& problem) const {
   refuse(reader_.path(), "line {}: {}", record_line_, problem);
@@ -77,6 +88,8 @@ void JsonRecords::take_string(std::string& record) {
     const std::size_t first = at_;
     bool closed = false;
     while (at_ < text_.size() && !closed) {
+      if (!escaped) at_ += std::strcspn(&text_[at_], "\"\\\n");
+      if (at_ == text_.size()) break;
       const char byte = text_[at_++];
       if (byte == '\n') {
         refuse_record(fmt::format("a JSON string is not closed on its line; repair it, {}",
@@ -90,9 +103,11 @@ void JsonRecords::take_string(std::string& record) {
   }
 }
 
-bool JsonRecords::next(std::string& record) {
+bool JsonRecords::next(JsonRecord& into) {
+  std::string& record = into.text;
   record.clear();
   if (!find_record()) return false;
+  into.line = record_line_;
   for (std::int64_t depth = 0; has(); check_size(record)) {
     if (skip("NaN") || skip("Infinity") || skip("-Infinity")) {
       record += "null";

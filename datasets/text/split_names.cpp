@@ -206,7 +206,7 @@ bool separate_splits(const fs::path& folder, TextFiles& files) {
   std::vector<SplitNames> names;
   names.reserve(files.train.size());
   for (const fs::path& file : files.train) {
-    names.push_back(split_names_in(file.lexically_relative(folder), files.tokens));
+    names.push_back(split_names_in(name_within(folder, file), files.tokens));
   }
   const auto splits = splits_of_files(names);
   check_no_split_is_missed(folder, files.train, names, splits);
@@ -230,10 +230,10 @@ TextFiles text_files_of_version_1(const fs::path& folder, const FilePaths& found
     return (!by_name || split_of(file.filename().string())) && !is_txt(file) &&
            file.extension() != ".npy" && is_token_file(file);
   };
-  TextFiles files{.tokens = std::ranges::any_of(found, holds_ids)};
+  TextFiles files{.tokens = std::ranges::any_of(found, holds_ids), .folder = folder};
   FilePaths others;
   std::vector<std::optional<TextSplit>> splits;
-  for (const fs::path& file : found) {
+  for (const DataFile& file : found) {
     if (files.tokens ? !holds_ids(file) : by_name && !is_txt(file)) {
       others.push_back(file);
       continue;

@@ -17,14 +17,13 @@ std::string_view kind_other_than_text(std::string_view head) {
   return is_other ? kind : "";
 }
 
-TextReader::TextReader(const std::filesystem::path& file, const TextDecoding& decoding,
-                       std::size_t block_bytes)
-    : input_(file), block_bytes_(block_bytes), raw_(input_.head()), decoder_(start(decoding)) {}
+TextReader::TextReader(InputFile input, const TextDecoding& decoding, std::size_t block_bytes)
+    : input_(std::move(input)), block_bytes_(block_bytes), raw_(input_.head()), decoder_(start(decoding)) {}
 
 FileDecoder TextReader::start(const TextDecoding& decoding) {
   const std::string_view head = input_.head();
   if (const std::string_view kind = kind_other_than_text(head); !kind.empty()) {
-    refuse(input_.path(), "is {}; name a file of plain text or JSON Lines", kind);
+    refuse(input_.path(), "is {}; name a file of plain text, JSON Lines or Parquet", kind);
   }
   fill();
   std::string encoding = decoding.encoding;
@@ -54,12 +53,43 @@ void TextReader::fill() {
 
 bool TextReader::read(std::string& text) {
   if (finished_) return false;
+  if (can_seek()) {
+    starts_.push_back({decoder_.offset(), decoder_.line(), given_, after_return_ ? 1 : 0});
+  }
+  const std::size_t before = text.size();
   std::string decoded;
   raw_.erase(0, decoder_.append(raw_, at_end_, decoded));
   append_lines(decoded, text);
+  given_ += static_cast<std::int64_t>(text.size() - before);
   finished_ = at_end_;
   fill();
   return true;
+}
+
+TextPlace TextReader::place(std::size_t unread) {
+  TextPlace place{.offset = given_ - static_cast<std::int64_t>(unread),
+                  .stored_bytes = input_.stored_offset()};
+  while (starts_.size() > 1 && starts_[1].given <= place.offset) starts_.pop_front();
+  if (!starts_.empty()) place.block = starts_.front();
+  return place;
+}
+
+void TextReader::skip_to(const TextPlace& place, std::string& text) {
+  if (const BlockStart& block = place.block; can_seek() && block.given > given_) {
+    input_.seek(block.byte);
+    decoder_.skip_to(block.byte, block.line);
+    given_ = block.given;
+    after_return_ = block.after_return != 0;
+    starts_ = {block};
+    at_end_ = false;
+    raw_.clear();
+    fill();
+  }
+  while (given_ < place.offset) {
+    text.clear();
+    if (!read(text)) refuse(path(), "has become shorter; run the same command again");
+  }
+  text.erase(0, text.size() - (given_ - place.offset));
 }
 
 void TextReader::append_lines(std::string_view decoded, std::string& text) {

@@ -23,25 +23,6 @@ namespace millrace::detail {
 namespace {
 namespace fs = std::filesystem;
 
-/// Changes when a file does. Times can be too coarse to show a quick edit, so the content counts
-/// too, as far as it is quick to read.
-std::string stamp_of_text(const TextFiles& files) {
-  std::int64_t budget = std::int64_t{16} << 20U;
-  std::string state;
-  for (const fs::path& file : files.all()) {
-    struct stat status{};
-    stat(file.c_str(), &status);
-    state += fmt::format("{}\n{} {} {}.{} {}.{}\n", file.filename().string(), status.st_ino,
-                         status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                         status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-    if (status.st_size > budget) continue;
-    const Record content = read_file_record(file.string());
-    state += short_digest(as_text(content.bytes));
-    budget -= status.st_size + 4096;
-  }
-  return short_digest(state + std::to_string(files.train.size()));
-}
-
 bool is_on_this_host(fs::path path) {
   struct statfs kind{};
   while (statfs(path.c_str(), &kind) != 0 && path.has_relative_path()) path = path.parent_path();
@@ -50,18 +31,23 @@ bool is_on_this_host(fs::path path) {
          type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
-using TokenFileWriter = std::function<void(const std::string& stamp, AtomicFile& output)>;
+using TokenFileWriter = std::function<void(TokenWriterOptions, const fs::path& target)>;
 
 /// The entries of one text: one for each purpose.
 class TextEntries {
  public:
   TextEntries(const TextFiles& files, const TextSource& source) : limit_(token_cache_limit()) {
+    const bool is_list = is_shard_list(source.path.native());
     std::error_code ignored;
+    const fs::path local = is_list ? fs::absolute(files.train[0]) : source.path;
+    std::string name = fs::canonical(local, ignored);
+    if (is_list) name = (files.train[0].remote() ? "" : name + '\n') + shown_name(source);
     // Hosts that share a cache may each have a copy of the text at this path.
-    const bool is_own_copy = is_on_this_host(source.path) && !is_on_this_host(cache_folder());
-    key_ = fmt::format("{}{}\n{}\n{}\n{}\n", is_own_copy ? host_name() : "",
-                       fs::canonical(source.path, ignored).string(), encoding_name(source.encoding),
-                       static_cast<int>(source.rules), source.text_field);
+    const bool is_own_copy =
+        !files.train[0].remote() && is_on_this_host(local) && !is_on_this_host(cache_folder());
+    key_ = fmt::format("{}{}\n{}\n{}\n{}\n", is_own_copy ? host_name() : "", name,
+                       encoding_name(source.encoding), static_cast<int>(source.rules),
+                       source.text_field);
     origin_ = {.source = short_digest(key_), .stamp = stamp_of_text(files)};
   }
 
@@ -84,8 +70,11 @@ class TextEntries {
   std::shared_ptr<const TokenFile> make(const fs::path& entry, const TokenFileWriter& write) const {
     const CacheLock lock(entry, std::chrono::seconds(60));
     if (auto file = find(entry)) return file;
-    write_cache_file(entry / cached_tokens_name,
-                     [&](AtomicFile& output) { write(origin_.stamp, output); });
+    try {
+      write({.stamp = origin_.stamp, .is_for_cache = true}, entry / cached_tokens_name);
+    } catch (const WriteError& error) {
+      throw DownloadError(error.what() + std::string(cache_cure));
+    }
     auto file = open(entry);
     EntryOrigin{origin_.source, origin_.stamp, file->modified()}.save(entry);
     return file;
@@ -122,6 +111,29 @@ struct LeasedTokens {
 
 }  // namespace
 
+// Times can be too coarse to show a quick edit, so the content counts too, as far as it is quick to
+// read.
+std::string stamp_of_text(const TextFiles& files) {
+  std::int64_t budget = std::int64_t{16} << 20U;
+  std::string state;
+  for (const DataFile& file : files.all()) {
+    if (const ObjectPtr& object = file.remote()) {
+      state += fmt::format("{}\n{} {}\n", object->name(), object->size(), object->version());
+      continue;
+    }
+    struct stat status{};
+    stat(file.c_str(), &status);
+    state += fmt::format("{}\n{} {} {}.{} {}.{}\n", file.filename().string(), status.st_ino,
+                         status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                         status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    if (status.st_size > budget) continue;
+    const Record content = read_file_record(file.string());
+    state += short_digest(as_text(content.bytes));
+    budget -= status.st_size + 4096;
+  }
+  return short_digest(state + std::to_string(files.train.size()));
+}
+
 // It is kept as a token file with no tokens. It evicts nothing, since the text's tokens are not in
 // use yet.
 Tokenizer cached_characters(const TextFiles& files, const TextSource& source) {
@@ -130,10 +142,7 @@ Tokenizer cached_characters(const TextFiles& files, const TextSource& source) {
   const auto lease = lease_entry(entry);
   auto file = entries.find(entry);
   if (!file) {
-    file = entries.make(entry, [&](const std::string& stamp, AtomicFile& output) {
-      tokenize_files({}, {}, characters_in(files, source),
-                     {.stamp = stamp, .store_tokenizer = true}, output);
-    });
+    file = entries.make(entry, std::bind_front(write_characters, std::cref(files), source));
   }
   return Tokenizer::from_text(file->tokenizer_text(), file->path());
 }
@@ -159,10 +168,12 @@ std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const Tex
     entries.tidy();
   } else {
     entries.trim();
-    leased->file = entries.make(entry, [&](const std::string& stamp, AtomicFile& output) {
-      notice(fmt::format("Tokenizing {} into {}", source.path.string(), entry.string()));
-      const auto counts = tokenize_files(files, source, tokenizer, {.stamp = stamp}, output);
-      write_cache_file(entry / empty_records_name, std::to_string(counts.empty_records));
+    leased->file = entries.make(entry, [&](TokenWriterOptions options, const fs::path& target) {
+      notice(fmt::format("Tokenizing {} into {}", shown_name(source), entry.string()));
+      options.before_commit = [&](const TokenizeCounts& counts) {
+        write_cache_file(entry / empty_records_name, std::to_string(counts.empty_records));
+      };
+      tokenize_files(files, source, tokenizer, options, target);
     });
     entries.trim();
   }

@@ -8,6 +8,9 @@
 
 namespace millrace::detail {
 
+/// A digest that changes when a file or an object does. It fetches nothing.
+std::string stamp_of_text(const TextFiles& files);
+
 // Each reads the text only if the cache holds no result for its present state. Any number of
 // processes may call them at once.
 

@@ -78,12 +78,15 @@ std::uint64_t widen_ids(std::string_view bytes, std::span<std::int32_t> ids) {
 }  // namespace
 
 bool is_token_file(const std::filesystem::path& path) {
-  const std::string head = peek_start(path, 512);
+  return starts_as_token_file(peek_start(path, 512), path);
+}
+
+bool starts_as_token_file(std::string_view head, const std::filesystem::path& name) {
   if (head.starts_with(token_file_magic) || head.starts_with(npy_magic) || llmc_magic(head) != 0) {
     return true;
   }
   const auto is_control = [](unsigned char byte) { return byte < '\t'; };
-  return same_letters(path.extension().native(), ".bin") &&
+  return same_letters(name.extension().native(), ".bin") &&
          (std::ranges::any_of(head, is_control) || !starts_as_utf8(head));
 }
 

@@ -40,6 +40,8 @@ struct TokenTrailer {
 
 /// By its header; or, as nanoGPT's have none, by the name `.bin` and a start that is not text.
 bool is_token_file(const std::filesystem::path& path);
+/// The same for a file that starts with `head`.
+bool starts_as_token_file(std::string_view head, const std::filesystem::path& name);
 
 /// A token file of Millrace, llm.c, nanoGPT or NumPy. Many threads read it at once. Throws
 /// InputError, or Error once the file has changed.

@@ -8,6 +8,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/io/checksum.hpp>
+#include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/text/gpt2_description.hpp>
@@ -50,8 +51,7 @@ TextSource text_source(const std::string& path, const TextSourceOptions& text, R
 bool has_bare_gpt2_ids(const TextSource& source, const std::string& option) {
   if (!option.empty() && option != "bpe") return false;
   if (!holds_tokens(source.path, source.rules) || tokenizer_of(source)) return false;
-  const auto folder = is_directory(source.path) ? source.path : source.path.parent_path();
-  return !option.empty() || !clue_against(openai_gpt2, folder);
+  return !option.empty() || !clue_against(openai_gpt2, folder_of_tokens(source));
 }
 
 bool assumes_openai_tokenizer(const Gpt2Description& model) {
@@ -83,7 +83,7 @@ Tokenizer tokenizer_of_openai_size() {
 Data data_of_text(const TextSource& source, const TextData& text) {
   return {.train = text.train,
           .val = text.held_out,
-          .source = source.path.string(),
+          .source = shown_name(source),
           .left_out = text.left_out,
           .train_tokens = text.train_tokens,
           .val_tokens = text.held_out_tokens};
@@ -130,7 +130,8 @@ Data open_gpt2_part(const std::function<std::string()>& download, const TrainOpt
   TextSource source =
       text_source(is_own ? trained_on : options.data, options.language.text, options.reading);
   std::error_code missing;
-  if (source.encoding.empty() && std::filesystem::equivalent(source.path, trained_on, missing)) {
+  if (source.encoding.empty() && (shown_name(source) == data_without_credentials(trained_on) ||
+ std::filesystem::equivalent(source.path, trained_on, missing))) {
     source.encoding = model.encoding;
   }
   if (model.dialogues && !holds_tokens(source.path, source.rules)) source.dialogues = true;

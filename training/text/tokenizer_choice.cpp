@@ -6,6 +6,8 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
+#include <millrace/datasets/text/data_files.hpp>
+#include <millrace/datasets/text/text_listing.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/stages/run_folder.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
@@ -26,10 +28,10 @@ Tokenizer openai_tokenizer() {
 
 /// For token files that bring no tokenizer of their own. `whose` is that of `assumed`.
 void check_tokens_may_be_of(const AssumedTokenizer& assumed, const char* whose,
-                            const std::filesystem::path& tokens, const char* advice) {
-  const auto clue = clue_against(assumed, is_directory(tokens) ? tokens : tokens.parent_path());
+                            const TextSource& tokens, const char* advice) {
+  const auto clue = clue_against(assumed, folder_of_tokens(tokens));
   if (!clue) return;
-  throw InputError(fmt::format("the tokens of {} may not be {}, because {}; {}", tokens.string(),
+  throw InputError(fmt::format("the tokens of {} may not be {}, because {}; {}", shown_name(tokens),
                                whose, *clue, advice));
 }
 
@@ -68,7 +70,7 @@ void check_characters_are_known(const Tokenizer& tokenizer, const TextSource& so
   throw InputError(fmt::format(
       "the vocabulary of {} differs from the saved model's, which lacks {} of its characters{}{}; "
       "train a new model, or name the saved one with --tokenizer to read them as unknown",
-      source.path.string(), missing, examples.empty() ? "" : ", such as", examples));
+      shown_name(source), missing, examples.empty() ? "" : ", such as", examples));
 }
 
 }  // namespace
@@ -79,6 +81,11 @@ Option tokenizer_option(std::string& tokenizer) {
           "KIND",
           "char, bpe for GPT-2's, or the path of a tokenizer or a saved model",
           {.effect = Effect::none, .is_path = true, .or_names = "char|bpe"}};
+}
+
+std::filesystem::path folder_of_tokens(const TextSource& source) {
+  const TextListing listing = list_text(source.path);
+  return listing.folder.empty() ? source.path.parent_path() : listing.folder;
 }
 
 std::string kind_name(const Tokenizer& tokenizer) {
@@ -92,12 +99,12 @@ Tokenizer tokenizer_for_data(const std::string& name, const TextSource& source) 
   if (!name.empty() && name != (own ? kind_name(*own) : "bpe")) {
     throw InputError(
         fmt::format("the tokens of {} are not of a {} vocabulary; leave out --tokenizer",
-                    source.path.string(), name));
+                    shown_name(source), name));
   }
   if (own) return *own;
   if (name.empty()) {
     check_tokens_may_be_of(
-        openai_gpt2, "GPT-2's", source.path,
+        openai_gpt2, "GPT-2's", source,
         "name their tokenizer with --tokenizer PATH, or pass --tokenizer bpe if they are");
   }
   return openai_tokenizer();
@@ -125,7 +132,7 @@ void check_tokens_fit_model(const Tokenizer& tokenizer, const TextSource& source
       tokenizer_of(source))
     return;
   check_tokens_may_be_of({tokenizer.size(), tokenizer.fingerprint()}, "the saved model's",
-                         source.path, advice);
+                         source, advice);
 }
 
 Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& name,

@@ -11,6 +11,9 @@ namespace millrace::detail {
 
 Option tokenizer_option(std::string& tokenizer);
 
+/// Where to look for files that tell which tokenizer made the token files of `source`.
+std::filesystem::path folder_of_tokens(const TextSource& source);
+
 /// As --tokenizer spells it.
 std::string kind_name(const Tokenizer& tokenizer);
 

@@ -78,7 +78,8 @@ TEST_CASE_METHOD(EarlySignals, "a signal ends tokenizing and packing with 75, an
   set_disk({"DISK_HOLD=" + held, "DISK_NAMED=1"});
   const pid_t process = millrace_.start(command);
   wait_until_held(process);
-  CHECK(temporary_files().size() == 1);
+  // Unfinished tokens are no temporary file: they stay for the next start.
+  CHECK(temporary_files().size() == (command.starts_with("pack") ? 1 : 0));
   kill(process, SIGTERM);
   check_stopped(process, "before");
   CHECK_FALSE(exists(millrace_ / "made"));

@@ -1,44 +1,12 @@
 // JSON Lines, compressed files, and the tokens around a document.
 
-#include <archive.h>
-#include <archive_entry.h>
-#include <fmt/format.h>
-
 #include <millrace/datasets/io/text_file.hpp>
 #include <millrace/datasets/text/token_writer.hpp>
-#include <millrace/datasets/text/tokenizer_state.hpp>
 
 #include "datasets/text/texts.hpp"
 
 namespace millrace::testing {
 namespace {
-
-std::string compressed_by(const char* filter, const std::string& bytes) {
-  std::string packed(bytes.size() + 4096, '\0');
-  std::size_t used = 0;
-  archive* out = archive_write_new();
-  REQUIRE(archive_write_add_filter_by_name(out, filter) == ARCHIVE_OK);
-  archive_write_set_format_raw(out);
-  archive_write_set_bytes_in_last_block(out, 1);
-  archive_write_open_memory(out, packed.data(), packed.size(), &used);
-  archive_entry* entry = archive_entry_new();
-  archive_entry_set_filetype(entry, AE_IFREG);
-  archive_write_header(out, entry);
-  archive_write_data(out, bytes.data(), bytes.size());
-  archive_entry_free(entry);
-  REQUIRE(archive_write_free(out) == ARCHIVE_OK);
-  return packed.substr(0, used);
-}
-
-std::string decoded_by(const Tokenizer& tokenizer, const TextSource& source) {
-  return tokenizer.decode(ids_of(open_undivided_text(source, tokenizer, 64).train));
-}
-
-Tokenizer bpe_with_marks(DocumentMarks marks) {
-  detail::Vocabulary vocabulary = small_bpe().state().vocabulary;
-  vocabulary.marks = std::move(marks);
-  return detail::make_tokenizer(std::move(vocabulary));
-}
 
 TEST_CASE_METHOD(TextRig, "JSON gives the text of its records, in any of its forms") {
   const std::string first = R"({"id": 1, "text": "\u5b66 \"}]\\", "meta": {"text": [NaN, "{"]}})";
@@ -150,12 +118,7 @@ TEST_CASE_METHOD(TextRig, "documents get the ids that each has alone, in blocks 
   Ids expected;
   for (int i = 0; i < 60; ++i) {
     const std::string document = "x" + random_text(random, i);
-    lines += R"({"n": NaN, "text": ")";
-    for (const char byte : document) {
-      const bool is_plain = static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\';
-      lines += is_plain ? std::string(1, byte) : fmt::format("\\u{:04x}", int{byte});
-    }
-    lines += "\"}\n";
+    lines += json_lines({document});
     const Ids ids = tokenizer.encode(document);
     expected.push_back('^');
     expected.insert(expected.end(), ids.begin(), ids.end());
@@ -163,10 +126,8 @@ TEST_CASE_METHOD(TextRig, "documents get the ids that each has alone, in blocks 
   }
   const TextSource source = write("a.jsonl", lines);
   for (const std::size_t block : {1, 7, 300, 1'000'000}) {
-    AtomicFile output(cache / "tokens");
-    detail::tokenize_files({.train = {source.path}}, source, tokenizer, {.block_bytes = block},
-                           output);
-    output.commit();
+    detail::tokenize_files({.train = {source.path}}, source, tokenizer,
+                           {.tuning = {.block_bytes = block}}, cache / "tokens");
     CHECK((ids_of(open_undivided_text({cache / "tokens"}, tokenizer, 99).train) == expected));
   }
 }
@@ -180,7 +141,7 @@ TEST_CASE_METHOD(TextRig, "mutated JSON is refused, or read as text") {
         i % 2 == 0 ? record + '\n' + record : '[' + record + ',' + record + ']';
     const TextSource source = write("a.json", mutated(bytes, random));
     try {
-      const Tokenizer characters = detail::characters_in({.train = {source.path}}, source);
+      const Tokenizer characters = tokenizer_of(source).value();
       REQUIRE(characters.size() < 20);
       ++read;
     } catch (const InputError&) {

@@ -77,7 +77,7 @@ TEST_CASE_METHOD(TextRig, "all that a folder has beside its text is listed") {
 TEST_CASE_METHOD(TextRig, "a note does not pass for the data that lies beside it") {
   write("hub/README.md", "About this set");
   write("hub/data/train.parquet", "PAR1\x15\0"s);
-  check_refused([&] { text_of({folder / "hub"}); }, {"data/train.parquet", "Parquet", "--data"});
+  check_refused([&] { text_of({folder / "hub"}); }, {"data/train.parquet", "ends early"});
   write("shards/notes.txt", "hm");
   write("shards/0.bin", std::string(100, '\1'));
   check_refused([&] { text_of({folder / "shards"}); }, {"0.bin", "--data"});

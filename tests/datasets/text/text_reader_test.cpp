@@ -41,7 +41,8 @@ std::string with_line_ends(std::string_view text, const std::string& end) {
 
 std::string read_in_blocks(const TextSource& source, std::size_t block_bytes) {
   std::string text;
-  for (detail::TextReader reader(source.path, {source.encoding}, block_bytes); reader.read(text);) {
+  detail::TextReader reader(detail::InputFile(source.path), {source.encoding}, block_bytes);
+  while (reader.read(text)) {
   }
   return text;
 }
@@ -134,10 +135,8 @@ TEST_CASE_METHOD(TextRig, "mutated text is refused, or read as UTF-8 whatever th
 TEST_CASE_METHOD(TextRig, "where the text is cut for the threads changes no id") {
   const auto tokenize = [&](const TextSource& source, const Tokenizer& tokenizer,
                             std::size_t block) {
-    AtomicFile output(cache / "tokens");
-    detail::tokenize_files({.train = {source.path}}, source, tokenizer, {.block_bytes = block},
-                           output);
-    output.commit();
+    detail::tokenize_files({.train = {source.path}}, source, tokenizer,
+                           {.tuning = {.block_bytes = block}}, cache / "tokens");
     return read_text(cache / "tokens");
   };
   write_small_bpe(folder.path());

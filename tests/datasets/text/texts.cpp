@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include <archive.h>
+#include <archive_entry.h>
 #include <fmt/format.h>
+
+#include <millrace/datasets/text/tokenizer_state.hpp>
 
 namespace millrace::testing {
 namespace {
@@ -46,6 +50,42 @@ Tokenizer small_bpe() {
   return Tokenizer::load(folder.path());
 }
 
+Tokenizer bpe_with_marks(DocumentMarks marks) {
+  detail::Vocabulary vocabulary = small_bpe().state().vocabulary;
+  vocabulary.marks = std::move(marks);
+  return detail::make_tokenizer(std::move(vocabulary));
+}
+
+std::string compressed_by(const char* filter, const std::string& bytes) {
+  std::string packed(bytes.size() + 4096, '\0');
+  std::size_t used = 0;
+  archive* out = archive_write_new();
+  REQUIRE(archive_write_add_filter_by_name(out, filter) == ARCHIVE_OK);
+  archive_write_set_format_raw(out);
+  archive_write_set_bytes_in_last_block(out, 1);
+  archive_write_open_memory(out, packed.data(), packed.size(), &used);
+  archive_entry* entry = archive_entry_new();
+  archive_entry_set_filetype(entry, AE_IFREG);
+  archive_write_header(out, entry);
+  archive_write_data(out, bytes.data(), bytes.size());
+  archive_entry_free(entry);
+  REQUIRE(archive_write_free(out) == ARCHIVE_OK);
+  return packed.substr(0, used);
+}
+
+std::string json_lines(const std::vector<std::string>& documents) {
+  std::string lines;
+  for (const std::string& document : documents) {
+    lines += R"({"n": NaN, "text": ")";
+    for (const char byte : document) {
+      const bool is_plain = static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\';
+      lines += is_plain ? std::string(1, byte) : fmt::format("\\u{:04x}", int{byte});
+    }
+    lines += "\"}\n";
+  }
+  return lines;
+}
+
 std::string random_text(std::mt19937& random, int parts) {
   static const std::vector<std::string> all{
       "the", " ",  " ",  "  ", "\n",      "\n",           "\n\n", "\t",     "aaa", "'s",
@@ -77,6 +117,10 @@ Ids ids_of(const DatasetPtr& windows) {
     ids.insert(ids.end(), targets.begin(), std::ranges::find(targets, -1));
   }
   return ids;
+}
+
+std::string decoded_by(const Tokenizer& tokenizer, const TextSource& source) {
+  return tokenizer.decode(ids_of(open_undivided_text(source, tokenizer, 64).train));
 }
 
 std::string text_of(const TextSource& source) {

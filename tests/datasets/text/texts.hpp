@@ -32,7 +32,12 @@ struct TextRig {
 /// `small_merges`, then `<|endoftext|>`.
 void write_small_bpe(const std::filesystem::path& folder);
 Tokenizer small_bpe();
+Tokenizer bpe_with_marks(DocumentMarks marks);
 extern const std::vector<std::pair<std::string, std::string>> small_merges;
+
+/// `filter` is libarchive's name, such as "zstd".
+std::string compressed_by(const char* filter, const std::string& bytes);
+std::string json_lines(const std::vector<std::string>& documents);
 
 /// Words, spaces, contractions, Chinese, emoji and special tokens, with no carriage return.
 std::string random_text(std::mt19937& random, int parts);
@@ -41,6 +46,7 @@ std::string mutated(std::string bytes, std::mt19937& random);
 
 /// The first id and all targets.
 Ids ids_of(const DatasetPtr& windows);
+std::string decoded_by(const Tokenizer& tokenizer, const TextSource& source);
 /// The text that training reads from `source` with its own characters.
 std::string text_of(const TextSource& source);
 

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include <millrace/datasets/text/json_records.hpp>
+#include <millrace/datasets/text_data.hpp>
+
+namespace millrace::detail {
+
+/// The text of a record of `file`, which may be empty. Throws InputError.
+std::string document_in(const JsonRecord& json, const std::filesystem::path& file,
+                        const TextSource& source);
+
+}  // namespace millrace::detail
