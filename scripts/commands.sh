@@ -24,6 +24,10 @@ need_peers() {
   export MILLRACE_PEERS_PYTHON=$deps/peers/bin/python
 }
 
+need_store() {
+  need_environment store scripts/environments/store.yml
+}
+
 command_build() {
   if (($#)); then build release "$@"; else build_product; fi
 }
@@ -54,6 +58,7 @@ command_test() {
     [[ -d $MILLRACE_TEST_DATA ]] ||
       fail_usage "MILLRACE_TEST_DATA names $MILLRACE_TEST_DATA, which is no folder; fix or unset it"
   fi
+  need_store
   if [[ -n $peers ]]; then need_peers; else left_out+=(peers); fi
   [[ -n $full ]] || left_out+=(full)
   test_preset release --label-exclude "^($(IFS='|' && echo "${left_out[*]-}"))\$" "${passed_on[@]}"

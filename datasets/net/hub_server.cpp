@@ -14,6 +14,7 @@ namespace millrace::detail {
 namespace {
 namespace fs = std::filesystem;
 
+constexpr const char* default_hub = "https://huggingface.co";
 constexpr std::int64_t max_hub_file_bytes = 64'000'000'000;
 
 std::string user_token() {
@@ -55,12 +56,16 @@ bool may_lack_revision(const Response& response) {
 
 }  // namespace
 
+std::string hub_token_for(const std::string& url) {
+  return url.starts_with(join_url(environment("HF_ENDPOINT", default_hub), "")) ? user_token() : "";
+}
+
 HubServer::HubServer(std::string model) : model_(std::move(model)) {
   const std::string endpoint = environment("HF_ENDPOINT");
   const std::string mirror = environment("MILLRACE_MIRROR");
   is_mirror_ = endpoint.empty() && !mirror.empty();
   url_ = is_mirror_ ? join_url(mirror, "hub/" + model_)
-                    : join_url(endpoint.empty() ? "https://huggingface.co" : endpoint, model_);
+                    : join_url(endpoint.empty() ? default_hub : endpoint, model_);
 }
 
 HubReply HubServer::download(const std::string& file, const std::string& revision,

@@ -9,6 +9,9 @@
 
 namespace millrace::detail {
 
+/// HF_TOKEN if `url` is on the hub, or on the server that HF_ENDPOINT names; else empty.
+std::string hub_token_for(const std::string& url);
+
 struct HubReply {
   /// The commit that the reply is about, and the file's SHA-256. Each is empty if it is not named.
   std::string revision, checksum;

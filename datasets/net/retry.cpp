@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <random>
-#include <thread>
 #include <utility>
 
 #include <fmt/format.h>
@@ -8,6 +7,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/net/retry.hpp>
 
@@ -19,16 +19,6 @@ constexpr std::chrono::seconds longest_retry_after{600};
 constexpr std::chrono::seconds longest_stall{300};
 /// A file that changes at every request must not count as progress for ever.
 constexpr int most_restarts = 2;
-
-int allowed_retries() {
-  const std::string text = environment("MILLRACE_RETRIES", "6");
-  const int count = parse_exactly<int>(text).value_or(-1);
-  if (count < 0) {
-    throw InputError(
-        fmt::format("MILLRACE_RETRIES is '{}'; set it to a whole number from 0", text));
-  }
-  return count;
-}
 
 class RetryLoop {
  public:
@@ -79,12 +69,7 @@ class RetryLoop {
       request.was_reached = request.was_reached || !failure.unreachable;
       if (failure.needs_patience && request.stall_timeout < longest_stall)
         request.stall_timeout *= 2;
-      if (failure.transient && failure.retry_after > longest_retry_after) {
-        failure.transient = false;
-        failure.cause += fmt::format(
-            ", with a request to wait {} s; try again then, as {} s is the longest wait",
-            failure.retry_after.count(), longest_retry_after.count());
-      }
+      end_if_wait_is_too_long(failure);
       failure.transient = failure.transient && request.was_reached;
       const bool restarts = failure.must_restart && ++restarts_ <= most_restarts;
       if (restarts || !failure.transient) longest_part_ = into_.size();
@@ -106,19 +91,14 @@ class RetryLoop {
   /// False if it is time to give up.
   bool pause() {
     if (worth_retrying_.empty() || retries_ == allowed_) return false;
-    std::chrono::seconds wait(0);
-    if (!has_grown_) {
-      wait = std::min(std::chrono::seconds(1 << std::min(retries_++, 8)), longest_back_off);
-    }
+    std::chrono::seconds wait = has_grown_ ? std::chrono::seconds(0) : back_off(retries_++);
     for (const std::size_t i : worth_retrying_) wait = std::max(wait, failures_[i].retry_after);
     const std::size_t first = worth_retrying_.front();
     notice(fmt::format(
         "  {}: {}; trying again{}", requests_[first].name, failures_[first].cause,
         has_grown_ ? ""
                    : fmt::format(" in {} s (retry {} of {})", wait.count(), retries_, allowed_)));
-    // Up to a tenth more, so that processes which failed together do not return together.
-    retry_sleep()(
-        std::chrono::milliseconds(wait.count() * (1000 + (std::random_device{}() % 100))));
+    pause_before_retry(wait);
     return true;
   }
 
@@ -150,15 +130,39 @@ class RetryLoop {
 
 }  // namespace
 
+int allowed_retries() {
+  const std::string text = environment("MILLRACE_RETRIES", "6");
+  const int count = parse_exactly<int>(text).value_or(-1);
+  if (count < 0) {
+    throw InputError(
+        fmt::format("MILLRACE_RETRIES is '{}'; set it to a whole number from 0", text));
+  }
+  return count;
+}
+
+std::chrono::seconds back_off(int retries) {
+  return std::min(std::chrono::seconds(1 << std::min(retries, 8)), longest_back_off);
+}
+
+void end_if_wait_is_too_long(TransferFailure& failure) {
+  if (!failure.transient || failure.retry_after <= longest_retry_after) return;
+  failure.transient = false;
+  failure.cause +=
+      fmt::format(", with a request to wait {} s; try again then, as {} s is the longest wait",
+                  failure.retry_after.count(), longest_retry_after.count());
+}
+
+void pause_before_retry(std::chrono::seconds wait) {
+  retry_sleep()(std::chrono::milliseconds(wait.count() * (1000 + (std::random_device{}() % 100))));
+}
+
 RetryOutcome transfer_with_retries(std::vector<Request> requests, ResumableFile& into,
                                    bool are_on_one_server) {
   return RetryLoop(std::move(requests), into, are_on_one_server).run();
 }
 
 std::function<void(std::chrono::milliseconds)>& retry_sleep() {
-  static std::function<void(std::chrono::milliseconds)> sleep = [](std::chrono::milliseconds time) {
-    std::this_thread::sleep_for(time);
-  };
+  static std::function<void(std::chrono::milliseconds)> sleep = sleep_or_cancel;
   return sleep;
 }
 

@@ -26,6 +26,15 @@ struct RetryOutcome {
 RetryOutcome transfer_with_retries(std::vector<Request> requests, ResumableFile& into,
                                    bool are_on_one_server = false);
 
+/// MILLRACE_RETRIES.
+int allowed_retries();
+/// The pause after so many retries without progress.
+std::chrono::seconds back_off(int retries);
+/// Makes the failure final if the server asks for more than ten minutes.
+void end_if_wait_is_too_long(TransferFailure& failure);
+/// Waits up to a tenth longer, so that processes which failed together do not return together.
+void pause_before_retry(std::chrono::seconds wait);
+
 /// How the pauses are spent. Tests replace it.
 std::function<void(std::chrono::milliseconds)>& retry_sleep();
 

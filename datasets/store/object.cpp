@@ -1,11 +1,11 @@
-#include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
-#include <millrace/datasets/net/http.hpp>
 #include <millrace/datasets/store/file_object.hpp>
 #include <millrace/datasets/store/object.hpp>
+#include <millrace/datasets/store/remote_listing.hpp>
 #include <millrace/datasets/store/shard_list.hpp>
 #include <millrace/datasets/store/signed_addresses.hpp>
 
@@ -27,8 +27,7 @@ std::string data_without_credentials(std::string_view data) {
   std::string text;
   for (const std::string_view part : list_parts(data)) {
     if (part.data() != data.data()) text += "::";
-    text +=
-        is_address(part) ? without_credentials(std::string(part.substr(0, part.find('?')))) : part;
+    text += address_without_credentials(part);
   }
   return text;
 }
@@ -36,11 +35,23 @@ std::string data_without_credentials(std::string_view data) {
 std::vector<ObjectPtr> list_objects(const std::string& data, const NameFilter& wanted) {
   const std::string whole = with_credentials(data);
   std::vector<ObjectPtr> objects;
-  for (const std::string& name : is_shard_list(whole) ? expand_list(whole) : std::vector{whole}) {
-    if (is_address(name)) refuse(data_without_credentials(name), "addresses cannot be read yet");
-    const std::vector<ObjectPtr> found = list_files(name, wanted);
+  const auto add = [&](const std::vector<ObjectPtr>& found) {
     objects.insert(objects.end(), found.begin(), found.end());
+  };
+  std::vector<std::string> addresses;
+  for (std::string& name : is_shard_list(whole) ? expand_list(whole) : std::vector{whole}) {
+    if (is_address(name)) {
+      addresses.push_back(std::move(name));
+      continue;
+    }
+    if (std::error_code error;
+        name.find("://") != std::string::npos && !std::filesystem::exists(name, error)) {
+      refuse(data_without_credentials(name), "only http://, https:// and s3:// addresses are read");
+    }
+    add(list_addresses(std::exchange(addresses, {}), wanted));
+    add(list_files(name, wanted));
   }
+  add(list_addresses(addresses, wanted));
   return objects;
 }
 

@@ -100,13 +100,21 @@ class ListExpander {
   std::string_view data_;
 };
 
+/// Whether the `::` at `at` is a part of the address that `data` starts with.
+bool lies_within_address(std::string_view data, std::size_t at) {
+  const std::size_t scheme = data.substr(0, at).find("://");
+  if (scheme == std::string_view::npos || is_address(data.substr(at + 2))) return false;
+  const std::string_view host = data.substr(scheme + 3, data.find('/', scheme + 3) - scheme - 3);
+  const std::size_t last = host.find_last_of("@]");
+  return data.find('?') < at || (last != std::string_view::npos && at < scheme + 3 + last);
+}
+
 }  // namespace
 
 std::vector<std::string_view> list_parts(std::string_view data) {
   std::vector<std::string_view> parts;
   for (std::size_t at = 0; (at = data.find("::", at)) != std::string_view::npos;) {
-    const std::size_t bracket = data.find_last_of("[]/", at);
-    if (is_address(data) && data[bracket] == '[') {
+    if (lies_within_address(data, at)) {
       at += 2;
       continue;
     }
@@ -116,6 +124,34 @@ std::vector<std::string_view> list_parts(std::string_view data) {
   }
   parts.push_back(data);
   return parts;
+}
+
+bool has_unencoded_password(std::string_view address) {
+  address.remove_prefix(address.find("://") + 3);
+  const std::size_t end = address.find_first_of("/?#");
+  std::string_view host = address.substr(0, end);
+  host.remove_prefix(host.find_last_of("@]") + 1);
+  const std::size_t colon = host.find(':');
+  const bool has_no_port =
+      colon != std::string_view::npos &&
+      (host.ends_with(':') ||
+       host.find_first_not_of("0123456789{},.", colon + 1) != std::string_view::npos);
+  return has_no_port && address.find('@', end) != std::string_view::npos;
+}
+
+std::string address_without_credentials(std::string_view part) {
+  const std::size_t scheme = part.find("://");
+  if (scheme == std::string_view::npos) return std::string(part);
+  std::string_view rest = part.substr(scheme + 3);
+  const std::size_t host_end =
+      has_unencoded_password(part)
+          ? rest.find_first_of("/?#", rest.find('@', rest.find_first_of("/?#")))
+          : rest.find_first_of("/?#");
+  rest.remove_prefix(rest.substr(0, host_end).rfind('@') + 1);
+  // An S3 key may hold a `#`.
+  const bool is_s3 = same_letters(part.substr(0, scheme), "s3");
+  return fmt::format("{}://{}", part.substr(0, scheme),
+                     rest.substr(0, rest.find_first_of(is_s3 ? "?" : "?#")));
 }
 
 std::vector<std::string> expand_list(std::string_view data) {

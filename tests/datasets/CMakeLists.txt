@@ -29,6 +29,8 @@ millrace_test(download_test SOURCES download_test.cpp hub_test.cpp hub_revision_
 target_compile_definitions(download_test PRIVATE FETCH_PROCESS="$<TARGET_FILE:fetch_process>")
 add_dependencies(download_test fetch_process)
 
+add_subdirectory(store)
+
 add_subdirectory(images)
 
 target_sources(millrace_dataset_helpers PRIVATE mutation.cpp)

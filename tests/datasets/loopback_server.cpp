@@ -1,5 +1,6 @@
 #include "datasets/loopback_server.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 #include <string_view>
@@ -28,12 +29,14 @@ std::string read_request(int connection) {
   return request;
 }
 
-void cut_to_range(Reply& reply, std::size_t offset) {
+void cut_to_range(Reply& reply, std::size_t offset, std::size_t end) {
   const std::size_t size = reply.body.size();
+  end = std::min(end, size);
   reply.status = offset < size ? 206 : 416;
+  reply.body.resize(end);
   reply.body.erase(0, offset);
   const std::string part =
-      offset < size ? std::to_string(offset) + "-" + std::to_string(size - 1) : "*";
+      offset < size ? std::to_string(offset) + "-" + std::to_string(end - 1) : "*";
   reply.headers += "Content-Range: bytes " + part + "/" + std::to_string(size) + "\r\n";
 }
 
@@ -154,7 +157,11 @@ void LoopbackServer::answer(int connection) {
   changed_.notify_all();
   lock.unlock();
   if (reply.hang_up) return;
-  if (reply.has_ranges && offset > 0) cut_to_range(reply, offset);
+  if (reply.has_ranges && at != std::string::npos) {
+    const std::size_t last = request.find('-', at) + 1;
+    cut_to_range(reply, offset,
+                 request[last] == '\r' ? std::string::npos : std::stoul(request.substr(last)) + 1);
+  }
   if (!reply.hides_length) {
     reply.headers += "Content-Length: " + std::to_string(reply.body.size()) + "\r\n";
   }

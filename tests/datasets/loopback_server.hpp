@@ -24,7 +24,7 @@ struct Reply {
   bool hang_up = false;
   /// More header lines, each ending in "\r\n".
   std::string headers;
-  /// Answers `Range: bytes=N-` with 206 or 416. `cut_after` and `held` count from there.
+  /// Answers a `Range` with 206 or 416. `cut_after` and `held` count from there.
   bool has_ranges = false;
   /// Sends no Content-Length, so that closing the connection ends the body.
   bool hides_length = false;

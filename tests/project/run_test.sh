@@ -39,7 +39,8 @@ case_the_program_takes_over_the_process() {
 
 case_training_and_testing_in_turns_repeats_nothing() {
   for command in train test train test; do "$run" "$command"; done
-  expect_equal "$(calls ^micromamba) $(calls ^cmake) $(calls ^ninja)" "1 1 2"
+  expect_equal "$(calls '^micromamba.*gxx') $(calls '^micromamba.*minio')" "1 1"
+  expect_equal "$(calls ^micromamba) $(calls ^cmake) $(calls ^ninja)" "2 1 2"
 }
 
 case_a_failed_build_runs_no_stale_program() {
