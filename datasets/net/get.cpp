@@ -109,7 +109,6 @@ class GetTransfer {
   void set_up_for_s3(const Get& get) {
     CURL* curl = curl_.get();
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 0L);
-    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     if (get.keys.id.empty()) return;
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", get.s3_region).c_str());
     curl_easy_setopt(curl, CURLOPT_USERNAME, get.keys.id.c_str());

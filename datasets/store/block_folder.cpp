@@ -4,16 +4,15 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
-#include <system_error>
+#include <optional>
+#include <tuple>
 #include <utility>
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <millrace/datasets/io/checksum.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
 #include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/store/block_folder.hpp>
@@ -58,28 +57,18 @@ bool is_abandoned_part(const fs::path& path) {
 
 }  // namespace
 
-/// Holds the folder's lock, and the disk that its files take. The stored sum is void meanwhile, so
-/// that a holder's death leads to a new count.
+/// Holds the folder's lock, and the disk that its files take.
 class BlockFolder::Total {
  public:
-  explicit Total(BlockFolder& folder) : folder_(folder), turn_(folder.mutex_, std::defer_lock) {
+  explicit Total(BlockFolder& folder) : turn_(folder.mutex_, std::defer_lock) {
     while (!turn_.try_lock_for(std::chrono::milliseconds(20))) throw_if_cancelled();
     if (folder.path_.empty()) throw CacheUnusable("there is no cache folder, as HOME is not set");
-    lock();
-    if (read_at(file_.number(), std::as_writable_bytes(std::span(&bytes, 1)), 0) != sizeof bytes) {
-      bytes = 0;
-    }
-    // On a full disk even this may fail. An empty file is void too.
-    if (!store(0) && ftruncate(file_.number(), 0) != 0) folder.cannot_write(errno);
+    bytes = file_.emplace(folder.path_).take();
     if (bytes <= 0 || !folder.has_counted_) folder.recount(*this);
   }
   Total(const Total&) = delete;
   Total& operator=(const Total&) = delete;
-  ~Total() {
-    store(bytes);
-    // Closing would not do if a forked child has the descriptor too.
-    flock((stand_in_ ? stand_in_ : file_).number(), LOCK_UN);
-  }
+  ~Total() { file_->store(bytes); }
 
   bool remove(const fs::path& file) {
     const std::int64_t size = FileState::find(file).size;
@@ -91,50 +80,14 @@ class BlockFolder::Total {
   /// Its writer may still have it open, and so keep its bytes on the disk.
   void remove_part(const fs::path& file) {
     const FileDescriptor part(file, O_WRONLY);
-    if (remove(file)) [[maybe_unused]]
-      const int ignored = ftruncate(part.number(), 0);
+    if (remove(file)) std::ignore = ftruncate(part.number(), 0);
   }
 
   std::int64_t bytes = 0;
 
  private:
-  bool store(std::int64_t sum) const {
-    return write_at(file_.number(), std::as_bytes(std::span(&sum, 1)), 0);
-  }
-
-  void open() {
-    const fs::path path = folder_.path_ / "total";
-    // Someone may be deleting the folder just now.
-    for (int tries = 0; !(file_ = {path, O_RDWR | O_CREAT}); ++tries) {
-      if (errno != ENOENT) folder_.cannot_write(errno);
-      std::error_code error;
-      fs::create_directories(folder_.path_, error);
-      if (tries == 8) folder_.cannot_write(error ? error.value() : ENOENT);
-    }
-  }
-
-  void lock() {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    for (open(); flock((stand_in_ ? stand_in_ : file_).number(), LOCK_EX | LOCK_NB) != 0;) {
-      if (errno != EWOULDBLOCK) {
-        if (stand_in_) folder_.cannot_write(errno);
-        // This file system has no locks, but only this host uses the folder.
-        stand_in_ = {fmt::format("/dev/shm/millrace-{}.lock", short_digest(folder_.path_.native())),
-                     O_RDONLY | O_CREAT};
-        if (!stand_in_) folder_.cannot_write(ENOLCK);
-      } else if (std::chrono::steady_clock::now() > deadline) {
-        throw CacheUnusable(
-            fmt::format("a suspended process has locked {}", folder_.path_.string()));
-      } else {
-        sleep_or_cancel(std::chrono::microseconds(500));
-        open();
-      }
-    }
-  }
-
-  BlockFolder& folder_;
   std::unique_lock<std::timed_mutex> turn_;
-  FileDescriptor file_, stand_in_;
+  std::optional<TotalFile> file_;
 };
 
 BlockFolder::BlockFolder(fs::path path, std::int64_t capacity)
@@ -144,18 +97,13 @@ std::int64_t BlockFolder::capacity_for(std::int64_t file_bytes) {
   return folder_overhead + disk_taken_by(file_bytes);
 }
 
-void BlockFolder::cannot_write(int cause) const {
-  throw CacheUnusable(fmt::format("cannot write to {}: {}", path_.string(),
-                                  std::generic_category().message(cause)));
-}
-
 void BlockFolder::recount(Total& total) {
   by_age_.clear();
   total.bytes = folder_overhead;
   for (const fs::path& file : files_with_prefix(path_, "")) {
     const std::string name = file.filename();
     const FileState state = FileState::find(file);
-    if (name == "total" || state.size < 0) continue;
+    if (name == total_file_name || state.size < 0) continue;
     total.bytes += disk_taken_by(state.size);
     if (!name.ends_with(part_suffix)) {
       by_age_.push_back({state.modified, name});
@@ -205,7 +153,7 @@ FileDescriptor BlockFolder::open(const std::string& name, bool counts_as_use) co
 void BlockFolder::discard(const std::string& name, const FileDescriptor& damaged) {
   Total total(*this);
   if (!is_file_at(damaged, path_ / name)) return;
-  if (!total.remove(path_ / name)) cannot_write(errno);
+  if (!total.remove(path_ / name)) cannot_write_blocks(path_, errno);
   recount(total);
 }
 
@@ -226,13 +174,14 @@ BlockFolder::Claim BlockFolder::claim(const std::string& name, std::int64_t file
   while (!(file = {path, O_RDWR | O_CREAT | O_EXCL})) {
     const int cause = errno;
     if (cause == ENOENT) return Claim::no_room_yet;  // the folder was deleted just now
-    if ((cause != ENOSPC && cause != EDQUOT) || !evict_oldest(total)) cannot_write(cause);
+    if ((cause != ENOSPC && cause != EDQUOT) || !evict_oldest(total))
+      cannot_write_blocks(path_, cause);
   }
   flock(file.number(), LOCK_EX | LOCK_NB);
   if (ftruncate(file.number(), file_bytes) != 0) {
     const int cause = errno;
     unlink(path.c_str());
-    cannot_write(cause);
+    cannot_write_blocks(path_, cause);
   }
   total.bytes += disk_taken_by(file_bytes);
   part = std::make_unique<Part>(*this, name, std::move(file), file_bytes);
@@ -271,7 +220,7 @@ bool BlockFolder::Part::grow(std::int64_t needed) {
   if (capacity_for(size) > folder_.capacity_ || !folder_.make_room(total, more) || !is_ours()) {
     return false;
   }
-  if (ftruncate(file_.number(), size) != 0) folder_.cannot_write(errno);
+  if (ftruncate(file_.number(), size) != 0) cannot_write_blocks(folder_.path_, errno);
   total.bytes += more;
   reserved_ = size;
   return true;
@@ -284,7 +233,7 @@ bool BlockFolder::Part::append(std::span<const std::byte> bytes) {
     const int cause = errno;
     if (!is_ours()) return false;
     if ((cause != ENOSPC && cause != EDQUOT) || !folder_.evict_a_quarter())
-      folder_.cannot_write(cause);
+      cannot_write_blocks(folder_.path_, cause);
   }
   size_ = end;
   return true;
@@ -293,11 +242,12 @@ bool BlockFolder::Part::append(std::span<const std::byte> bytes) {
 void BlockFolder::Part::publish() {
   Total total(folder_);
   if (!is_ours()) return;
-  if (size_ < reserved_ && ftruncate(file_.number(), size_) != 0) folder_.cannot_write(errno);
+  if (size_ < reserved_ && ftruncate(file_.number(), size_) != 0)
+    cannot_write_blocks(folder_.path_, errno);
   total.bytes -= disk_taken_by(reserved_) - disk_taken_by(size_);
   mark_as_used(file_);
   if (std::rename(path_.c_str(), (folder_.path_ / name_).c_str()) != 0 && errno != ENOENT) {
-    folder_.cannot_write(errno);
+    cannot_write_blocks(folder_.path_, errno);
   }
 }
 

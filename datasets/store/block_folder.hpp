@@ -15,15 +15,9 @@
 #include <vector>
 
 #include <millrace/base/detail/file_io.hpp>
-#include <millrace/base/error.hpp>
+#include <millrace/datasets/store/total_file.hpp>
 
 namespace millrace::detail {
-
-/// The folder takes no block now, as when its disk is full or it is read-only.
-class CacheUnusable : public SystemError {
- public:
-  using SystemError::SystemError;
-};
 
 /// Many threads and processes use one at once. Those that write throw `CacheUnusable`.
 class BlockFolder {
@@ -79,7 +73,6 @@ class BlockFolder {
   bool evict_oldest(Total& total);
   /// For a full disk. False if there was nothing to evict.
   bool evict_a_quarter();
-  [[noreturn]] void cannot_write(int cause) const;
 
   std::filesystem::path path_;
   std::int64_t capacity_;

@@ -9,6 +9,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/environment.hpp>
 #include <millrace/datasets/store/host_folder.hpp>
+#include <millrace/datasets/store/total_file.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -38,7 +39,7 @@ fs::path find_block_folder() {
   const fs::path own = blocks / ("host-" + host_name());
   for (const fs::path& other : files_with_prefix(blocks, "host-")) {
     std::error_code error;
-    const auto used = last_write_time(other / "total", error);
+    const auto used = last_write_time(other / total_file_name, error);
     if (other != own && !error && used + std::chrono::days(1) < fs::file_time_type::clock::now()) {
       remove_all(other, error);
     }

@@ -64,6 +64,7 @@ class RemoteObject final : public Object {
   bool is_remote() const override { return true; }
 
   std::string version() const override {
+    if (size() == 0) return "empty";
     static const std::string of_this_process = new_process_mark();
     const std::string stamp = state_.etag.empty() ? state_.modified : bare_etag(state_.etag);
     return fmt::format("{} {} {}", size(), stamp.empty() ? of_this_process : stamp,
@@ -154,7 +155,7 @@ ProbedObject probe_object(const std::shared_ptr<const Location>& location, bool 
       ask_with_retries(*location, {.prepare = [](Get& get) { get.range = "0-0"; },
                                    .reader = {check_first_byte, [](std::span<const std::byte>) {}},
                                    .was_reached = was_reached});
-  if (reply.status == 416) return {remote_object(location, {.etag = "empty"})};
+  if (reply.status == 416) return {remote_object(location, {})};
   if (reply.failure) return {.reply = reply};
   const ObjectState state{SentRange(reply).total, reply.header("etag"),
                           reply.header("last-modified")};

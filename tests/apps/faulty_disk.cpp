@@ -14,6 +14,7 @@
 //   DISK_READS=PART  the file "reads" gets a line with the size of each pread
 //   DISK_LOCKS=N     flock fails with the error N, or with 0 succeeds and keeps nobody out
 //   DISK_HOST=NAME   the process is on another host
+//   DISK_NFS=1       every file system says that it is NFS
 //   DISK_HURRY=1     sleeps take no time
 
 #include <array>
@@ -28,6 +29,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -92,10 +94,12 @@ ssize_t faulty_pread(int descriptor, void* bytes, size_t count, off_t at) asm("p
 void* faulty_fdopendir(int descriptor) asm("fdopendir");
 int faulty_flock(int descriptor, int operation) asm("flock");
 int faulty_gethostname(char* name, size_t size) asm("gethostname");
+int faulty_statfs(const char* path, long* type_and_more) asm("statfs");
 int faulty_nanosleep(const timespec* time, timespec* left) asm("nanosleep");
 }
 asm(".globl open64, pwrite64\n.set open64, open\n.set pwrite64, pwrite");
 asm(".globl pread64\n.set pread64, pread");
+asm(".globl statfs64\n.set statfs64, statfs");
 
 int faulty_open(const char* path, int flags, ...) {
   const bool is_nameless = (flags & O_TMPFILE) == O_TMPFILE;
@@ -179,6 +183,12 @@ int faulty_gethostname(char* name, size_t size) {
   const char* other = std::getenv("DISK_HOST");
   std::snprintf(name, size, "%s", other != nullptr ? other : real.nodename);
   return 0;
+}
+
+int faulty_statfs(const char* path, long* type_and_more) {
+  const auto result = static_cast<int>(syscall(SYS_statfs, path, type_and_more));
+  if (result == 0 && std::getenv("DISK_NFS") != nullptr) *type_and_more = NFS_SUPER_MAGIC;
+  return result;
 }
 
 int faulty_nanosleep(const timespec* time, timespec* left) {

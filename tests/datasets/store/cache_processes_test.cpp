@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -62,6 +63,19 @@ TEST_CASE_METHOD(SharedCache, "processes on several data sets keep to the capaci
   CHECK(run({"one 40 150000", "one 40 150000 parts", "two 40 150000", "three 40 150000"}));
   CHECK(blocks_made() >= 80);
   CHECK(cached_bytes() <= 150'000);
+}
+
+TEST_CASE_METHOD(SharedCache,
+                 "on NFS each host has its own blocks, until it has been away for a day") {
+  const fs::path blocks = folder / "cache/blocks";
+  for (const std::string host : {"a", "b", "a"})
+    CHECK(run({"set 3 75000"}, "DISK_NFS=1 DISK_HOST=" + host));
+  CHECK(blocks_made() == 6);
+  last_write_time(blocks / "host-b/total",
+                  fs::file_time_type::clock::now() - std::chrono::hours(25));
+  CHECK(run({"set 3 75000"}, "DISK_NFS=1 DISK_HOST=c"));
+  CHECK(exists(blocks / "host-a"));
+  CHECK_FALSE(exists(blocks / "host-b"));
 }
 
 TEST_CASE_METHOD(SharedCache, "a process that is killed at any moment spoils nothing") {
