@@ -9,7 +9,6 @@
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/folder_layout.hpp>
-#include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/version_1.hpp>
 #include <millrace/datasets/formats/cifar_files.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
@@ -20,6 +19,8 @@
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/datasets/io/text_file.hpp>
+#include <millrace/datasets/shards/shard_data.hpp>
+#include <millrace/datasets/shards/shard_names.hpp>
 
 namespace millrace {
 namespace {
@@ -66,15 +67,21 @@ void refuse_label_table(const fs::path& path, const ImageDataOptions& options) {
 }
 
 ImageData open_file(const fs::path& file, const ImageDataOptions& options) {
-  layouts::refuse_imagenet_archives(file.parent_path(), {file.filename().string()});
   if (!fs::is_regular_file(file)) refuse(file, "is neither a regular file nor a folder");
   const detail::InputFile input(file);
+  const std::string_view kind = detail::kind_of_file(input.head());
+  const bool may_be_shard =
+      detail::has_shard_name(file.native()) || kind == "a tar archive" || kind == "a Parquet file" ||
+      kind.starts_with("a zip archive");
+  if (may_be_shard && !detail::is_cifar_archive(file) && !is_hdf5(file)) {
+    return detail::open_shards(file, options);
+  }
   refuse_label_table(file, options);
   if (is_hdf5(file)) return open_hdf5({file}, options);
   if (auto cifar = detail::open_cifar(file, options)) return std::move(*cifar);
-  const std::string_view kind = detail::kind_of_file(input.head());
-  refuse(file, "is {}{}not a set of images; name a folder, a CIFAR archive or an HDF5 file", kind,
-         kind.empty() ? "" : ", ");
+  refuse(file,
+         "is {}{}not a set of images; name a folder, a tar, zip or Parquet file, or an HDF5 file",
+         kind, kind.empty() ? "" : ", ");
 }
 
 bool has_images_below(const Folder& folder, ReadingRules rules, int depth = 4) {
@@ -88,8 +95,12 @@ ImageData open_folder(const fs::path& path, const ImageDataOptions& options) {
   const ReadingRules rules = options.decoding.rules;
   const bool is_old = rules == ReadingRules::version_1;
   const Folder folder = detail::list_folder(path, rules);
-  const auto layout = is_old ? layouts::version_1::find_layout(folder, options)
-                             : layouts::find_layout(folder, options);
+  const bool has_shards = detail::holds_shards(folder, options);
+  const auto find_layout = [&] {
+    return is_old ? layouts::version_1::find_layout(folder, options)
+                  : layouts::find_layout(folder, options);
+  };
+  const auto layout = has_shards ? layouts::FolderLayout() : find_layout();
   const auto open_folders = is_old ? layouts::version_1::open_folders : layouts::open_folders;
   if (layout.divided) return open_folders(layout, options);
   if (const fs::path cifar = detail::find_cifar(folder); !cifar.empty()) {
@@ -114,12 +125,11 @@ ImageData open_folder(const fs::path& path, const ImageDataOptions& options) {
       refuse_label_table(path, options);
       return open_hdf5(arrays, options);
     }
-    if (folder.images.empty()) {
-      layouts::refuse_imagenet_archives(path, folder.others);
+    if (folder.images.empty() && (!has_shards || detail::is_cifar_archive(archives[0]))) {
       return open_file(archives[0], options);
     }
   }
-  return open_folders(layout, options);
+  return has_shards ? detail::open_shards(path, options) : open_folders(layout, options);
 }
 
 }  // namespace
@@ -128,7 +138,11 @@ ImageData open_image_data(const fs::path& path, const ImageDataOptions& options)
   const bool is_old = options.decoding.rules == ReadingRules::version_1;
   ImageData data;
   try {
-    data = is_folder(path) ? open_folder(path, options) : open_file(path, options);
+    if (detail::is_shard_list(path)) {
+      data = detail::open_shards(path, options);
+    } else {
+      data = is_folder(path) ? open_folder(path, options) : open_file(path, options);
+    }
   } catch (const InputError& error) {
     // Such runs went on without a validation set that they did not need, whatever its fault.
     if (!is_old || options.needs_val || !options.wants_val) throw;

@@ -65,8 +65,9 @@ struct ImageData {
   bool val_is_test = false;
 };
 
-/// Opens CIFAR-10 or CIFAR-100, class folders, ImageNet, HDF5 arrays or a pack (see
-/// docs/reference/images.md). Progress goes to `notice`. Throws `InputError`.
+/// Opens CIFAR-10 or CIFAR-100, class folders, ImageNet, HDF5 arrays, a pack or shards, for which
+/// `path` may be a list or an address (see docs/reference/images.md). Progress goes to `notice`.
+/// Throws `InputError`.
 ImageData open_image_data(const std::filesystem::path& path, const ImageDataOptions& options = {});
 
 /// Reads a class list as `ImageDataOptions::class_list` does. Throws `InputError`.

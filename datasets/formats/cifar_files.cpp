@@ -143,21 +143,27 @@ class Batches {
   Part train_, test_;
 };
 
+/// An archive of image files is not read to its end.
+constexpr int max_files_beside_cifar = 1000;
+
+std::optional<CifarFile> role_of_member(const fs::path& member) {
+  const auto hides = [](const fs::path& part) { return is_leftover(part.string()); };
+  if (std::any_of(member.begin(), member.end(), hides)) return std::nullopt;
+  return role_of(member.filename().string());
+}
+
 void add_members(Archive& archive, const fs::path& path, Batches& batches) {
-  // An archive of image files is not read to its end.
-  constexpr int max_other_files = 1000;
   int others = 0;
-  for (std::optional<std::string> name; others < max_other_files && (name = archive.next());) {
+  for (std::optional<std::string> name;
+       others < max_files_beside_cifar && (name = archive.next());) {
     const fs::path member = fs::path(*name).lexically_normal().relative_path();
-    const auto role = role_of(member.filename().string());
-    const auto hides = [](const fs::path& part) { return is_leftover(part.string()); };
-    if (role && std::none_of(member.begin(), member.end(), hides)) {
+    if (const auto role = role_of_member(member)) {
       batches.add(*role, path / member, [&] { return archive.read(); });
     } else {
       ++others;
     }
   }
-  if (batches.empty() || others == max_other_files) {
+  if (batches.empty() || others == max_files_beside_cifar) {
     refuse(path, "is an archive, but not one of CIFAR's batches; unpack it, and name the folder");
   }
 }
@@ -187,10 +193,27 @@ void collect(const Folder& folder, int depth, std::vector<CifarCopy>& unpacked,
 
 }  // namespace
 
+bool is_cifar_archive(const fs::path& file) try {
+  Archive archive(file);
+  for (int others = 0; archive.is_archive() && others < max_files_beside_cifar; ++others) {
+    const std::optional<std::string> name = archive.next();
+    // No more is read of WebDataset's shards, or of ImageNet's tar of tars.
+    if (!name || has_ending(*name, {".cls", ".tar"})) break;
+    const auto role = role_of_member(fs::path(*name).lexically_normal().relative_path());
+    if (role && role->part != CifarFile::Part::names) return true;
+  }
+  return false;
+} catch (const InputError&) {
+  return false;  // whoever reads it next names the fault
+}
+
 fs::path find_cifar(const Folder& folder) {
   std::vector<CifarCopy> unpacked;
   std::vector<CifarCopy> archives;
   collect(folder, 2, unpacked, archives);
+  if (unpacked.empty()) {
+    std::erase_if(archives, [](const CifarCopy& one) { return !is_cifar_archive(one.path); });
+  }
   const auto& found = unpacked.empty() ? archives : unpacked;
   for (const auto& other : found) {
     if (other.classes == found[0].classes) continue;

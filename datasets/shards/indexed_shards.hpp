@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include <millrace/datasets/image_data.hpp>
@@ -17,6 +18,10 @@ struct IndexedShards {
   std::vector<LeftOut> left_out;
   /// The samples, with these labels in their place.
   std::function<DatasetPtr(std::vector<std::int32_t> labels)> open;
+  /// Tells these samples from others, wherever they lie. If empty, the shards' sizes do.
+  std::string digest;
+  /// If not empty, there are no samples, and this is the message of the error.
+  std::string why_unusable;
 };
 
 /// Both throw `InputError`.
