@@ -2,6 +2,7 @@
 #include <utility>
 
 #include <millrace/base/detail/file_io.hpp>
+#include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/text/documents.hpp>
@@ -18,7 +19,7 @@ constexpr std::size_t blocks_in_long_record = 4;
 
 DocumentReader::DocumentReader(const DataFile& file, TextSource source, std::size_t block_bytes,
                                const TextPlace& from)
-    : source_(std::move(source)), block_bytes_(block_bytes) {
+    : path_(file), source_(std::move(source)), block_bytes_(block_bytes) {
   const bool is_raw = source_.reads_all_as_plain_text();
   if (!is_raw && file.is_parquet()) {
     rows_.emplace(file.object(), source_.field(), from);
@@ -32,7 +33,15 @@ DocumentReader::DocumentReader(const DataFile& file, TextSource source, std::siz
   reader.read(held_);
   const bool is_json = !is_raw && (is_named_as_json(file) || starts_as_json(held_));
   reader.skip_to(from, held_);
-  if (is_json) records_.emplace(reader, std::exchange(held_, {}), from);
+  if (!is_json) return;
+  const auto is_document = [this](const std::string& start) { return opens_document(start, source_); };
+  records_.emplace(reader, std::exchange(held_, {}), from,
+                   LongStrings{blocks_in_long_record * block_bytes, is_document});
+}
+
+bool DocumentReader::is_between_records() const {
+  if (records_ && (has_long_record_ || records_->is_in_long_string())) return false;
+  return has_records() && rest_.empty();
 }
 
 bool DocumentReader::read(std::string& text) {
@@ -41,7 +50,7 @@ bool DocumentReader::read(std::string& text) {
     text += std::exchange(held_, {});
     return true;
   }
-  if (rest_.empty() && !start_record()) return false;
+  if (rest_.empty() && !refill()) return false;
   std::size_t count = std::min(rest_.size(), block_bytes_);
   while (count < rest_.size() && continues_character(rest_[count])) ++count;
   text += rest_.substr(0, count);
@@ -50,17 +59,28 @@ bool DocumentReader::read(std::string& text) {
   return true;
 }
 
-bool DocumentReader::start_record() {
+bool DocumentReader::refill() {
   if (rows_) {
     const std::optional<std::string_view> row = rows_->next();
     rest_ = row.value_or("");
     return row.has_value();
   }
-  if (!records_ || !reader_) return false;
-  if (!std::exchange(has_long_record_, false) && !records_->next(record_)) return false;
-  held_ = document_in(JsonRecord(std::move(record_)), reader_->path(), source_);
+  if (!records_) return false;
+  const bool has_record = std::exchange(has_long_record_, false) || records_->is_in_long_string();
+  if (!has_record && !records_->next(record_)) return false;
+  held_ = next_json_text(*records_);
   rest_ = held_;
   return true;
+}
+
+std::string DocumentReader::next_json_text(JsonRecords& records) {
+  if (!records.is_in_long_string()) return document_in(std::exchange(record_, {}), path_, source_);
+  std::string text = document_in(records.next_part(record_), path_, source_);
+  if (!records.is_in_long_string() && !document_in(record_, path_, source_).empty()) {
+    refuse(path_, "line {}: the record has the field {} twice; keep one", record_.line,
+           excerpt(source_.field()));
+  }
+  return text;
 }
 
 std::vector<JsonRecord> DocumentReader::read_short_records() {
@@ -69,7 +89,7 @@ std::vector<JsonRecord> DocumentReader::read_short_records() {
   if (!records_ || !is_between_records()) return records;
   try {
     for (std::size_t bytes = 0; bytes < block_bytes_ && records_->next(record_);) {
-      has_long_record_ = record_.text.size() > blocks_in_long_record * block_bytes_;
+      has_long_record_ = records_->is_in_long_string() || record_.text.size() > blocks_in_long_record * block_bytes_;
       if (has_long_record_) break;
       bytes += record_.text.size() + sizeof record_;
       records.push_back(record_);

@@ -28,7 +28,7 @@ class DocumentReader {
   /// Appends about a block of one document at most, perhaps nothing. False once all is read.
   bool read(std::string& text);
   /// Whether `read` has given all of its last record.
-  bool is_between_records() const { return has_records() && rest_.empty() && !has_long_record_; }
+  bool is_between_records() const;
   /// About a block of the next JSON records, for another thread to parse. Empty if only `read` can
   /// go on: with other formats, within or before a long record, and at the end.
   std::vector<JsonRecord> read_short_records();
@@ -37,14 +37,17 @@ class DocumentReader {
   std::optional<TextPlace> place(std::size_t unread);
 
  private:
-  bool start_record();
+  /// Moves `rest_` to the next document, or to the next part of a long one.
+  bool refill();
+  std::string next_json_text(JsonRecords& records);
 
+  std::filesystem::path path_;
   TextSource source_;
   std::size_t block_bytes_;
   std::optional<TextReader> reader_;
   std::optional<JsonRecords> records_;
   std::optional<ParquetRows> rows_;
-  /// The first block of plain text until it is read, or the document of the last JSON record.
+  /// The first block of plain text until it is read, or the last text from JSON.
   std::string held_;
   /// What is left of the last record's document.
   std::string_view rest_;

@@ -99,4 +99,13 @@ std::string document_in(const JsonRecord& json, const std::filesystem::path& fil
   return value->is_array() ? text_of_messages(*value, source.dialogues) : "";
 }
 
+bool opens_document(const std::string& start, const TextSource& source) {
+  const auto gives = [&](const std::string& text) {
+    const nlohmann::json record = json_or_null(start + text + "\"}");
+    return record.contains(source.field()) && record[source.field()] == text;
+  };
+  // An earlier field may hold one of the two by chance.
+  return start == "\"" || (gives("a") && gives("b"));
+}
+
 }  // namespace millrace::detail

@@ -12,4 +12,7 @@ namespace millrace::detail {
 std::string document_in(const JsonRecord& json, const std::filesystem::path& file,
                         const TextSource& source);
 
+/// Whether the string that `start`, the start of a record, ends by opening is its document.
+bool opens_document(const std::string& start, const TextSource& source);
+
 }  // namespace millrace::detail

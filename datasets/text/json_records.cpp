@@ -9,6 +9,20 @@
 #include <millrace/datasets/text/json_records.hpp>
 
 namespace millrace::detail {
+namespace {
+
+/// How much of the start of a JSON string has only whole escapes, and whole pairs of surrogates.
+std::size_t length_of_whole_escapes(std::string_view text) {
+  constexpr std::size_t pair_bytes = 12;
+  for (std::size_t at = text.find('\\'); at != std::string_view::npos; at = text.find('\\', at)) {
+    if (at + pair_bytes > text.size()) return at;
+    const bool starts_pair = is_one_of(text.substr(at + 1, 3), {"ud8", "ud9", "uda", "udb"});
+    at += starts_pair ? pair_bytes : 2;
+  }
+  return text.size();
+}
+
+}  // namespace
 
 bool starts_as_json(std::string_view text) {
   const auto take = [&](char mark) {
@@ -23,11 +37,11 @@ bool starts_as_json(std::string_view text) {
   return take('"') && take(':');
 }
 
-JsonRecords::JsonRecords(TextReader& reader, std::string start, const TextPlace& from)
+JsonRecords::JsonRecords(TextReader& reader, std::string start, const TextPlace& from, LongStrings long_strings)
     : reader_(reader),
       text_(std::move(start)),
       line_(from.json_line),
-      place_(static_cast<Place>(from.json_state)) {}
+      place_(static_cast<Place>(from.json_state)), long_strings_(std::move(long_strings)) {}
 
 TextPlace JsonRecords::place() {
   TextPlace place = reader_.place(text_.size() - at_);
@@ -58,7 +72,7 @@ bool JsonRecords::skip(std::string_view word) {
 
 void JsonRecords::check_size(const std::string& record) const {
   if (record.size() <= std::size_t{64} << 20U) return;
-  refuse_record("the record is over the limit of 64 MiB; save each document on a line of its own");
+  refuse_record("the record is over the limit of 64 MiB, apart from its text; save each document as one string on a line of its own");
 }
 
 bool JsonRecords::find_record() {
@@ -82,47 +96,75 @@ bool JsonRecords::find_record() {
   return false;
 }
 
-/// Takes what follows an opening quote, up to the closing one.
-void JsonRecords::take_string(std::string& record) {
-  for (bool escaped = false; has(); check_size(record)) {
-    const std::size_t first = at_;
-    bool closed = false;
-    while (at_ < text_.size() && !closed) {
-      if (!escaped) at_ += std::strcspn(&text_[at_], "\"\\\n");
-      if (at_ == text_.size()) break;
-      const char byte = text_[at_++];
-      if (byte == '\n') {
-        refuse_record(fmt::format("a JSON string is not closed on its line; repair it, {}",
-                                  or_read_it_as_text));
-      }
-      closed = !escaped && byte == '"';
-      escaped = !escaped && byte == '\\';
+/// Takes a string's bytes up to the end of the block, or up to its closing quote and returns true.
+bool JsonRecords::take_some_of_string(std::string& into) {
+  const std::size_t first = at_;
+  bool closed = false;
+  while (at_ < text_.size() && !closed) {
+    if (!is_escaped_) at_ += std::strcspn(&text_[at_], "\"\\\n");
+    if (at_ == text_.size()) break;
+    const char byte = text_[at_++];
+    if (byte == '\n') {
+      refuse_record(fmt::format("a JSON string is not closed on its line; repair it, {}",
+                                or_read_it_as_text));
     }
-    record.append(text_, first, at_ - first);
-    if (closed) return;
+    closed = !is_escaped_ && byte == '"';
+    is_escaped_ = !is_escaped_ && byte == '\\';
+  }
+  into.append(text_, first, at_ - first);
+  return closed;
+}
+
+/// Takes what follows an opening quote.
+void JsonRecords::take_string(std::string& record, bool may_stop) {
+  const std::size_t start = record.size();
+  for (; has() && !take_some_of_string(record); check_size(record)) {
+    if (record.size() - start <= long_strings_.least_bytes || !std::exchange(may_stop, false) ||
+        !long_strings_.is_wanted(record.substr(0, start))) {
+      continue;
+    }
+    is_in_long_string_ = true;
+    long_string_ = record.substr(start);
+    record.resize(start);
+    return;
   }
 }
 
-bool JsonRecords::next(JsonRecord& into) {
-  std::string& record = into.text;
-  record.clear();
-  if (!find_record()) return false;
-  into.line = record_line_;
-  for (std::int64_t depth = 0; has(); check_size(record)) {
+void JsonRecords::take_rest(std::string& record, bool may_stop) {
+  for (; !is_in_long_string_ && has(); check_size(record)) {
     if (skip("NaN") || skip("Infinity") || skip("-Infinity")) {
       record += "null";
       continue;
     }
     const char byte = text_[at_];
-    if (depth == 0 && !record.empty() && (byte == '\n' || byte == ',' || byte == ']')) break;
+    if (depth_ == 0 && !record.empty() && (byte == '\n' || byte == ',' || byte == ']')) break;
     ++at_;
     record += byte;
     if (byte == '\n') ++line_;
-    if (byte == '"') take_string(record);
-    if (byte == '{' || byte == '[') ++depth;
-    if ((byte == '}' || byte == ']') && --depth <= 0) break;
+    if (byte == '"') take_string(record, may_stop && depth_ <= 1);
+    if (byte == '{' || byte == '[') ++depth_;
+    if ((byte == '}' || byte == ']') && --depth_ <= 0) break;
   }
+}
+
+bool JsonRecords::next(JsonRecord& into) {
+  into.text.clear();
+  if (!find_record()) return false;
+  into.line = record_line_;
+  depth_ = 0;
+  take_rest(into.text, true);
   return true;
+}
+
+JsonRecord JsonRecords::next_part(JsonRecord& record) {
+  if (!has()) refuse_record("the file ends within a JSON string; copy it again");
+  is_in_long_string_ = !take_some_of_string(long_string_);
+  const std::size_t count =
+      is_in_long_string_ ? length_of_whole_escapes(long_string_) : long_string_.size() - 1;
+  JsonRecord part{'"' + long_string_.substr(0, count) + '"', record_line_};
+  long_string_.erase(0, count);
+  if (!is_in_long_string_) take_rest(record.text += '"', false);
+  return part;
 }
 
 }  // namespace millrace::detail

@@ -76,7 +76,7 @@ void PieceCutter::read(DocumentReader& reader) {
   const bool has_more = reader.read(pending_.text);
   if (pending_.text.size() > start) {
     pending_.grew_from(start);
-  } else if (has_more && reader.has_records()) {
+  } else if (has_more && reader.is_between_records() && !pending_.in_document) {
     ++empty_records_;
   }
   if (pending_.in_document && (!has_more || reader.is_between_records())) {

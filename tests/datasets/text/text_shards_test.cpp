@@ -57,6 +57,42 @@ TEST_CASE_METHOD(TextRig, "no format, shard, block size or thread count changes 
   }
 }
 
+TEST_CASE_METHOD(TextRig, "a long JSON string is read in parts, whatever they cut through") {
+  std::string escaped;
+  std::string text;
+  for (int i = 0; i < 200; ++i) {
+    escaped += R"(\ud83d\uDE00\\ud83d\"\n学\u00e9\uD83D\ude00\\)" + std::string(i % 5, ' ');
+    text += "😀\\ud83d\"\n学é😀\\" + std::string(i % 5, ' ');
+  }
+  const std::string quoted = '"' + escaped + '"';
+  const TextSource source =
+      write("a.jsonl", R"({"html": )" + quoted + R"(, "text": )" + quoted + ", \"n\": [1]}\n" +
+                           R"({"text": "a", "more": {"text": )" + quoted + "}, \"b\": " + quoted +
+                           "}\n" + quoted);
+  const std::string expected = tokenized(write("b.jsonl", json_lines({text, "a", text})),
+                                         small_bpe(), cache / "out");
+  for (const std::size_t block : {1, 5, 64}) {
+    CHECK((tokenized(source, small_bpe(), cache / "out", {.block_bytes = block}) == expected));
+  }
+
+  const auto check = [&](const std::string& rest, const std::string& part) {
+    const TextSource bad = write("c.jsonl", "\n{\"text\": \"" + escaped + rest);
+    check_refused([&] { tokenized(bad, small_bpe(), cache / "out", {.block_bytes = 64}); },
+                  {"line 2", part});
+  };
+  check("", "ends within a JSON string");
+  check(R"(\x"})", "not valid JSON");
+  check(R"(", "n": })", "not valid JSON");
+  check(R"(", "text": "b"})", "twice");
+
+  // It gives text long before it has seen the record's end.
+  const TextSource cut = write("d.jsonl", R"({"text": ")" + escaped);
+  detail::DocumentReader reader(cut.path, cut, 64);
+  std::string start;
+  while (start.size() < text.size() / 2) REQUIRE(reader.read(start));
+  CHECK(text.starts_with(start));
+}
+
 TEST_CASE_METHOD(TextRig, "plain files are one text for BPE, also next to records") {
   write("a/0.txt", "the");
   write("a/1.txt", "\nthe ");
