@@ -89,6 +89,10 @@ command_bench() {
   need_peers
   build_product
   if [[ " ${names[*]} " == *" loader "* ]]; then build release millrace_python; fi
+  if [[ " ${names[*]} " == *" shards "* ]]; then
+    need_store
+    build release with_minio
+  fi
   for name in "${names[@]}"; do
     MILLRACE_PROGRAM=$program "$MILLRACE_PEERS_PYTHON" "$root/bench/$name.py" "$@"
   done

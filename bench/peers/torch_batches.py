@@ -3,11 +3,13 @@
 import argparse
 import itertools
 from collections.abc import Callable, Iterator
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
@@ -65,8 +67,26 @@ def training_folder(data: Path) -> Path:
     return data / "train" if (data / "train").is_dir() else data
 
 
-def decode_to_tensor(path: str) -> Any:
-    return io.decode_image(path, mode=io.ImageReadMode.RGB)
+def decode_to_tensor(path_or_bytes: Any) -> Any:
+    return io.decode_image(path_or_bytes, mode=io.ImageReadMode.RGB)
+
+
+def shards_in(data: Path) -> list[str]:
+    return sorted(map(str, data.glob("train-*.tar")))
+
+
+def shard_stream(shards: list[str], on_pillow: bool, transform: Callable[[Any], Any]) -> Any:
+    """Endless, with webdataset's usual buffer. Its general decoder would only add work."""
+    import webdataset
+
+    def load(sample: dict[str, Any]) -> tuple[Any, int]:
+        if on_pillow:
+            image = Image.open(BytesIO(sample["jpg"])).convert("RGB")
+        else:
+            image = decode_to_tensor(torch.frombuffer(bytearray(sample["jpg"]), dtype=torch.uint8))
+        return transform(image), int(sample["cls"])
+
+    return webdataset.WebDataset(shards, resampled=True, shardshuffle=False).shuffle(1000).map(load)
 
 
 def batches(given: argparse.Namespace, pipeline: str, workers: int) -> Iterator[tuple[Any, Any]]:
@@ -80,10 +100,13 @@ def batches(given: argparse.Namespace, pipeline: str, workers: int) -> Iterator[
     transform = transforms.Compose([*steps, finish] if each_sample else steps)
     if given.app == "cifar":
         data = Cifar(given.data, on_pillow, transform)
+    elif shards := shards_in(given.data):
+        data = shard_stream(shards, on_pillow, transform)
     else:
         load = datasets.folder.pil_loader if on_pillow else decode_to_tensor
         data = datasets.ImageFolder(training_folder(given.data), transform, loader=load)
-    order = (index for _ in itertools.count() for index in torch.randperm(len(data)).tolist())
+    indices = (index for _ in itertools.count() for index in torch.randperm(len(data)).tolist())
+    order = None if isinstance(data, IterableDataset) else indices
     context = {"multiprocessing_context": "fork", "persistent_workers": True} if workers else {}
     loader = DataLoader(data, given.batch_size, sampler=order, num_workers=workers, **context)
     for images, labels in loader:

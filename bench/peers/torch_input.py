@@ -6,7 +6,7 @@ import json
 import time
 
 import torch
-from torch_batches import argument_parser, batches
+from torch_batches import argument_parser, batches, shards_in
 
 
 def rate_of(given: argparse.Namespace, pipeline: str, workers: int) -> float:
@@ -37,6 +37,7 @@ def main() -> None:
         # Spinning OpenMP threads would take the workers' cores.
         torch.set_num_threads(max(all_threads - workers, 1))
         name = f"PyTorch {torch.__version__}, {pipeline}, workers={workers}"
+        name += ", webdataset" if shards_in(given.data) else ""
         results.append({"name": name, "rate": rate_of(given, pipeline, workers)})
     print(json.dumps(results))
 

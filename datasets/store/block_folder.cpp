@@ -46,15 +46,6 @@ bool is_file_at(const FileDescriptor& file, const fs::path& path) {
          open.st_ino == named.st_ino;
 }
 
-/// Its writer holds a lock. If that process is suspended, or there are no locks, only silence
-/// tells.
-bool is_abandoned_part(const fs::path& path) {
-  const FileDescriptor file(path, O_RDWR);
-  std::error_code gone;
-  return !file || flock(file.number(), LOCK_EX | LOCK_NB) == 0 ||
-         last_write_time(path, gone) + std::chrono::minutes(1) < fs::file_time_type::clock::now();
-}
-
 }  // namespace
 
 /// Holds the folder's lock, and the disk that its files take.
@@ -70,17 +61,14 @@ class BlockFolder::Total {
   Total& operator=(const Total&) = delete;
   ~Total() { file_->store(bytes); }
 
+  /// A suspended writer or a forked child may have it open, which would keep its bytes on the disk.
   bool remove(const fs::path& file) {
     const std::int64_t size = FileState::find(file).size;
+    const FileDescriptor emptied(file, O_WRONLY | O_NOFOLLOW);
     if (size < 0 || unlink(file.c_str()) != 0) return false;
+    std::ignore = ftruncate(emptied.number(), 0);
     bytes -= disk_taken_by(size);
     return true;
-  }
-
-  /// Its writer may still have it open, and so keep its bytes on the disk.
-  void remove_part(const fs::path& file) {
-    const FileDescriptor part(file, O_WRONLY);
-    if (remove(file)) std::ignore = ftruncate(part.number(), 0);
   }
 
   std::int64_t bytes = 0;
@@ -97,6 +85,18 @@ std::int64_t BlockFolder::capacity_for(std::int64_t file_bytes) {
   return folder_overhead + disk_taken_by(file_bytes);
 }
 
+// Its writer holds a lock. If that process is suspended, or there are no locks, only silence tells.
+// A file server's clock may be wrong, so that is measured here.
+bool BlockFolder::is_abandoned(const fs::path& part) {
+  const FileDescriptor file(part, O_RDWR);
+  if (!file || flock(file.number(), LOCK_EX | LOCK_NB) == 0) return true;
+  const auto now = std::chrono::steady_clock::now();
+  const std::int64_t modified = FileState::find(part).modified;
+  SeenPart& seen = seen_parts_[part];
+  if (seen.modified != modified) seen = {modified, now};
+  return now > seen.since + std::chrono::minutes(1);
+}
+
 void BlockFolder::recount(Total& total) {
   by_age_.clear();
   total.bytes = folder_overhead;
@@ -107,11 +107,12 @@ void BlockFolder::recount(Total& total) {
     total.bytes += disk_taken_by(state.size);
     if (!name.ends_with(part_suffix)) {
       by_age_.push_back({state.modified, name});
-    } else if (is_abandoned_part(file)) {
-      total.remove_part(file);
+    } else if (is_abandoned(file)) {
+      total.remove(file);
     }
   }
   std::ranges::sort(by_age_, std::greater(), &Listed::used);
+  std::erase_if(seen_parts_, [](const auto& seen) { return FileState::find(seen.first).size < 0; });
   has_counted_ = true;
 }
 
@@ -150,11 +151,12 @@ FileDescriptor BlockFolder::open(const std::string& name, bool counts_as_use) co
   return file;
 }
 
-void BlockFolder::discard(const std::string& name, const FileDescriptor& damaged) {
+bool BlockFolder::discard(const std::string& name, const FileDescriptor& damaged) {
   Total total(*this);
-  if (!is_file_at(damaged, path_ / name)) return;
+  if (!is_file_at(damaged, path_ / name)) return false;
   if (!total.remove(path_ / name)) cannot_write_blocks(path_, errno);
   recount(total);
+  return true;
 }
 
 BlockFolder::Claim BlockFolder::claim(const std::string& name, std::int64_t file_bytes,
@@ -166,8 +168,8 @@ BlockFolder::Claim BlockFolder::claim(const std::string& name, std::int64_t file
   }
   const fs::path path = (path_ / name) += part_suffix;
   if (FileState::find(path).size >= 0) {
-    if (!is_abandoned_part(path)) return Claim::is_being_written;
-    total.remove_part(path);
+    if (!is_abandoned(path)) return Claim::is_being_written;
+    total.remove(path);
   }
   if (!make_room(total, disk_taken_by(file_bytes))) return Claim::no_room_yet;
   FileDescriptor file;

@@ -5,9 +5,11 @@
 // use. Files come, go and change size only under the lock of the file `total`, which holds their
 // sum.
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -58,8 +60,8 @@ class BlockFolder {
   Claim claim(const std::string& name, std::int64_t file_bytes, std::unique_ptr<Part>& part);
   /// False if the block is not there.
   FileDescriptor open(const std::string& name, bool counts_as_use) const;
-  /// Removes a damaged block, unless another has already taken its place.
-  void discard(const std::string& name, const FileDescriptor& damaged);
+  /// Removes a block that could not be read. False if that was because it was evicted meanwhile.
+  bool discard(const std::string& name, const FileDescriptor& damaged);
 
  private:
   class Total;
@@ -67,7 +69,12 @@ class BlockFolder {
     std::int64_t used;
     std::string name;
   };
+  struct SeenPart {
+    std::int64_t modified = -1;
+    std::chrono::steady_clock::time_point since;
+  };
 
+  bool is_abandoned(const std::filesystem::path& part);
   void recount(Total& total);
   bool make_room(Total& total, std::int64_t bytes);
   bool evict_oldest(Total& total);
@@ -81,6 +88,7 @@ class BlockFolder {
   bool has_counted_ = false;
   /// The blocks at the last count, the oldest last. Whatever has come or been used since is newer.
   std::vector<Listed> by_age_;
+  std::map<std::filesystem::path, SeenPart> seen_parts_;
 };
 
 }  // namespace millrace::detail

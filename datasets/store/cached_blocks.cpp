@@ -17,6 +17,7 @@
 #include <millrace/datasets/store/block_fetch.hpp>
 #include <millrace/datasets/store/block_file.hpp>
 #include <millrace/datasets/store/cached_blocks.hpp>
+#include <millrace/datasets/store/forked_blocks.hpp>
 #include <millrace/datasets/store/host_folder.hpp>
 #include <millrace/datasets/store/traffic_meter.hpp>
 #include <millrace/devices/device.hpp>
@@ -124,8 +125,7 @@ class DiskCachedBlocks final : public CachedBlocks {
     for (int damaged = 0, tries = 0; damaged < 3 && tries < 1000; ++tries) {
       if (const FileDescriptor file = folder_.open(entry.name.file, true)) {
         if (read_pages(file.number(), entry.name, offset, into)) return true;
-        folder_.discard(entry.name.file, file);
-        ++damaged;
+        if (folder_.discard(entry.name.file, file)) ++damaged;
       } else if (!wait_for_fetch(entry)) {
         return false;
       }
@@ -259,7 +259,9 @@ class DiskCachedBlocks final : public CachedBlocks {
 
 std::unique_ptr<CachedBlocks> cache_blocks(std::function<BlockRecipe(std::int64_t block)> recipe_of,
                                            std::int64_t capacity, bool is_remote) {
-  return std::make_unique<DiskCachedBlocks>(std::move(recipe_of), capacity, is_remote);
+  return one_for_each_process([recipe_of = std::move(recipe_of), capacity, is_remote] {
+    return std::make_unique<DiskCachedBlocks>(recipe_of, capacity, is_remote);
+  });
 }
 
 }  // namespace millrace::detail

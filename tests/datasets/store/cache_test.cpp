@@ -5,6 +5,8 @@
 #include <thread>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <millrace/datasets/store/block_file.hpp>
 #include <millrace/devices/device.hpp>
@@ -158,6 +160,22 @@ TEST_CASE_METHOD(
   }
   CHECK(tries == 1);
   CHECK(cached_bytes() < 100);
+}
+
+TEST_CASE_METHOD(BlockCache, "a forked child reads and fetches blocks") {
+  auto cache = open(roomy);
+  CHECK(blocks.reads_right(*cache, 0));
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool is_right = blocks.reads_right(*cache, 0) && blocks.reads_right(*cache, 1);
+    cache.reset();
+    _exit(is_right ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(blocks.reads_right(*cache, 1));
+  CHECK(made == BlockNumbers{0});
 }
 
 TEST_CASE_METHOD(BlockCache, "many readers share a cache that is far too small") {
