@@ -6,7 +6,9 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/download.hpp>
 #include <millrace/datasets/shards/in_parallel.hpp>
+#include <millrace/datasets/shards/index_file.hpp>
 #include <millrace/datasets/shards/indexed_shards.hpp>
 #include <millrace/datasets/shards/parquet_scan.hpp>
 
@@ -76,7 +78,25 @@ ShardClasses join_shard_classes(std::vector<ScannedParquet>& scans) {
   return joined;
 }
 
+ParquetScan cached_parquet_scan(const ObjectPtr& shard, const std::string& label_column,
+                                std::size_t threads) {
+  // Raise the number whenever a scan would find something else, or a field changes.
+  const IndexFile file("parquet index 1", *shard, label_column);
+  if (auto scan = file.load<ParquetScan>()) return std::move(*scan);
+  ParquetScan scan = scan_parquet_images(shard, label_column, threads);
+  try {
+    file.save(scan);
+  } catch (const DownloadError&) {
+    return scan;  // the next start reads the labels again
+  }
+  return scan;
+}
+
 }  // namespace
+
+void code_fields(IndexCodec& code, ParquetScan& scan) {
+  code(scan.blocks, scan.labels, scan.classes, scan.label_column, scan.unused_columns);
+}
 
 IndexedShards index_parquet_images(const std::vector<ObjectPtr>& shards,
                                    const ImageDataOptions& options) {
@@ -86,7 +106,7 @@ IndexedShards index_parquet_images(const std::vector<ObjectPtr>& shards,
   std::set<ShardClasses> lists;
   std::mutex mutex;
   in_parallel(shards.size(), threads, [&](std::size_t index) {
-    ParquetScan scan = scan_parquet_images(shards[index], options.label_column, threads_for_each);
+    ParquetScan scan = cached_parquet_scan(shards[index], options.label_column, threads_for_each);
     const std::scoped_lock lock(mutex);
     const ShardClasses& classes = *lists.insert(std::exchange(scan.classes, {})).first;
     scans[index] = {.shard = shards[index].get(), .scan = std::move(scan), .classes = &classes};

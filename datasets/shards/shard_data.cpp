@@ -95,8 +95,8 @@ class LabelledShards {
  private:
   void read_split(SplitRole role, const std::vector<ObjectPtr>& shards, bool is_wanted) {
     const std::string place = shards[0]->name() + (shards.size() > 1 ? " and others" : "");
-    if (format_ == ShardFormat::parquet) refuse(place, "Parquet images cannot be read yet");
-    IndexedShards split = index_webdataset(shards, options_);
+    IndexedShards split = format_ == ShardFormat::parquet ? index_parquet_images(shards, options_)
+                                                          : index_webdataset(shards, options_);
     const std::vector<std::int32_t> own = labels_that_occur(split.labels);
     if (own.empty()) return leave_out_split(role, shards, split);
     // There may be millions of samples, so each label is looked up once.

@@ -10,7 +10,7 @@ target_compile_definitions(millrace_parquet_writer PRIVATE
 
 millrace_test(parquet_test
   SOURCES parquet_file_test.cpp parquet_images_test.cpp parquet_table_test.cpp
-  LIBRARIES millrace_dataset_helpers millrace_loopback_server millrace_parquet_writer)
+  LIBRARIES millrace_dataset_helpers millrace_minio millrace_parquet_writer)
 
 add_test(NAME parquet_matches_python COMMAND sh -c
   [["${MILLRACE_PEERS_PYTHON:?must name a Python with datasets}" -B "$0" "$1" "$2"]]

@@ -19,6 +19,8 @@ class ParquetShards {
  protected:
   /// Of the files in the folder.
   detail::IndexedShards index(const std::string& label_column = "") const {
+    // A file that is written again within a tick of the clock may keep its version.
+    std::filesystem::remove_all(cache_ / "shard-indexes");
     const auto is_shard = [](std::string_view name) { return name.ends_with(".parquet"); };
     return detail::index_parquet_images(detail::list_objects(folder_.path(), is_shard),
                                         {.label_column = label_column});
@@ -91,13 +93,18 @@ TEST_CASE_METHOD(ParquetShards, "Parquet shards give their images in place, unpa
   CHECK(samples->block_of(0).store->is_remote() == is_remote);
 }
 
-TEST_CASE_METHOD(ParquetShards, "indexing Parquet reads no images, and their block is one read") {
+TEST_CASE_METHOD(ParquetShards,
+                 "Parquet is indexed once, without its images, and a block is one read") {
   write_parquet_images(folder_ / "a.parquet", Names(40, std::string(50'000, 'x')), Labels(40, 0),
                        {}, {.group_rows = {20}, .is_packed = false});
   const auto shard = std::make_shared<DistantFile>(folder_ / "a.parquet");
   const detail::IndexedShards indexed = detail::index_parquet_images({shard}, {});
   CHECK(shard->bytes_read < 70'000);
-  const DatasetPtr samples = indexed.open(indexed.labels);
+  shard->reads = 0;
+  const detail::IndexedShards again = detail::index_parquet_images({shard}, {});
+  CHECK(shard->reads == 0);
+  CHECK(again.labels == Labels(40, 0));
+  const DatasetPtr samples = again.open(again.labels);
   samples->get(0);
   shard->reads = 0;
   for (int row = 0; row < 40; ++row) samples->get(row);
@@ -202,6 +209,22 @@ TEST_CASE_METHOD(ParquetShards, "Parquet shards with other lists of classes are 
   check_refused([&] { index(); }, {"b.parquet: gives two classes one name"});
   write({{"class", {"pug", "cat"}}}, "b.parquet");
   check_refused([&] { index(); }, {"b.parquet: has its labels in column 'class'"});
+}
+
+TEST_CASE_METHOD(ParquetShards, "a folder from the hub gives its splits, with a model's classes") {
+  const Names classes{"pug", "cat"};
+  write_parquet_images(folder_ / "data/train-00000-of-00001.parquet", {"a", "b", "c"}, {1, -1, 0},
+                       classes);
+  write_parquet_images(folder_ / "data/validation-00000-of-00001.parquet", {"d"}, {0}, classes);
+  write_parquet_images(folder_ / "data/test-00000-of-00001.parquet", {"e"}, {-1}, classes);
+  const ImageData data = open_image_data(folder_.path());
+  CHECK(data.classes == std::vector<ImageClass>{{"pug"}, {"cat"}});
+  REQUIRE(data.train->size() == 2);
+  CHECK(bytes_of(data.train->get(1)) == "c");
+  CHECK(data.val->label(0) == 0);
+  CHECK(data.test == nullptr);
+  CHECK(data.left_out.size() == 2);
+  CHECK(open_image_data(folder_.path(), {.classes = {{"cat"}, {"pug"}}}).val->label(0) == 1);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "datasets/helpers.hpp"
 #include "datasets/parquet/parquet_writer.hpp"
+#include "datasets/store/minio.hpp"
 #include "support/files.hpp"
 
 namespace millrace::testing {
@@ -78,6 +79,26 @@ TEST_CASE("a Parquet table, whole or in parts, gives the samples of its CSV file
   }
   CHECK(fit_table(folder / "parts", {.decimal = Decimal::comma}).fingerprint ==
         expected.fingerprint);
+}
+
+TEST_CASE("a Parquet table is read from S3, and from the web in one request for a row group") {
+  const ScratchFolder folder;
+  const ScopedVariable cache("MILLRACE_CACHE", (folder / "cache").string());
+  write_parquet(folder / "houses/year=1/a.parquet", Houses(0, 12).columns, {.group_rows = {4}});
+  write_parquet(folder / "houses/year=2/b.parquet", Houses(12, 30).columns);
+  const Minio minio;
+  minio.put_folder(folder / "houses", "houses/");
+  const EncodedTable table = fit_table("s3://bucket/houses");
+  CHECK(table.encoding.features.at(0).name == "year");
+  CHECK(table.fingerprint == fit_table(folder / "houses").fingerprint);
+
+  LoopbackServer server;
+  server.serve("/", {.body = read_text(folder / "houses/year=1/a.parquet"), .has_ranges = true});
+  const std::string address = server.url() + "/a.parquet";
+  CHECK(fit_table(address).fingerprint == fit_table(folder / "houses/year=1").fingerprint);
+  CHECK(server.requests().size() <= 2 + 3);
+  check_refused([&] { fit_table(address + "?key=secret", {.target = "rent"}); },
+                {address + ": has no column 'rent'"});
 }
 
 TEST_CASE("every row of a Parquet table gets a prediction") {
