@@ -107,6 +107,33 @@ TEST_CASE_METHOD(Recorded, "idle time is traced to the stage behind it", "[verdi
   CHECK_THAT(verdict.cause, ContainsSubstring("75%"));
 }
 
+TEST_CASE_METHOD(Recorded, "a slow store is told from slow decoding", "[verdict]") {
+  stages.insert(stages.begin() + 1, {.name = "read", .items = 100, .inputs = {"sample"}});
+  find("decode")->inputs = {"read"};
+  StageReport& read = *find("read");
+  read.is_parallel = read.may_wait = read.is_aside = true;
+  read.seconds.mean = 0.1;
+  read.store = {.bytes_per_sample = 100e3, .is_remote = true, .bytes = 1 << 30};
+  const bool is_store = GENERATE(false, true);
+  work("decode", is_store ? 0.2 : 0.95);
+  read.busy = is_store ? 0.95 : 0.1;
+  read.on_core = 0.01;
+  read.store.waiting_seconds = is_store ? 9 : 1;
+  read.store.bytes_per_second = is_store ? 100e6 : 2.5e9;
+
+  CHECK(with({.compute = 0.25, .input = 0.75}).bottleneck == (is_store ? "read" : "decode"));
+  CHECK(verdict.bandwidth_to_feed == Approx(400e6));
+  CHECK(verdict.remarks.back() ==
+        std::string("Feeding the devices at full speed takes about 400 MB/s from the store; it delivered ") +
+            (is_store ? "100 MB/s." : "2.5 GB/s."));
+  CHECK((rate_of("Read the shards from a local disk, or from a faster store") > 0) == is_store);
+  if (!is_store) return;
+  CHECK_THAT(verdict.cause, ContainsSubstring("read waits for the store, which delivers 100 MB/s, "
+                                              "while decode is busy 20% of the time"));
+  CHECK_THAT(rate_of("Set --shard-cache to 1.25G, so that only the first epoch waits"), WithinRel(4000.0));
+  CHECK(verdict.cures.size() == 2);
+}
+
 TEST_CASE_METHOD(Recorded, "input that crowds a CPU's model out is named", "[verdict]") {
   work("decode", 0.9);
   CHECK(with({.compute = 0.95, .input = 0.05}).bottleneck == "forward_backward[0]");

@@ -12,7 +12,7 @@ function(millrace_python_test prefix name python)
 endfunction()
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
-set(without_torch loader shares lifetime)
+set(without_torch loader shares lifetime shards)
 foreach(name IN LISTS without_torch)
   millrace_python_test(python ${name} "${Python_EXECUTABLE}")
 endforeach()

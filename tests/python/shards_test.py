@@ -1,0 +1,105 @@
+"""`Images` on shards: compressed tars, which go through the cache as remote ones do."""
+
+import io
+import pickle
+import tarfile
+
+import millrace
+import numpy as np
+import pytest
+from millrace import transforms
+from support import labels_of, pixels_of, png_of, samples_of, write_images
+
+COUNT = 600
+PLAIN = transforms.Compose([transforms.CenterCrop(16), transforms.ToTensor()])
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    """Image n is in class n % 3. They are about 2.4 MB, in 60 shards."""
+    root = tmp_path_factory.mktemp("shards")
+    for shard in range(COUNT // 10):
+        with tarfile.open(root / f"train-{shard:03}.tar.gz", "w:gz") as tar:
+            for number in range(10 * shard, 10 * shard + 10):
+                fields = {"cls": b"%d" % (number % 3), "png": png_of(pixels_of(number))}
+                for field, content in fields.items():
+                    member = tarfile.TarInfo(f"{number:03}.{field}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+    return root
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MILLRACE_CACHE", str(tmp_path / "cache"))
+
+
+def numbered(shards, **options):
+    images = millrace.Images(shards, transform=PLAIN, **{"shard_cache": "1M", **options})
+    images.targets = np.arange(len(images))
+    return images
+
+
+def most_shards_open(order):
+    """Those that have begun and not ended, at the worst place."""
+    places = [np.flatnonzero(np.array(order) // 10 == shard) for shard in range(COUNT // 10)]
+    return max(sum(one[0] <= place <= one[-1] for one in places) for place in range(len(order)))
+
+
+def test_shards_give_the_samples_of_a_folder(shards, tmp_path):
+    folder = millrace.Images(write_images(tmp_path / "folder", COUNT), transform=PLAIN)
+    listed = millrace.Images(f"{shards}/train-{{000..059}}.tar.gz", transform=PLAIN)
+    assert sorted(samples_of(millrace.DataLoader(listed, 32, shuffle=True))) == sorted(
+        samples_of(millrace.DataLoader(folder, 32))
+    )
+
+
+def test_an_epoch_keeps_to_the_window_and_has_each_sample_once(shards):
+    loader = millrace.DataLoader(numbered(shards, shuffle_window=50), 32, shuffle=True, seed=0)
+    first, second = labels_of(loader), labels_of(loader)
+    assert sorted(first) == sorted(second) == list(range(COUNT))
+    assert first != second
+    assert most_shards_open(first) == most_shards_open(second) == 5
+
+
+def test_an_epoch_resumes_on_other_ranks_with_the_same_batches(shards):
+    def loader(batch_size, **ranks):
+        images = pickle.loads(pickle.dumps(numbered(shards)))
+        return millrace.DataLoader(images, batch_size, shuffle=True, seed=0, **ranks)
+
+    whole = [labels.tolist() for _, labels in loader(24)]
+    broken = loader(24)
+    for _ in zip(range(7), broken, strict=False):
+        state = broken.state_dict()
+    ranks = [loader(8, rank=rank, world_size=3) for rank in range(3)]
+    for one in ranks:
+        one.load_state_dict(state)
+    steps = [sorted(labels_of(step)) for step in zip(*ranks, strict=True)]
+    assert steps == [sorted(step) for step in whole[7:]]
+
+
+def test_the_window_cannot_change_within_an_epoch(shards):
+    loader = millrace.DataLoader(numbered(shards, shuffle_window=50), 32, shuffle=True)
+    for _ in zip(range(2), loader, strict=False):
+        state = loader.state_dict()
+    other = millrace.DataLoader(numbered(shards, shuffle_window=60), 32, shuffle=True)
+    with pytest.raises(millrace.InputError, match="shuffle_window has changed from 50 to 60"):
+        other.load_state_dict(state)
+
+
+def test_a_window_that_the_cache_cannot_hold_is_refused(shards):
+    with pytest.raises(millrace.InputError, match="set shard_cache= to"):
+        labels_of(millrace.DataLoader(numbered(shards, shuffle_window=500), 32, shuffle=True))
+
+
+def test_a_subset_with_a_distributed_sampler_keeps_to_the_window(shards):
+    torch = pytest.importorskip("torch")
+    kept = np.random.default_rng(0).permutation(COUNT)[:570].tolist()
+    subset = torch.utils.data.Subset(numbered(shards, shuffle_window=50), kept)
+    shares = []
+    for rank in range(2):
+        sampler = torch.utils.data.DistributedSampler(subset, 2, rank)
+        shares.append(labels_of(millrace.DataLoader(subset, 15, sampler=sampler)))
+    order = [sample for pair in zip(*shares, strict=True) for sample in pair]
+    assert sorted(order) == sorted(kept)
+    assert most_shards_open(order) == 5
