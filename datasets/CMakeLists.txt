@@ -25,7 +25,7 @@ file(GLOB per_sample
   images/digit.cpp images/exif.cpp images/decode_memory.cpp images/huffman_*.cpp images/jpeg.cpp
   images/pnm.cpp images/stored_image.cpp
   io/input_file.cpp io/records.cpp io/text_file.cpp io/watched_file.cpp
-  shards/shard_blocks.cpp shards/webdataset.cpp
+  shards/member_samples.cpp shards/shard_blocks.cpp shards/webdataset.cpp shards/zip_reader.cpp
   store/block_file.cpp
   text/bpe.cpp text/documents.cpp text/json_records.cpp text/text_reader.cpp text/token_file.cpp
   text/token_stream.cpp text/token_writer.cpp text/tokenizer_state.cpp text/windows.cpp)

@@ -26,7 +26,7 @@ void refuse_packed_classes(const Folder& folder) {
   for (const auto& name : folder.others) {
     const std::string stem = name.substr(0, name.find('.'));
     if (stem.starts_with('n') && !std::ranges::binary_search(folder.folders, stem)) {
-      refuse_imagenet_archives(folder.path, {name});
+      refuse_half_unpacked(folder.path, {name});
     }
   }
 }
@@ -144,7 +144,7 @@ ImageData FolderLabeller::finish(const Files& train, const Files& val, const Fil
 }
 
 void FolderLabeller::refuse_empty(const Folder& folder) const {
-  refuse_imagenet_archives(folder.path, folder.others);
+  refuse_half_unpacked(folder.path, folder.others);
   ignored_.report();
   refuse(folder.path,
          "holds no images; name a folder with a subfolder of images for each class, or with train "

@@ -9,6 +9,7 @@
 #include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/folders/splits.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -103,8 +104,7 @@ class ClassFolderCheck {
     const FileList files = images_below(tree.inner.path);
     for (std::int64_t i = 0; i < files.size(); ++i) {
       const std::string path = files.relative_path(i);
-      std::error_code error;
-      if (fs::file_size(tree.inner.path / path, error) != fs::file_size(outer_.path / path, error))
+      if (tree::file_size(tree.inner.path / path) != tree::file_size(outer_.path / path))
         return false;
     }
     return true;

@@ -7,6 +7,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 #include <millrace/datasets/io/records.hpp>
 
 namespace millrace::detail {
@@ -74,15 +75,14 @@ void FileList::tell_progress(std::int64_t more) {
 
 void FileList::add_tree(const fs::path& folder, Ignored& ignored,
                         const std::function<void(Folder&)>& filter) {
-  std::error_code error;
-  const fs::path real_root = fs::canonical(root_, error);
+  const fs::path real_root = tree::canonical(root_);
   std::set<fs::path> seen;
   // A folder's path sorts after its parent's, so taking the least one each time sorts them all.
   for (std::set<std::string> waiting{folder.string()}; !waiting.empty();) {
     const fs::path next = waiting.extract(waiting.begin()).value();
     const fs::path path = root_ + next.string();
-    const fs::path real = fs::canonical(path, error);
-    if (!error && (!seen.insert(real).second || (!next.empty() && lies_within(real_root, real)))) {
+    const fs::path real = tree::canonical(path);
+    if (!real.empty() && (!seen.insert(real).second || (!next.empty() && lies_within(real_root, real)))) {
       ignored.add(Ignored::Cause::bad_link, path);
       continue;
     }

@@ -239,7 +239,7 @@ class SplitReader {
                         layout_.train.empty() && (role == SplitRole::test || layout_.test.empty());
     if (split.is_empty()) {
       if (is_all) labeller_.refuse_empty(split.folder);
-      refuse_imagenet_archives(path, split.folder.others);
+      refuse_half_unpacked(path, split.folder.others);
       return labeller_.ignored().add_folder(path, "it holds no images");
     }
     // Test images often lie in one subfolder such as `unknown`, to suit torchvision.

@@ -8,6 +8,7 @@
 #include <millrace/datasets/folders/folder_layout.hpp>
 #include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/folders/splits.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
@@ -52,8 +53,7 @@ std::string wrapped_in(const Folder& folder) {
   if (std::ranges::any_of(inner.folders, is_split) || std::ranges::any_of(inner.folders, is_store))
     return name;
   // Beside an empty class, it is the one class that has images.
-  std::error_code error;
-  const auto is_empty = [&](const auto& one) { return fs::is_empty(folder.path / one, error); };
+  const auto is_empty = [&](const auto& one) { return tree::is_empty(folder.path / one); };
   return std::ranges::any_of(folder.folders, is_empty) ? "" : name;
 }
 
@@ -107,10 +107,9 @@ void look_above(FolderLayout& layout) {
 }  // namespace
 
 fs::path FolderLayout::find_file(std::initializer_list<std::string_view> names) const {
-  std::error_code error;
   for (const auto& place : places) {
     for (const auto name : names) {
-      if (fs::is_regular_file(place / name, error)) return place / name;
+      if (tree::is_regular_file(place / name)) return place / name;
     }
   }
   return {};

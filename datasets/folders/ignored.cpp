@@ -6,6 +6,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/ignored.hpp>
 #include <millrace/datasets/folders/listing.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -19,16 +20,16 @@ constexpr std::array causes_of_ignoring{
 std::int64_t count_contents(const fs::path& folder) {
   std::int64_t files = 0;
   std::int64_t images = 0;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied,
-                                              error);
-       !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
-    const std::string name = entry->path().filename().string();
-    std::error_code unknown;
-    if (is_leftover(name)) {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory(unknown)) {
-      ++(has_image_name(name) ? images : files);
+  for (std::vector waiting{folder}; !waiting.empty();) {
+    const fs::path next = std::move(waiting.back());
+    waiting.pop_back();
+    for (const auto& [name, is_folder] : tree::entries(next)) {
+      if (is_leftover(name)) continue;
+      if (!is_folder) {
+        ++(has_image_name(name) ? images : files);
+      } else if (std::error_code unknown; !fs::is_symlink(next / name, unknown)) {
+        waiting.push_back(next / name);
+      }
     }
   }
   return images > 0 ? images : files;

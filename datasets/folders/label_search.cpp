@@ -8,16 +8,12 @@
 #include <millrace/datasets/folders/file_list.hpp>
 #include <millrace/datasets/folders/label_search.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 #include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail::layouts {
 namespace {
 namespace fs = std::filesystem;
-
-bool is_same_file(const fs::path& a, const fs::path& b) {
-  std::error_code error;
-  return fs::equivalent(a, b, error);
-}
 
 /// A table of answers that are yet to be given has one value for all.
 bool is_placeholder(const LabelTable& table) {
@@ -47,14 +43,11 @@ std::vector<fs::path> files_in(const std::vector<fs::path>& places,
                                bool (*fits)(std::string_view)) {
   std::vector<fs::path> files;
   std::set<fs::path> seen;
-  std::error_code error;
   for (const auto& place : places) {
-    if (!seen.insert(fs::canonical(place, error)).second) continue;
+    if (!seen.insert(tree::canonical(place)).second) continue;
     std::set<fs::path> here;
-    for (const auto& entry : fs::directory_iterator(place, error)) {
-      const std::string name = entry.path().filename().string();
-      if (fits(name) && !is_leftover(name) && entry.is_regular_file(error))
-        here.insert(entry.path());
+    for (const auto& [name, is_folder] : tree::entries(place)) {
+      if (!is_folder && fits(name) && !is_leftover(name)) here.insert(place / name);
     }
     files.insert(files.end(), here.begin(), here.end());
   }
@@ -124,8 +117,7 @@ LabelTable LabelSearch::read(const Candidate& candidate, const FlatFolder& folde
   if (!layout_.val.empty()) query.elsewhere.push_back(SplitRole::val);
   if (!layout_.test.empty()) query.elsewhere.push_back(SplitRole::test);
 
-  std::error_code error;
-  if (!is_named && fs::is_empty(candidate.file, error)) return {};
+  if (!is_named && tree::is_empty(candidate.file)) return {};
   const std::string text =
       read_text_file(candidate.file, max_label_file_mebibytes, options_.decoding);
   LabelTable table = parse_label_file(text, candidate.file, folder.index, query);
@@ -205,7 +197,7 @@ void LabelSearch::use(const LabelTable& table) {
 
 bool LabelSearch::has_used(const fs::path& file) const {
   return std::ranges::any_of(unmatched_rows_,
-                             [&](auto& used) { return is_same_file(used.first, file); });
+                             [&](auto& used) { return tree::equivalent(used.first, file); });
 }
 
 void LabelSearch::add_unused(const std::vector<fs::path>& places, Ignored& ignored) const {
@@ -213,7 +205,7 @@ void LabelSearch::add_unused(const std::vector<fs::path>& places, Ignored& ignor
     if (rows > 0) ignored.add(file, rows, "these rows name no image that is there");
   }
   for (const fs::path& file : files_in(places, has_table_name)) {
-    if (!has_used(file) && !is_same_file(file, options_.class_list)) {
+    if (!has_used(file) && !tree::equivalent(file, options_.class_list)) {
       ignored.add(file, 1, "no labels are taken from this table");
     }
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <memory>
+#include <optional>
 #include <set>
 #include <system_error>
 
@@ -10,6 +11,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -24,7 +26,11 @@ std::string_view extension_of(std::string_view name) {
 bool is_unnamed_image(const fs::path& file, ReadingRules rules) {
   const std::string name = file.filename().string();
   if (!extension_of(name).empty() && !whole_number(extension_of(name))) return false;
-  std::string head = peek_start(file, 16);
+  // A member is read whole, and a large one with no extension is hardly an image.
+  constexpr std::int64_t most_member_bytes = 64 << 20;
+  if (tree::is_mounted(file) && tree::file_size(file) > most_member_bytes) return false;
+  const std::optional<std::string> member = tree::mounted_content(file);
+  std::string head = member ? *member : peek_start(file, 16);
   head.resize(16);
   const std::string_view brand(&head[4], 8);
   if (brand.starts_with("ftyp")) {
@@ -76,6 +82,20 @@ void add_entry(Folder& folder, std::string_view name, unsigned char type, Readin
   throw_file_error(path.string() + ": cannot be listed", cause);
 }
 
+void add_entries_on_disk(Folder& folder, ReadingRules rules) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(folder.path.c_str()),
+                                                   [](DIR* open) { return closedir(open); });
+  if (!stream) cannot_list(folder.path, errno);
+  for (;;) {
+    errno = 0;
+    const dirent* entry = readdir(stream.get());
+    if (entry == nullptr) break;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") add_entry(folder, name, entry->d_type, rules);
+  }
+  if (errno != 0) cannot_list(folder.path, errno);
+}
+
 }  // namespace
 
 bool is_leftover(std::string_view name) {
@@ -93,18 +113,14 @@ bool has_image_name(std::string_view name, ReadingRules rules) {
 }
 
 Folder list_folder(const fs::path& path, ReadingRules rules) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(path.c_str()),
-                                                   [](DIR* open) { return closedir(open); });
-  if (!stream) cannot_list(path, errno);
   Folder folder{.path = path};
-  for (;;) {
-    errno = 0;
-    const dirent* entry = readdir(stream.get());
-    if (entry == nullptr) break;
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") add_entry(folder, name, entry->d_type, rules);
+  if (tree::is_mounted(path)) {
+    for (const auto& [name, is_folder] : tree::entries(path)) {
+      add_entry(folder, name, is_folder ? DT_DIR : DT_REG, rules);
+    }
+  } else {
+    add_entries_on_disk(folder, rules);
   }
-  if (errno != 0) cannot_list(path, errno);
   for (auto* names : {&folder.folders, &folder.images, &folder.others}) {
     std::sort(names->begin(), names->end());
   }
@@ -113,11 +129,10 @@ Folder list_folder(const fs::path& path, ReadingRules rules) {
 
 bool holds_images(const fs::path& path) {
   std::set<fs::path> seen;
-  std::error_code error;
   for (std::vector<fs::path> waiting{path}; !waiting.empty();) {
     const fs::path next = std::move(waiting.back());
     waiting.pop_back();
-    if (!seen.insert(fs::canonical(next, error)).second) continue;
+    if (!seen.insert(tree::canonical(next)).second) continue;
     const Folder folder = list_folder(next);
     if (!folder.images.empty()) return true;
     for (const auto& name : folder.folders) waiting.push_back(next / name);

@@ -10,6 +10,7 @@
 #include <millrace/datasets/folders/split_lists.hpp>
 #include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 #include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail::layouts {
@@ -47,8 +48,7 @@ bool may_list_splits(std::string_view name) {
 std::string text_of_list(const fs::path& file, const TextDecoding& decoding) {
   std::string text = read_text_file(file, max_label_file_mebibytes, decoding);
   const fs::path numbered = file.parent_path() / "images.txt";
-  std::error_code error;
-  if (file.filename() != "train_test_split.txt" || !fs::exists(numbered, error)) return text;
+  if (file.filename() != "train_test_split.txt" || !tree::is_regular_file(numbered)) return text;
   std::map<std::string_view, std::string_view> flags;
   CsvRow row;
   for (CsvReader reader(text, ' '); reader.next(row);) flags[row.cell(0)] = row.cell(1);
@@ -146,13 +146,12 @@ SplitLists::SplitLists(const FolderLayout& layout, const ImageDataOptions& optio
     : layout_(layout), options_(options) {
   if (layout.has_splits_in_classes || layout.own_role != SplitRole::none) return;
   places.insert(places.end(), layout.places.begin(), layout.places.end());
-  std::error_code error;
   for (const fs::path& place : std::vector(places)) {
-    for (const auto& entry : fs::directory_iterator(place, error)) {
-      if (entry.is_directory(error) &&
-          name_has_word(entry.path().filename().string(),
+    for (const auto& [name, is_folder] : tree::entries(place)) {
+      if (is_folder &&
+          name_has_word(name,
                         {"split", "splits", "list", "lists", "imagesets", "meta", "labels"})) {
-        places.push_back(entry.path());
+        places.push_back(place / name);
       }
     }
   }
@@ -163,7 +162,7 @@ SplitLists::SplitLists(const FolderLayout& layout, const ImageDataOptions& optio
     return (role == SplitRole::val && !layout.val.empty()) ||
            (role == SplitRole::test && !layout.test.empty()) ||
            (role == SplitRole::none && layout.divided) ||
-           fs::equivalent(file, options.val_labels, error);
+           tree::equivalent(file, options.val_labels);
   });
   const auto may_hold_out = [](auto& file) { return role_of_list(file) != SplitRole::train; };
   if (layout.divided && std::ranges::none_of(files_, may_hold_out)) files_.clear();

@@ -6,6 +6,7 @@
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/mounted_tree.hpp>
 #include <millrace/datasets/io/text_file.hpp>
 
 namespace millrace::detail {
@@ -64,6 +65,12 @@ std::string to_utf8(std::string_view bytes, const std::filesystem::path& file,
 
 std::string read_text_file(const std::filesystem::path& file, int mebibytes,
                            const TextDecoding& decoding, std::string_view cure) {
+  if (const auto member = tree::mounted_content(file)) {
+    if (std::ssize(*member) > std::int64_t{mebibytes} << 20U || !kind_of_file(*member).empty()) {
+      refuse(file, "is not plain text of up to {} MiB; unpack the archive, or {}", mebibytes, cure);
+    }
+    return to_utf8(*member, file, decoding);
+  }
   InputFile input(file);
   if (const std::string_view kind = kind_of_file(input.head()); !kind.empty()) {
     refuse(file, "is {}; {}", kind, cure);

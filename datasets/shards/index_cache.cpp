@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Raise it whenever a scan would find something else, or a field changes.
-constexpr int tar_index_version = 1;
+constexpr int tar_index_version = 2;
 
 IndexFile index_file_of(const Object& tar, const std::string& label_column) {
   return {fmt::format("tar index {}", tar_index_version), tar, label_column};

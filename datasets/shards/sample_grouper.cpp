@@ -61,7 +61,7 @@ void SampleGrouper::add(const TarEntry& file, const std::string& content) {
   }
   if (wants_content(file)) {
     label_fields_.push_back({field, content});
-    has_cls_ = has_cls_ || kind_of_field(field) == "cls";
+    if (kind_of_field(field) == "cls") ++cls_count_;
   } else if (is_image_field(field)) {
     images_.push_back(file);
   } else {
@@ -96,7 +96,7 @@ void SampleGrouper::describe_fields() {
 
 void SampleGrouper::end_sample() {
   if (fields_.empty()) return;
-  if (samples_.fields.empty() || (candidates_.empty() && !images_.empty())) describe_fields();
+  if (samples_.fields.empty() || (image_count_ == 0 && !images_.empty())) describe_fields();
   if (images_.size() > 1) {
     note_problem(fmt::format(
         "has several images ({}), and any may be the input; a sample's key ends at the first dot "
@@ -112,7 +112,13 @@ void SampleGrouper::end_sample() {
     }
     if (!label.problem.empty()) note_problem(label.problem);
     if (fields_.size() > images_.size() && key_.find('/') == std::string::npos) ++flat_groups_;
-    candidates_.push_back({std::move(images_[0]), std::move(label)});
+    ++image_count_;
+    has_cls_sample_ = has_cls_sample_ || label.source == ".cls";
+    if (label.rank == SampleLabel::Rank::none) {
+      tally_member(samples_.unlabelled, images_[0].name);
+    } else {
+      candidates_.push_back({std::move(images_[0]), std::move(label)});
+    }
   }
   fields_.clear();
   label_fields_.clear();
@@ -156,9 +162,9 @@ bool SampleGrouper::finish(ShardSamples& samples) {
   const auto rank_of = [](const Candidate& one) { return one.label.rank; };
   const SampleLabel surest =
       candidates_.empty() ? SampleLabel() : std::ranges::min(candidates_, {}, rank_of).label;
-  const auto unlabelled = std::ranges::count(candidates_, SampleLabel::Rank::none, rank_of);
-  const bool is_webdataset = has_cls_ || 2 * unlabelled < std::ssize(candidates_);
-  samples_.has_flat_groups = 2 * flat_groups_ > std::ssize(candidates_);
+  const bool is_webdataset =
+      has_cls_sample_ || 2 * std::max(cls_count_, std::ssize(candidates_)) > image_count_;
+  samples_.has_flat_groups = 2 * flat_groups_ > image_count_;
   if (is_webdataset && !problem_.empty()) refuse(shard_, problem_);
   keep_labelled(surest.source);
   if (surest.rank == SampleLabel::Rank::doubtful && candidates_.size() > most_single_classes) {

@@ -24,11 +24,12 @@ class SampleGrouper {
   void add(const TarEntry& file, const std::string& content);
   void add_irregular(const TarEntry& entry);
 
-  bool is_evidently_webdataset() const { return has_cls_; }
+  bool is_evidently_webdataset() const { return has_cls_sample_; }
   /// Returns whether the tar is WebDataset. Throws `InputError` if it is, and breaks the rules.
   bool finish(ShardSamples& samples);
 
  private:
+  /// An image with a field that may be its label.
   struct Candidate {
     TarEntry image;
     SampleLabel label;
@@ -45,8 +46,8 @@ class SampleGrouper {
   std::vector<Candidate> candidates_;
   std::map<std::string, LeftOut> unused_;
   std::string problem_;
-  std::int64_t flat_groups_ = 0;
-  bool has_cls_ = false;
+  std::int64_t image_count_ = 0, cls_count_ = 0, flat_groups_ = 0;
+  bool has_cls_sample_ = false;
 
   // The sample that is being read.
   std::string key_, first_member_;

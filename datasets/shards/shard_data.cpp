@@ -13,7 +13,9 @@
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/records.hpp>
+#include <millrace/datasets/shards/archive_tree.hpp>
 #include <millrace/datasets/shards/class_names.hpp>
+#include <millrace/datasets/shards/imagenet_archives.hpp>
 #include <millrace/datasets/shards/indexed_shards.hpp>
 #include <millrace/datasets/shards/member.hpp>
 #include <millrace/datasets/shards/shard_blocks.hpp>
@@ -28,17 +30,41 @@ using layouts::SplitRole;
 
 enum class ShardFormat : std::uint8_t { webdataset, parquet, class_folders };
 
-/// The first shard that holds any images stands for all.
-ShardFormat format_of_shards(const ShardSet& set, const ImageDataOptions& options) {
-  const bool skips_train = !options.wants_train && set.splits.size() > 1;
-  const auto& shards = std::next(set.splits.begin(), skips_train ? 1 : 0)->second;
-  if (has_parquet_name(shards[0]->name())) return ShardFormat::parquet;
-  if (!shards[0]->is_remote() || !shards[0]->name().ends_with(".tar")) {
-    const std::string head = start_of(*shards[0], 16);
+/// Nothing if it holds no images.
+std::optional<ShardFormat> format_of_shard(const ObjectPtr& shard, const ImageDataOptions& options) {
+  if (has_parquet_name(shard->name())) return ShardFormat::parquet;
+  if (is_zip(*shard)) return ShardFormat::class_folders;
+  if (!shard->name().ends_with(".tar")) {
+    const std::string head = start_of(*shard, 16);
     if (head.starts_with("PAR1")) return ShardFormat::parquet;
     if (is_compressed(head) || head.starts_with("\x1f\x8b")) {
-      require_room_to_unpack(*shards[0], shards[0]->size(), options.shard_cache_bytes);
+      require_room_to_unpack(*shard, shard->size(), options.shard_cache_bytes);
     }
+  }
+  const TarIndex index = std::move(index_tars({shard}, options.label_column)[0]);
+  if (index.is_webdataset) return ShardFormat::webdataset;
+  const auto has = [&](const auto& fits) {
+    return std::ranges::any_of(index.members, fits, &Member::name);
+  };
+  if (!has([](const std::string& name) { return has_image_name(name); })) {
+    // A class's images may have no extension.
+    const auto is_nested = [](const std::string& name) {
+      return last_part(name).find('.') == std::string_view::npos && name != last_part(name);
+    };
+    return has(is_nested) ? std::optional(ShardFormat::class_folders) : std::nullopt;
+  }
+  const bool has_table = !options.labels.empty() || has(layouts::has_table_name);
+  return index.samples.has_flat_groups && !has_table ? ShardFormat::webdataset
+                                                     : ShardFormat::class_folders;
+}
+
+/// The first shard that holds images stands for all.
+ShardFormat format_of_shards(const ShardSet& set, const ImageDataOptions& options) {
+  constexpr std::size_t most_tried = 16;
+  const bool skips_train = !options.wants_train && set.splits.size() > 1;
+  const auto& shards = std::next(set.splits.begin(), skips_train ? 1 : 0)->second;
+  for (std::size_t i = 0; i < std::min(shards.size(), most_tried); ++i) {
+    if (const auto format = format_of_shard(shards[i], options)) return *format;
   }
   return ShardFormat::webdataset;
 }
@@ -229,8 +255,12 @@ bool holds_shards(const Folder& top, const ImageDataOptions& options) try {
 ImageData open_shards(const std::string& data, ImageDataOptions options) {
   // No run of the first rules was trained on shards.
   options.decoding.rules = ReadingRules::version_2;
-  const ShardSet set = divide_shards(data, list_objects(data, has_shard_name));
-  return LabelledShards(set, format_of_shards(set, options), options).read();
+  const std::vector<ObjectPtr> shards = list_objects(data, has_shard_name);
+  if (auto imagenet = open_imagenet_archives(data, shards, options)) return std::move(*imagenet);
+  const ShardSet set = divide_shards(data, shards);
+  const ShardFormat format = format_of_shards(set, options);
+  if (format == ShardFormat::class_folders) return ArchiveTree(set, options).open(options);
+  return LabelledShards(set, format, options).read();
 }
 
 }  // namespace millrace::detail

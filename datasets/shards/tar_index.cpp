@@ -5,7 +5,7 @@
 
 #include <libdeflate.h>
 
-#include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/folders/imagenet_layout.hpp>
 #include <millrace/datasets/shards/sample_grouper.hpp>
 #include <millrace/datasets/shards/tar_index.hpp>
 #include <millrace/datasets/shards/tar_reader.hpp>
@@ -33,7 +33,7 @@ class TarScan {
 
  private:
   void visit(TarEntry& entry) {
-    if (entry.place.kind != MemberPlace::Kind::tar_file || !is_class_tar(entry.name)) {
+    if (entry.place.kind != MemberPlace::Kind::tar_file || !layouts::is_class_tar(last_part(entry.name))) {
       return add(entry);
     }
     const std::string folder = entry.name.substr(0, entry.name.rfind('.')) + "/";
@@ -109,12 +109,6 @@ class TarScan {
 TarIndex scan_tar(const ObjectPtr& tar, const std::string& label_column,
                   const std::function<void(std::int64_t)>& tell) {
   return TarScan(tar, label_column, tell).run();
-}
-
-bool is_class_tar(std::string_view path) {
-  const std::string_view name = last_part(path);
-  return name.size() == 13 && name[0] == 'n' && name.ends_with(".tar") &&
-         whole_number(name.substr(1, 8));
 }
 
 }  // namespace millrace::detail

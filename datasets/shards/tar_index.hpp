@@ -53,7 +53,4 @@ TarIndex scan_tar(const ObjectPtr& tar, const std::string& label_column,
 std::vector<TarIndex> index_tars(const std::vector<ObjectPtr>& tars,
                                  const std::string& label_column);
 
-/// As `n01440764.tar`.
-bool is_class_tar(std::string_view path);
-
 }  // namespace millrace::detail

@@ -29,7 +29,9 @@ set(parsers
   datasets/images/codecs.cpp datasets/images/exif.cpp datasets/images/headers.cpp
   datasets/images/huffman_*.cpp datasets/images/jpeg.cpp
   datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text_file.cpp datasets/io/checksum.cpp
-  datasets/io/file_kind.cpp datasets/io/watched_file.cpp
+  datasets/io/file_kind.cpp datasets/io/watched_file.cpp datasets/io/mounted_tree.cpp
+  datasets/formats/synsets.cpp datasets/shards/zip_reader.cpp datasets/shards/shard_stream.cpp
+  datasets/shards/sample_*.cpp datasets/shards/tar_*.cpp datasets/folders/imagenet_layout.cpp
   datasets/text/bpe.cpp datasets/text/documents.cpp
   datasets/text/data_files.cpp datasets/text/json_records.cpp datasets/text/nanogpt_meta.cpp
   datasets/text/text_reader.cpp datasets/text/token_file.cpp

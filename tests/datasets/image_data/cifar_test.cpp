@@ -149,12 +149,12 @@ TEST_CASE("a damaged or foreign archive is refused") {
                               {"cut.tgz", gzipped(tar).substr(0, 400)},
                               {"wrong.tgz", wrong_checksum},
                               {"page.tar.gz", "<html>Sign in"}});
-  write_archive(folder / "pets.zip", {{"cat/1.jpg", "x"}});
+  write_archive(folder / "pets.7z", {{"cat/1.jpg", "x"}});
   check_not_opened(folder / "cut.tar", {"cut.tar", "cut-off"});
   check_not_opened(folder / "cut.tgz", {"cut.tgz", "ends early"});
   check_not_opened(folder / "wrong.tgz", {"wrong.tgz", "damaged"});
   check_not_opened(folder / "page.tar.gz", {"web page"});
-  check_not_opened(folder / "pets.zip", {"unpack it"});
+  check_not_opened(folder / "pets.7z", {"unpack it"});
   check_not_opened(folder / "absent", {"absent", "No such file"});
 }
 

@@ -170,10 +170,10 @@ TEST_CASE("a folder with no usable images says what to do") {
              {"a/ILSVRC2012_img_train.tar", "a/ILSVRC2012_img_val.tar", "a/devkit/readme.txt",
               "b/train/n01440764/1.JPEG", "b/train/n01443537.tar",
               "c/imagenet-object-localization-challenge.zip", "d/train/1.jpg", "e/cat/notes.txt"});
-  check_not_opened(folder / "a", {"must be unpacked", "tar -xf ILSVRC2012_img_train.tar -C train"});
-  check_not_opened(folder / "a/ILSVRC2012_img_val.tar", {"must be unpacked"});
+  check_not_opened(folder / "a", {"ILSVRC2012_img_train.tar", "not a tar"}, {.wants_val = false});
+  check_not_opened(folder / "a/ILSVRC2012_img_val.tar", {"has no labels", "--val-labels"});
   check_not_opened(folder / "b", {"n01443537.tar", "for f in n*.tar"});
-  check_not_opened(folder / "c", {"unzip"});
+  check_not_opened(folder / "c", {"not a zip"});
   check_not_opened(folder / "d", {"no class folders"});
   check_not_opened(folder / "e", {"holds no images"});
   check_not_opened(folder / "e/cat/notes.txt", {"not a set of images"});
