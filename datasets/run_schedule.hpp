@@ -46,6 +46,8 @@ struct SamplerOptions {
   /// set is mixed `shuffle_window` samples at a time; with 0, as many as its cache allows.
   std::vector<DatasetPtr> datasets;
   std::int64_t shuffle_window = 0;
+  /// Whether the `Reader` has a sample of one of them in memory, and so needs no block for it.
+  std::function<bool(int dataset, std::int64_t index)> is_in_memory;
 
   /// After each epoch. With no epochs, they are all that the run does.
   std::vector<Evaluation> evaluations;

@@ -71,9 +71,14 @@ void Sampler::look_ahead(const Share& share) {
     if (ticket.dataset >= std::ssize(datasets) || !datasets[ticket.dataset] ||
         slice->set_size > 8 * ticket.samples) {
       blocks.skip(slice->share.rows);
-    } else {
-      blocks.expect(*datasets[ticket.dataset], samples_at(*slice, order));
+      continue;
     }
+    std::vector<std::int64_t> samples = samples_at(*slice, order);
+    if (const auto& is_in_memory = schedule_.options().is_in_memory) {
+      const auto is_held = [&](std::int64_t index) { return is_in_memory(ticket.dataset, index); };
+      blocks.skip(static_cast<std::int64_t>(std::erase_if(samples, is_held)));
+    }
+    blocks.expect(*datasets[ticket.dataset], samples);
   }
 }
 

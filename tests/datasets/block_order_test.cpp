@@ -168,6 +168,16 @@ TEST_CASE("each block is fetched once an epoch, before it is read") {
   }
 }
 
+TEST_CASE("no block is fetched for samples that are in memory") {
+  const auto set = small_shards();
+  Sampler sampler(set->size(), {.datasets = {set}, .is_in_memory = [](int, std::int64_t index) {
+                                  return index >= 500;
+                                }});
+  for (RunControl control; sampler.next(control);) {
+  }
+  CHECK(set->fetches == 10);
+}
+
 TEST_CASE("a resumed run has the same batches, and fetches again no more than its window") {
   const std::vector<Indices> whole = steps_of({.batch_size = 64, .datasets = {small_shards()}});
   const std::int64_t steps = GENERATE(1, 100, 312);

@@ -123,14 +123,15 @@ TEST_CASE_METHOD(Recorded, "a slow store is told from slow decoding", "[verdict]
 
   CHECK(with({.compute = 0.25, .input = 0.75}).bottleneck == (is_store ? "read" : "decode"));
   CHECK(verdict.bandwidth_to_feed == Approx(400e6));
-  CHECK(verdict.remarks.back() ==
-        std::string("Feeding the devices at full speed takes about 400 MB/s from the store; it delivered ") +
-            (is_store ? "100 MB/s." : "2.5 GB/s."));
+  CHECK(verdict.remarks.back() == fmt::format("Feeding the devices at full speed takes about 400 "
+                                              "MB/s from the store; it gave {} while it was asked.",
+                                              is_store ? "100 MB/s" : "2.5 GB/s"));
   CHECK((rate_of("Read the shards from a local disk, or from a faster store") > 0) == is_store);
   if (!is_store) return;
   CHECK_THAT(verdict.cause, ContainsSubstring("read waits for the store, which delivers 100 MB/s, "
                                               "while decode is busy 20% of the time"));
-  CHECK_THAT(rate_of("Set --shard-cache to 1.25G, so that only the first epoch waits"), WithinRel(4000.0));
+  CHECK_THAT(rate_of("Set --shard-cache to 1.25G, so that only the first epoch waits"),
+             WithinRel(4000.0));
   CHECK(verdict.cures.size() == 2);
 }
 

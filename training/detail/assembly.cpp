@@ -11,6 +11,7 @@
 #include <millrace/training/detail/memory_advice.hpp>
 #include <millrace/training/detail/shortage.hpp>
 #include <millrace/training/detail/shuffle_window.hpp>
+#include <millrace/training/images/image_source.hpp>
 #include <millrace/training/options/checks.hpp>
 #include <millrace/training/options/declared.hpp>
 #include <millrace/training/options/quantities.hpp>
@@ -157,7 +158,13 @@ SamplerOptions Run::State::sampling() const {
   return sampling;
 }
 
-void Run::State::plan_training(const SamplerOptions& sampling) {
+void Run::State::plan_training(SamplerOptions sampling) {
+  if (const std::int64_t bytes = detail::cache_bytes(options.images); bytes > 0) {
+    if (!cache) cache.emplace(bytes);
+    sampling.is_in_memory = [kept = *cache](int dataset, std::int64_t index) {
+      return kept.find(dataset, index).has_value();
+    };
+  }
   sampler.emplace(data.parts.kept ? data.parts.kept->size() : sampling.batch_size, sampling);
   training = detail::training_for(options);
   if (start.saved) training.initial = start.saved->state;

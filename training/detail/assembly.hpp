@@ -52,7 +52,7 @@ struct Run::State {
   /// With the evaluations that follow each epoch, from the beginning.
   SamplerOptions sampling() const;
   /// Makes this the graph that trains.
-  void plan_training(const SamplerOptions& sampling);
+  void plan_training(SamplerOptions sampling);
   /// The first graph of `train` is also forecast, and refused if it cannot fit in memory.
   Flow<Step> wire(Graph& graph);
   /// Runs a graph. To a failure for want of memory it adds the cure.

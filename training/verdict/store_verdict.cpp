@@ -34,8 +34,9 @@ void add_bandwidth_to_feed(GraphReport& report) {
   report.verdict.remarks.push_back(fmt::format(
       "Feeding the devices at full speed takes about {} from the store{}{}.",
       readable_bandwidth(needed), store.fits_cache ? ", until the cache holds all shards" : "",
-      store.bytes_per_second ? "; it delivered " + readable_bandwidth(*store.bytes_per_second)
-                             : ""));
+      store.bytes_per_second
+          ? "; it gave " + readable_bandwidth(*store.bytes_per_second) + " while it was asked"
+          : ""));
 }
 
 Offers store_offers(const StageReport& stage) {
