@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
@@ -17,20 +17,26 @@
 namespace millrace::detail {
 namespace {
 
-/// Made by the first thread that needs it. If that throws, the next tries again.
+/// Made when it is first needed, perhaps by several threads, of which the first wins. A lock could
+/// be left held in a forked child.
 template <class Value>
-class MadeOnce {
+class OnDemand {
  public:
+  OnDemand() = default;
+  OnDemand(const OnDemand&) = delete;
+  OnDemand& operator=(const OnDemand&) = delete;
+  ~OnDemand() { delete value_.load(); }
+
   template <class Make>
   const Value& get(const Make& make) const {
-    const std::scoped_lock lock(mutex_);
-    if (!value_) value_ = std::make_unique<const Value>(make());
-    return *value_;
+    const Value* known = value_;
+    if (known != nullptr) return *known;
+    auto made = std::make_unique<const Value>(make());
+    return value_.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
   }
 
  private:
-  mutable std::mutex mutex_;
-  mutable std::unique_ptr<const Value> value_;
+  mutable std::atomic<const Value*> value_ = nullptr;
 };
 
 /// It is its own store if the images are read in place.
@@ -143,9 +149,9 @@ class ParquetImages final : public LabelledDataset, private BlockStore {
   std::vector<ParquetBlock> blocks_;
   /// The count of samples up to the end of each block.
   std::vector<std::int64_t> ends_;
-  std::vector<MadeOnce<ParquetFile>> files_;
-  std::vector<MadeOnce<ImagePlaces>> places_;
-  std::vector<MadeOnce<std::vector<std::string>>> paths_;
+  std::vector<OnDemand<ParquetFile>> files_;
+  std::vector<OnDemand<ImagePlaces>> places_;
+  std::vector<OnDemand<std::vector<std::string>>> paths_;
   /// Last, since its threads use the others.
   std::unique_ptr<CachedBlocks> cache_;
 };
