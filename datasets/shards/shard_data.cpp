@@ -13,6 +13,7 @@
 #include <millrace/datasets/formats/class_map.hpp>
 #include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/records.hpp>
+#include <millrace/datasets/parquet/parquet_file.hpp>
 #include <millrace/datasets/shards/archive_tree.hpp>
 #include <millrace/datasets/shards/class_names.hpp>
 #include <millrace/datasets/shards/imagenet_archives.hpp>
@@ -31,8 +32,9 @@ using layouts::SplitRole;
 enum class ShardFormat : std::uint8_t { webdataset, parquet, class_folders };
 
 /// Nothing if it holds no images.
-std::optional<ShardFormat> format_of_shard(const ObjectPtr& shard, const ImageDataOptions& options) {
-  if (has_parquet_name(shard->name())) return ShardFormat::parquet;
+std::optional<ShardFormat> format_of_shard(const ObjectPtr& shard,
+                                           const ImageDataOptions& options) {
+  if (is_parquet_name(shard->name())) return ShardFormat::parquet;
   if (is_zip(*shard)) return ShardFormat::class_folders;
   if (!shard->name().ends_with(".tar")) {
     const std::string head = start_of(*shard, 16);

@@ -12,6 +12,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/parquet/parquet_file.hpp>
 #include <millrace/datasets/shards/member.hpp>
 #include <millrace/datasets/shards/shard_names.hpp>
 
@@ -90,7 +91,7 @@ void keep_one_format(NamedShards& shards, ShardSet& set) {
   std::array<std::int64_t, 2> bytes{};
   std::array<std::set<std::string_view>, 2> stems;
   for (const NamedShard& shard : shards) {
-    const std::size_t kind = has_parquet_name(shard.path) ? 1 : 0;
+    const std::size_t kind = is_parquet_name(shard.path) ? 1 : 0;
     bytes.at(kind) += shard.object->size();
     stems.at(kind).insert(shard_stem(shard.path));
   }
@@ -100,7 +101,7 @@ void keep_one_format(NamedShards& shards, ShardSet& set) {
     refuse(set.name, "has both archives and Parquet files; {}", name_shards_cure);
   }
   leave_out_shards(
-      shards, [&](const NamedShard& one) { return has_parquet_name(one.path) != keeps_parquet; },
+      shards, [&](const NamedShard& one) { return is_parquet_name(one.path) != keeps_parquet; },
       keeps_parquet ? "the images are in the Parquet files" : "the images are in the archives",
       set);
 }
@@ -133,7 +134,8 @@ void keep_one_series(NamedShards& shards, ShardSet& set) {
   std::map<std::pair<std::string_view, std::string_view>, const NamedShard*> seen;
   for (const NamedShard& shard : shards) {
     const std::string_view folder = folder_part(shard.path);
-    if (folder != folder_part(shards[0].path) && !are_parts_of_one_set(shards[0].path, shard.path)) {
+    if (folder != folder_part(shards[0].path) &&
+        !are_parts_of_one_set(shards[0].path, shard.path)) {
       refuse_pair(shards[0], shard);
     }
     const auto [same, is_new] = seen.try_emplace({folder, shard_stem(shard.path)}, &shard);
@@ -163,13 +165,9 @@ std::string root_of_shards(const std::vector<ObjectPtr>& shards) {
 
 }  // namespace
 
-bool has_parquet_name(std::string_view name) {
-  return is_one_of(name.substr(std::min(name.rfind('.'), name.size())), {".parquet", ".pq"});
-}
-
 bool has_shard_name(std::string_view name) {
   const std::string_view file = last_part(name);
-  if (has_parquet_name(file) || file.ends_with(".tzst")) return true;
+  if (is_parquet_name(file) || file.ends_with(".tzst")) return true;
   // Not `a.tar.md5`, nor a download's `a.tar.part`.
   return has_archive_name(file) && has_ending(file, {".tar", ".tgz", ".tbz2", ".txz", ".zip"});
 }

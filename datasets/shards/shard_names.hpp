@@ -14,7 +14,6 @@
 namespace millrace::detail {
 
 bool has_shard_name(std::string_view name);
-bool has_parquet_name(std::string_view name);
 /// Without its folders, and without endings such as `.tar.gz`.
 std::string_view shard_stem(std::string_view name);
 
