@@ -35,5 +35,6 @@ add_subdirectory(images)
 
 target_sources(millrace_dataset_helpers PRIVATE mutation.cpp)
 add_subdirectory(image_data)
+add_subdirectory(shards)
 
 add_subdirectory(text)

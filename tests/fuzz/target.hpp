@@ -24,7 +24,7 @@ struct Target {
   bool run(std::string_view input) const;
 };
 
-extern const Target huffman, idx, pickle, csv, labels, safetensors, tokens;
+extern const Target archives, huffman, idx, pickle, csv, labels, safetensors, tokens;
 std::span<const Target* const> targets();
 
 std::string with_mode(unsigned mode, std::string_view bytes);

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "datasets/image_data/samples.hpp"
+#include "datasets/loopback_server.hpp"
+
+namespace millrace::testing {
+
+/// Names and contents, in their order. A name that ends in a slash is a folder; a content that
+/// starts with "-> " makes a symbolic link, and one that starts with "=> " a hard link.
+using Members = std::vector<std::pair<std::string, std::string>>;
+
+/// `format` and `filter` are libarchive's names, and `options` as for `bsdtar --options`.
+std::string archive_of(const Members& members, const std::string& format = "pax",
+                       const std::string& filter = "", const std::string& options = "");
+
+/// The samples `first` and on, each with the image "image N" and the label N % 3 in `.cls`.
+Members numbered_samples(int first, int count);
+
+/// "CLASS CONTENT" for each sample; nothing for a null part.
+Texts samples_of(const ImageData& data, const DatasetPtr& part);
+
+/// A scratch folder, an empty cache, and the notices.
+struct ShardFolder {
+  ScratchFolder folder, cache;
+  ScopedVariable cache_variable{"MILLRACE_CACHE", cache.path()};
+  Notices notices;
+
+  /// Returns its path.
+  std::filesystem::path put(const std::string& name, const std::string& bytes) const;
+  std::filesystem::path put_tar(const std::string& name, const Members& members) const {
+    return put(name, archive_of(members));
+  }
+};
+
+}  // namespace millrace::testing

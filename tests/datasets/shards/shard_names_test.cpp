@@ -1,0 +1,71 @@
+#include "datasets/shards/archives.hpp"
+
+namespace millrace::testing {
+namespace {
+
+/// Each shard has one sample, whose image is the shard's name.
+struct NamedShards : ShardFolder {
+  void put_shards(const Texts& names) const {
+    for (const auto& name : names) put_tar(name, {{"a.cls", "0"}, {"a.jpg", name}});
+  }
+  /// The training, validation and test shards.
+  std::vector<Texts> splits_of(const std::string& data) const {
+    const ImageData images = open_image_data(folder / data);
+    const auto shards = [](const DatasetPtr& part) { return part ? contents_of(part) : Texts(); };
+    if (images.val_is_test) return {shards(images.train), {}, shards(images.val)};
+    return {shards(images.train), shards(images.val), shards(images.test)};
+  }
+};
+
+TEST_CASE_METHOD(NamedShards, "the names of shards and their folders give the splits") {
+  for (const std::vector<Texts>& splits : std::vector<std::vector<Texts>>{
+           {{"a/imagenet-train-0000.tar", "a/imagenet-train-0001.tar"}, {"a/val-0.tar"}, {}},
+           {{"b/data/train/0.tar"}, {"b/data/validation/0.tar"}, {"b/data/test/0.tar"}},
+           {{"c/shard-0.tar"}, {}, {"c/test-00000-of-00001.tar.gz"}},
+           {{"d/cifar10-train-000100.tar"}, {}, {"d/cifar10-test-000000.tar"}},
+           {{"e/test_rig-train-0.tar"}, {"e/test_rig-val-0.tar"}, {}},
+           {{"f/train/x-train-0.tar"}, {"f/val/x-train-1.tar"}, {}},
+           {{"g/mnisttrain0.tar"}, {}, {"g/mnisttest0.tar"}},
+           {{"h/part1/contest-0.tar", "h/part2/contest-0.tar"}, {}, {}},
+           {{}, {"i/val-0.tar"}, {}}}) {
+    for (const Texts& names : splits) put_shards(names);
+    const std::string& first = splits[splits[0].empty() ? 1 : 0][0];
+    CHECK(splits_of(first.substr(0, 1)) == splits);
+  }
+  CHECK(splits_of("a/imagenet-train-{0001..0000}.tar") ==
+        std::vector<Texts>{{"a/imagenet-train-0001.tar", "a/imagenet-train-0000.tar"}, {}, {}});
+  CHECK(splits_of("b/data/{train,validation}/0.tar") ==
+        std::vector<Texts>{{"b/data/train/0.tar"}, {"b/data/validation/0.tar"}, {}});
+  CHECK(splits_of("a/val-0.tar") == std::vector<Texts>{{"a/val-0.tar"}, {}, {}});
+  check_not_opened(folder / "a/imagenet-train-{0000..0002}.tar", {"imagenet-train-0002.tar"});
+}
+
+TEST_CASE_METHOD(NamedShards, "other shards in a folder are listed, or refused if they may count") {
+  put_shards({"a/train-00000-of-00003.tar", "a/extra-0.tar", "a/val-0.tar", "a/val_hard-0.tar",
+              "a/train-00001-of-00003.tar.part", "a/._train-00000-of-00003.tar"});
+  CHECK(left_out_of(open_image_data(folder / "a")) == Texts{"extra-0.tar 1", "val_hard-0.tar 1"});
+  CHECK(notices.mention("only 1 of the 3 shards"));
+
+  put_shards({"b/160px/train-0.tar", "b/320px/train-0.tar", "c/0.tar", "c/0.tar.gz",
+              "d/train-0.tar", "d/trainval-0.tar"});
+  check_not_opened(folder / "b", {"160px/train-0.tar", "320px/train-0.tar", "name the folder"});
+  check_not_opened(folder / "c", {"0.tar.gz", "copies"});
+  check_not_opened(folder / "d", {"trainval-0.tar"});
+
+  put_shards({"e/00000.tar"});
+  put("e/00000.parquet", std::string(2000, 'x'));
+  CHECK(left_out_of(open_image_data(folder / "e")) == Texts{"00000.parquet 1"});
+  put("e/other.parquet", "x");
+  check_not_opened(folder / "e", {"both archives and Parquet"});
+}
+
+TEST_CASE_METHOD(NamedShards, "images win over a stray archive, and shards over a read-me's picture") {
+  put_shards({"a/backup-000.tar", "a/backup-001.tar", "b/x-000.tar", "b/x-001.tar", "c/old.tar"});
+  write_tree(folder.path(), {"a/cat/1.jpg", "a/dog/1.jpg", "b/assets/logo.png", "c/cat/1.jpg"});
+  CHECK(splits_of("a")[0] == Texts{"a/cat/1.jpg", "a/dog/1.jpg"});
+  CHECK(splits_of("b")[0] == Texts{"b/x-000.tar", "b/x-001.tar"});
+  CHECK(splits_of("c")[0] == Texts{"c/cat/1.jpg"});
+}
+
+}  // namespace
+}  // namespace millrace::testing
