@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -31,7 +32,7 @@ class DiskCachedBlocks final : public CachedBlocks {
                    bool is_remote)
       : recipe_of_(std::move(recipe_of)),
         is_remote_(is_remote),
-        most_fetches_(is_remote ? std::clamp(4 * cores_, 16, 64) : cores_),
+        most_fetches_(is_remote ? 64 : cores_),
         folder_(find_block_folder(), capacity) {}
 
   ~DiskCachedBlocks() override {
@@ -105,6 +106,11 @@ class DiskCachedBlocks final : public CachedBlocks {
     return entries_.try_emplace(block, entry).first->second;
   }
 
+  /// With one for all, each fetch would wake every reader that waits.
+  std::condition_variable& fetch_ended(const Entry& entry) const {
+    return fetch_ended_.at(entry.block % fetch_ended_.size());
+  }
+
   bool is_time_to_mark(Entry& entry) const {
     const auto now = std::chrono::steady_clock::now();
     const std::scoped_lock lock(mutex_);
@@ -149,7 +155,7 @@ class DiskCachedBlocks final : public CachedBlocks {
     ++entry.waiting_readers;
     wake_worker();
     const std::int64_t before = entry.ended_fetches;
-    fetch_ended_.wait(lock, [&] { return entry.ended_fetches > before; });
+    fetch_ended(entry).wait(lock, [&] { return entry.ended_fetches > before; });
     if (entry.failure) std::rethrow_exception(entry.failure);
     return true;
   }
@@ -170,8 +176,9 @@ class DiskCachedBlocks final : public CachedBlocks {
   /// and would compete for the cores and for memory.
   bool can_start() const {
     if (queue_.empty()) return false;
-    return queue_.front()->waiting_readers > 0 || running_ < cores_ ||
-           (running_ < most_fetches_ && running_bytes_ < most_fetches_ * (std::int64_t{8} << 20U));
+    return queue_.front()->waiting_readers > 0 || running_ < std::min(cores_, most_fetches_) ||
+           (running_ < most_fetches_ &&
+            running_bytes_ < std::clamp(cores_, 4, 16) * (std::int64_t{32} << 20U));
   }
 
   void wake_worker() const {
@@ -214,7 +221,7 @@ class DiskCachedBlocks final : public CachedBlocks {
       entry.is_bad = is_bad;
       entry.reads = entry.waiting_readers = 0;
       ++entry.ended_fetches;
-      fetch_ended_.notify_all();
+      fetch_ended(entry).notify_all();
     }
   }
 
@@ -245,7 +252,7 @@ class DiskCachedBlocks final : public CachedBlocks {
   /// Guards what follows, and the entries.
   mutable std::mutex mutex_;
   mutable std::condition_variable_any work_came_;
-  mutable std::condition_variable fetch_ended_;
+  mutable std::array<std::condition_variable, 61> fetch_ended_;
   mutable std::unordered_map<std::int64_t, Entry> entries_;
   /// Those that readers wait for come first.
   mutable std::deque<Entry*> queue_;

@@ -92,7 +92,7 @@ TEST_CASE_METHOD(BlockCache, "a block that nobody has asked for is read in part"
 TEST_CASE_METHOD(BlockCache,
                  "many fetches run at once, few unpackings, and a reader's block goes first") {
   const bool is_remote = GENERATE(true, false);
-  const int at_once = is_remote ? std::clamp(4 * usable_cores(), 16, 64) : usable_cores();
+  const int at_once = is_remote ? 64 : usable_cores();
   held_below = at_once + 10;
   const auto cache = open(roomy, is_remote);
   for (int block = 0; block <= held_below; ++block) cache->prefetch(block);
