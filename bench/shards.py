@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import math
 import os
@@ -30,31 +31,36 @@ from input import Work, best_loader, ours
 
 IMAGES_IN_A_SHARD = 500
 DELAY = 0.1
-EPOCHS_FROM_STORE = 2
+EPOCHS_FROM_STORE = 1.5
 
 
-def write_copies(source: Path, count: int, folder: Path, tars: Path) -> None:
-    """`count` images as class folders and as shards, repeated if the source has fewer."""
+def repeated_images(source: Path, count: int) -> list[Path]:
     source = source / "train" if (source / "train").is_dir() else source
-    classes = sorted(path for path in source.iterdir() if path.is_dir())
-    files = [file for one in classes for file in sorted(one.iterdir())]
+    files = sorted(source.glob("*/*"))
     random.Random(0).shuffle(files)
-    files = files[:count]
+    return list(itertools.islice(itertools.cycle(files), count))
+
+
+def write_tars(files: list[Path], folder: Path) -> None:
     labels = {name: at for at, name in enumerate(sorted({file.parent.name for file in files}))}
-    tars.mkdir()
-    pattern = f"{tars}/train-%04d.tar"
+    folder.mkdir()
+    pattern = f"{folder}/train-%04d.tar"
     with webdataset.ShardWriter(pattern, maxcount=IMAGES_IN_A_SHARD, verbose=0) as shards:
-        for at in range(count):
-            file, key = files[at % len(files)], f"{at:08}"
-            (folder / "train" / file.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / "train" / file.parent.name / f"{key}.jpg")
-            shards.write({"__key__": key, "jpg": file.read_bytes(), "cls": labels[file.parent.name]})
+        for at, file in enumerate(files):
+            label = labels[file.parent.name]
+            shards.write({"__key__": f"{at:08}", "jpg": file.read_bytes(), "cls": label})
     os.sync()
 
 
-def compare_folder(tars: Work, folder: Path, rounds: int) -> None:
-    runs = [ours("a folder", replace(tars, data=str(folder))), ours("local tars", tars)]
-    from_folder, from_tars = in_turns(runs, rounds)
+def compare_folder(tars: Work, files: list[Path], rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for at, file in enumerate(files):
+            copy = Path(folder, "train", file.parent.name, f"{at:08}.jpg")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        os.sync()
+        runs = [ours("a folder", replace(tars, data=folder)), ours("local tars", tars)]
+        from_folder, from_tars = in_turns(runs, rounds)
     print(f"Tars give {times(from_tars, from_folder, 'the rate of a folder')}; the target is 0.95.")
 
 
@@ -87,7 +93,7 @@ def compare_store(tars: Work, images: int, rounds: int) -> None:
     def watch(process: int) -> None:
         while not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             peaks[-1] = max(peaks[-1], disk_taken(blocks))
-            time.sleep(0.01)
+            time.sleep(0.05)
 
     def rate_of(work: Work, *options: object) -> float:
         until = ["--until", "normalize", "--devices", "cpu", "--seconds", work.seconds]
@@ -137,11 +143,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["MILLRACE_CACHE"] = str(scratch / "cache")
-        write_copies(source, given.images, scratch / "folder", scratch / "tars")
+        files = repeated_images(source, given.images)
+        write_tars(files, scratch / "tars")
         tars = Work("imagenet", str(scratch / "tars"), 32, given.seconds)
         if "folder" in given.only:
             print("== Local tars, and the same images in class folders")
-            compare_folder(tars, scratch / "folder", given.rounds)
+            compare_folder(tars, files, given.rounds)
         if "webdataset" in given.only:
             print("== Local tars, and webdataset with PyTorch's DataLoader")
             compare_webdataset(tars, given.rounds)

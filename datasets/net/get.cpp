@@ -79,7 +79,7 @@ class GetTransfer {
     CURL* curl = curl_.get();
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 0L);
-    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L << 10U);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 64L << 10U);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail_.data());
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);

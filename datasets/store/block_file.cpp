@@ -15,6 +15,8 @@ constexpr std::int64_t block_page = 4096;
 constexpr std::int64_t page_crc_bytes = sizeof(std::uint32_t);
 constexpr std::int64_t page_content = block_page - page_crc_bytes;
 constexpr std::int64_t pages_at_once = 64;
+/// Fewer, as dozens of threads each have such a buffer.
+constexpr std::int64_t pages_in_a_write = 16;
 
 std::uint32_t page_crc(std::uint32_t seed, std::int64_t number,
                        std::span<const std::byte> content) {
@@ -33,7 +35,7 @@ std::int64_t block_file_bytes(std::int64_t content_bytes) {
 
 PageWriter::PageWriter(const BlockName& name, Output output)
     : seed_(name.seed), output_(std::move(output)) {
-  pages_.reserve(pages_at_once * block_page);
+  pages_.reserve(pages_in_a_write * block_page);
 }
 
 void PageWriter::append(std::span<const std::byte> content) {
@@ -43,7 +45,7 @@ void PageWriter::append(std::span<const std::byte> content) {
     pages_.insert(pages_.end(), content.begin(), content.begin() + count);
     content = content.subspan(count);
     if (pages_.size() % block_page == page_content) end_page();
-    if (pages_.size() == pages_at_once * block_page) finish();
+    if (pages_.size() == pages_in_a_write * block_page) finish();
   }
 }
 

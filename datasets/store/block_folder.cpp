@@ -71,6 +71,14 @@ class BlockFolder::Total {
     return true;
   }
 
+  /// As `remove`, but the file lives on, and is not counted, as `part`.
+  bool recycle(const fs::path& file, const fs::path& part) {
+    const std::int64_t size = FileState::find(file).size;
+    if (size < 0 || std::rename(file.c_str(), part.c_str()) != 0) return remove(file);
+    bytes -= disk_taken_by(size);
+    return true;
+  }
+
   std::int64_t bytes = 0;
 
  private:
@@ -116,17 +124,17 @@ void BlockFolder::recount(Total& total) {
   has_counted_ = true;
 }
 
-bool BlockFolder::evict_oldest(Total& total) {
+bool BlockFolder::evict_oldest(Total& total, const fs::path& recycle_as) {
   const bool is_fresh = by_age_.empty();
   if (is_fresh) recount(total);
   while (!by_age_.empty()) {
     const Listed oldest = std::move(by_age_.back());
     by_age_.pop_back();
     const fs::path file = path_ / oldest.name;
-    if ((is_fresh || FileState::find(file).modified == oldest.used) && total.remove(file))
-      return true;
+    if (!is_fresh && FileState::find(file).modified != oldest.used) continue;
+    if (recycle_as.empty() ? total.remove(file) : total.recycle(file, recycle_as)) return true;
   }
-  return !is_fresh && evict_oldest(total);
+  return !is_fresh && evict_oldest(total, recycle_as);
 }
 
 bool BlockFolder::make_room(Total& total, std::int64_t bytes) {
@@ -171,11 +179,17 @@ BlockFolder::Claim BlockFolder::claim(const std::string& name, std::int64_t file
     if (!is_abandoned(path)) return Claim::is_being_written;
     total.remove(path);
   }
-  if (!make_room(total, disk_taken_by(file_bytes))) return Claim::no_room_yet;
+  // Writing over a file costs half as much as deleting it and filling a new one.
+  if (total.bytes + disk_taken_by(file_bytes) > capacity_) evict_oldest(total, path);
+  if (!make_room(total, disk_taken_by(file_bytes))) {
+    unlink(path.c_str());
+    return Claim::no_room_yet;
+  }
   FileDescriptor file;
-  while (!(file = {path, O_RDWR | O_CREAT | O_EXCL})) {
+  while (!(file = {path, O_RDWR | O_CREAT | O_NOFOLLOW})) {
     const int cause = errno;
     if (cause == ENOENT) return Claim::no_room_yet;  // the folder was deleted just now
+    if (unlink(path.c_str()) == 0) continue;         // the old file was not ours to write
     if ((cause != ENOSPC && cause != EDQUOT) || !evict_oldest(total))
       cannot_write_blocks(path_, cause);
   }
@@ -199,6 +213,7 @@ BlockFolder::Part::Part(BlockFolder& folder, std::string name, FileDescriptor fi
       reserved_(reserved) {}
 
 BlockFolder::Part::~Part() {
+  if (!file_) return;
   try {
     if (is_ours()) {
       Total total(folder_);
@@ -230,7 +245,11 @@ bool BlockFolder::Part::grow(std::int64_t needed) {
 
 bool BlockFolder::Part::append(std::span<const std::byte> bytes) {
   const std::int64_t end = size_ + std::ssize(bytes);
-  if (!is_ours() || (end > reserved_ && !grow(end))) return false;
+  if (const auto now = std::chrono::steady_clock::now(); now > checked_ + std::chrono::seconds(1)) {
+    checked_ = now;
+    if (!is_ours()) return false;
+  }
+  if (end > reserved_ && !grow(end)) return false;
   while (!write_at(file_.number(), bytes, size_)) {
     const int cause = errno;
     if (!is_ours()) return false;
@@ -251,6 +270,8 @@ void BlockFolder::Part::publish() {
   if (std::rename(path_.c_str(), (folder_.path_ / name_).c_str()) != 0 && errno != ENOENT) {
     cannot_write_blocks(folder_.path_, errno);
   }
+  flock(file_.number(), LOCK_UN);
+  file_ = {};
 }
 
 }  // namespace millrace::detail

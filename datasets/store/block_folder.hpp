@@ -45,6 +45,7 @@ class BlockFolder {
     std::filesystem::path path_;
     FileDescriptor file_;
     std::int64_t reserved_, size_ = 0;
+    std::chrono::steady_clock::time_point checked_ = std::chrono::steady_clock::now();
   };
 
   enum class Claim : std::uint8_t { granted, is_there, is_being_written, no_room_yet };
@@ -77,7 +78,7 @@ class BlockFolder {
   bool is_abandoned(const std::filesystem::path& part);
   void recount(Total& total);
   bool make_room(Total& total, std::int64_t bytes);
-  bool evict_oldest(Total& total);
+  bool evict_oldest(Total& total, const std::filesystem::path& recycle_as = {});
   /// For a full disk. False if there was nothing to evict.
   bool evict_a_quarter();
 
