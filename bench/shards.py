@@ -136,7 +136,7 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--data", help="class folders; else imagenet-sample in MILLRACE_TEST_DATA")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--images", type=at_least(4000), default=8000, help="to copy into shards")
+    parser.add_argument("--images", type=at_least(4000), default=32000, help="to copy into shards")
     parser.add_argument("--seconds", type=at_least(1), default=2, help="of each local timed run")
     given = parser.parse_args()
     source = Path(data_folder(given.data, "imagenet-sample", "--data"))
