@@ -3,6 +3,7 @@
 #include <exception>
 #include <mutex>
 #include <optional>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -91,7 +92,12 @@ class ShardWorkers {
     std::vector<std::jthread> threads;
     threads.reserve(work_.threads);
     for (int i = 0; i < work_.threads; ++i) {
-      threads.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+      try {
+        threads.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+      } catch (const std::system_error&) {
+        if (threads.empty()) throw;
+        break;  // Fewer do the same work.
+      }
     }
     try {
       deliver_all();

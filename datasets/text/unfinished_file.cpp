@@ -257,8 +257,11 @@ std::vector<UnfinishedFolder> tidy_unfinished_files(const fs::path& folder) {
 }
 
 void remove_unfinished_file(const fs::path& unfinished) {
-  std::error_code ignored;
-  fs::remove_all(unfinished, ignored);
+  // By the rename, it is either removed or taken over by another process, and never both.
+  const fs::path own = unfinished.parent_path() / (std::string(unfinished_infix) + new_process_mark());
+  std::error_code error;
+  fs::rename(unfinished, own, error);
+  fs::remove_all(error ? unfinished : own, error);
 }
 
 }  // namespace millrace::detail
