@@ -13,7 +13,7 @@ millrace_test(user_data_test PARTS 2
           user_data/image_layouts_test.cpp user_data/pixels_test.cpp
           user_data/tables_test.cpp user_data/text_test.cpp user_data/tokenizers_test.cpp
           user_data/weights_test.cpp
-  LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server)
+  LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server millrace_parquet_writer)
 
 find_package(LibArchive REQUIRED)
 millrace_test(shard_runs_test SOURCES shards_test.cpp

@@ -5,6 +5,7 @@
 #include <millrace/models/model_state.hpp>
 
 #include "apps/rhymes.hpp"
+#include "datasets/parquet/parquet_writer.hpp"
 
 namespace millrace::testing {
 namespace {
@@ -24,6 +25,23 @@ TEST_CASE_METHOD(Rhymes, "a run on JSON Lines is the run on its documents, and k
   CHECK(millrace_("eval gpt2 --from json --json").json()["loss"] ==
         millrace_("eval gpt2 --from plain --json").json()["loss"]);
   CHECK(millrace_("eval gpt2 --from json --context 8 --json").json()["samples"] == 127);
+}
+
+TEST_CASE_METHOD(Rhymes, "a run on a list of Parquet shards is the run on their documents") {
+  for (const auto& [name, rows] : {std::pair("part-08", 31), {"part-09", 0}, {"part-10", 9}}) {
+    ColumnToWrite column{.name = "body"};
+    column.values.assign(rows, rhyme);
+    write_parquet(millrace_ / (std::string(name) + ".parquet"), {column});
+  }
+  const std::string data = " -d part-{08..10}.parquet --text-field body";
+  const Json plain = millrace_.train(one_text_step + " -d rhyme.txt", "plain");
+  CHECK(millrace_.train(one_text_step + data, "rows")["val"] == plain["val"]);
+  CHECK(millrace_("eval gpt2 --from rows --json").json()["loss"] ==
+        millrace_("eval gpt2 --from plain --json").json()["loss"]);
+  CHECK(millrace_("inspect gpt2 --context 16 --json" + data).json()["tokens"]["val"] == 128);
+  REQUIRE(millrace_("tokenize --to rows.tokens" + data).status == 0);
+  REQUIRE(millrace_("tokenize --to plain.tokens -d rhyme.txt").status == 0);
+  CHECK(millrace_.text_of("rows.tokens") == millrace_.text_of("plain.tokens"));
 }
 
 TEST_CASE_METHOD(Rhymes, "dev.txt is the validation part, and titles are only text") {

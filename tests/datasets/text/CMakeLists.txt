@@ -16,8 +16,8 @@ target_compile_definitions(text_test PRIVATE PRINT_TOKENS="$<TARGET_FILE:print_t
 add_dependencies(text_test print_tokens)
 
 millrace_test(text_shards_test
-  SOURCES resume_test.cpp shard_workers_test.cpp text_shards_test.cpp
-  LIBRARIES millrace_texts millrace_parquet_writer)
+  SOURCES remote_text_test.cpp resume_test.cpp shard_workers_test.cpp text_shards_test.cpp
+  LIBRARIES millrace_texts millrace_parquet_writer millrace_minio)
 millrace_unity(text_shards_test)
 
 add_test(NAME text_shards_give_the_ids_of_hugging_face COMMAND sh -c
