@@ -89,7 +89,8 @@ OpenTokens open_tokens(const TextSource& source, const Tokenizer& tokenizer) {
   for (std::size_t i = 0; i < files.size(); ++i) {
     tokens.stream.add(files[i], train_size(i), files[i]->size());
   }
-  if (tokens.train_size == 0) refuse(shown_name(source), "is empty; name a file or a folder with text");
+  if (tokens.train_size == 0)
+    refuse(shown_name(source), "is empty; name a file or a folder with text");
   if (found.tokens) tokens.stream.check_start();
   if (unknown > 0) {
     notice(fmt::format("{}: {} of {} tokens are unknown: the vocabulary lacks their characters",
@@ -173,7 +174,8 @@ void check_text_field_is_used(const TextSource& source) {
       std::ranges::any_of(all, has_records)) {
     return;
   }
-  detail::refuse(detail::shown_name(source), "is not JSON Lines or Parquet, and so has no fields; leave out --text-field");
+  detail::refuse(detail::shown_name(source),
+                 "is not JSON Lines or Parquet, and so has no fields; leave out --text-field");
 }
 
 std::optional<Tokenizer> tokenizer_of(const TextSource& source) {
@@ -215,7 +217,8 @@ TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenize
   const detail::OpenTokens tokens = detail::open_tokens(source, tokenizer);
   const auto windows = detail::cut_windows(tokens, tokens.train_size, tokenizer, context);
   if (windows->size() == 0) {
-    detail::refuse(detail::shown_name(source), "has one token, and so none to predict; give more text");
+    detail::refuse(detail::shown_name(source),
+                   "has one token, and so none to predict; give more text");
   }
   return {.train = detail::window_range(windows, 0, windows->size()),
           .train_tokens = tokens.stream.size(),
@@ -226,7 +229,8 @@ TextData open_undivided_text(const TextSource& source, const Tokenizer& tokenize
 std::int64_t write_token_file(const TextSource& source, const Tokenizer& tokenizer,
                               const fs::path& file, std::vector<LeftOut>* left_out) {
   const detail::TextFiles files = detail::find_text_files(source);
-  if (files.tokens) detail::refuse(detail::shown_name(source), "holds tokens already; name text to tokenize");
+  if (files.tokens)
+    detail::refuse(detail::shown_name(source), "holds tokens already; name text to tokenize");
   detail::prepare_token_target(file, files);
   detail::announce_text_files(files);
   const auto check_has_text = [&](const detail::TokenizeCounts& counts) {

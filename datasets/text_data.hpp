@@ -21,9 +21,10 @@ struct TokenSample {
 
 /// Text and how to read it.
 struct TextSource {
-  /// A file of plain text, JSON Lines or Parquet, a token file of Millrace, nanoGPT, llm.c or NumPy,
-  /// or a folder or a list such as `part-{00..15}.parquet` of either kind. Text may also be at an
-  /// `https://` or `s3://` address. Files named `train` and `val` are the data's own two parts.
+  /// A file of plain text, JSON Lines or Parquet, a token file of Millrace, nanoGPT, llm.c or
+  /// NumPy, or a folder or a list such as `part-{00..15}.parquet` of either kind. Text may also be
+  /// at an `https://` or `s3://` address. Files named `train` and `val` are the data's own two
+  /// parts.
   std::filesystem::path path;
   /// Any name that iconv knows, such as `gbk`. Empty means UTF-8. A byte order mark comes first.
   std::string encoding;

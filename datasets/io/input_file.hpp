@@ -14,7 +14,8 @@
 namespace millrace::detail {
 
 /// A file, pipe or object that the user named, unpacked on the way if gzip, bzip2, xz or zstd
-/// packed it. Throws InputError, also at the end of a file that was written to meanwhile, or SystemError.
+/// packed it. Throws InputError, also at the end of a file that was written to meanwhile, or
+/// SystemError.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);

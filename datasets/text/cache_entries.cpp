@@ -54,7 +54,8 @@ bool evict_entry(const fs::path& entry) {
   // In a shared cache they may be another user's.
   if (unlink((entry / cached_tokens_name).c_str()) != 0 && errno != ENOENT) return false;
   for (const char* name : entry_file_names) unlink((entry / name).c_str());
-  for (const auto& unfinished : tidy_unfinished_files(entry)) remove_unfinished_file(unfinished.path);
+  for (const auto& unfinished : tidy_unfinished_files(entry))
+    remove_unfinished_file(unfinished.path);
   rmdir(entry.c_str());
   return true;
 }

@@ -49,8 +49,7 @@ std::uintmax_t bytes_of_files(const FilePaths& files) {
 }
 
 std::string names_of_files(const FilePaths& files, const fs::path& folder) {
-  return some_of(files,
-                 [&](const fs::path& file) { return name_within(folder, file).string(); });
+  return some_of(files, [&](const fs::path& file) { return name_within(folder, file).string(); });
 }
 
 FilePaths take_token_files(FilePaths& files) {
@@ -118,7 +117,8 @@ void check_arrays_are_shards(FilePaths part, const fs::path& folder) {
 /// Why a file of a folder is not read as text; empty if it is.
 std::string why_not_text(const DataFile& file, const TextSource& source) {
   if (is_named_as_text(file) || is_named_as_json(file)) return "";
-  if (file.is_parquet()) return source.reads_all_as_plain_text() ? "not text, but a Parquet file" : "";
+  if (file.is_parquet())
+    return source.reads_all_as_plain_text() ? "not text, but a Parquet file" : "";
   const InputFile input = file.open();
   const std::string_view head = input.head();
   const std::string_view kind = kind_other_than_text(head);
@@ -221,7 +221,8 @@ TextFiles text_files_among(FilePaths found, const fs::path& folder, const TextSo
   // In a data set they are about the text, and among other texts they are more of it.
   TextFiles data_set = files;
   const FilePaths readmes = take_files(data_set.train, is_readme_or_licence);
-  if (separate_splits(folder, data_set) || std::ranges::any_of(data_set.train, is_named_as_records)) {
+  if (separate_splits(folder, data_set) ||
+      std::ranges::any_of(data_set.train, is_named_as_records)) {
     files = std::move(data_set);
     notes.insert(notes.end(), readmes.begin(), readmes.end());
   }

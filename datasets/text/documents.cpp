@@ -34,7 +34,9 @@ DocumentReader::DocumentReader(const DataFile& file, TextSource source, std::siz
   const bool is_json = !is_raw && (is_named_as_json(file) || starts_as_json(held_));
   reader.skip_to(from, held_);
   if (!is_json) return;
-  const auto is_document = [this](const std::string& start) { return opens_document(start, source_); };
+  const auto is_document = [this](const std::string& start) {
+    return opens_document(start, source_);
+  };
   records_.emplace(reader, std::exchange(held_, {}), from,
                    LongStrings{blocks_in_long_record * block_bytes, is_document});
 }
@@ -89,7 +91,8 @@ std::vector<JsonRecord> DocumentReader::read_short_records() {
   if (!records_ || !is_between_records()) return records;
   try {
     for (std::size_t bytes = 0; bytes < block_bytes_ && records_->next(record_);) {
-      has_long_record_ = records_->is_in_long_string() || record_.text.size() > blocks_in_long_record * block_bytes_;
+      has_long_record_ = records_->is_in_long_string() ||
+                         record_.text.size() > blocks_in_long_record * block_bytes_;
       if (has_long_record_) break;
       bytes += record_.text.size() + sizeof record_;
       records.push_back(record_);

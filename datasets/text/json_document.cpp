@@ -76,8 +76,8 @@ std::string document_in(const JsonRecord& json, const std::filesystem::path& fil
   } catch (const JsonTooDeep& error) {
     refuse_record(fmt::format("{}; {}", error.what(), save_documents_as_strings));
   } catch (const nlohmann::json::exception& error) {
-    refuse_record(fmt::format("is not valid JSON ({}); repair it, {}",
-                                        json_fault(error.what()), or_read_it_as_text));
+    refuse_record(fmt::format("is not valid JSON ({}); repair it, {}", json_fault(error.what()),
+                              or_read_it_as_text));
   }
   nlohmann::json* value = &record;
   if (record.is_object()) {

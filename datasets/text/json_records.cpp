@@ -37,11 +37,13 @@ bool starts_as_json(std::string_view text) {
   return take('"') && take(':');
 }
 
-JsonRecords::JsonRecords(TextReader& reader, std::string start, const TextPlace& from, LongStrings long_strings)
+JsonRecords::JsonRecords(TextReader& reader, std::string start, const TextPlace& from,
+                         LongStrings long_strings)
     : reader_(reader),
       text_(std::move(start)),
       line_(from.json_line),
-      place_(static_cast<Place>(from.json_state)), long_strings_(std::move(long_strings)) {}
+      place_(static_cast<Place>(from.json_state)),
+      long_strings_(std::move(long_strings)) {}
 
 TextPlace JsonRecords::place() {
   TextPlace place = reader_.place(text_.size() - at_);
@@ -72,7 +74,9 @@ bool JsonRecords::skip(std::string_view word) {
 
 void JsonRecords::check_size(const std::string& record) const {
   if (record.size() <= std::size_t{64} << 20U) return;
-  refuse_record("the record is over the limit of 64 MiB, apart from its text; save each document as one string on a line of its own");
+  refuse_record(
+      "the record is over the limit of 64 MiB, apart from its text; save each document as one "
+      "string on a line of its own");
 }
 
 bool JsonRecords::find_record() {

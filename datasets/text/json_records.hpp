@@ -30,7 +30,8 @@ struct LongStrings {
 class JsonRecords {
  public:
   /// `start` is what `reader` has given since `from`.
-  JsonRecords(TextReader& reader, std::string start, const TextPlace& from, LongStrings long_strings);
+  JsonRecords(TextReader& reader, std::string start, const TextPlace& from,
+              LongStrings long_strings);
 
   /// False after the last. Python's `NaN` and `Infinity` become `null`. Throws InputError.
   bool next(JsonRecord& into);

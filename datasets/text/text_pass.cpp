@@ -123,7 +123,9 @@ void run_text_pass(const TextFiles& files, const TextSource& source, const TextP
     const Shard& shard = shards[index];
     auto cutter = std::make_shared<PieceCutter>(all, shard, source, pass.rule, tuning.block_bytes);
     return [&process, cutter, file = shard.start.file] {
-      auto run = [&process, file, piece = cutter->next()]() mutable { return process(piece, file); };
+      auto run = [&process, file, piece = cutter->next()]() mutable {
+        return process(piece, file);
+      };
       return PieceJob{std::move(run), cutter->is_done()};
     };
   };

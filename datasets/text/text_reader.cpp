@@ -18,7 +18,10 @@ std::string_view kind_other_than_text(std::string_view head) {
 }
 
 TextReader::TextReader(InputFile input, const TextDecoding& decoding, std::size_t block_bytes)
-    : input_(std::move(input)), block_bytes_(block_bytes), raw_(input_.head()), decoder_(start(decoding)) {}
+    : input_(std::move(input)),
+      block_bytes_(block_bytes),
+      raw_(input_.head()),
+      decoder_(start(decoding)) {}
 
 FileDecoder TextReader::start(const TextDecoding& decoding) {
   const std::string_view head = input_.head();

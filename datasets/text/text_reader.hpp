@@ -21,7 +21,8 @@ std::string_view kind_other_than_text(std::string_view head);
 /// LF. Throws InputError.
 class TextReader {
  public:
-  TextReader(InputFile input, const TextDecoding& decoding, std::size_t block_bytes = text_block_bytes);
+  TextReader(InputFile input, const TextDecoding& decoding,
+             std::size_t block_bytes = text_block_bytes);
 
   const std::filesystem::path& path() const { return input_.path(); }
   /// Appends the whole characters of the next block, perhaps none. False once all are read.

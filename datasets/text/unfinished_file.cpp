@@ -88,7 +88,8 @@ UnfinishedFile::UnfinishedFile(fs::path target, std::string_view head, std::stri
   const std::string name = target_.filename();
   prefix_ = fmt::format(".{}{}", name.size() > longest_name ? short_digest(name) : name,
                         unfinished_infix);
-  own_prefix_ = prefix_ + short_digest(fmt::format("{} {} {}", unfinished_version, recipe, head)) + '-';
+  own_prefix_ =
+      prefix_ + short_digest(fmt::format("{} {} {}", unfinished_version, recipe, head)) + '-';
   folder_ = absolute(target_).parent_path() / (own_prefix_ + new_process_mark());
   take_over();
   try {
@@ -258,7 +259,8 @@ std::vector<UnfinishedFolder> tidy_unfinished_files(const fs::path& folder) {
 
 void remove_unfinished_file(const fs::path& unfinished) {
   // By the rename, it is either removed or taken over by another process, and never both.
-  const fs::path own = unfinished.parent_path() / (std::string(unfinished_infix) + new_process_mark());
+  const fs::path own =
+      unfinished.parent_path() / (std::string(unfinished_infix) + new_process_mark());
   std::error_code error;
   fs::rename(unfinished, own, error);
   fs::remove_all(error ? unfinished : own, error);

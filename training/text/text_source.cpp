@@ -131,7 +131,7 @@ Data open_gpt2_part(const std::function<std::string()>& download, const TrainOpt
       text_source(is_own ? trained_on : options.data, options.language.text, options.reading);
   std::error_code missing;
   if (source.encoding.empty() && (shown_name(source) == data_without_credentials(trained_on) ||
- std::filesystem::equivalent(source.path, trained_on, missing))) {
+                                  std::filesystem::equivalent(source.path, trained_on, missing))) {
     source.encoding = model.encoding;
   }
   if (model.dialogues && !holds_tokens(source.path, source.rules)) source.dialogues = true;

@@ -49,10 +49,10 @@ int run_tokenize(const TokenizeOptions& options, bool as_json) {
 
 Command tokenize_command() {
   const auto options = std::make_shared<TokenizeOptions>();
-  const Options own{
-      {&options->data, "--data,-d,--dataset", "PATH", "Text or Parquet: a file, folder, list or address"},
-      {&options->to, "--to,--out", "FILE", "The token file to make"},
-      detail::tokenizer_option(options->tokenizer)};
+  const Options own{{&options->data, "--data,-d,--dataset", "PATH",
+                     "Text or Parquet: a file, folder, list or address"},
+                    {&options->to, "--to,--out", "FILE", "The token file to make"},
+                    detail::tokenizer_option(options->tokenizer)};
   return {"tokenize", "Turn text into a token file", joined({own, text_options(options->text)}),
           [options](const Invocation& typed) { return run_tokenize(*options, typed.json); }};
 }

@@ -131,8 +131,8 @@ void check_tokens_fit_model(const Tokenizer& tokenizer, const TextSource& source
   if (source.rules == ReadingRules::version_1 || !holds_tokens(source.path, source.rules) ||
       tokenizer_of(source))
     return;
-  check_tokens_may_be_of({tokenizer.size(), tokenizer.fingerprint()}, "the saved model's",
-                         source, advice);
+  check_tokens_may_be_of({tokenizer.size(), tokenizer.fingerprint()}, "the saved model's", source,
+                         advice);
 }
 
 Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& name,

@@ -48,12 +48,14 @@ TEST_CASE_METHOD(TextRig, "remote text is fetched once, and no credentials are k
   const S3Environment environment(server.url());
   const auto serve = [&](const std::string& document) {
     const std::string tag = "ETag: \"" + document + "\"\r\n";
-    for (const char* path : {"/a.jsonl?X-Amz-Signature=secret-1", "/a.jsonl?X-Amz-Signature=secret-2"}) {
+    for (const char* path :
+         {"/a.jsonl?X-Amz-Signature=secret-1", "/a.jsonl?X-Amz-Signature=secret-2"}) {
       server.serve(path, {.body = json_lines({document}), .headers = tag, .has_ranges = true});
     }
   };
   const auto read = [&](const char* key) {
-    const std::string address = "http://me:secret-0@" + server.url().substr(7) + "/a.jsonl?X-Amz-Signature=";
+    const std::string address =
+        "http://me:secret-0@" + server.url().substr(7) + "/a.jsonl?X-Amz-Signature=";
     return text_of({address + key});
   };
   serve("one");

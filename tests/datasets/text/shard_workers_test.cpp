@@ -33,7 +33,8 @@ TEST_CASE("a shard that waits holds up no other, whose results wait on the disk"
       CHECK(made >= (2 * pieces) - 2);
       for (const auto& open : std::filesystem::directory_iterator("/proc/self/fd")) {
         std::error_code error;
-        if (!read_symlink(open, error).string().starts_with(canonical(folder.path()).string())) continue;
+        if (!read_symlink(open, error).string().starts_with(canonical(folder.path()).string()))
+          continue;
         most_on_disk = std::max(most_on_disk, file_size(open.path()));
       }
     }

@@ -7,11 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 from tokenizer_peer_test import PARTS, compare, millrace_ids
 from tokenizers import ByteLevelBPETokenizer
+
+import datasets
 
 
 def made_documents():

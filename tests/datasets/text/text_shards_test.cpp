@@ -69,8 +69,8 @@ TEST_CASE_METHOD(TextRig, "a long JSON string is read in parts, whatever they cu
       write("a.jsonl", R"({"html": )" + quoted + R"(, "text": )" + quoted + ", \"n\": [1]}\n" +
                            R"({"text": "a", "more": {"text": )" + quoted + "}, \"b\": " + quoted +
                            "}\n" + quoted);
-  const std::string expected = tokenized(write("b.jsonl", json_lines({text, "a", text})),
-                                         small_bpe(), cache / "out");
+  const std::string expected =
+      tokenized(write("b.jsonl", json_lines({text, "a", text})), small_bpe(), cache / "out");
   for (const std::size_t block : {1, 5, 64}) {
     CHECK((tokenized(source, small_bpe(), cache / "out", {.block_bytes = block}) == expected));
   }
