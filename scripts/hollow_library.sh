@@ -16,7 +16,7 @@ symbols=$(awk 'NR == FNR { wanted[$1]; next } $1 in wanted { print $1, $2 }' \
   echo '#include <stdlib.h>'
   while read -r name kind; do
     case $kind in
-      [TWi]) echo "void $name(void) { fputs(\"millrace: $name is not in the wheel\\n\", stderr); abort(); }" ;;
+      [TWi]) printf 'void %s(void) { fputs("millrace: %s is not in the wheel\\n", stderr); abort(); }\n' "$name" "$name" ;;
       *) echo "const char ${name}[256] = {0};" ;;
     esac
   done <<<"$symbols"

@@ -17,8 +17,8 @@ StoredImage decode_with_opencv(const ImageFile& file, std::string_view bytes,
                                Alpha alpha = Alpha::keep) {
   static const ModuleEntry module("opencv", "decode", "OpenCV");
   StoredImage stored;
-  const char* cause =
-      decoder_for<decltype(millrace_opencv_decode)>(module, file)(bytes, alpha == Alpha::keep, stored);
+  const char* cause = decoder_for<decltype(millrace_opencv_decode)>(module, file)(
+      bytes, alpha == Alpha::keep, stored);
   if (cause != nullptr) file.refuse_damaged(cause);
   file.check_size_of(stored.image);
   return stored;

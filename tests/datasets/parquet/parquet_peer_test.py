@@ -11,12 +11,13 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+
+import datasets
 
 RANDOM = np.random.default_rng(0)
 NAMES = ["red fox", "cat", "猫"]
@@ -91,7 +92,9 @@ def check_image_folder(folder):
 
 def check_image_encodings(folder):
     names = [NAMES[label] for label in LABELS]
-    samples = [(image, sorted(NAMES).index(name)) for image, name in zip(IMAGES, names, strict=True)]
+    samples = [
+        (image, sorted(NAMES).index(name)) for image, name in zip(IMAGES, names, strict=True)
+    ]
     table = pa.table({"jpg": IMAGES, "category": pa.array(names).dictionary_encode()})
     deltas = [
         {"compression": "none", "use_dictionary": False, "column_encoding": {"jpg": encoding}}

@@ -28,18 +28,28 @@ parquet::schema::NodePtr leaf(const std::string& name, Type type) {
     return parquet::schema::PrimitiveNode::Make(name, repetition, meaning, stored);
   };
   switch (type) {
-    case Type::text: return node(parquet::Type::BYTE_ARRAY, Meaning::String());
-    case Type::binary: return node(parquet::Type::BYTE_ARRAY);
-    case Type::boolean: return node(parquet::Type::BOOLEAN);
-    case Type::uint32: return node(parquet::Type::INT32, Meaning::Int(32, false));
-    case Type::float32: return node(parquet::Type::FLOAT);
-    case Type::float64: return node(parquet::Type::DOUBLE);
-    case Type::cents: return node(parquet::Type::INT64, Meaning::Decimal(18, 2));
-    case Type::date: return node(parquet::Type::INT32, Meaning::Date());
+    case Type::text:
+      return node(parquet::Type::BYTE_ARRAY, Meaning::String());
+    case Type::binary:
+      return node(parquet::Type::BYTE_ARRAY);
+    case Type::boolean:
+      return node(parquet::Type::BOOLEAN);
+    case Type::uint32:
+      return node(parquet::Type::INT32, Meaning::Int(32, false));
+    case Type::float32:
+      return node(parquet::Type::FLOAT);
+    case Type::float64:
+      return node(parquet::Type::DOUBLE);
+    case Type::cents:
+      return node(parquet::Type::INT64, Meaning::Decimal(18, 2));
+    case Type::date:
+      return node(parquet::Type::INT32, Meaning::Date());
     case Type::milliseconds:
       return node(parquet::Type::INT64, Meaning::Timestamp(false, Meaning::TimeUnit::MILLIS));
-    case Type::int96: return node(parquet::Type::INT96);
-    default: return node(parquet::Type::INT64);
+    case Type::int96:
+      return node(parquet::Type::INT96);
+    default:
+      return node(parquet::Type::INT64);
   }
 }
 
@@ -51,7 +61,8 @@ std::shared_ptr<parquet::schema::GroupNode> schema_of(const std::vector<ColumnTo
     parquet::schema::NodeVector members;
     do {
       members.push_back(leaf(columns[at].name.substr(prefix.size()), columns[at].type));
-    } while (++at < columns.size() && !prefix.empty() && columns[at].name.starts_with(prefix));
+      ++at;
+    } while (at < columns.size() && !prefix.empty() && columns[at].name.starts_with(prefix));
     fields.push_back(prefix.empty() ? members[0]
                                     : GroupNode::Make(prefix.substr(0, prefix.size() - 1),
                                                       parquet::Repetition::OPTIONAL, members));
@@ -69,12 +80,16 @@ void write_value(parquet::ColumnWriter& writer, const std::optional<std::string>
   };
   const std::string text = value.value_or("0");
   switch (writer.type()) {
-    case parquet::Type::BOOLEAN: return write(parquet::BooleanType{}, text == "1");
+    case parquet::Type::BOOLEAN:
+      return write(parquet::BooleanType{}, text == "1");
     case parquet::Type::INT32:
       return write(parquet::Int32Type{}, static_cast<std::int32_t>(std::stoll(text)));
-    case parquet::Type::INT64: return write(parquet::Int64Type{}, std::stoll(text));
-    case parquet::Type::FLOAT: return write(parquet::FloatType{}, std::stof(text));
-    case parquet::Type::DOUBLE: return write(parquet::DoubleType{}, std::stod(text));
+    case parquet::Type::INT64:
+      return write(parquet::Int64Type{}, std::stoll(text));
+    case parquet::Type::FLOAT:
+      return write(parquet::FloatType{}, std::stof(text));
+    case parquet::Type::DOUBLE:
+      return write(parquet::DoubleType{}, std::stod(text));
     case parquet::Type::INT96: {
       const std::int64_t day = parquet::kMillisecondsPerDay;
       parquet::Int96 stamp{};
@@ -82,7 +97,8 @@ void write_value(parquet::ColumnWriter& writer, const std::optional<std::string>
       parquet::Int96SetNanoSeconds(stamp, std::stoll(text) % day * 1'000'000);
       return write(parquet::Int96Type{}, stamp);
     }
-    default: return write(parquet::ByteArrayType{}, parquet::ByteArray(text));
+    default:
+      return write(parquet::ByteArrayType{}, parquet::ByteArray(text));
   }
 }
 
