@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <exception>
-#include <new>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -14,140 +12,13 @@
 #include <arrow/util/key_value_metadata.h>
 #include <parquet/column_reader.h>
 #include <parquet/file_reader.h>
-#include <parquet/statistics.h>
 
-#include <millrace/base/error.hpp>
+#include <millrace/datasets/parquet/arrow_footer.hpp>
+#include <millrace/datasets/parquet/arrow_object.hpp>
 #include <millrace/datasets/parquet/parquet_module.hpp>
 
 namespace millrace::detail {
 namespace {
-
-/// For one thread. Arrow would turn the object's exception into text, so it is kept here.
-class ArrowObject final : public arrow::io::RandomAccessFile {
- public:
-  explicit ArrowObject(ObjectPtr object) : object_(std::move(object)) {}
-
-  /// For a handler of what libparquet threw while it read `part`.
-  [[noreturn]] void rethrow(const std::string& part) const {
-    if (failure_) std::rethrow_exception(failure_);
-    try {
-      throw;
-    } catch (const std::bad_alloc&) {
-      throw;
-    } catch (const std::exception& error) {
-      std::string cause = error.what();
-      if (cause.starts_with("Out of memory")) throw std::bad_alloc();
-      // It may quote bytes of the file.
-      std::erase_if(cause, [](char letter) { return letter < ' ' || letter > '~'; });
-      throw InputError(object_->name() + ": " + part + " is damaged (" + cause.substr(0, 200) +
-                       "); copy or download the file again");
-    }
-  }
-
-  arrow::Result<std::int64_t> GetSize() override { return object_->size(); }
-  arrow::Result<std::int64_t> Tell() const override { return position_; }
-  arrow::Status Seek(std::int64_t position) override {
-    position_ = std::clamp<std::int64_t>(position, 0, object_->size());
-    return {};
-  }
-  arrow::Status Close() override { return {}; }
-  bool closed() const override { return false; }
-
-  arrow::Result<std::int64_t> Read(std::int64_t count, void* into) override try {
-    count = std::min(count, object_->size() - position_);
-    if (count <= 0) return 0;
-    object_->read(position_, {static_cast<std::byte*>(into), static_cast<std::size_t>(count)});
-    position_ += count;
-    return count;
-  } catch (...) {
-    failure_ = std::current_exception();
-    return arrow::Status(arrow::StatusCode::IOError, "the read failed");
-  }
-  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(std::int64_t count) override {
-    std::string bytes(std::clamp<std::int64_t>(count, 0, object_->size() - position_), '\0');
-    ARROW_RETURN_NOT_OK(Read(count, bytes.data()).status());
-    return arrow::Buffer::FromString(std::move(bytes));
-  }
-
- private:
-  ObjectPtr object_;
-  std::int64_t position_ = 0;
-  std::exception_ptr failure_;
-};
-
-int digits_of(parquet::LogicalType::TimeUnit::unit unit) {
-  using Unit = parquet::LogicalType::TimeUnit;
-  return unit == Unit::MILLIS ? 3 : unit == Unit::MICROS ? 6 : 9;
-}
-
-ParquetType type_of(const parquet::ColumnDescriptor& column) {
-  const parquet::LogicalType& meaning = *column.logical_type();
-  if (column.max_repetition_level() > 0) return ParquetType::list;
-  if (meaning.is_decimal()) return ParquetType::decimal;
-  if (meaning.is_date()) return ParquetType::date;
-  if (meaning.is_time()) return ParquetType::time;
-  if (meaning.is_timestamp()) return ParquetType::timestamp;
-  if (meaning.is_float16()) return ParquetType::float32;
-  if (meaning.is_UUID()) return ParquetType::uuid;
-  if (meaning.is_string() || meaning.is_enum() || meaning.is_JSON()) return ParquetType::text;
-  if (meaning.is_int() && !static_cast<const parquet::IntLogicalType&>(meaning).is_signed()) {
-    return ParquetType::unsigned_integer;
-  }
-  switch (column.physical_type()) {
-    case parquet::Type::BOOLEAN:
-      return ParquetType::boolean;
-    case parquet::Type::INT32:
-    case parquet::Type::INT64:
-      return ParquetType::integer;
-    case parquet::Type::INT96:
-      return ParquetType::timestamp;
-    case parquet::Type::FLOAT:
-      return ParquetType::float32;
-    case parquet::Type::DOUBLE:
-      return ParquetType::float64;
-    default:
-      return ParquetType::binary;
-  }
-}
-
-ParquetColumn describe(const parquet::ColumnDescriptor& from) {
-  ParquetColumn column{.name = from.path()->ToDotString(),
-                       .field = from.path()->ToDotVector().at(0),
-                       .type = type_of(from)};
-  const parquet::LogicalType& meaning = *from.logical_type();
-  if (meaning.is_decimal()) {
-    column.scale = from.type_scale();
-  } else if (meaning.is_time()) {
-    column.scale = digits_of(static_cast<const parquet::TimeLogicalType&>(meaning).time_unit());
-  } else if (meaning.is_timestamp()) {
-    const auto& timestamp = static_cast<const parquet::TimestampLogicalType&>(meaning);
-    column.scale = digits_of(timestamp.time_unit());
-    column.is_utc = timestamp.is_adjusted_to_utc();
-  } else if (from.physical_type() == parquet::Type::INT96) {
-    column.scale = 6;
-  }
-  return column;
-}
-
-ParquetChunk describe(const parquet::ColumnChunkMetaData& from) {
-  ParquetChunk chunk{.offset = from.data_page_offset(),
-                     .stored_bytes = from.total_compressed_size(),
-                     .bytes = from.total_uncompressed_size()};
-  if (from.has_dictionary_page() && from.dictionary_page_offset() > 0) {
-    chunk.offset = std::min(chunk.offset, from.dictionary_page_offset());
-  }
-  if (const auto statistics = from.statistics(); statistics && statistics->HasNullCount()) {
-    chunk.nulls = statistics->null_count();
-  }
-  // The other two are the nulls' encodings.
-  chunk.is_plain = from.compression() == parquet::Compression::UNCOMPRESSED &&
-                   std::ranges::all_of(from.encodings(), [](parquet::Encoding::type encoding) {
-                     return encoding == parquet::Encoding::PLAIN ||
-                            encoding == parquet::Encoding::RLE ||
-                            encoding == parquet::Encoding::BIT_PACKED;
-                   });
-  return chunk;
-}
 
 parquet::ReaderProperties reading_properties() {
   parquet::ReaderProperties properties(arrow::system_memory_pool());

@@ -52,6 +52,7 @@ struct Houses {
 
 std::vector<std::string> feature_names(const EncodedTable& table) {
   std::vector<std::string> names;
+  names.reserve(table.encoding.features.size());
   for (const ColumnEncoding& feature : table.encoding.features) names.push_back(feature.name);
   return names;
 }
