@@ -5,7 +5,7 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/images/codecs.hpp>
-#include <millrace/datasets/module_entry.hpp>
+#include <millrace/datasets/io/module_entry.hpp>
 
 namespace millrace::detail {
 

@@ -7,7 +7,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
-#include <millrace/datasets/module_entry.hpp>
+#include <millrace/datasets/io/module_entry.hpp>
 #include <millrace/datasets/parquet/parquet_file.hpp>
 #include <millrace/datasets/parquet/parquet_module.hpp>
 

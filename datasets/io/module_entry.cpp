@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/datasets/module_entry.hpp>
+#include <millrace/datasets/io/module_entry.hpp>
 #include <millrace/devices/backend/library_folder.hpp>
 
 namespace millrace::detail {
