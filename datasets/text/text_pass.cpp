@@ -130,7 +130,8 @@ void run_text_pass(const TextFiles& files, const TextSource& source, const TextP
     };
   };
   const auto deliver = [&](PieceResult result) {
-    output.append(pass.reduce ? pass.reduce(std::move(result)) : std::move(result));
+    if (pass.reduce) pass.reduce(result);
+    output.append(result);
     progress.tell(output.place());
   };
   work_through_shards({.shards = shards.size(),

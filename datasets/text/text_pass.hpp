@@ -28,8 +28,8 @@ struct TextPass {
   JoinedText rule;
   /// Called by many threads at once.
   std::function<PieceResult(const TextPiece&)> process;
-  /// If set, it is called for each result in order, and gives what to store instead.
-  std::function<PieceResult(PieceResult)> reduce;
+  /// If set, it is called for each result in order, and may change it before it is stored.
+  std::function<void(PieceResult&)> reduce;
 };
 
 /// Appends to `output` the results for all the text after its place. An InputError discards it, as

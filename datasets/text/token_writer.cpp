@@ -155,10 +155,9 @@ void write_characters(const TextFiles& files, const TextSource& source,
     std::vector<bool> seen(code_point_count);
     return PieceResult{.extra = new_characters(piece.joined.text, seen)};
   };
-  const auto keep_new = [seen = std::vector<bool>(code_point_count)](PieceResult piece) mutable {
+  const auto keep_new = [seen = std::vector<bool>(code_point_count)](PieceResult& piece) mutable {
     piece.extra = new_characters(piece.extra, seen);
     piece.facts.extra_bytes = std::ssize(piece.extra);
-    return piece;
   };
   run_text_pass(files, source,
                 {"Finding the characters of", {.tokenizer = &no_characters}, find, keep_new},
