@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -20,6 +21,20 @@ bool is_time_for_retry_notice() {
          next.compare_exchange_strong(due, Clock::now() + std::chrono::seconds(10));
 }
 
+/// With whether it brought some of what was missing.
+std::pair<GetReply, bool> ask_once(const Get& get, const Asking& asking) {
+  if (!asking.missing) return {get_once(get, asking.reader), false};
+  const std::int64_t before = asking.missing();
+  GetReply reply = get_once(get, asking.reader);
+  const std::int64_t after = asking.missing();
+  if (after == 0) {
+    reply.failure.reset();
+  } else if (!reply.failure) {
+    reply.failure = {.cause = "the reply ended early", .transient = true};
+  }
+  return {std::move(reply), after < before};
+}
+
 }  // namespace
 
 GetReply ask_with_retries(const Location& location, const Asking& asking) {
@@ -29,13 +44,7 @@ GetReply ask_with_retries(const Location& location, const Asking& asking) {
   for (int retries = 0, corrections = 0;;) {
     Get get = location.request();
     if (asking.prepare) asking.prepare(get);
-    const std::int64_t before = asking.missing ? asking.missing() : 0;
-    GetReply reply = get_once(get, asking.reader);
-    const std::int64_t after = asking.missing ? asking.missing() : 0;
-    const bool has_grown = after < before;
-    if (has_grown && after == 0) reply.failure.reset();
-    if (after > 0 && !reply.failure)
-      reply.failure = {.cause = "the reply ended early", .transient = true};
+    auto [reply, has_grown] = ask_once(get, asking);
     if (has_grown) retries = corrections = 0;
     if (location.learn(get, reply) && ++corrections <= most_corrections) continue;
     if (!reply.failure) return reply;
