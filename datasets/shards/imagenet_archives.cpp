@@ -119,7 +119,11 @@ std::optional<ImageData> open_imagenet_archives(const std::string& data,
       if (found.empty()) set.root = object->name().substr(0, object->name().size() - name.size());
       if (found.emplace(name, object).second) continue;
     }
-    set.left_out.push_back({std::string(name), 1, "it is not one of ImageNet's three archives"});
+    if (set.left_out.empty()) {
+      set.left_out.push_back({std::string(name), 1, "it is not one of ImageNet's three archives"});
+    } else if (++set.left_out[0].count == 2) {
+      set.left_out[0].what += " and others";
+    }
   }
   if (found.empty()) return std::nullopt;
   const bool names_one = objects.size() == 1 && objects[0]->name() == set.name;

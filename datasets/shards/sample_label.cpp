@@ -45,7 +45,7 @@ SampleLabel label_of_text(std::string_view content, LabelRank rank, std::string 
     label.problem = "is not one line of UTF-8 text, and pickles and arrays are never loaded";
   } else if (text.empty() || text == "-1") {
     return label;
-  } else if (is_number(text) || text.starts_with('[') ||
+  } else if ((is_number(text) && !is_one_of(text, {"true", "false"})) || text.starts_with('[') ||
              text.find_first_not_of("0123456789 ,") == std::string_view::npos) {
     label.problem = fmt::format("is {}, which is not one class's number or name", excerpt(text));
   } else {

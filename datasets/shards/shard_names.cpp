@@ -31,6 +31,8 @@ struct NamedShard {
   SplitRole role = SplitRole::none;
   /// The split's word in the file's name and the words after it, as "test hard"; else empty.
   std::string series;
+  /// What precedes that word, in small letters.
+  std::string prefix;
 };
 
 using NamedShards = std::vector<NamedShard>;
@@ -54,6 +56,7 @@ void find_role(NamedShard& shard) {
     if (!says_split(NameMeaning(*word))) continue;
     shard.role = NameMeaning(*word).role;
     shard.series = fmt::format("{}", fmt::join(word, words.end(), " "));
+    shard.prefix = lower_case(stem.substr(0, lower_case(stem).rfind(*word)));
   }
   const bool is_named = shard.role != SplitRole::none;
   for (const std::string& folder : folders_in(shard.path)) {
@@ -114,6 +117,17 @@ bool are_parts_of_one_set(std::string_view one, std::string_view other) {
   });
 }
 
+/// Whether the names start alike, or differ there only in a shard's number, as `pets-07-train`.
+bool have_one_prefix(const NamedShard& one, const NamedShard& other) {
+  if (one.prefix == other.prefix || one.series.empty() || other.series.empty()) return true;
+  const auto words = layouts::name_words(one.prefix);
+  if (words != layouts::name_words(other.prefix)) return false;
+  const bool is_numbered_later =
+      shard_stem(one.path).find_first_of("0123456789", one.prefix.size()) != std::string::npos;
+  return words.empty() || layouts::are_portions({one.prefix, other.prefix}) ||
+         (!is_numbered_later && one.prefix.size() == other.prefix.size());
+}
+
 /// A folder may hold several versions of a data set, or further splits such as `test_hard`.
 void keep_one_series(NamedShards& shards, ShardSet& set) {
   const auto refuse_pair = [&](const NamedShard& one, const NamedShard& other) {
@@ -138,6 +152,7 @@ void keep_one_series(NamedShards& shards, ShardSet& set) {
         !are_parts_of_one_set(shards[0].path, shard.path)) {
       refuse_pair(shards[0], shard);
     }
+    if (!have_one_prefix(shards[0], shard)) refuse_pair(shards[0], shard);
     const auto [same, is_new] = seen.try_emplace({folder, shard_stem(shard.path)}, &shard);
     if (!is_new) refuse_pair(*same->second, shard);
   }
@@ -205,7 +220,11 @@ ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards) {
     set.is_divided = set.is_divided || shard.role != SplitRole::none;
     parts[shard.role == SplitRole::none ? SplitRole::train : shard.role].push_back(shard);
   }
-  if (set.is_explicit && parts.size() == 1) set.is_divided = false;
+  // One split that is named alone is data of its own, as a folder of one split's images is.
+  if (parts.size() == 1 &&
+      (set.is_explicit || NameMeaning(last_part(folder_part(set.root))).is_split())) {
+    set.is_divided = false;
+  }
   for (auto& [role, part] : parts) {
     if (!set.is_explicit) {
       keep_one_series(part, set);

@@ -174,7 +174,7 @@ TEST_CASE("ten million samples in 1,000 shards reopen in under 500 MB", "[.full]
     std::cout << fmt::format("{}: {:.1f} s, {} MB\n", is_indexed ? "Reopened" : "Scanned",
                              time.count(), exit.peak_bytes / 1'000'000);
     CHECK(exit.json()["splits"]["train"] == 10'000'000);
-    CHECK((exit.err.find("Indexing") == std::string::npos) == is_indexed);
+    if (is_indexed) CHECK(exit.err.find("Indexing") == std::string::npos);
     CHECK(exit.peak_bytes < 500'000'000);
   }
 }

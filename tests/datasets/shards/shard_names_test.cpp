@@ -27,6 +27,7 @@ TEST_CASE_METHOD(NamedShards, "the names of shards and their folders give the sp
            {{"f/train/x-train-0.tar"}, {"f/val/x-train-1.tar"}, {}},
            {{"g/mnisttrain0.tar"}, {}, {"g/mnisttest0.tar"}},
            {{"h/part1/contest-0.tar", "h/part2/contest-0.tar"}, {}, {}},
+           {{"j/pets-00-train.tar", "j/pets-01-train.tar"}, {"j/pets-00-val.tar"}, {}},
            {{}, {"i/val-0.tar"}, {}}}) {
     for (const Texts& names : splits) put_shards(names);
     const std::string& first = splits[splits[0].empty() ? 1 : 0][0];
@@ -36,6 +37,8 @@ TEST_CASE_METHOD(NamedShards, "the names of shards and their folders give the sp
         std::vector<Texts>{{"a/imagenet-train-0001.tar", "a/imagenet-train-0000.tar"}, {}, {}});
   CHECK(splits_of("b/data/{train,validation}/0.tar") ==
         std::vector<Texts>{{"b/data/train/0.tar"}, {"b/data/validation/0.tar"}, {}});
+  CHECK(splits_of("f/val") == std::vector<Texts>{{"f/val/x-train-1.tar"}, {}, {}});
+  CHECK(open_image_data(folder / "f/val", {.wants_train = false}).train);
   CHECK(splits_of("a/val-0.tar") == std::vector<Texts>{{"a/val-0.tar"}, {}, {}});
   check_not_opened(folder / "a/imagenet-train-{0000..0002}.tar", {"imagenet-train-0002.tar"});
 }
@@ -51,6 +54,8 @@ TEST_CASE_METHOD(NamedShards, "other shards in a folder are listed, or refused i
   check_not_opened(folder / "b", {"160px/train-0.tar", "320px/train-0.tar", "name the folder"});
   check_not_opened(folder / "c", {"0.tar.gz", "copies"});
   check_not_opened(folder / "d", {"trainval-0.tar"});
+  put_shards({"f/set10-train-0.tar", "f/set100-train-0.tar"});
+  check_not_opened(folder / "f", {"set100-train-0.tar", "different data sets"});
 
   put_shards({"e/00000.tar"});
   put("e/00000.parquet", std::string(2000, 'x'));

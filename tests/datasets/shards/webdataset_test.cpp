@@ -64,6 +64,7 @@ TEST_CASE_METHOD(ShardFolder, "labels come from .cls, from JSON, or from where t
         Texts{"1", "0"});
   CHECK(classes(tar_with("json", {R"({"cls": "dog"})", R"({"cls": "cat"})"})) ==
         Texts{"dog", "cat"});
+  CHECK(classes(tar_with("json", {R"({"label": true})"})) == Texts{"true"});
   CHECK(open_image_data(tar_with("cls", {"7", "900000"})).classes.size() == 2);
 
   const auto two = tar_with("json", {R"({"class": 1, "category": "a", "m": {"kind": "b"}})"});
