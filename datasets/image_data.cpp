@@ -70,9 +70,8 @@ ImageData open_file(const fs::path& file, const ImageDataOptions& options) {
   if (!fs::is_regular_file(file)) refuse(file, "is neither a regular file nor a folder");
   const detail::InputFile input(file);
   const std::string_view kind = detail::kind_of_file(input.head());
-  const bool may_be_shard =
-      detail::has_shard_name(file.native()) || kind == "a tar archive" || kind == "a Parquet file" ||
-      kind.starts_with("a zip archive");
+  const bool may_be_shard = detail::has_shard_name(file.native()) || kind == "a tar archive" ||
+                            kind == "a Parquet file" || kind.starts_with("a zip archive");
   if (may_be_shard && !detail::is_cifar_archive(file) && !is_hdf5(file)) {
     return detail::open_shards(file, options);
   }

@@ -82,7 +82,8 @@ void FileList::add_tree(const fs::path& folder, Ignored& ignored,
     const fs::path next = waiting.extract(waiting.begin()).value();
     const fs::path path = root_ + next.string();
     const fs::path real = tree::canonical(path);
-    if (!real.empty() && (!seen.insert(real).second || (!next.empty() && lies_within(real_root, real)))) {
+    if (!real.empty() &&
+        (!seen.insert(real).second || (!next.empty() && lies_within(real_root, real)))) {
       ignored.add(Ignored::Cause::bad_link, path);
       continue;
     }

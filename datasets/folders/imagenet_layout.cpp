@@ -35,9 +35,10 @@ bool is_class_tar(std::string_view name) {
 void refuse_half_unpacked(const fs::path& folder, const std::vector<std::string>& names) {
   for (const auto& name : names) {
     if (is_class_tar(name)) {
-      refuse(folder / name,
-             "is a class that is still packed, while others are not. In its folder, run\n  "
-             R"(for f in n*.tar; do mkdir "${f%.tar}" && tar -xf "$f" -C "${f%.tar}" && rm "$f"; done)");
+      refuse(
+          folder / name,
+          "is a class that is still packed, while others are not. In its folder, run\n  "
+          R"(for f in n*.tar; do mkdir "${f%.tar}" && tar -xf "$f" -C "${f%.tar}" && rm "$f"; done)");
     }
     if (has_archive_name(name) && lower_case(name).starts_with("ilsvrc20")) {
       refuse(folder / name,

@@ -148,9 +148,8 @@ SplitLists::SplitLists(const FolderLayout& layout, const ImageDataOptions& optio
   places.insert(places.end(), layout.places.begin(), layout.places.end());
   for (const fs::path& place : std::vector(places)) {
     for (const auto& [name, is_folder] : tree::entries(place)) {
-      if (is_folder &&
-          name_has_word(name,
-                        {"split", "splits", "list", "lists", "imagesets", "meta", "labels"})) {
+      if (is_folder && name_has_word(name, {"split", "splits", "list", "lists", "imagesets", "meta",
+                                            "labels"})) {
         places.push_back(place / name);
       }
     }

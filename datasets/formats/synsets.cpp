@@ -76,7 +76,8 @@ class SynsetReader {
     require(bytes.size() >= 8, "it ends early");
     const std::size_t short_size = number_at(bytes, 2, 2, ByteOrder::little);
     const std::size_t start = short_size > 0 ? 4 : 8;
-    const std::size_t size = short_size > 0 ? short_size : number_at(bytes, 4, 4, ByteOrder::little);
+    const std::size_t size =
+        short_size > 0 ? short_size : number_at(bytes, 4, 4, ByteOrder::little);
     require(size <= bytes.size() - start, "it ends early");
     const MatElement element{static_cast<MatType>(bytes[0]), bytes.substr(start, size)};
     const std::size_t end = start + size;
@@ -136,13 +137,15 @@ class SynsetReader {
     const std::size_t width = is_wide ? 2 : 1;
     std::string text;
     for (std::size_t at = 0; at < values.data.size(); at += width) {
-      const std::size_t code = std::max<std::size_t>(number_at(values.data, at, width, ByteOrder::little), ' ');
+      const std::size_t code =
+          std::max<std::size_t>(number_at(values.data, at, width, ByteOrder::little), ' ');
       text += code < 0x80 || is_utf8 ? static_cast<char>(code) : '?';
     }
     return text;
   }
 
-  /// The fields are the number, the WordNet id, the words, a gloss, the count of children, and more.
+  /// The fields are the number, the WordNet id, the words, a gloss, the count of children, and
+  /// more.
   std::map<std::int64_t, ImageClass> read_struct(std::string_view content) const {
     const std::int64_t name_bytes = number_in(next(content));
     const std::size_t fields = next(content).data.size() / std::max<std::int64_t>(name_bytes, 1);

@@ -147,7 +147,8 @@ void ArchiveTree::mount(std::size_t archive, const std::string& folder) {
       node_of(path);
     } else if (place.kind != Kind::link && place.kind != Kind::sparse) {
       const MountedTree::File file{archive, i, place.bytes};
-      MountedTree::File& known = node_of(folder_part(path)).files.try_emplace(name, file).first->second;
+      MountedTree::File& known =
+          node_of(folder_part(path)).files.try_emplace(name, file).first->second;
       if (known.archive != archive && has_image_name(name) && !has_leftover_part(path)) {
         refuse(archive_name, "has {}, as {} has; name one with --data, or unpack them", path,
                archives_[known.archive].stored.object->name());
@@ -169,7 +170,8 @@ std::string ArchiveTree::read(const MountedTree::File& file, std::int64_t cache_
 }
 
 ImageData ArchiveTree::open(const ImageDataOptions& options) const {
-  ImageData data = layouts::open_folders(layouts::find_layout(list_folder(root_), options), options);
+  ImageData data =
+      layouts::open_folders(layouts::find_layout(list_folder(root_), options), options);
   data.fingerprint.clear();
   for (DatasetPtr* part : {&data.train, &data.val, &data.test}) {
     if (!*part) continue;

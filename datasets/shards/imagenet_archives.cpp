@@ -67,7 +67,8 @@ class Devkit {
         refuse(truth_name_, "line {} has {}, which is no class of {}; download the kit again",
                row.line, excerpt(row.cell(0)), meta_name_);
       }
-      if (lines < images.size()) table += fmt::format("{}\t{}\n", images[lines], found->second.name);
+      if (lines < images.size())
+        table += fmt::format("{}\t{}\n", images[lines], found->second.name);
     }
     if (lines == images.size()) return table;
     refuse(truth_name_,
@@ -148,7 +149,8 @@ std::optional<ImageData> open_imagenet_archives(const std::string& data,
              "LOC_val_solution.csv",
              ilsvrc_devkit);
     }
-    set.left_out.push_back({ilsvrc_val, 1, "its images have no labels without the development kit"});
+    set.left_out.push_back(
+        {ilsvrc_val, 1, "its images have no labels without the development kit"});
     val = nullptr;
   }
   if (train) set.splits[SplitRole::train] = {train};

@@ -147,10 +147,9 @@ class FilteredPieces {
         first_(first),
         rest_(std::move(rest)),
         archive_(archive_read_new(), archive_read_free) {
-    for (const auto support :
-         {archive_read_support_format_raw, archive_read_support_format_empty,
-          archive_read_support_filter_bzip2, archive_read_support_filter_xz,
-          archive_read_support_filter_zstd}) {
+    for (const auto support : {archive_read_support_format_raw, archive_read_support_format_empty,
+                               archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+                               archive_read_support_filter_zstd}) {
       support(archive_.get());
     }
     if (archive_read_open(archive_.get(), this, nullptr, supply, nullptr) != ARCHIVE_OK) fail();

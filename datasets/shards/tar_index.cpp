@@ -33,7 +33,8 @@ class TarScan {
 
  private:
   void visit(TarEntry& entry) {
-    if (entry.place.kind != MemberPlace::Kind::tar_file || !layouts::is_class_tar(last_part(entry.name))) {
+    if (entry.place.kind != MemberPlace::Kind::tar_file ||
+        !layouts::is_class_tar(last_part(entry.name))) {
       return add(entry);
     }
     const std::string folder = entry.name.substr(0, entry.name.rfind('.')) + "/";

@@ -24,7 +24,8 @@ class ArchiveInMemory final : public detail::Object {
   void read(std::int64_t offset, std::span<std::byte> into) const override {
     part(offset, std::ssize(into)).copy(reinterpret_cast<char*>(into.data()), into.size());
   }
-  void stream(std::int64_t offset, std::int64_t count, const detail::ByteSink& sink) const override {
+  void stream(std::int64_t offset, std::int64_t count,
+              const detail::ByteSink& sink) const override {
     sink(std::as_bytes(std::span(part(offset, count))));
   }
 
@@ -52,8 +53,9 @@ void parse_tar(const std::shared_ptr<ArchiveInMemory>& tar) {
   const detail::ShardSamples& samples = index.samples;
   expect(samples.labels.size() == samples.offsets.size(), "each sample has a label");
   for (std::size_t i = 0; i < samples.offsets.size(); ++i) {
-    expect(samples.offsets[i] >= 512 && samples.offsets[i] + samples.sizes[i] <= index.content_bytes,
-           "a sample lies within the tar");
+    expect(
+        samples.offsets[i] >= 512 && samples.offsets[i] + samples.sizes[i] <= index.content_bytes,
+        "a sample lies within the tar");
     expect(samples.labels[i] >= 0, "a label is not negative");
   }
 }
@@ -68,8 +70,8 @@ bool parse_archive(unsigned mode, std::string_view bytes) {
 
 /// One member, as a deflate block that is stored, with its sizes in zip64's fields.
 std::string zip_seed(const std::string& name, const std::string& content) {
-  const std::string data = '\1' + little_endian(content.size(), 2) +
-                           little_endian(~content.size(), 2) + content;
+  const std::string data =
+      '\1' + little_endian(content.size(), 2) + little_endian(~content.size(), 2) + content;
   const auto checksum = crc32(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
   const std::string extra =
       little_endian(0x100001, 4) + little_endian(content.size(), 8) + little_endian(data.size(), 8);

@@ -30,7 +30,8 @@ bool Target::run(std::string_view input) const {
 }
 
 std::span<const Target* const> targets() {
-  static constexpr std::array all{&archives, &huffman, &idx, &pickle, &csv, &labels, &safetensors, &tokens};
+  static constexpr std::array all{&archives, &huffman, &idx,         &pickle,
+                                  &csv,      &labels,  &safetensors, &tokens};
   return all;
 }
 

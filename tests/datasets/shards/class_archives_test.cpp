@@ -67,8 +67,8 @@ TEST_CASE_METHOD(ShardFolder, "several archives are splits, or parts of one") {
   CHECK(data.train->block_of(0).store->capacity() == 0);
   CHECK(left_out_of(data) == Texts{"notes.zip 1"});
   put("a/train.zip", "not read for a model");
-  CHECK(labels_of(open_image_data(folder / "a", {.classes = classes_named({"dog", "cat"}),
-                                                 .wants_train = false})
+  CHECK(labels_of(open_image_data(folder / "a",
+                                  {.classes = classes_named({"dog", "cat"}), .wants_train = false})
                       .val) == Numbers{1, 0});
 
   put("b/train.zip", archive_of(members_named({"train/0.jpg", "train/1.jpg"}), "zip"));

@@ -28,7 +28,8 @@ struct CountedTar final : detail::Object {
   void read(std::int64_t offset, std::span<std::byte> into) const override {
     stream(offset, std::ssize(into), [&](auto piece) { std::ranges::copy(piece, into.begin()); });
   }
-  void stream(std::int64_t offset, std::int64_t count, const detail::ByteSink& sink) const override {
+  void stream(std::int64_t offset, std::int64_t count,
+              const detail::ByteSink& sink) const override {
     if (is_broken) throw Error(path + ": the connection is lost");
     ++requests;
     bytes_read += count;
@@ -55,9 +56,10 @@ std::vector<std::int64_t> blocks_of(const DatasetPtr& samples) {
 }
 
 struct TwoTars : ShardFolder {
-  std::shared_ptr<CountedTar>
-      first = std::make_shared<CountedTar>("s3://b/0.tar", archive_of(large_samples(20, 100'000))),
-      second = std::make_shared<CountedTar>("s3://b/1.tar", archive_of(numbered_samples(0, 2)));
+  std::shared_ptr<CountedTar> first = std::make_shared<CountedTar>(
+                                  "s3://b/0.tar", archive_of(large_samples(20, 100'000))),
+                              second = std::make_shared<CountedTar>(
+                                  "s3://b/1.tar", archive_of(numbered_samples(0, 2)));
 
   /// The requests that each has had, after they were indexed once more.
   std::vector<std::int64_t> requests_after_indexing() const {

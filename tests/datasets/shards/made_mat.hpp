@@ -51,7 +51,8 @@ inline std::string made_mat(const std::vector<Synset>& synsets, bool is_compress
   if (is_compressed) {
     std::vector<Bytef> packed(compressBound(variable.size()));
     uLongf size = packed.size();
-    compress(packed.data(), &size, reinterpret_cast<const Bytef*>(variable.data()), variable.size());
+    compress(packed.data(), &size, reinterpret_cast<const Bytef*>(variable.data()),
+             variable.size());
     variable = word(15) + word(size) + std::string(packed.data(), packed.data() + size);
   }
   return std::string(124, ' ') + word(0x100, 2) + "IM" + variable;

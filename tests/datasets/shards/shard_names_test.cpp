@@ -64,7 +64,8 @@ TEST_CASE_METHOD(NamedShards, "other shards in a folder are listed, or refused i
   check_not_opened(folder / "e", {"both archives and Parquet"});
 }
 
-TEST_CASE_METHOD(NamedShards, "images win over a stray archive, and shards over a read-me's picture") {
+TEST_CASE_METHOD(NamedShards,
+                 "images win over a stray archive, and shards over a read-me's picture") {
   put_shards({"a/backup-000.tar", "a/backup-001.tar", "b/x-000.tar", "b/x-001.tar", "c/old.tar"});
   write_tree(folder.path(), {"a/cat/1.jpg", "a/dog/1.jpg", "b/assets/logo.png", "c/cat/1.jpg"});
   CHECK(splits_of("a")[0] == Texts{"a/cat/1.jpg", "a/dog/1.jpg"});

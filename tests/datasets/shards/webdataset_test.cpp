@@ -111,8 +111,7 @@ TEST_CASE_METHOD(ShardFolder, "numbers are mapped to a list's, a model's or the 
 
 TEST_CASE_METHOD(ShardFolder, "a few samples with no label or image are listed, and most refused") {
   Members members = numbered_samples(0, 4);
-  members.insert(members.end(),
-                 {{"a.jpg", "x"}, {"b.cls", "1"}, {"c.cls", "-1"}, {"c.jpg", "x"}});
+  members.insert(members.end(), {{"a.jpg", "x"}, {"b.cls", "1"}, {"c.cls", "-1"}, {"c.jpg", "x"}});
   put_tar("few/train-0.tar", members);
   put_tar("few/test-0.tar", {{"a.jpg", "x"}});
   const ImageData data = open_image_data(folder / "few");
@@ -126,8 +125,9 @@ TEST_CASE_METHOD(ShardFolder, "a few samples with no label or image are listed, 
 
   check_not_opened(put_tar("1.tar", {{"a.pth", "x"}, {"a.cls", "1"}}),
                    {"1.tar/a.pth", "has no image", "pickles"});
-  check_not_opened(put_tar("2.tar", {{"a.jpg", "x"}, {"b.jpg", "x"}, {"a.cls", "0"}, {"b.cls", "1"}}),
-                   {"tar --sort=name"});
+  check_not_opened(
+      put_tar("2.tar", {{"a.jpg", "x"}, {"b.jpg", "x"}, {"a.cls", "0"}, {"b.cls", "1"}}),
+      {"tar --sort=name"});
   check_not_opened(put_tar("3.tar", {{"a.jpg", "x"}, {"a.seg.png", "x"}, {"a.cls", "0"}}),
                    {"3.tar", "several images", "a.seg.png"});
   check_not_opened(put_tar("4.tar", {{"a.jpg", "x"}, {"a.cls", "0"}, {"a.CLS", "1"}}),
