@@ -7,6 +7,7 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/cifar_batch.hpp>
 #include <millrace/datasets/formats/cifar_files.hpp>

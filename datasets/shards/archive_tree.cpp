@@ -50,6 +50,16 @@ bool has_folder_of_split(const std::vector<Member>& members, SplitRole role) {
   return false;
 }
 
+/// Where below the root it is to be unpacked.
+std::string folder_for(const ListedArchive& archive, SplitRole role) {
+  fs::path folder;
+  if (role != SplitRole::none && !has_folder_of_split(archive.members, role)) {
+    folder = role == SplitRole::train ? "train" : role == SplitRole::val ? "val" : "test";
+  }
+  const std::string_view name = last_part(archive.stored.object->name());
+  return layouts::is_class_tar(name) ? folder / shard_stem(name) : folder;
+}
+
 /// Archives are joined if their names differ only in numbers. Others may have nothing in common.
 void require_one_series(const std::vector<ObjectPtr>& archives, const ShardSet& set) {
   const auto words = layouts::name_words(shard_stem(archives[0]->name()));
@@ -85,13 +95,7 @@ ArchiveTree::ArchiveTree(const ShardSet& set, const ImageDataOptions& options)
     require_one_series(archives, set);
     std::size_t archive = archives_.size();
     for (list(archives, options); archive < archives_.size(); ++archive) {
-      fs::path folder;
-      if (is_divided && !has_folder_of_split(archives_[archive].members, role)) {
-        folder = role == SplitRole::train ? "train" : role == SplitRole::val ? "val" : "test";
-      }
-      const std::string_view name = last_part(archives_[archive].stored.object->name());
-      if (layouts::is_class_tar(name)) folder /= shard_stem(name);
-      mount(archive, folder);
+      mount(archive, folder_for(archives_[archive], is_divided ? role : SplitRole::none));
     }
   }
   // Tables and class lists may lie beside the archives.

@@ -107,12 +107,9 @@ class Devkit {
   std::map<std::int64_t, ImageClass> synsets_;
 };
 
-}  // namespace
-
-std::optional<ImageData> open_imagenet_archives(const std::string& data,
-                                                const std::vector<ObjectPtr>& objects,
-                                                ImageDataOptions options) {
-  ShardSet set{.name = data_without_credentials(data), .is_explicit = true, .is_divided = true};
+/// By their names. The first one's folder becomes the root of `set`, which leaves the others out.
+std::map<std::string_view, ObjectPtr> pick_ilsvrc_archives(const std::vector<ObjectPtr>& objects,
+                                                           ShardSet& set) {
   std::map<std::string_view, ObjectPtr> found;
   for (const ObjectPtr& object : objects) {
     const std::string_view name = last_part(object->name());
@@ -126,6 +123,16 @@ std::optional<ImageData> open_imagenet_archives(const std::string& data,
       set.left_out[0].what += " and others";
     }
   }
+  return found;
+}
+
+}  // namespace
+
+std::optional<ImageData> open_imagenet_archives(const std::string& data,
+                                                const std::vector<ObjectPtr>& objects,
+                                                ImageDataOptions options) {
+  ShardSet set{.name = data_without_credentials(data), .is_explicit = true, .is_divided = true};
+  auto found = pick_ilsvrc_archives(objects, set);
   if (found.empty()) return std::nullopt;
   const bool names_one = objects.size() == 1 && objects[0]->name() == set.name;
   const bool stands_for_all = names_one && !found.contains(ilsvrc_val);

@@ -102,7 +102,8 @@ std::vector<TarIndex> index_tars(const std::vector<ObjectPtr>& tars,
       const ObjectPtr& tar = tars[missing[turn]];
       const IndexFile file = index_file_of(*tar, label_column);
       std::optional<TarIndex>& index = found[missing[turn]];
-      if ((index = file.load<TarIndex>())) return;
+      index = file.load<TarIndex>();
+      if (index) return;
       std::int64_t told = 0;
       index = scan_tar(tar, label_column, [&](std::int64_t bytes) {
         told += bytes;

@@ -11,8 +11,8 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
-#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/io/records.hpp>
+#include <millrace/datasets/io/unpacker.hpp>
 #include <millrace/datasets/parquet/parquet_file.hpp>
 #include <millrace/datasets/shards/archive_tree.hpp>
 #include <millrace/datasets/shards/class_names.hpp>
@@ -39,7 +39,7 @@ std::optional<ShardFormat> format_of_shard(const ObjectPtr& shard,
   if (!shard->name().ends_with(".tar")) {
     const std::string head = start_of(*shard, 16);
     if (head.starts_with("PAR1")) return ShardFormat::parquet;
-    if (is_compressed(head) || head.starts_with("\x1f\x8b")) {
+    if (is_compressed(head) || is_gzipped(head)) {
       require_room_to_unpack(*shard, shard->size(), options.shard_cache_bytes);
     }
   }

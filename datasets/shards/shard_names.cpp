@@ -138,7 +138,7 @@ void keep_one_series(NamedShards& shards, ShardSet& set) {
     return !one.series.empty() && one.series.find(' ') == std::string::npos;
   };
   if (const auto plain = std::ranges::find_if(shards, is_plain); plain != shards.end()) {
-    const NamedShard first = *plain;
+    const NamedShard first{.path = plain->path, .series = plain->series};
     const auto is_other = [&](const NamedShard& one) {
       if (is_plain(one) && one.series != first.series) refuse_pair(first, one);
       return !one.series.empty() && !is_plain(one);

@@ -2,11 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
+#include <millrace/datasets/io/input_file.hpp>
 #include <millrace/datasets/store/object.hpp>
 
 namespace millrace::detail {
@@ -17,10 +17,8 @@ namespace millrace::detail {
 class ShardStream {
  public:
   explicit ShardStream(ObjectPtr shard);
-  ShardStream(const ShardStream&) = delete;
-  ShardStream& operator=(const ShardStream&) = delete;
 
-  bool is_compressed() const { return is_compressed_; }
+  bool is_compressed() const { return input_ && input_->known_size() < 0; }
   /// Gives fewer bytes than asked only at the end. No read starts before the last one has ended.
   std::size_t read(std::int64_t offset, std::span<std::byte> into);
   /// All of the content, if nothing has been read.
@@ -30,12 +28,10 @@ class ShardStream {
   bool advance(std::int64_t offset);
 
   ObjectPtr shard_;
-  /// Each piece lasts until the next is asked for. The last is empty. Null for a plain local file.
-  std::function<std::string_view()> next_piece_;
-  std::string buffer_;
-  std::string_view piece_;
+  /// Empty for a plain local file.
+  std::optional<InputFile> input_;
+  std::string piece_;
   std::int64_t piece_start_ = 0;
-  bool is_compressed_ = false;
 };
 
 /// The first `most` bytes of an object, or all of a shorter one.

@@ -38,8 +38,8 @@ class ZipDirectory {
     std::ranges::stable_sort(members, {}, [](const Member& one) { return one.place.offset; });
     // The local header's length is not known, so a member is taken to reach to the next.
     std::int64_t end = start_;
-    for (auto member = members.rbegin(); member != members.rend(); ++member) {
-      MemberPlace& place = member->place;
+    for (std::size_t i = members.size(); i-- > 0;) {
+      MemberPlace& place = members[i].place;
       const std::int64_t room = end - place.offset;
       if (room - zip_local_header_bytes < place.stored_bytes) refuse_damage("members overlap");
       place.stored_bytes +=

@@ -37,7 +37,7 @@ TEST_CASE_METHOD(ShardFolder, "an archive gives what its unpacked folder gives")
       members_named({"train_images/0.jpg", "train_images/1.jpg"},
                     {{"train.csv", "image_id,label\n0.jpg,dog\n1.jpg,cat\n"}}));
   CAPTURE(members);
-  for (auto [name, content] : members) {
+  for (const auto& [name, content] : members) {
     std::filesystem::create_directories((folder / "data" / name).parent_path());
     if (!name.ends_with('/')) put("data/" + name, content);
   }

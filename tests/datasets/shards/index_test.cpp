@@ -57,7 +57,7 @@ std::vector<std::int64_t> blocks_of(const DatasetPtr& samples) {
 
 struct TwoTars : ShardFolder {
   std::shared_ptr<CountedTar> first = std::make_shared<CountedTar>(
-                                  "s3://b/0.tar", archive_of(large_samples(20, 100'000))),
+                                  "s3://b/0.tar", archive_of(large_samples(20, 300'000))),
                               second = std::make_shared<CountedTar>(
                                   "s3://b/1.tar", archive_of(numbered_samples(0, 2)));
 

@@ -95,11 +95,11 @@ def write_imagenet(folder, compressed):
     synsets[-1, 0] = (1001.0, "n99999999", "entity", "all", 2.0, np.array([1.0, 2.0]), 9)
     meta = io.BytesIO()
     scipy.io.savemat(meta, {"costs": np.eye(3), "synsets": synsets}, do_compression=compressed)
-    truth = RANDOM.permutation(600) % len(ids) + 1
+    truth = "".join(f"{n % len(ids) + 1}\n" for n in RANDOM.permutation(600))
     data = "ILSVRC2012_devkit_t12/data/"
     devkit = [
         (data + "meta.mat", meta.getvalue()),
-        (data + "ILSVRC2012_validation_ground_truth.txt", "".join(f"{n}\n" for n in truth).encode()),
+        (data + "ILSVRC2012_validation_ground_truth.txt", truth.encode()),
     ]
     train = [
         (f"{wnid}.tar", tar_of([(f"{wnid}_{n}.JPEG", RANDOM.bytes(20)) for n in (9, 10)]))

@@ -150,7 +150,7 @@ TEST_CASE_METHOD(ShardFolder, "a shard that is cut off anywhere is named") {
     for (const std::size_t size : {packed.size() / 2, packed.size() - 1}) {
       CAPTURE(filter, size);
       put("a-1.tar", packed.substr(0, size));
-      check_not_opened(folder.path(), {"a-1.tar", "cut off"});
+      check_not_opened(folder.path(), {"a-1.tar", filter == "gzip" ? "ends early" : "cut off"});
     }
   }
   put("a-1.tar", gzipped(tar.substr(0, 2048)));
