@@ -69,7 +69,7 @@ class WebLocation final : public Location {
     }
     if (status == 404 || status == 410) return "check the address";
     if (status / 100 == 2)
-      return "name a server's files that it can send in parts, or download them";
+      return "name the files themselves, on a server that sends ranges, or download them";
     return "check the network and the server, and run the same command again";
   }
 
