@@ -12,7 +12,7 @@ if(NOT MILLRACE_FUZZ)
   return()
 endif()
 
-foreach(package LibArchive libdeflate nlohmann_json OpenSSL utf8proc)
+foreach(package CURL LibArchive libdeflate nlohmann_json OpenSSL utf8proc)
   find_package(${package} REQUIRED)
 endforeach()
 find_library(iconv iconv REQUIRED)
@@ -30,9 +30,13 @@ set(parsers
   datasets/images/huffman_*.cpp datasets/images/jpeg.cpp
   datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text_file.cpp datasets/io/checksum.cpp
   datasets/io/file_kind.cpp datasets/io/watched_file.cpp datasets/io/mounted_tree.cpp
+  datasets/io/raw_input.cpp datasets/io/unpacker.cpp
   datasets/formats/synsets.cpp datasets/shards/zip_reader.cpp datasets/shards/shard_stream.cpp
   datasets/shards/sample_*.cpp datasets/shards/tar_*.cpp datasets/folders/imagenet_layout.cpp
-  datasets/text/bpe.cpp datasets/text/documents.cpp
+  datasets/parquet/cell_text.cpp datasets/parquet/parquet_file.cpp datasets/parquet/parquet_table.cpp
+  datasets/parquet/table_parts.cpp datasets/io/module_entry.cpp datasets/net/*.cpp datasets/store/*.cpp
+  datasets/text/bpe.cpp datasets/text/data_file.cpp datasets/text/documents.cpp
+  datasets/text/json_document.cpp datasets/text/parquet_rows.cpp
   datasets/text/data_files.cpp datasets/text/json_records.cpp datasets/text/nanogpt_meta.cpp
   datasets/text/text_reader.cpp datasets/text/token_file.cpp
   datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp
@@ -41,7 +45,7 @@ set(parsers
   base/*.cpp base/detail/*.cpp devices/random.cpp
   devices/cpu/host_memory.cpp devices/shape.cpp devices/tensor.cpp
   models/detail/safetensors_header.cpp models/gpt2.cpp models/gpt2_config.cpp
-  models/parameters.cpp models/safetensors.cpp)
+  models/parameters.cpp models/safetensors.cpp devices/backend/library_folder.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers CONFIGURE_DEPENDS ${parsers})
 
@@ -49,7 +53,7 @@ add_executable(fuzzer ${parsers} ${targets})
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 target_include_directories(fuzzer PRIVATE ..)
 target_link_libraries(fuzzer PRIVATE millrace_headers fmt::fmt ${iconv} ${pcre2} LibArchive::LibArchive
-  libdeflate::libdeflate_shared libjpeg-turbo::jpeg libjpeg-turbo::turbojpeg
+  CURL::libcurl libdeflate::libdeflate_shared libjpeg-turbo::jpeg libjpeg-turbo::turbojpeg
   nlohmann_json::nlohmann_json OpenSSL::Crypto utf8proc::utf8proc ZLIB::ZLIB)
 # These files also hold functions that download and write, whose own callees are left out.
 target_compile_options(fuzzer PRIVATE -fsanitize=fuzzer -ffunction-sections -fdata-sections)

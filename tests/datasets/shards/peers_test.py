@@ -11,6 +11,8 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.io
 import webdataset
 from PIL import Image
@@ -71,6 +73,23 @@ def check_webdataset(folder):
         assert listed(place) == expected, ending
 
 
+def check_parquet_splits(folder):
+    (folder / "data").mkdir()
+    expected = ["class 0", "class 1", "class 2"]
+    for part, name, labels in (
+        ("train", "train-00000-of-00002", [2, -1, 0]),
+        ("train", "train-00001-of-00002", [1]),
+        ("val", "validation-00000-of-00001", [1, 0]),
+        ("test", "test-00000-of-00001", [-1, -1]),
+    ):
+        images = [{"bytes": b"\xff\xd8\xff" + RANDOM.bytes(20), "path": "a.jpg"} for _ in labels]
+        table = pa.table({"image": images, "label": labels})
+        pq.write_table(table, folder / f"data/{name}.parquet")
+        rows = zip(labels, images, strict=True)
+        expected += [line(part, label, image["bytes"]) for label, image in rows if label >= 0]
+    assert listed(folder) == expected
+
+
 def check_zip(folder):
     """With over 65,535 members, zipfile writes zip64's directory."""
     with zipfile.ZipFile(folder / "pets.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -127,7 +146,7 @@ def check_imagenet(folder):
         assert sorted(ours[900:]) == sorted(lines_of_folder("val", val))
 
 
-for check in (check_webdataset, check_zip, check_imagenet):
+for check in (check_webdataset, check_parquet_splits, check_zip, check_imagenet):
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MILLRACE_CACHE"] = f"{scratch}/.cache"
         check(Path(scratch))
