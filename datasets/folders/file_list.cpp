@@ -9,6 +9,7 @@
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/io/mounted_tree.hpp>
 #include <millrace/datasets/io/records.hpp>
+#include <millrace/datasets/net/cancel.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -63,6 +64,7 @@ void FileList::add_files(std::string folder, const std::vector<std::string>& nam
 }
 
 void FileList::tell_progress(std::int64_t more) {
+  throw_if_cancelled();
   constexpr std::int64_t stride = 250'000;
   const auto now = std::chrono::steady_clock::now();
   const bool due =

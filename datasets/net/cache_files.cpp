@@ -9,6 +9,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
+#include <millrace/datasets/net/cancel.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -93,7 +94,7 @@ void CacheLock::wait_for_lease(std::chrono::seconds patience,
     }
     if (pause == 0ms) notice("Waiting for another process that writes into " + folder_.string());
     pause = std::min(pause + 10ms, 500ms);
-    std::this_thread::sleep_for(pause);
+    sleep_or_cancel(pause);
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// A fetch that nobody needs any more ends early. It runs through code that knows nothing of that,
-// such as a decompressor, so the request to stop belongs to the thread.
+// A fetch or a scan that nobody needs any more ends early. It runs through code that knows nothing
+// of that, such as a decompressor, so the request to stop belongs to the thread.
 
 #include <chrono>
 #include <stop_token>
@@ -18,7 +18,7 @@ inline std::stop_token& thread_stop_token() {
 }
 
 inline void throw_if_cancelled() {
-  if (thread_stop_token().stop_requested()) throw Error("the fetch was cancelled");
+  if (thread_stop_token().stop_requested()) throw Error("the work was cancelled");
 }
 
 inline void sleep_or_cancel(std::chrono::nanoseconds time) {

@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include <millrace/datasets/net/cancel.hpp>
+
 namespace millrace::detail {
 
 /// Calls `work` for each index below `count`, in rising order on up to `threads` threads. After a
@@ -17,9 +19,11 @@ inline void in_parallel(std::size_t count, std::size_t threads,
                         const std::function<void(std::size_t)>& work) {
   std::vector<std::exception_ptr> failures(count);
   std::atomic<std::size_t> next = 0;
-  const auto take_turns = [&] {
+  const auto take_turns = [&, stop = thread_stop_token()] {
+    thread_stop_token() = stop;
     for (std::size_t index = 0; (index = next++) < count;) {
       try {
+        throw_if_cancelled();
         work(index);
       } catch (...) {
         failures[index] = std::current_exception();

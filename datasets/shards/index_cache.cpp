@@ -12,6 +12,7 @@
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
+#include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/shards/in_parallel.hpp>
 #include <millrace/datasets/shards/index_file.hpp>
 #include <millrace/datasets/shards/tar_index.hpp>
@@ -106,6 +107,7 @@ std::vector<TarIndex> index_tars(const std::vector<ObjectPtr>& tars,
       if (index) return;
       std::int64_t told = 0;
       index = scan_tar(tar, label_column, [&](std::int64_t bytes) {
+        throw_if_cancelled();
         told += bytes;
         progress.add(bytes, 0);
       });

@@ -11,6 +11,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/base/printable.hpp>
 #include <millrace/base/size_text.hpp>
+#include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/text/shard_workers.hpp>
 #include <millrace/datasets/text/text_pass.hpp>
 
@@ -133,6 +134,7 @@ void run_text_pass(const TextFiles& files, const TextSource& source, const TextP
     if (pass.reduce) pass.reduce(result);
     output.append(result);
     progress.tell(output.place());
+    throw_if_cancelled();
   };
   work_through_shards({.shards = shards.size(),
                        .reader_of = reader_of,

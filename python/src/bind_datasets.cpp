@@ -1,10 +1,15 @@
 #include <algorithm>
+#include <chrono>
+#include <future>
+#include <stop_token>
 #include <string_view>
+#include <thread>
 
 #include <fmt/format.h>
 
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/blocks.hpp>
+#include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/sample_order.hpp>
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/training/images.hpp>
@@ -66,10 +71,21 @@ class PixelArray final : public Dataset {
   Record sizes_;
 };
 
-/// As the apps open it, with the same checks.
+/// As the apps open it, with the same checks. That may take hours, so another thread does it, and
+/// this one runs Python's signal handlers.
 Data open_data(const DataSource& source, const TrainOptions& options) {
   const nb::gil_scoped_release unlocked;
-  Data data = source.open(options, {});
+  std::packaged_task open([&](const std::stop_token& stop) {
+    detail::thread_stop_token() = stop;
+    return source.open(options, {});
+  });
+  std::future<Data> opened = open.get_future();
+  const std::jthread opener(std::move(open));
+  while (opened.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+  Data data = opened.get();
   for (const auto& [what, count, why] : data.left_out)
     notice(fmt::format("millrace: left out {} ({}): {}", what, count, why));
   return data;

@@ -8,7 +8,7 @@ import millrace
 import numpy as np
 import pytest
 from millrace import transforms
-from support import labels_of, pixels_of, png_of, samples_of, write_images
+from support import labels_of, pixels_of, png_of, run_script, samples_of, write_images
 
 COUNT = 600
 PLAIN = transforms.Compose([transforms.CenterCrop(16), transforms.ToTensor()])
@@ -103,3 +103,23 @@ def test_a_subset_with_a_distributed_sampler_keeps_to_the_window(shards):
     order = [sample for pair in zip(*shares, strict=True) for sample in pair]
     assert sorted(order) == sorted(kept)
     assert most_shards_open(order) == 5
+
+
+@pytest.mark.parametrize("call", ['Images(at + "a.tar")', 'Tokens(at + "a.jsonl", 8)'])
+def test_ctrl_c_ends_the_opening_of_a_data_set(call):
+    code = f"""
+import os, signal, socket, threading, millrace
+os.environ["MILLRACE_OFFLINE"] = "0"
+server = socket.create_server(("127.0.0.1", 0))
+at = "http://127.0.0.1:%d/" % server.getsockname()[1]
+def never_answer():
+    connection = server.accept()
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+threading.Thread(target=never_answer, daemon=True).start()
+try:
+    millrace.{call}
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert run_script(code) == "interrupted\n"
