@@ -30,6 +30,8 @@ class BlockStore {
   virtual std::int64_t capacity() const { return 0; }
   /// Whether blocks come over the network, and are not just unpacked.
   virtual bool is_remote() const { return false; }
+  /// Whether one of its samples can be fetched without the others.
+  virtual bool has_parts(std::int64_t /*block*/) const { return false; }
   /// Has the block brought into the cache, after those that were asked for before. It neither waits
   /// nor throws: a failure is met again by whoever reads the block.
   virtual void prefetch(std::int64_t /*block*/) const {}
@@ -41,6 +43,8 @@ struct BlockPlace {
   const BlockStore* store = nullptr;
   /// From 0.
   std::int64_t block = 0;
+  /// Equal for one sample of one stored file, through whichever data set; 0 if that is not known.
+  std::uint64_t origin = 0;
 };
 
 }  // namespace millrace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 #include <vector>
 
 #include <fmt/format.h>
@@ -53,6 +54,7 @@ BlockTotals block_totals(const Dataset& set) {
   std::vector<bool> is_counted;
   for (std::int64_t index = 0; index < totals.samples; ++index) {
     const std::int64_t block = set.block_of(index).block;
+    totals.layout = (totals.layout * 0x100000001b3U) + block;
     if (block >= std::ssize(is_counted)) is_counted.resize((2 * block) + 1);
     if (is_counted[block]) continue;
     is_counted[block] = true;
@@ -76,6 +78,27 @@ std::int64_t samples_at_hand(const Dataset& set) {
   store->prefetch(block);
   std::int64_t count = 1;
   while (count < set.size() && set.block_of(count).block == block) ++count;
+  return count;
+}
+
+std::int64_t samples_for_digest(const Dataset& set) {
+  const BlockStore* store = store_of(set);
+  if (store == nullptr) return set.size();
+  store->prefetch(set.block_of(0).block);
+  return std::min<std::int64_t>(set.size(), 16);
+}
+
+std::int64_t shared_samples(const Dataset& set, const Dataset& other) {
+  if (store_of(set) == nullptr || store_of(other) == nullptr) return 0;
+  std::unordered_set<std::uint64_t> unmatched;
+  for (std::int64_t index = 0; index < set.size(); ++index) {
+    unmatched.insert(set.block_of(index).origin);
+  }
+  unmatched.erase(0);
+  std::int64_t count = 0;
+  for (std::int64_t index = 0; index < other.size(); ++index) {
+    count += static_cast<std::int64_t>(unmatched.erase(other.block_of(index).origin));
+  }
   return count;
 }
 

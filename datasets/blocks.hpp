@@ -14,6 +14,8 @@ struct BlockTotals {
   const BlockStore* store = nullptr;
   std::int64_t samples = 0, blocks = 0;
   std::int64_t bytes = 0, largest_bytes = 0;
+  /// A digest of which sample is in which block, on which the order in a window depends.
+  std::uint64_t layout = 0;
 
   /// Whether they go through the cache, and it cannot hold them all.
   bool exceeds_cache() const;
@@ -33,5 +35,11 @@ const BlockStore* cached_store_of(const Dataset& set);
 /// How many of a set's first samples a check may look at: all, or where reads are dear those of
 /// one block, which is then fetched.
 std::int64_t samples_at_hand(const Dataset& set);
+
+/// The same for a digest, which must not depend on where and how shards are stored.
+std::int64_t samples_for_digest(const Dataset& set);
+
+/// How many of a set's samples are the very samples of `other`, in the same files. It reads none.
+std::int64_t shared_samples(const Dataset& set, const Dataset& other);
 
 }  // namespace millrace

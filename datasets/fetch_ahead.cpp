@@ -10,10 +10,12 @@ FetchAhead FetchAhead::in_order(const Dataset& set) {
   return blocks;
 }
 
-void FetchAhead::expect(const Dataset& set, std::span<const std::int64_t> indices) {
+void FetchAhead::expect(const Dataset& set, std::span<const std::int64_t> indices,
+                        bool are_sparse) {
   for (const std::int64_t index : indices) {
-    const auto [store, block] = set.block_of(index);
-    if (store != nullptr && store->capacity() > 0 && in_pass_.emplace(store, block).second) {
+    const auto [store, block, origin] = set.block_of(index);
+    if (store != nullptr && store->capacity() > 0 && !(are_sparse && store->has_parts(block)) &&
+        in_pass_.emplace(store, block).second) {
       unasked_.push_back({expected_, {store, block}, store->block_bytes(block)});
     }
     ++expected_;

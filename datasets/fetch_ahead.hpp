@@ -17,9 +17,10 @@ class FetchAhead {
   /// For one pass over a whole set.
   static FetchAhead in_order(const Dataset& set);
 
-  /// Adds to the samples that will be read, in their order.
-  void expect(const Dataset& set, std::span<const std::int64_t> indices);
-  /// The same for samples whose blocks are not worth fetching.
+  /// Adds to the samples that will be read, in their order. `are_sparse` if they take little of
+  /// each block.
+  void expect(const Dataset& set, std::span<const std::int64_t> indices, bool are_sparse = false);
+  /// The same for samples that need no block.
   void skip(std::int64_t count) { expected_ += count; }
   /// What is expected from here on is of another epoch or evaluation, and may need blocks again.
   void begin_pass() { in_pass_.clear(); }

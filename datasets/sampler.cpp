@@ -6,6 +6,14 @@
 #include <millrace/devices/ranks.hpp>
 
 namespace millrace {
+namespace {
+
+std::int64_t evaluated_at(std::int64_t place, const RunSchedule::Slice& slice) {
+  const std::int64_t count = slice.share.ticket.samples;
+  return slice.set_size == count ? place : place * slice.set_size / count;
+}
+
+}  // namespace
 
 Sampler::Sampler(std::int64_t size, SamplerOptions options)
     : order_(size, options.seed, std::exchange(options.balanced_classes, {})),
@@ -33,14 +41,14 @@ std::optional<Sampler::Dealt> Sampler::next(RunControl& control) {
   return Dealt{slice->share, samples_at(*slice, order_)};
 }
 
-std::vector<std::int64_t> Sampler::samples_at(const RunSchedule::Slice& slice,
-                                              SampleOrder& order) const {
+std::vector<std::int64_t> Sampler::samples_at(const RunSchedule::Slice& slice, SampleOrder& order) {
   const Ticket& ticket = slice.share.ticket;
   const std::int64_t rows = slice.share.rows;
   if (ticket.phase != Phase::train) {
+    const std::vector<std::int64_t>& by_block = evaluated_by_block(slice);
     std::vector<std::int64_t> indices(rows);
     for (std::int64_t place = slice.first; std::int64_t& index : indices) {
-      index = slice.set_size == ticket.samples ? place : place * slice.set_size / ticket.samples;
+      index = by_block.empty() ? evaluated_at(place, slice) : by_block[place];
       ++place;
     }
     return indices;
@@ -50,6 +58,23 @@ std::vector<std::int64_t> Sampler::samples_at(const RunSchedule::Slice& slice,
   order.group_by_lane(ticket.epoch, all);
   const auto begin = all.begin() + (slice.first - slice.ticket_first);
   return {begin, begin + rows};
+}
+
+const std::vector<std::int64_t>& Sampler::evaluated_by_block(const RunSchedule::Slice& slice) {
+  const Ticket& ticket = slice.share.ticket;
+  const auto [entry, is_new] = by_block_.try_emplace({ticket.dataset, ticket.samples});
+  std::vector<std::int64_t>& samples = entry->second;
+  const std::vector<DatasetPtr>& sets = schedule_.options().datasets;
+  if (!is_new || ticket.dataset >= std::ssize(sets) || !sets[ticket.dataset]) return samples;
+  const Dataset& set = *sets[ticket.dataset];
+  if (set.size() == 0 || set.block_of(0).store == nullptr) return samples;
+  const auto block_of = [&](std::int64_t index) { return set.block_of(index).block; };
+  for (std::int64_t place = 0; place < ticket.samples; ++place) {
+    samples.push_back(evaluated_at(place, slice));
+  }
+  if (std::ranges::is_sorted(samples, {}, block_of)) samples = std::vector<std::int64_t>();
+  std::ranges::stable_sort(samples, {}, block_of);
+  return samples;
 }
 
 void Sampler::look_ahead(const Share& share) {
@@ -67,9 +92,7 @@ void Sampler::look_ahead(const Share& share) {
       blocks.begin_pass();
     }
     last = ticket;
-    // A thinned evaluation takes little of each block.
-    if (ticket.dataset >= std::ssize(datasets) || !datasets[ticket.dataset] ||
-        slice->set_size > 8 * ticket.samples) {
+    if (ticket.dataset >= std::ssize(datasets) || !datasets[ticket.dataset]) {
       blocks.skip(slice->share.rows);
       continue;
     }
@@ -78,7 +101,7 @@ void Sampler::look_ahead(const Share& share) {
       const auto is_held = [&](std::int64_t index) { return is_in_memory(ticket.dataset, index); };
       blocks.skip(static_cast<std::int64_t>(std::erase_if(samples, is_held)));
     }
-    blocks.expect(*datasets[ticket.dataset], samples);
+    blocks.expect(*datasets[ticket.dataset], samples, slice->set_size > 8 * ticket.samples);
   }
 }
 

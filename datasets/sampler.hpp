@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <millrace/datasets/fetch_ahead.hpp>
@@ -37,13 +39,17 @@ class Sampler {
     Ticket ticket;
   };
 
-  std::vector<std::int64_t> samples_at(const RunSchedule::Slice& slice, SampleOrder& order) const;
+  std::vector<std::int64_t> samples_at(const RunSchedule::Slice& slice, SampleOrder& order);
+  /// The samples of the slice's whole pass; empty if their own order is that of their blocks.
+  const std::vector<std::int64_t>& evaluated_by_block(const RunSchedule::Slice& slice);
   void look_ahead(const Share& share);
 
   SampleOrder order_;
   RunSchedule schedule_;
   /// Empty if no block needs fetching.
   std::optional<Lookahead> ahead_;
+  /// By data set and number of samples.
+  std::map<std::pair<int, std::int64_t>, std::vector<std::int64_t>> by_block_;
   /// So that a host fetches little more than its share of the blocks.
   bool groups_by_lane_ = false;
 };

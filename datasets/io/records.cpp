@@ -49,7 +49,7 @@ std::string fingerprint_of_bytes(std::initializer_list<std::span<const std::byte
 
 std::string fingerprint_of_samples(const Dataset& set, bool has_labels) {
   std::vector<std::int64_t> values{set.size()};
-  const std::int64_t at_hand = samples_at_hand(set);
+  const std::int64_t at_hand = samples_for_digest(set);
   std::int64_t stride = 0;
   for (std::int64_t i = 0; i < set.size(); ++i) {
     try {

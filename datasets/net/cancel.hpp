@@ -12,10 +12,7 @@
 namespace millrace::detail {
 
 /// A thread that may be cancelled sets it when it starts.
-inline std::stop_token& thread_stop_token() {
-  thread_local std::stop_token token;
-  return token;
-}
+std::stop_token& thread_stop_token();
 
 inline void throw_if_cancelled() {
   if (thread_stop_token().stop_requested()) throw Error("the work was cancelled");

@@ -77,7 +77,7 @@ Record MemberSamples::get(std::int64_t index) const {
 
 BlockPlace MemberSamples::block_of(std::int64_t index) const {
   check_index(index, size());
-  return {&blocks_, samples_[index].block};
+  return blocks_.place_of(samples_[index].block, samples_[index].place.offset);
 }
 
 }  // namespace millrace::detail

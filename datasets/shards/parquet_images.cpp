@@ -52,6 +52,7 @@ class ParquetImages final : public LabelledDataset, private BlockStore {
         paths_(blocks_.size()) {
     std::int64_t rows = 0;
     for (const ParquetBlock& block : blocks_) ends_.push_back(rows += block.rows);
+    for (const ObjectPtr& shard : shards_) origins_.push_back(origin_of(*shard));
     const bool is_remote = std::ranges::any_of(shards_, &Object::is_remote);
     if (is_remote || !std::ranges::all_of(blocks_, &ParquetBlock::is_plain)) {
       cache_ = cache_blocks([this](std::int64_t block) { return recipe_of(blocks_[block]); },
@@ -61,8 +62,11 @@ class ParquetImages final : public LabelledDataset, private BlockStore {
 
   BlockPlace block_of(std::int64_t index) const override {
     check_index(index, size());
+    const std::int64_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
+    const ParquetBlock& block = blocks_[number];
     return {.store = cache_ ? cache_.get() : static_cast<const BlockStore*>(this),
-            .block = std::ranges::upper_bound(ends_, index) - ends_.begin()};
+            .block = number,
+            .origin = origins_[block.shard] + block.first_row + block.rows - ends_[number] + index};
   }
 
   Record get(std::int64_t index) const override {
@@ -146,6 +150,7 @@ class ParquetImages final : public LabelledDataset, private BlockStore {
   }
 
   std::vector<ObjectPtr> shards_;
+  std::vector<std::uint64_t> origins_;
   std::vector<ParquetBlock> blocks_;
   /// The count of samples up to the end of each block.
   std::vector<std::int64_t> ends_;

@@ -22,6 +22,7 @@ ShardBlocks::ShardBlocks(std::vector<StoredShard> shards, std::int64_t split_byt
                          std::int64_t cache_bytes)
     : shards_(std::move(shards)),
       run_bytes_(std::clamp<std::int64_t>(split_bytes / 1024, 256 << 10, 8 << 20)) {
+  for (const StoredShard& shard : shards_) origins_.push_back(origin_of(*shard.object));
   if (std::ranges::all_of(shards_, is_read_in_place)) return;
   for (const auto& [object, is_compressed, bytes] : shards_) {
     if (is_compressed) require_room_to_unpack(*object, bytes, cache_bytes);

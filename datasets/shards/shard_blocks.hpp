@@ -35,7 +35,14 @@ class ShardBlocks final : public BlockStore {
   /// `offset` is within the shard's content.
   void read(std::int64_t block, std::int64_t offset, std::span<std::byte> into) const;
 
+  BlockPlace place_of(std::int64_t block, std::int64_t offset) const {
+    return {this, block, origins_[shard_of(block)] + offset};
+  }
+
   std::int64_t block_bytes(std::int64_t block) const override;
+  bool has_parts(std::int64_t block) const override {
+    return !shards_[shard_of(block)].is_compressed;
+  }
   std::int64_t capacity() const override { return cached_ ? cached_->capacity() : 0; }
   bool is_remote() const override { return cached_ && cached_->is_remote(); }
   void prefetch(std::int64_t block) const override;
@@ -50,6 +57,7 @@ class ShardBlocks final : public BlockStore {
   BlockRecipe recipe_of(std::int64_t block) const;
 
   std::vector<StoredShard> shards_;
+  std::vector<std::uint64_t> origins_;
   std::int64_t run_bytes_;
   std::vector<Block> blocks_;
   /// Null if all shards are read in place. Its threads use the members above.

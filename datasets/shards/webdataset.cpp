@@ -54,7 +54,8 @@ class TarSamples final : public LabelledDataset {
 
   BlockPlace block_of(std::int64_t index) const override {
     check_index(index, size());
-    return {&blocks_, std::ranges::upper_bound(block_starts_, index) - block_starts_.begin() - 1};
+    const auto block = std::ranges::upper_bound(block_starts_, index) - block_starts_.begin() - 1;
+    return blocks_.place_of(block, index - shard_starts_[blocks_.shard_of(block)]);
   }
 
  private:

@@ -50,6 +50,7 @@ class DiskCachedBlocks final : public CachedBlocks {
     Entry& entry = entry_of(block);
     const std::scoped_lock lock(mutex_);
     entry.fetches_left = fetches_for_a_request;
+    entry.requested_at = requested_bytes_ += entry.stored_bytes;
     if (entry.stage != Stage::idle) return;
     entry.stage = Stage::queued;
     queue_.push_back(&entry);
@@ -86,7 +87,7 @@ class DiskCachedBlocks final : public CachedBlocks {
     const bool has_parts;
     Stage stage = Stage::idle;
     int fetches_left = 0, waiting_readers = 0;
-    std::int64_t reads = 0, ended_fetches = 0;
+    std::int64_t reads = 0, ended_fetches = 0, requested_at = 0;
     std::exception_ptr failure;
     /// The content itself is at fault, so that another fetch would be of no use.
     bool is_bad = false;
@@ -143,6 +144,8 @@ class DiskCachedBlocks final : public CachedBlocks {
   bool wait_for_fetch(Entry& entry) const {
     std::unique_lock lock(mutex_);
     if (entry.is_bad) std::rethrow_exception(entry.failure);
+    // A request lapses once others have filled the cache.
+    if (requested_bytes_ - entry.requested_at > capacity() / 4 * 3) entry.fetches_left = 0;
     if (entry.stage == Stage::idle && entry.has_parts && entry.fetches_left == 0) return false;
     if (entry.stage == Stage::idle && entry.reads < reads_that_repay_a_fetch) {
       entry.fetches_left = std::max(entry.fetches_left - 1, 0);
@@ -257,7 +260,7 @@ class DiskCachedBlocks final : public CachedBlocks {
   /// Those that readers wait for come first.
   mutable std::deque<Entry*> queue_;
   mutable int running_ = 0;
-  mutable std::int64_t running_bytes_ = 0;
+  mutable std::int64_t running_bytes_ = 0, requested_bytes_ = 0;
   mutable bool has_warned_ = false;
   mutable std::vector<std::jthread> workers_;
 };

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <span>
@@ -40,6 +41,13 @@ class Object {
 };
 
 using ObjectPtr = std::shared_ptr<const Object>;
+
+/// For `BlockPlace::origin`, to which a sample adds its place in the object.
+inline std::uint64_t origin_of(const Object& object) {
+  std::error_code error;
+  const std::string place = std::filesystem::absolute(object.name(), error).lexically_normal();
+  return std::hash<std::string>()(place + object.version());
+}
 
 /// Whether it starts with `http://`, `https://` or `s3://`.
 bool is_address(std::string_view data);

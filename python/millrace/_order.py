@@ -170,6 +170,7 @@ class Order:
             "sampler_epoch": self.sampling.sampler_epoch,
             "sampler_generator": generator.get_state().tolist() if generator else None,
             "shuffle_window": self.sampling.window(),
+            "block_layout": self.sampling.block_layout(),
             **self._set_up(),
         }
 
@@ -187,10 +188,12 @@ class Order:
                 "save a state on each rank, or use set_epoch instead"
             )
         own["shuffle_window"] = self.sampling.window()
+        own["block_layout"] = self.sampling.block_layout()
         changes = {
             "shuffle_window": "shuffle_window",
             "samples": "size of the data set",
             "shuffle": "shuffle",
+            "block_layout": "compression or grouping of the shards",
             "sampler_ranks": "number of ranks that have a sampler each",
         }
         for key, what in changes.items():

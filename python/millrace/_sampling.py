@@ -12,7 +12,7 @@ from ._arrays import Indices, torch
 from ._datasets import Images
 from ._errors import InputError
 from ._generators import generators_kept, seed_generators
-from ._seeds import has_process_group
+from ._seeds import first_word, has_process_group
 from ._shares import Dealer, Ending, Share, deal_in_turns, deal_whole
 from ._sources import as_indices, within_subsets
 
@@ -112,6 +112,23 @@ class Sampling:
         shards = self._shards() if self._shuffles else None
         return shards[1] if shards and shards[1] < len(shards[0]) else None
 
+    def block_layout(self) -> str | None:
+        """A digest of the blocks, if the order depends on them."""
+        shards = self._shards() if self.window() else None
+        return shards[0].block_layout() if shards else None
+
+    def _require_one_order(self, seed: int) -> None:
+        """Ranks take their shares of one order, which each works out for itself."""
+        if not (self._shuffles and has_process_group() and self._shards()):
+            return
+        own = f"{self.window() or len(self.dataset)} over the blocks {self.block_layout()}"
+        first = first_word(f"window/{len(self.dataset)}/{seed}", own)
+        if first != own:
+            raise InputError(
+                f"this rank's shuffle window is {own}, and another's {first}, so samples would be "
+                "repeated and left out; give all ranks the same shards and shuffle_window="
+            )
+
     def suits_blocks(self) -> bool:
         """Whether fetching a block for one of its samples pays, in this order."""
         if self.sampler is None or self._is_distributed_sampler:
@@ -130,6 +147,8 @@ class Sampling:
     def draw(self, seed: int, epoch: int, start: int) -> tuple[Indices, Share]:
         """The order of all ranks, and this one's places in it from `start` on."""
         dealer, sampler = self.dealer(), self.sampler
+        if dealer.world_size > 1:
+            self._require_one_order(sampler.seed if self._is_distributed_sampler else seed)
         if sampler is None:
             size = len(self.dataset)
             order = self._shuffled(seed, epoch) if self.shuffle else np.arange(size)

@@ -21,12 +21,20 @@ def seed_without_talking(kind: object) -> int:
     return _alike[kind] - 1
 
 
+def _store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def first_word(topic: str, own: str) -> str:
+    """What the first rank to speak of it has said. It does not wait."""
+    return str(_store().compare_set(f"millrace/{topic}", "", own).decode())
+
+
 def agreed_seed(kind: str, own: int) -> int:
     """Rank 0's for the same loader, through the process group's store. If that rank is very late,
     it takes the seed of the first that stops waiting."""
-    key = f"millrace/seed/{kind}/{seed_without_talking(kind)}"
-    store: Any = torch.distributed.distributed_c10d._get_default_store()
+    topic = f"seed/{kind}/{seed_without_talking(kind)}"
     if torch.distributed.get_rank() > 0:
         with contextlib.suppress(RuntimeError):
-            store.wait([key], _PATIENCE)
-    return int(store.compare_set(key, "", str(own)))
+            _store().wait([f"millrace/{topic}"], _PATIENCE)
+    return int(first_word(topic, str(own)))

@@ -180,6 +180,10 @@ void bind_datasets(nb::module_& module) {
              const BlockTotals totals = block_totals(*self.dataset);
              return totals.store != nullptr ? totals.checked_window(wanted) : self.dataset->size();
            })
+      .def("block_layout",
+           [](const DatasetHandle& self) {
+             return fmt::format("{:016x}", block_totals(*self.dataset).layout);
+           })
       .def("exceeds_cache",
            [](const DatasetHandle& self) { return block_totals(*self.dataset).exceeds_cache(); })
       .def("shuffled",

@@ -225,6 +225,46 @@ TEST_CASE_METHOD(Shards, "a run keeps its window, which cannot change within an 
   millrace_.check_refused("train " + tiny_imagenet + " --shuffle-window 7", "is for shards");
 }
 
+TEST_CASE_METHOD(Shards, "a run moves to an unpacked copy only between epochs") {
+  for (const auto& [folder, ending] : {std::pair{"packed", ".tar.gz"}, {"plain", ".tar"}}) {
+    write_shards(fmt::format("{}/train", folder), {240, 240}, ending);
+    write_shards(fmt::format("{}/val", folder), {20, 20}, ending, 1000);
+  }
+  const std::string run = still + " -b 120 -e 2 --train-eval none --shuffle-window 300";
+  millrace_.train(run + " -d packed" + up_to(2), "run");
+  millrace_.check_refused("train imagenet --out run -d plain", "compressed or grouped otherwise");
+  millrace_.train(run + " -d packed" + up_to(4), "run");
+  const Exit moved = millrace_("train " + run + " -d plain --out run --devices cpu" + up_to(5));
+  CHECK(moved.status == 0);
+  CHECK_THAT(moved.err + moved.out, !ContainsSubstring("validation set has changed"));
+}
+
+TEST_CASE_METHOD(Shards, "validating on training shards is refused, wherever they lie") {
+  const std::string ending = GENERATE(".tar", ".tar.gz");
+  write_shards("tars/part", std::vector(6, 20), ending);
+  const std::string run = still + " -e 1 -d tars/part-{000..003}" + ending + " --val-data ";
+  millrace_.check_refused("train " + run + "./tars/part-{003..005}" + ending,
+                          "20 of its 60 samples are training samples");
+  millrace_.train(run + "tars/part-{004..005}" + ending, "run");
+}
+
+TEST_CASE_METHOD(Shards, "an evaluation fetches a shuffled archive by its blocks") {
+  Members members;
+  for (int i = 0; i < 900; ++i) {
+    const int number = i * 389 % 900;
+    members.push_back(
+        {fmt::format("{}/{:03}.jpg", number % 3, number), jpeg(number) + std::string(8000, '\0')});
+  }
+  write_archive(millrace_ / "web/all.tar", members);
+  serve("web");
+  millrace_.train(fmt::format("{} -b 60 -e 1 --val-split 0 --train-eval all --shard-cache 3M -d "
+                              "{}/all.tar",
+                              still, server_.url()),
+                  "run");
+  // There are about 32 blocks.
+  CHECK(server_.requests().size() < 300);
+}
+
 TEST_CASE_METHOD(Shards, "a window that holds few of the classes is named") {
   for (int label = 0; label < 9; ++label) {
     Members members;

@@ -1,5 +1,6 @@
 """`Images` on shards: compressed tars, which go through the cache as remote ones do."""
 
+import gzip
 import io
 import pickle
 import tarfile
@@ -85,6 +86,39 @@ def test_the_window_cannot_change_within_an_epoch(shards):
     other = millrace.DataLoader(numbered(shards, shuffle_window=60), 32, shuffle=True)
     with pytest.raises(millrace.InputError, match="shuffle_window has changed from 50 to 60"):
         other.load_state_dict(state)
+
+
+def test_the_blocks_cannot_change_within_an_epoch(tmp_path):
+    with tarfile.open(tmp_path / "plain.tar", "w") as tar:
+        tar.add(write_images(tmp_path / "folder", COUNT), "train")
+    (tmp_path / "packed.tar.gz").write_bytes(gzip.compress((tmp_path / "plain.tar").read_bytes()))
+    plain, packed = (
+        millrace.DataLoader(numbered(path, shuffle_window=200, shard_cache="1G"), 32, shuffle=True)
+        for path in (tmp_path / "plain.tar", tmp_path / "packed.tar.gz")
+    )
+    for _ in zip(range(2), plain, strict=False):
+        state = plain.state_dict()
+    with pytest.raises(millrace.InputError, match="compression or grouping of the shards"):
+        packed.load_state_dict(state)
+
+
+def test_ranks_with_other_windows_are_refused(shards):
+    torch = pytest.importorskip("torch")
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        first, alike, other = (
+            millrace.DataLoader(
+                numbered(shards, shuffle_window=window), 32, True, seed=0, rank=rank, world_size=3
+            )
+            for rank, window in enumerate([50, 50, 60])
+        )
+        assert len(labels_of(first)) == len(labels_of(alike)) == COUNT // 3
+        with pytest.raises(millrace.InputError, match="give all ranks the same shards"):
+            labels_of(other)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_a_window_that_the_cache_cannot_hold_is_refused(shards):

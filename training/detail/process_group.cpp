@@ -4,6 +4,7 @@
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/pipeline/errors.hpp>
@@ -111,12 +112,17 @@ void ProcessGroup::expect_same(const App& app, TrainOptions options) const {
 void ProcessGroup::expect_same(const Data& data) const {
   if (!ranks_) return;
   const auto size = [](const DatasetPtr& set) { return std::to_string(set ? set->size() : 0); };
+  std::string layouts;
+  for (const DatasetPtr& set : {data.train, data.val, data.test}) {
+    layouts += std::to_string(set ? block_totals(*set).layout : 0) + ' ';
+  }
   Json facts{{"the number of training samples", size(data.train)},
              {"the number of validation samples", size(data.val)},
              {"the number of test samples", size(data.test)},
              {"the training data's fingerprint", data.fingerprint},
              {"the validation data's fingerprint", spot_check(data.val)},
-             {"the test data's fingerprint", spot_check(data.test)}};
+             {"the test data's fingerprint", spot_check(data.test)},
+             {"the compression or grouping of the shards", layouts}};
   for (const auto& [name, value] : json_of(data.model).items()) {
     facts["the model's " + name] = dump_json(value);
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/training/detail/app_data.hpp>
@@ -62,8 +63,10 @@ void RunData::choose_held_out_sets(const Run::State& run) {
         left_out.push_back(std::move(one));
       }
     });
+    const std::int64_t shared = shared_samples(*parts.held_out, *parts.kept);
     refuse_trained(trained.value_or(TrainedSamples()), *parts.held_out,
-                   "--val-data " + options.val_data, "name data that the run does not train on");
+                   "--val-data " + options.val_data, "name data that the run does not train on",
+                   shared > 0 ? 0 : 0.5, shared);
   }
   unseen = test;
   if (!parts.held_out) {
@@ -130,6 +133,7 @@ About about_of(const Run::State& run) {
     about.test_check = spot_check(data.unseen);
     about.val_fingerprint = data.val_fingerprint();
   }
+  about.block_layout = block_totals(*data.parts.kept).layout;
   about.size = data.size_in_words();
   if (data.listing) {
     const RestoredFiles& listing = *data.listing;

@@ -61,6 +61,13 @@ void settle_shuffle_window(Run::State& run) {
         "others out; keep {} until the epoch has ended",
         before));
   }
+  if (is_within_epoch && before < totals.samples &&
+      run.start.saved.value().about.block_layout != totals.layout) {
+    throw InputError(
+        "cannot resume: these shards are compressed or grouped otherwise than the run's, which "
+        "would repeat some samples of this epoch and leave others out; keep the run's until the "
+        "epoch has ended");
+  }
   if (*window < totals.samples && run.group.leads()) warn_of_poor_mixing(run, totals, *window);
 }
 

@@ -10,11 +10,11 @@
 namespace millrace::detail {
 namespace {
 
-/// Calls `visit(digest, label)` for up to `most` evenly spaced samples, where they can be read.
-/// Returns how many it tried.
+/// Calls `visit(digest, label)` for up to `most` evenly spaced samples of the first `size`, where
+/// they can be read. Returns how many it tried.
 template <class Visit>
-std::int64_t for_each_digest(const Dataset& set, std::int64_t most, const Visit& visit) {
-  const std::int64_t size = samples_at_hand(set);
+std::int64_t for_each_digest(const Dataset& set, std::int64_t size, std::int64_t most,
+                             const Visit& visit) {
   const std::int64_t count = std::min(size, most);
   for (std::int64_t i = 0; i < count; ++i) {
     try {
@@ -33,26 +33,29 @@ std::int64_t for_each_digest(const Dataset& set, std::int64_t most, const Visit&
 std::string spot_check(const DatasetPtr& set) {
   if (!set) return "";
   std::string all = std::to_string(set->size());
-  for_each_digest(*set, 64, [&](const std::string& digest, std::int32_t label) {
-    all += digest + std::to_string(label);
-  });
+  for_each_digest(*set, samples_for_digest(*set), 64,
+                  [&](const std::string& digest, std::int32_t label) {
+                    all += digest + std::to_string(label);
+                  });
   return short_digest(all);
 }
 
 TrainedSamples::TrainedSamples(const Dataset& training) {
-  const std::int64_t tried = for_each_digest(
-      training, 256, [&](const std::string& digest, std::int32_t) { digests.insert(digest); });
+  const std::int64_t size = samples_at_hand(training);
+  const std::int64_t tried =
+      for_each_digest(training, size, 256,
+                      [&](const std::string& digest, std::int32_t) { digests.insert(digest); });
   if (4 * std::ssize(digests) < 3 * tried) digests.clear();
-  if (tried > 0) stride = static_cast<double>(training.size()) / static_cast<double>(tried);
+  if (tried > 0) stride = static_cast<double>(size) / static_cast<double>(tried);
 }
 
 std::int64_t TrainedSamples::count_in(const Dataset& set, std::int64_t most) const {
   if (digests.empty()) return 0;
   std::set<std::string> found;
-  const std::int64_t tried =
-      for_each_digest(set, most, [&](const std::string& digest, std::int32_t) {
-        if (digests.contains(digest)) found.insert(digest);
-      });
+  const std::int64_t tried = for_each_digest(set, samples_at_hand(set), most,
+                                             [&](const std::string& digest, std::int32_t) {
+                                               if (digests.contains(digest)) found.insert(digest);
+                                             });
   // Public sets have a few duplicates, and one of those must not stand for thousands.
   if (found.size() < 2) return std::ssize(found);
   const double thinning = static_cast<double>(set.size()) / static_cast<double>(tried);
@@ -65,11 +68,11 @@ bool is_mostly_trained(const TrainedSamples& trained, const Dataset& set) {
 }
 
 void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std::string& name,
-                    const std::string& cure, double share) {
-  const std::int64_t count = trained.count_in(set, set.size());
+                    const std::string& cure, double share, std::int64_t known) {
+  const std::int64_t count = known > 0 ? known : trained.count_in(set, set.size());
   if (static_cast<double>(count) <= share * static_cast<double>(set.size())) return;
   refuse(name, "{}{} of its {} samples are training samples; {}",
-         trained.stride > 1 ? "about " : "", count, set.size(), cure);
+         known == 0 && trained.stride > 1 ? "about " : "", count, set.size(), cure);
 }
 
 }  // namespace millrace::detail

@@ -8,7 +8,8 @@
 
 namespace millrace::detail {
 
-/// Of a set's size and 64 evenly spaced samples, with their labels. The set may be null.
+/// Of a set's size and 64 evenly spaced samples, or the first of shards, with their labels. The set
+/// may be null.
 std::string spot_check(const DatasetPtr& set);
 
 /// Enough of a training set to know its samples again, under any name.
@@ -29,8 +30,9 @@ struct TrainedSamples {
 /// Whether most of the set was trained on, judged by a part of it that is quick to read.
 bool is_mostly_trained(const TrainedSamples& trained, const Dataset& set);
 
-/// Throws `InputError` if more than `share` of the set was trained on.
+/// Throws `InputError` if more than `share` of the set was trained on. It is looked for, unless
+/// some samples are `known` to be.
 void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std::string& name,
-                    const std::string& cure, double share = 0.5);
+                    const std::string& cure, double share = 0.5, std::int64_t known = 0);
 
 }  // namespace millrace::detail

@@ -29,6 +29,7 @@ void for_later_fields(auto& about, const auto& visit) {
   visit("val_check", about.val_check);
   visit("test_check", about.test_check);
   visit("val_fingerprint", about.val_fingerprint);
+  visit("block_layout", about.block_layout);
   visit("size", about.size);
   visit("manifest", about.manifest);
 }

@@ -31,6 +31,8 @@ struct About {
   std::string val_check, test_check;
   /// Of all that the validation scores depend on but the weights; empty if that is not known.
   std::string val_fingerprint;
+  /// Of the training set; see `BlockTotals::layout`.
+  std::uint64_t block_layout = 0;
   /// The size of the training data, in words.
   std::string size;
   /// See datasets/folders/manifest.hpp. It names the user's files, so an export leaves it out.

@@ -89,6 +89,17 @@ TEST_CASE_METHOD(BlockCache, "a block that nobody has asked for is read in part"
   CHECK(made == BlockNumbers{0});
 }
 
+TEST_CASE_METHOD(BlockCache, "a block that was asked for a cache's worth ago is read in part") {
+  blocks.has_parts = true;
+  const auto cache = open(three_blocks);
+  for (int block = 0; block < 6; ++block) {
+    cache->prefetch(block);
+    CHECK(blocks.reads_right(*cache, block));
+  }
+  CHECK(blocks.reads_right(*cache, 0, 500, 100));
+  CHECK(made == BlockNumbers{0, 1, 2, 3, 4, 5});
+}
+
 TEST_CASE_METHOD(BlockCache,
                  "many fetches run at once, few unpackings, and a reader's block goes first") {
   const bool is_remote = GENERATE(true, false);
