@@ -17,6 +17,7 @@
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/io/archive.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/io/local_path.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/datasets/io/text_file.hpp>
 #include <millrace/datasets/shards/shard_data.hpp>
@@ -56,7 +57,10 @@ ImageData open_hdf5(const std::vector<fs::path>& files, const ImageDataOptions& 
 bool is_folder(const fs::path& path) {
   std::error_code error;
   const auto status = fs::status(path, error);
-  if (error) refuse(path, "cannot be opened ({}); check the path", error.message());
+  if (error) {
+    detail::refuse_address_or_pattern(path);
+    refuse(path, "cannot be opened ({}); check the path", error.message());
+  }
   return fs::is_directory(status);
 }
 

@@ -4,6 +4,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/digit_set.hpp>
 #include <millrace/datasets/formats/mnist_folder.hpp>
+#include <millrace/datasets/io/local_path.hpp>
 #include <millrace/datasets/mnist.hpp>
 
 namespace millrace {
@@ -14,6 +15,7 @@ void check_folder(const fs::path& folder) {
   std::error_code error;
   const fs::directory_iterator listing(folder, error);
   if (!error) return;
+  detail::refuse_address_or_pattern(folder);
   detail::refuse(folder,
                  "cannot be opened ({}); name a CSV file, an .npz file, or the folder that holds "
                  "train-images-idx3-ubyte.gz",

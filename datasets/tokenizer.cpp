@@ -6,6 +6,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/hub.hpp>
+#include <millrace/datasets/io/local_path.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
 #include <millrace/datasets/tokenizer.hpp>
 
@@ -50,6 +51,7 @@ std::optional<detail::Vocabulary> vocabulary_on_hub(const std::string& model) {
 
 std::optional<detail::Vocabulary> vocabulary_on_disk(const fs::path& source) {
   std::error_code error;
+  detail::require_local_path(source, "a tokenizer");
   if (!fs::exists(source, error)) detail::refuse(source, "does not exist; check the path");
   const bool is_folder = fs::is_directory(source, error);
   const bool is_pair = source.filename() == "vocab.json" || source.filename() == "merges.txt";

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/io/local_path.hpp>
 #include <millrace/datasets/io/raw_input.hpp>
 #include <millrace/datasets/net/cancel.hpp>
 
@@ -22,6 +23,7 @@ std::string range_of_object(const Object& object, std::int64_t offset, std::size
 }  // namespace
 
 void refuse_to_open(const std::filesystem::path& file, int cause) {
+  refuse_address_or_pattern(file);
   try {
     throw_file_error(file.string() + ": cannot be opened", cause);
   } catch (const InputError& error) {

@@ -9,9 +9,11 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/parquet/table_parts.hpp>
+#include <millrace/datasets/shards/shard_series.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -139,6 +141,11 @@ std::vector<ObjectPtr> find_table_parts(const std::string& data, std::vector<Lef
     refuse(shown, "is a Delta table, whose files may hold deleted rows; export it as Parquet");
   }
   if (was_listed) check_one_split(parts, data);
+  if (!parts.empty() &&
+      parts[0]->name().starts_with((std::filesystem::path(shown) / "").native())) {
+    const std::string lacks = check_shard_series(shown, FilePaths(parts.begin(), parts.end()));
+    if (!lacks.empty()) notice(lacks);
+  }
   if (others > 0) left_out.push_back({"other files", others, "they are not Parquet"});
   return parts;
 }

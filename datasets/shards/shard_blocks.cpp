@@ -8,6 +8,8 @@
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/shards/shard_blocks.hpp>
 #include <millrace/datasets/shards/shard_stream.hpp>
+#include <millrace/datasets/store/block_file.hpp>
+#include <millrace/datasets/store/block_folder.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -85,12 +87,15 @@ BlockRecipe ShardBlocks::recipe_of(std::int64_t block) const {
 }
 
 void require_room_to_unpack(const Object& tar, std::int64_t bytes, std::int64_t cache_bytes) {
-  if (bytes <= cache_bytes) return;
+  const std::int64_t needed = BlockFolder::capacity_for(block_file_bytes(bytes));
+  if (needed <= cache_bytes) return;
+  // Until it has been scanned, only its stored size is known.
+  const bool is_known = bytes != tar.size();
   refuse(tar.name(),
-         "is compressed, so it is read from the shard cache, but it takes at least {} and the "
-         "cache has {}; decompress it to a plain tar, which is read in place, or raise "
-         "--shard-cache",
-         readable_size(bytes), readable_size(cache_bytes));
+         "is compressed, so it is read from the shard cache, where it takes {}{}, and the cache "
+         "has {}; decompress it to a plain tar, which is read in place, or raise --shard-cache {}",
+         is_known ? "" : "at least ", readable_size(needed + 511), readable_size(cache_bytes),
+         is_known ? fmt::format("to {}M or more", (needed >> 20) + 1) : "above its unpacked size");
 }
 
 }  // namespace millrace::detail

@@ -15,6 +15,7 @@
 #include <millrace/datasets/parquet/parquet_file.hpp>
 #include <millrace/datasets/shards/member.hpp>
 #include <millrace/datasets/shards/shard_names.hpp>
+#include <millrace/datasets/shards/shard_series.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -145,7 +146,6 @@ void keep_one_series(NamedShards& shards, ShardSet& set) {
     };
     leave_out_shards(shards, is_other, fmt::format("{} has the plainer name", first.path), set);
   }
-  std::map<std::pair<std::string_view, std::string_view>, const NamedShard*> seen;
   for (const NamedShard& shard : shards) {
     const std::string_view folder = folder_part(shard.path);
     if (folder != folder_part(shards[0].path) &&
@@ -153,21 +153,17 @@ void keep_one_series(NamedShards& shards, ShardSet& set) {
       refuse_pair(shards[0], shard);
     }
     if (!have_one_prefix(shards[0], shard)) refuse_pair(shards[0], shard);
-    const auto [same, is_new] = seen.try_emplace({folder, shard_stem(shard.path)}, &shard);
-    if (!is_new) refuse_pair(*same->second, shard);
   }
 }
 
-/// Names such as `train-00003-of-00042` tell how many there should be.
-void tell_missing_shards(const NamedShards& shards, const ShardSet& set) {
-  const std::string_view stem = shard_stem(shards[0].path);
-  const std::size_t of = stem.find("-of-");
-  if (of == std::string_view::npos) return;
-  const std::string_view rest = stem.substr(of + 4);
-  const std::int64_t stated = whole_number(rest.substr(0, rest.find('-'))).value_or(0);
-  if (stated <= std::ssize(shards)) return;
-  notice(fmt::format("{} has only {} of the {} shards such as {}", set.name, shards.size(), stated,
-                     shards[0].path));
+void leave_out_unfinished(const std::string& data, ShardSet& set) {
+  std::vector<std::string> names;
+  list_objects(data, [&](std::string_view name) {
+    if (is_unfinished_shard(name)) names.emplace_back(name.substr(set.root.size()));
+    return false;
+  });
+  std::ranges::sort(names);
+  if (!names.empty()) set.left_out.push_back({some_of(names), std::ssize(names), why_unfinished});
 }
 
 std::string root_of_shards(const std::vector<ObjectPtr>& shards) {
@@ -226,13 +222,17 @@ ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards) {
     set.is_divided = false;
   }
   for (auto& [role, part] : parts) {
-    if (!set.is_explicit) {
-      keep_one_series(part, set);
-      tell_missing_shards(part, set);
-    }
+    if (!set.is_explicit) keep_one_series(part, set);
     auto& objects = set.splits[set.is_divided ? role : SplitRole::train];
     for (const NamedShard& shard : part) objects.push_back(shard.object);
   }
+  if (set.is_explicit) return set;
+  for (const auto& [role, objects] : set.splits) {
+    const std::string lacks =
+        check_shard_series(set.name, FilePaths(objects.begin(), objects.end()));
+    if (!lacks.empty()) notice(lacks);
+  }
+  leave_out_unfinished(data, set);
   return set;
 }
 

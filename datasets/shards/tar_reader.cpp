@@ -140,6 +140,11 @@ class TarWalk {
     if (head_.empty()) {
       refuse(range_.name, "has no bytes, so it is cut off; download or copy it again");
     }
+    if (head_.starts_with("\x89HDF")) {
+      refuse(range_.name,
+             "is an HDF5 file, such as a pack, and those are read only from a disk, and not in a "
+             "list; name a local copy with --data");
+    }
     const std::string_view kind = kind_of_file(head_);
     if (kind == "a tar archive") fail();
     refuse(range_.name, "is {}{}not a tar archive; download or copy it again, or remove it", kind,

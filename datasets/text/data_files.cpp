@@ -11,6 +11,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/parquet/parquet_file.hpp>
+#include <millrace/datasets/shards/shard_series.hpp>
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/split_names.hpp>
 #include <millrace/datasets/text/text_listing.hpp>
@@ -200,8 +201,10 @@ void keep_texts(TextFiles& files, FilePaths tokens, const TextSource& source) {
 }
 
 TextFiles text_files_among(FilePaths found, const fs::path& folder, const TextSource& source) {
+  const FilePaths unfinished = take_files(found, is_unfinished_shard);
   FilePaths tokens = take_token_files(found);
   TextFiles files{.tokens = tokens_are_the_data(tokens, found), .folder = folder};
+  files.leave_out(unfinished, folder, why_unfinished);
   if (files.tokens) {
     // That one is read, for the tokenizer.
     std::erase_if(found, [](const fs::path& file) { return file.filename() == "meta.pkl"; });
@@ -258,6 +261,10 @@ TextFiles find_text_files(const TextSource& source) {
                     : source.rules == ReadingRules::version_1
                         ? text_files_of_version_1(folder, found)
                         : text_files_among(found, folder, source);
+  // A list is taken as it is.
+  if (folder == shown_name(source) && source.rules != ReadingRules::version_1) {
+    files.missing_shards = check_shard_series(folder, files.all());
+  }
   files.leave_out(images, folder, "not text, but an image");
   files.leave_out(leftovers, folder, "hidden, left by a program, or a link to nothing");
   for (const DataFile& file : files.tokens ? files.all() : FilePaths{}) {
@@ -277,6 +284,7 @@ void announce_text_files(const TextFiles& files) {
   if (!files.val.empty()) line += ", with " + names_of_files(files.val, folder) + " for validation";
   // A file's name must not steer the terminal.
   notice(printable(line));
+  if (!files.missing_shards.empty()) notice(files.missing_shards);
 }
 
 }  // namespace detail
@@ -288,6 +296,7 @@ bool holds_tokens(const std::filesystem::path& path, ReadingRules rules) {
   auto [folder, found, images, leftovers] = list_text(path);
   if (folder.empty()) return found[0].holds_tokens();
   if (rules == ReadingRules::version_1) return text_files_of_version_1(path, found).tokens;
+  std::erase_if(found, is_unfinished_shard);
   const FilePaths tokens = take_token_files(found);
   return tokens_are_the_data(tokens, std::move(found));
 }

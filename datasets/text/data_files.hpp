@@ -19,6 +19,8 @@ struct TextFiles {
   std::vector<LeftOut> left_out;
   /// What they lie in or below. Empty if the path names one file.
   std::filesystem::path folder;
+  /// A notice; empty if none seem to be.
+  std::string missing_shards;
 
   FilePaths all() const;
   /// Adds one entry to `left_out`, unless `files` is empty.
@@ -35,7 +37,7 @@ std::filesystem::path name_within(const std::filesystem::path& folder,
 /// Throws InputError, and what a remote store does.
 TextFiles find_text_files(const TextSource& source);
 
-/// Gives a notice of which files of a folder are read, and which of them are held out.
+/// Gives a notice of which files of a folder are read, held out or missing.
 void announce_text_files(const TextFiles& files);
 
 }  // namespace millrace::detail

@@ -6,6 +6,7 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/folders/listing.hpp>
+#include <millrace/datasets/io/local_path.hpp>
 #include <millrace/datasets/text/text_listing.hpp>
 
 namespace millrace::detail {
@@ -37,7 +38,10 @@ void add_text_folder(const fs::path& path, TextListing& listing, std::set<fs::pa
 bool is_text_folder(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (error) refuse(path, "cannot be opened (" + error.message() + "); check the path");
+  if (error) {
+    refuse_address_or_pattern(path);
+    refuse(path, "cannot be opened (" + error.message() + "); check the path");
+  }
   if (!fs::is_regular_file(status) && !fs::is_directory(status)) {
     refuse(path, "is a pipe or a device, but text is read more than once; save it to a file");
   }

@@ -300,6 +300,23 @@ TEST_CASE_METHOD(Shards, "a run on S3 is that on a disk, and stores no key") {
   CHECK(files_with(Minio::key_id).empty());
 }
 
+TEST_CASE_METHOD(Shards, "what takes only a path refuses an address, and shows no secret") {
+  write_shards("tars/train", {12});
+  millrace_.train(still + " -d tars --no-eval" + up_to(1), "run");
+  const std::string host = server_.url().substr(7);
+  for (const std::string command :
+       {"predict imagenet --devices cpu --from run", "inspect imagenet -d tars --classes",
+        "inspect imagenet --config", "eval imagenet --from", "train gpt2 --tokenizer",
+        "train mnist --out", "inspect mnist -d", "pack -d tars --to", "report", "export",
+        "inspect imagenet"}) {
+    const Exit exit = millrace_(fmt::format("{} http://me:hush@{}/a?s=hush", command, host));
+    CAPTURE(command, exit.err);
+    CHECK(exit.status == 2);
+    CHECK_THAT(exit.err, ContainsSubstring(host + "/a") && !ContainsSubstring("hush"));
+    CHECK_THAT(exit.err, ContainsSubstring("local path") || ContainsSubstring("not expected"));
+  }
+}
+
 TEST_CASE_METHOD(Shards, "an address's password and query reach the server, and nothing else") {
   write_shards("tars/train", {30, 11});
   write_shards("tars/val", {9}, ".tar", 100);

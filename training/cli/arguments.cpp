@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/io/local_path.hpp>
+#include <millrace/datasets/store/object.hpp>
 #include <millrace/training/cli/arguments.hpp>
 #include <millrace/training/cli/option_layers.hpp>
 #include <millrace/training/options/declared.hpp>
@@ -70,7 +72,12 @@ class Parser {
     try {
       parser_.allow_extras(allows_others)->parse(Words(words.rbegin(), words.rend() - 1));
     } catch (const CLI::Error& error) {
-      const std::string cause = error.what();
+      std::string cause = error.what();
+      for (const std::string& word : words) {
+        const std::size_t at = cause.find(word);
+        if (at != std::string::npos)
+          cause.replace(at, word.size(), detail::data_without_credentials(word));
+      }
       refuse(cause.substr(
           cause.starts_with(parser_.get_name() + ": ") ? parser_.get_name().size() + 2 : 0));
     }
@@ -184,7 +191,9 @@ Arguments parse_app_command(const Words& words, const Command& command,
   Words files = parser.positionals;
   if (!files.empty() && files[0] == app.name) files.erase(files.begin());
   if (command.files.empty() != files.empty())
-    parser.refuse(files.empty() ? "FILE is required" : "'" + files[0] + "' was not expected");
+    parser.refuse(files.empty()
+                      ? "FILE is required"
+                      : "'" + detail::data_without_credentials(files[0]) + "' was not expected");
   assign(own, parser.given);
   for (const Option& option : own) parser.given.erase(option.key());
   if (trains) {
@@ -233,6 +242,7 @@ Arguments parse_arguments(const Words& words, const std::vector<App>& apps,
   if (parser.wants_help) return {.text = parser.help()};
   if (!command->files.empty() && parser.positionals.empty())
     parser.refuse(command->file_name + " is required");
+  for (const std::string& file : parser.positionals) detail::require_local_path(file, name);
   assign(command->options, parser.given);
   check_values(command->options);
   return {.command = &*command, .typed = {.files = parser.positionals, .json = parser.json}};

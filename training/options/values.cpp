@@ -6,6 +6,7 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/io/local_path.hpp>
 #include <millrace/training/options/values.hpp>
 
 namespace millrace::detail {
@@ -98,6 +99,12 @@ Words words_of(const Option& option) {
 }
 
 void assign(const Option& option, const Words& words) {
+  const bool names_file = option.traits.is_path || is_among(option.value, "FILE|DIR|PATH|FROM");
+  if (names_file && !is_among(option.key(), "data|val-data")) {
+    for (const std::string& word : words) {
+      if (!word.starts_with("hf:")) require_local_path(word, option.flag());
+    }
+  }
   const auto read = [&]<class T>(T* field) {
     using Element = ElementOf<T>::Type;
     *field = T{};

@@ -171,6 +171,14 @@ TEST_CASE("files that are not one Parquet table are refused") {
   refuses("hub", {"several splits", "data/train-0-of-1.parquet", "data/test-0-of-1.parquet"});
   CHECK(fit_table(folder / "hub/data/{train,test}-0-of-1.parquet").samples->size() == 18);
 
+  const Notices notices;
+  write_parquet(folder / "old/train-0-of-2.parquet", columns);
+  fit_table(folder / "old");
+  CHECK(notices.mention("only 1 of the 2 shards"));
+  write_parquet(folder / "old/train-0-of-1.parquet", columns);
+  refuses("old", {"different exports", "train-0-of-1.parquet", "train-0-of-2.parquet"});
+  refuses("old/*.parquet", {"name the folder"});
+
   write_parquet(folder / "mixed/a.parquet", columns);
   write_parquet(folder / "mixed/b.parquet", {columns.begin() + 1, columns.end()});
   refuses("mixed", {"b.parquet: has no column 'area'", "a.parquet"});

@@ -46,7 +46,8 @@ TEST_CASE_METHOD(NamedShards, "the names of shards and their folders give the sp
 TEST_CASE_METHOD(NamedShards, "other shards in a folder are listed, or refused if they may count") {
   put_shards({"a/train-00000-of-00003.tar", "a/extra-0.tar", "a/val-0.tar", "a/val_hard-0.tar",
               "a/train-00001-of-00003.tar.part", "a/._train-00000-of-00003.tar"});
-  CHECK(left_out_of(open_image_data(folder / "a")) == Texts{"extra-0.tar 1", "val_hard-0.tar 1"});
+  CHECK(left_out_of(open_image_data(folder / "a")) ==
+        Texts{"extra-0.tar 1", "val_hard-0.tar 1", "train-00001-of-00003.tar.part 1"});
   CHECK(notices.mention("only 1 of the 3 shards"));
 
   put_shards({"b/160px/train-0.tar", "b/320px/train-0.tar", "c/0.tar", "c/0.tar.gz",
@@ -62,6 +63,31 @@ TEST_CASE_METHOD(NamedShards, "other shards in a folder are listed, or refused i
   CHECK(left_out_of(open_image_data(folder / "e")) == Texts{"00000.parquet 1"});
   put("e/other.parquet", "x");
   check_not_opened(folder / "e", {"both archives and Parquet"});
+}
+
+TEST_CASE_METHOD(NamedShards, "a folder's copies and older exports are refused, but not a list's") {
+  for (int i = 0; const auto& [one, other] :
+                  Members{{"train-00000-of-00001.tar", "train-00000-of-00002.tar"},
+                          {"0-of-1-0123456789abcdef.tar", "0-of-1-fedcba9876543210.tar"},
+                          {"train-000.tar", "train-000 (1).tar"},
+                          {"0.tar.gz", "0(2).tar.gz"},
+                          {"0.tar", "0 - Copy.tar"},
+                          {"0.tar", "0.tgz"}}) {
+    const std::string set = std::to_string(i++) + '/';
+    put_shards({set + one, set + other});
+    check_not_opened(folder / set, {one, other, "remove"});
+    CHECK(splits_of(set + '{' + one + ',' + other + '}')[0] == Texts{set + one, set + other});
+  }
+  check_not_opened(folder / "2/train-*.tar", {"name the folder", "{000..146}"});
+}
+
+TEST_CASE_METHOD(NamedShards, "a gap in a folder's numbers is named") {
+  put_shards({"a/part1/0-of-2.tar", "a/part2/1-of-2.tar", "b/n01440764.tar", "b/n01443537.tar",
+              "c/x-9.tar", "c/x-10 (1).tar", "c/x-11.tar", "d/train-000.tar", "d/train-002.tar"});
+  for (const char* whole : {"a", "b", "c", "d/train-{000,002}.tar"}) splits_of(whole);
+  CHECK_FALSE(notices.mention(" has "));
+  splits_of("d");
+  CHECK(notices.mention("no shard between train-000.tar and train-002.tar"));
 }
 
 TEST_CASE_METHOD(NamedShards,

@@ -171,6 +171,14 @@ TEST_CASE_METHOD(ShardFolder, "a damaged shard is named") {
   const auto joined = put("f.tgz", gzipped(tar.substr(0, 700)) + gzipped(tar.substr(700)));
   CHECK(open_image_data(joined).train->size() == 4);
   check_not_opened(joined, {"f.tgz", "plain tar", "--shard-cache"}, {.shard_cache_bytes = 4096});
+  check_not_opened(joined, {"takes at least"}, {.shard_cache_bytes = 4096});
+  // The content alone would fit.
+  const auto large = put("g.tgz", gzipped(archive_of(numbered_samples(0, 40))));
+  const std::int64_t content = std::ssize(archive_of(numbered_samples(0, 40)));
+  check_not_opened(large, {"to 1M or more"}, {.shard_cache_bytes = content + 4096});
+  CHECK(contents_of(open_image_data(large, {.shard_cache_bytes = 1 << 20}).train).size() == 40);
+  put("h0.h5", "\x89HDF\r\n\x1a\n" + std::string(2000, 'x'));
+  check_not_opened(folder / "h{0..0}.h5", {"HDF5", "only from a disk"});
 }
 
 }  // namespace

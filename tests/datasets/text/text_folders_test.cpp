@@ -51,6 +51,26 @@ TEST_CASE_METHOD(TextRig, "a folder is all its text files in order, each on line
   CHECK_FALSE(holds_tokens(folder.path()));
 }
 
+TEST_CASE_METHOD(TextRig, "no text of a folder is read twice, and missing shards are named") {
+  for (const std::vector<std::string>& pair : std::vector<std::vector<std::string>>{
+           {"a.jsonl", "a.jsonl.zst"}, {"a.txt", "a (1).txt"}, {"a-0-of-1.txt", "a-0-of-2.txt"}}) {
+    check_refused([&] { parts_named(pair); }, {pair[0], pair[1], "remove"});
+  }
+  CHECK(parts_named({"a.txt", "a.txt.gz"}, ReadingRules::version_1) == "a.txt a.txt.gz | |");
+  CHECK(parts_named({"a.md", "a.txt", "b/a.txt"}) == "a.md a.txt b/a.txt | |");
+  CHECK(parts_named({"0.jsonl", "1.jsonl.part", "b.part"}) == "0.jsonl b.part | | 1.jsonl.part");
+
+  write("notes/day-1.txt", "one");
+  write("notes/day-1 (1).txt", "two");
+  write("notes/day-3.txt", "six");
+  CHECK(text_of({folder / "notes"}) == "two\none\nsix");
+  CHECK(detail::find_text_files({folder / "notes"}).missing_shards.empty());
+  write("set/train-0-of-2.jsonl", R"({"text": "one"})");
+  const Notices told;
+  open_undivided_text({folder / "set"}, small_bpe(), 1);
+  CHECK(told.mention("only 1 of the 2 shards such as train-0-of-2.jsonl"));
+}
+
 TEST_CASE_METHOD(TextRig, "all that a folder has beside its text is listed") {
   write("a\33.txt", "some words");
   for (const char* name : {".hidden.txt", ".git/x.txt", "a.txt~", "cover.png", "index.csv"}) {
