@@ -1,6 +1,9 @@
 #include <iostream>
+#include <memory>
 #include <mutex>
 #include <utility>
+
+#include <pthread.h>
 
 #include <millrace/base/notice.hpp>
 #include <millrace/base/printable.hpp>
@@ -17,6 +20,11 @@ Notices& notices() {
   static Notices instance;
   return instance;
 }
+
+// A forked child lacks the thread that may hold the mutex. The fork cannot wait for that one, since
+// a handler may need a lock of the thread that forks, such as Python's.
+[[maybe_unused]] const int frees_notices_in_child =
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&notices().mutex); });
 
 }  // namespace
 

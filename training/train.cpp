@@ -4,6 +4,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
+#include <millrace/datasets/net/giving_up.hpp>
 #include <millrace/stages/detail/last_checkpoint.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/stages/progress.hpp>
@@ -67,10 +68,7 @@ class Trainer {
     Summary summary = first_summary();
     guard(run_.group.leads() ? std::optional(run_.folder) : std::nullopt, summary);
     try {
-      prepare();
-      if (!run_.start.resumes && run_.options.on_ready) run_.options.on_ready();
-      train(summary);
-      if (!run_.options.no_eval && summary.status != Status::interrupted) evaluate(summary);
+      work(summary);
       summary.skipped = run_.bad_samples.causes();
     } catch (const std::exception& error) {
       guard_->limit_the_end(std::current_exception());
@@ -92,6 +90,22 @@ class Trainer {
   }
 
  private:
+  void work(Summary& summary) try {
+    // Other ranks may be in a collective, and only a marker collects the state of a stage.
+    detail::allow_giving_up(is_plain() && !run_.group.ranks());
+    prepare();
+    if (!run_.start.resumes && run_.options.on_ready) run_.options.on_ready();
+    train(summary);
+    if (!run_.options.no_eval && summary.status != Status::interrupted) evaluate(summary);
+  } catch (const std::exception&) {
+    if (has_lost_steps_ || !is_caused_by<detail::StoreGivenUp>(std::current_exception())) throw;
+    notice("The run stops without waiting for the store.");
+    summary.status = Status::interrupted;
+  }
+
+  /// A user's stage may have a state, or hold batches back.
+  bool is_plain() const { return !detail::has_extensions(run_.options) && !has_state_; }
+
   void guard(const std::optional<RunFolder>& folder, const Summary& summary) {
     run_.running = guard_.emplace(run_.running, folder, summary).run_options();
     run_.running.on_hang = [this, record = run_.running.on_hang](const std::exception_ptr& error) {
@@ -221,13 +235,11 @@ class Trainer {
     const RunState state = run_.resumed();
     SamplerOptions sampling = run_.sampling();
     sampling.start = state.position;
-    // A user's stage may have a state, or hold batches back.
-    const bool is_plain = !detail::has_extensions(run_.options) && !has_state_;
-    sampling.interrupts_evaluation = is_plain;
+    sampling.interrupts_evaluation = is_plain();
     sampling.evaluates_first = run_.app->evaluates_first && !sampling.evaluations.empty();
     if (detail::is_out_of_patience(state, run_.options)) sampling.max_steps = state.position.steps;
     run_.plan_training(sampling);
-    run_.run_ahead = is_plain ? RunAhead(static_cast<int>(run_.devices.size())) : RunAhead();
+    run_.run_ahead = is_plain() ? RunAhead(static_cast<int>(run_.devices.size())) : RunAhead();
   }
 
   void train(Summary& summary) {
@@ -281,10 +293,10 @@ class Trainer {
     refreshing.reset();  // it waits for a page that is being written
     display.clear();
     detail::fill_summary(last, graph.report(), has_tokens, summary);
-    if (failure && run_.group.leads() && !has_state_ &&
-        detail::leaves_a_step_to_save(failure, run_.options) &&
-        summary.steps > run_.resumed().position.steps) {
-      detail::save_last_step(replicas, summary.steps, run_.folder, checkpoints);
+    has_lost_steps_ = failure && summary.steps > run_.resumed().position.steps;
+    if (has_lost_steps_ && run_.group.leads() && !has_state_ &&
+        detail::leaves_a_step_to_save(failure, run_.options)) {
+      has_lost_steps_ = !detail::save_last_step(replicas, summary.steps, run_.folder, checkpoints);
     }
     if (failure) std::rethrow_exception(failure);
     run_.group.expect_ending(last.ticket);
@@ -325,6 +337,8 @@ class Trainer {
   std::string limits_;
   /// Whether a stage has a state, which only a marker can collect.
   bool has_state_ = false;
+  /// Whether training has failed, and its last step is not saved.
+  bool has_lost_steps_ = false;
   /// Empty if there are steps to train.
   std::string why_idle_;
   detail::About about_;

@@ -11,7 +11,9 @@
 
 #include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/net/curl_handle.hpp>
+#include <millrace/datasets/net/fork_safe_mutex.hpp>
 #include <millrace/datasets/net/get.hpp>
+#include <millrace/datasets/net/giving_up.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -27,15 +29,17 @@ class PooledTransfer {
   PooledTransfer& operator=(const PooledTransfer&) = delete;
   ~PooledTransfer() {
     curl_multi_remove_handle(multi_, curl_);
-    const std::scoped_lock lock(pool().mutex);
-    pool().idle[getpid()].push_back(multi_);
+    const std::scoped_lock lock(fork_safe_mutex());
+    pool()[getpid()].push_back(multi_);
   }
 
   CURLcode run() {
     const std::stop_callback wake(thread_stop_token(), [this] { curl_multi_wakeup(multi_); });
+    const auto start = std::chrono::steady_clock::now();
     int count = 0;
     while (curl_multi_perform(multi_, &count) == CURLM_OK && count > 0) {
       throw_if_cancelled();
+      give_up_if_stopping(std::chrono::steady_clock::now() - start);
       curl_multi_poll(multi_, nullptr, 0, 1000, nullptr);
     }
     const CURLMsg* done = curl_multi_info_read(multi_, &count);
@@ -43,11 +47,8 @@ class PooledTransfer {
   }
 
  private:
-  struct Pool {
-    std::mutex mutex;
-    /// A forked child must neither use nor close its parent's connections.
-    std::map<pid_t, std::vector<CURLM*>> idle;
-  };
+  /// The idle handles. A forked child must neither use nor close its parent's connections.
+  using Pool = std::map<pid_t, std::vector<CURLM*>>;
 
   /// Never destroyed, as a fetch may still run while the process exits.
   static Pool& pool() {
@@ -56,9 +57,12 @@ class PooledTransfer {
   }
 
   static CURLM* borrow() {
-    const std::scoped_lock lock(pool().mutex);
-    std::vector<CURLM*>& idle = pool().idle[getpid()];
-    if (idle.empty()) return curl_multi_init();
+    std::unique_lock lock(fork_safe_mutex());
+    std::vector<CURLM*>& idle = pool()[getpid()];
+    if (idle.empty()) {
+      lock.unlock();
+      return curl_multi_init();
+    }
     CURLM* multi = idle.back();
     idle.pop_back();
     return multi;

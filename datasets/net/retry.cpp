@@ -8,6 +8,7 @@
 #include <millrace/base/environment.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/net/cancel.hpp>
+#include <millrace/datasets/net/giving_up.hpp>
 #include <millrace/datasets/net/resumable_file.hpp>
 #include <millrace/datasets/net/retry.hpp>
 
@@ -19,6 +20,15 @@ constexpr std::chrono::seconds longest_retry_after{600};
 constexpr std::chrono::seconds longest_stall{300};
 /// A file that changes at every request must not count as progress for ever.
 constexpr int most_restarts = 2;
+
+/// A signal's handler can wake no thread, so this looks from time to time.
+void sleep_unless_stopping(std::chrono::milliseconds time) {
+  constexpr std::chrono::milliseconds slice(500);
+  for (; time.count() > 0; time -= slice) {
+    give_up_if_stopping(patience_when_stopping);
+    sleep_or_cancel(std::min(time, slice));
+  }
+}
 
 class RetryLoop {
  public:
@@ -162,7 +172,7 @@ RetryOutcome transfer_with_retries(std::vector<Request> requests, ResumableFile&
 }
 
 std::function<void(std::chrono::milliseconds)>& retry_sleep() {
-  static std::function<void(std::chrono::milliseconds)> sleep = sleep_or_cancel;
+  static std::function<void(std::chrono::milliseconds)> sleep = sleep_unless_stopping;
   return sleep;
 }
 

@@ -49,8 +49,9 @@ std::vector<std::string> folders_with_lists(const ShardSet& set) {
 
 }  // namespace
 
-ObjectPtr find_object(const std::string& name) try {
-  const std::vector<ObjectPtr> found = list_objects(name, [](std::string_view) { return false; });
+ObjectPtr find_object(const Object& shard, const std::string& name) try {
+  const std::vector<ObjectPtr> found =
+      list_objects(shard.with_login(name), [](std::string_view) { return false; });
   return found.size() == 1 ? found[0] : nullptr;
 } catch (const InputError&) {
   return nullptr;
@@ -58,10 +59,11 @@ ObjectPtr find_object(const std::string& name) try {
 
 std::vector<ImageClass> classes_beside(const ShardSet& set, const TextDecoding& decoding) {
   constexpr std::int64_t most_bytes = std::int64_t{max_class_list_mebibytes} << 20U;
+  const Object& shard = *set.splits.begin()->second[0];
   for (const std::string& folder : folders_with_lists(set)) {
     std::array<ObjectPtr, names_of_class_lists.size()> lists;
     in_parallel(lists.size(), is_address(folder) ? lists.size() : 1, [&](std::size_t i) {
-      lists.at(i) = find_object(folder + names_of_class_lists.at(i));
+      lists.at(i) = find_object(shard, folder + names_of_class_lists.at(i));
     });
     for (const ObjectPtr& list : lists) {
       if (!list) continue;

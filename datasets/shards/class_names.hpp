@@ -8,8 +8,8 @@
 
 namespace millrace::detail {
 
-/// Null unless there is a file of that name or address.
-ObjectPtr find_object(const std::string& name);
+/// Null unless there is a file of that name or address. It is asked for with the login of `shard`.
+ObjectPtr find_object(const Object& shard, const std::string& name);
 
 /// The classes of a list such as `classes.txt` or `_info.json` that lies with the shards; else
 /// none. Throws `InputError` for a list that cannot be read.

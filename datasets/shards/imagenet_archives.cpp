@@ -28,15 +28,15 @@ constexpr const char* ilsvrc_truth = "ILSVRC2012_validation_ground_truth.txt";
 /// The two files of the development kit that say what the validation images show.
 class Devkit {
  public:
-  /// It may be unpacked, in `folder`.
-  Devkit(const ObjectPtr& archive, const std::string& folder) {
+  /// It may be unpacked, in `folder`, where `shard` lies.
+  Devkit(const ObjectPtr& archive, const std::string& folder, const Object& shard) {
     if (archive) {
       read_archive(archive);
       return;
     }
     const std::string data = folder + "ILSVRC2012_devkit_t12/data/";
-    const ObjectPtr meta = find_object(data + "meta.mat");
-    const ObjectPtr truth = meta ? find_object(data + ilsvrc_truth) : nullptr;
+    const ObjectPtr meta = find_object(shard, data + "meta.mat");
+    const ObjectPtr truth = meta ? find_object(shard, data + ilsvrc_truth) : nullptr;
     if (!truth) return;
     take(meta->name(), start_of(*meta, max_devkit_file_bytes));
     take(truth->name(), start_of(*truth, max_devkit_file_bytes));
@@ -136,8 +136,11 @@ std::optional<ImageData> open_imagenet_archives(const std::string& data,
   if (found.empty()) return std::nullopt;
   const bool names_one = objects.size() == 1 && objects[0]->name() == set.name;
   const bool stands_for_all = names_one && !found.contains(ilsvrc_val);
+  const Object& shard = **std::ranges::find_if(
+      objects, [&](const ObjectPtr& object) { return object->name().starts_with(set.root); });
   const auto archive_called = [&](const char* name, bool may_lie_beside) {
-    return found.contains(name) || !may_lie_beside ? found[name] : find_object(set.root + name);
+    return found.contains(name) || !may_lie_beside ? found[name]
+                                                   : find_object(shard, set.root + name);
   };
   const ObjectPtr train = archive_called(ilsvrc_train, stands_for_all);
   ObjectPtr val = archive_called(ilsvrc_val, stands_for_all);
@@ -146,7 +149,7 @@ std::optional<ImageData> open_imagenet_archives(const std::string& data,
   const bool names_devkit = has_archive_name(options.val_labels.filename().native());
   const Devkit devkit(names_devkit ? list_objects(options.val_labels, has_shard_name).at(0)
                                    : archive_called(ilsvrc_devkit, true),
-                      set.root);
+                      set.root, shard);
   if (names_devkit) options.val_labels.clear();
   if (val && options.wants_val && devkit.empty() && options.val_labels.empty() &&
       !tree::is_regular_file(set.root + "LOC_val_solution.csv")) {

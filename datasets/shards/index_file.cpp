@@ -34,7 +34,7 @@ IndexFile::IndexFile(std::string_view format, const Object& shard,
   // With no version, nothing would tell that the shard has changed.
   if (cache.empty() || error || shard.version().empty()) return;
   path_ = cache / "shard-indexes" / short_digest(folder_part(name)) /
-          short_digest(name + '\n' + label_column);
+          short_digest(name + shard.variant() + '\n' + label_column);
 }
 
 std::optional<std::string> IndexFile::read_fields() const {

@@ -7,6 +7,7 @@
 
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/net/cancel.hpp>
+#include <millrace/datasets/net/giving_up.hpp>
 #include <millrace/datasets/store/block_fetch.hpp>
 #include <millrace/datasets/store/block_file.hpp>
 
@@ -62,6 +63,7 @@ void fetch_block(BlockFolder& folder, const BlockRecipe& recipe,
   const BlockName name(recipe.key);
   std::int64_t file_bytes = block_file_bytes(recipe.bytes);
   std::chrono::milliseconds pause(0);
+  const auto start = std::chrono::steady_clock::now();
   for (int losses = 0; losses < 8;) {
     check_block_fits(folder, recipe, file_bytes);
     std::unique_ptr<BlockFolder::Part> part;
@@ -69,6 +71,7 @@ void fetch_block(BlockFolder& folder, const BlockRecipe& recipe,
     if (claim == Claim::is_there || (claim == Claim::is_being_written && !is_awaited())) return;
     if (claim != Claim::granted) {
       pause = std::min(pause + std::chrono::milliseconds(1), std::chrono::milliseconds(20));
+      give_up_if_stopping(std::chrono::steady_clock::now() - start);
       sleep_or_cancel(pause);
       continue;
     }

@@ -2,8 +2,7 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
-#include <mutex>
-#include <optional>
+#include <memory>
 #include <utility>
 
 #include <fmt/format.h>
@@ -28,6 +27,9 @@ class FileObject final : public Object {
     if (listed_.size < 0 && access(name_.c_str(), F_OK) != 0) refuse_to_open(name_, errno);
     if (listed_.size < 0) refuse(name_, "is not a regular file; save it as one first");
   }
+  FileObject(const FileObject&) = delete;
+  FileObject& operator=(const FileObject&) = delete;
+  ~FileObject() override { delete file_.load(); }
 
   const std::string& name() const override { return name_; }
   std::int64_t size() const override { return listed_.size; }
@@ -55,28 +57,26 @@ class FileObject final : public Object {
 
  private:
   const WatchedFile& file() const {
-    if (is_open_) return *file_;
-    const std::scoped_lock lock(mutex_);
-    if (is_open_) return *file_;
+    const WatchedFile* kept = file_;
+    if (kept != nullptr) return *kept;
+    std::unique_ptr<const WatchedFile> opened;
     try {
-      file_.emplace(absolute_);
+      opened = std::make_unique<WatchedFile>(absolute_);
     } catch (const InputError& error) {
       throw Error(error.what());
     }
-    if (file_->size() != listed_.size || file_->modified() != listed_.modified) {
+    if (opened->size() != listed_.size || opened->modified() != listed_.modified) {
       throw Error(fmt::format("{}: changed while it was in use; {}", name_, put_the_file_back));
     }
-    is_open_ = true;
-    return *file_;
+    return file_.compare_exchange_strong(kept, opened.get()) ? *opened.release() : *kept;
   }
 
   std::string name_;
   /// The working folder may change before the first read.
   std::string absolute_;
   FileState listed_;
-  mutable std::mutex mutex_;
-  mutable std::optional<WatchedFile> file_;
-  mutable std::atomic<bool> is_open_ = false;
+  /// Owned. A mutex might be locked for ever in a forked child.
+  mutable std::atomic<const WatchedFile*> file_ = nullptr;
 };
 
 /// Follows links, except to the folders `above`, which are canonical. A link that leads nowhere

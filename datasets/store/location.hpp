@@ -17,6 +17,8 @@ class Location {
   virtual const std::string& name() const = 0;
   /// What tells it from others of the same name. It holds no secret.
   virtual std::string variant() const { return ""; }
+  /// As `Object::with_login`.
+  virtual std::string with_login(const std::string& other) const { return other; }
   virtual Get request() const = 0;
   /// Sees every reply, and may add to a failure's cause. True if `request` now gives a better one
   /// than `sent`, which failed.

@@ -28,6 +28,11 @@ class Object {
   /// Changes whenever the content does.
   virtual std::string version() const = 0;
   virtual bool is_remote() const = 0;
+  /// What tells it from others of the same name, as a query may. It holds no secret.
+  virtual std::string variant() const { return ""; }
+  /// `other`, with this object's `user:password@` if both are on one server. The result is for
+  /// `list_objects` alone.
+  virtual std::string with_login(const std::string& other) const { return other; }
 
   /// The range lies within `size`.
   virtual void read(std::int64_t offset, std::span<std::byte> into) const = 0;

@@ -62,6 +62,10 @@ class RemoteObject final : public Object {
   const std::string& name() const override { return location_->name(); }
   std::int64_t size() const override { return state_.size; }
   bool is_remote() const override { return true; }
+  std::string variant() const override { return location_->variant(); }
+  std::string with_login(const std::string& other) const override {
+    return location_->with_login(other);
+  }
 
   std::string version() const override {
     if (size() == 0) return "empty";

@@ -8,6 +8,7 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/datasets/net/fork_safe_mutex.hpp>
 #include <millrace/datasets/store/s3_bucket.hpp>
 
 namespace millrace::detail {
@@ -125,7 +126,7 @@ std::shared_ptr<const Location> S3Bucket::listing(const std::string& prefix,
 }
 
 Get S3Bucket::request(const std::string& path) const {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(fork_safe_mutex());
   const std::string& region = settings_.region;
   const std::string aws =
       fmt::format("s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "");
@@ -142,18 +143,19 @@ bool S3Bucket::correct(const Get& sent, const GetReply& reply) {
   if (reply.status > 403) return false;
   std::string region = reply.header("x-amz-bucket-region");
   if (region.empty() || region == sent.s3_region) region = xml_text(reply.error_body, "Region");
-  const std::scoped_lock lock(mutex_);
   if (is_region_name(region) && region != sent.s3_region) {
+    const std::scoped_lock lock(fork_safe_mutex());
     settings_.region = region;
     return true;
   }
   try {
     const AwsKeys keys = read_aws_settings().keys;
+    const std::scoped_lock lock(fork_safe_mutex());
     if (!keys.id.empty()) settings_.keys = keys;
+    return settings_.keys != sent.keys;
   } catch (const InputError&) {
     return false;  // the file may be half written
   }
-  return settings_.keys != sent.keys;
 }
 
 }  // namespace millrace::detail

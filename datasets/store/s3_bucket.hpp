@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -28,7 +27,7 @@ class S3Bucket : public std::enable_shared_from_this<S3Bucket> {
   bool correct(const Get& sent, const GetReply& reply);
 
   std::string name_;
-  mutable std::mutex mutex_;
+  /// Guarded by `fork_safe_mutex`.
   AwsSettings settings_;
 };
 

@@ -3,6 +3,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/io/checksum.hpp>
+#include <millrace/datasets/net/fork_safe_mutex.hpp>
 #include <millrace/datasets/net/hub_server.hpp>
 #include <millrace/datasets/store/object.hpp>
 #include <millrace/datasets/store/web_location.hpp>
@@ -38,15 +39,22 @@ class WebLocation final : public Location {
     return kept.empty() ? "" : short_digest(kept);
   }
 
+  std::string with_login(const std::string& other) const override {
+    const std::size_t host = name_.find("://") + 3;
+    const std::string server = name_.substr(0, name_.find('/', host));
+    if (!other.starts_with(server + '/')) return other;
+    return url_.substr(0, url_.find_first_of("/?#", host)) + other.substr(server.size());
+  }
+
   Get request() const override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex());
     return shortcut_.empty() ? Get{.url = url_, .token = token_} : Get{.url = shortcut_};
   }
 
   // Where a redirect has led is asked directly until that fails, as it does once its signature
   // expires. Some are good for one request only.
   bool learn(const Get& sent, GetReply& reply) const override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex());
     if (sent.url == url_) {
       if (!reply.failure && reply.redirected && failed_shortcuts_ < 3) shortcut_ = reply.last_url;
       return false;
@@ -75,7 +83,7 @@ class WebLocation final : public Location {
 
  private:
   std::string name_, token_, url_;
-  mutable std::mutex mutex_;
+  /// Both are guarded by `fork_safe_mutex`.
   mutable std::string shortcut_;
   mutable int failed_shortcuts_ = 0;
 };

@@ -42,6 +42,7 @@ class TextEntries {
     const fs::path local = is_list ? fs::absolute(files.train[0]) : source.path;
     std::string name = fs::canonical(local, ignored);
     if (is_list) name = (files.train[0].remote() ? "" : name + '\n') + shown_name(source);
+    for (const DataFile& file : files.all()) name += file.remote() ? file.remote()->variant() : "";
     // Hosts that share a cache may each have a copy of the text at this path.
     const bool is_own_copy =
         !files.train[0].remote() && is_on_this_host(local) && !is_on_this_host(cache_folder());

@@ -27,11 +27,11 @@ ModelState state_on_device(ReplicaGroup::Member& member) {
 
 }  // namespace
 
-void save_last_step(const Replicas& replicas, std::int64_t logged_step, const RunFolder& folder,
+bool save_last_step(const Replicas& replicas, std::int64_t logged_step, const RunFolder& folder,
                     const CheckpointOptions& options) {
   const auto& notes = replicas.group().cut_short_notes;
   const Position position = RunState::from_notes(notes).position;
-  if (notes.empty() || position.steps != logged_step) return;
+  if (notes.empty() || position.steps != logged_step) return false;
   try {
     ModelState state = state_on_device(replicas.group()[0]);
     state.notes = notes;
@@ -43,8 +43,10 @@ void save_last_step(const Replicas& replicas, std::int64_t logged_step, const Ru
     CheckpointSaver(folder, options.keep, std::nullopt).save({last}, [&] { return state; });
     notice(fmt::format("Saved step {}, the last before the error. Pass --out {} to go on from it.",
                        logged_step, folder.path().string()));
+    return true;
   } catch (const std::exception& error) {
     notice(fmt::format("Step {} is not saved: {}.", logged_step, error.what()));
+    return false;
   }
 }
 

@@ -140,8 +140,8 @@ TEST_CASE_METHOD(Shards, "more ranks than shards see each sample once, as one pr
 }
 
 TEST_CASE_METHOD(Shards, "killed 20 times, a run sees the same batches and refetches its window") {
-  std::vector<int> counts;
-  for (int shard = 0; shard < 120; ++shard) counts.push_back(shard * 7 % 51);  // some are empty
+  std::vector<int> counts(120);
+  for (int shard = 0; shard < 120; ++shard) counts[shard] = shard * 7 % 51;  // some are empty
   write_shards("tars/train", counts);
   serve("tars");
   const std::string run = still + " -e 1 --no-eval --save-every 2 --shuffle-window 300";
@@ -207,6 +207,52 @@ TEST_CASE_METHOD(Shards, "killed 20 times, a run sees the same batches and refet
   millrace_.train(run + remote, "run");
   millrace_.train(run + " -d tars", "unbroken");
   CHECK_CLOSE(millrace_.losses("run"), millrace_.losses("unbroken"), {.relative = 1e-5});
+}
+
+TEST_CASE_METHOD(Shards, "a signal saves the last step while the store is stalled or busy") {
+  write_shards("tars/train", std::vector(20, 6));
+  serve("tars");
+  const std::string data = " -d " + server_.url() + "/train-{000..019}.tar";
+  const std::string run = still + " --lr 0.05 -e 2 --no-eval --shuffle-window 24" + data;
+  millrace_.train(run, "unbroken");
+  std::filesystem::remove_all(millrace_ / "cache/blocks");
+
+  // The shard that is needed last, and the steps before that.
+  const DatasetPtr samples = open_image_data(millrace_ / "tars").train;
+  SampleOrder order(samples->size(), 0);
+  order.use_window(samples, 24);
+  std::set<std::int64_t> begun{0};  // the checks of the data read the first
+  std::string path;
+  std::int64_t steps = 0;
+  for (std::int64_t place = 0; const std::int64_t index : order.at(1, 0, samples->size())) {
+    if (begun.insert(index / 6).second) {
+      path = fmt::format("/train-{:03}.tar", index / 6);
+      steps = place / 12;
+    }
+    ++place;
+  }
+  const Reply whole{
+      .body = millrace_.text_of("tars" + path), .headers = "ETag: \"1\"\r\n", .has_ranges = true};
+  Reply held = whole;
+  held.held = true;
+  server_.serve_first(path, {whole});  // for its size
+  server_.serve(
+      path, GENERATE(true, false) ? held : Reply{.status = 503, .headers = "Retry-After: 500\r\n"});
+
+  // Logs are written late, so only a checkpoint shows that the run has got there.
+  const pid_t process = start(fmt::format("{} --save-every {}", run, steps));
+  millrace_.wait_until(process, [&] { return !saved_steps().empty(); });
+  kill(process, SIGTERM);
+  const Exit exit = millrace_.wait_for(process);
+  CHECK_THAT(exit.err, ContainsSubstring("without waiting for the store"));
+  CHECK_THAT(exit.err, ContainsSubstring(fmt::format("Saved step {},", steps)));
+  CHECK(exit.status == 75);
+  CHECK(saved_steps() == std::vector{steps});
+  CHECK(Json::parse(millrace_.text_of("run/summary.json"))["status"] == "interrupted");
+
+  serve("tars");
+  millrace_.train(run, "run");
+  CHECK(millrace_.losses("run") == millrace_.losses("unbroken"));
 }
 
 TEST_CASE_METHOD(Shards, "a run keeps its window, which cannot change within an epoch") {

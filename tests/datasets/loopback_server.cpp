@@ -147,6 +147,7 @@ void LoopbackServer::answer(int connection) {
     reply = std::move(first.front());
     first.pop_front();
   }
+  if (request.find(reply.needs) == std::string::npos) reply = {.status = 401};
   constexpr std::string_view range = "\r\nRange: bytes=";
   const auto at = request.find(range);
   const std::size_t offset =

@@ -30,6 +30,8 @@ struct Reply {
   bool hides_length = false;
   /// The header lines for a HEAD request, which gets no others.
   std::string head_headers;
+  /// A request whose text lacks this gets status 401.
+  std::string needs;
 };
 
 /// An HTTP server on a free port of 127.0.0.1. A path with no reply gets status 404.

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include <millrace/base/detail/lease.hpp>
+#include <millrace/datasets/net/giving_up.hpp>
 #include <millrace/devices/mpi/launcher.hpp>
 #include <millrace/training/cli/launch.hpp>
 #include <millrace/training/cli/signals.hpp>
@@ -77,6 +78,7 @@ void on_signal(int signal) {
   if (!is_first && signal == SIGINT && has_run_to_save) _exit(128 + SIGINT);
   if (!is_first) return;
   const int cause = errno;
+  detail::note_signal_to_stop();
   if (!has_run_to_save) {
     stop_without_saving();
   } else if (leads()) {

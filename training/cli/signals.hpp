@@ -6,7 +6,7 @@ namespace millrace::cli {
 /// status 75. Call it before the ranks meet.
 void exit_on_signals(bool is_training);
 
-/// From here on they only set `is_interrupted`.
+/// From here on they only set `is_interrupted`, and end long waits for a store.
 void save_on_signals();
 
 bool is_interrupted();

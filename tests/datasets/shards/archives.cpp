@@ -61,4 +61,16 @@ std::filesystem::path ShardFolder::put(const std::string& name, const std::strin
   return folder / name;
 }
 
+std::string ShardFolder::serve_with_password(LoopbackServer& server) const {
+  for (const auto& file : std::filesystem::recursive_directory_iterator(folder.path())) {
+    if (!file.is_regular_file()) continue;
+    server.serve('/' + file.path().lexically_relative(folder.path()).string(),
+                 {.body = read_text(file),
+                  .headers = "ETag: \"1\"\r\n",
+                  .has_ranges = true,
+                  .needs = "Authorization: Basic bWU6aHVzaA==\r\n"});
+  }
+  return std::string(server.url()).insert(7, "me:hush@");
+}
+
 }  // namespace millrace::testing

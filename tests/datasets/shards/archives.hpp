@@ -34,6 +34,9 @@ struct ShardFolder {
   std::filesystem::path put_tar(const std::string& name, const Members& members) const {
     return put(name, archive_of(members));
   }
+  /// Serves the folder's files to the user "me" with the password "hush". Returns the address with
+  /// both.
+  std::string serve_with_password(LoopbackServer& server) const;
 };
 
 }  // namespace millrace::testing

@@ -1,5 +1,6 @@
 #include "datasets/shards/archives.hpp"
 #include "datasets/shards/made_mat.hpp"
+#include "datasets/store/minio.hpp"
 
 namespace millrace::testing {
 namespace {
@@ -64,6 +65,22 @@ TEST_CASE_METHOD(ImageNetArchives, "without the development kit, a table gives t
   check_not_opened(folder.path(), {"an order of its own"}, {.val_labels = truth});
   put("ILSVRC2012_devkit_t12/data/meta.mat", mat);
   CHECK(labels_of(open_image_data(folder.path()).val) == Numbers{1, 1, 2});
+}
+
+TEST_CASE_METHOD(ImageNetArchives, "ImageNet's other files are found behind a password") {
+  SECTION("with the kit's archive") {
+    put_devkit(mat, "1\n2\n3\n");
+  }
+  SECTION("with the kit unpacked") {
+    put("ILSVRC2012_devkit_t12/data/meta.mat", mat);
+    put("ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt", "1\n2\n3\n");
+  }
+  LoopbackServer server;
+  const S3Environment environment(server.url());
+  const ImageData data = open_image_data(serve_with_password(server) + "/ILSVRC2012_img_train.tar");
+  REQUIRE(data.val);
+  CHECK(labels_of(data.val) == Numbers{2, 0, 1});
+  CHECK(data.val->get(0).name.starts_with(server.url()));
 }
 
 TEST_CASE_METHOD(ImageNetArchives, "archives of ImageNet that do not fit are named") {

@@ -155,6 +155,40 @@ TEST_CASE_METHOD(ShardFolder, "a remote copy has the same samples, blocks and fi
   CHECK(blocks_of(open_image_data(folder / "pets.zip").train) == Requests{1, 0, 1});
 }
 
+TEST_CASE_METHOD(ShardFolder, "a class list is found behind the shards' password") {
+  put_tar("train/0.tar", numbered_samples(0, 3));
+  put("classes.txt", "emu\nowl\nbat\nelk\n");
+  LoopbackServer server;
+  const S3Environment environment(server.url());
+  const ImageData data = open_image_data(serve_with_password(server) + "/train/0.tar");
+  CHECK(data.classes == classes_named({"emu", "owl", "bat", "elk"}));
+  CHECK(notices.mention(server.url() + "/classes.txt"));
+  CHECK_FALSE(notices.mention("hush"));
+  for (const auto& file : fs::recursive_directory_iterator(cache.path())) {
+    if (file.is_regular_file()) CHECK(read_text(file).find("hush") == std::string::npos);
+  }
+}
+
+TEST_CASE_METHOD(ShardFolder, "shards that a query chooses keep their indexes when signed anew") {
+  LoopbackServer server;
+  const S3Environment environment(server.url());
+  const auto scans = [&](const std::string& signature) {
+    for (int i = 0; i < 3; ++i) {
+      server.serve(fmt::format("/get?f={}.tar&sig={}", i, signature),
+                   {.body = archive_of(numbered_samples(0, i + 1)),
+                    .headers = "ETag: \"1\"\r\n",
+                    .has_ranges = true});
+    }
+    const auto tars = detail::list_objects(server.url() + "/get?f={0..2}.tar&sig=" + signature, {});
+    const std::size_t before = server.requests().size();
+    const auto indexes = detail::index_tars(tars, "");
+    for (std::size_t i = 0; i < 3; ++i) CHECK(indexes.at(i).samples.offsets.size() == i + 1);
+    return server.requests().size() - before;
+  };
+  CHECK(scans("old") == 3);
+  CHECK(scans("new") == 0);
+}
+
 TEST_CASE("ten million samples in 1,000 shards reopen in under 500 MB", "[.full]") {
   const Program millrace;
   Members members;

@@ -1,9 +1,15 @@
+#include <latch>
+#include <mutex>
 #include <thread>
 #include <utility>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/net/cancel.hpp>
+#include <millrace/datasets/net/fork_safe_mutex.hpp>
 #include <millrace/datasets/net/get.hpp>
 
 #include "datasets/helpers.hpp"
@@ -224,6 +230,45 @@ TEST_CASE_METHOD(WebServer, "a cache's end waits neither for a slow fetch nor fo
   cache.reset();
   detail::get_stall_timeout() = before;
   CHECK(cached_bytes() < 100);
+}
+
+TEST_CASE_METHOD(WebServer, "a shard's login is for its own server alone") {
+  const auto object = list_tars(with_password("hush")).at(0);
+  CHECK(object->with_login(address) == with_password("hush"));
+  CHECK(open()->with_login(address) == address);
+  for (const std::string& other : {server.url() + "0/a.tar", std::string(address).insert(4, "s"),
+                                   std::string("http://a.tar"), std::string("a.tar")}) {
+    CHECK(object->with_login(other) == other);
+  }
+}
+
+TEST_CASE_METHOD(WebServer, "a child reads and warns, whatever other threads held at the fork") {
+  const auto object = open();
+  std::latch are_held(2);
+  std::latch has_forked(1);
+  set_notice_handler([&](const std::string& message) {
+    if (message != "parent") return;
+    are_held.count_down();
+    has_forked.wait();
+  });
+  const std::jthread warning([] { notice("parent"); });
+  const std::jthread fetching([&] {
+    const std::scoped_lock lock(detail::fork_safe_mutex());
+    are_held.count_down();
+    // The fork waits for this, however long it takes.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  });
+  are_held.wait();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    notice("child");
+    _exit(streamed(*object) == content ? 0 : 1);
+  }
+  has_forked.count_down();
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 }  // namespace

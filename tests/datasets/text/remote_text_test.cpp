@@ -75,5 +75,18 @@ TEST_CASE_METHOD(TextRig, "remote text is fetched once, and no credentials are k
   }
 }
 
+TEST_CASE_METHOD(TextRig, "texts that a query chooses each keep their tokens") {
+  LoopbackServer server;
+  const S3Environment environment(server.url());
+  // With the same tag and size, the second text would be read only if it were fetched.
+  for (const char* served : {"one", "eno"}) {
+    for (const std::string path : {"/a.jsonl?set=1", "/a.jsonl?set=2"}) {
+      server.serve(
+          path, {.body = json_lines({served}), .headers = "ETag: \"1\"\r\n", .has_ranges = true});
+      CHECK(text_of({server.url() + path}) == "one\n");
+    }
+  }
+}
+
 }  // namespace
 }  // namespace millrace::testing
