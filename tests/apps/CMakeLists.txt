@@ -15,10 +15,9 @@ millrace_test(user_data_test PARTS 2
           user_data/weights_test.cpp
   LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server millrace_parquet_writer)
 
-find_package(LibArchive REQUIRED)
 millrace_test(shard_runs_test SOURCES shards_test.cpp
   LIBRARIES millrace_test_program millrace_fixtures millrace_minio millrace_parquet_writer
-            LibArchive::LibArchive)
+            millrace_dataset_helpers)
 
 millrace_test(program_test HAS_FULL PARTS 6
   SOURCES image_input_test.cpp mnist_test.cpp regression_test.cpp resnet_test.cpp

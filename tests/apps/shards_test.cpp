@@ -6,8 +6,6 @@
 #include <set>
 #include <thread>
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -18,6 +16,7 @@
 
 #include "apps/launcher.hpp"
 #include "apps/tiny_runs.hpp"
+#include "datasets/archive_writer.hpp"
 #include "datasets/parquet/parquet_writer.hpp"
 #include "datasets/store/minio.hpp"
 #include "fixtures/closeness.hpp"
@@ -31,25 +30,11 @@ using Catch::Matchers::ContainsSubstring;
 const std::string still =
     "imagenet --width 4 --image-size 32 --eval-size 32 -b 12 --lr 0 --warmup 0 --sync-bn";
 
-using Members = std::vector<std::pair<std::string, std::string>>;
-
 void write_archive(const std::filesystem::path& file, const Members& members) {
-  create_directories(file.parent_path());
-  archive* out = archive_write_new();
-  archive_write_set_format_ustar(out);
-  if (file.extension() == ".gz") archive_write_add_filter_gzip(out);
-  if (file.extension() == ".zst") archive_write_add_filter_zstd(out);
-  archive_write_open_filename(out, file.c_str());
-  for (const auto& [name, content] : members) {
-    archive_entry* entry = archive_entry_new();
-    archive_entry_set_pathname(entry, name.c_str());
-    archive_entry_set_mode(entry, AE_IFREG | 0644);
-    archive_entry_set_size(entry, std::ssize(content));
-    archive_write_header(out, entry);
-    archive_write_data(out, content.data(), content.size());
-    archive_entry_free(entry);
-  }
-  archive_write_free(out);
+  const char* filter = file.extension() == ".gz"    ? "gzip"
+                       : file.extension() == ".zst" ? "zstd"
+                                                    : "";
+  write_text(file, archive_of(members, "ustar", filter));
 }
 
 class Shards : protected TinyRuns {

@@ -6,9 +6,11 @@ find_package(ZLIB REQUIRED)
 add_library(millrace_loopback_server STATIC loopback_server.cpp)
 target_link_libraries(millrace_loopback_server PUBLIC millrace_test_support)
 
-add_library(millrace_dataset_helpers STATIC helpers.cpp)
+find_package(LibArchive REQUIRED)
+add_library(millrace_dataset_helpers STATIC archive_writer.cpp helpers.cpp)
 target_link_libraries(millrace_dataset_helpers
-  PUBLIC millrace_test_support libjpeg-turbo::turbojpeg PNG::PNG ZLIB::ZLIB)
+  PUBLIC millrace_test_support libjpeg-turbo::turbojpeg PNG::PNG ZLIB::ZLIB
+  PRIVATE LibArchive::LibArchive)
 
 millrace_share_precompiled(millrace_test_support millrace_loopback_server millrace_dataset_helpers)
 

@@ -2,10 +2,9 @@ add_executable(print_tokens print_tokens.cpp)
 target_link_libraries(print_tokens PRIVATE millrace_test_support)
 millrace_share_precompiled(millrace_test_support print_tokens)
 
-find_package(LibArchive REQUIRED)
 add_library(millrace_texts STATIC texts.cpp)
 target_link_libraries(millrace_texts
-  PUBLIC millrace_dataset_helpers millrace_loopback_server PRIVATE LibArchive::LibArchive)
+  PUBLIC millrace_dataset_helpers millrace_loopback_server)
 millrace_share_precompiled(millrace_test_support millrace_texts)
 
 millrace_test(text_test

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fmt/format.h>
 
 #include <millrace/datasets/text/tokenizer_state.hpp>
+
+#include "datasets/archive_writer.hpp"
 
 namespace millrace::testing {
 namespace {
@@ -57,20 +57,7 @@ Tokenizer bpe_with_marks(DocumentMarks marks) {
 }
 
 std::string compressed_by(const char* filter, const std::string& bytes) {
-  std::string packed(bytes.size() + 4096, '\0');
-  std::size_t used = 0;
-  archive* out = archive_write_new();
-  REQUIRE(archive_write_add_filter_by_name(out, filter) == ARCHIVE_OK);
-  archive_write_set_format_raw(out);
-  archive_write_set_bytes_in_last_block(out, 1);
-  archive_write_open_memory(out, packed.data(), packed.size(), &used);
-  archive_entry* entry = archive_entry_new();
-  archive_entry_set_filetype(entry, AE_IFREG);
-  archive_write_header(out, entry);
-  archive_write_data(out, bytes.data(), bytes.size());
-  archive_entry_free(entry);
-  REQUIRE(archive_write_free(out) == ARCHIVE_OK);
-  return packed.substr(0, used);
+  return archive_of({{"data", bytes}}, "raw", filter);
 }
 
 std::string json_lines(const std::vector<std::string>& documents) {
