@@ -26,9 +26,9 @@ ShardBlocks::ShardBlocks(std::vector<StoredShard> shards, std::int64_t split_byt
       run_bytes_(std::clamp<std::int64_t>(split_bytes / 1024, 256 << 10, 8 << 20)) {
   for (const StoredShard& shard : shards_) origins_.push_back(origin_of(*shard.object));
   if (std::ranges::all_of(shards_, is_read_in_place)) return;
-  for (const auto& [object, is_compressed, bytes] : shards_) {
-    if (is_compressed) require_room_to_unpack(*object, bytes, cache_bytes);
-  }
+  const StoredShard& largest = *std::ranges::max_element(
+      shards_, {}, [](const StoredShard& shard) { return shard.is_compressed ? shard.bytes : 0; });
+  if (largest.is_compressed) require_room_to_unpack(*largest.object, largest.bytes, cache_bytes);
   cached_ = cache_blocks([this](std::int64_t block) { return recipe_of(block); }, cache_bytes,
                          std::ranges::any_of(shards_, [](const StoredShard& shard) {
                            return shard.object->is_remote();
