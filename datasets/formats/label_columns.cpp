@@ -18,12 +18,6 @@ bool has_any_word(const std::string& heading, std::initializer_list<std::string_
                              [&](const std::string& word) { return is_one_of(word, words); });
 }
 
-bool may_head_labels(const std::string& heading) {
-  return heads_labels(heading) ||
-         has_any_word(heading, {"label", "labels", "class", "category", "target", "species",
-                                "breed", "diagnosis", "dx", "type", "variety"});
-}
-
 bool heads_file_facts(const std::string& heading) {
   return heads_index(heading) || same_letters(heading, "id") ||
          is_one_of(heading, {"width", "height", "xmin", "ymin", "xmax", "ymax", "url", "path",
@@ -87,6 +81,12 @@ Places candidates_among(const TableColumns& columns, Places places) {
 }
 
 }  // namespace
+
+bool may_head_labels(const std::string& heading) {
+  return heads_labels(heading) ||
+         has_any_word(heading, {"label", "labels", "class", "category", "target", "species",
+                                "breed", "diagnosis", "dx", "type", "variety"});
+}
 
 bool is_blank_label(std::string_view cell) {
   return cell.empty() || cell == "NA" || is_one_of(cell, {"?", "nan", "n/a", "#n/a", "null"});

@@ -40,6 +40,9 @@ struct ColumnChoice {
 bool is_split_column(const TableColumn& column);
 
 bool is_blank_label(std::string_view cell);
+
+/// Such as `label`, but also `species` and `label_verified`.
+bool may_head_labels(const std::string& heading);
 /// The value of a cell of a one-hot column; nothing for any other.
 std::optional<bool> flag_in(std::string_view cell);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include <millrace/base/detail/file_io.hpp>
@@ -39,7 +40,7 @@ bool has_leftover_part(std::string_view path) {
 bool has_folder_of_split(const std::vector<Member>& members, SplitRole role) {
   std::optional<std::string_view> common;
   for (const Member& member : members) {
-    if (!has_image_name(member.name) || has_leftover_part(member.name)) continue;
+    if (!is_image_member(member)) continue;
     common = common.value_or(member.name);
     common = common->substr(0, std::ranges::mismatch(*common, member.name).in1 - common->begin());
   }
@@ -61,18 +62,28 @@ std::string folder_for(const ListedArchive& archive, SplitRole role) {
 }
 
 /// Archives are joined if their names differ only in numbers. Others may have nothing in common.
-void require_one_series(const std::vector<ObjectPtr>& archives, const ShardSet& set) {
+ObjectPtr first_of_other_series(const std::vector<ObjectPtr>& archives) {
   const auto words = layouts::name_words(shard_stem(archives[0]->name()));
   for (const ObjectPtr& other : archives) {
-    if (set.is_explicit || layouts::name_words(shard_stem(other->name())) == words) continue;
-    refuse(set.name,
-           "has several archives, such as {} and {}; name one with --data, or unpack them and name "
-           "the folder",
-           last_part(archives[0]->name()), last_part(other->name()));
+    if (layouts::name_words(shard_stem(other->name())) != words) return other;
   }
+  return nullptr;
+}
+
+/// As `dog.tar` with the images `dog/1.jpg` and `dog/2.jpg`.
+bool holds_its_own_class(const ListedArchive& archive) {
+  std::set<std::string_view> folders;
+  for (const Member& member : archive.members) {
+    if (is_image_member(member)) folders.insert(folder_part(member.name));
+  }
+  return folders == std::set{shard_stem(archive.stored.object->name())};
 }
 
 }  // namespace
+
+bool is_image_member(const Member& member) {
+  return has_image_name(member.name) && !has_leftover_part(member.name);
+}
 
 bool is_zip(const Object& archive) {
   if (archive.name().ends_with(".zip")) return true;
@@ -92,9 +103,21 @@ ArchiveTree::ArchiveTree(const ShardSet& set, const ImageDataOptions& options)
     const bool is_needed =
         role == SplitRole::train ? options.wants_train || !are_given : options.wants_val;
     if (!is_needed && set.splits.size() > 1) continue;
-    require_one_series(archives, set);
     std::size_t archive = archives_.size();
-    for (list(archives, options); archive < archives_.size(); ++archive) {
+    if (const ObjectPtr other = set.is_explicit ? nullptr : first_of_other_series(archives)) {
+      for (const ObjectPtr& one : archives) {
+        list({one}, options);
+        if (holds_its_own_class(archives_.back())) continue;
+        refuse(
+            set.name,
+            "has several archives, such as {} and {}; name one with --data, or unpack them, each "
+            "class into a folder, and name the folder above",
+            last_part(archives[0]->name()), last_part(other->name()));
+      }
+    } else {
+      list(archives, options);
+    }
+    for (; archive < archives_.size(); ++archive) {
       mount(archive, folder_for(archives_[archive], is_divided ? role : SplitRole::none));
     }
   }

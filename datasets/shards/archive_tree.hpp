@@ -12,6 +12,8 @@
 namespace millrace::detail {
 
 bool is_zip(const Object& archive);
+/// By its name, unless it is hidden or in a folder such as `__MACOSX`.
+bool is_image_member(const Member& member);
 
 /// Zips and tars as the folder that unpacking them would give, to which the rules for folders of
 /// images apply. Of several, one that is named for a split becomes that split's folder. Only the

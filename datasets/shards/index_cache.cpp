@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Raise it whenever a scan would find something else, or a field changes.
-constexpr int tar_index_version = 2;
+constexpr int tar_index_version = 3;
 
 IndexFile index_file_of(const Object& tar, const std::string& label_column) {
   return {fmt::format("tar index {}", tar_index_version), tar, label_column};
@@ -69,7 +69,7 @@ void code_fields(IndexCodec& code, TarIndex& one) {
   code(one.is_compressed, one.content_bytes, one.digest, one.is_webdataset, one.members,
        samples.offsets, samples.sizes, samples.labels, samples.label_names, samples.names,
        samples.label_source, samples.unlabelled, samples.imageless, samples.unused, samples.fields,
-       samples.has_flat_groups);
+       samples.has_flat_groups, samples.is_label_guessed, samples.splits);
 }
 
 std::vector<TarIndex> index_tars(const std::vector<ObjectPtr>& tars,

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/image_data.hpp>
 #include <millrace/datasets/store/object.hpp>
 
@@ -22,6 +23,19 @@ struct IndexedShards {
   std::string digest;
   /// If not empty, there are no samples, and this is the message of the error.
   std::string why_unusable;
+  /// Where the labels stand, unless the user chose it or it is plainly `cls` or `label`.
+  std::string guessed_source;
+  /// The split that each sample names, and the column or key that does so. Empty if none does.
+  std::vector<layouts::SplitRole> splits;
+  std::string split_source;
+
+  /// Call it before a shard's labels are appended.
+  void add_splits(const std::vector<layouts::SplitRole>& more, const std::string& source) {
+    if (more.empty()) return;
+    splits.resize(labels.size());
+    splits.insert(splits.end(), more.begin(), more.end());
+    split_source = source;
+  }
 };
 
 /// Both throw `InputError`.

@@ -6,8 +6,10 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/csv/column_names.hpp>
 #include <millrace/datasets/folders/name_meaning.hpp>
+#include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/label_rows.hpp>
 #include <millrace/datasets/shards/parquet_columns.hpp>
+#include <millrace/datasets/shards/sample_label.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -114,6 +116,19 @@ bool is_named_as_labels(const std::string& name) {
          });
 }
 
+/// As `class_id`, but not `label_verified` or `target_width`.
+bool is_only_named_as_labels(const std::string& name) {
+  return layouts::heads_labels(name) ||
+         std::ranges::all_of(layouts::name_words(name), [](const std::string& word) {
+           return is_named_as_labels(word) || is_one_of(word, {"id", "idx", "index", "name"});
+         });
+}
+
+bool names_splits(const ParquetColumn& column) {
+  return column.type == ParquetType::text &&
+         is_one_of(column.name, {"split", "set", "subset", "partition", "usage"});
+}
+
 /// Its name says that it only tells the image from others, or where it is from.
 bool describes_the_file(const std::string& name) {
   return layouts::heads_names(name) || layouts::heads_index(name) || names_an_index(name) ||
@@ -123,8 +138,9 @@ bool describes_the_file(const std::string& name) {
 
 std::optional<std::size_t> choose_label(const ParquetFile& file, const HubFeatures& features,
                                         const std::string& image, const std::string& given) {
+  if (given == labels_by_folders) return std::nullopt;
   const ColumnPlaces possible = columns_where(file, [&](const ParquetColumn& column) {
-    return column.field != image && can_hold_labels(column) &&
+    return column.field != image && can_hold_labels(column) && !names_splits(column) &&
            (is_named_as_labels(column.name) || !describes_the_file(column.name) ||
             features.type_of(column.name) == "ClassLabel");
   });
@@ -137,6 +153,21 @@ std::optional<std::size_t> choose_label(const ParquetFile& file, const HubFeatur
            (features.type_of(column.name) == "ClassLabel" || is_named_as_labels(column.name));
   });
   if (likely.empty() && possible.empty()) return std::nullopt;
+  const auto is_sure = [&](std::size_t place) {
+    const ParquetColumn& column = file.columns()[place];
+    if (!given.empty() || column.type == ParquetType::list || is_plain_label(column.name) ||
+        features.type_of(column.name) == "ClassLabel") {
+      return true;
+    }
+    return is_only_named_as_labels(column.name) &&
+           std::ranges::none_of(possible, [&](std::size_t other) {
+             return other != place && layouts::may_head_labels(file.columns()[other].name);
+           });
+  };
+  if (likely.size() == 1 && !is_sure(likely[0])) {
+    refuse(file.name(), "has no column that is surely the labels; give --label-column one of {}",
+           names_at(file, possible));
+  }
   if (likely.empty()) {
     refuse(file.name(), "has no column {}; give --label-column one of {}",
            given.empty() ? "that is named as labels are" : excerpt(given),
@@ -165,6 +196,10 @@ ParquetImageColumns choose_image_columns(const ParquetFile& file, const std::str
   chosen.label = choose_label(file, features, image, label_column);
   const ParquetColumn& label = file.columns()[chosen.label.value_or(chosen.image)];
   if (chosen.label) chosen.class_names = features.class_names(label.name);
+  for (const std::size_t place : columns_where(file, names_splits)) {
+    if (place == chosen.label) continue;
+    if (!chosen.split || same_letters(file.columns()[place].name, "split")) chosen.split = place;
+  }
   for (const ParquetColumn& column : file.columns()) {
     if (column.field == image || column.field == label.field) continue;
     if (chosen.unused.empty() || chosen.unused.back() != column.field) {

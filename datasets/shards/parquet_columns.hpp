@@ -14,6 +14,8 @@ namespace millrace::detail {
 struct ParquetImageColumns {
   std::size_t image = 0;
   std::optional<std::size_t> label;
+  /// A column of text that is named as `split` is.
+  std::optional<std::size_t> split;
   /// What the file's metadata calls the labels 0, 1...; empty if it does not say.
   std::vector<std::string> class_names;
   /// The top level's other names.

@@ -11,6 +11,7 @@
 #include <millrace/datasets/shards/index_file.hpp>
 #include <millrace/datasets/shards/indexed_shards.hpp>
 #include <millrace/datasets/shards/parquet_scan.hpp>
+#include <millrace/datasets/shards/sample_label.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -81,7 +82,7 @@ ShardClasses join_shard_classes(std::vector<ScannedParquet>& scans) {
 ParquetScan cached_parquet_scan(const ObjectPtr& shard, const std::string& label_column,
                                 std::size_t threads) {
   // Raise the number whenever a scan would find something else, or a field changes.
-  const IndexFile file("parquet index 1", *shard, label_column);
+  const IndexFile file("parquet index 2", *shard, label_column);
   if (auto scan = file.load<ParquetScan>()) return std::move(*scan);
   ParquetScan scan = scan_parquet_images(shard, label_column, threads);
   try {
@@ -95,7 +96,8 @@ ParquetScan cached_parquet_scan(const ObjectPtr& shard, const std::string& label
 }  // namespace
 
 void code_fields(IndexCodec& code, ParquetScan& scan) {
-  code(scan.blocks, scan.labels, scan.classes, scan.label_column, scan.unused_columns);
+  code(scan.blocks, scan.labels, scan.classes, scan.label_column, scan.unused_columns, scan.splits,
+       scan.split_column);
 }
 
 IndexedShards index_parquet_images(const std::vector<ObjectPtr>& shards,
@@ -121,6 +123,11 @@ IndexedShards index_parquet_images(const std::vector<ObjectPtr>& shards,
     ParquetScan scan = std::move(scans[index].scan);
     for (ParquetBlock& block : scan.blocks) block.shard = index;
     blocks.insert(blocks.end(), scan.blocks.begin(), scan.blocks.end());
+    if (options.label_column.empty() && !scan.label_column.empty() &&
+        !is_plain_label(scan.label_column)) {
+      indexed.guessed_source = "column " + excerpt(scan.label_column);
+    }
+    indexed.add_splits(scan.splits, "column " + excerpt(scan.split_column));
     indexed.labels.insert(indexed.labels.end(), scan.labels.begin(), scan.labels.end());
     unused.insert(scan.unused_columns.begin(), scan.unused_columns.end());
   }

@@ -105,6 +105,25 @@ class LabelColumnReader {
   std::map<std::string, std::int32_t, std::less<>> names_;
 };
 
+void read_splits(const ParquetFile& file, std::size_t column, std::size_t threads,
+                 ParquetScan& scan) {
+  std::vector<layouts::SplitRole> splits(file.rows());
+  in_parallel(scan.blocks.size(), threads, [&](std::size_t block) {
+    std::int64_t row = scan.blocks[block].first_row;
+    const auto cursor = file.read(scan.blocks[block].row_group, column);
+    while (const ParquetBatch* batch = cursor->next()) {
+      for (std::size_t at = 0; at < batch->size(); ++at, ++row) {
+        const layouts::NameMeaning meaning(cell_text(*batch, at, file.columns()[column]));
+        if (meaning.is_split()) splits[row] = meaning.role;
+      }
+    }
+  });
+  if (std::ranges::count(splits, layouts::SplitRole::none) == file.rows()) return;
+  scan.splits = std::move(splits);
+  scan.split_column = file.columns()[column].name;
+  std::erase(scan.unused_columns, scan.split_column);
+}
+
 }  // namespace
 
 ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label_column,
@@ -121,6 +140,7 @@ ParquetScan scan_parquet_images(const ObjectPtr& shard, const std::string& label
                    .classes = std::move(columns.class_names),
                    .unused_columns = std::move(columns.unused)};
   if (!columns.label) return scan;
+  if (columns.split) read_splits(file, *columns.split, threads, scan);
   scan.label_column = file.columns()[*columns.label].name;
   LabelColumnReader reader(file, *columns.label, std::ssize(scan.classes));
   in_parallel(scan.blocks.size(), threads,

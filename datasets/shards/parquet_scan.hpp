@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/shards/parquet_images.hpp>
 
 namespace millrace::detail {
@@ -19,6 +20,9 @@ struct ParquetScan {
   /// Empty if it has none.
   std::string label_column;
   std::vector<std::string> unused_columns;
+  /// Both are empty unless some row names its split.
+  std::vector<layouts::SplitRole> splits;
+  std::string split_column;
 };
 
 /// Reads the labels of `threads` row groups at a time. Throws `InputError`.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include <fmt/format.h>
@@ -117,7 +118,7 @@ void SampleGrouper::end_sample() {
     if (label.rank == SampleLabel::Rank::none) {
       tally_member(samples_.unlabelled, images_[0].name);
     } else {
-      candidates_.push_back({std::move(images_[0]), std::move(label)});
+      candidates_.push_back({std::move(images_[0]), std::move(label), find_split(label_fields_)});
     }
   }
   fields_.clear();
@@ -138,11 +139,14 @@ void SampleGrouper::keep_labelled(const std::string& source) {
       std::ranges::all_of(candidates_, [&](auto& one) { return number_of(one).has_value(); });
   const bool needs_names =
       std::ranges::any_of(candidates_, [](auto& one) { return !one.image.is_named_in_header; });
+  const bool has_splits = std::ranges::any_of(
+      candidates_, [](auto& one) { return one.split != layouts::SplitRole::none; });
   std::map<std::string_view, std::int32_t> positions;
   for (const Candidate& one : candidates_) {
     samples_.offsets.push_back(one.image.place.offset);
     samples_.sizes.push_back(static_cast<std::uint32_t>(one.image.place.bytes));
     if (needs_names) samples_.names.push_back(one.image.name);
+    if (has_splits) samples_.splits.push_back(one.split);
     if (are_numbers) {
       samples_.labels.push_back(number_of(one).value_or(0));
       continue;
@@ -156,8 +160,25 @@ void SampleGrouper::keep_labelled(const std::string& source) {
   if (!candidates_.empty()) samples_.label_source = source;
 }
 
+/// Unless there is only one folder, or the folders group the images as the labels do.
+void SampleGrouper::refuse_rival_folders() const {
+  std::set<std::string_view> folders;
+  std::set<std::string_view> labels;
+  std::set<std::pair<std::string_view, std::string_view>> pairs;
+  for (const Candidate& one : candidates_) {
+    const std::string_view folder = last_part(folder_part(one.image.name));
+    folders.insert(folder);
+    labels.insert(one.label.text);
+    pairs.emplace(folder, one.label.text);
+  }
+  if (folders.size() < 2 || pairs.size() == std::min(folders.size(), labels.size())) return;
+  refuse(shard_,
+         "its labels may be {} ({}) or its folders ({}); give --label-column that name, or '{}'",
+         samples_.label_source, some_of(std::vector<std::string>(labels.begin(), labels.end())),
+         some_of(std::vector<std::string>(folders.begin(), folders.end())), labels_by_folders);
+}
+
 bool SampleGrouper::finish(ShardSamples& samples) {
-  constexpr std::size_t most_single_classes = 16;
   end_sample();
   const auto rank_of = [](const Candidate& one) { return one.label.rank; };
   const SampleLabel surest =
@@ -167,16 +188,8 @@ bool SampleGrouper::finish(ShardSamples& samples) {
   samples_.has_flat_groups = 2 * flat_groups_ > image_count_;
   if (is_webdataset && !problem_.empty()) refuse(shard_, problem_);
   keep_labelled(surest.source);
-  if (surest.rank == SampleLabel::Rank::doubtful && candidates_.size() > most_single_classes) {
-    std::vector<std::int32_t> sorted = samples_.labels;
-    std::ranges::sort(sorted);
-    if (std::ranges::adjacent_find(sorted) == sorted.end()) {
-      refuse(shard_,
-             "{} differs for every sample, so it may be no class; name the label with "
-             "--label-column (there are {})",
-             surest.source, samples_.fields);
-    }
-  }
+  samples_.is_label_guessed = surest.rank == SampleLabel::Rank::other;
+  if (is_webdataset && samples_.is_label_guessed) refuse_rival_folders();
   for (auto& [why, tally] : unused_) samples_.unused.push_back(std::move(tally));
   samples = std::move(samples_);
   return is_webdataset;

@@ -33,6 +33,7 @@ class SampleGrouper {
   struct Candidate {
     TarEntry image;
     SampleLabel label;
+    layouts::SplitRole split;
   };
 
   void end_sample();
@@ -40,6 +41,7 @@ class SampleGrouper {
   void note_problem(const std::string& problem);
   void note_unused(const std::string& member, const std::string& why);
   void keep_labelled(const std::string& source);
+  void refuse_rival_folders() const;
 
   std::string shard_, label_column_;
   ShardSamples samples_;

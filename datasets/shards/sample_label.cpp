@@ -7,6 +7,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/csv/number.hpp>
+#include <millrace/datasets/formats/label_columns.hpp>
 #include <millrace/datasets/formats/unicode_names.hpp>
 #include <millrace/datasets/shards/sample_label.hpp>
 
@@ -20,12 +21,11 @@ LabelRank rank_of_field(std::string_view field, std::string_view column) {
   if (kind == "json") return LabelRank::none;
   if (!column.empty()) return same_letters(field, column) ? LabelRank::cls : LabelRank::none;
   if (kind == "cls") return LabelRank::cls;
-  if (is_one_of(kind, {"cls2", "class", "label"})) return LabelRank::other;
-  return is_one_of(kind, {"index", "inx", "id"}) ? LabelRank::doubtful : LabelRank::none;
+  return is_one_of(kind, {"cls2", "class", "label"}) ? LabelRank::other : LabelRank::none;
 }
 
 LabelRank rank_of_key(std::string_view key) {
-  if (is_one_of(key, {"label", "cls"})) return LabelRank::label;
+  if (is_plain_label(key)) return LabelRank::label;
   return is_one_of(key, {"class", "labels", "target", "category", "wnid", "class_id", "label_id",
                          "category_id", "class_idx", "class_index", "class_label", "class_name",
                          "label_name"})
@@ -92,7 +92,12 @@ std::string_view kind_of_field(std::string_view field) {
   return field.substr(field.rfind('.') + 1);
 }
 
+bool is_plain_label(std::string_view name) {
+  return is_one_of(name, {"label", "cls"});
+}
+
 bool may_hold_label(std::string_view field, std::string_view column) {
+  if (column == labels_by_folders) return false;
   return kind_of_field(field) == "json" || rank_of_field(field, column) != LabelRank::none;
 }
 
@@ -115,9 +120,26 @@ SampleLabel find_label(const std::vector<SampleField>& fields, std::string_view 
       if (const auto* value = value_at(record, column)) weigh(*value, LabelRank::label, column);
     } else if (record.is_object()) {
       for (const auto& [key, value] : record.items()) weigh(value, rank_of_key(key), key);
+      if (best.rank != LabelRank::other) continue;
+      // A key such as `species` is never taken, but casts doubt on a guess.
+      for (const auto& [key, value] : record.items()) {
+        if (value.is_string() && layouts::may_head_labels(key)) weigh(value, LabelRank::other, key);
+      }
     }
   }
   return best;
+}
+
+layouts::SplitRole find_split(const std::vector<SampleField>& fields) {
+  for (const auto& [name, content] : fields) {
+    if (kind_of_field(name) != "json" || content.find("\"split\"") == std::string::npos) continue;
+    const nlohmann::json record = json_or_null(content);
+    const nlohmann::json* value = value_at(record, "split");
+    if (value == nullptr || !value->is_string()) continue;
+    const layouts::NameMeaning meaning(value->get_ref<const std::string&>());
+    if (meaning.is_split()) return meaning.role;
+  }
+  return layouts::SplitRole::none;
 }
 
 }  // namespace millrace::detail

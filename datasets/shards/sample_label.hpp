@@ -1,13 +1,18 @@
 #pragma once
 
-// Which field of a WebDataset sample is its label.
+// Which field of a WebDataset sample is its label, and which its split.
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <millrace/datasets/folders/name_meaning.hpp>
+
 namespace millrace::detail {
+
+/// As the label column: no field or column is read, so only an archive's folders can give classes.
+constexpr std::string_view labels_by_folders = "folders";
 
 /// A member that may hold a label.
 struct SampleField {
@@ -17,8 +22,8 @@ struct SampleField {
 };
 
 struct SampleLabel {
-  /// The lower, the surer. Fields such as `.id` are often no classes.
-  enum class Rank : std::uint8_t { cls, label, other, doubtful, none };
+  /// The lower, the surer. `other` is a guess, such as `category`.
+  enum class Rank : std::uint8_t { cls, label, other, none };
 
   Rank rank = Rank::none;
   /// Such as ".cls" or "'label' in .json".
@@ -29,9 +34,15 @@ struct SampleLabel {
   std::string problem;
 };
 
+/// Whether a key or column is called `label` or `cls`, which leaves no doubt.
+bool is_plain_label(std::string_view name);
+
 /// `column` is the user's choice of a field or a JSON key, or empty.
 bool may_hold_label(std::string_view field, std::string_view column);
 SampleLabel find_label(const std::vector<SampleField>& fields, std::string_view column);
+
+/// By the key `split` in JSON.
+layouts::SplitRole find_split(const std::vector<SampleField>& fields);
 
 /// What follows the last dot.
 std::string_view kind_of_field(std::string_view field);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/reading.hpp>
 #include <millrace/datasets/shards/member.hpp>
 #include <millrace/datasets/store/object.hpp>
@@ -22,6 +23,9 @@ struct ShardSamples {
   std::vector<std::string> names;
   /// Where the labels stand, such as ".cls" or "'label' in .json".
   std::string label_source;
+  bool is_label_guessed = false;
+  /// Empty unless some sample names its split.
+  std::vector<layouts::SplitRole> splits;
   /// Each `what` is the first such member.
   LeftOut unlabelled{.count = 0}, imageless{.count = 0};
   std::vector<LeftOut> unused;

@@ -113,6 +113,7 @@ void join_labels(std::vector<TarIndex>& indexes, IndexedShards& joined) {
   }
   joined.labels.reserve(total);
   for (TarIndex& index : indexes) {
+    joined.add_splits(std::exchange(index.samples.splits, {}), "'split' in .json");
     std::vector<std::int32_t> known;
     for (const std::string& name : std::exchange(index.samples.label_names, {})) {
       known.push_back(positions[name]);
@@ -155,7 +156,11 @@ std::string why_unusable(const std::vector<ObjectPtr>& shards,
   std::string_view cure = "write a .cls for each, or name a field or key with --label-column";
   if (lacks_images) cure = "images must be files such as .jpg; pickles and arrays are never loaded";
   if (unlabelled > 0 && 2 * std::min(unlabelled, imageless) >= std::max(unlabelled, imageless)) {
-    cure = "the files of a sample must be next to each other, so write it with tar --sort=name";
+    return fmt::format(
+        "{}: {} of the {} images have no label beside them, such as {}; the files of a sample must "
+        "be next to each other, so write it with tar --sort=name",
+        shards[first - indexes.begin()]->name(), unlabelled, whole + unlabelled,
+        (first->samples.*lacking).what);
   }
   return fmt::format("{}/{}: has no {}, as {} of the {} samples have none (the fields are {}); {}",
                      shards[first - indexes.begin()]->name(), (first->samples.*lacking).what,
@@ -191,6 +196,7 @@ IndexedShards index_webdataset(const std::vector<ObjectPtr>& shards,
     for (const auto& [what, count, why] : samples.unused) {
       omissions.add(fmt::format("{}/{}", name, what), count, why);
     }
+    if (samples.is_label_guessed) joined.guessed_source = samples.label_source;
     if (samples.offsets.empty()) omissions.add(name, 1, "the shard holds no samples");
     stored.push_back({shards[i], indexes[i].is_compressed, indexes[i].content_bytes});
     digests.push_back(indexes[i].digest);

@@ -13,6 +13,7 @@
 #include <millrace/datasets/sample_order.hpp>
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/training/images.hpp>
+#include <millrace/training/images/image_source.hpp>
 #include <millrace/training/text.hpp>
 
 #include "bindings.hpp"
@@ -96,18 +97,20 @@ Data open_images(nb::handle path, bool wants_val, nb::handle classes, nb::handle
                  std::optional<std::string> class_order, std::string background,
                  std::optional<std::int64_t> pixel_range, std::string encoding,
                  std::string shard_cache) {
-  return open_data(image_source(), {.app = "imagenet",
-                                    .data = bytes_of(path),
-                                    .source = {.classes = bytes_of(classes),
-                                               .val_labels = bytes_of(val_labels),
-                                               .labels = bytes_of(labels),
-                                               .label_column = std::move(label_column),
-                                               .class_order = std::move(class_order),
-                                               .background = std::move(background),
-                                               .pixel_range = pixel_range,
-                                               .shard_cache = std::move(shard_cache)},
-                                    .language = {.text = {.encoding = std::move(encoding)}},
-                                    .no_eval = !wants_val});
+  DataSource source = image_source();
+  if (wants_val) source.open = detail::open_held_out_images;
+  return open_data(source, {.app = "imagenet",
+                            .data = bytes_of(path),
+                            .source = {.classes = bytes_of(classes),
+                                       .val_labels = bytes_of(val_labels),
+                                       .labels = bytes_of(labels),
+                                       .label_column = std::move(label_column),
+                                       .class_order = std::move(class_order),
+                                       .background = std::move(background),
+                                       .pixel_range = pixel_range,
+                                       .shard_cache = std::move(shard_cache)},
+                            .language = {.text = {.encoding = std::move(encoding)}},
+                            .no_eval = !wants_val});
 }
 
 Data open_tokens(nb::handle path, int context, double val_split, nb::handle tokenizer,

@@ -381,5 +381,28 @@ TEST_CASE_METHOD(Shards, "an address's password and query reach the server, and 
   CHECK(files_with("hush").empty());
 }
 
+TEST_CASE_METHOD(Shards, "predict takes shards, with labels or without") {
+  write_shards("tars/part", {24});
+  millrace_.train(still + " -d tars --lr 0.05 -e 1", "run");
+  write_text(millrace_ / "0.jpg", jpeg(0));
+  write_text(millrace_ / "1.jpg", jpeg(1));
+  write_shards("new/part", {1, 1});
+  write_archive(millrace_ / "bare.tar.gz", {{"a.jpg", jpeg(0)}, {"a.txt", ""}, {"b.jpg", jpeg(1)}});
+  write_parquet_images(millrace_ / "rows.parquet", {jpeg(0), jpeg(1)}, {-1, 1}, {});
+  const auto predict = [&](const std::string& files) {
+    return millrace_("predict imagenet --from run --devices cpu --json " + files).json();
+  };
+  const auto expected = predict("0.jpg 1.jpg");
+  for (const auto& [files, last] : Members{{"new", "new/part-001.tar/00001.jpg"},
+                                           {"new/part-{000..001}.tar", "part-001.tar/00001.jpg"},
+                                           {"bare.tar.gz", "bare.tar.gz/b.jpg"},
+                                           {"rows.parquet", "rows.parquet, row 2"}}) {
+    const auto found = predict(files);
+    REQUIRE(found.size() == 2);
+    CHECK_THAT(found[1]["file"].get<std::string>(), ContainsSubstring(last));
+    for (const int i : {0, 1}) CHECK(found[i]["probabilities"] == expected[i]["probabilities"]);
+  }
+}
+
 }  // namespace
 }  // namespace millrace::testing

@@ -55,6 +55,19 @@ def test_shards_give_the_samples_of_a_folder(shards, tmp_path):
     )
 
 
+def test_held_out_shards_open_alone_under_their_own_split(shards, tmp_path):
+    folder = tmp_path / "pets"
+    folder.mkdir()
+    for split in ("test", "val"):
+        shard = folder / f"{split}-000.tar.gz"
+        shard.write_bytes((shards / "train-000.tar.gz").read_bytes())
+        assert len(millrace.Images(folder, split)) == len(millrace.Images(shard, split)) == 10
+    with pytest.raises(millrace.InputError, match="has no split 'test', only val"):
+        millrace.Images(shard, "test")
+    with pytest.raises(millrace.InputError, match="has no split 'val', only train"):
+        millrace.Images(shards / "train-000.tar.gz", "val")
+
+
 def test_an_epoch_keeps_to_the_window_and_has_each_sample_once(shards):
     loader = millrace.DataLoader(numbered(shards, shuffle_window=50), 32, shuffle=True, seed=0)
     first, second = labels_of(loader), labels_of(loader)

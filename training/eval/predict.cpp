@@ -4,6 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/base/notice.hpp>
+#include <millrace/datasets/shards/shard_images.hpp>
 #include <millrace/datasets/store/object.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/eval/kept_names.hpp>
@@ -20,14 +21,15 @@ class JoinedInputs final : public Dataset {
  public:
   struct Part {
     const std::string* file = nullptr;
-    bool is_folder = false;
+    /// Whether its samples are told apart by their names.
+    bool has_names = false;
     DatasetPtr samples;
     std::int64_t first = 0;
   };
 
-  void add(const std::string& file, bool is_folder, DatasetPtr samples) {
+  void add(const std::string& file, bool has_names, DatasetPtr samples) {
     const std::int64_t first = std::exchange(size_, size_ + samples->size());
-    parts_.push_back({&file, is_folder, std::move(samples), first});
+    parts_.push_back({&file, has_names, std::move(samples), first});
   }
 
   const Part& part_of(std::int64_t index) const {
@@ -83,8 +85,9 @@ class Predictor {
       const DatasetPtr samples =
           detail::open_inputs(*run_.app, run_.options, saved().about.model, files[0]);
       const bool is_folder = std::filesystem::is_directory(files[0]);
-      inputs->add(files[0], is_folder, samples);
-      if (is_folder || !run_.app->data.reads_inputs_whole || samples->size() == 0) continue;
+      const bool is_whole = run_.app->data.reads_inputs_whole;
+      inputs->add(files[0], is_folder || (!is_whole && detail::names_shards(files[0])), samples);
+      if (is_folder || !is_whole || samples->size() == 0) continue;
       held += samples->size() * std::ssize(samples->get(0).bytes);
     }
     return inputs;
@@ -105,7 +108,7 @@ class Predictor {
         if (run_.bad_samples.has_skipped(0, index)) continue;
         Prediction& one = done.emplace_back(from(std::span(step.outputs).subspan(at, width)));
         if (const JoinedInputs::Part& part = inputs->part_of(index);
-            part.is_folder && !name.empty()) {
+            part.has_names && !name.empty()) {
           one.file = std::move(name);
         } else {
           one.file = detail::data_without_credentials(*part.file);

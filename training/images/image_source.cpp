@@ -9,6 +9,9 @@
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
+#include <millrace/datasets/shards/member.hpp>
+#include <millrace/datasets/shards/shard_images.hpp>
+#include <millrace/datasets/shards/shard_names.hpp>
 #include <millrace/datasets/store/signed_addresses.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/images.hpp>
@@ -112,7 +115,20 @@ Json describe_with_classes(const ImageFiles& files, const TrainOptions& options,
   return json_of(model);
 }
 
-Data open_images(const ImageFiles& files, const TrainOptions& options,
+/// What the name of one split's shards or folder says, as `val-0.tar`, `test/0.tar` and `val` do.
+layouts::SplitRole role_in_name(std::string_view source) {
+  while (source.ends_with('/')) source.remove_suffix(1);
+  const bool is_shard = has_shard_name(source);
+  const layouts::NameMeaning folder(last_part(is_shard ? folder_part(source) : source));
+  if (folder.is_split()) return folder.role;
+  layouts::SplitRole role = layouts::SplitRole::none;
+  for (const std::string& word : layouts::name_words(is_shard ? shard_stem(source) : "")) {
+    if (const layouts::NameMeaning meaning(word); meaning.is_split()) role = meaning.role;
+  }
+  return role;
+}
+
+Data open_images(const ImageFiles& files, bool needs_train, const TrainOptions& options,
                  const ModelDescription& weights) {
   const Json& saved = json_of(weights);
   describe_with_classes(files, options, {});  // wrong options are refused before a long listing
@@ -125,15 +141,19 @@ Data open_images(const ImageFiles& files, const TrainOptions& options,
   wanted.wants_val = !options.no_eval;
   wanted.needs_val = options.val_split == 0 && options.val_data.empty();
   if (!options.val_data.empty()) wanted.val_labels.clear();
-  const ImageData images = open_images_with(options, source, wanted);
-  if (!images.train) {
+  ImageData images = open_images_with(options, source, wanted);
+  if (const auto role = role_in_name(source); !needs_train && !images.val && is_held_out(role)) {
+    images.val = std::exchange(images.train, nullptr);
+    images.val_is_test = role == layouts::SplitRole::test;
+  }
+  if (!images.train && (needs_train || !images.val)) {
     throw InputError(source + " has no training images; put them in a folder named train");
   }
   Json model = describe_with_classes(files, options, images.classes);
   model.update(pixels);
   Data data = data_of(images, source, model, options.source.manifest);
   data.model = described(std::move(model));
-  if (options.reading != ReadingRules::version_1) {
+  if (images.train && options.reading != ReadingRules::version_1) {
     refuse_single_class(images, source);
     refuse_unknown_order(saved, images.classes, options.source, source);
     refuse_flat_images(*data.train, source);
@@ -165,19 +185,27 @@ Data open_image_part(const ImageFiles& files, const TrainOptions& options,
   return data_of(images, from, model, options.source.manifest);
 }
 
-DatasetPtr open_image_inputs(const TrainOptions& /*options*/, const ModelDescription& model,
+DatasetPtr open_image_inputs(const TrainOptions& options, const ModelDescription& model,
                              const std::filesystem::path& file) {
-  return with_pixel_reading(image_files({file}), json_of(model));
+  return with_pixel_reading(
+      names_shards(file) ? images_in_shards(file, image_data_options(options).shard_cache_bytes)
+                         : image_files({file}),
+      json_of(model));
 }
 
 }  // namespace
+
+Data open_held_out_images(const TrainOptions& options, const ModelDescription& weights) {
+  return open_images({}, false, options, weights);
+}
+
 }  // namespace millrace::detail
 
 millrace::DataSource millrace::image_source(const ImageFiles& files) {
   const auto placeholder = [files](const TrainOptions& options) {
     return detail::described(detail::describe_with_classes(files, options, {{"0"}, {"1"}}));
   };
-  return {.open = std::bind_front(detail::open_images, files),
+  return {.open = std::bind_front(detail::open_images, files, true),
           .open_part = std::bind_front(detail::open_image_part, files),
           .open_inputs = detail::open_image_inputs,
           .placeholder = placeholder,

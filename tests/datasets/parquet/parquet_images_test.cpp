@@ -181,6 +181,12 @@ TEST_CASE_METHOD(ParquetShards, "no column of a Parquet file is guessed") {
   check_refused([&] { index(); }, {"'fine_label', 'coarse_label'", "--label-column"});
   check_refused([&] { index("fine"); }, {"has no column 'fine'", "'fine_label', 'coarse_label'"});
   CHECK(index("coarse_label").labels == Labels{1, 0});
+  write({{"species", {"pug", "cat"}}, {"label_verified", {"1", "0"}, Kind::int64}});
+  check_refused([&] { index(); }, {"--label-column one of 'species', 'label_verified'"});
+  write({{"species", {"pug", "cat"}}, {"category", {"art", "photo"}}});
+  check_refused([&] { index(); }, {"--label-column one of 'species', 'category'"});
+  write({{"category", {"art", "photo"}}});
+  CHECK(index().guessed_source == "column 'category'");
   write({{"text", {"a pug", "a cat"}}});
   check_refused([&] { index(); }, {"--label-column one of 'text'"});
   write({{"labels", {"1", "2"}, Kind::list}, {"year", {"1", "2"}}});
@@ -211,6 +217,31 @@ TEST_CASE_METHOD(ParquetShards, "Parquet shards with other lists of classes are 
   check_refused([&] { index(); }, {"b.parquet: gives two classes one name"});
   write({{"class", {"pug", "cat"}}}, "b.parquet");
   check_refused([&] { index(); }, {"b.parquet: has its labels in column 'class'"});
+}
+
+TEST_CASE_METHOD(ParquetShards, "a column of splits divides the rows") {
+  write({{"label", {"pug", "cat"}}, {"split", {"validation", "train"}}}, "train-0.parquet");
+  write({{"label", {"pug", std::nullopt}}, {"split", {"train", "test"}}}, "train-1.parquet");
+  write({{"label", {"pug", "cat"}}, {"split", {"train", "extra"}}}, "train-2.parquet");
+  const ImageData data = open_image_data(folder_.path());
+  CHECK(data.train->size() == 3);
+  CHECK(bytes_of(data.train->get(0)) == "second");
+  CHECK(data.test == nullptr);
+  CHECK(data.left_out.size() == 2);
+  const ImageData held =
+      open_image_data(folder_.path(), {.classes = {{"pug"}, {"cat"}}, .wants_train = false});
+  CHECK(held.train == nullptr);
+  REQUIRE(held.val->size() == 1);
+  CHECK(held.val->label(0) == 0);
+  write({{"label", {"pug", "cat"}}}, "val-0.parquet");
+  check_refused([&] { open_image_data(folder_.path()); }, {"several splits by column 'split'"});
+}
+
+TEST_CASE_METHOD(ParquetShards,
+                 "labels that pandas has moved into folders are named as the cause") {
+  write({}, "label=cat/0.parquet");
+  write({}, "label=pug/0.parquet");
+  check_refused([&] { open_image_data(folder_.path()); }, {"by 'label'", "partition_cols"});
 }
 
 TEST_CASE_METHOD(ParquetShards, "a folder from the hub gives its splits, with a model's classes") {

@@ -83,6 +83,10 @@ TEST_CASE_METHOD(ShardFolder, "several archives are splits, or parts of one") {
   put_tar("c/cars.tar", members_named({"audi/1.jpg"}));
   check_not_opened(folder / "c", {"several archives", "name one"});
 
+  put_tar("e/cat.tar", members_named({"cat/1.jpg"}));
+  put("e/dog.zip", archive_of(members_named({"dog/2.jpg", "dog/3.jpg"}), "zip"));
+  CHECK(labels_of(open_image_data(folder / "e").train) == Numbers{0, 1, 1});
+
   put_tar("d/shard-0.tar", members_named({"1.jpg"}));
   put_tar("d/shard-1.tar", members_named({"2.jpg"}));
   check_not_opened(folder / "d", {"2 images", "no labels"});

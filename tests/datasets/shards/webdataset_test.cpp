@@ -59,12 +59,13 @@ TEST_CASE_METHOD(ShardFolder, "labels come from .cls, from JSON, or from where t
     return classes_of(data, data.train);
   };
   CHECK(labels_of(open_image_data(tar_with("cls", {"4", "2"})).train) == Numbers{4, 2});
-  CHECK(classes(tar_with("index", {"1", "0"})) == Texts{"1", "0"});
+  CHECK(classes(tar_with("index", {"1", "0"}), "index") == Texts{"1", "0"});
   CHECK(classes(tar_with("json", {R"({"label": 1, "class": 5})", R"({"label": 0.0})"})) ==
         Texts{"1", "0"});
   CHECK(classes(tar_with("json", {R"({"cls": "dog"})", R"({"cls": "cat"})"})) ==
         Texts{"dog", "cat"});
-  CHECK(classes(tar_with("json", {R"({"label": true})"})) == Texts{"true"});
+  CHECK(classes(tar_with("json", {R"({"label": true})", R"({"label": false})"})) ==
+        Texts{"true", "false"});
   CHECK(open_image_data(tar_with("cls", {"7", "900000"})).classes.size() == 2);
 
   const auto two = tar_with("json", {R"({"class": 1, "category": "a", "m": {"kind": "b"}})"});
@@ -79,11 +80,52 @@ TEST_CASE_METHOD(ShardFolder, "labels come from .cls, from JSON, or from where t
   check_not_opened(tar_with("json", {R"({"label": [1, 2]})"}), {"'[1,2]'", "not one class"});
   check_not_opened(tar_with("cls", {"0.5"}), {"'0.5'", "not one class"});
   check_not_opened(tar_with("pkl", {"\x80\x02K\x01."}), {"never loaded"}, {.label_column = "pkl"});
-  Texts ids;
-  for (int i = 0; i < 20; ++i) ids.push_back(std::to_string(i));
-  check_not_opened(tar_with("id", ids), {".id differs for every sample"});
-  check_not_opened(tar_with("cls", {"1"}).string() + "::" + tar_with("id", {"1"}).string(),
-                   {"has its labels in .id", "--label-column"});
+  check_not_opened(tar_with("id", {"1", "1", "2"}), {"has no label", ".id", "--label-column"});
+  check_not_opened(tar_with("json", {R"({"category": "art", "species": "dog"})"}),
+                   {"'category' in .json or 'species' in .json"});
+  check_not_opened(tar_with("cls", {"1"}).string() + "::" + tar_with("class", {"1"}).string(),
+                   {"has its labels in .class", "--label-column"});
+  CHECK(!notices.mention("The labels of"));
+  CHECK(classes(tar_with("json", {R"({"category": "art"})"})) == Texts{"art"});
+  CHECK(notices.mention("come from 'category' in .json"));
+}
+
+TEST_CASE_METHOD(ShardFolder, "a guessed label does not overrule class folders") {
+  const auto tar_with = [&](const std::string& name, const std::string& third) {
+    return put_tar(name, {{"cat/1.jpg", "x"},
+                          {"cat/1.json", R"({"category": "art"})"},
+                          {"dog/2.jpg", "x"},
+                          {"dog/2.json", R"({"category": "photo"})"},
+                          {"dog/3.jpg", "x"},
+                          {"dog/3.json", R"({"category": ")" + third + "\"}"}});
+  };
+  CHECK(labels_of(open_image_data(tar_with("same.tar", "photo")).train) == Numbers{0, 1, 1});
+  const auto tar = tar_with("other.tar", "art");
+  check_not_opened(tar, {"'category' in .json", "cat, dog", "--label-column", "'folders'"});
+  CHECK(labels_of(open_image_data(tar, {.label_column = "category"}).train) == Numbers{0, 1, 0});
+  const ImageData data = open_image_data(tar, {.label_column = "folders"});
+  CHECK(classes_of(data, data.train) == Texts{"cat", "dog", "dog"});
+}
+
+TEST_CASE_METHOD(ShardFolder, "a key called split divides the samples") {
+  put_tar("a-0.tar", numbered_samples(0, 2));
+  put_tar("a-1.tar", {{"a.jpg", "a"}, {"a.cls", "1"}, {"a.json", R"({"split": "val"})"}});
+  const ImageData data = open_image_data(folder.path());
+  CHECK(samples_of(data, data.train) == Texts{"0 image 0", "1 image 1"});
+  CHECK(samples_of(data, data.val) == Texts{"1 a"});
+  CHECK(open_image_data(folder / "a-1.tar").train->size() == 1);
+}
+
+TEST_CASE_METHOD(ShardFolder, "numbers are not taken for a model's named classes in silence") {
+  ImageDataOptions options{.classes = classes_named({"0", "1", "2"})};
+  const auto tar = put_tar("a.tar", numbered_samples(0, 3));
+  open_image_data(tar, options);
+  CHECK(!notices.mention("--classes"));
+  options.classes = classes_named({"bat", "emu", "owl"});
+  CHECK(labels_of(open_image_data(tar, options).train) == Numbers{0, 1, 2});
+  CHECK(notices.mention("taking 0, 1... as bat, emu, owl"));
+  options.class_list = put("mine.txt", "emu\nowl\nbat\n");
+  CHECK(labels_of(open_image_data(tar, options).train) == Numbers{1, 2, 0});
 }
 
 TEST_CASE_METHOD(ShardFolder, "numbers are mapped to a list's, a model's or the training classes") {
@@ -127,7 +169,7 @@ TEST_CASE_METHOD(ShardFolder, "a few samples with no label or image are listed, 
                    {"1.tar/a.pth", "has no image", "pickles"});
   check_not_opened(
       put_tar("2.tar", {{"a.jpg", "x"}, {"b.jpg", "x"}, {"a.cls", "0"}, {"b.cls", "1"}}),
-      {"tar --sort=name"});
+      {"2 of the 2 images", "tar --sort=name"});
   check_not_opened(put_tar("3.tar", {{"a.jpg", "x"}, {"a.seg.png", "x"}, {"a.cls", "0"}}),
                    {"3.tar", "several images", "a.seg.png"});
   check_not_opened(put_tar("4.tar", {{"a.jpg", "x"}, {"a.cls", "0"}, {"a.CLS", "1"}}),
