@@ -22,6 +22,8 @@ struct ImageFiles {
   std::function<std::filesystem::path()> download;
   /// What the model's description has beside the classes and the way that pixels are read.
   std::function<ModelDescription(const TrainOptions&)> describe;
+  /// If not, data that is not divided is the held-out split that it is named for.
+  bool needs_training_set = true;
 };
 
 /// Labelled images in every layout of docs/reference/images.md.

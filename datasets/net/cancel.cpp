@@ -1,11 +1,17 @@
+#include <utility>
+
 #include <millrace/datasets/net/cancel.hpp>
+#include <millrace/datasets/stop.hpp>
 
 namespace millrace::detail {
 
-// Inline, the Python module would have one of its own.
 std::stop_token& thread_stop_token() {
   thread_local std::stop_token token;
   return token;
 }
 
 }  // namespace millrace::detail
+
+void millrace::stop_this_thread_on(std::stop_token stop) {
+  detail::thread_stop_token() = std::move(stop);
+}

@@ -2,6 +2,7 @@
 
 // The form in which a GPU's tensor cores get a convolution.
 
+#include <algorithm>
 #include <cstdint>
 
 #include <millrace/devices/image_ops.hpp>
@@ -21,13 +22,13 @@ struct GpuConvolution {
       return (count + multiple - 1) / multiple * multiple;
     };
     out_channels = whole(out);
-    // Folded to a single row, it would get engines that round a gradient's partial sums.
-    if (!may_fold || input[3] >= multiple || given.width == 1 || given.height <= given.stride) {
+    if (!may_fold || input[3] >= multiple || given.width == 1) {
       input = input.with(3, whole(input[3]));
       return;
     }
     const Shape output = given.over(input, out);
-    window = {.height = (given.height + given.stride - 1) / given.stride};
+    // A single row would get engines that round a gradient's partial sums, so zeros make a second.
+    window = {.height = std::max((given.height + given.stride - 1) / given.stride, 2)};
     input = {input[0], output[1] + window.height - 1, output[2],
              given.stride * whole(given.width * input[3])};
   }

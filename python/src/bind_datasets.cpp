@@ -9,11 +9,10 @@
 
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/blocks.hpp>
-#include <millrace/datasets/net/cancel.hpp>
 #include <millrace/datasets/sample_order.hpp>
+#include <millrace/datasets/stop.hpp>
 #include <millrace/datasets/text_data.hpp>
 #include <millrace/training/images.hpp>
-#include <millrace/training/images/image_source.hpp>
 #include <millrace/training/text.hpp>
 
 #include "bindings.hpp"
@@ -77,7 +76,7 @@ class PixelArray final : public Dataset {
 Data open_data(const DataSource& source, const TrainOptions& options) {
   const nb::gil_scoped_release unlocked;
   std::packaged_task open([&](const std::stop_token& stop) {
-    detail::thread_stop_token() = stop;
+    stop_this_thread_on(stop);
     return source.open(options, {});
   });
   std::future<Data> opened = open.get_future();
@@ -97,8 +96,7 @@ Data open_images(nb::handle path, bool wants_val, nb::handle classes, nb::handle
                  std::optional<std::string> class_order, std::string background,
                  std::optional<std::int64_t> pixel_range, std::string encoding,
                  std::string shard_cache) {
-  DataSource source = image_source();
-  if (wants_val) source.open = detail::open_held_out_images;
+  const DataSource source = image_source({.needs_training_set = !wants_val});
   return open_data(source, {.app = "imagenet",
                             .data = bytes_of(path),
                             .source = {.classes = bytes_of(classes),

@@ -36,13 +36,16 @@ TEST_CASE("convolutions and their gradients agree with plain loops", "[ops][imag
 
 TEST_CASE("convolutions of few channels agree with plain loops, by any window", "[ops][images]") {
   FOR_EACH_TYPE();
-  // A GPU folds those whose window is taller than its stride, and pads the others.
+  // A GPU folds them.
   static const std::vector<ConvolutionCase> cases{
       {{2, 8, 12, 3}, 16, {4, 4, 4, 0}},  // patches
-      {{2, 9, 11, 3}, 5, {4, 4, 4, 0}},   // with rows and columns left over
-      {{2, 9, 10, 3}, 8, {2, 2, 3, 0}},   // strides larger than the window
-      {{1, 11, 9, 2}, 3, {2, 3, 5, 1}},  {{2, 7, 9, 3}, 8, {5, 2, 2, 1}},  // not square
-      {{2, 4, 9, 7}, 9, {1, 5, 1, 0}},   {{2, 11, 13, 3}, 5, {5, 2, 3, 1}},
+      {{2, 32, 48, 3}, 24, {16, 16, 16, 0}},
+      {{2, 9, 11, 3}, 5, {4, 4, 4, 0}},  // with rows and columns left over
+      {{2, 9, 10, 3}, 8, {2, 2, 3, 0}},  // strides larger than the window
+      {{1, 11, 9, 2}, 3, {2, 3, 5, 1}},
+      {{2, 7, 9, 3}, 8, {5, 2, 2, 1}},  // not square
+      {{2, 4, 9, 7}, 9, {1, 5, 1, 0}},
+      {{2, 11, 13, 3}, 5, {5, 2, 3, 1}},
       {{1, 6, 3, 3}, 8, {3, 1, 2, 1}},   // one column, which is padded instead
       {{1, 2, 2, 1}, 2, {2, 2, 1, 3}}};  // some windows meet no input
   for (const ConvolutionCase& each : cases) each.check(rig, type, error);

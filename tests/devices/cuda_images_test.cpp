@@ -166,7 +166,7 @@ TEST_CASE("an engine that rounds a product before it adds the bias is passed ove
   CHECK(stem.notices.empty());
 }
 
-TEST_CASE("a weight's gradient that folds into 1x1 keeps its partial sums in f32") {
+TEST_CASE("the weight's gradient of a stem of patches keeps its partial sums in f32") {
   const Stem stem(DType::bf16, {.deterministic = true});
   const Tensor input = stem.reals({2, 1, 2, 1}, {17, 17, 288, 288});
   const Tensor output_gradient = stem.reals({2, 1, 1, 1}, {17, -1});

@@ -128,7 +128,7 @@ layouts::SplitRole role_in_name(std::string_view source) {
   return role;
 }
 
-Data open_images(const ImageFiles& files, bool needs_train, const TrainOptions& options,
+Data open_images(const ImageFiles& files, const TrainOptions& options,
                  const ModelDescription& weights) {
   const Json& saved = json_of(weights);
   describe_with_classes(files, options, {});  // wrong options are refused before a long listing
@@ -142,6 +142,7 @@ Data open_images(const ImageFiles& files, bool needs_train, const TrainOptions& 
   wanted.needs_val = options.val_split == 0 && options.val_data.empty();
   if (!options.val_data.empty()) wanted.val_labels.clear();
   ImageData images = open_images_with(options, source, wanted);
+  const bool needs_train = files.needs_training_set;
   if (const auto role = role_in_name(source); !needs_train && !images.val && is_held_out(role)) {
     images.val = std::exchange(images.train, nullptr);
     images.val_is_test = role == layouts::SplitRole::test;
@@ -195,17 +196,13 @@ DatasetPtr open_image_inputs(const TrainOptions& options, const ModelDescription
 
 }  // namespace
 
-Data open_held_out_images(const TrainOptions& options, const ModelDescription& weights) {
-  return open_images({}, false, options, weights);
-}
-
 }  // namespace millrace::detail
 
 millrace::DataSource millrace::image_source(const ImageFiles& files) {
   const auto placeholder = [files](const TrainOptions& options) {
     return detail::described(detail::describe_with_classes(files, options, {{"0"}, {"1"}}));
   };
-  return {.open = std::bind_front(detail::open_images, files, true),
+  return {.open = std::bind_front(detail::open_images, files),
           .open_part = std::bind_front(detail::open_image_part, files),
           .open_inputs = detail::open_image_inputs,
           .placeholder = placeholder,

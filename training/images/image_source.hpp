@@ -15,8 +15,4 @@ ImageDataOptions image_data_options(const TrainOptions& options);
 /// Of --cache. Throws `InputError`.
 std::int64_t cache_bytes(const ImageOptions& images);
 
-/// As `image_source().open`, but there need be no training set, and data that is not divided is the
-/// held-out split that it is named for.
-Data open_held_out_images(const TrainOptions& options, const ModelDescription& weights);
-
 }  // namespace millrace::detail
