@@ -145,7 +145,7 @@ TEST_CASE_METHOD(Plugins, "a plug-in opens images of its own, and adds a transfo
           with("many", "images"),
       "run");
   CHECK(summary["val"]["samples"] == 16);
-  CHECK(millrace_.text_of("transformed.txt").size() == 16);
+  CHECK(millrace_.text_of("transformed.txt") == "16");
 }
 
 TEST_CASE_METHOD(Plugins, "a plug-in replaces the optimizer's stage and a sink") {

@@ -1,5 +1,6 @@
 // A plug-in that makes the change which the variable CHANGE names.
 
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
@@ -141,10 +142,17 @@ MILLRACE_PLUGIN(app) {
       const auto squares = std::make_shared<Squares>();
       return mr::ImageData{squares, squares, {{"dark"}, {"bright"}}, "squares"};
     };
+    static std::atomic<int> transformed = 0;
     app.transforms = [](std::vector<mr::Transform>& training, std::vector<mr::Transform>&) {
       training.emplace_back([](mr::Image image, mr::Random&) {
-        std::ofstream("transformed.txt", std::ios::app) << '.';
+        ++transformed;
         return image;
+      });
+    };
+    // After the last step, a verdict that blames decoding calls the transform again to time it.
+    app.sinks = [](mr::Graph& graph, const mr::TrainOptions&) {
+      graph.output_of<mr::Step>("readback").sink("count", [](const mr::Step&) {
+        std::ofstream("transformed.txt") << transformed;
       });
     };
   }
