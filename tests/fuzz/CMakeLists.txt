@@ -30,8 +30,9 @@ set(parsers
   datasets/images/huffman_*.cpp datasets/images/jpeg.cpp
   datasets/io/input_file.cpp datasets/io/records.cpp datasets/io/text_file.cpp datasets/io/checksum.cpp
   datasets/io/file_kind.cpp datasets/io/watched_file.cpp datasets/io/mounted_tree.cpp
-  datasets/io/raw_input.cpp datasets/io/unpacker.cpp
+  datasets/io/local_path.cpp datasets/io/raw_input.cpp datasets/io/unpacker.cpp
   datasets/formats/synsets.cpp datasets/shards/zip_reader.cpp datasets/shards/shard_stream.cpp
+  datasets/shards/shard_names.cpp datasets/shards/shard_series.cpp
   datasets/shards/sample_*.cpp datasets/shards/tar_*.cpp datasets/folders/imagenet_layout.cpp
   datasets/parquet/cell_text.cpp datasets/parquet/parquet_file.cpp datasets/parquet/parquet_table.cpp
   datasets/parquet/table_parts.cpp datasets/io/module_entry.cpp datasets/net/*.cpp datasets/store/*.cpp
