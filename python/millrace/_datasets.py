@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,18 @@ if TYPE_CHECKING:
     _Base: TypeAlias = Dataset[tuple[Any, Any]]
 else:
     _Base = _arrays.torch.utils.data.Dataset if _arrays.torch else object
+
+
+class Mixing(NamedTuple):
+    """How a loader shuffles an `Images`, or a subset of one."""
+
+    samples: _native.Dataset
+    # How many are mixed at a time, and a digest of their blocks. None for a full shuffle.
+    window: int | None = None
+    layout: str | None = None
+
+    def shuffled(self, seed: int, epoch: int) -> _arrays.Indices:
+        return self.samples.shuffled(self.window or len(self.samples), seed, epoch)
 
 
 class _Opened(_Base):
@@ -110,10 +122,11 @@ class Images(_Opened):
             self.target_transform(label) if self.target_transform else label,
         )
 
-    def _window_over(self, samples: _native.Dataset) -> int:
-        """How many of these, which may be a subset, a loader mixes at a time."""
+    def _mixing(self, indices: _arrays.Indices | None) -> Mixing:
+        samples = self._samples if indices is None else self._samples.subset(indices)
         with _flags_as_arguments(["shard_cache", "shuffle_window"]):
-            return min(samples.shuffle_window(self._wanted_window or 0), len(samples))
+            window, layout = samples.window_and_layout(self._wanted_window or 0)
+        return Mixing(samples, window, layout) if window < len(samples) else Mixing(samples)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen, (self.transform, self.target_transform), {"targets": self.targets}

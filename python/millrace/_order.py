@@ -169,8 +169,7 @@ class Order:
             "next_epoch": max(self.epoch + 1, self._then),
             "sampler_epoch": self.sampling.sampler_epoch,
             "sampler_generator": generator.get_state().tolist() if generator else None,
-            "shuffle_window": self.sampling.window(),
-            "block_layout": self.sampling.block_layout(),
+            **self.sampling.mixing_state(),
             **self._set_up(),
         }
 
@@ -187,8 +186,7 @@ class Order:
                 "this rank's sampler has a generator with another seed than the state's; "
                 "save a state on each rank, or use set_epoch instead"
             )
-        own["shuffle_window"] = self.sampling.window()
-        own["block_layout"] = self.sampling.block_layout()
+        own |= self.sampling.mixing_state()
         changes = {
             "shuffle_window": "shuffle_window",
             "samples": "size of the data set",

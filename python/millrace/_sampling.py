@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import Indices, torch
-from ._datasets import Images
+from ._datasets import Images, Mixing
 from ._errors import InputError
 from ._generators import generators_kept, seed_generators
 from ._seeds import first_word, has_process_group
@@ -94,34 +94,25 @@ class Sampling:
             dealer = replace(dealer, rank=0, world_size=1)
         return dealer.batches(len(self.dataset if self.sampler is None else self.sampler))
 
-    def _shards(self) -> tuple[_native.Dataset, int] | None:
-        """The samples of an `Images`, and their shuffle window."""
+    def _mixing(self) -> Mixing | None:
+        """None unless the data set is an `Images`. It goes through all samples."""
         images, indices = within_subsets(self.dataset)
-        if type(images) is not Images:
-            return None
-        samples = images._samples if indices is None else images._samples.subset(indices)
-        return samples, images._window_over(samples)
+        return images._mixing(indices) if type(images) is Images else None
 
     @property
     def _shuffles(self) -> bool:
         """Whether the loader chooses a random order."""
         return self.sampler.shuffle if self._is_distributed_sampler else self.shuffle
 
-    def window(self) -> int | None:
-        """None unless fewer than all samples are mixed at a time."""
-        shards = self._shards() if self._shuffles else None
-        return shards[1] if shards and shards[1] < len(shards[0]) else None
+    def mixing_state(self) -> dict[str, Any]:
+        """What a shuffled order of shards depends on, beside the seed."""
+        mixing = self._mixing() if self._shuffles else None
+        _, window, layout = mixing or (None, None, None)
+        return {"shuffle_window": window, "block_layout": layout}
 
-    def block_layout(self) -> str | None:
-        """A digest of the blocks, if the order depends on them."""
-        shards = self._shards() if self.window() else None
-        return shards[0].block_layout() if shards else None
-
-    def _require_one_order(self, seed: int) -> None:
+    def _require_one_order(self, mixing: Mixing, seed: int) -> None:
         """Ranks take their shares of one order, which each works out for itself."""
-        if not (self._shuffles and has_process_group() and self._shards()):
-            return
-        own = f"{self.window() or len(self.dataset)} over the blocks {self.block_layout()}"
+        own = f"{mixing.window or len(self.dataset)} over the blocks {mixing.layout}"
         first = first_word(f"window/{len(self.dataset)}/{seed}", own)
         if first != own:
             raise InputError(
@@ -136,31 +127,30 @@ class Sampling:
         inner = self.samplers[-1]
         if torch and type(inner) is torch.utils.data.SequentialSampler:
             return True
-        shards = self._shards()
-        return shards is not None and not shards[0].exceeds_cache()
-
-    def _shuffled(self, seed: int, epoch: int) -> Indices:
-        if shards := self._shards():
-            return shards[0].shuffled(shards[1], seed, epoch)
-        return _native.shuffled(len(self.dataset), seed, epoch)
+        mixing = self._mixing()
+        return mixing is not None and not mixing.samples.exceeds_cache()
 
     def draw(self, seed: int, epoch: int, start: int) -> tuple[Indices, Share]:
         """The order of all ranks, and this one's places in it from `start` on."""
         dealer, sampler = self.dealer(), self.sampler
-        if dealer.world_size > 1:
-            self._require_one_order(sampler.seed if self._is_distributed_sampler else seed)
+        mixing = self._mixing() if self._shuffles else None
+        if mixing and dealer.world_size > 1 and has_process_group():
+            self._require_one_order(mixing, sampler.seed if self._is_distributed_sampler else seed)
         if sampler is None:
             size = len(self.dataset)
-            order = self._shuffled(seed, epoch) if self.shuffle else np.arange(size)
+            if mixing:
+                order = mixing.shuffled(seed, epoch)
+            else:
+                order = _native.shuffled(size, seed, epoch) if self.shuffle else np.arange(size)
             return order, dealer.deal(size, start)
         if self._is_distributed_sampler:
             whole = type(sampler)(sampler.dataset, 1, 0, sampler.shuffle, sampler.seed)
             whole.set_epoch(sampler.epoch)
             # Its own order would need all shards at once.
-            is_windowed = sampler.dataset is self.dataset and self.window()
-            order = (
-                self._shuffled(sampler.seed, sampler.epoch) if is_windowed else as_indices(whole)
-            )
+            if mixing and mixing.window and sampler.dataset is self.dataset:
+                order = mixing.shuffled(sampler.seed, sampler.epoch)
+            else:
+                order = as_indices(whole)
             return order, deal_in_turns(len(order), start, dealer, sampler.drop_last)
         with generators_kept():
             seed_generators(hash((seed, epoch, launched_ranks()[0] * self.is_per_rank)) % 2**64)

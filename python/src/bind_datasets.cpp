@@ -176,14 +176,12 @@ void bind_datasets(nb::module_& module) {
              return DatasetHandle{
                  subset(self.dataset, {indices.data(), indices.data() + indices.size()})};
            })
-      .def("shuffle_window",
+      .def("window_and_layout",
            [](const DatasetHandle& self, std::int64_t wanted) {
              const BlockTotals totals = block_totals(*self.dataset);
-             return totals.store != nullptr ? totals.checked_window(wanted) : self.dataset->size();
-           })
-      .def("block_layout",
-           [](const DatasetHandle& self) {
-             return fmt::format("{:016x}", block_totals(*self.dataset).layout);
+             return std::pair(
+                 totals.store != nullptr ? totals.checked_window(wanted) : self.dataset->size(),
+                 fmt::format("{:016x}", totals.layout));
            })
       .def("exceeds_cache",
            [](const DatasetHandle& self) { return block_totals(*self.dataset).exceeds_cache(); })
