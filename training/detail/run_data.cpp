@@ -63,10 +63,10 @@ void RunData::choose_held_out_sets(const Run::State& run) {
         left_out.push_back(std::move(one));
       }
     });
-    const std::int64_t shared = shared_samples(*parts.held_out, *parts.kept);
-    refuse_trained(trained.value_or(TrainedSamples()), *parts.held_out,
-                   "--val-data " + options.val_data, "name data that the run does not train on",
-                   shared > 0 ? 0 : 0.5, shared);
+    const std::string name = "--val-data " + options.val_data;
+    const std::string cure = "name data that the run does not train on";
+    refuse_shared(*parts.kept, *parts.held_out, name, cure);
+    refuse_trained(trained.value_or(TrainedSamples()), *parts.held_out, name, cure);
   }
   unseen = test;
   if (!parts.held_out) {

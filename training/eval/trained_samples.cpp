@@ -28,6 +28,11 @@ std::int64_t for_each_digest(const Dataset& set, std::int64_t size, std::int64_t
   return count;
 }
 
+[[noreturn]] void refuse_count(const std::string& count, const Dataset& set,
+                               const std::string& name, const std::string& cure) {
+  refuse(name, "{} of its {} samples are training samples; {}", count, set.size(), cure);
+}
+
 }  // namespace
 
 std::string spot_check(const DatasetPtr& set) {
@@ -68,11 +73,16 @@ bool is_mostly_trained(const TrainedSamples& trained, const Dataset& set) {
 }
 
 void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std::string& name,
-                    const std::string& cure, double share, std::int64_t known) {
-  const std::int64_t count = known > 0 ? known : trained.count_in(set, set.size());
+                    const std::string& cure, double share) {
+  const std::int64_t count = trained.count_in(set, set.size());
   if (static_cast<double>(count) <= share * static_cast<double>(set.size())) return;
-  refuse(name, "{}{} of its {} samples are training samples; {}",
-         known == 0 && trained.stride > 1 ? "about " : "", count, set.size(), cure);
+  refuse_count((trained.stride > 1 ? "about " : "") + std::to_string(count), set, name, cure);
+}
+
+void refuse_shared(const Dataset& training, const Dataset& set, const std::string& name,
+                   const std::string& cure) {
+  const std::int64_t count = shared_samples(set, training);
+  if (count > 0) refuse_count(std::to_string(count), set, name, cure);
 }
 
 }  // namespace millrace::detail

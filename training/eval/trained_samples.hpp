@@ -30,9 +30,12 @@ struct TrainedSamples {
 /// Whether most of the set was trained on, judged by a part of it that is quick to read.
 bool is_mostly_trained(const TrainedSamples& trained, const Dataset& set);
 
-/// Throws `InputError` if more than `share` of the set was trained on. It is looked for, unless
-/// some samples are `known` to be.
+/// Throws `InputError` if more than `share` of the set was trained on.
 void refuse_trained(const TrainedSamples& trained, const Dataset& set, const std::string& name,
-                    const std::string& cure, double share = 0.5, std::int64_t known = 0);
+                    const std::string& cure, double share = 0.5);
+
+/// Throws `InputError` if the set has any of the very samples of `training`, from the same shards.
+void refuse_shared(const Dataset& training, const Dataset& set, const std::string& name,
+                   const std::string& cure);
 
 }  // namespace millrace::detail

@@ -8,7 +8,7 @@
 
 namespace millrace::detail {
 
-/// As "read waits for the store, which delivers 45 MB/s, and decode is busy only 20% of the time".
+/// As "read waits for the store, which delivers 45 MB/s, while decode is busy 20% of the time".
 std::string wait_for_store_text(const GraphReport& report, const StageReport& stage);
 
 /// Sets `Verdict::bandwidth_to_feed`, and adds a remark on it.
