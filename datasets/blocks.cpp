@@ -14,10 +14,6 @@ namespace {
 /// Of the cache. As much again is fetched ahead, or has just been read.
 constexpr double window_share = 0.4;
 
-const BlockStore* store_of(const Dataset& set) {
-  return set.size() > 0 ? set.block_of(0).store : nullptr;
-}
-
 }  // namespace
 
 bool BlockTotals::exceeds_cache() const {
@@ -45,6 +41,10 @@ std::int64_t BlockTotals::checked_window(std::int64_t window) const {
       "a --shuffle-window of {} samples would have blocks fetched again and again from a cache of "
       "{}; set --shard-cache to {} or more, or --shuffle-window to {}",
       window, as_size(store->capacity()), as_size(least + (least / 16)), default_window()));
+}
+
+const BlockStore* store_of(const Dataset& set) {
+  return set.size() > 0 ? set.block_of(0).store : nullptr;
 }
 
 BlockTotals block_totals(const Dataset& set) {

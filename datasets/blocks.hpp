@@ -27,6 +27,9 @@ struct BlockTotals {
   std::int64_t checked_window(std::int64_t window = 0) const;
 };
 
+/// Null for a set with no blocks.
+const BlockStore* store_of(const Dataset& set);
+
 BlockTotals block_totals(const Dataset& set);
 
 /// The store of a set whose samples go through the cache; else null.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/sample_order.hpp>
 #include <millrace/devices/random.hpp>
 
@@ -102,7 +103,7 @@ SampleOrder::SampleOrder(std::int64_t size, std::uint64_t seed,
     : size_(size), seed_(seed), balanced_classes_(std::move(balanced_classes)) {}
 
 void SampleOrder::use_window(DatasetPtr set, std::int64_t window) {
-  if (window >= size_ || set->block_of(0).store == nullptr) return;
+  if (window >= size_ || store_of(*set) == nullptr) return;
   if (size_ > INT32_MAX) throw InputError("a shuffle window takes fewer than 2^31 samples");
   set_ = std::move(set);
   window_ = window;

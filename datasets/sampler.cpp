@@ -67,7 +67,7 @@ const std::vector<std::int64_t>& Sampler::evaluated_by_block(const RunSchedule::
   const std::vector<DatasetPtr>& sets = schedule_.options().datasets;
   if (!is_new || ticket.dataset >= std::ssize(sets) || !sets[ticket.dataset]) return samples;
   const Dataset& set = *sets[ticket.dataset];
-  if (set.size() == 0 || set.block_of(0).store == nullptr) return samples;
+  if (store_of(set) == nullptr) return samples;
   const auto block_of = [&](std::int64_t index) { return set.block_of(index).block; };
   for (std::int64_t place = 0; place < ticket.samples; ++place) {
     samples.push_back(evaluated_at(place, slice));

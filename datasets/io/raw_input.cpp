@@ -12,15 +12,6 @@
 #include <millrace/datasets/net/cancel.hpp>
 
 namespace millrace::detail {
-namespace {
-
-std::string range_of_object(const Object& object, std::int64_t offset, std::size_t most) {
-  std::string range(std::min<std::size_t>(most, object.size() - offset), '\0');
-  object.read(offset, std::as_writable_bytes(std::span(range)));
-  return range;
-}
-
-}  // namespace
 
 void refuse_to_open(const std::filesystem::path& file, int cause) {
   refuse_address_or_pattern(file);
@@ -44,7 +35,7 @@ RawInput::RawInput(ObjectPtr object, std::size_t fetch_bytes)
     : path_(object->name()),
       state_{.size = object->size()},
       object_(std::move(object)),
-      fetch_bytes_(fetch_bytes) {}
+      fetch_bytes_(static_cast<std::int64_t>(fetch_bytes)) {}
 
 std::size_t RawInput::read(char* into, std::size_t count) {
   std::size_t filled = 0;
@@ -68,8 +59,7 @@ std::size_t RawInput::read_file(char* into, std::size_t count) {
 std::size_t RawInput::read_object(char* into, std::size_t count) {
   if (offset_ >= size()) return 0;
   if (used_ == range_.size()) {
-    range_ =
-        next_range_.valid() ? next_range_.get() : range_of_object(*object_, offset_, fetch_bytes_);
+    range_ = next_range_.valid() ? next_range_.get() : bytes_at(*object_, offset_, fetch_bytes_);
     used_ = 0;
     if (offset_ > 0) fetch_ahead(offset_ + std::ssize(range_));
   }
@@ -82,7 +72,7 @@ void RawInput::fetch_ahead(std::int64_t offset) {
   if (offset >= size()) return;
   std::packaged_task fetch([this, offset](const std::stop_token& stop) {
     thread_stop_token() = stop;
-    return range_of_object(*object_, offset, fetch_bytes_);
+    return bytes_at(*object_, offset, fetch_bytes_);
   });
   next_range_ = fetch.get_future();
   fetcher_ = std::jthread(std::move(fetch));

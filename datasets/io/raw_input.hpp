@@ -46,7 +46,7 @@ class RawInput {
   FileDescriptor file_;
 
   ObjectPtr object_;
-  std::size_t fetch_bytes_ = 0;
+  std::int64_t fetch_bytes_ = 0;
   std::string range_;
   std::size_t used_ = 0;
   std::future<std::string> next_range_;

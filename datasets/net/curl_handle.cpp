@@ -93,6 +93,13 @@ std::string last_header(CURL* curl, const char* name) {
                                                                                  : "";
 }
 
+std::string percent_decoded(const std::string& text) {
+  int length = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> plain(
+      curl_easy_unescape(nullptr, text.c_str(), 0, &length), curl_free);
+  return plain ? std::string(plain.get(), length) : text;
+}
+
 std::int64_t number_after(std::string_view mark, std::string_view text) {
   std::int64_t number = -1;
   if (const auto at = text.find(mark); at != std::string_view::npos) {

@@ -28,6 +28,9 @@ Value info_of(CURL* curl, CURLINFO what) {
 Response response_of(CURL* curl);
 /// Of the last reply; empty if there is none.
 std::string last_header(CURL* curl, const char* name);
+/// With each `%20` and the like as its byte.
+std::string percent_decoded(const std::string& text);
+
 /// -1 if there is none.
 std::int64_t number_after(std::string_view mark, std::string_view text);
 

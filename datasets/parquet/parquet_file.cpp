@@ -20,12 +20,8 @@ constexpr std::string_view encrypted_parquet =
 /// Throws if the object's two ends show what is wrong with it.
 void check_parquet_ends(const Object& object) {
   const std::int64_t count = std::min<std::int64_t>(object.size(), 512);
-  std::string head(count, '\0');
-  std::string tail = head;
-  if (count > 0) {
-    object.read(0, std::as_writable_bytes(std::span(head)));
-    object.read(object.size() - count, std::as_writable_bytes(std::span(tail)));
-  }
+  const std::string head = start_of(object, count);
+  const std::string tail = bytes_at(object, object.size() - count, count);
   if (tail.ends_with("PARE")) refuse(object.name(), std::string(encrypted_parquet));
   if (!head.starts_with("PAR")) {
     const std::string_view kind = kind_of_file(head);

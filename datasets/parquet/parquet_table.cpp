@@ -32,8 +32,7 @@ class FetchedChunks {
     }
     if (!part.object().is_remote() || needed == 0) return;
     if (end - start_ > std::min(most_bytes, needed + most_wasted)) return;
-    bytes_.resize(end - start_);
-    part.object().read(start_, std::as_writable_bytes(std::span(bytes_)));
+    bytes_ = bytes_at(part.object(), start_, end - start_);
   }
 
   /// Empty if they were not fetched.

@@ -4,14 +4,13 @@
 #include <memory>
 #include <utility>
 
-#include <curl/curl.h>
-
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/folders/name_meaning.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/net/curl_handle.hpp>
 #include <millrace/datasets/parquet/table_parts.hpp>
 #include <millrace/datasets/shards/shard_series.hpp>
 
@@ -42,20 +41,13 @@ void check_one_split(const std::vector<ObjectPtr>& parts, const std::string& dat
          examples.begin()->second, examples.rbegin()->second);
 }
 
-std::string unescaped_folder_text(const std::string& text) {
-  int length = 0;
-  const std::unique_ptr<char, decltype(&curl_free)> plain(
-      curl_easy_unescape(nullptr, text.c_str(), 0, &length), curl_free);
-  return plain ? std::string(plain.get(), length) : text;
-}
-
 std::vector<TableField> partition_fields(const ParquetFile& part, std::string_view data) {
   std::vector<TableField> fields;
   for (const auto& folder : path_below(part.name(), data).parent_path()) {
     const std::size_t sign = folder.native().find('=');
     if (sign == std::string::npos || sign == 0) continue;
-    const std::string name = unescaped_folder_text(folder.native().substr(0, sign));
-    const std::string value = unescaped_folder_text(folder.native().substr(sign + 1));
+    const std::string name = percent_decoded(folder.native().substr(0, sign));
+    const std::string value = percent_decoded(folder.native().substr(sign + 1));
     if (part.find_column(name)) continue;
     fields.push_back(
         {.name = name, .constant = value == "__HIVE_DEFAULT_PARTITION__" ? "" : value});

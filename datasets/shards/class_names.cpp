@@ -9,9 +9,9 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/datasets/formats/class_list.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
+#include <millrace/datasets/io/in_parallel.hpp>
 #include <millrace/datasets/io/text_file.hpp>
 #include <millrace/datasets/shards/class_names.hpp>
-#include <millrace/datasets/shards/in_parallel.hpp>
 #include <millrace/datasets/shards/member.hpp>
 #include <millrace/datasets/shards/shard_stream.hpp>
 

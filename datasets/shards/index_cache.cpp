@@ -11,9 +11,9 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/base/size_text.hpp>
 #include <millrace/datasets/download.hpp>
+#include <millrace/datasets/io/in_parallel.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
 #include <millrace/datasets/net/cancel.hpp>
-#include <millrace/datasets/shards/in_parallel.hpp>
 #include <millrace/datasets/shards/index_file.hpp>
 #include <millrace/datasets/shards/tar_index.hpp>
 #include <millrace/devices/device.hpp>

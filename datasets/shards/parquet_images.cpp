@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -10,34 +9,13 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/base/printable.hpp>
+#include <millrace/datasets/io/on_demand.hpp>
 #include <millrace/datasets/io/records.hpp>
 #include <millrace/datasets/shards/parquet_images.hpp>
 #include <millrace/datasets/shards/parquet_places.hpp>
 
 namespace millrace::detail {
 namespace {
-
-/// Made when it is first needed, perhaps by several threads, of which the first wins. A lock could
-/// be left held in a forked child.
-template <class Value>
-class OnDemand {
- public:
-  OnDemand() = default;
-  OnDemand(const OnDemand&) = delete;
-  OnDemand& operator=(const OnDemand&) = delete;
-  ~OnDemand() { delete value_.load(); }
-
-  template <class Make>
-  const Value& get(const Make& make) const {
-    const Value* known = value_;
-    if (known != nullptr) return *known;
-    auto made = std::make_unique<const Value>(make());
-    return value_.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
-  }
-
- private:
-  mutable std::atomic<const Value*> value_ = nullptr;
-};
 
 /// It is its own store if the images are read in place.
 class ParquetImages final : public LabelledDataset, private BlockStore {

@@ -7,7 +7,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/download.hpp>
-#include <millrace/datasets/shards/in_parallel.hpp>
+#include <millrace/datasets/io/in_parallel.hpp>
 #include <millrace/datasets/shards/index_file.hpp>
 #include <millrace/datasets/shards/indexed_shards.hpp>
 #include <millrace/datasets/shards/parquet_scan.hpp>

@@ -28,8 +28,7 @@ constexpr std::int64_t bytes_of_a_place = sizeof(std::int64_t) + sizeof(std::uin
 ImagePlaces places_in_file(const ParquetFile& file, const ParquetBlock& block) {
   const ParquetChunk& chunk = file.row_groups().at(block.row_group).chunks.at(block.column);
   const std::shared_ptr<const char> mapped = file.object().map(chunk.offset, chunk.stored_bytes);
-  std::string copy(mapped ? 0 : chunk.stored_bytes, '\0');
-  if (!mapped) file.object().read(chunk.offset, std::as_writable_bytes(std::span(copy)));
+  const std::string copy = mapped ? "" : bytes_at(file.object(), chunk.offset, chunk.stored_bytes);
   const std::string_view stored(mapped ? mapped.get() : copy.data(), chunk.stored_bytes);
 
   ImagePlaces places;

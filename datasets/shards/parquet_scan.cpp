@@ -9,8 +9,8 @@
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/base/printable.hpp>
 #include <millrace/datasets/formats/class_map.hpp>
+#include <millrace/datasets/io/in_parallel.hpp>
 #include <millrace/datasets/parquet/cell_text.hpp>
-#include <millrace/datasets/shards/in_parallel.hpp>
 #include <millrace/datasets/shards/parquet_columns.hpp>
 #include <millrace/datasets/shards/parquet_scan.hpp>
 

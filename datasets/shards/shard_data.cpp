@@ -17,7 +17,7 @@
 #include <millrace/datasets/shards/shard_blocks.hpp>
 #include <millrace/datasets/shards/shard_data.hpp>
 #include <millrace/datasets/shards/shard_names.hpp>
-#include <millrace/datasets/shards/shard_stream.hpp>
+#include <millrace/datasets/shards/shard_series.hpp>
 #include <millrace/datasets/shards/tar_index.hpp>
 
 namespace millrace::detail {
@@ -114,10 +114,14 @@ bool holds_shards(const Folder& top, const ImageDataOptions& options) try {
 ImageData open_shards(const std::string& data, ImageDataOptions options) {
   // No run of the first rules was trained on shards.
   options.decoding.rules = ReadingRules::version_2;
-  const std::vector<ObjectPtr> shards = list_objects(data, has_shard_name);
+  std::vector<std::string> unfinished;
+  const std::vector<ObjectPtr> shards = list_objects(data, [&](std::string_view name) {
+    if (is_unfinished_shard(name)) unfinished.emplace_back(name);
+    return has_shard_name(name);
+  });
   if (auto imagenet = open_imagenet_archives(data, shards, options)) return std::move(*imagenet);
   refuse_partitioned_labels(data, shards, options.label_column);
-  const ShardSet set = divide_shards(data, shards);
+  const ShardSet set = divide_shards(data, shards, std::move(unfinished));
   const ShardFormat format = format_of_shards(set, options);
   if (format != ShardFormat::class_folders) return open_labelled_shards(set, format, options);
   const ArchiveTree tree(set, options);

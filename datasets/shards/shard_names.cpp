@@ -156,12 +156,8 @@ void keep_one_series(NamedShards& shards, ShardSet& set) {
   }
 }
 
-void leave_out_unfinished(const std::string& data, ShardSet& set) {
-  std::vector<std::string> names;
-  list_objects(data, [&](std::string_view name) {
-    if (is_unfinished_shard(name)) names.emplace_back(name.substr(set.root.size()));
-    return false;
-  });
+void leave_out_unfinished(std::vector<std::string> names, ShardSet& set) {
+  for (std::string& name : names) name.erase(0, set.root.size());
   std::ranges::sort(names);
   if (!names.empty()) set.left_out.push_back({some_of(names), std::ssize(names), why_unfinished});
 }
@@ -189,7 +185,8 @@ std::string_view shard_stem(std::string_view name) {
   return name.ends_with(".tar") ? name.substr(0, name.size() - 4) : name;
 }
 
-ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards) {
+ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards,
+                       std::vector<std::string> unfinished) {
   ShardSet set{.name = data_without_credentials(data)};
   if (shards.empty()) {
     refuse(set.name, "holds no tar, zip or Parquet files; check the name, or pack the images");
@@ -232,7 +229,7 @@ ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards) {
         check_shard_series(set.name, FilePaths(objects.begin(), objects.end()));
     if (!lacks.empty()) notice(lacks);
   }
-  leave_out_unfinished(data, set);
+  leave_out_unfinished(std::move(unfinished), set);
   return set;
 }
 

@@ -31,7 +31,9 @@ struct ShardSet {
   std::vector<LeftOut> left_out;
 };
 
-/// Throws `InputError` if there are none, or if they may belong to several data sets.
-ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards);
+/// `unfinished` names the downloads that lie with them. Throws `InputError` if there are no shards,
+/// or if they may belong to several data sets.
+ShardSet divide_shards(const std::string& data, std::vector<ObjectPtr> shards,
+                       std::vector<std::string> unfinished);
 
 }  // namespace millrace::detail

@@ -10,7 +10,6 @@
 #include <millrace/datasets/io/file_kind.hpp>
 #include <millrace/datasets/shards/shard_names.hpp>
 #include <millrace/datasets/shards/shard_series.hpp>
-#include <millrace/datasets/shards/shard_stream.hpp>
 
 namespace millrace::detail {
 namespace {

@@ -17,11 +17,6 @@ namespace {
 
 constexpr std::size_t stream_piece_bytes = 256 << 10;
 
-void read_into(const Object& object, std::int64_t offset, std::int64_t most, std::string& text) {
-  text.resize(std::clamp<std::int64_t>(object.size() - offset, 0, most));
-  if (!text.empty()) object.read(offset, std::as_writable_bytes(std::span(text)));
-}
-
 /// Serves reads that follow each other, from the start, out of one request. `stream` pushes and its
 /// readers pull, so that runs on a thread of its own.
 class OneRequest final : public Object {
@@ -94,7 +89,7 @@ bool ShardStream::advance(std::int64_t offset) {
   // It holds the headers and the label that lie between two images.
   constexpr std::int64_t glance_bytes = 4 << 10;
   if (!input_) {
-    read_into(*shard_, offset, glance_bytes, piece_);
+    piece_ = bytes_at(*shard_, offset, glance_bytes);
     piece_start_ = offset;
   } else if (!piece_.empty()) {
     piece_start_ += std::ssize(piece_);
@@ -124,12 +119,6 @@ void ShardStream::copy_to(const ByteSink& sink) {
   for (; !piece_.empty(); advance(piece_start_ + std::ssize(piece_))) {
     sink(std::as_bytes(std::span(piece_)));
   }
-}
-
-std::string start_of(const Object& object, std::int64_t most) {
-  std::string text;
-  read_into(object, 0, most, text);
-  return text;
 }
 
 }  // namespace millrace::detail

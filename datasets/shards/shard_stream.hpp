@@ -34,7 +34,4 @@ class ShardStream {
   std::int64_t piece_start_ = 0;
 };
 
-/// The first `most` bytes of an object, or all of a shorter one.
-std::string start_of(const Object& object, std::int64_t most);
-
 }  // namespace millrace::detail

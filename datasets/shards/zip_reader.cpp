@@ -7,7 +7,6 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/datasets/io/bytes.hpp>
 #include <millrace/datasets/io/file_kind.hpp>
-#include <millrace/datasets/shards/shard_stream.hpp>
 #include <millrace/datasets/shards/zip_reader.hpp>
 
 namespace millrace::detail {
@@ -55,9 +54,7 @@ class ZipDirectory {
     if (offset < 0 || count < 0 || count > zip_.size() - offset) {
       refuse_damage("it points past its end");
     }
-    std::string bytes(count, '\0');
-    if (count > 0) zip_.read(offset, std::as_writable_bytes(std::span(bytes)));
-    return bytes;
+    return bytes_at(zip_, offset, count);
   }
 
   void find_directory() {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <filesystem>
 #include <memory>
@@ -11,6 +10,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/folders/listing.hpp>
 #include <millrace/datasets/io/input_file.hpp>
+#include <millrace/datasets/io/on_demand.hpp>
 #include <millrace/datasets/io/watched_file.hpp>
 #include <millrace/datasets/store/file_object.hpp>
 
@@ -27,9 +27,6 @@ class FileObject final : public Object {
     if (listed_.size < 0 && access(name_.c_str(), F_OK) != 0) refuse_to_open(name_, errno);
     if (listed_.size < 0) refuse(name_, "is not a regular file; save it as one first");
   }
-  FileObject(const FileObject&) = delete;
-  FileObject& operator=(const FileObject&) = delete;
-  ~FileObject() override { delete file_.load(); }
 
   const std::string& name() const override { return name_; }
   std::int64_t size() const override { return listed_.size; }
@@ -57,26 +54,22 @@ class FileObject final : public Object {
 
  private:
   const WatchedFile& file() const {
-    const WatchedFile* kept = file_;
-    if (kept != nullptr) return *kept;
-    std::unique_ptr<const WatchedFile> opened;
-    try {
-      opened = std::make_unique<WatchedFile>(absolute_);
-    } catch (const InputError& error) {
-      throw Error(error.what());
-    }
-    if (opened->size() != listed_.size || opened->modified() != listed_.modified) {
-      throw Error(fmt::format("{}: changed while it was in use; {}", name_, put_the_file_back));
-    }
-    return file_.compare_exchange_strong(kept, opened.get()) ? *opened.release() : *kept;
+    return *file_.get([this] { return open(); });
+  }
+
+  std::unique_ptr<const WatchedFile> open() const try {
+    auto opened = std::make_unique<const WatchedFile>(absolute_);
+    if (opened->size() == listed_.size && opened->modified() == listed_.modified) return opened;
+    throw Error(fmt::format("{}: changed while it was in use; {}", name_, put_the_file_back));
+  } catch (const InputError& error) {
+    throw Error(error.what());
   }
 
   std::string name_;
   /// The working folder may change before the first read.
   std::string absolute_;
   FileState listed_;
-  /// Owned. A mutex might be locked for ever in a forked child.
-  mutable std::atomic<const WatchedFile*> file_ = nullptr;
+  OnDemand<std::unique_ptr<const WatchedFile>> file_;
 };
 
 /// Follows links, except to the folders `above`, which are canonical. A link that leads nowhere

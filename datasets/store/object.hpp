@@ -2,6 +2,7 @@
 
 // Files on a disk, a web server or S3, behind one interface.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -46,6 +47,17 @@ class Object {
 };
 
 using ObjectPtr = std::shared_ptr<const Object>;
+
+/// `most` bytes from `offset` on, or as many as there are.
+inline std::string bytes_at(const Object& object, std::int64_t offset, std::int64_t most) {
+  std::string bytes(std::clamp<std::int64_t>(object.size() - offset, 0, most), '\0');
+  if (!bytes.empty()) object.read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+inline std::string start_of(const Object& object, std::int64_t most) {
+  return bytes_at(object, 0, most);
+}
 
 /// For `BlockPlace::origin`, to which a sample adds its place in the object.
 inline std::uint64_t origin_of(const Object& object) {

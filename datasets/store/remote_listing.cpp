@@ -1,16 +1,13 @@
 #include <algorithm>
-#include <atomic>
-#include <exception>
 #include <map>
 #include <mutex>
-#include <system_error>
-#include <thread>
 
 #include <fmt/format.h>
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/environment.hpp>
+#include <millrace/datasets/io/in_parallel.hpp>
 #include <millrace/datasets/store/remote_listing.hpp>
 #include <millrace/datasets/store/remote_object.hpp>
 #include <millrace/datasets/store/s3_listing.hpp>
@@ -100,33 +97,11 @@ std::vector<ObjectPtr> list_addresses(const std::vector<std::string>& addresses,
   // The first alone shows whether there is a network, and where a bucket is.
   found.front() = lister.list(addresses.front(), false);
 
-  std::vector<std::exception_ptr> failures(addresses.size());
-  std::atomic<std::size_t> next = 1;
-  const auto work = [&] {
-    for (std::size_t i = 0; (i = next++) < addresses.size();) {
-      try {
-        found[i] = lister.list(addresses[i], true);
-      } catch (...) {
-        failures[i] = std::current_exception();
-        next = addresses.size();
-      }
-    }
-  };
-  std::vector<std::jthread> threads;
-  try {
-    while (threads.size() + 2 < std::min<std::size_t>(addresses.size(), 33))
-      threads.emplace_back(work);
-  } catch (const std::system_error&) {
-    work();  // with as many threads as there are
-  }
-  work();
-  threads.clear();
+  in_parallel(addresses.size() - 1, 32,
+              [&](std::size_t i) { found[i + 1] = lister.list(addresses[i + 1], true); });
 
   std::vector<ObjectPtr> objects;
-  for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (failures[i]) std::rethrow_exception(failures[i]);
-    objects.insert(objects.end(), found[i].begin(), found[i].end());
-  }
+  for (const auto& some : found) objects.insert(objects.end(), some.begin(), some.end());
   return objects;
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <set>
 
@@ -8,6 +7,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/datasets/folders/listing.hpp>
+#include <millrace/datasets/net/curl_handle.hpp>
 #include <millrace/datasets/store/remote_object.hpp>
 #include <millrace/datasets/store/s3_listing.hpp>
 #include <millrace/datasets/store/shard_list.hpp>
@@ -16,17 +16,9 @@ namespace millrace::detail {
 namespace {
 
 /// As in a web form, where a plus sign is a space.
-std::string form_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    auto letter = static_cast<unsigned char>(text[at] == '+' ? ' ' : text[at]);
-    if (letter == '%' && at + 2 < text.size()) {
-      std::from_chars(text.data() + at + 1, text.data() + at + 3, letter, 16);
-      at += 2;
-    }
-    decoded += static_cast<char>(letter);
-  }
-  return decoded;
+std::string form_decoded(std::string text) {
+  std::ranges::replace(text, '+', ' ');
+  return percent_decoded(text);
 }
 
 [[noreturn]] void refuse_listing(const Location& page) {

@@ -12,11 +12,7 @@ namespace millrace::detail {
 std::string DataFile::head_if_unknown() const {
   if (is_named_as_text(*this) || is_named_as_records(*this) || stored_bytes() == 0) return "";
   if (!remote_) return peek_start(*this, 512);
-  if (remote_head_.empty()) {
-    std::string head(std::min<std::int64_t>(stored_bytes(), 512), '\0');
-    remote_->read(0, std::as_writable_bytes(std::span(head)));
-    remote_head_ = head;
-  }
+  if (remote_head_.empty()) remote_head_ = start_of(*remote_, 512);
   return remote_head_;
 }
 
