@@ -63,7 +63,7 @@ using Any = Reference<
     BatchNormGradientSums, BatchNormGradient, BlendStatistics, CountTopHits,
     // sequence_ops.hpp
     Embedding, EmbeddingGradient, LayerNorm, LayerNormGradient, LinearGelu, LinearInputGeluGradient,
-    Attention, AttentionGradient, CachedAttention,
+    Gate, GateGradient, Rotary, Attention, AttentionGradient, CachedAttention,
     // general_ops.hpp
     Multiply, Activate, ActivateGradient, Softmax, SoftmaxGradient, CopyColumns, SumAxis,
     RepeatAxis,

@@ -10,26 +10,8 @@ namespace millrace {
 namespace {
 
 using detail::as_matrix;
+using detail::fused_dropout;
 using detail::take_like;
-
-// [samples, length, 3, heads, head_size]
-Shape split_into_heads(const TensorView& projections, std::int64_t heads) {
-  const Shape& shape = projections.shape;
-  if (shape.rank() != 3 || heads < 1 || shape[2] % (3 * heads) != 0) {
-    throw Error(fmt::format("attention: {} is not [samples, length, 3 * {} heads * head size]",
-                            to_string(projections), heads));
-  }
-  return {shape[0], shape[1], 3, heads, shape[2] / (3 * heads)};
-}
-
-Tensor take_attention_output(Tape& tape, const TensorView& projections) {
-  return tape.take(projections.shape.with(2, projections.shape[2] / 3), projections.type);
-}
-
-ops::FusedDropout fused_dropout(Tape& tape, float probability) {
-  if (!tape.is_training() || probability == 0) return {};
-  return {tape.sample_keys(), tape.next_random_site(), probability};
-}
 
 Tensor dropped(Tape& tape, const ops::FusedDropout& dropout, const Tensor& values) {
   if (dropout.probability == 0) return values;
@@ -123,30 +105,32 @@ Value Embedding::logits(Tape& tape, const Value& input) const {
   return linear(tape, input, table_);
 }
 
-LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, std::int64_t width,
-                     float epsilon)
+RowNorm::RowNorm(Parameters& parameters, const std::string& name, std::int64_t width, float epsilon,
+                 ops::Norm kind)
     : scale_(parameters.add(name + ".weight", {width}, filled_with(1))),
-      bias_(parameters.add(name + ".bias", {width}, filled_with(0))),
-      epsilon_(epsilon) {}
+      epsilon_(epsilon),
+      kind_(kind) {
+  if (kind == ops::Norm::layer) bias_ = parameters.add(name + ".bias", {width}, filled_with(0));
+}
 
-Value LayerNorm::operator()(Tape& tape, const Value& input) const {
+Value RowNorm::operator()(Tape& tape, const Value& input) const {
   Value trunk = input;
   return after_adding(tape, trunk, {});
 }
 
-Value LayerNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) const {
+Value RowNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) const {
   const TensorView input = as_matrix(trunk.tensor);
   const auto take_statistic = [&] {
     return tape.is_training() ? tape.take({input.shape[0]}, DType::f32) : Tensor{};
   };
   const Tensor sum = branch.value.tensor ? take_like(tape, trunk.tensor) : Tensor{};
   const Tensor output = take_like(tape, trunk.tensor);
-  const Tensor mean = take_statistic();
+  const Tensor mean = kind_ == ops::Norm::layer ? take_statistic() : Tensor{};
   const Tensor inverse_deviation = take_statistic();
   tape.stream().run(ops::LayerNorm{input, as_matrix(branch.value.tensor), as_matrix(sum),
                                    tape.wide_weights(scale_), tape.wide_weights(bias_),
                                    as_matrix(output), mean, inverse_deviation, epsilon_,
-                                   sum ? branch.dropout : ops::FusedDropout{}});
+                                   sum ? branch.dropout : ops::FusedDropout{}, kind_});
   const Terms terms(trunk, branch);
   if (sum) trunk = terms.record(tape, sum);
 
@@ -172,11 +156,18 @@ Value LayerNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) co
                                              .dropout = terms.dropout,
                                              .residual_gradient = as_matrix(masked),
                                              .residual_bias_gradient = branch_bias.values,
-                                             .accumulate_residual_bias = branch_bias.accumulate});
+                                             .accumulate_residual_bias = branch_bias.accumulate,
+                                             .kind = layer.kind_});
     back.add_gradient(terms.trunk, of_trunk);
     back.add_gradient(terms.branch, masked ? masked : of_trunk);
   };
   return tape.record(output, {trunk}, {scale_, bias_}, backward);
+}
+
+Projection::Projection(Parameters& parameters, const std::string& name, std::int64_t in,
+                       std::int64_t out, const ProjectionOptions& options)
+    : weight_(parameters.add(name + ".weight", {out, in}, normal_with(options.deviation))) {
+  if (options.bias) bias_ = parameters.add(name + ".bias", {out}, filled_with(0));
 }
 
 Projection::Projection(Parameters& parameters, const std::string& name, std::int64_t in,
@@ -199,14 +190,14 @@ Branch Projection::branch(Tape& tape, const Value& input, float dropout) const {
 }
 
 Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection& next,
-                                float dropout) const {
+                                float dropout, ops::Gelu form) const {
   const TensorView weight = tape.weights(weight_);
   const Tensor activated = tape.take(input.tensor.shape.with(-1, weight.shape[0]), tape.real());
   const bool goes_back =
       tape.is_training() && (input.wants_gradient() || tape.learns(weight_) || tape.learns(bias_));
   const Tensor before_gelu = goes_back ? take_like(tape, activated) : Tensor{};
   tape.stream().run(ops::LinearGelu{as_matrix(input.tensor), weight, tape.weights(bias_),
-                                    as_matrix(activated), as_matrix(before_gelu)});
+                                    as_matrix(activated), as_matrix(before_gelu), form});
   // The gradient that it gets has been through GELU already.
   const Value hidden =
       tape.record(activated, {input}, {weight_, bias_},
@@ -214,13 +205,13 @@ Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection
                     detail::linear_gradients(back, input, layer.weight_, layer.bias_, gradient);
                   });
 
-  const auto backward = [next, hidden, before_gelu](Tape& back, const Tensor& gradient) {
+  const auto backward = [next, hidden, before_gelu, form](Tape& back, const Tensor& gradient) {
     detail::linear_parameter_gradients(back, hidden.tensor, next.weight_, {}, gradient);
     if (!hidden.wants_gradient()) return;
     Tensor hidden_gradient = take_like(back, hidden.tensor);
     back.stream().run(ops::LinearInputGeluGradient{as_matrix(gradient), back.weights(next.weight_),
                                                    as_matrix(hidden_gradient),
-                                                   as_matrix(before_gelu)});
+                                                   as_matrix(before_gelu), form});
     back.add_gradient(hidden, std::move(hidden_gradient));
   };
   Tensor output = detail::linear_output(tape, activated, next.weight_, next.bias_);
@@ -228,37 +219,31 @@ Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection
           fused_dropout(tape, dropout)};
 }
 
-Value causal_attention(Tape& tape, const Value& projections, int heads, float dropout) {
-  const Shape split = split_into_heads(projections.tensor, heads);
-  const Tensor output = take_attention_output(tape, projections.tensor);
-  const Tensor log_sums =
-      projections.wants_gradient() ? tape.take({split[0], heads, split[1]}, DType::f32) : Tensor{};
-  const ops::Attention op{projections.tensor.reshaped(split),
-                          output.reshaped({split[0], split[1], heads, split[4]}), log_sums,
-                          fused_dropout(tape, dropout)};
-  tape.stream().run(op);
-  const auto backward = [op, projections, kept = std::pair(output, log_sums)](
-                            Tape& back, const Tensor& gradient) {
-    Tensor projection_gradient = take_like(back, projections.tensor);
-    back.stream().run(ops::AttentionGradient{op, gradient.reshaped(op.output.shape),
-                                             projection_gradient.reshaped(op.projections.shape)});
-    back.add_gradient(projections, std::move(projection_gradient));
-  };
-  return tape.record(output, {projections}, {}, backward);
-}
+Branch Projection::through_gate(Tape& tape, const Value& input, const Projection& next,
+                                float dropout) const {
+  const Value halves = (*this)(tape, input);
+  const Shape shape = halves.tensor.shape.with(-1, halves.tensor.shape[-1] / 2);
+  const Tensor gated = tape.take(shape, tape.real());
+  tape.stream().run(ops::Gate{as_matrix(halves.tensor), as_matrix(gated)});
 
-Value cached_attention(Tape& tape, const Value& projections, const TensorView& cache,
-                       std::int64_t position) {
-  const std::int64_t heads = cache.shape[1];
-  const Shape split = split_into_heads(projections.tensor, heads);
-  if (tape.is_training() || split[0] != 1) {
-    throw Error("cached_attention: needs one sample, in a pass that does not train");
-  }
-  Tensor output = take_attention_output(tape, projections.tensor);
-  tape.stream().run(
-      ops::CachedAttention{projections.tensor.reshaped({split[1], 3, heads, split[4]}), cache,
-                           output.reshaped({split[1], heads, split[4]}), position});
-  return {std::move(output)};
+  // The gated values are not kept: they are made again, over their gradient.
+  const auto backward = [next, halves, shape](Tape& back, const Tensor& gradient) {
+    const Tensor hidden = back.take(shape, back.real());
+    const ops::Gate gate{as_matrix(halves.tensor), as_matrix(hidden)};
+    if (halves.wants_gradient()) {
+      Tensor of_halves = take_like(back, halves.tensor);
+      back.stream().run(
+          ops::LinearInputGradient{as_matrix(gradient), back.weights(next.weight_), gate.output});
+      back.stream().run(ops::GateGradient{gate, gate.output, as_matrix(of_halves)});
+      back.add_gradient(halves, std::move(of_halves));
+    } else {
+      back.stream().run(gate);
+    }
+    detail::linear_parameter_gradients(back, hidden, next.weight_, {}, gradient);
+  };
+  Tensor output = detail::linear_output(tape, gated, next.weight_, next.bias_);
+  return {tape.record(std::move(output), {halves}, {next.weight_}, backward), next.bias_,
+          fused_dropout(tape, dropout)};
 }
 
 }  // namespace millrace

@@ -50,47 +50,103 @@ Value add_branch(Tape& tape, const Value& trunk, const Branch& branch);
 /// the result. It then has the same bits as if that had added the branch too.
 Branch add_branch_ahead(Tape& tape, Value& trunk, const Branch& branch);
 
-/// PyTorch's `nn.LayerNorm` over the last axis.
-class LayerNorm {
+/// A norm over the last axis, computed in f32 with f32 parameters.
+class RowNorm {
  public:
-  /// Declares NAME.weight and NAME.bias.
-  LayerNorm(Parameters& parameters, const std::string& name, std::int64_t width,
-            float epsilon = 1e-5F);
-
   Value operator()(Tape& tape, const Value& input) const;
   /// Replaces `trunk` with `add_branch`'s sum, if there is a branch, and gives the norm of that. It
   /// is one op, and so is its backward.
   Value after_adding(Tape& tape, Value& trunk, const Branch& branch) const;
 
+ protected:
+  RowNorm(Parameters& parameters, const std::string& name, std::int64_t width, float epsilon,
+          ops::Norm kind);
+
  private:
   Parameter scale_, bias_;
   float epsilon_;
+  ops::Norm kind_;
 };
 
-/// Hugging Face's `Conv1D`: a linear layer that starts from normal weights and a bias of 0.
+/// PyTorch's `nn.LayerNorm`.
+class LayerNorm : public RowNorm {
+ public:
+  /// Declares NAME.weight and NAME.bias.
+  LayerNorm(Parameters& parameters, const std::string& name, std::int64_t width,
+            float epsilon = 1e-5F)
+      : RowNorm(parameters, name, width, epsilon, ops::Norm::layer) {}
+};
+
+/// PyTorch's `nn.RMSNorm`.
+class RmsNorm : public RowNorm {
+ public:
+  /// Declares NAME.weight.
+  RmsNorm(Parameters& parameters, const std::string& name, std::int64_t width,
+          float epsilon = 1e-5F)
+      : RowNorm(parameters, name, width, epsilon, ops::Norm::rms) {}
+};
+
+struct ProjectionOptions {
+  /// Of the initial weights.
+  double deviation = 0.02;
+  bool bias = true;
+};
+
+/// A transformer's linear layer, which starts from normal weights and a bias of 0.
 class Projection {
  public:
-  /// Declares NAME.weight [in, out] and NAME.bias.
+  /// Declares NAME.weight [out, in], as `nn.Linear` does, and any NAME.bias.
+  Projection(Parameters& parameters, const std::string& name, std::int64_t in, std::int64_t out,
+             const ProjectionOptions& options);
+  /// Hugging Face's `Conv1D`, which declares NAME.weight [in, out] and NAME.bias.
   Projection(Parameters& parameters, const std::string& name, std::int64_t in, std::int64_t out,
              double deviation);
 
   Value operator()(Tape& tape, const Value& input) const;
   /// dropout(this(input)).
-  Branch branch(Tape& tape, const Value& input, float dropout) const;
-  /// dropout(next(gelu(this(input)))), with GELU's tanh form fused into the products both ways.
-  Branch through_gelu(Tape& tape, const Value& input, const Projection& next, float dropout) const;
+  Branch branch(Tape& tape, const Value& input, float dropout = 0) const;
+  /// dropout(next(gelu(this(input)))).
+  Branch through_gelu(Tape& tape, const Value& input, const Projection& next, float dropout,
+                      ops::Gelu form = ops::Gelu::tanh) const;
+  /// dropout(next(silu(gate) * up)), where gate and up are the two halves of this(input).
+  Branch through_gate(Tape& tape, const Value& input, const Projection& next,
+                      float dropout = 0) const;
 
  private:
   Parameter weight_, bias_;
 };
 
-/// [samples, length, 3 * width] of queries, keys and values to [samples, length, width]. `dropout`
-/// acts on the probabilities, in training.
+struct AttentionOptions {
+  int heads = 0;
+  /// For keys and values, each of which serves heads / key_heads neighbours; 0 for as many.
+  int key_heads = 0;
+  bool causal = false;
+  /// Of the probabilities, in training.
+  float dropout = 0;
+};
+
+/// `projections` is [samples, length, (heads + 2 * key_heads) * head_size]: queries, keys, values.
+/// The result is [samples, length, heads * head_size].
+Value attention(Tape& tape, const Value& projections, const AttentionOptions& options);
+
+/// GPT-2's case of it.
 Value causal_attention(Tape& tape, const Value& projections, int heads, float dropout = 0);
 
-/// The same for one sample that goes on from `position`, outside training. `cache` is real
-/// [2, heads, context, width / heads]; see `ops::CachedAttention`.
+/// Causal attention for one sample that goes on from `position`, outside training. `cache` is real
+/// [2, key_heads, context, head_size]; see `ops::CachedAttention`.
 Value cached_attention(Tape& tape, const Value& projections, const TensorView& cache,
                        std::int64_t position);
+
+struct RotaryOptions {
+  int heads = 0;
+  int key_heads = 0;  // as in `AttentionOptions`
+  double base = 10000;
+  ops::RotaryScaling scaling;
+};
+
+/// Turns the queries and keys in attention's `projections` by their positions, pairing the two
+/// halves of each head.
+Value rotary(Tape& tape, const Value& projections, const RotaryOptions& options,
+             std::int64_t first_position = 0);
 
 }  // namespace millrace

@@ -26,53 +26,72 @@ void embedding(Bench& b) {
                                b.result(b.reals(positions, f32)), true});
 }
 
-void layer_norm(Bench& b, float dropout) {
+void layer_norm(Bench& b, float dropout, ops::Norm kind = ops::Norm::layer) {
+  const bool is_rms = kind == ops::Norm::rms;
   const ops::LayerNorm forward{.input = tokens(b),
                                .residual = tokens(b),
                                .sum = b.result(tokens(b)),
                                .scale = per_feature(b),
-                               .bias = per_feature(b),
+                               .bias = is_rms ? TensorView{} : per_feature(b),
                                .output = b.result(tokens(b)),
-                               .mean = b.result(b.reals({19}, f32)),
+                               .mean = is_rms ? TensorView{} : b.result(b.reals({19}, f32)),
                                .inverse_deviation = b.result(b.reals({19}, f32)),
-                               .dropout = {b.integers({1}, i64, 256), 1, dropout}};
+                               .dropout = {b.integers({1}, i64, 256), 1, dropout},
+                               .kind = kind};
   b.run(forward);
-  b.run(ops::LayerNormGradient{
-      .output_gradient = tokens(b),
-      .input = forward.sum,
-      .scale = forward.scale,
-      .mean = forward.mean,
-      .inverse_deviation = forward.inverse_deviation,
-      .sum_gradient = tokens(b),
-      .input_gradient = b.result(tokens(b)),
-      .scale_gradient = b.result(per_feature(b)),
-      .bias_gradient = b.result(per_feature(b)),
-      .dropout = forward.dropout,
-      .residual_gradient = dropout > 0 ? b.result(tokens(b)) : TensorView{}});
+  b.run(
+      ops::LayerNormGradient{.output_gradient = tokens(b),
+                             .input = forward.sum,
+                             .scale = forward.scale,
+                             .mean = forward.mean,
+                             .inverse_deviation = forward.inverse_deviation,
+                             .sum_gradient = tokens(b),
+                             .input_gradient = b.result(tokens(b)),
+                             .scale_gradient = b.result(per_feature(b)),
+                             .bias_gradient = is_rms ? TensorView{} : b.result(per_feature(b)),
+                             .dropout = forward.dropout,
+                             .residual_gradient = dropout > 0 ? b.result(tokens(b)) : TensorView{},
+                             .kind = kind});
 }
 
 void linear_gelu(Bench& b) {
-  b.run(ops::LinearGelu{tokens(b, 8), b.reals({features, 8}), b.reals({features}),
-                        b.result(tokens(b)), b.result(tokens(b))});
-  b.run(ops::LinearInputGeluGradient{tokens(b, 8), b.reals({8, features}), b.result(tokens(b)),
-                                     tokens(b)});
+  for (const ops::Gelu form : {ops::Gelu::tanh, ops::Gelu::exact}) {
+    b.run(ops::LinearGelu{tokens(b, 8), b.reals({features, 8}), b.reals({features}),
+                          b.result(tokens(b)), b.result(tokens(b)), form});
+    b.run(ops::LinearInputGeluGradient{tokens(b, 8), b.reals({8, features}), b.result(tokens(b)),
+                                       tokens(b), form});
+  }
 }
 
-void attention(Bench& b, std::int64_t head_size, float dropout) {
-  const Shape packed{2, 19, 3, 3, head_size};
-  const Shape merged{2, 19, 3, head_size};
+void gate(Bench& b) {
+  const TensorView halves = tokens(b, 2 * features);
+  b.run(ops::Gate{halves, b.result(tokens(b))});
+  b.run(ops::GateGradient{
+      {halves, b.result(tokens(b))}, tokens(b), b.result(tokens(b, 2 * features))});
+}
+
+void rotary(Bench& b) {
+  const Shape shape{2, 19, 5, features};
+  b.run(ops::Rotary{b.reals(shape), b.result(b.reals(shape)), 4, 1e4, {}, 100'000});
+}
+
+void attention(Bench& b, std::int64_t head_size, float dropout, std::int64_t key_heads = 4,
+               bool causal = true) {
+  const Shape packed{2, 19, 4 + (2 * key_heads), head_size};
+  const Shape merged{2, 19, 4, head_size};
   const ops::Attention forward{b.reals(packed),
                                b.result(b.reals(merged)),
-                               b.result(b.reals({2, 3, 19}, f32)),
-                               {b.integers({2}, i64, 256), 1, dropout}};
+                               b.result(b.reals({2, 4, 19}, f32)),
+                               {b.integers({2}, i64, 256), 1, dropout},
+                               causal};
   b.run(forward);
   b.run(ops::AttentionGradient{forward, b.reals(merged), b.result(b.reals(packed))});
 }
 
 void cached_attention(Bench& b) {
   const TensorView cache = b.reals({2, 2, 11, 16});
-  b.run(ops::CachedAttention{b.reals({9, 3, 2, 16}), cache, b.result(b.reals({9, 2, 16}))});
-  b.run(ops::CachedAttention{b.reals({1, 3, 2, 16}), cache, b.result(b.reals({1, 2, 16})), 9});
+  b.run(ops::CachedAttention{b.reals({9, 8, 16}), cache, b.result(b.reals({9, 4, 16}))});
+  b.run(ops::CachedAttention{b.reals({1, 8, 16}), cache, b.result(b.reals({1, 4, 16})), 9});
 }
 
 void vocabulary_loss(Bench& b) {
@@ -96,8 +115,18 @@ std::vector<Probe> sequence_probes() {
       {"Embedding and its gradient", embedding},
       {"LayerNorm and its gradient", [](Bench& b) { layer_norm(b, 0); }, false, {.absolute = 3e-5}},
       {"LayerNorm with dropout", [](Bench& b) { layer_norm(b, 0.5F); }, false, {.absolute = 3e-5}},
+      {"RMS norm and its gradient",
+       [](Bench& b) { layer_norm(b, 0, ops::Norm::rms); },
+       false,
+       {.absolute = 3e-5}},
       {"LinearGelu and its gradient", linear_gelu, false, {.absolute = 3e-5, .steps = 4}},
+      {"Gate and its gradient", gate},
+      {"Rotary", rotary},
       {"Attention and its gradient", [](Bench& b) { attention(b, 16, 0); }, false,
+       rounds_probabilities},
+      {"Attention without a mask", [](Bench& b) { attention(b, 16, 0, 4, false); }, false,
+       rounds_probabilities},
+      {"Attention with grouped keys", [](Bench& b) { attention(b, 16, 0, 2); }, false,
        rounds_probabilities},
       // cuDNN, whose mask is its own, takes no head of this size.
       {"Attention with dropout", [](Bench& b) { attention(b, 12, 0.25F); }, false,

@@ -94,7 +94,7 @@ class GpuScratch final : public ScratchForecast {
     const auto head = static_cast<std::int64_t>(2 * shape[1] * ((shape[1] + 7) / 8 * 8) *
                                                 (sizeof(float) + size_of(op.output.type)));
     grow(own_, head * std::clamp<std::int64_t>(gpu_.memory_bytes / 256 / head, 1,
-                                               std::max(shape[0], shape[2])));
+                                               std::max(shape[0], op.key_heads())));
   }
 
   void add(const ops::Attention& op) {
@@ -109,14 +109,16 @@ class GpuScratch final : public ScratchForecast {
   void add(const ops::AttentionGradient& op) {
     const Shape& shape = op.forward.output.shape;
     if (!has_flash(op.forward)) return attend_plainly(op.forward);
+    // Grouped keys and values get a gradient from each head, in 16 bits, before those are summed.
+    const std::int64_t terms = op.forward.key_heads() < shape[2] ? 4 * shape.elements() : 0;
     // Either the queries' gradient in f32, or to repeat bit for bit, that of the scores in 16 bits.
-    if (!gpu_.deterministic) return grow(flash_, 5 * shape.elements());
+    if (!gpu_.deterministic) return grow(flash_, terms + (5 * shape.elements()));
     const std::int64_t length = (shape[1] + 63) / 64 * 64;
     const std::int64_t scores = 2 * shape[0] * shape[2] * length * length;
     if (gpu_.capability / 10 != 9 || scores > gpu_.memory_bytes / 16) {
       return attend_plainly(op.forward);
     }
-    grow(flash_, scores);
+    grow(flash_, terms + scores);
   }
 
   GpuTraits gpu_;

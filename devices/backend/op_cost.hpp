@@ -90,6 +90,10 @@ struct Cost {
     return {bytes_of(op.output_gradient, op.input, op.sum_gradient, op.input_gradient,
                      op.residual_gradient)};
   }
+  static Cost of(const ops::OneOf<ops::Gate, ops::Rotary> auto& op) {
+    return {bytes_of(op.input, op.output)};
+  }
+  static Cost of(const ops::GateGradient& op) { return {2 * of(op.forward).bytes}; }
   static Cost of(const ops::Attention& op) { return attention(op, 2); }
   static Cost of(const ops::AttentionGradient& op) { return attention(op.forward, 5); }
   static Cost of(const ops::CachedAttention& op) { return {bytes_of(op.cache)}; }
@@ -114,10 +118,11 @@ struct Cost {
             output.type, output.shape.rank() == 4};
   }
 
-  /// The causal mask halves each matmul.
+  /// A causal mask halves each matmul.
   static Cost attention(const ops::Attention& op, int matmuls) {
     return {bytes_of(op.projections, op.output) * matmuls / 2,
-            static_cast<double>(matmuls * op.output.elements() * op.output.shape[1]),
+            static_cast<double>((op.causal ? 1 : 2) * matmuls * op.output.elements() *
+                                op.output.shape[1]),
             op.output.type};
   }
 };

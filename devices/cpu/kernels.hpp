@@ -84,6 +84,9 @@ class Kernels {
   void run(const ops::LayerNormGradient& op);
   void run(const ops::LinearGelu& op);
   void run(const ops::LinearInputGeluGradient& op);
+  void run(const ops::Gate& op);
+  void run(const ops::GateGradient& op);
+  void run(const ops::Rotary& op);
   void run(const ops::Attention& op);
   void run(const ops::AttentionGradient& op);
   void run(const ops::CachedAttention& op);

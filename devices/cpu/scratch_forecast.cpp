@@ -129,6 +129,11 @@ class SlotForecast final : public backend::ScratchForecast {
     widen(op.output_gradient, op.input, op.input_gradient, op.sum_gradient);
     sum_bands(op.input, 64);
   }
+  void add(const ops::Gate& op) { widen(op.input, {}, op.output); }
+  void add(const ops::GateGradient& op) {
+    widen(op.forward.input, op.output_gradient, op.input_gradient, op.forward.output);
+  }
+  void add(const ops::Rotary& op) { widen(op.input, {}, op.output); }
   void add(const ops::Attention& op) {
     widen(op.projections, {}, op.output);
     take(Slot::work, threads_ * head_room(op.output.shape[1], op.output.shape[3]));

@@ -32,9 +32,10 @@ struct alignas(cudnn::alignment) HostScalar {
 };
 
 /// The queries, keys or values of the first token.
-const void* part_of(const TensorView& projections, int part) {
+const void* part_of(const ops::Attention& op, const TensorView& projections, int part) {
   if (!projections) return nullptr;
-  return projections.slice(part * projections.shape[3] * projections.shape[4], {}).data;
+  const std::int64_t heads = part == 0 ? 0 : op.output.shape[2] + ((part - 1) * op.key_heads());
+  return projections.slice(heads * projections.shape[3], {}).data;
 }
 
 }  // namespace
@@ -126,21 +127,21 @@ void FlashAttention::execute(const cudnn::Plan& plan, const ops::Attention& op,
   const HostScalar kept{1 - op.dropout.probability};
   const HostScalar boost{1 / kept.value};
   const bool sums_queries = is_backward && !gpu_.options.deterministic;
-  library_.execute(plan, {{query, part_of(op.projections, 0)},
-                          {key, part_of(op.projections, 1)},
-                          {value, part_of(op.projections, 2)},
+  library_.execute(plan, {{query, part_of(op, op.projections, 0)},
+                          {key, part_of(op, op.projections, 1)},
+                          {value, part_of(op, op.projections, 2)},
                           {output, op.output.data},
                           {log_sums, sums.data},
                           {seed, seeding.seed},
                           {offset, seeding.offset},
                           {attended_gradient, output_gradient.data},
-                          {query_gradient, part_of(projection_gradient, 0)},
-                          {key_gradient, part_of(projection_gradient, 1)},
-                          {value_gradient, part_of(projection_gradient, 2)},
+                          {query_gradient, part_of(op, projection_gradient, 0)},
+                          {key_gradient, part_of(op, projection_gradient, 1)},
+                          {value_gradient, part_of(op, projection_gradient, 2)},
                           {row_sums, is_backward ? staging + places.row_sums : nullptr},
                           {query_sums, sums_queries ? staging + places.query_sums : nullptr},
                           {score_scale, &scaling},
-                          {hidden_score, &hidden},
+                          {hidden_score, op.causal ? &hidden : nullptr},
                           {kept_share, is_backward ? &kept : nullptr},
                           {dropout_scale, drops ? &boost : nullptr}});
   if (moves_sums && !is_backward) run(context_, ops::Convert{sums, op.log_sums});

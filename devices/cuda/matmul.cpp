@@ -139,9 +139,9 @@ void CublasLt::enqueue_with_bias(const Matmul& matmul) {
 }
 
 void CublasLt::enqueue_with_gelu(const Matmul& matmul) {
-  // Nothing says how close the epilogues' tanh is, so f32 keeps to our kernels.
-  const bool fuses =
-      matmul.output.type != DType::f32 && matmul.columns() % 8 == 0 && can_fuse_bias(matmul);
+  // The epilogues have only the tanh form. Nothing says how close that is, so f32 does without.
+  const bool fuses = matmul.gelu_form == ops::Gelu::tanh && matmul.output.type != DType::f32 &&
+                     matmul.columns() % 8 == 0 && can_fuse_bias(matmul);
   if (fuses && try_library(matmul, "a separate kernel for GELU")) return;
 
   Matmul plain = matmul;
@@ -149,12 +149,12 @@ void CublasLt::enqueue_with_gelu(const Matmul& matmul) {
   plain.before_gelu = {};
   if (matmul.gelu == Matmul::Gelu::gradient) {
     enqueue(plain);
-    run(context_, GeluGradient{matmul.before_gelu, matmul.output, matmul.output});
+    run(context_, GeluGradient{matmul.before_gelu, matmul.output, matmul.output, matmul.gelu_form});
     return;
   }
   if (matmul.before_gelu) plain.output = matmul.before_gelu;
   enqueue(plain);
-  run(context_, Gelu{plain.output, matmul.output});
+  run(context_, Gelu{plain.output, matmul.output, matmul.gelu_form});
 }
 
 CublasLt::Plan& CublasLt::plan_for(const Matmul& matmul) {

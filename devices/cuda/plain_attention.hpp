@@ -31,24 +31,24 @@ class PlainAttention {
     Batch transposed() const { return {first, strides, true}; }
   };
 
-  /// Calls `body` with each group's `CausalSoftmaxGradient`.
+  /// Calls `body` with each group's `AttentionSoftmaxGradient`.
   template <class Body>
   void for_each_group(std::byte* workspace, Body body) const;
-  /// The group's [length, head_size] matrices in one of the `parts` that each token of `tensor`
-  /// has.
-  Batch heads_of(const CausalSoftmax& group, const TensorView& tensor, int part = 0) const;
+  /// The group's [length, head_size] matrices in a tensor like the output, or in a `part` of one
+  /// like the projections.
+  Batch heads_of(const AttentionSoftmax& group, const TensorView& tensor, int part = 0) const;
   Batch squares_of(const TensorView& scores) const;
-  void multiply(const CausalSoftmax& group, const Batch& left, const Batch& right,
-                const Batch& output) const;
+  void multiply(const AttentionSoftmax& group, const Batch& left, const Batch& right,
+                const Batch& output, bool accumulate = false) const;
   std::size_t bytes_per_head() const;
 
   LaunchContext context_;
   CublasLt& cublas_;
   ops::Attention op_;
-  std::int64_t samples_, length_, heads_, head_size_;
+  std::int64_t samples_, length_, heads_, key_heads_, head_size_;
   std::int64_t pitch_;
-  /// A batched matmul has one stride, so a group is either one head of many samples, or many heads
-  /// of one sample.
+  /// A batched matmul has one stride, so a group is either one head of many samples, or one head
+  /// for each of many key heads of one sample.
   bool spans_samples_;
   std::int64_t group_size_;
 };

@@ -38,7 +38,8 @@ void SequenceLayers::enqueue(const ops::LinearGelu& op) {
                    .right_transposed = true,
                    .bias = op.bias,
                    .gelu = Matmul::Gelu::forward,
-                   .before_gelu = op.before_gelu});
+                   .before_gelu = op.before_gelu,
+                   .gelu_form = op.form});
 }
 
 void SequenceLayers::enqueue(const ops::LinearInputGeluGradient& op) {
@@ -46,7 +47,8 @@ void SequenceLayers::enqueue(const ops::LinearInputGeluGradient& op) {
                    .right = op.weight,
                    .output = op.input_gradient,
                    .gelu = Matmul::Gelu::gradient,
-                   .before_gelu = op.before_gelu});
+                   .before_gelu = op.before_gelu,
+                   .gelu_form = op.form});
 }
 
 void SequenceLayers::enqueue(const ops::Attention& op) {

@@ -26,6 +26,12 @@ Value record_unary(Tape& tape, Tensor output, const Value& input, const Derive& 
                      });
 }
 
+/// None outside training.
+inline ops::FusedDropout fused_dropout(Tape& tape, float probability) {
+  if (!tape.is_training() || probability == 0) return {};
+  return {tape.sample_keys(), tape.next_random_site(), probability};
+}
+
 Tensor relu_gradient(Tape& tape, const Tensor& output, const Tensor& gradient);
 
 /// A linear layer's forward, which is left for the caller to record.

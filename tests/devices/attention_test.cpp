@@ -97,7 +97,7 @@ void check_cached(Rig& rig, DType type, std::int64_t heads, std::int64_t size, s
   std::int64_t position = 0;
   for (const int piece : pieces) {
     const auto start = given.projections.begin() + given.packed_at(0, position, 0);
-    const Shape shape{piece, 3, heads, size};
+    const Shape shape{piece, 3 * heads, size};
     const TensorView output = rig.blank({piece, heads, size}, type);
     rig.run(ops::CachedAttention{rig.put(Values(start, start + shape.elements()), shape, type),
                                  cache, output, position});

@@ -108,7 +108,7 @@ class Stem {
   Tensor output_gradient_ = ones(sums_.shape, real_);
   Tensor wide_weight_ = ones({8, 3, 3, 8}, real_);
   Tensor input_gradient_ = ones({2, 6, 6, 8}, real_);
-  Tensor projections_ = ones({2, 2, 3, 1, 8}, real_);
+  Tensor projections_ = ones({2, 2, 3, 8}, real_);
   Tensor projection_gradient_ = ones(projections_.shape, real_);
   Tensor attended_ = ones({2, 2, 1, 8}, real_);
   Tensor log_sums_ = ones({2, 1, 2}, DType::f32);

@@ -66,7 +66,7 @@ class SequenceRig {
 
 /// Its log sums are not aligned.
 ops::AttentionGradient attention_of(Bench& b, const Shape& merged, float dropout) {
-  const Shape packed{merged[0], merged[1], 3, merged[2], merged[3]};
+  const Shape packed = merged.with(2, 3 * merged[2]);
   const Shape rows{merged[0], merged[2], merged[1]};
   return {{b.reals(packed),
            b.result(b.reals(merged)),
@@ -218,8 +218,8 @@ TEST_CASE("plain attention takes its heads in groups that fit") {
 TEST_CASE("cached attention joins slices of a long cache, and strips of a wide head") {
   SequenceRig().compare(f32, 1e-5, [](Bench& b) {
     const TensorView cache = b.reals({2, 1, 130, 70});
-    b.run(ops::CachedAttention{b.reals({127, 3, 1, 70}), cache, b.reals({127, 1, 70})});
-    b.run(ops::CachedAttention{b.reals({2, 3, 1, 70}), cache, b.result(b.reals({2, 1, 70})), 127});
+    b.run(ops::CachedAttention{b.reals({127, 3, 70}), cache, b.reals({127, 1, 70})});
+    b.run(ops::CachedAttention{b.reals({2, 3, 70}), cache, b.result(b.reals({2, 1, 70})), 127});
   });
 }
 

@@ -184,15 +184,15 @@ TEST_CASE_METHOD(Refusals, "sequence ops refuse tensors that do not fit", "[erro
   refused(ops::LinearGelu{x, x, {}, view({6, 6}), x}, "LinearGelu: before_gelu must be f32[6, 6]");
   refused(ops::LinearInputGeluGradient{x, view({4, 4}), x}, "LinearInputGeluGradient: before_gelu");
 
-  const TensorView packed = view({1, 2, 3, 2, 4});
+  const TensorView packed = view({1, 2, 6, 4});
   const TensorView merged = view({1, 2, 2, 4});
-  refused(ops::Attention{view({1, 2, 2, 2, 4}), merged},
-          "Attention: projections must be [samples, length, 3, heads, head_size]");
-  refused(ops::Attention{packed, x}, "Attention: output must be f32[1, 2, 2, 4]");
+  refused(ops::Attention{view({1, 2, 8, 4}), merged},
+          "Attention: projections must be [samples, length, heads + 2 * key_heads, head_size]");
+  refused(ops::Attention{packed, view({1, 3, 2, 4})}, "Attention: output must be f32[1, 2, 2, 4]");
   refused(ops::Attention{packed, merged, {}, {{}, 0, 0.5F}}, "Attention: dropout.keys must be i64");
   refused(ops::Attention{packed, merged, {}, {{}, 0, 1}}, "Attention: probability must be in");
   refused(ops::AttentionGradient{{packed, merged}, merged, packed}, "AttentionGradient: log_sums");
-  refused(ops::CachedAttention{view({2, 3, 2, 4}), view({2, 2, 5, 4}), view({2, 2, 4}), 4},
+  refused(ops::CachedAttention{view({2, 6, 4}), view({2, 2, 5, 4}), view({2, 2, 4}), 4},
           "CachedAttention: 2 tokens from position 4 on do not fit a context of 5");
   refused(ops::CrossEntropy{x, view({6}, i32), view({6}), view({6}, i32), {}, 0, 5},
           "CrossEntropy: classes must be in [0, 4], but is 5");

@@ -172,7 +172,7 @@ void check_sequence_ops(Rig& rig, DType type, const Shape& merged) {
                           p.result({rows}, DType::i32),
                           {p.result(trunk)}});
 
-  const Shape packed{merged[0], merged[1], 3, merged[2], merged[3]};
+  const Shape packed = merged.with(2, 3 * merged[2]);
   const auto attention =
       p.add(ops::Attention{p.input(packed),
                            p.result(merged),

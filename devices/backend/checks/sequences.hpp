@@ -57,16 +57,25 @@ inline void check_row_dropout(const OpCheck& check, const ops::FusedDropout& dro
   }
 }
 
+/// Both tensors have `rank` axes, and end with the heads and the head size.
+inline void check_heads(const OpCheck& check, const Operand& projections, const Operand& output,
+                        int rank, const char* axes) {
+  check_axes(check, projections, rank, axes);
+  check_axes(check, output, rank, "like the projections, with only the queries' heads");
+  const std::int64_t heads = output.view.shape[-2];
+  check_real_as(check, output, projections.view.shape.with(-2, heads), projections);
+  const std::int64_t rest = projections.view.shape[-2] - heads;
+  if (rest < 2 || rest % 2 != 0 || heads % (rest / 2) != 0)
+    check.refuse(projections, axes, &output);
+}
+
 /// Returns the shape of the output.
 inline Shape check_attention(const OpCheck& check, const ops::Attention& op) {
   const Operand projections{"projections", op.projections};
-  constexpr const char* axes = "[samples, length, 3, heads, head_size]";
-  check_axes(check, projections, 5, axes);
-  const Shape& shape = op.projections.shape;
-  if (shape[2] != 3) check.refuse(projections, axes);
-  check_real_as(check, {"output", op.output}, {shape[0], shape[1], shape[3], shape[4]},
-                projections);
-  check.none_or({"log_sums", op.log_sums}, DType::f32, {shape[0], shape[3], shape[1]},
+  check_heads(check, projections, {"output", op.output}, 4,
+              "[samples, length, heads + 2 * key_heads, head_size], where key_heads divides heads");
+  const Shape& shape = op.output.shape;
+  check.none_or({"log_sums", op.log_sums}, DType::f32, {shape[0], shape[2], shape[1]},
                 &projections);
   check.dropout_probability(op.dropout.probability);
   if (op.dropout.probability > 0) {
@@ -99,6 +108,13 @@ inline void validate(const OpCheck& check, const ops::EmbeddingGradient& op) {
   }
 }
 
+/// For what a layer norm has, in f32, and an RMS norm lacks.
+inline void check_unless_rms(const OpCheck& check, ops::Norm kind, const Operand& tensor,
+                             std::int64_t count, const Operand& input) {
+  if (kind == ops::Norm::layer) return check.is(tensor, DType::f32, {count}, &input);
+  if (tensor.view) check.refuse(tensor, "none in an RMS norm");
+}
+
 inline void validate(const OpCheck& check, const ops::LayerNorm& op) {
   const Operand input{"input", op.input};
   check_axes(check, input, 2, "[rows, width]");
@@ -108,10 +124,10 @@ inline void validate(const OpCheck& check, const ops::LayerNorm& op) {
     check_real_as(check, {"sum", op.sum}, shape, input);
   }
   check.is({"scale", op.scale}, DType::f32, {shape[1]}, &input);
-  check.is({"bias", op.bias}, DType::f32, {shape[1]}, &input);
+  check_unless_rms(check, op.kind, {"bias", op.bias}, shape[1], input);
   check_real_as(check, {"output", op.output}, shape, input);
   if (op.mean || op.inverse_deviation) {
-    check.is({"mean", op.mean}, DType::f32, {shape[0]}, &input);
+    check_unless_rms(check, op.kind, {"mean", op.mean}, shape[0], input);
     check.is({"inverse_deviation", op.inverse_deviation}, DType::f32, {shape[0]}, &input);
   }
   if (!std::isnormal(op.epsilon) || op.epsilon < 0) check.refuse("epsilon must be above 0");
@@ -124,12 +140,14 @@ inline void validate(const OpCheck& check, const ops::LayerNormGradient& op) {
   const Shape& shape = op.input.shape;
   check_real_as(check, {"output_gradient", op.output_gradient}, shape, input);
   check.is({"scale", op.scale}, DType::f32, {shape[1]}, &input);
-  check.is({"mean", op.mean}, DType::f32, {shape[0]}, &input);
+  check_unless_rms(check, op.kind, {"mean", op.mean}, shape[0], input);
   check.is({"inverse_deviation", op.inverse_deviation}, DType::f32, {shape[0]}, &input);
   if (op.sum_gradient) check_real_as(check, {"sum_gradient", op.sum_gradient}, shape, input);
   check_real_as(check, {"input_gradient", op.input_gradient}, shape, input);
   check.none_or({"scale_gradient", op.scale_gradient}, DType::f32, {shape[1]}, &input);
-  check.none_or({"bias_gradient", op.bias_gradient}, DType::f32, {shape[1]}, &input);
+  if (op.bias_gradient) {
+    check_unless_rms(check, op.kind, {"bias_gradient", op.bias_gradient}, shape[1], input);
+  }
   const Operand residual{"residual_gradient", op.residual_gradient};
   check_row_dropout(check, op.dropout, input, residual);
   if (op.residual_gradient && op.dropout.probability == 0) {
@@ -162,6 +180,44 @@ inline void validate(const OpCheck& check, const ops::LinearInputGeluGradient& o
   check_real_as(check, {"before_gelu", op.before_gelu}, result, gradient);
 }
 
+inline void validate(const OpCheck& check, const ops::Gate& op) {
+  const Operand input{"input", op.input};
+  constexpr const char* axes = "[rows, 2 * width]";
+  check_axes(check, input, 2, axes);
+  const Shape& shape = op.input.shape;
+  if (shape[1] % 2 != 0) check.refuse(input, axes);
+  check_real_as(check, {"output", op.output}, {shape[0], shape[1] / 2}, input);
+}
+
+inline void validate(const OpCheck& check, const ops::GateGradient& op) {
+  const Operand input{"input", op.forward.input};
+  validate(check, op.forward);
+  check_real_as(check, {"output_gradient", op.output_gradient}, op.forward.output.shape, input);
+  check_real_as(check, {"input_gradient", op.input_gradient}, input.view.shape, input);
+}
+
+inline void validate(const OpCheck& check, const ops::Rotary& op) {
+  const Operand input{"input", op.input};
+  check_axes(check, input, 4, "[samples, length, heads, head_size]");
+  const Shape& shape = op.input.shape;
+  if (shape[3] % 2 != 0 || shape[3] > 2 * ops::Rotary::most_pairs) {
+    check.refuse(input,
+                 "of an even head size up to " + std::to_string(2 * ops::Rotary::most_pairs));
+  }
+  check_real_as(check, {"output", op.output}, shape, input);
+  if (op.turned < 1 || op.turned > shape[2]) check.refuse("turned must count some of the heads");
+  // Past this, f32 has no whole numbers left.
+  check_context(check, op.first_position, shape[1], std::int64_t{1} << 24U);
+  const auto is_positive = [](double value) { return std::isnormal(value) && value > 0; };
+  const auto& [factor, low, high, context] = op.scaling;
+  if (!is_positive(op.base) || !is_positive(factor)) {
+    check.refuse("the base and the scaling's factor must be above 0");
+  }
+  if (context < 0 || (context > 0 && !(is_positive(low) && is_positive(high - low)))) {
+    check.refuse("Llama 3's scaling needs a context, and 0 < the low factor < the high factor");
+  }
+}
+
 inline void validate(const OpCheck& check, const ops::Attention& op) {
   check_attention(check, op);
 }
@@ -178,14 +234,13 @@ inline void validate(const OpCheck& check, const ops::AttentionGradient& op) {
 inline void validate(const OpCheck& check, const ops::CachedAttention& op) {
   const Operand projections{"projections", op.projections};
   const Operand cache{"cache", op.cache};
-  constexpr const char* axes = "[length, 3, heads, head_size]";
-  check_axes(check, projections, 4, axes);
+  check_heads(check, projections, {"output", op.output}, 3,
+              "[length, heads + 2 * key_heads, head_size], where key_heads divides heads");
   const Shape& shape = op.projections.shape;
-  if (shape[1] != 3) check.refuse(projections, axes);
-  check_axes(check, cache, 4, "[2, heads, context, head_size]");
+  check_axes(check, cache, 4, "[2, key_heads, context, head_size]");
   const std::int64_t context = op.cache.shape[2];
-  check_real_as(check, cache, {2, shape[2], context, shape[3]}, projections);
-  check_real_as(check, {"output", op.output}, {shape[0], shape[2], shape[3]}, projections);
+  check_real_as(check, cache, {2, (shape[1] - op.output.shape[1]) / 2, context, shape[2]},
+                projections);
   check_context(check, op.position, shape[0], context);
 }
 

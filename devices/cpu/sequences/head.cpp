@@ -57,7 +57,8 @@ void drop_scores(const Head& head, std::int64_t query, const float* from, float*
   const HeadDropout& dropout = head.dropout;
   const std::int64_t first = dropout.first_draw + (query * head.length);
   const std::int64_t early = first % 2;  // the loop starts at an even draw
-  const std::int64_t count = (query + early + score_margin) / score_margin * score_margin;
+  const std::int64_t count =
+      (head.seen_by(query) - 1 + early + score_margin) / score_margin * score_margin;
   loops::dropout(from - early, count, to - early, dropout.key, first - early,
                  ops::dropout_threshold(dropout.probability), 1 / (1 - dropout.probability));
 }
@@ -82,11 +83,11 @@ void attend(const Head& head, loops::Rows<float> output, float* log_sums, float*
   const float scale = score_scale(head);
   for (std::int64_t top = 0; top < head.length; top += band_queries) {
     const std::int64_t rows = std::min(band_queries, head.length - top);
-    const std::int64_t reach = head.earlier + top + rows;
+    const std::int64_t reach = head.seen_by(top + rows - 1);
     keys.multiply({head.queries[top], head.queries.step}, rows, size, reach, scores);
     std::array<float, band_queries> sums{};
     for (std::int64_t row = 0; row < rows; ++row) {
-      const std::int64_t seen = head.earlier + top + row + 1;
+      const std::int64_t seen = head.seen_by(top + row);
       const loops::ScoreSums weights = loops::weigh_scores(scores[row], {seen, reach}, scale);
       sums[row] = weights.sum;
       if (log_sums != nullptr) log_sums[top + row] = weights.largest + std::log(weights.sum);
@@ -124,9 +125,10 @@ void attend_backward(const Head& head, const HeadGradient& gradient, float* room
   const float scale = score_scale(head);
 
   // The last band reaches every key, so it goes first and starts the sums.
-  for (std::int64_t reach = length; reach > 0;) {
-    const std::int64_t top = (reach - 1) / band_queries * band_queries;
-    const std::int64_t rows = reach - top;
+  for (std::int64_t end = length; end > 0;) {
+    const std::int64_t top = (end - 1) / band_queries * band_queries;
+    const std::int64_t rows = end - top;
+    const std::int64_t reach = head.seen_by(end - 1);
     const loops::Rows<const float> queries{head.queries[top], head.queries.step};
     const loops::Rows<const float> given{gradient.output_gradient[top],
                                          gradient.output_gradient.step};
@@ -137,17 +139,18 @@ void attend_backward(const Head& head, const HeadGradient& gradient, float* room
       if (mask != nullptr) drop_scores(head, query, ones, mask);
       loops::score_gradient({scores[row], slopes[row], mask, scale, gradient.log_sums[query],
                              loops::dot(given[row], gradient.output[query], size)},
-                            {query + 1, reach});
+                            {head.seen_by(query), reach});
     }
     keys.multiply({slopes.start, slopes.step}, rows, reach, size,
                   {gradient.queries[top], gradient.queries.step});
-    const bool adds = reach < length;
+    const bool adds = end < length || !gradient.is_first;
     Panels::of(queries, rows, size, query_room)
         .multiply({slopes.start, 1, slopes.step}, reach, rows, size, key_sums, adds);
     Panels::of(given, rows, size, gradient_room)
         .multiply({scores.start, 1, scores.step}, reach, rows, size, value_sums, adds);
-    reach = top;
+    end = top;
   }
+  if (!gradient.is_last) return;
   loops::copy_rows(key_sums.start, size, length, size, gradient.keys.start, gradient.keys.step);
   loops::copy_rows(value_sums.start, size, length, size, gradient.values.start,
                    gradient.values.step);

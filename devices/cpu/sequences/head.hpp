@@ -1,7 +1,7 @@
 #pragma once
 
-// Causal attention for one head of one sample, on one thread. It goes through the queries in bands,
-// and holds only the scores of one band against the keys up to that band's end.
+// Attention for one head of one sample, on one thread. It goes through the queries in bands, and
+// holds only the scores of one band against the keys that it sees.
 
 #include <cstdint>
 
@@ -21,12 +21,19 @@ struct Head {
   std::int64_t length, size;
   std::int64_t earlier = 0;  // the position of the first query; only without dropout
   HeadDropout dropout = {};
+  bool causal = true;
+
+  /// How many keys a query sees.
+  std::int64_t seen_by(std::int64_t query) const { return earlier + (causal ? query + 1 : length); }
 };
 
 struct HeadGradient {
   loops::Rows<const float> output, output_gradient;
   const float* log_sums;
   loops::Rows<float> queries, keys, values;  // the results
+  /// Heads that share keys and values come one after another, with one room. The first starts
+  /// the sums of those two gradients there, and the last writes them out.
+  bool is_first = true, is_last = true;
 };
 
 /// The floats of `room` that these need for a head with so many keys.

@@ -34,9 +34,8 @@ void Kernels::run(const ops::LayerNorm& op) {
     }
     const loops::RowMoments moments = loops::layer_norm(
         input + at, width, op.scale.as<float>(), op.bias.as<float>(), op.epsilon, output + at);
-    if (!op.mean) return;
-    op.mean.as<float>()[row] = moments.mean;
-    op.inverse_deviation.as<float>()[row] = moments.inverse_deviation;
+    if (op.mean) op.mean.as<float>()[row] = moments.mean;
+    if (op.inverse_deviation) op.inverse_deviation.as<float>()[row] = moments.inverse_deviation;
   });
   settle(output, op.output);
 }
@@ -61,16 +60,16 @@ void Kernels::run(const ops::LayerNormGradient& op) {
     std::fill_n(bias_sum, width, 0.0F);
     for (std::int64_t row = band * band_rows; row < std::min(rows, (band + 1) * band_rows); ++row) {
       const std::int64_t at = row * width;
-      loops::layer_norm_gradient(
-          {.output_gradient = gradient + at,
-           .input = input + at,
-           .scale = op.scale.as<float>(),
-           .sum_gradient = passed != nullptr ? passed + at : nullptr,
-           .moments = {op.mean.as<float>()[row], op.inverse_deviation.as<float>()[row]},
-           .input_gradient = result + at,
-           .scale_sums = scale_sum,
-           .bias_sums = bias_sum},
-          width);
+      loops::layer_norm_gradient({.output_gradient = gradient + at,
+                                  .input = input + at,
+                                  .scale = op.scale.as<float>(),
+                                  .sum_gradient = passed != nullptr ? passed + at : nullptr,
+                                  .moments = {op.mean ? op.mean.as<float>()[row] : 0,
+                                              op.inverse_deviation.as<float>()[row]},
+                                  .input_gradient = result + at,
+                                  .scale_sums = scale_sum,
+                                  .bias_sums = op.kind == ops::Norm::rms ? nullptr : bias_sum},
+                                 width);
     }
   });
   sum_rows(scale_sums, bands, op.scale_gradient, op.accumulate);

@@ -20,34 +20,104 @@ namespace {
 constexpr float gelu_linear = 1.59576912F;  // 2 sqrt(2 / pi)
 constexpr float gelu_cubic = gelu_linear * 0.044715F;
 
-HWY_INLINE Vector gelu_gate(Vector x) {
-  const Vector slope = hn::MulAdd(hn::Mul(x, x), splat(-gelu_cubic), splat(-gelu_linear));
-  const Vector power = exponential(hn::Min(hn::Mul(x, slope), splat(89)));
-  return hn::Div(splat(1), hn::Add(splat(1), power));
+HWY_INLINE Vector sigmoid_of(Vector x) {
+  return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Min(hn::Neg(x), splat(89)))));
 }
 
-void gelu_run(const float* input, std::int64_t count, float* output) {
+/// An activation x * gate(x), and its derivative.
+struct Gated {
+  Vector gate, slope;
+};
+
+template <ops::Gelu Form>
+HWY_INLINE Gated gelu_at(Vector x) {
+  const Vector square = hn::Mul(x, x);
+  if constexpr (Form == ops::Gelu::tanh) {
+    const Vector gate =
+        sigmoid_of(hn::Mul(x, hn::MulAdd(square, splat(gelu_cubic), splat(gelu_linear))));
+    const Vector inner = hn::MulAdd(square, splat(3 * gelu_cubic), splat(gelu_linear));
+    return {gate, hn::MulAdd(hn::Mul(x, hn::NegMulAdd(gate, gate, gate)), inner, gate)};
+  } else {
+    // The normal distribution's tail over exp(-x^2 / 2), as a minimax fit in t: good to 2e-7 of it.
+    const Vector bell = exponential(hn::Mul(square, splat(-0.5F)));
+    const Vector t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3125F), splat(1)));
+    Vector series = splat(0.0350854546F);
+    HWY_UNROLL(7)
+    for (const float factor : {-0.13474312F, 0.138437333F, -0.00265716905F, 0.104356325F,
+                               0.110008962F, 0.124845992F, 0.124666322F}) {
+      series = hn::MulAdd(series, t, splat(factor));
+    }
+    const Vector tail = hn::Mul(hn::Mul(series, t), bell);
+    const Vector gate = hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+    return {gate, hn::MulAdd(hn::Mul(x, bell), splat(0.398942280F), gate)};  // 1 / sqrt(2 pi)
+  }
+}
+
+/// Calls `body(piece, x, gated)` over `count` inputs.
+template <class Body>
+HWY_INLINE void for_gelus(ops::Gelu form, const float* input, std::int64_t count, Body body) {
+  const bool is_exact = form == ops::Gelu::exact;
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
     const Vector x = piece.load(input);
-    piece.store(hn::Mul(x, gelu_gate(x)), output);
+    body(piece, x, is_exact ? gelu_at<ops::Gelu::exact>(x) : gelu_at<ops::Gelu::tanh>(x));
   });
 }
 
-void gelu_gradient_run(const float* input, std::int64_t count, float* gradient) {
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    const Vector x = piece.load(input);
-    const Vector gate = gelu_gate(x);
-    const Vector inner = hn::MulAdd(hn::Mul(x, x), splat(3 * gelu_cubic), splat(gelu_linear));
-    const Vector slope = hn::MulAdd(hn::Mul(x, hn::NegMulAdd(gate, gate, gate)), inner, gate);
-    piece.store(hn::Mul(piece.load(gradient), slope), gradient);
+void gelu_run(ops::Gelu form, const float* input, std::int64_t count, float* output) {
+  for_gelus(form, input, count, [&](auto piece, Vector x, const Gated& gated) MILLRACE_INLINED {
+    piece.store(hn::Mul(x, gated.gate), output);
   });
+}
+
+void gelu_gradient_run(ops::Gelu form, const float* input, std::int64_t count, float* gradient) {
+  for_gelus(form, input, count, [&](auto piece, Vector, const Gated& gated) MILLRACE_INLINED {
+    piece.store(hn::Mul(piece.load(gradient), gated.slope), gradient);
+  });
+}
+
+void gate_run(const float* input, std::int64_t width, float* output) {
+  for_pieces(width, [&](auto piece) MILLRACE_INLINED {
+    const Vector x = piece.load(input);
+    piece.store(hn::Mul(hn::Mul(x, sigmoid_of(x)), piece.load(input + width)), output);
+  });
+}
+
+void gate_gradient_run(const float* input, const float* gradient, std::int64_t width, float* result,
+                       float* output) {
+  for_pieces(width, [&](auto piece) MILLRACE_INLINED {
+    const Vector x = piece.load(input);
+    const Vector up = piece.load(input + width);
+    const Vector given = piece.load(gradient);
+    const Vector gate = sigmoid_of(x);
+    const Vector silu = hn::Mul(x, gate);
+    const Vector slope = hn::MulAdd(silu, hn::Sub(splat(1), gate), gate);
+    piece.store(hn::Mul(hn::Mul(given, up), slope), result);
+    piece.store(hn::Mul(given, silu), result + width);
+    piece.store(hn::Mul(silu, up), output);
+  });
+}
+
+void turn_run(const loops::Angles angles, const float* input, std::int64_t heads, float* output) {
+  const std::int64_t half = angles.count;
+  for (std::int64_t head = 0; head < heads; ++head, input += 2 * half, output += 2 * half) {
+    for_pieces(half, [&](auto piece) MILLRACE_INLINED {
+      const Vector x = piece.load(input);
+      const Vector y = piece.load(input + half);
+      const Vector cosine = piece.load(angles.cosines);
+      const Vector sine = piece.load(angles.sines);
+      piece.store(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), output);
+      piece.store(hn::MulAdd(x, sine, hn::Mul(y, cosine)), output + half);
+    });
+  }
 }
 
 loops::RowMoments layer_norm_run(const float* input, std::int64_t width, const float* scale,
                                  const float* bias, float epsilon, float* output) {
   const auto count = static_cast<float>(width);
   RowSum sum;
-  for_pieces(width, [&](auto piece) MILLRACE_INLINED { sum.add(piece, piece.load(input)); });
+  if (bias != nullptr) {
+    for_pieces(width, [&](auto piece) MILLRACE_INLINED { sum.add(piece, piece.load(input)); });
+  }
   const float mean = sum.total() / count;
   RowSum squares;
   for_pieces(width, [&](auto piece) MILLRACE_INLINED {
@@ -57,7 +127,8 @@ loops::RowMoments layer_norm_run(const float* input, std::int64_t width, const f
   const float inverse = 1 / std::sqrt((squares.total() / count) + epsilon);
   for_pieces(width, [&](auto piece) MILLRACE_INLINED {
     const Vector normal = hn::Mul(hn::Sub(piece.load(input), splat(mean)), splat(inverse));
-    piece.store(hn::MulAdd(normal, piece.load(scale), piece.load(bias)), output);
+    const Vector shift = bias != nullptr ? piece.load(bias) : splat(0);
+    piece.store(hn::MulAdd(normal, piece.load(scale), shift), output);
   });
   return {mean, inverse};
 }
@@ -73,10 +144,11 @@ void layer_norm_gradient_run(const loops::NormRow row, std::int64_t width) {
     const Vector gradient = piece.load(row.output_gradient);
     const Vector normal = normal_at(piece);
     piece.store(hn::MulAdd(gradient, normal, piece.load(row.scale_sums)), row.scale_sums);
-    piece.store(hn::Add(gradient, piece.load(row.bias_sums)), row.bias_sums);
     const Vector scaled = hn::Mul(gradient, piece.load(row.scale));
-    sum.add(piece, scaled);
     product_sum.add_product(piece, scaled, normal);
+    if (row.bias_sums == nullptr) return;
+    piece.store(hn::Add(gradient, piece.load(row.bias_sums)), row.bias_sums);
+    sum.add(piece, scaled);
   });
   const Vector mean = splat(sum.total() / static_cast<float>(width));
   const Vector slope = splat(product_sum.total() / static_cast<float>(width));
@@ -154,18 +226,34 @@ namespace millrace::cpu {
 
 HWY_EXPORT(gelu_run);
 HWY_EXPORT(gelu_gradient_run);
+HWY_EXPORT(gate_run);
+HWY_EXPORT(gate_gradient_run);
+HWY_EXPORT(turn_run);
 HWY_EXPORT(layer_norm_run);
 HWY_EXPORT(layer_norm_gradient_run);
 HWY_EXPORT(weigh_scores_run);
 HWY_EXPORT(score_gradient_run);
 HWY_EXPORT(dot_run);
 
-void loops::gelu(const float* input, std::int64_t count, float* output) {
-  HWY_DYNAMIC_DISPATCH(gelu_run)(input, count, output);
+void loops::gelu(ops::Gelu form, const float* input, std::int64_t count, float* output) {
+  HWY_DYNAMIC_DISPATCH(gelu_run)(form, input, count, output);
 }
 
-void loops::gelu_gradient(const float* input, std::int64_t count, float* gradient) {
-  HWY_DYNAMIC_DISPATCH(gelu_gradient_run)(input, count, gradient);
+void loops::gelu_gradient(ops::Gelu form, const float* input, std::int64_t count, float* gradient) {
+  HWY_DYNAMIC_DISPATCH(gelu_gradient_run)(form, input, count, gradient);
+}
+
+void loops::gate(const float* input, std::int64_t width, float* output) {
+  HWY_DYNAMIC_DISPATCH(gate_run)(input, width, output);
+}
+
+void loops::gate_gradient(const float* input, const float* gradient, std::int64_t width,
+                          float* result, float* output) {
+  HWY_DYNAMIC_DISPATCH(gate_gradient_run)(input, gradient, width, result, output);
+}
+
+void loops::turn(const Angles& angles, const float* input, std::int64_t heads, float* output) {
+  HWY_DYNAMIC_DISPATCH(turn_run)(angles, input, heads, output);
 }
 
 loops::RowMoments loops::layer_norm(const float* input, std::int64_t width, const float* scale,

@@ -4,21 +4,37 @@
 
 #include <cstdint>
 
+#include <millrace/devices/sequence_ops.hpp>
+
 namespace millrace::cpu::loops {
 
 /// `output` may be `input`.
-void gelu(const float* input, std::int64_t count, float* output);
+void gelu(ops::Gelu form, const float* input, std::int64_t count, float* output);
 /// gradient *= gelu'(input).
-void gelu_gradient(const float* input, std::int64_t count, float* gradient);
+void gelu_gradient(ops::Gelu form, const float* input, std::int64_t count, float* gradient);
+
+/// One row of `ops::Gate`, and of its gradient.
+void gate(const float* input, std::int64_t width, float* output);
+void gate_gradient(const float* input, const float* gradient, std::int64_t width, float* result,
+                   float* output);
+
+struct Angles {
+  const float *cosines, *sines;
+  std::int64_t count;
+};
+
+/// Turns each of so many neighbouring heads, which have two values for each angle.
+void turn(const Angles& angles, const float* input, std::int64_t heads, float* output);
 
 struct RowMoments {
   float mean, inverse_deviation;
 };
 
+/// Without a bias it is an RMS norm, whose mean is 0.
 RowMoments layer_norm(const float* input, std::int64_t width, const float* scale, const float* bias,
                       float epsilon, float* output);
 
-/// One row of a layer norm's gradient.
+/// One row of a norm's gradient.
 struct NormRow {
   const float* output_gradient;
   const float* input;
@@ -27,7 +43,7 @@ struct NormRow {
   RowMoments moments;
   float* input_gradient;
   float* scale_sums;  // these two are added to
-  float* bias_sums;
+  float* bias_sums;   // null for an RMS norm
 };
 
 void layer_norm_gradient(const NormRow& row, std::int64_t width);

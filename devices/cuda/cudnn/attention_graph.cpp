@@ -13,9 +13,9 @@ class Graph::Attention {
       : graph_(graph),
         problem_(problem),
         real_(problem.type == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16),
-        queries_(heads(Role::query, 3)),
-        keys_(heads(Role::key, 3, true)),
-        output_(heads(Role::output, 1)),
+        queries_(projected(Role::query, problem.extents[1])),
+        keys_(projected(Role::key, problem.key_heads, true)),
+        output_(attended(Role::output)),
         log_sums_(dense(Role::log_sums, 1)),
         scale_(scalar(Role::score_scale)) {
     if (problem.dropout > 0) {
@@ -37,26 +37,27 @@ class Graph::Attention {
       write(CUDNN_POINTWISE_MUL, times(apply(CUDNN_POINTWISE_DIV, powers, total), mask_), boost_,
             probabilities);
     }
-    matmul(probabilities, heads(Role::value, 3), output_);
+    matmul(probabilities, projected(Role::value, problem_.key_heads), output_);
   }
 
   void add_backward() {
-    const Node incoming = heads(Role::attended_gradient, 1);
+    const Node incoming = attended(Role::attended_gradient);
     const Node row_sums =
         write(CUDNN_POINTWISE_MUL, reduce_rows(CUDNN_REDUCE_TENSOR_ADD, times(incoming, output_)),
               scalar(Role::kept_share), dense(Role::row_sums, 1));
     const Node scores = times(matmul(queries_, keys_, square()), scale_);
     const Node probabilities =
         apply(CUDNN_POINTWISE_EXP, causal(apply(CUDNN_POINTWISE_SUB, scores, log_sums_)));
-    matmul(transpose(times(times(probabilities, mask_), boost_), real_), incoming,
-           heads(Role::value_gradient, 3));
+    sum_for_key_heads(transpose(times(times(probabilities, mask_), boost_), real_), incoming,
+                      Role::value_gradient);
 
-    Node gradient = times(matmul(incoming, heads(Role::value, 3, true), square()), mask_);
+    const Node values = projected(Role::value, problem_.key_heads, true);
+    Node gradient = times(matmul(incoming, values, square()), mask_);
     gradient = times(apply(CUDNN_POINTWISE_SUB, gradient, row_sums), probabilities);
     gradient = times(times(gradient, boost_), scale_);
-    matmul(transpose(gradient, real_), queries_, heads(Role::key_gradient, 3));
+    sum_for_key_heads(transpose(gradient, real_), queries_, Role::key_gradient);
 
-    const Node result = heads(Role::query_gradient, 3);
+    const Node result = projected(Role::query_gradient, problem_.extents[1]);
     const Node sums = problem_.adds ? dense(Role::query_sums, problem_.extents[3]) : result;
     matmul(gradient, transpose(keys_, CUDNN_DATA_FLOAT), sums);
     if (problem_.adds) write(CUDNN_POINTWISE_IDENTITY, sums, {}, result);
@@ -81,14 +82,20 @@ class Graph::Attention {
 
   Role next_virtual() { return static_cast<Role>(virtual_id_++); }
 
-  /// A view of one of the `parts` that each token has.
-  Node heads(Role role, std::int64_t parts, bool is_transposed = false) {
-    const Axes& extents = problem_.extents;
-    const std::int64_t token = parts * extents[1] * extents[3];
+  /// A view of `count` of the heads that each token has, `all` in all.
+  Node heads(Role role, std::int64_t count, std::int64_t all, bool is_transposed) {
+    Axes extents = problem_.extents;
+    extents[1] = count;
+    const std::int64_t token = all * extents[3];
     const Axes strides{extents[2] * token, extents[3], token, 1};
     return is_transposed ? make(role, swapped(extents), swapped(strides), real_)
                          : make(role, extents, strides, real_);
   }
+
+  Node projected(Role role, std::int64_t count, bool is_transposed = false) {
+    return heads(role, count, problem_.extents[1] + (2 * problem_.key_heads), is_transposed);
+  }
+  Node attended(Role role) { return heads(role, problem_.extents[1], problem_.extents[1], false); }
 
   Node dense(Role role, std::int64_t columns, cudnnDataType_t type = CUDNN_DATA_FLOAT) {
     Axes extents = problem_.extents;
@@ -122,6 +129,7 @@ class Graph::Attention {
   }
 
   Node causal(const Node& scores) {
+    if (!problem_.causal) return scores;
     const auto index_along = [&](std::int64_t axis) {
       return graph_.add_pointwise(CUDNN_POINTWISE_GEN_INDEX, scores.part, nullptr,
                                   square(CUDNN_DATA_INT32).part, nullptr, axis);
@@ -146,8 +154,23 @@ class Graph::Attention {
     return result;
   }
 
+  /// Writes left times right as the keys' or the values' gradient. With grouped keys each head has
+  /// a product in the real type, which cuDNN keeps in its workspace and then sums for each group.
+  void sum_for_key_heads(const Node& left, const Node& right, Role role) {
+    const Node result = projected(role, problem_.key_heads);
+    if (problem_.key_heads == problem_.extents[1]) {
+      matmul(left, right, result);
+      return;
+    }
+    reduce(CUDNN_REDUCE_TENSOR_ADD,
+           matmul(left, right, dense(next_virtual(), problem_.extents[3], real_)), result);
+  }
+
   Node reduce_rows(cudnnReduceTensorOp_t kind, const Node& input) {
-    const Node result = dense(next_virtual(), 1);
+    return reduce(kind, input, dense(next_virtual(), 1));
+  }
+
+  Node reduce(cudnnReduceTensorOp_t kind, const Node& input, const Node& result) {
     Descriptor& settings = graph_.start(CUDNN_BACKEND_REDUCTION_DESCRIPTOR);
     settings.set(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, kind)
         .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)

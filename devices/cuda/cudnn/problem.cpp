@@ -34,15 +34,19 @@ std::string to_string(const Problem& problem) {
       fmt::format("{}the {} of {}{}", passes.at(static_cast<std::size_t>(problem.pass)),
                   layers.at(static_cast<std::size_t>(problem.layer)),
                   millrace::to_string(problem.type), millrace::to_string(problem.input()));
-  if (problem.layer == Layer::attention)
-    return text + (problem.dropout > 0 ? ", with dropout" : "");
+  if (problem.layer == Layer::attention) {
+    return fmt::format("{} on {} key heads{}{}", text, problem.key_heads,
+                       problem.causal ? "" : ", without a mask",
+                       problem.dropout > 0 ? ", with dropout" : "");
+  }
   return fmt::format("{} to {} by a {}x{} window", text, millrace::to_string(problem.output()),
                      problem.window().height, problem.window().width);
 }
 
 std::string key_of(const Problem& problem) {
   // A new member fails this binding, and so cannot be forgotten.
-  const auto& [layer, pass, type, extents, channels, slide, adds, dropout] = problem;
+  const auto& [layer, pass, type, extents, channels, slide, adds, dropout, key_heads, causal] =
+      problem;
   return fmt::format("{}; stride {}, padding {}, adds {}, dropout {}", to_string(problem), slide[2],
                      slide[3], adds, dropout);
 }
@@ -76,7 +80,9 @@ std::optional<Problem> problem_of(const ops::Attention& op, Pass pass,
                  .type = op.output.type,
                  .extents = {shape[0], shape[2], shape[1], shape[3]},
                  .adds = pass != Pass::forward && !options.deterministic,
-                 .dropout = op.dropout.probability};
+                 .dropout = op.dropout.probability,
+                 .key_heads = op.key_heads(),
+                 .causal = op.causal};
 }
 
 }  // namespace millrace::cuda::cudnn

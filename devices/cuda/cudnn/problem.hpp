@@ -33,6 +33,8 @@ struct Problem {
   /// order.
   bool adds = false;
   float dropout = 0;
+  std::int64_t key_heads = 0;
+  bool causal = false;
 
   ops::Window window() const { return {slide[0], slide[1], slide[2], slide[3]}; }
   Shape input() const { return Shape(extents); }

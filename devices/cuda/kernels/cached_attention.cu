@@ -25,7 +25,7 @@ struct PartialAttention {
 
 /// Where a strip of the output lies.
 struct HeadStrip {
-  std::int64_t query, head, feature;
+  std::int64_t query, head, key_head, feature;
 };
 
 template <class T>
@@ -36,15 +36,18 @@ struct CacheView {
 
   __device__ HeadStrip strip(std::int64_t index) const {
     const std::int64_t across = divide_up(head_size, strip_features);
-    return {index / across / heads, index / across % heads, index % across * strip_features};
+    const std::int64_t head = index / across % heads;
+    return {index / across / heads, head, head * key_heads / heads,
+            index % across * strip_features};
   }
 
-  /// Part 0 is the query, 1 the key and 2 the value.
+  /// Part 0 is the query, 1 the key and 2 the value. For those two, `head` is a key head.
   __device__ const T* projected(int part, std::int64_t head, std::int64_t query) const {
-    return projections + (((((query * 3) + part) * heads) + head) * head_size);
+    const std::int64_t first = part == 0 ? 0 : heads + ((part - 1) * key_heads);
+    return projections + (((query * (heads + (2 * key_heads))) + first + head) * head_size);
   }
   __device__ T* cached(int part, std::int64_t head, std::int64_t place) const {
-    return cache + ((((((part - 1) * heads) + head) * context) + place) * head_size);
+    return cache + ((((((part - 1) * key_heads) + head) * context) + place) * head_size);
   }
   /// New keys and values are not read from the cache, which other blocks are still writing.
   __device__ Floats<feature_pack> read(int part, std::int64_t head, std::int64_t place,
@@ -62,7 +65,7 @@ struct CacheView {
   const T* projections;
   T* cache;
   T* output;
-  std::int64_t length, heads, head_size, context, position;
+  std::int64_t length, heads, key_heads, head_size, context, position;
   float scale;
 };
 
@@ -73,7 +76,7 @@ __device__ float score_of(const CacheView<T>& op, const HeadStrip& at, std::int6
   for (std::int64_t feature = thread_in_block() % key_team * feature_pack;
        is_visible && feature < op.head_size; feature += strip_features) {
     const auto query = op.read(0, at.head, op.position + at.query, feature);
-    const auto key = op.read(1, at.head, place, feature);
+    const auto key = op.read(1, at.key_head, place, feature);
     for (int k = 0; k < feature_pack; ++k) sum += query[k] * key[k];
   }
   return team_sum<key_team>(sum) * op.scale;
@@ -89,9 +92,10 @@ __global__ void cached_attention_kernel(CacheView<T> op, std::int64_t slices,
     const HeadStrip at = op.strip(task / slices);
     const std::int64_t own_place = op.position + at.query;
     const std::int64_t feature = at.feature + offset;
-    if (task % slices == 0 && team < 2 && feature < op.head_size) {
-      store_up_to(op.cached(1 + team, at.head, own_place) + feature, op.head_size - feature,
-                  op.read(1 + team, at.head, own_place, feature));
+    const bool is_first_of_group = at.head * op.key_heads == at.key_head * op.heads;
+    if (is_first_of_group && task % slices == 0 && team < 2 && feature < op.head_size) {
+      store_up_to(op.cached(1 + team, at.key_head, own_place) + feature, op.head_size - feature,
+                  op.read(1 + team, at.key_head, own_place, feature));
     }
 
     float largest = -FLT_MAX;
@@ -102,7 +106,7 @@ __global__ void cached_attention_kernel(CacheView<T> op, std::int64_t slices,
       const std::int64_t place = first + team;
       const bool is_visible = place <= own_place;
       Floats<feature_pack> values{};
-      if (is_visible && feature < op.head_size) values = op.read(2, at.head, place, feature);
+      if (is_visible && feature < op.head_size) values = op.read(2, at.key_head, place, feature);
       const float score = score_of(op, at, place, is_visible);
       if (!is_visible) continue;
       const float before = largest;
@@ -162,6 +166,7 @@ void run(const LaunchContext& context, const ops::CachedAttention& op) {
                             op.output.as<T>(),
                             shape[0],
                             shape[1],
+                            op.cache.shape[1],
                             shape[2],
                             op.cache.shape[2],
                             op.position,

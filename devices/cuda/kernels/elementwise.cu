@@ -45,6 +45,21 @@ struct TimesGeluSlope {
   }
 };
 
+__device__ float normal_distribution(float value) {
+  return 0.5F * erfcf(value * -0.70710678F);
+}
+
+struct ApplyExactGelu {
+  __device__ float operator()(float value) const { return value * normal_distribution(value); }
+};
+
+struct TimesExactGeluSlope {
+  __device__ float operator()(float value, float gradient) const {
+    const float density = 0.39894228F * expf(-0.5F * value * value);
+    return gradient * fmaf(value, density, normal_distribution(value));
+  }
+};
+
 struct DropoutMask {
   const std::uint64_t* keys;
   std::int64_t sample_elements;
@@ -106,10 +121,17 @@ void run(const LaunchContext& context, const ops::ReluGradient& op) {
 }
 
 void run(const LaunchContext& context, const Gelu& op) {
+  if (op.form == ops::Gelu::exact) {
+    return map_reals("gelu", context, ApplyExactGelu{}, op.output, op.input);
+  }
   map_reals("gelu", context, ApplyGelu{}, op.output, op.input);
 }
 
 void run(const LaunchContext& context, const GeluGradient& op) {
+  if (op.form == ops::Gelu::exact) {
+    return map_reals("gelu_gradient", context, TimesExactGeluSlope{}, op.input_gradient, op.input,
+                     op.output_gradient);
+  }
   map_reals("gelu_gradient", context, TimesGeluSlope{}, op.input_gradient, op.input,
             op.output_gradient);
 }

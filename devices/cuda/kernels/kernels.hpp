@@ -11,6 +11,7 @@
 #include <cuda_runtime_api.h>
 
 #include <millrace/devices/ops.hpp>
+#include <millrace/devices/sequence_ops.hpp>
 #include <millrace/devices/update_ops.hpp>
 
 namespace millrace::cuda {
@@ -81,9 +82,11 @@ void run(const LaunchContext& context, const AddBias& op);
 /// Either may write over its input.
 struct Gelu {
   TensorView input, output;  // real, one shape
+  ops::Gelu form = ops::Gelu::tanh;
 };
 struct GeluGradient {
   TensorView input, output_gradient, input_gradient;  // real, one shape
+  ops::Gelu form = ops::Gelu::tanh;
 };
 void run(const LaunchContext& context, const Gelu& op);
 void run(const LaunchContext& context, const GeluGradient& op);
@@ -113,6 +116,7 @@ struct Matmul {
   /// Applies GELU, or multiplies by its slope at `before_gelu`.
   Gelu gelu = Gelu::none;
   TensorView before_gelu;  // like `output`; a forward pass writes it, unless it is none
+  ops::Gelu gelu_form = ops::Gelu::tanh;
   /// The views are then the first matrices. Not with a bias, an activation or GELU.
   std::int64_t batches = 1;
   std::array<Strides, 3> strides{};  // left, right, output

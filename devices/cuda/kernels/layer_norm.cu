@@ -13,7 +13,7 @@ namespace {
 template <class T>
 struct NormRows {
   const T *input, *residual;
-  const float *scale, *bias;
+  const float *scale, *bias;  // an RMS norm has no bias, and its mean is 0
   T *sum, *output;
   float *mean, *inverse_deviation;
   std::int64_t rows, width;
@@ -25,6 +25,7 @@ template <class T>
 __global__ void layer_norm_kernel(NormRows<T> op) {
   constexpr int n = pack_width<T>;
   const auto width = static_cast<float>(op.width);
+  const bool centres = op.bias != nullptr;
   for_each_warp_row(op.rows, [&](std::int64_t row) {
     const std::int64_t start = row * op.width;
     const RowDropout::Row mask = op.dropout.of_row(row, op.width);
@@ -39,7 +40,7 @@ __global__ void layer_norm_kernel(NormRows<T> op) {
       }
       for (const float value : values.elements) total += value;
     });
-    const float estimate = team_sum<warp_threads>(total) / width;
+    const float estimate = centres ? team_sum<warp_threads>(total) / width : 0.0F;
 
     // The distances correct the estimate, which knows nothing of how the sum was rounded.
     const T* source = (op.residual != nullptr ? op.sum : op.input) + start;
@@ -53,18 +54,18 @@ __global__ void layer_norm_kernel(NormRows<T> op) {
         squares += distance * distance;
       }
     });
-    const float correction = team_sum<warp_threads>(distances) / width;
+    const float correction = centres ? team_sum<warp_threads>(distances) / width : 0.0F;
     const float variance = (team_sum<warp_threads>(squares) / width) - (correction * correction);
     const float inverse = 1 / sqrtf((variance < 0 ? 0.0F : variance) + op.epsilon);
-    if (op.mean != nullptr && thread_in_warp() == 0) {
-      op.mean[row] = estimate + correction;
+    if (op.inverse_deviation != nullptr && thread_in_warp() == 0) {
+      if (centres) op.mean[row] = estimate + correction;
       op.inverse_deviation[row] = inverse;
     }
 
     for_each_lane_pack<n>(op.width, [&](std::int64_t column, std::int64_t available) {
       Floats<n> values = load_up_to<n>(source + column, available);
       const Floats<n> scale = load_up_to<n>(op.scale + column, available);
-      const Floats<n> bias = load_up_to<n>(op.bias + column, available);
+      const Floats<n> bias = centres ? load_up_to<n>(op.bias + column, available) : Floats<n>{};
       for (int k = 0; k < n; ++k) {
         values[k] = ((values[k] - estimate - correction) * inverse * scale[k]) + bias[k];
       }

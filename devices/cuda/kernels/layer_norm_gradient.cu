@@ -7,6 +7,8 @@ namespace {
 
 template <class T>
 struct NormGradientRows {
+  __device__ float mean_of(std::int64_t row) const { return mean != nullptr ? mean[row] : 0.0F; }
+
   /// Calls `body(k, output gradient, normalised input)` for a pack. Both are finite past the row's
   /// end, and the gradient is 0 there.
   template <int N, class Body>
@@ -14,7 +16,7 @@ struct NormGradientRows {
     const std::int64_t at = (row * width) + column;
     const Floats<N> gradients = load_up_to<N>(output_gradient + at, width - column);
     const Floats<N> values = load_up_to<N>(input + at, width - column);
-    const float centre = mean[row];
+    const float centre = mean_of(row);
     const float inverse = inverse_deviation[row];
     for (int k = 0; k < N; ++k) body(k, gradients[k], (values[k] - centre) * inverse);
   }
@@ -31,7 +33,7 @@ struct NormGradientRows {
         weighted += gradient * scales[k] * normal;
       });
     });
-    plain = team_sum<warp_threads>(plain) / static_cast<float>(width);
+    plain = mean != nullptr ? team_sum<warp_threads>(plain) / static_cast<float>(width) : 0.0F;
     weighted = team_sum<warp_threads>(weighted) / static_cast<float>(width);
 
     const float inverse = inverse_deviation[row];
@@ -90,8 +92,8 @@ struct NormGradientRows {
   }
 
   const T *output_gradient, *input, *sum_gradient;
-  const float *scale, *mean, *inverse_deviation;
-  T *input_gradient, *residual_gradient;  // the same without dropout
+  const float *scale, *mean, *inverse_deviation;  // an RMS norm has no mean
+  T *input_gradient, *residual_gradient;          // the same without dropout
   /// [blocks, groups * width], for the scale, the bias and any bias of the residual; or null.
   float* parts;
   std::int64_t rows, width;
@@ -173,7 +175,7 @@ __global__ void __launch_bounds__(most_holders) held_rows_gradient_kernel(NormGr
       gradients[row] = HeldPack<T>::at(op.output_gradient, at);
       inputs[row] = HeldPack<T>::at(op.input, at);
       if (op.sum_gradient != nullptr) passed[row] = HeldPack<T>::at(op.sum_gradient, at);
-      mean[row] = op.mean[first + row];
+      mean[row] = op.mean_of(first + row);
       inverse[row] = op.inverse_deviation[first + row];
     }
 #pragma unroll
@@ -200,9 +202,10 @@ __global__ void __launch_bounds__(most_holders) held_rows_gradient_kernel(NormGr
       const Floats<n> gradient = gradients[row].values();
       const Floats<n> input = inputs[row].values();
       Floats<n> result = passed[row].values();
+      const float offset = op.mean != nullptr ? -totals[0] * share : 0.0F;
       const float slope = totals[1] * share * inverse[row];
       for (int k = 0; k < n; ++k) {
-        const float centred = fmaf(gradient[k], scale[k], -totals[0] * share);
+        const float centred = fmaf(gradient[k], scale[k], offset);
         result[k] = widen(
             narrow<T>(fmaf(fmaf(mean[row] - input[k], slope, centred), inverse[row], result[k])));
       }

@@ -10,6 +10,9 @@ namespace millrace::cuda {
 
 void run(const LaunchContext& context, const ops::Embedding& op);
 void run(const LaunchContext& context, const ops::LayerNorm& op);
+void run(const LaunchContext& context, const ops::Gate& op);
+void run(const LaunchContext& context, const ops::GateGradient& op);
+void run(const LaunchContext& context, const ops::Rotary& op);
 void run(const LaunchContext& context, const ops::CachedAttention& op);
 
 std::size_t workspace_bytes(const ops::LayerNormGradient& op);
@@ -35,21 +38,21 @@ void run(const LaunchContext& context, const SeedDropout& op);
 
 /// Turns the scores of some of an attention's heads into their probabilities, with dropout.
 /// Matrix i belongs to head `first + i * step`, counting through all samples.
-struct CausalSoftmax {
+struct AttentionSoftmax {
   ops::Attention attention;
   std::int64_t first = 0;
   std::int64_t step = 1;
   TensorView scores;         // f32 [matrices, length, length rounded up to 8], not yet scaled
   TensorView probabilities;  // real, of the same shape
 };
-void run(const LaunchContext& context, const CausalSoftmax& op);
+void run(const LaunchContext& context, const AttentionSoftmax& op);
 
 /// It reads the attention's log sums, and writes the probabilities again.
-struct CausalSoftmaxGradient {
-  CausalSoftmax forward;
+struct AttentionSoftmaxGradient {
+  AttentionSoftmax forward;
   TensorView probability_gradient;  // like the scores
   TensorView score_gradient;        // like the probabilities
 };
-void run(const LaunchContext& context, const CausalSoftmaxGradient& op);
+void run(const LaunchContext& context, const AttentionSoftmaxGradient& op);
 
 }  // namespace millrace::cuda

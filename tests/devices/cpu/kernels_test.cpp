@@ -39,7 +39,7 @@ std::vector<Values> large_results(int threads) {
 
 /// Enqueues attention with dropout, a layer norm and their gradients, and returns their results.
 std::vector<TensorView> run_sequence_ops(Rig& rig) {
-  const Shape packed{5, 70, 3, 4, 100};
+  const Shape packed{5, 70, 12, 100};
   const Shape merged{5, 70, 4, 100};
   const Shape rows{350, 400};
   const auto blank = [&](const Shape& shape) { return rig.blank(shape, DType::f32); };

@@ -50,7 +50,7 @@ class Counting : public Mocked {
 std::function<void()> mixed_work(checkup::Bench& b, const TensorView& keys, std::int64_t size) {
   const auto out = [&](const Shape& shape) { return b.result(b.reals(shape)); };
   const auto floats = [&](const Shape& shape) { return b.result(b.reals(shape, f32)); };
-  const Shape packed{2, size, 3, 2, 8};
+  const Shape packed{2, size, 6, 8};
   const Shape merged{2, size, 2, 8};
   const ops::AttentionGradient attention{
       {b.reals(packed), out(merged), floats({2, 2, size}), {keys, 1, 0.25F}},

@@ -26,8 +26,10 @@ struct AttentionStep {
   std::optional<cudnn::Problem> problem_for(cudnn::Pass pass, bool deterministic) const {
     const float rate = cudnn::allowed_dropout(dropout, gpu.platform());
     return cudnn::problem_of(
-        ops::Attention{.output = {nullptr, output, type}, .dropout = {.probability = rate}}, pass,
-        {.deterministic = deterministic});
+        ops::Attention{.projections = {nullptr, output.with(2, 3 * output[2]), type},
+                       .output = {nullptr, output, type},
+                       .dropout = {.probability = rate}},
+        pass, {.deterministic = deterministic});
   }
 
   /// Compiling a plan takes about a second, and finding its engines next to nothing.

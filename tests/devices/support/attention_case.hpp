@@ -12,7 +12,7 @@ namespace millrace::testing {
 struct AttentionCase {
   AttentionCase(std::int64_t samples, std::int64_t length, std::int64_t heads, std::int64_t size);
 
-  Shape packed() const { return {samples, length, 3, heads, size}; }
+  Shape packed() const { return {samples, length, 3 * heads, size}; }
   Shape merged() const { return {samples, length, heads, size}; }
   std::int64_t packed_at(std::int64_t head, std::int64_t t, int part) const {
     return ((((((head / heads * length) + t) * 3) + part) * heads) + (head % heads)) * size;

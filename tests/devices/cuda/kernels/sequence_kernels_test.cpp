@@ -108,8 +108,8 @@ TEST_CASE("causal softmax kernels") {
   const ops::Attention attention{.output = {nullptr, {2, 11, 3, 4}, type},
                                  .log_sums = bench.make({2, 3, 11}, DType::f32),
                                  .dropout = {bench.make({2}, DType::i64, 1), 0, 1e-8F}};
-  const cuda::CausalSoftmax forward{attention, 2, 3, bench.make(shape, DType::f32, 2),
-                                    bench.make(shape, type)};
+  const cuda::AttentionSoftmax forward{attention, 2, 3, bench.make(shape, DType::f32, 2),
+                                       bench.make(shape, type)};
   const auto check_last_row = [&] {
     CHECK(all_are(forward.probabilities.slice(21 * 16, {11}), 1.0 / 11));
     CHECK(all_are(forward.probabilities.slice((21 * 16) + 11, {5}), 0));
@@ -118,8 +118,8 @@ TEST_CASE("causal softmax kernels") {
   check_last_row();
   CHECK(all_are(attention.log_sums.slice(65, {1}), 1 + std::log(11)));
 
-  const cuda::CausalSoftmaxGradient backward{forward, bench.make(shape, DType::f32, 0),
-                                             bench.make(shape, type)};
+  const cuda::AttentionSoftmaxGradient backward{forward, bench.make(shape, DType::f32, 0),
+                                                bench.make(shape, type)};
   bench.run(backward);
   check_last_row();
   CHECK(all_are(backward.score_gradient, 0));
@@ -137,7 +137,7 @@ TEST_CASE("cached attention kernels") {
           {{DType::bf16, 130, 1, 8}, {DType::f16, 0, 5, 8}, {DType::f32, 1, 1, 67}}));
   CAPTURE(to_string(type), position, length, size);
   Bench bench;
-  const ops::CachedAttention op{bench.make({length, 3, 2, size}, type, 2),
+  const ops::CachedAttention op{bench.make({length, 6, size}, type, 2),
                                 bench.make({2, 2, position + length, size}, type, 2),
                                 bench.make({length, 2, size}, type), position};
   bench.run(op);

@@ -112,6 +112,10 @@ T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T
 inline float rsqrtf(float value) {
   return 1 / std::sqrt(value);
 }
+inline void sincospif(float half_turns, float* sine, float* cosine) {
+  *sine = static_cast<float>(std::sin(half_turns * M_PI));
+  *cosine = static_cast<float>(std::cos(half_turns * M_PI));
+}
 inline unsigned __float_as_uint(float value) {
   return std::bit_cast<unsigned>(value);
 }

@@ -28,7 +28,7 @@ struct ScoreRow {
 };
 
 struct ScoreRows {
-  explicit ScoreRows(const CausalSoftmax& op)
+  explicit ScoreRows(const AttentionSoftmax& op)
       : scores(op.scores.as<float>()),
         log_sums(op.attention.log_sums.as<float>()),
         keys(op.attention.dropout.keys.as<std::uint64_t>()),
@@ -41,13 +41,14 @@ struct ScoreRows {
         site(op.attention.dropout.site),
         threshold(ops::dropout_threshold(op.attention.dropout.probability)),
         boost(1 / (1 - op.attention.dropout.probability)),
-        scale(1 / std::sqrt(static_cast<float>(op.attention.output.shape[3]))) {}
+        scale(1 / std::sqrt(static_cast<float>(op.attention.output.shape[3]))),
+        causal(op.attention.causal) {}
 
   __device__ ScoreRow operator[](std::int64_t row) const {
     const std::int64_t head = first + (row / length * step);
     const std::int64_t query = row % length;
     return {row * pitch,
-            query + 1,
+            causal ? query + 1 : length,
             (head * length) + query,
             ((head % heads * length) + query) * length,
             threshold == 0 ? Random(0) : Random(keys[head / heads]).fork(site),
@@ -70,10 +71,11 @@ struct ScoreRows {
   std::int64_t count, length, pitch, heads, first, step;
   std::uint32_t site, threshold;
   float boost, scale;
+  bool causal;
 };
 
 template <class T>
-__global__ void causal_softmax_kernel(ScoreRows rows, T* probabilities) {
+__global__ void attention_softmax_kernel(ScoreRows rows, T* probabilities) {
   constexpr int n = pack_width<T>;
   for_each_warp_row(rows.count, [&](std::int64_t index) {
     const ScoreRow row = rows[index];
@@ -106,8 +108,8 @@ __global__ void causal_softmax_kernel(ScoreRows rows, T* probabilities) {
 }
 
 template <class T>
-__global__ void causal_softmax_gradient_kernel(ScoreRows rows, const float* probability_gradient,
-                                               T* probabilities, T* score_gradient) {
+__global__ void attention_softmax_gradient_kernel(ScoreRows rows, const float* probability_gradient,
+                                                  T* probabilities, T* score_gradient) {
   constexpr int n = pack_width<T>;
   for_each_warp_row(rows.count, [&](std::int64_t index) {
     const ScoreRow row = rows[index];
@@ -154,18 +156,18 @@ __global__ void seed_dropout_kernel(const std::uint64_t* keys, std::uint32_t sit
 
 }  // namespace
 
-void run(const LaunchContext& context, const CausalSoftmax& op) {
+void run(const LaunchContext& context, const AttentionSoftmax& op) {
   const ScoreRows rows(op);
   with_real_type(op.probabilities.type, [&]<class T>(T) {
-    launch("causal_softmax", causal_softmax_kernel<T>, blocks_for_rows(context, rows.count),
+    launch("attention_softmax", attention_softmax_kernel<T>, blocks_for_rows(context, rows.count),
            block_threads, context.stream, rows, op.probabilities.as<T>());
   });
 }
 
-void run(const LaunchContext& context, const CausalSoftmaxGradient& op) {
+void run(const LaunchContext& context, const AttentionSoftmaxGradient& op) {
   const ScoreRows rows(op.forward);
   with_real_type(op.score_gradient.type, [&]<class T>(T) {
-    launch("causal_softmax_gradient", causal_softmax_gradient_kernel<T>,
+    launch("attention_softmax_gradient", attention_softmax_gradient_kernel<T>,
            blocks_for_rows(context, rows.count), block_threads, context.stream, rows,
            op.probability_gradient.as<const float>(), op.forward.probabilities.as<T>(),
            op.score_gradient.as<T>());
