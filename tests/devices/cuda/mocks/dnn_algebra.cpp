@@ -41,6 +41,20 @@ void add_steps(const float* a, const float* b, float* c, const Extents& extents,
             .d = reinterpret_cast<std::byte*>(c)});
 }
 
+/// Sums each group of neighbouring heads, which only the gradients of grouped keys and values do.
+Node group_sum_node(const Tensor& x, const Tensor& y, bool supported) {
+  const auto compute = [count = y.elements(), group = x.sizes[1] / y.sizes[1],
+                        head = y.sizes[2] * y.sizes[3]](const Inputs& inputs,
+                                                        const Arithmetic& /*arithmetic*/) {
+    std::vector<Values> results(1, Values(count));
+    for (std::int64_t i = 0; i < count * group; ++i) {
+      results[0][(i / head / group * head) + (i % head)] += (*inputs[0])[i];
+    }
+    return results;
+  };
+  return {"group sum", {x}, {y}, supported, compute};
+}
+
 }  // namespace
 
 Node matmul_node(const Call& call, const Descriptor& operation) {
@@ -49,7 +63,11 @@ Node matmul_node(const Call& call, const Descriptor& operation) {
   const Tensor c = Tensor::from(call, operation.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC));
   if (a.sizes.size() != 4) call.breach("only a product of rank 4 has a mock");
   const Integers& shape = a.sizes;
-  if (b.sizes != Integers{shape[0], shape[1], shape[3], b.sizes.back()} ||
+  // With grouped keys, so many neighbouring heads of `a` meet one of `b`.
+  const std::int64_t group =
+      b.sizes.size() == 4 ? std::max<std::int64_t>(shape[1] / b.sizes[1], 1) : 1;
+  if (shape[1] % group != 0 ||
+      b.sizes != Integers{shape[0], shape[1] / group, shape[3], b.sizes.back()} ||
       c.sizes != Integers{shape[0], shape[1], shape[2], b.sizes.back()}) {
     call.breach("the matrices' dimensions do not fit together");
   }
@@ -57,7 +75,7 @@ Node matmul_node(const Call& call, const Descriptor& operation) {
                         static_cast<std::uint64_t>(b.sizes[3])};
   // Only a sum that is gathered in f32 memory is made with atomics.
   const bool gathers = !c.is_virtual && c.type == CUDNN_DATA_FLOAT;
-  const auto compute = [extents, gathers, batches = shape[0] * shape[1]](
+  const auto compute = [extents, gathers, group, batches = shape[0] * shape[1]](
                            const Inputs& inputs, const Arithmetic& arithmetic) {
     Values left = *inputs[0];
     Values right = *inputs[1];
@@ -68,7 +86,7 @@ Node matmul_node(const Call& call, const Descriptor& operation) {
     std::vector<Values> results(1, Values(batches * rows * columns));
     for (std::int64_t batch = 0; batch < batches; ++batch) {
       for (const auto& [from, to] : {std::pair(split, depth), std::pair(std::uint64_t{0}, split)}) {
-        add_steps(&left[batch * rows * depth], &right[batch * depth * columns],
+        add_steps(&left[batch * rows * depth], &right[batch / group * depth * columns],
                   &results[0][batch * rows * columns], extents, from, to, arithmetic.tf32);
       }
     }
@@ -89,6 +107,13 @@ Node reduction_node(const Call& call, const Descriptor& operation) {
   if (!sums && kind != CUDNN_REDUCE_TENSOR_MAX) {
     call.breach("reduction " + std::to_string(kind) + " has no mock");
   }
+  const bool is_wide =
+      settings.value<cudnnDataType_t>(CUDNN_ATTR_REDUCTION_COMP_TYPE) == CUDNN_DATA_FLOAT;
+  if (x.sizes.size() == 4 && y.sizes.size() == 4 && y.sizes[1] < x.sizes[1] &&
+      x.sizes[1] % y.sizes[1] == 0 &&
+      y.sizes == Integers{x.sizes[0], y.sizes[1], x.sizes[2], x.sizes[3]}) {
+    return group_sum_node(x, y, sums && is_wide);
+  }
   const auto compute = [sums, count = y.elements(), sizes = x.sizes,
                         strides = broadcast(call, y, x)](const Inputs& inputs,
                                                          const Arithmetic& /*arithmetic*/) {
@@ -103,9 +128,7 @@ Node reduction_node(const Call& call, const Descriptor& operation) {
   };
   Integers rows = x.sizes;
   rows.back() = 1;
-  const bool supported =
-      y.sizes == rows && y.type == CUDNN_DATA_FLOAT &&
-      settings.value<cudnnDataType_t>(CUDNN_ATTR_REDUCTION_COMP_TYPE) == CUDNN_DATA_FLOAT;
+  const bool supported = y.sizes == rows && y.type == CUDNN_DATA_FLOAT && is_wide;
   return {sums ? "sum" : "maximum", {x}, {y}, supported, compute};
 }
 

@@ -46,6 +46,7 @@ struct Form {
     return drops ? of("multiply", {x, of("random", {})}) : x;
   }
   Formula restored(const Formula& x) const { return drops ? scaled(x) : x; }
+  Formula pooled(const Formula& x) const { return groups ? of("group sum", {x}) : x; }
 
   std::optional<Pass> pass_of(const Formulas& written) const {
     const Formula product = of("matmul", {"tensor", "tensor"});
@@ -63,14 +64,14 @@ struct Form {
     const Formula slopes =
         scaled(restored(of("multiply", {of("subtract", {thinned(product), dots}), chances})));
     const Formula queries = of("matmul", {slopes, of("view", {"tensor"})});
-    Formulas backward{dots, queries, of("matmul", {of("view", {slopes}), "tensor"}),
-                      of("matmul", {of("view", {restored(thinned(chances))}), "tensor"})};
+    Formulas backward{dots, queries, pooled(of("matmul", {of("view", {slopes}), "tensor"})),
+                      pooled(of("matmul", {of("view", {restored(thinned(chances))}), "tensor"}))};
     if (written == backward) return Pass::repeatable_backward;
     backward.insert(of("identity", {queries}));
     return written == backward ? std::optional(Pass::gathering_backward) : std::nullopt;
   }
 
-  bool masks, drops;
+  bool masks, drops, groups;
 };
 
 /// Whether the features lie side by side along `axis`, and each run of them starts on 16 bytes.
@@ -95,11 +96,13 @@ bool takes_product(const Graph& graph, const Node& node, const Attention& attent
   const auto takes = [&](const Tensor& tensor, std::size_t axis) {
     return tensor.type == attention.type && has_heads(tensor, axis, attention);
   };
-  if (c.is_virtual) return takes(a, 3) && takes(b, 2) && c.type == CUDNN_DATA_FLOAT;
+  if (c.is_virtual && !a.is_virtual)
+    return takes(a, 3) && takes(b, 2) && c.type == CUDNN_DATA_FLOAT;
   if (!b.is_virtual && (a.type != attention.type || !takes(b, 3))) return false;
   if (!is_read(graph, c)) return takes(c, 3);
+  // Packed: the queries' gradient in f32, or each head's terms for grouped keys in the real type.
   const Integers& sizes = c.sizes;
-  return c.type == CUDNN_DATA_FLOAT &&
+  return c.type == (c.is_virtual ? attention.type : CUDNN_DATA_FLOAT) &&
          c.strides == Integers{sizes[1] * sizes[2] * sizes[3], sizes[2] * sizes[3], sizes[3], 1};
 }
 
@@ -107,7 +110,7 @@ bool takes_node(const Graph& graph, const Node& node, const Attention& attention
   const Tensor& output = node.outputs[0];
   if (output.sizes.size() != 4) return false;
   if (node.name == "matmul") return takes_product(graph, node, attention);
-  if (node.name == "identity") {
+  if (node.name == "identity" || node.name == "group sum") {
     return output.type == attention.type && has_heads(output, 3, attention);
   }
   // Scalars, and the statistics of rows.
@@ -122,12 +125,14 @@ bool takes_node(const Graph& graph, const Node& node, const Attention& attention
 
 std::optional<Attention> Attention::from(const Graph& graph) {
   const auto first = std::ranges::find_if(graph.nodes, [](const Node& node) {
-    return node.name == "matmul" && node.outputs[0].is_virtual;
+    return node.name == "matmul" && node.outputs[0].is_virtual && !node.inputs[0].is_virtual;
   });
   if (first == graph.nodes.end()) return std::nullopt;
   const Formulas written = written_by(graph);
-  for (const Form form : {Form{true, false}, {true, true}, {false, false}, {false, true}}) {
-    const auto pass = form.pass_of(written);
+  const bool groups = first->inputs[0].sizes[1] != first->inputs[1].sizes[1];
+  for (const auto& [masks, drops] :
+       {std::pair(true, false), {true, true}, {false, false}, {false, true}}) {
+    const auto pass = Form{masks, drops, groups}.pass_of(written);
     if (!pass) continue;
     Attention attention{*pass, first->inputs[0].type, first->outputs[0].sizes};
     const bool is_single = attention.scores[2] == 1 && attention.scores[3] == 1;
