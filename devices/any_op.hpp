@@ -60,13 +60,14 @@ using Any = Reference<
     // image_ops.hpp
     NormalizeImages, Convolution, ConvolutionInputGradient, ConvolutionParameterGradient, MaxPool,
     MaxPoolGradient, AveragePool, AveragePoolGradient, FixedBatchNorm, ChannelMoments, BatchNorm,
-    BatchNormGradientSums, BatchNormGradient, BlendStatistics, CountTopHits,
+    BatchNormGradientSums, BatchNormGradient, BlendStatistics, CountTopHits, Upsample,
+    UpsampleGradient,
     // sequence_ops.hpp
     Embedding, EmbeddingGradient, LayerNorm, LayerNormGradient, LinearGelu, LinearInputGeluGradient,
     Gate, GateGradient, Rotary, Attention, AttentionGradient, CachedAttention,
     // general_ops.hpp
-    Multiply, Activate, ActivateGradient, Softmax, SoftmaxGradient, CopyColumns, SumAxis,
-    RepeatAxis,
+    Unary, UnaryGradient, Binary, Softmax, SoftmaxGradient, StridedCopy, Reduce, BatchedMatmul,
+    TakeAlongAxis, ScatterAdd,
     // gather_op.hpp
     Gather>;
 

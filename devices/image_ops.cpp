@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
@@ -6,18 +8,24 @@
 namespace millrace::ops {
 
 std::string to_string(const Window& window) {
-  return fmt::format("{}x{} with stride {} and padding {}", window.height, window.width,
-                     window.stride, window.padding);
+  std::string text = fmt::format("{}x{} with stride {} and padding {}", window.height, window.width,
+                                 window.stride, window.padding);
+  if (window.dilation != 1) text += fmt::format(", dilated by {}", window.dilation);
+  if (window.groups != 1) text += fmt::format(", in {} groups", window.groups);
+  return text;
 }
 
 Shape Window::over(const Shape& input, std::int64_t channels) const {
-  const std::int64_t margin = 2 * std::int64_t{padding};
-  if (input.rank() != 4 || height < 1 || width < 1 || stride < 1 || padding < 0 ||
-      input[1] + margin < height || input[2] + margin < width) {
+  // The places at which it fits along an axis, with a stride of 1.
+  const auto places = [&](int axis, std::int64_t taps) {
+    return input[axis] + (2 * std::int64_t{padding}) - ((taps - 1) * dilation);
+  };
+  if (input.rank() != 4 || std::min({height, width, stride, dilation, groups}) < 1 || padding < 0 ||
+      places(1, height) < 1 || places(2, width) < 1) {
     throw Error("a window of " + to_string(*this) + " does not fit images of " + to_string(input));
   }
-  return {input[0], ((input[1] + margin - height) / stride) + 1,
-          ((input[2] + margin - width) / stride) + 1, channels};
+  return {input[0], ((places(1, height) - 1) / stride) + 1, ((places(2, width) - 1) / stride) + 1,
+          channels};
 }
 
 }  // namespace millrace::ops

@@ -6,6 +6,7 @@
 // with `DeviceOptions::deterministic`.
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <string>
 
@@ -38,20 +39,26 @@ struct Window {
   int width = 1;
   int stride = 1;
   int padding = 0;
+  // Only for convolutions.
+  int dilation = 1;  // the distance between taps
+  int groups = 1;    // of channels; each group of the output sees only its own of the input
+
+  bool is_dense() const { return dilation == 1 && groups == 1; }
 
   /// [samples, rows, columns, channels] of the result for such an input.
   Shape over(const Shape& input, std::int64_t channels) const;
 
-  bool operator==(const Window&) const = default;
+  auto operator<=>(const Window&) const = default;
 };
 
 /// As "3x3 with stride 2 and padding 1".
 std::string to_string(const Window& window);
 
-/// Cross-correlation with zero padding, as PyTorch's `conv2d`.
+/// Cross-correlation with zero padding, as PyTorch's `conv2d`. With groups, a GPU may round a
+/// result before it adds the bias, or the old gradient.
 struct Convolution {
   TensorView input;   // real [samples, height, width, in]
-  TensorView weight;  // real [out, window.height, window.width, in]
+  TensorView weight;  // real [out, window.height, window.width, in / window.groups]
   TensorView bias;    // real [out], or none
   TensorView output;  // real [samples, rows, columns, out]
   Window window;
@@ -96,6 +103,20 @@ struct AveragePool {
 struct AveragePoolGradient {
   TensorView output_gradient, input_gradient;  // real
   Window window;
+};
+
+enum class UpsampleMode : std::uint8_t { nearest, bilinear };
+
+/// PyTorch's `interpolate` to the output's height and width, with no `align_corners` or
+/// `antialias`.
+struct Upsample {
+  TensorView input, output;  // real, with the same samples and channels
+  UpsampleMode mode = UpsampleMode::nearest;
+};
+
+struct UpsampleGradient {
+  TensorView output_gradient, input_gradient;  // real
+  UpsampleMode mode = UpsampleMode::nearest;
 };
 
 /// What batch norm's two forms share:

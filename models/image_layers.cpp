@@ -1,6 +1,9 @@
 #include <cmath>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/image_layers.hpp>
 
@@ -60,10 +63,40 @@ Value global_average_pool(Tape& tape, const Value& input) {
       tape, average_over(tape, input, {static_cast<int>(shape[1]), static_cast<int>(shape[2])}));
 }
 
+Value upsample(Tape& tape, const Value& input, const UpsampleOptions& options) {
+  const Shape shape = input.tensor.shape;
+  if (shape.rank() != 4 || options.scale < 1 || options.height < 0 || options.width < 0) {
+    throw Error(fmt::format(
+        "upsample: needs [samples, height, width, channels] and a scale or size of at least 1, but "
+        "got {}, the scale {} and the size {}x{}",
+        to_string(input.tensor), options.scale, options.height, options.width));
+  }
+  Tensor output =
+      tape.take({shape[0], options.height > 0 ? options.height : shape[1] * options.scale,
+                 options.width > 0 ? options.width : shape[2] * options.scale, shape[3]},
+                input.tensor.type);
+  tape.stream().run(ops::Upsample{input.tensor, output, options.mode});
+  const auto derive = [shape, mode = options.mode](Tape& back, const Tensor& gradient) {
+    Tensor result = back.take(shape, gradient.type);
+    back.stream().run(ops::UpsampleGradient{gradient, result, mode});
+    return result;
+  };
+  return detail::record_unary(tape, std::move(output), input, derive);
+}
+
 Convolution::Convolution(Parameters& parameters, const std::string& name, std::int64_t in,
                          std::int64_t out, const ConvolutionOptions& options)
     : window_(window_of(options.window)) {
-  const Shape shape{out, in, window_.height, window_.width};
+  if (options.dilation < 1 || options.groups < 1 || in % options.groups != 0 ||
+      out % options.groups != 0) {
+    throw Error(fmt::format(
+        "{}: needs a dilation of at least 1, and groups that divide {} and {} channels, but got "
+        "the dilation {} and {} groups",
+        name, in, out, options.dilation, options.groups));
+  }
+  if (options.window.size > 1) window_.dilation = options.dilation;
+  window_.groups = options.groups;
+  const Shape shape{out, in / options.groups, window_.height, window_.width};
   const Initializer uniform =
       uniform_within(1 / std::sqrt(static_cast<double>(shape.with(0, 1).elements())));
   weight_ =

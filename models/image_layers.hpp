@@ -35,17 +35,32 @@ Value average_pool(Tape& tape, const Value& input, const WindowOptions& window);
 /// Each channel's mean: [samples, channels].
 Value global_average_pool(Tape& tape, const Value& input);
 
+using ops::UpsampleMode;
+
+struct UpsampleOptions {
+  int scale = 2;
+  UpsampleMode mode = UpsampleMode::nearest;
+  /// If not 0, the result's, whatever the scale.
+  std::int64_t height = 0, width = 0;
+};
+
+/// PyTorch's `interpolate`, with no `align_corners` or `antialias`.
+Value upsample(Tape& tape, const Value& input, const UpsampleOptions& options = {});
+
 struct ConvolutionOptions {
   WindowOptions window;
   bool bias = true;
   /// Of the weight; PyTorch's if empty.
   Initializer initializer;
+  int dilation = 1;
+  /// It divides `in` and `out`. With as many as `in`, the convolution is depthwise.
+  int groups = 1;
 };
 
 /// PyTorch's `nn.Conv2d`.
 class Convolution {
  public:
-  /// Declares NAME.weight [out, in, size, size] and NAME.bias.
+  /// Declares NAME.weight [out, in / groups, size, size] and NAME.bias.
   Convolution(Parameters& parameters, const std::string& name, std::int64_t in, std::int64_t out,
               const ConvolutionOptions& options = {});
 

@@ -10,15 +10,13 @@ namespace {
 void apply_loss_factors(Tape& tape, const TensorView& plain, const ops::LossGradient& gradient) {
   Stream& stream = tape.stream();
   const Tensor factor = tape.take({1}, DType::f32);
-  const Tensor factors = tape.take(plain.shape, DType::f32);
   if (gradient.loss_scale) {
     stream.run(ops::Convert{gradient.loss_scale, factor, gradient.scale});
   } else {
     stream.run(ops::Zero{factor});
     stream.run(ops::Convert{factor, factor, 0, gradient.scale});
   }
-  stream.run(ops::RepeatAxis{factor.reshaped({1, 1}), factors.reshaped({1, plain.elements(), 1})});
-  stream.run(ops::Multiply{plain, factors, plain});
+  stream.run(ops::Binary{plain, factor, plain, ops::BinaryFunction::multiply});
   stream.run(ops::Convert{plain, gradient.output});
 }
 
@@ -65,10 +63,9 @@ void WeightedCrossEntropy::operator()(Tape& tape, const LossTensors& tensors) co
                             weights.reshaped({rows, 1, 1})});
   // Padding has the loss 0, and has just been given NaN for a weight.
   stream.run(ops::ReluGradient{tensors.losses, weights, weights});
-  stream.run(ops::Multiply{tensors.losses, weights, tensors.losses});
-  const Tensor factors = tape.take(gradient.shape, DType::f32);
-  stream.run(ops::RepeatAxis{weights.reshaped({rows, 1}), factors.reshaped({rows, classes, 1})});
-  stream.run(ops::Multiply{gradient, factors, gradient});
+  constexpr auto times = ops::BinaryFunction::multiply;
+  stream.run(ops::Binary{tensors.losses, weights, tensors.losses, times});
+  stream.run(ops::Binary{gradient, weights.reshaped({rows, 1}), gradient, times});
   apply_loss_factors(tape, gradient, tensors.gradient);
 }
 

@@ -89,30 +89,6 @@ void plan_update(Bench& b) {
   b.run(ops::PlanUpdate{b.result(b.state({})), b.reals({3}, f32, 1), b.reals({1}, f64, 1), rule});
 }
 
-void activations(Bench& b) {
-  for (const auto function : {ops::SmoothActivation::sigmoid, ops::SmoothActivation::tanh}) {
-    b.run(ops::Activate{outputs(b), b.result(outputs(b)), function});
-  }
-}
-
-void activation_gradients(Bench& b) {
-  for (const auto function : {ops::SmoothActivation::sigmoid, ops::SmoothActivation::tanh}) {
-    b.run(ops::ActivateGradient{outputs(b), outputs(b), b.result(outputs(b)), function});
-  }
-}
-
-void axis_sums(Bench& b) {
-  for (const std::int64_t inner : {1, 37}) {
-    b.run(ops::SumAxis{b.reals({3, rows, inner}), b.result(b.reals({3, inner})), 0.25F});
-  }
-}
-
-void axis_repeats(Bench& b) {
-  for (const std::int64_t inner : {1, 37}) {
-    b.run(ops::RepeatAxis{b.reals({3, inner}), b.result(b.reals({3, rows, inner})), 0.25F});
-  }
-}
-
 }  // namespace
 
 std::vector<Probe> basic_probes() {
@@ -136,17 +112,6 @@ std::vector<Probe> basic_probes() {
       {"SgdUpdate", [](Bench& b) { b.run(ops::SgdUpdate{target(b), moment(b), 0.9F, true}); }},
       {"AdamUpdate", [](Bench& b) { b.run(ops::AdamUpdate{target(b), moment(b), moment(b)}); }},
       {"RmspropUpdate", [](Bench& b) { b.run(ops::RmspropUpdate{target(b), moment(b)}); }},
-      {"Multiply",
-       [](Bench& b) { b.run(ops::Multiply{outputs(b), outputs(b), b.result(outputs(b))}); }},
-      {"Activate", activations},
-      {"ActivateGradient", activation_gradients},
-      {"Softmax", [](Bench& b) { b.run(ops::Softmax{outputs(b), b.result(outputs(b))}); }},
-      {"SoftmaxGradient",
-       [](Bench& b) { b.run(ops::SoftmaxGradient{outputs(b), outputs(b), b.result(outputs(b))}); }},
-      {"CopyColumns",
-       [](Bench& b) { b.run(ops::CopyColumns{outputs(b), b.result(inputs(b)), 3, 8, 29}); }},
-      {"SumAxis", axis_sums},
-      {"RepeatAxis", axis_repeats},
   };
 }
 

@@ -57,6 +57,25 @@ void convolution(Bench& b) {
       images(b), b.reals(filter(channels)), {}, b.result(b.reals(after())), window});
 }
 
+void sparse_convolutions(Bench& b) {
+  for (const ops::Window sparse : {ops::Window{3, 3, 2, 2, 2, 1}, ops::Window{3, 3, 2, 1, 1, 2},
+                                   ops::Window{3, 3, 2, 1, 1, channels}}) {
+    const Shape weight = filter(channels / sparse.groups);
+    b.run(ops::Convolution{images(b), b.reals(weight), {}, b.result(b.reals(after())), sparse});
+    b.run(ops::ConvolutionInputGradient{b.reals(after()), b.reals(weight), b.result(images(b)),
+                                        sparse});
+    b.run(ops::ConvolutionParameterGradient{
+        b.reals(after()), images(b), b.result(b.reals(weight, f32)), {}, sparse});
+  }
+}
+
+void upsample(Bench& b) {
+  for (const auto mode : {ops::UpsampleMode::nearest, ops::UpsampleMode::bilinear}) {
+    b.run(ops::Upsample{b.reals(after()), b.result(images(b)), mode});
+    b.run(ops::UpsampleGradient{images(b), b.result(b.reals(after())), mode});
+  }
+}
+
 void convolution_input_gradient(Bench& b) {
   for (const bool accumulate : {false, true}) {
     b.run(ops::ConvolutionInputGradient{b.reals(after()), b.reals(filter(channels)),
@@ -142,6 +161,8 @@ std::vector<Probe> image_probes() {
        convolution_parameter_gradient,
        false,
        {.rounds_to_real = true}},
+      {"Convolution with groups or dilation", sparse_convolutions, false, {.rounds_to_real = true}},
+      {"Upsample and its gradient", upsample},
       {"MaxPool and its gradient", max_pool},
       {"AveragePool and its gradient", average_pool},
       {"FixedBatchNorm", fixed_batch_norm},

@@ -47,7 +47,7 @@ std::string first_difference(const Results& actual, const Results& expected, boo
 
 std::vector<DoctorReport::OpResult> check_ops(Device& device, Device& reference) {
   std::vector<DoctorReport::OpResult> results;
-  const std::array groups{basic_probes(), image_probes(), sequence_probes()};
+  const std::array groups{basic_probes(), general_probes(), image_probes(), sequence_probes()};
   for (const Probe& probe : groups | std::views::join) {
     for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
       if ((probe.only_f32 && type != DType::f32) || !device.supports(type)) continue;

@@ -68,6 +68,7 @@ struct Probe {
 };
 
 std::vector<Probe> basic_probes();
+std::vector<Probe> general_probes();
 std::vector<Probe> image_probes();
 std::vector<Probe> sequence_probes();
 

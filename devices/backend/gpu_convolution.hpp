@@ -11,18 +11,19 @@ namespace millrace::backend {
 
 /// Unless they are to stay in plain f32, channels are padded to whole 16 bytes. An input with
 /// fewer, such as a photograph, is *folded* instead: a pixel then holds the window's width from
-/// each of `stride` rows, and the window becomes one column with a stride of 1.
+/// each of `stride` rows, and the window becomes one column with a stride of 1. Groups stay as
+/// they are.
 struct GpuConvolution {
   GpuConvolution(const TensorView& images, std::int64_t out, const ops::Window& given, bool tf32,
                  bool may_fold = true)
       : input(images.shape), out_channels(out), window(given) {
-    if (images.type == DType::f32 && !tf32) return;
+    if ((images.type == DType::f32 && !tf32) || given.groups > 1) return;
     const auto multiple = static_cast<std::int64_t>(16 / size_of(images.type));
     const auto whole = [&](std::int64_t count) {
       return (count + multiple - 1) / multiple * multiple;
     };
     out_channels = whole(out);
-    if (!may_fold || input[3] >= multiple || given.width == 1) {
+    if (!may_fold || input[3] >= multiple || given.width == 1 || given.dilation > 1) {
       input = input.with(3, whole(input[3]));
       return;
     }

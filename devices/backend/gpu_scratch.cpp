@@ -46,8 +46,8 @@ class GpuScratch final : public ScratchForecast {
     const auto size = static_cast<std::int64_t>(size_of(input.type));
     const std::int64_t input_bytes = size * form.input.elements();
     const std::int64_t output_bytes = size * output.shape.with(3, form.out_channels).elements();
-    const std::int64_t weight_bytes =
-        size * form.out_channels * form.window.height * form.window.width * form.input[3];
+    const std::int64_t weight_bytes = size * form.out_channels * form.window.height *
+                                      form.window.width * form.input[3] / form.window.groups;
 
     std::int64_t bytes = written == Written::input ? output.elements() : form.input.elements();
     if (copies_input) bytes += input_bytes;

@@ -15,21 +15,29 @@ struct Cost {
 
   static Cost of(const ops::OneOf<ops::Custom, ops::PlanUpdate> auto& /*op*/) { return {}; }
   static Cost of(const ops::Zero& op) { return {bytes_of(op.output)}; }
-  static Cost of(const ops::OneOf<ops::Convert, ops::Relu, ops::Dropout, ops::Activate,
-                                  ops::Softmax, ops::SumAxis, ops::RepeatAxis, ops::NormalizeImages,
-                                  ops::AveragePool> auto& op) {
+  static Cost of(
+      const ops::OneOf<ops::Convert, ops::Relu, ops::Dropout, ops::Unary, ops::Softmax, ops::Reduce,
+                       ops::NormalizeImages, ops::AveragePool, ops::Upsample> auto& op) {
     return {bytes_of(op.input, op.output)};
   }
-  static Cost of(const ops::OneOf<ops::Add, ops::Multiply> auto& op) {
+  static Cost of(const ops::OneOf<ops::Add, ops::Binary> auto& op) {
     return {bytes_of(op.left, op.right, op.output)};
   }
-  static Cost of(
-      const ops::OneOf<ops::ReluGradient, ops::ActivateGradient, ops::SoftmaxGradient> auto& op) {
+  static Cost of(const ops::OneOf<ops::ReluGradient, ops::SoftmaxGradient> auto& op) {
     return {bytes_of(op.output, op.output_gradient, op.input_gradient)};
   }
-  static Cost of(const ops::CopyColumns& op) {
-    return {2 * bytes_of(op.input.slice(0, {op.input.shape[0], op.count}))};
+  static Cost of(const ops::UnaryGradient& op) { return {3 * bytes_of(op.saved)}; }
+  static Cost of(const ops::StridedCopy& op) {
+    return {2 * static_cast<double>(op.extents.elements() * size_of(op.input.type))};
   }
+  static Cost of(const ops::BatchedMatmul& op) {
+    return {bytes_of(op.left, op.right, op.output),
+            2 * static_cast<double>(op.output.elements() * op.depth()), op.output.type};
+  }
+  static Cost of(const ops::TakeAlongAxis& op) {
+    return {bytes_of(op.indices, op.output, op.output)};
+  }
+  static Cost of(const ops::ScatterAdd& op) { return {bytes_of(op.input, op.indices, op.sums)}; }
   static Cost of(const ops::Gather& op) { return {2 * bytes_of(op.inputs)}; }
   static Cost of(const ops::OneOf<ops::Linear, ops::LinearGelu, ops::Convolution> auto& op) {
     return matmul(op.input, op.output, op.weight);
@@ -62,7 +70,7 @@ struct Cost {
   static Cost of(const ops::MaxPoolGradient& op) {
     return {bytes_of(op.output_gradient, op.winners, op.input_gradient)};
   }
-  static Cost of(const ops::AveragePoolGradient& op) {
+  static Cost of(const ops::OneOf<ops::AveragePoolGradient, ops::UpsampleGradient> auto& op) {
     return {bytes_of(op.output_gradient, op.input_gradient)};
   }
   static Cost of(const ops::FixedBatchNorm& op) { return {bytes_of(op.norm)}; }

@@ -2,6 +2,7 @@
 #include <array>
 #include <cstring>
 
+#include <millrace/devices/backend/strided_rows.hpp>
 #include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
 #include <millrace/devices/random.hpp>
@@ -22,10 +23,14 @@ class Span {
   std::int64_t count() const { return count_; }
 
   /// The values of at most two tensors.
-  const float* read(const TensorView& tensor) {
-    if (tensor.type == DType::f32) return tensor.as<float>() + first_;
+  const float* read(const TensorView& tensor) { return read(tensor, first_, 1); }
+
+  /// The same from another place. With a `step` of 0 it repeats one value, for a block at most.
+  const float* read(const TensorView& tensor, std::int64_t first, std::int64_t step) {
+    if (tensor.type == DType::f32 && step != 0) return tensor.as<float>() + first;
     float* block = blocks_.at(reads_++).data();
-    loops::widen(tensor, first_, count_, block);
+    loops::widen(tensor, first, step == 0 ? 1 : count_, block);
+    if (step == 0) std::fill_n(block + 1, count_ - 1, *block);
     return block;
   }
 
@@ -91,22 +96,32 @@ void Kernels::run(const ops::ReluGradient& op) {
   });
 }
 
-void Kernels::run(const ops::Multiply& op) {
+void Kernels::run(const ops::Unary& op) {
   fill(workers_, op.output, [&](Span& part, float* results) {
-    loops::product(part.read(op.left), part.read(op.right), part.count(), results);
+    loops::unary(op.function, part.read(op.input), part.count(), results);
   });
 }
 
-void Kernels::run(const ops::Activate& op) {
-  fill(workers_, op.output, [&](Span& part, float* results) {
-    loops::activate(op.function, part.read(op.input), part.count(), results);
-  });
-}
-
-void Kernels::run(const ops::ActivateGradient& op) {
+void Kernels::run(const ops::UnaryGradient& op) {
   fill(workers_, op.input_gradient, [&](Span& part, float* results) {
-    loops::activate_gradient(op.function, part.read(op.output), part.read(op.output_gradient),
-                             part.count(), results);
+    loops::unary_gradient(op.function, part.read(op.saved), part.read(op.output_gradient),
+                          part.count(), results);
+  });
+}
+
+void Kernels::run(const ops::Binary& op) {
+  const backend::StridedRows block(op);
+  workers_.split(op.output.elements(), 1, [&](std::int64_t first, std::int64_t count) {
+    for (const std::int64_t end = first + count; first < end; first += count) {
+      const std::int64_t row = first / block.width();
+      const std::int64_t column = first - (row * block.width());
+      const backend::StridedRows::Pair at = block.offsets(row, column);
+      count = std::min({block_elements, block.width() - column, end - first});
+      fill(op.output, first, count, [&](Span& part, float* results) {
+        loops::binary(op.function, part.read(op.left, at.first, block.steps().first),
+                      part.read(op.right, at.second, block.steps().second), count, results);
+      });
+    }
   });
 }
 

@@ -8,7 +8,6 @@
 // These follow foreach_target.h, which compiles this file once for each instruction set.
 #include <hwy/highway.h>
 
-#include <millrace/devices/cpu/exponential-inl.hpp>
 #include <millrace/devices/cpu/vectors-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
@@ -88,45 +87,9 @@ void relu_gradient_run(const float* output, const float* gradient, std::int64_t 
   });
 }
 
-HWY_INLINE Vector sigmoid_of(Vector x) {
-  const Vector small = exponential(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
-}
-
-HWY_INLINE Vector tanh_of(Vector x) {
-  const Vector size = hn::Abs(x);
-  const Vector small = exponential(hn::Mul(size, splat(-2)));
-  const Vector quotient = hn::Div(hn::Sub(splat(1), small), hn::Add(splat(1), small));
-  // Near 0 that difference cancels, and Taylor's series takes over.
-  const Vector square = hn::Mul(x, x);
-  Vector series = splat(62.0F / 2835);
-  HWY_UNROLL(4)
-  for (const float factor : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
-    series = hn::MulAdd(series, square, splat(factor));
-  }
-  return hn::IfThenElse(hn::Lt(size, splat(0.25F)), hn::Mul(series, x), hn::CopySign(quotient, x));
-}
-
-void product_run(const float* left, const float* right, std::int64_t count, float* output) {
+void add_scaled_run(const float* values, float weight, std::int64_t count, float* sums) {
   for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    piece.store(hn::Mul(piece.load(left), piece.load(right)), output);
-  });
-}
-
-void activate_run(bool is_tanh, const float* input, std::int64_t count, float* output) {
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    const Vector x = piece.load(input);
-    piece.store(is_tanh ? tanh_of(x) : sigmoid_of(x), output);
-  });
-}
-
-// The slopes are (1 - y) y and (1 - y) (1 + y).
-void activate_gradient_run(bool is_tanh, const float* output, const float* gradient,
-                           std::int64_t count, float* result) {
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    const Vector y = piece.load(output);
-    const Vector slope = hn::Mul(hn::Sub(splat(1), y), hn::Add(y, splat(is_tanh ? 1 : 0)));
-    piece.store(hn::Mul(slope, piece.load(gradient)), result);
+    piece.store(hn::MulAdd(piece.load(values), splat(weight), piece.load(sums)), sums);
   });
 }
 
@@ -188,9 +151,7 @@ HWY_EXPORT(narrow_run);
 HWY_EXPORT(add_run);
 HWY_EXPORT(relu_run);
 HWY_EXPORT(relu_gradient_run);
-HWY_EXPORT(product_run);
-HWY_EXPORT(activate_run);
-HWY_EXPORT(activate_gradient_run);
+HWY_EXPORT(add_scaled_run);
 HWY_EXPORT(dropout_run);
 HWY_EXPORT(add_rows_run);
 HWY_EXPORT(target);
@@ -228,19 +189,8 @@ void loops::relu_gradient(const float* output, const float* gradient, std::int64
   HWY_DYNAMIC_DISPATCH(relu_gradient_run)(output, gradient, count, result);
 }
 
-void loops::product(const float* left, const float* right, std::int64_t count, float* output) {
-  HWY_DYNAMIC_DISPATCH(product_run)(left, right, count, output);
-}
-
-void loops::activate(ops::SmoothActivation function, const float* input, std::int64_t count,
-                     float* output) {
-  HWY_DYNAMIC_DISPATCH(activate_run)(function == ops::SmoothActivation::tanh, input, count, output);
-}
-
-void loops::activate_gradient(ops::SmoothActivation function, const float* output,
-                              const float* gradient, std::int64_t count, float* result) {
-  const bool is_tanh = function == ops::SmoothActivation::tanh;
-  HWY_DYNAMIC_DISPATCH(activate_gradient_run)(is_tanh, output, gradient, count, result);
+void loops::add_scaled(const float* values, float weight, std::int64_t count, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_scaled_run)(values, weight, count, sums);
 }
 
 void loops::dropout(const float* input, std::int64_t count, float* output, std::uint64_t key,

@@ -131,4 +131,37 @@ void Kernels::run(const ops::AveragePoolGradient& op) {
   unpool(op.output_gradient, op.input_gradient, op.window, {});
 }
 
+void Kernels::interpolate(const backend::InterpolationJob& job) {
+  const float* source = widened(job.source, Slot::left);
+  float* result = place(job.result, Slot::result);
+  const std::int64_t channels = job.result.shape[3];
+  const std::int64_t source_line = channels * job.across.sources();
+  const std::int64_t result_line = channels * job.across.results();
+  for_image_rows(workers_, job.result.shape, [&](std::int64_t sample, std::int64_t y) {
+    float* line = result + (((sample * job.down.results()) + y) * result_line);
+    std::fill_n(line, result_line, 0.0F);
+    const auto rows = job.down.sources_of(static_cast<int>(y));
+    for (int x = 0; x < job.across.results(); ++x) {
+      const auto columns = job.across.sources_of(x);
+      for (int row = rows.first; row < rows.end; ++row) {
+        const float* from = source + (((sample * job.down.sources()) + row) * source_line);
+        const float weight = job.down.weight(static_cast<int>(y), row);
+        for (int column = columns.first; column < columns.end; ++column) {
+          loops::add_scaled(from + (column * channels), weight * job.across.weight(x, column),
+                            channels, line + (x * channels));
+        }
+      }
+    }
+  });
+  settle(result, job.result);
+}
+
+void Kernels::run(const ops::Upsample& op) {
+  interpolate(backend::InterpolationJob(op));
+}
+
+void Kernels::run(const ops::UpsampleGradient& op) {
+  interpolate(backend::InterpolationJob(op));
+}
+
 }  // namespace millrace::cpu

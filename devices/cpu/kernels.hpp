@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <millrace/devices/backend/interpolation.hpp>
 #include <millrace/devices/cpu/convolution/choice.hpp>
 #include <millrace/devices/cpu/onednn.hpp>
 #include <millrace/devices/cpu/scratch.hpp>
@@ -26,9 +27,9 @@ class Kernels {
   void run(const ops::Add& op);
   void run(const ops::Relu& op);
   void run(const ops::ReluGradient& op);
-  void run(const ops::Multiply& op);
-  void run(const ops::Activate& op);
-  void run(const ops::ActivateGradient& op);
+  void run(const ops::Unary& op);
+  void run(const ops::UnaryGradient& op);
+  void run(const ops::Binary& op);
   void run(const ops::Dropout& op);
 
   // gather.cpp
@@ -55,9 +56,11 @@ class Kernels {
   // general.cpp
   void run(const ops::Softmax& op);
   void run(const ops::SoftmaxGradient& op);
-  void run(const ops::CopyColumns& op);
-  void run(const ops::SumAxis& op);
-  void run(const ops::RepeatAxis& op);
+  void run(const ops::StridedCopy& op);
+  void run(const ops::Reduce& op);
+  void run(const ops::BatchedMatmul& op);
+  void run(const ops::TakeAlongAxis& op);
+  void run(const ops::ScatterAdd& op);
 
   // images.cpp
   void run(const ops::NormalizeImages& op);
@@ -68,6 +71,8 @@ class Kernels {
   void run(const ops::MaxPoolGradient& op);
   void run(const ops::AveragePool& op);
   void run(const ops::AveragePoolGradient& op);
+  void run(const ops::Upsample& op);
+  void run(const ops::UpsampleGradient& op);
 
   // batch_norm.cpp
   void run(const ops::FixedBatchNorm& op);
@@ -117,6 +122,7 @@ class Kernels {
   /// Without `winners`, it is the gradient of the average.
   void unpool(const TensorView& output_gradient, const TensorView& input_gradient,
               const ops::Window& window, const TensorView& winners);
+  void interpolate(const backend::InterpolationJob& job);
 
   /// `factors` is each channel's scale over its deviation.
   void normalize(const ops::Normalization& norm, const float* input, const float* mean,

@@ -25,11 +25,16 @@ void narrow(const float* from, std::int64_t count, const TensorView& to, std::in
 void add(const float* left, const float* right, std::int64_t count, float* output);
 void relu(const float* input, std::int64_t count, float* output);
 void relu_gradient(const float* output, const float* gradient, std::int64_t count, float* result);
-void product(const float* left, const float* right, std::int64_t count, float* output);
-void activate(ops::SmoothActivation function, const float* input, std::int64_t count,
-              float* output);
-void activate_gradient(ops::SmoothActivation function, const float* output, const float* gradient,
-                       std::int64_t count, float* result);
+/// sums += values * weight.
+void add_scaled(const float* values, float weight, std::int64_t count, float* sums);
+void unary(const ops::UnaryFunction& function, const float* input, std::int64_t count,
+           float* output);
+void unary_gradient(const ops::UnaryFunction& function, const float* saved, const float* gradient,
+                    std::int64_t count, float* result);
+void binary(ops::BinaryFunction function, const float* left, const float* right, std::int64_t count,
+            float* output);
+/// The largest or the least, or NaN if there is one.
+float extreme(const float* values, std::int64_t count, bool is_maximum);
 /// Keeps element j, times `scale`, if 32-bit draw `first + j` of `key` reaches `threshold`. `first`
 /// is even.
 void dropout(const float* input, std::int64_t count, float* output, std::uint64_t key,

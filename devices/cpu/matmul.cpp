@@ -38,14 +38,22 @@ bool has_few_rows(const Matmul& matmul) {
          matmul.columns * matmul.depth >= Workers::least_shared_elements;
 }
 
+}  // namespace
+
+Matmul first_matmul(const ops::BatchedMatmul& op, const float* left, const float* right,
+                    float* result) {
+  Matmul matmul{left, right, result, op.output.shape[1], op.output.shape[2], op.depth()};
+  if (op.left_transposed) matmul.transposed = Transposed::left;
+  if (op.right_transposed) matmul.transposed = Transposed::right;
+  return matmul;
+}
+
 bool is_small_matmul(const Matmul& matmul) {
   // In multiply-adds. Up to here one core needs at most 150 microseconds, too little to share, and
   // from about here on packing pays for itself.
   constexpr std::int64_t largest_small_matmul = 6'000'000;
   return matmul.rows * matmul.columns <= largest_small_matmul / matmul.depth;
 }
-
-}  // namespace
 
 std::int64_t work_floats(const Matmul& matmul, int threads) {
   if (has_few_rows(matmul) || is_small_matmul(matmul)) return 0;

@@ -5,6 +5,7 @@
 
 #include <millrace/devices/cpu/scratch.hpp>
 #include <millrace/devices/cpu/workers.hpp>
+#include <millrace/devices/general_ops.hpp>
 
 namespace millrace::cpu {
 
@@ -29,6 +30,13 @@ struct Matmul {
   // Only with `Transposed::left`: each of its rows' sums is added to these.
   float* left_sums = nullptr;  // [rows]
 };
+
+/// The first of the op's matmuls, on these f32 values.
+Matmul first_matmul(const ops::BatchedMatmul& op, const float* left, const float* right,
+                    float* result);
+
+/// Whether it is too little work to share among threads.
+bool is_small_matmul(const Matmul& matmul);
 
 /// Register-tiled kernels that read the operands where they lie. While those fit the caches, this
 /// beats oneDNN, which first packs them. Without `left_sums`.

@@ -119,34 +119,61 @@ Plan build(const dnnl::engine& engine, const Matmul& p) {
           {choice, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}}};
 }
 
-Plan build(const dnnl::engine& engine, const ConvolutionJob& job) {
-  const auto& [samples, in, out, down, across] = job.sizes;
-  const Layout input = layout_of({samples, in, down.inputs, across.inputs}, Tag::nhwc);
-  const Layout output = layout_of({samples, out, down.outputs, across.outputs}, Tag::nhwc);
-  const Layout ours = layout_of({out, in, down.taps, across.taps}, Tag::ohwi);
-  const Layout any = layout_of(ours.get_dims(), Tag::any);
-  const dnnl::memory::dims strides{down.stride, across.stride};
-  const dnnl::memory::dims padding{down.padding, across.padding};
-  constexpr auto direct = dnnl::algorithm::convolution_direct;
-  const auto plan = [&](const dnnl::primitive_desc& choice, const Layout& theirs,
-                        std::initializer_list<int> arguments) {
-    const dnnl::reorder::primitive_desc reorder(engine, ours, engine, theirs, attributes());
-    return Plan{choice.impl_info_str(),
-                {choice, arguments},
-                {reorder, {DNNL_ARG_FROM, DNNL_ARG_TO}},
-                floats_in(theirs)};
-  };
+/// A convolution's kernel, and the reorder between its weights and ours.
+struct ConvolutionChoice {
+  ConvolutionChoice(const dnnl::engine& engine, const ConvolutionJob& job) {
+    const auto& [samples, in, out, down, across, dilation, groups] = job.sizes;
+    const Layout input = layout_of({samples, in, down.inputs, across.inputs}, Tag::nhwc);
+    const Layout output = layout_of({samples, out, down.outputs, across.outputs}, Tag::nhwc);
+    const Layout ours =
+        groups == 1
+            ? layout_of({out, in, down.taps, across.taps}, Tag::ohwi)
+            : layout_of({groups, out / groups, in / groups, down.taps, across.taps}, Tag::gohwi);
+    const Layout any = layout_of(ours.get_dims(), Tag::any);
+    const dnnl::memory::dims strides{down.stride, across.stride};
+    const dnnl::memory::dims gaps{dilation - 1, dilation - 1};
+    const dnnl::memory::dims padding{down.padding, across.padding};
+    constexpr auto direct = dnnl::algorithm::convolution_direct;
 
-  const dnnl::convolution_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training,
-                                                          direct, input, any, output, strides,
-                                                          padding, padding, attributes());
-  if (job.direction == Direction::forward) {
-    return plan(forward, forward.weights_desc(), {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
+    const dnnl::convolution_forward::primitive_desc forward(
+        engine, dnnl::prop_kind::forward_training, direct, input, any, output, strides, gaps,
+        padding, padding, attributes());
+    if (job.direction == Direction::to_weight) {
+      main = dnnl::convolution_backward_weights::primitive_desc(engine, direct, input, any, output,
+                                                                strides, gaps, padding, padding,
+                                                                forward, attributes());
+      theirs = main.diff_weights_desc();
+      reorder = {engine, theirs, engine, ours, attributes(job.accumulate)};
+      return;
+    }
+    main = forward;
+    if (job.direction == Direction::to_input) {
+      main = dnnl::convolution_backward_data::primitive_desc(engine, direct, input, any, output,
+                                                             strides, gaps, padding, padding,
+                                                             forward, attributes());
+    }
+    theirs = main.weights_desc();
+    reorder = {engine, ours, engine, theirs, attributes()};
   }
-  const dnnl::convolution_backward_data::primitive_desc backward(
-      engine, direct, input, any, output, strides, padding, padding, forward, attributes());
-  return plan(backward, backward.weights_desc(),
-              {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST});
+
+  std::int64_t work_floats() const {
+    return floats_in(theirs) +
+           std::max(floats_in(main.scratchpad_desc()), floats_in(reorder.scratchpad_desc()));
+  }
+
+  dnnl::primitive_desc main;
+  dnnl::reorder::primitive_desc reorder;
+  Layout theirs;
+};
+
+Plan build(const dnnl::engine& engine, const ConvolutionJob& job) {
+  const ConvolutionChoice choice(engine, job);
+  return {choice.main.impl_info_str(),
+          {choice.main,
+           {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS,
+            DNNL_ARG_DIFF_DST}},
+          {choice.reorder, {DNNL_ARG_FROM, DNNL_ARG_TO}},
+          floats_in(choice.theirs)};
 }
 
 std::string to_string(const Matmul& matmul) {
@@ -155,9 +182,9 @@ std::string to_string(const Matmul& matmul) {
 }
 
 std::string to_string(const ConvolutionJob& job) {
-  const auto& [samples, in, out, down, across] = job.sizes;
+  const auto& [samples, in, out, down, across, dilation, groups] = job.sizes;
   return "a convolution of " + to_string(Shape{samples, down.inputs, across.inputs, in}) +
-         " with " + to_string(Shape{out, down.taps, across.taps, in});
+         " with " + to_string(Shape{out, down.taps, across.taps, in / groups});
 }
 
 }  // namespace
@@ -177,7 +204,7 @@ class OneDnn::Library {
                 {p.rows, p.columns, p.depth, p.transposed, p.bias != nullptr, p.accumulate}, p);
   }
   const Plan& plan(const ConvolutionJob& job) {
-    return find(convolutions_, {job.sizes, job.direction}, job);
+    return find(convolutions_, {job.sizes, job.direction, job.accumulate}, job);
   }
 
  private:
@@ -193,7 +220,7 @@ class OneDnn::Library {
   dnnl::stream stream_ = dnnl::threadpool_interop::make_stream(engine_, &pool_);
   std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t, Transposed, bool, bool>, Plan>
       matmuls_;
-  std::map<std::tuple<Sliding, Direction>, Plan> convolutions_;
+  std::map<std::tuple<Sliding, Direction, bool>, Plan> convolutions_;
 };
 
 OneDnn::OneDnn(Workers& workers, Scratch& scratch) : workers_(&workers), scratch_(&scratch) {}
@@ -231,20 +258,29 @@ std::int64_t OneDnn::work_floats(const Matmul& matmul, int threads) {
   return floats_in(choose({dnnl::engine::kind::cpu, 0}, matmul).scratchpad_desc());
 }
 
+std::int64_t OneDnn::work_floats(const ConvolutionJob& job, int threads) {
+  dnnl_threadpool_interop_set_max_concurrency(threads);
+  return ConvolutionChoice({dnnl::engine::kind::cpu, 0}, job).work_floats();
+}
+
 void OneDnn::run(const ConvolutionJob& job) {
   with_plan(job, [&](const Plan& plan) {
     const std::int64_t most = std::max(plan.main.scratch_floats(), plan.reorder.scratch_floats());
     const float* weights = scratch_->take(Slot::work, plan.weight_floats + most);
     const float* rest = weights + plan.weight_floats;
-    plan.reorder.run(
-        library_->stream(),
-        {{DNNL_ARG_FROM, job.weight}, {DNNL_ARG_TO, weights}, {DNNL_ARG_SCRATCHPAD, rest}});
+    const auto reorder = [&](const float* from, const float* to) {
+      plan.reorder.run(library_->stream(),
+                       {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}, {DNNL_ARG_SCRATCHPAD, rest}});
+    };
+    if (job.direction != Direction::to_weight) reorder(job.weight, weights);
     plan.main.run(library_->stream(), {{DNNL_ARG_SRC, job.input},
                                        {DNNL_ARG_DIFF_SRC, job.result},
                                        {DNNL_ARG_WEIGHTS, weights},
+                                       {DNNL_ARG_DIFF_WEIGHTS, weights},
                                        {DNNL_ARG_DST, job.result},
                                        {DNNL_ARG_DIFF_DST, job.output},
                                        {DNNL_ARG_SCRATCHPAD, rest}});
+    if (job.direction == Direction::to_weight) reorder(weights, job.result);
   });
 }
 

@@ -20,15 +20,15 @@ class OneDnn {
 
   /// Without the ReLU, since oneDNN's turns NaN into 0.
   void run(const Matmul& matmul);
-  /// `forward` or `to_input`.
   void run(const ConvolutionJob& job);
 
   /// The kernel that oneDNN picks, as "brg_conv_fwd:avx2". These read no tensor.
   std::string implementation(const Matmul& matmul);
   std::string implementation(const ConvolutionJob& job);
 
-  /// What `run` takes of `Slot::work`. It builds no primitive.
+  /// What `run` takes of `Slot::work`. These build no primitive.
   static std::int64_t work_floats(const Matmul& matmul, int threads);
+  static std::int64_t work_floats(const ConvolutionJob& job, int threads);
 
   /// How many primitives have been built. Safe from any thread.
   std::int64_t plans() const { return plans_; }

@@ -87,8 +87,14 @@ class SlotForecast final : public backend::ScratchForecast {
   void add(const ops::CrossEntropy& op) { take(Slot::work, threads_ * op.logits.shape[1]); }
   void add(const ops::CountTopHits& op) { widen(op.logits, {}, {}); }
   void add(const ops::Softmax& op) { widen(op.input, {}, op.output); }
-  void add(const ops::SumAxis& op) { widen(op.input, {}, op.output); }
-  void add(const ops::RepeatAxis& op) { widen(op.input, {}, op.output); }
+  void add(const ops::Reduce& op) { widen(op.input, {}, op.output); }
+  void add(const ops::TakeAlongAxis& op) { widen(op.input, {}, op.output); }
+  void add(const ops::ScatterAdd& op) { widen(op.input, {}, {}); }
+  void add(const ops::BatchedMatmul& op) {
+    widen(op.left, op.right, op.output);
+    const Matmul first = first_matmul(op, nullptr, nullptr, nullptr);
+    multiply({nullptr, {first.rows, first.columns}}, first.depth, first.transposed);
+  }
   void add(const ops::SoftmaxGradient& op) {
     widen(op.output, op.output_gradient, op.input_gradient);
   }
@@ -98,6 +104,8 @@ class SlotForecast final : public backend::ScratchForecast {
   void add(const ops::AveragePool& op) { widen(op.input, {}, op.output); }
   void add(const ops::MaxPoolGradient& op) { widen(op.output_gradient, {}, op.input_gradient); }
   void add(const ops::AveragePoolGradient& op) { widen(op.output_gradient, {}, op.input_gradient); }
+  void add(const ops::Upsample& op) { widen(op.input, {}, op.output); }
+  void add(const ops::UpsampleGradient& op) { widen(op.output_gradient, {}, op.input_gradient); }
   void add(const ops::Convolution& op) {
     widen(op.input, op.weight, op.output);
     convolve(op.input, op.output, op.window, Direction::forward);

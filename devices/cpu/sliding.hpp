@@ -49,14 +49,19 @@ struct Axis {
 struct Sliding {
   std::int64_t samples, in, out;
   Axis down, across;
+  /// The axes know nothing of these, so only oneDNN takes others than 1.
+  std::int64_t dilation, groups;
 
   Sliding(const Shape& input, const Shape& output, const ops::Window& window)
       : samples(input[0]),
         in(input[3]),
         out(output[3]),
         down{input[1], output[1], window.height, window.stride, window.padding},
-        across{input[2], output[2], window.width, window.stride, window.padding} {}
+        across{input[2], output[2], window.width, window.stride, window.padding},
+        dilation(window.dilation),
+        groups(window.groups) {}
 
+  bool is_dense() const { return dilation == 1 && groups == 1; }
   std::int64_t taps() const { return down.taps * across.taps; }
   /// Of one sample.
   std::int64_t output_pixels() const { return down.outputs * across.outputs; }

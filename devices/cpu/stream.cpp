@@ -14,14 +14,14 @@ namespace {
 template <class Op>
 concept SkippedInWarmUp =
     ops::OneOf<Op, ops::Linear, ops::LinearInputGradient, ops::LinearParameterGradient,
-               ops::CrossEntropy, ops::NormalizeImages, ops::Convolution,
-               ops::ConvolutionInputGradient, ops::ConvolutionParameterGradient, ops::MaxPool,
-               ops::MaxPoolGradient, ops::AveragePool, ops::AveragePoolGradient,
-               ops::FixedBatchNorm, ops::ChannelMoments, ops::BatchNorm, ops::BatchNormGradientSums,
-               ops::BatchNormGradient, ops::Embedding, ops::EmbeddingGradient, ops::LayerNorm,
-               ops::LayerNormGradient, ops::LinearGelu, ops::LinearInputGeluGradient, ops::Gate,
-               ops::GateGradient, ops::Rotary, ops::Attention, ops::AttentionGradient,
-               ops::CachedAttention>;
+               ops::BatchedMatmul, ops::Upsample, ops::UpsampleGradient, ops::CrossEntropy,
+               ops::NormalizeImages, ops::Convolution, ops::ConvolutionInputGradient,
+               ops::ConvolutionParameterGradient, ops::MaxPool, ops::MaxPoolGradient,
+               ops::AveragePool, ops::AveragePoolGradient, ops::FixedBatchNorm, ops::ChannelMoments,
+               ops::BatchNorm, ops::BatchNormGradientSums, ops::BatchNormGradient, ops::Embedding,
+               ops::EmbeddingGradient, ops::LayerNorm, ops::LayerNormGradient, ops::LinearGelu,
+               ops::LinearInputGeluGradient, ops::Gate, ops::GateGradient, ops::Rotary,
+               ops::Attention, ops::AttentionGradient, ops::CachedAttention>;
 
 /// Work is worth a wake-up of its own if it moves a few tensors that the workers would share out.
 Wake wake_for(double bytes) {

@@ -56,7 +56,7 @@ std::array<Operand, 3> operands_of(const Problem& problem, const ops::Convolutio
   std::array operands{Operand{tensors.output, problem.output(), problem.type},
                       Operand{tensors.input, problem.input(), problem.type},
                       Operand{tensors.weight, problem.weight(), problem.type}};
-  if (const ops::Window& window = tensors.window; window != problem.window()) {
+  if (const ops::Window& window = tensors.window; window != problem.window) {
     operands[1].fold = window;
     operands[2].fold = {window.height, window.width, window.stride};
   }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
@@ -204,6 +205,23 @@ void CudaStream::submit(const ops::LinearParameterGradient& op) {
             .output = op.weight_gradient,
             .left_transposed = true,
             .accumulate = op.accumulate});
+}
+
+void CudaStream::submit(const ops::BatchedMatmul& op) {
+  constexpr std::int64_t most_batches = 65'535;  // they are an axis of a kernel's grid
+  const auto size = [](const TensorView& all) { return all.shape[1] * all.shape[2]; };
+  for (std::int64_t first = 0; first < op.output.shape[0]; first += most_batches) {
+    const auto matrix = [&](const TensorView& all) {
+      return all.slice(first * size(all), {all.shape[1], all.shape[2]});
+    };
+    multiply({.left = matrix(op.left),
+              .right = matrix(op.right),
+              .output = matrix(op.output),
+              .left_transposed = op.left_transposed,
+              .right_transposed = op.right_transposed,
+              .batches = std::min(most_batches, op.output.shape[0] - first),
+              .strides = {{{0, size(op.left)}, {0, size(op.right)}, {0, size(op.output)}}}});
+  }
 }
 
 void CudaStream::submit(const ops::Custom& op) {

@@ -54,6 +54,7 @@ class CudaStream final : public Stream {
   void submit(const ops::Linear& op);
   void submit(const ops::LinearInputGradient& op);
   void submit(const ops::LinearParameterGradient& op);
+  void submit(const ops::BatchedMatmul& op);
   void submit(const ops::Custom& op);
 
   /// Calls `work` with the device current, unless the device has failed.

@@ -51,6 +51,20 @@ TEST_CASE("convolutions of few channels agree with plain loops, by any window", 
   for (const ConvolutionCase& each : cases) each.check(rig, type, error);
 }
 
+TEST_CASE("convolutions with groups and dilation agree with plain loops", "[ops][images]") {
+  FOR_EACH_TYPE();
+  static const std::vector<ConvolutionCase> cases{
+      {{2, 7, 8, 8}, 16, {3, 3, 1, 2, 2}},
+      {{2, 9, 8, 3}, 5, {3, 2, 2, 1, 3}},        // few channels, which a GPU pads
+      {{2, 3, 3, 16}, 8, {3, 3, 1, 6, 6}},       // all taps but one meet only padding
+      {{2, 6, 5, 16}, 16, {3, 3, 1, 1, 1, 16}},  // depthwise
+      {{2, 7, 7, 5}, 10, {5, 5, 2, 2, 1, 5}},    // with two filters for each channel
+      {{2, 5, 4, 32}, 16, {3, 3, 2, 1, 1, 2}},
+      {{2, 3, 4, 6}, 9, {1, 1, 1, 0, 1, 3}},
+      {{1, 8, 7, 12}, 12, {3, 3, 1, 2, 2, 3}}};
+  for (const ConvolutionCase& each : cases) each.check(rig, type, error);
+}
+
 TEST_CASE("1x1 convolutions round their sums once", "[ops][images]") {
   FOR_EACH_16_BIT_TYPE();
   // Each shape is planned apart, and a GPU may choose another engine for each.

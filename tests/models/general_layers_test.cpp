@@ -3,13 +3,12 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/datasets/drawn_digits.hpp>
-#include <millrace/models/detail/device_tape.hpp>
 #include <millrace/models/gradient_check.hpp>
 #include <millrace/models/image_layers.hpp>
 #include <millrace/models/layers.hpp>
 #include <millrace/models/resnet.hpp>
 
-#include "devices/support/rig.hpp"
+#include "models/bare_tape.hpp"
 #include "stages/rig.hpp"
 
 namespace millrace::testing {
@@ -63,26 +62,6 @@ void check_passes(const Model& model, const TensorView& batch,
   CHECK(report.passed());
 }
 
-/// A tape with no model, for calling layers by hand.
-struct BareTape {
-  explicit BareTape(DType real) : training{.real = real} {}
-
-  Value put(const Values& values, const Shape& shape) {
-    return {Tensor(rig.put(values, shape, training.real), nullptr)};
-  }
-  void check(const Value& value, const Shape& shape, const Values& expected) {
-    CHECK(to_string(value.tensor.shape) == to_string(shape));
-    const TensorView copy = rig.blank(value.tensor.shape, value.tensor.type);
-    tape.stream().copy(value.tensor, copy);
-    CHECK_CLOSE(rig.get(copy), expected);
-  }
-
-  Rig rig;
-  Training training;
-  detail::ParameterStore store{rig.device().shared_from_this(), training};
-  detail::DeviceTape tape{rig.device().shared_from_this(), store, training.real, false};
-};
-
 }  // namespace
 
 TEST_CASE("the everyday layers give the right shapes and values", "[general]") {
@@ -114,8 +93,8 @@ TEST_CASE("the everyday layers name themselves and the shapes that do not fit", 
   const Value b = bare.put(Values(6), {3, 2});
   const Value bytes{tape.take({2, 3}, DType::u8)};
   CHECK_THROWS_WITH(add(tape, a, b), ContainsSubstring("add: [2, 3] and [3, 2]"));
-  CHECK_THROWS_WITH(multiply(tape, a, mean(tape, a, 0)),
-                    ContainsSubstring("multiply: [2, 3] and [3]"));
+  CHECK_THROWS_WITH(multiply(tape, a, mean(tape, a, 1)),
+                    ContainsSubstring("multiply: [2, 3] and [2]"));
   CHECK_THROWS_WITH(concatenate(tape, {a, b}), ContainsSubstring("concatenate: [2, 3] and [3, 2]"));
   CHECK_THROWS_WITH(concatenate(tape, {}), "concatenate: got no inputs");
   CHECK_THROWS_WITH(mean(tape, a, 2), "mean: f32[2, 3] has no axis 2");
@@ -177,6 +156,21 @@ TEST_CASE("a convolution adds in place only to a gradient that nothing else hold
     return flatten(tape, add(tape, add(tape, x, waits), branch));
   };
   check_passes(model, random_tensor({2, 3, 3, 2}), {});
+}
+
+TEST_CASE("grouped and dilated convolutions, upsampled, pass the gradient checker", "[general]") {
+  Model model;
+  const Convolution depthwise(model.parameters, "depthwise", 4, 8,
+                              {.window = {3, 2, 1}, .groups = 4});
+  const Convolution dilated(model.parameters, "dilated", 8, 3,
+                            {.window = {3, 1, 2}, .dilation = 2});
+  CHECK(model.parameters.entries()[0].shape == Shape{8, 1, 3, 3});
+  model.forward = [=](Tape& tape, const Value& input) {
+    const Value x =
+        upsample(tape, gelu(tape, depthwise(tape, input)), {.mode = UpsampleMode::bilinear});
+    return flatten(tape, dilated(tape, x));
+  };
+  check_passes(model, random_tensor({2, 5, 4, 4}), {test_devices().back(), 3});
 }
 
 TEST_CASE("the gradient checker bears a ResNet's corners and batch norms", "[general]") {

@@ -32,7 +32,7 @@ inline void validate(const OpCheck& check, const ops::Convert& op) {
   check.as_many({"output", op.output}, op.output.type, input);
 }
 
-void validate(const OpCheck& check, const ops::OneOf<ops::Add, ops::Multiply> auto& op) {
+inline void validate(const OpCheck& check, const ops::Add& op) {
   const Operand left{"left", op.left};
   check.real(left);
   check.like({"right", op.right}, left);
@@ -74,14 +74,13 @@ inline void validate(const OpCheck& check, const ops::LinearParameterGradient& o
   check.none_or({"bias_gradient", op.bias_gradient}, DType::f32, {out}, &gradient);
 }
 
-void validate(const OpCheck& check, const ops::OneOf<ops::Relu, ops::Activate> auto& op) {
+void validate(const OpCheck& check, const ops::OneOf<ops::Relu, ops::Unary> auto& op) {
   const Operand input{"input", op.input};
   check.real(input);
   check.like({"output", op.output}, input);
 }
 
-void validate(const OpCheck& check,
-              const ops::OneOf<ops::ReluGradient, ops::ActivateGradient> auto& op) {
+inline void validate(const OpCheck& check, const ops::ReluGradient& op) {
   const Operand output{"output", op.output};
   check.real(output);
   check.like({"output_gradient", op.output_gradient}, output);

@@ -29,7 +29,11 @@ inline Shape check_convolution(const OpCheck& check, Operand input, Operand outp
   const std::int64_t in = check_images(check, input);
   const std::int64_t out = check_images(check, output);
   check.is(output, input.view.type, window.over(input.view.shape, out), &input);
-  return {out, window.height, window.width, in};
+  if (in % window.groups != 0 || out % window.groups != 0) {
+    check.refuse(std::to_string(window.groups) + " groups must divide both " + std::to_string(in) +
+                 " and " + std::to_string(out) + " channels");
+  }
+  return {out, window.height, window.width, in / window.groups};
 }
 
 inline void check_pool(const OpCheck& check, Operand input, Operand output,
@@ -37,6 +41,7 @@ inline void check_pool(const OpCheck& check, Operand input, Operand output,
   const std::int64_t channels = check_images(check, input);
   check.is(output, input.view.type, window.over(input.view.shape, channels), &input);
   check.aligned(output);
+  if (!window.is_dense()) check.refuse("it takes no dilation or groups");
   if (2 * window.padding > std::min(window.height, window.width)) {
     check.refuse("the padding of a window of " + to_string(window) + " is more than half of it");
   }
@@ -49,6 +54,13 @@ inline void check_max_pool(const OpCheck& check, Operand input, Operand output,
   if (std::int64_t{window.height} * window.width > 127) {
     check.refuse("a window of " + to_string(window) + " holds more than 127 elements");
   }
+}
+
+inline void check_upsample(const OpCheck& check, Operand input, Operand output) {
+  const std::int64_t channels = check_images(check, input);
+  check_images(check, output);
+  check.is(output, input.view.type,
+           output.view.shape.with(0, input.view.shape[0]).with(3, channels), &input);
 }
 
 inline std::int64_t check_norm(const OpCheck& check, const ops::Normalization& norm) {
@@ -150,6 +162,15 @@ inline void validate(const OpCheck& check, const ops::AveragePool& op) {
 inline void validate(const OpCheck& check, const ops::AveragePoolGradient& op) {
   check_pool(check, {"input_gradient", op.input_gradient}, {"output_gradient", op.output_gradient},
              op.window);
+}
+
+inline void validate(const OpCheck& check, const ops::Upsample& op) {
+  check_upsample(check, {"input", op.input}, {"output", op.output});
+}
+
+inline void validate(const OpCheck& check, const ops::UpsampleGradient& op) {
+  check_upsample(check, {"input_gradient", op.input_gradient},
+                 {"output_gradient", op.output_gradient});
 }
 
 inline void validate(const OpCheck& check, const ops::FixedBatchNorm& op) {

@@ -50,14 +50,15 @@ Graph::Graph(const Problem& problem, cudnnHandle_t library) {
 }
 
 void Graph::add_convolution(const Problem& problem) {
-  const ops::Window window = problem.window();
+  // cuDNN infers the groups from the weight's channels.
+  const ops::Window& window = problem.window;
   Descriptor& settings = start(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
   settings.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
       .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
       .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2})
       .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {window.padding, window.padding})
       .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {window.padding, window.padding})
-      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, 1})
+      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {window.dilation, window.dilation})
       .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {window.stride, window.stride})
       .finalize();
 

@@ -15,7 +15,7 @@ Problem convolution(Pass pass, const TensorView& input, const TensorView& output
   Problem problem{.pass = pass,
                   .type = input.type,
                   .out_channels = out_channels,
-                  .slide = {window.height, window.width, window.stride, window.padding},
+                  .window = window,
                   .adds = adds};
   std::ranges::copy(shape.extents(), problem.extents.begin());
   return problem;
@@ -40,15 +40,15 @@ std::string to_string(const Problem& problem) {
                        problem.dropout > 0 ? ", with dropout" : "");
   }
   return fmt::format("{} to {} by a {}x{} window", text, millrace::to_string(problem.output()),
-                     problem.window().height, problem.window().width);
+                     problem.window.height, problem.window.width);
 }
 
 std::string key_of(const Problem& problem) {
   // A new member fails this binding, and so cannot be forgotten.
-  const auto& [layer, pass, type, extents, channels, slide, adds, dropout, key_heads, causal] =
+  const auto& [layer, pass, type, extents, channels, window, adds, dropout, key_heads, causal] =
       problem;
-  return fmt::format("{}; stride {}, padding {}, adds {}, dropout {}", to_string(problem), slide[2],
-                     slide[3], adds, dropout);
+  return fmt::format("{}; {}, adds {}, dropout {}", to_string(problem), to_string(window), adds,
+                     dropout);
 }
 
 Problem problem_of(const ops::Convolution& op, const DeviceOptions& options) {

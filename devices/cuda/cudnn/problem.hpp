@@ -28,7 +28,7 @@ struct Problem {
   DType type = DType::f32;
   std::array<std::int64_t, 4> extents{};  // of the layer's input
   std::int64_t out_channels = 0;
-  std::array<int, 4> slide{};  // the members of `ops::Window`
+  ops::Window window;
   /// A convolution adds to its result. Attention's blocks add to the queries' gradient, in any
   /// order.
   bool adds = false;
@@ -36,10 +36,11 @@ struct Problem {
   std::int64_t key_heads = 0;
   bool causal = false;
 
-  ops::Window window() const { return {slide[0], slide[1], slide[2], slide[3]}; }
   Shape input() const { return Shape(extents); }
-  Shape output() const { return window().over(input(), out_channels); }
-  Shape weight() const { return {out_channels, slide[0], slide[1], extents[3]}; }
+  Shape output() const { return window.over(input(), out_channels); }
+  Shape weight() const {
+    return {out_channels, window.height, window.width, extents[3] / window.groups};
+  }
 
   auto operator<=>(const Problem&) const = default;
 };

@@ -28,6 +28,11 @@ inline unsigned blocks_for(const LaunchContext& context, std::int64_t tasks) {
       std::clamp<std::int64_t>(tasks, 1, context.multiprocessors * blocks_per_multiprocessor));
 }
 
+/// The same for tasks that each take a thread.
+inline unsigned blocks_for_threads(const LaunchContext& context, std::int64_t tasks) {
+  return blocks_for(context, divide_up(tasks, block_threads));
+}
+
 __device__ inline int thread_in_block() {
   return static_cast<int>(threadIdx.x);
 }

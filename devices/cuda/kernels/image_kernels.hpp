@@ -16,6 +16,9 @@ void run(const LaunchContext& context, const ops::MaxPoolGradient& op);
 void run(const LaunchContext& context, const ops::AveragePool& op);
 void run(const LaunchContext& context, const ops::AveragePoolGradient& op);
 
+void run(const LaunchContext& context, const ops::Upsample& op);
+void run(const LaunchContext& context, const ops::UpsampleGradient& op);
+
 // A mask has a bit for each channel, lowest first, and each pixel starts a byte.
 void run(const LaunchContext& context, const ops::FixedBatchNorm& op);
 void run(const LaunchContext& context, const ops::ChannelMoments& op);

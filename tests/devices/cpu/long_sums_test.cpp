@@ -19,9 +19,9 @@ TEST_CASE("a long row is summed as exactly as a short one", "[ops]") {
   const TensorView one = rig.blank({1}, DType::f32);
   const TensorView row = rig.blank({1, width}, DType::f32);
 
-  SECTION("SumAxis") {
+  SECTION("Reduce") {
     const TensorView sum = rig.blank({1, 1}, DType::f32);
-    rig.run(ops::SumAxis{rig.put(Values(width, tenth), {1, width, 1}, DType::f32), sum, 1});
+    rig.run(ops::Reduce{rig.put(Values(width, tenth), {1, width, 1}, DType::f32), sum});
     CHECK_CLOSE(rig.get(sum), Values{width * tenth}, few_steps);
   }
   SECTION("MeanSquaredError") {

@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include <millrace/devices/cuda/cudnn/engines.hpp>
+#include <millrace/models/image_layers.hpp>
 #include <millrace/models/resnet.hpp>
 
 #include "described_gpu.hpp"
@@ -109,9 +110,7 @@ TEST_CASE("cuDNN plans a step of ResNet-18") {
   // gradients also add to a residual's.
   CHECK(recording.problems.size() == 32 + 4);
   // In 16 bits the stem is folded, in both its passes.
-  const auto is_folded = [](const Problem& problem) {
-    return problem.window() == ops::Window{4, 1};
-  };
+  const auto is_folded = [](const Problem& problem) { return problem.window == ops::Window{4, 1}; };
   CHECK(std::ranges::count_if(recording.problems, is_folded) ==
         (precision.type == DType::f32 ? 0 : 2));
   check_plans(gpu, precision, recording);
@@ -139,6 +138,31 @@ TEST_CASE("cuDNN plans folded stems, and 1x1 convolutions with a bias") {
   add({64, 224, 224, 3}, 768, {16, 16, 16, 0});
   add({100, 28, 28, 1}, 20, {5, 5, 1, 0});
   add({64, 14, 14, 256}, 1024, {});
+  check_plans(gpu, precision, recording);
+}
+
+TEST_CASE("cuDNN plans convolutions with groups and dilation") {
+  const Card gpu = chosen_card();
+  const Precision precision = GENERATE_COPY(gpu.usual_type() == DType::f16 ? fp16 : bf16, fp32);
+  Model model;
+  std::vector<Convolution> layers;
+  const auto add = [&](std::int64_t in, std::int64_t out, const ConvolutionOptions& options) {
+    layers.emplace_back(model.parameters, std::to_string(layers.size()), in, out, options);
+  };
+  add(3, 96, {.window = {3, 1, 2}, .dilation = 2});
+  add(96, 96, {.window = {7, 1, 3}, .groups = 96});                   // ConvNeXt's
+  add(96, 96, {.window = {3, 2, 1}, .bias = false, .groups = 96});    // MobileNet's
+  add(96, 128, {.window = {3, 1, 12}, .dilation = 12});               // DeepLab's
+  add(128, 128, {.window = {3, 1, 1}, .bias = false, .groups = 32});  // ResNeXt's
+  add(128, 256, {.window = {5, 1, 2}, .groups = 2});                  // AlexNet's
+  model.forward = [&](Tape& tape, const Value& images) {
+    Value x = normalize_images(tape, images, {});
+    for (const Convolution& layer : layers) x = layer(tape, x);
+    return x;
+  };
+  Recording recording;
+  record_pass(model, {64, 56, 56, 3}, precision.type, {}, true, recording);
+  CHECK(recording.problems.size() == (3 * layers.size()) - 1);
   check_plans(gpu, precision, recording);
 }
 

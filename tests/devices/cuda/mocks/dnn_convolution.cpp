@@ -103,8 +103,36 @@ struct Convolution {
     return result;
   }
 
-  /// `a` and `b` are the two of x, w and y that the pass reads, in that order.
+  /// `a` and `b` are the two of x, w and y that the pass reads, in that order. Each group is a
+  /// convolution of its own.
   Values compute(const Values& a, const Values& b, const Arithmetic& arithmetic) const {
+    const std::int64_t groups = x.sizes[1] / w.sizes[1];
+    Convolution one = *this;
+    for (std::int64_t* size : {&one.x.sizes[1], &one.w.sizes[0], &one.y.sizes[1]}) *size /= groups;
+    // A group has one run of a filter, and one of each sample.
+    const std::int64_t samples = x.sizes[0];
+    const auto part_of = [&](const Values& all, std::int64_t runs, std::int64_t group) {
+      const std::int64_t run = std::ssize(all) / runs / groups;
+      Values part;
+      for (std::int64_t at = group * run; at < std::ssize(all); at += groups * run) {
+        part.insert(part.end(), all.begin() + at, all.begin() + at + run);
+      }
+      return part;
+    };
+    Values result(written().elements());
+    for (std::int64_t group = 0; group < groups; ++group) {
+      const Values part =
+          one.compute_whole(part_of(a, pass == Pass::data ? 1 : samples, group),
+                            part_of(b, pass == Pass::forward ? 1 : samples, group), arithmetic);
+      const std::int64_t run = std::ssize(part) / (pass == Pass::filter ? 1 : samples);
+      for (std::int64_t at = 0; at < std::ssize(part); at += run) {
+        std::copy_n(&part[at], run, &result[(at * groups) + (group * run)]);
+      }
+    }
+    return result;
+  }
+
+  Values compute_whole(const Values& a, const Values& b, const Arithmetic& arithmetic) const {
     if (pass == Pass::forward) {
       return transpose(
           product({b, depth(), true}, {patches(a), depth(), false}, arithmetic, y.type), pixels(),
@@ -190,9 +218,12 @@ Node convolution_node(const Call& call, const Descriptor& operation) {
                       settings.list<std::int64_t>(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
                       settings.list<std::int64_t>(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS)};
   window.check(call, x, y);
-  // cuDNN would take fewer channels in the filter for a grouped convolution.
-  if (w.sizes[0] != y.sizes[1] || w.sizes[1] != x.sizes[1]) {
-    call.breach("the filter's dimensions are not [output channels, input channels, height, width]");
+  // Fewer channels in the filter than in the input make a grouped convolution.
+  if (w.sizes[0] != y.sizes[1] || x.sizes[1] % w.sizes[1] != 0 ||
+      y.sizes[1] % (x.sizes[1] / w.sizes[1]) != 0) {
+    call.breach(
+        "the filter's dimensions are not [output channels, input channels / groups, height, "
+        "width]");
   }
   const auto mode = settings.value<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE);
   const float beta = operation.factor(names.beta, 0);
@@ -211,8 +242,9 @@ Node convolution_node(const Call& call, const Descriptor& operation) {
   const bool supported =
       x.is_real() && w.type == x.type && y.type == x.type &&
       settings.value<cudnnDataType_t>(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) == CUDNN_DATA_FLOAT;
-  const bool is_matmul = window.taps() == 1 && window.strides == Integers{1, 1} &&
-                         x.sizes[2] == y.sizes[2] && x.sizes[3] == y.sizes[3];
+  const bool is_matmul = window.taps() == 1 && w.sizes[1] == x.sizes[1] &&
+                         window.strides == Integers{1, 1} && x.sizes[2] == y.sizes[2] &&
+                         x.sizes[3] == y.sizes[3];
   return {"convolution", inputs, {output}, supported, convolution, is_matmul};
 }
 

@@ -70,7 +70,9 @@ TEST_CASE("Tensors that do not fit a convolution are a breach") {
   check_refused("by-value tensor has one", [](Convolution& c) { c.x.by_value = true; });
   check_refused("does not follow", [](Convolution& c) { c.y.sizes[3] = 1; });
   check_refused("samples differ", [](Convolution& c) { c.y.sizes[0] = 2; });
-  check_refused("filter's dimensions", [](Convolution& c) { c.x.sizes[1] = 2; });
+  check_refused("filter's dimensions",
+                [](Convolution& c) { c.x.sizes[1] = 2; });  // 2 groups, 1 output
+  check_refused("filter's dimensions", [](Convolution& c) { c.w.sizes[1] = 2; });
   check_refused("too small", [](Convolution& c) { c.strides = {0, 1}; });
   check_refused("each spatial dimension", [](Convolution& c) { c.padding = {0}; });
   check_refused("elements overlap", [](Convolution& c) { c.y.strides = {1, 1, 1, 1}; });

@@ -116,6 +116,15 @@ inline void sincospif(float half_turns, float* sine, float* cosine) {
   *sine = static_cast<float>(std::sin(half_turns * M_PI));
   *cosine = static_cast<float>(std::cos(half_turns * M_PI));
 }
+// The C library has these from 2.41 on.
+#if !__GLIBC_PREREQ(2, 41)
+inline double sinpi(double value) {
+  return std::sin(M_PI * value);
+}
+inline double cospi(double value) {
+  return std::cos(M_PI * value);
+}
+#endif
 inline unsigned __float_as_uint(float value) {
   return std::bit_cast<unsigned>(value);
 }
