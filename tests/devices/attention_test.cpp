@@ -22,11 +22,12 @@ Tolerance tolerance_of(DType type, double roundings) {
 struct Passes {
   Passes(Rig& rig, const AttentionCase& given, DType type, const ops::FusedDropout& dropout)
       : forward{rig.put(given.projections, given.packed(), type), rig.blank(given.merged(), type),
-                rig.blank({given.samples, given.heads, given.length}, DType::f32), dropout},
+                rig.blank({given.samples, given.heads, given.length}, DType::f32), dropout,
+                given.causal},
         alone(rig.blank(given.merged(), type)),
         gradient(rig.blank(given.packed(), type)) {
     rig.run(forward);
-    rig.run(ops::Attention{forward.projections, alone, {}, dropout});
+    rig.run(ops::Attention{forward.projections, alone, {}, dropout, given.causal});
     rig.run(ops::AttentionGradient{forward, rig.put(given.output_gradient, given.merged(), type),
                                    gradient});
   }
@@ -60,13 +61,14 @@ void check_long(Rig& rig, AttentionCase& given, DType type, const ops::FusedDrop
               given.slack(given.gradient_squares, type));
 }
 
-/// Sets `given.kept` to the device's mask, and returns the share of the causal places in it. With
+/// Sets `given.kept` to the device's mask, and returns the share of the visible places in it. With
 /// equal scores, and unit vectors as the values of some keys, the output shows those keys' part.
 double read_mask(Rig& rig, AttentionCase& given, DType type, const ops::FusedDropout& dropout) {
   const std::int64_t length = given.length;
   const RepeatedBatch alike(given.samples, 1);
   const ops::Attention op{rig.reserve(given.packed(), type), rig.blank(given.merged(), type),
-                          rig.blank({given.samples, given.heads, length}, DType::f32), dropout};
+                          rig.blank({given.samples, given.heads, length}, DType::f32), dropout,
+                          given.causal};
   std::int64_t count = 0;
   for (std::int64_t first = 0; first < length; first += given.size) {
     const std::int64_t keys = std::min(given.size, length - first);
@@ -83,21 +85,22 @@ double read_mask(Rig& rig, AttentionCase& given, DType type, const ops::FusedDro
       for (std::int64_t i = 0; i < keys; ++i) count += to[i] = from[i] != 0 ? 1 : 0;
     }
   }
-  return 2.0 * count / static_cast<double>(given.samples * given.heads * length * (length + 1));
+  const std::int64_t places = given.causal ? length * (length + 1) / 2 : length * length;
+  return static_cast<double>(count) / static_cast<double>(given.samples * given.heads * places);
 }
 
 void check_cached(Rig& rig, DType type, std::int64_t heads, std::int64_t size, std::int64_t context,
-                  const std::vector<int>& pieces) {
-  CAPTURE(size, pieces);
-  AttentionCase given(1, std::reduce(pieces.begin(), pieces.end()), heads, size);
+                  const std::vector<int>& pieces, std::int64_t key_heads = 0) {
+  CAPTURE(size, pieces, key_heads);
+  AttentionCase given(1, std::reduce(pieces.begin(), pieces.end()), heads, size, key_heads);
   given.compute();
   // What has not been stored is NaN.
-  const TensorView cache = rig.blank({2, heads, context, size}, type);
+  const TensorView cache = rig.blank({2, given.key_heads, context, size}, type);
   Values outputs;
   std::int64_t position = 0;
   for (const int piece : pieces) {
     const auto start = given.projections.begin() + given.packed_at(0, position, 0);
-    const Shape shape{piece, 3 * heads, size};
+    const Shape shape{piece, given.packed()[2], size};
     const TensorView output = rig.blank({piece, heads, size}, type);
     rig.run(ops::CachedAttention{rig.put(Values(start, start + shape.elements()), shape, type),
                                  cache, output, position});
@@ -152,6 +155,38 @@ TEST_CASE("Attention agrees with plain loops at GPT-2's shape", "[full][sequence
   check_long(rig, given, type, dropout);
 }
 
+TEST_CASE("Attention without a mask or with grouped keys agrees with plain loops",
+          "[ops][sequences]") {
+  FOR_EACH_TYPE();
+  const bool causal = GENERATE(false, true);
+  CAPTURE(causal);
+  check(rig, {1, 1, 2, 8, 1, causal}, type);
+  check(rig, {2, 9, 2, 8, 2, causal}, type);
+  // A GPU's plain path batches the key heads of the first, and the samples of the second.
+  check(rig, {2, 7, 6, 8, 3, causal}, type);
+  check(rig, {3, 6, 4, 5, 2, causal}, type);
+  check(rig, {1, 35, 3, 16, 1, causal}, type);
+}
+
+TEST_CASE("Attention over ViT's 197 tokens agrees with plain loops", "[ops][sequences]") {
+  skip_on_mocks();
+  FOR_EACH_TYPE();
+  AttentionCase given(1, vit_base::length, 2, 64, GENERATE(1, 2), false);
+  check_long(rig, given, type, {});
+}
+
+TEST_CASE("Attention agrees with plain loops at ViT's and Llama's shapes", "[full][sequences]") {
+  skip_unless_gpu_or_full();
+  FOR_EACH_16_BIT_TYPE();
+  for (AttentionCase given :
+       {AttentionCase(8, vit_base::length, vit_base::heads, 64, 0, false),
+        AttentionCase(2, smollm2::length, smollm2::heads, 64, smollm2::key_heads),
+        AttentionCase(1, 300, 32, 128, 8)}) {
+    INFO(to_string(given.packed()));
+    check_long(rig, given, type, {});
+  }
+}
+
 TEST_CASE("Attention bears scores whose exponentials overflow", "[ops][sequences]") {
   FOR_EACH_TYPE();
   AttentionCase given(1, 6, 1, 16);
@@ -178,9 +213,10 @@ TEST_CASE("Attention keeps a NaN, within its head", "[ops][sequences]") {
 
 TEST_CASE("Attention's plain path drops what Dropout would", "[ops][sequences]") {
   FOR_EACH_TYPE();
+  const auto [key_heads, causal] = GENERATE(table<int, bool>({{2, true}, {1, false}}));
   // cuDNN takes no head of this size. With an odd length, every other row starts on an odd draw.
   for (const std::int64_t length : {1, 6, 35}) {
-    AttentionCase given(2, length, 2, 5);
+    AttentionCase given(2, length, 2, 5, key_heads, causal);
     const Values keys{11, 1e15};
     const ops::FusedDropout dropout{rig.put(keys, DType::i64), 7, 0.25F};
     const std::size_t each = given.kept.size() / 2;
@@ -195,9 +231,10 @@ TEST_CASE("Attention's plain path drops what Dropout would", "[ops][sequences]")
 
 TEST_CASE("Attention's gradient drops what its forward pass did", "[ops][sequences]") {
   FOR_EACH_TYPE();
-  AttentionCase given(2, 16, 2, 16);
+  const auto [key_heads, causal] = GENERATE(table<int, bool>({{2, true}, {1, false}}));
+  AttentionCase given(2, 16, 2, 16, key_heads, causal);
   const ops::FusedDropout dropout{rig.put({5, 6}, DType::i64), 3, 0.5F};
-  // Half of 544 places, give or take five deviations.
+  // Half of 544 places or more, give or take five deviations.
   CHECK(std::abs(read_mask(rig, given, type, dropout) - 0.5) < 0.11);
   check(rig, given, type, dropout);
 }
@@ -209,11 +246,17 @@ TEST_CASE("CachedAttention gives the whole text's attention, in any pieces", "[o
   check_cached(rig, type, 2, size, 37, GENERATE(std::vector{1, 1, 3, 1}, std::vector{34, 1, 2}));
 }
 
-TEST_CASE("CachedAttention fills GPT-2's context", "[full][sequences]") {
+TEST_CASE("CachedAttention shares each cached key among its heads", "[ops][sequences]") {
+  FOR_EACH_TYPE();
+  check_cached(rig, type, 6, 8, 9, {3, 1, 2, 1}, GENERATE(1, 2));
+}
+
+TEST_CASE("CachedAttention fills GPT-2's and SmolLM2's contexts", "[full][sequences]") {
   skip_unless_gpu_or_full();
   FOR_EACH_16_BIT_TYPE();
   using namespace gpt2_small;
   check_cached(rig, type, heads, width / heads, length, {500, 1, 520, 2, 1});
+  check_cached(rig, type, smollm2::heads, 64, 2048, {2040, 1, 7}, smollm2::key_heads);
 }
 
 }  // namespace millrace::testing

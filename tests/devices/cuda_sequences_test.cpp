@@ -65,8 +65,9 @@ class SequenceRig {
 };
 
 /// Its log sums are not aligned.
-ops::AttentionGradient attention_of(Bench& b, const Shape& merged, float dropout) {
-  const Shape packed = merged.with(2, 3 * merged[2]);
+ops::AttentionGradient attention_of(Bench& b, const Shape& merged, float dropout,
+                                    std::int64_t group = 1) {
+  const Shape packed = merged.with(2, merged[2] + (2 * merged[2] / group));
   const Shape rows{merged[0], merged[2], merged[1]};
   return {{b.reals(packed),
            b.result(b.reals(merged)),
@@ -76,8 +77,10 @@ ops::AttentionGradient attention_of(Bench& b, const Shape& merged, float dropout
           b.result(b.reals(packed))};
 }
 
-void attend(Bench& b, const Shape& merged, float dropout) {
-  const ops::AttentionGradient op = attention_of(b, merged, dropout);
+void attend(Bench& b, const Shape& merged, float dropout, std::int64_t group = 1,
+            bool causal = true) {
+  ops::AttentionGradient op = attention_of(b, merged, dropout, group);
+  op.forward.causal = causal;
   b.run(op.forward);
   b.run(op);
 }
@@ -127,6 +130,21 @@ TEST_CASE("attention's gradient takes a repeatable engine when asked to") {
   rig.compare(f16, 0x1p-8, [](Bench& b) { attend(b, {2, 5, 2, 8}, 0); });
   CHECK(mocks::counters().executions == before.executions + 4);  // with their trials
   CHECK(mocks::counters().varying_executions == before.varying_executions);
+}
+
+TEST_CASE(
+    "attention without a mask or with grouped keys stays on cuDNN, with a plan for each form") {
+  const SequenceRig rig({}, {.deterministic = GENERATE(false, true)});
+  const mocks::Counters before = mocks::counters();
+  for (const std::int64_t group : {1, 2, 4}) {
+    for (const bool causal : {false, true}) {
+      CAPTURE(group, causal);
+      rig.compare(f16, 0x1p-8, [&](Bench& b) { attend(b, {2, 5, 4, 8}, 0, group, causal); });
+    }
+  }
+  CHECK(mocks::counters().executions == before.executions + (6 * 4));  // with their trials
+  CHECK(mocks::counters().products == before.products);
+  CHECK(rig.notices.empty());
 }
 
 TEST_CASE("except on Hopper, a gradient that must repeat takes the plain path") {
@@ -213,6 +231,7 @@ TEST_CASE("plain attention takes its heads in groups that fit") {
     rig.compare(f32, 1e-5, [&](Bench& b) { attend(b, merged, 0.25F); });
     CHECK(mocks::counters().products - before == 4 * 7);
   }
+  rig.compare(f32, 1e-5, [](Bench& b) { attend(b, {1, 77, 6, 3}, 0.25F, 2, false); });
 }
 
 TEST_CASE("cached attention joins slices of a long cache, and strips of a wide head") {

@@ -9,7 +9,13 @@ namespace {
 
 struct PlainGelu {
   /// With a tanh that misses by the share `tanh_error`.
-  explicit PlainGelu(double x, double tanh_error = 0) {
+  PlainGelu(ops::Gelu form, double x, double tanh_error = 0) {
+    if (form == ops::Gelu::exact) {
+      const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
+      value = x * below;
+      slope = below + (x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi));
+      return;
+    }
     const double root = std::sqrt(2 / std::numbers::pi);
     const double tanh = std::tanh(root * (x + (0.044715 * x * x * x))) * (1 + tanh_error);
     value = x * (1 + tanh) / 2;
@@ -18,6 +24,10 @@ struct PlainGelu {
 
   double value, slope;
 };
+
+ops::Gelu any_gelu() {
+  return GENERATE(ops::Gelu::tanh, ops::Gelu::exact);
+}
 
 /// Rows, the depth of the product, and the width under GELU.
 const std::vector<Shape> small_gelus{{1, 1, 1}, {5, 7, 3}, {1, 16, 64}, {9, 8, 32}, {34, 24, 41}};
@@ -57,8 +67,8 @@ bool uses_real_epilogue(const TensorView& result) {
 }
 
 /// `weight_scale` keeps a deep product within GELU's bend.
-void check_gelu(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType type, bool has_bias,
-                double weight_scale = 0.25) {
+void check_gelu(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType type,
+                ops::Gelu form, bool has_bias, double weight_scale = 0.25) {
   CAPTURE(to_string(shape), has_bias);
   const Values input = grid_values(batch.distinct() * shape[1], 1);
   const Values weight = scaled(grid_values(shape[2] * shape[1], 2), weight_scale);
@@ -73,16 +83,17 @@ void check_gelu(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType 
   for (std::size_t i = 0; i < product.size(); ++i) {
     const double sum = product[i] + bias[i % bias.size()];
     before.push_back(rounded(sum, type));
-    expected.push_back(PlainGelu(sum).value);
+    expected.push_back(PlainGelu(form, sum).value);
     if (!has_slack) continue;
     const double other = twice_rounded(product[i], bias[i % bias.size()], type);
     before_slack.push_back(std::abs(other - before.back()));
-    slack.push_back(std::abs(PlainGelu(other).value - PlainGelu(before.back()).value) +
-                    std::abs(PlainGelu(sum, gpu_tanh_error).value - expected.back()));
+    slack.push_back(std::abs(PlainGelu(form, other).value - PlainGelu(form, before.back()).value) +
+                    std::abs(PlainGelu(form, sum, gpu_tanh_error).value - expected.back()));
   }
   ops::LinearGelu op{batch.put(rig, input, {shape[0], shape[1]}, type),
                      rig.put(weight, {shape[2], shape[1]}, type),
                      has_bias ? rig.put(bias, type) : TensorView{}};
+  op.form = form;
   for (const TensorView& before_gelu : {TensorView{}, kept}) {
     op.output = batch.blank(rig, kept.shape, type);
     op.before_gelu = before_gelu;
@@ -92,7 +103,8 @@ void check_gelu(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType 
   CHECK_BATCH(batch, rig, kept, before, {}, before_slack);
 }
 
-void check_gelu_gradient(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType type) {
+void check_gelu_gradient(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType type,
+                         ops::Gelu form) {
   INFO(to_string(shape));
   const Values gradient = grid_values(batch.distinct() * shape[1], 1);
   const Values weight = scaled(grid_values(shape[1] * shape[2], 2), 0.0625);
@@ -102,14 +114,14 @@ void check_gelu_gradient(Rig& rig, const RepeatedBatch& batch, const Shape& shap
   Values expected;
   Values slack;
   for (std::size_t i = 0; i < before.size(); ++i) {
-    expected.push_back(product[i] * PlainGelu(before[i]).slope);
-    slack.push_back(
-        std::abs((product[i] * PlainGelu(before[i], gpu_tanh_error).slope) - expected.back()));
+    expected.push_back(product[i] * PlainGelu(form, before[i]).slope);
+    slack.push_back(std::abs((product[i] * PlainGelu(form, before[i], gpu_tanh_error).slope) -
+                             expected.back()));
   }
   if (!uses_real_epilogue(result)) slack.clear();
   rig.run(ops::LinearInputGeluGradient{batch.put(rig, gradient, {shape[0], shape[1]}, type),
                                        rig.put(weight, {shape[1], shape[2]}, type), result,
-                                       batch.put(rig, before, result.shape, type)});
+                                       batch.put(rig, before, result.shape, type), form});
   CHECK_BATCH(batch, rig, result, expected, gelu_tolerance(type), slack);
 }
 
@@ -117,27 +129,30 @@ void check_gelu_gradient(Rig& rig, const RepeatedBatch& batch, const Shape& shap
 
 TEST_CASE("LinearGelu agrees with plain loops", "[ops][sequences]") {
   FOR_EACH_TYPE();
+  const ops::Gelu form = any_gelu();
   const bool has_bias = GENERATE(false, true);
   for (const Shape& shape : small_gelus) {
-    check_gelu(rig, RepeatedBatch(shape[0]), shape, type, has_bias);
+    check_gelu(rig, RepeatedBatch(shape[0]), shape, type, form, has_bias);
   }
 }
 
 TEST_CASE("LinearInputGeluGradient agrees with plain loops", "[ops][sequences]") {
   FOR_EACH_TYPE();
+  const ops::Gelu form = any_gelu();
   for (const Shape& shape : small_gelus) {
-    check_gelu_gradient(rig, RepeatedBatch(shape[0]), shape, type);
+    check_gelu_gradient(rig, RepeatedBatch(shape[0]), shape, type, form);
   }
 }
 
 TEST_CASE("a wide LinearGelu and its gradient agree with plain loops", "[ops][sequences]") {
   skip_on_mocks();
   FOR_EACH_TYPE();
+  const ops::Gelu form = any_gelu();
   // A CPU shares these among threads, by columns and by rows.
   for (const Shape& shape : {Shape{2, 130, 1030}, Shape{200, 64, 470}}) {
     const RepeatedBatch batch(shape[0]);
-    for (const bool has_bias : {false, true}) check_gelu(rig, batch, shape, type, has_bias);
-    check_gelu_gradient(rig, batch, shape, type);
+    for (const bool has_bias : {false, true}) check_gelu(rig, batch, shape, type, form, has_bias);
+    check_gelu_gradient(rig, batch, shape, type, form);
   }
 }
 
@@ -147,12 +162,23 @@ TEST_CASE("LinearGelu and its gradient agree with plain loops at GPT-2's shape",
   FOR_EACH_16_BIT_TYPE();
   using namespace gpt2_small;
   const RepeatedBatch batch(rows, distinct_rows);
-  check_gelu(rig, batch, {rows, width, 4 * width}, type, true, 0.0625);
-  check_gelu_gradient(rig, batch, {rows, width, 4 * width}, type);
+  check_gelu(rig, batch, {rows, width, 4 * width}, type, ops::Gelu::tanh, true, 0.0625);
+  check_gelu_gradient(rig, batch, {rows, width, 4 * width}, type, ops::Gelu::tanh);
+}
+
+TEST_CASE("an exact LinearGelu and its gradient agree with plain loops at ViT's shape",
+          "[full][sequences]") {
+  skip_unless_gpu_or_full();
+  FOR_EACH_16_BIT_TYPE();
+  using namespace vit_base;
+  const RepeatedBatch batch(rows, distinct_rows);
+  check_gelu(rig, batch, {rows, width, 4 * width}, type, ops::Gelu::exact, true, 0.0625);
+  check_gelu_gradient(rig, batch, {rows, width, 4 * width}, type, ops::Gelu::exact);
 }
 
 TEST_CASE("GELU is 0 or the identity far from 0, and keeps NaN", "[ops][sequences]") {
   FOR_EACH_TYPE();
+  const ops::Gelu form = any_gelu();
   const TensorView x = rig.put({-32768, -64, -12, 0, 12, 64, 32768, not_a_number}, {8, 1}, type);
   const TensorView one = rig.put({1}, {1, 1}, type);
   const TensorView output = rig.blank(x.shape, type);
@@ -162,9 +188,9 @@ TEST_CASE("GELU is 0 or the identity far from 0, and keeps NaN", "[ops][sequence
     values.pop_back();
     CHECK_CLOSE(values, expected, {1e-7});
   };
-  rig.run(ops::LinearGelu{x, one, {}, output});
+  rig.run(ops::LinearGelu{x, one, {}, output, {}, form});
   check({0, 0, 0, 0, 12, 64, 32768});
-  rig.run(ops::LinearInputGeluGradient{rig.put(Values(8, 1), x.shape, type), one, output, x});
+  rig.run(ops::LinearInputGeluGradient{rig.put(Values(8, 1), x.shape, type), one, output, x, form});
   check({0, 0, 0, 0.5, 1, 1, 1});
 }
 

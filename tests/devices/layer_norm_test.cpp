@@ -1,19 +1,23 @@
 #include <cmath>
 
-#include "devices/support/rig.hpp"
+#include "devices/support/model_shapes.hpp"
+#include "devices/support/repeated_batch.hpp"
 
 namespace millrace::testing {
 namespace {
 
-/// A layer norm by plain f64 loops.
+/// A layer norm or an RMS norm by plain f64 loops.
 struct PlainLayerNorm {
-  PlainLayerNorm(const Values& input, std::int64_t width)
-      : width(width), scale(dense_values(width, 7)), bias(dense_values(width, 8)) {
+  PlainLayerNorm(const Values& input, std::int64_t width, ops::Norm kind = ops::Norm::layer)
+      : width(width),
+        centres(kind == ops::Norm::layer),
+        scale(dense_values(width, 7)),
+        bias(centres ? dense_values(width, 8) : Values(width)) {
     const auto count = static_cast<double>(width);
     for (auto row = input.begin(); row != input.end(); row += width) {
       double centre = 0;
       double variance = 0;
-      for (std::int64_t i = 0; i < width; ++i) centre += row[i] / count;
+      for (std::int64_t i = 0; centres && i < width; ++i) centre += row[i] / count;
       for (std::int64_t i = 0; i < width; ++i) variance += std::pow(row[i] - centre, 2) / count;
       mean.push_back(centre);
       inverse.push_back(1 / std::sqrt(variance + 1e-5));
@@ -31,7 +35,7 @@ struct PlainLayerNorm {
       double sum = 0;
       double product = 0;
       for (std::int64_t i = 0; i < width; ++i) {
-        sum += gradient[at + i] * scale[i];
+        if (centres) sum += gradient[at + i] * scale[i];
         product += gradient[at + i] * scale[i] * normal[at + i];
       }
       for (std::int64_t i = 0; i < width; ++i) {
@@ -43,6 +47,7 @@ struct PlainLayerNorm {
   }
 
   std::int64_t width;
+  bool centres;
   Values scale, bias, mean, inverse, normal, output;
 };
 
@@ -51,6 +56,46 @@ std::vector<Shape> layer_norm_shapes(const Rig& rig) {
 }
 
 constexpr Tolerance layer_norm_error{.absolute = 3e-6, .relative = 3e-6};
+
+/// After a residual's sum, whose mean is far from 0.
+void check_rms_norm(Rig& rig, const RepeatedBatch& batch, const Shape& shape, DType type) {
+  INFO(to_string(shape));
+  const std::int64_t width = shape[1];
+  const std::int64_t count = batch.distinct() * width;
+  const Values input = grid_values(count, 1);
+  const Values residual(count, 1);
+  const Values gradient = grid_values(count, 2);
+  const Values passed = grid_values(count, 3);
+  const PlainLayerNorm plain(sum_of(input, residual), width, ops::Norm::rms);
+  const ops::LayerNorm forward{.input = batch.put(rig, input, shape, type),
+                               .residual = batch.put(rig, residual, shape, type),
+                               .sum = batch.blank(rig, shape, type),
+                               .scale = rig.put(plain.scale),
+                               .output = batch.blank(rig, shape, type),
+                               .inverse_deviation = rig.blank({shape[0]}, DType::f32),
+                               .kind = ops::Norm::rms};
+  const ops::LayerNormGradient backward{.output_gradient = batch.put(rig, gradient, shape, type),
+                                        .input = forward.sum,
+                                        .scale = forward.scale,
+                                        .inverse_deviation = forward.inverse_deviation,
+                                        .sum_gradient = batch.put(rig, passed, shape, type),
+                                        .input_gradient = batch.blank(rig, shape, type),
+                                        .scale_gradient = rig.blank({width}, DType::f32),
+                                        .kind = ops::Norm::rms};
+  rig.run(forward);
+  rig.run(backward);
+  const Tolerance close = once_rounded(type, layer_norm_error);
+  CHECK_BATCH(batch, rig, forward.output, plain.output, close);
+  CHECK_BATCH(batch, rig, backward.input_gradient, sum_of(plain.input_gradient(gradient), passed),
+              close);
+  Values sums(width);
+  for (std::int64_t i = 0; i < count; ++i) {
+    sums[i % width] += batch.copies()[i / width] * gradient[i] * plain.normal[i];
+  }
+  // The copies of a row share their errors.
+  const double spread = static_cast<double>(shape[0]) / std::sqrt(batch.distinct());
+  CHECK_CLOSE(rig.get(backward.scale_gradient), sums, {3e-6 * spread, 3e-6});
+}
 
 }  // namespace
 
@@ -140,6 +185,21 @@ TEST_CASE("LayerNormGradient agrees with plain loops", "[ops][sequences]") {
     CHECK_CLOSE(rig.get(op.input_gradient), result);
     if (!adds) CHECK_CLOSE(rig.get(op.bias_gradient), bias_sums);
   }
+}
+
+TEST_CASE("An RMS norm and its gradient agree with plain loops", "[ops][sequences]") {
+  FOR_EACH_TYPE();
+  for (const Shape& shape : layer_norm_shapes(rig))
+    check_rms_norm(rig, RepeatedBatch(shape[0]), shape, type);
+}
+
+TEST_CASE("An RMS norm and its gradient agree with plain loops at Llama's shapes",
+          "[full][sequences]") {
+  skip_unless_gpu_or_full();
+  FOR_EACH_16_BIT_TYPE();
+  const RepeatedBatch batch(smollm2::rows, distinct_rows);
+  check_rms_norm(rig, batch, {smollm2::rows, GENERATE(as<std::int64_t>(), smollm2::width, 4096)},
+                 type);
 }
 
 TEST_CASE("A LayerNorm's own dropout and sums are those of the separate ops", "[ops][sequences]") {

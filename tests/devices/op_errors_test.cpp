@@ -183,8 +183,19 @@ TEST_CASE_METHOD(Refusals, "sequence ops refuse tensors that do not fit", "[erro
   refused(ops::LayerNormGradient{x, x, row, row}, "LayerNormGradient: mean must be f32[6]");
   refused(ops::LinearGelu{x, x, {}, view({6, 6}), x}, "LinearGelu: before_gelu must be f32[6, 6]");
   refused(ops::LinearInputGeluGradient{x, view({4, 4}), x}, "LinearInputGeluGradient: before_gelu");
+  refused(ops::LayerNorm{x, {}, {}, row, row, x, {}, {}, 1, {}, ops::Norm::rms},
+          "LayerNorm: bias must be none in an RMS norm");
+  refused(ops::Gate{view({6, 5}), x}, "Gate: input must be [rows, 2 * width]");
+  refused(ops::Gate{x, x}, "Gate: output must be f32[6, 2]");
+  refused(ops::GateGradient{{view({6, 8}), x}, x, x},
+          "GateGradient: input_gradient must be f32[6, 8]");
 
   const TensorView packed = view({1, 2, 6, 4});
+  refused(ops::Rotary{view({1, 2, 6, 3})}, "Rotary: input must be of an even head size up to 512");
+  refused(ops::Rotary{packed, packed, 7}, "Rotary: turned");
+  refused(ops::Rotary{packed, packed, 4, 0}, "Rotary: the base");
+  refused(ops::Rotary{packed, packed, 4, 10, {8, 4, 4, 64}}, "Rotary: Llama 3's scaling");
+  refused(ops::Rotary{packed, packed, 4, 10, {}, -1}, "Rotary: 2 tokens from position -1");
   const TensorView merged = view({1, 2, 2, 4});
   refused(ops::Attention{view({1, 2, 8, 4}), merged},
           "Attention: projections must be [samples, length, heads + 2 * key_heads, head_size]");

@@ -173,6 +173,9 @@ void check_sequence_ops(Rig& rig, DType type, const Shape& merged) {
                           {p.result(trunk)}});
 
   const Shape packed = merged.with(2, 3 * merged[2]);
+  p.add(ops::Rotary{p.input(packed), p.result(packed), 2 * merged[2]});
+  const auto gate = p.add(ops::Gate{p.input({rows, 2 * width}), p.result(trunk)});
+  p.add(ops::GateGradient{{gate.input, p.result(trunk)}, x, p.result(gate.input.shape)});
   const auto attention =
       p.add(ops::Attention{p.input(packed),
                            p.result(merged),

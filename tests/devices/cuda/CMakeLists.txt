@@ -139,7 +139,7 @@ endforeach()
 millrace_shim_objects(millrace_kernel_cases OPTIONS -O0
   SOURCES kernels/image_kernels_test.cpp kernels/kernels_test.cpp kernels/planted_test.cpp
           kernels/general_kernels_test.cpp kernels/sequence_kernels_test.cpp
-          ${back_end}/../shape.cpp ${back_end}/../tensor.cpp)
+          ${back_end}/../sequence_ops.cpp ${back_end}/../shape.cpp ${back_end}/../tensor.cpp)
 target_link_libraries(millrace_kernel_cases PUBLIC Catch2::Catch2WithMain)
 
 # GCC's TSan cannot start where addresses are randomised with 32 bits, as on recent Ubuntu.

@@ -1,4 +1,4 @@
-// The real cuDNN compiles GPT-2's attention for GPUs that are only described to it.
+// The real cuDNN compiles the models' attention for GPUs that are only described to it.
 
 #include <string>
 #include <vector>
@@ -22,13 +22,16 @@ struct AttentionStep {
   Shape output;  // samples, length, heads, head size
   DType type = gpu.usual_type();
   float dropout = 0.1F;
+  std::int64_t key_heads = output[2];
+  bool causal = true;
 
   std::optional<cudnn::Problem> problem_for(cudnn::Pass pass, bool deterministic) const {
     const float rate = cudnn::allowed_dropout(dropout, gpu.platform());
     return cudnn::problem_of(
-        ops::Attention{.projections = {nullptr, output.with(2, 3 * output[2]), type},
+        ops::Attention{.projections = {nullptr, output.with(2, output[2] + (2 * key_heads)), type},
                        .output = {nullptr, output, type},
-                       .dropout = {.probability = rate}},
+                       .dropout = {.probability = rate},
+                       .causal = causal},
         pass, {.deterministic = deterministic});
   }
 
@@ -52,10 +55,14 @@ struct AttentionStep {
     CHECK_FALSE(plans[0].is_fallback);
     CHECK(plans[0].engine.uses_tensor_cores);
     // Only the repeatable gradient may store anything as large as the scores. On an A100 the
-    // other asks for an f32 copy of the queries' gradient.
+    // other asks for an f32 copy of the queries' gradient. Grouped keys add each head's 16-bit
+    // terms of two gradients.
+    const std::size_t term_bytes =
+        key_heads < output[2] ? 2 * output.elements() * size_of(type) : 0;
     const std::size_t score_bytes = output[0] * output[2] * output[1] * output[1] * size_of(type);
     const std::size_t query_bytes = output.elements() * sizeof(float);
-    CHECK(plans[0].workspace_bytes < 2 * (deterministic ? score_bytes : query_bytes));
+    CHECK(plans[0].workspace_bytes <
+          term_bytes + (2 * (deterministic ? score_bytes : query_bytes)));
   }
 
   void check_all(bool compiles) const {
@@ -65,7 +72,31 @@ struct AttentionStep {
   }
 };
 
+/// ViT tiny, small and base, SmolLM2-135M, and a Llama of 8 billion parameters.
+std::vector<AttentionStep> vits_and_llamas(const Card& gpu, DType type, float dropout) {
+  return {{gpu, {64, 197, 3, 64}, type, dropout, 3, false},
+          {gpu, {64, 197, 6, 64}, type, dropout, 6, false},
+          {gpu, {64, 197, 12, 64}, type, dropout, 12, false},
+          {gpu, {8, 1024, 9, 64}, type, dropout, 3},
+          {gpu, {1, 2048, 32, 128}, type, dropout, 8}};
+}
+
 }  // namespace
+
+TEST_CASE("cuDNN plans ViT's and Llama's attention") {
+  const Card gpu = chosen_card();
+  for (const AttentionStep& step : vits_and_llamas(gpu, gpu.usual_type(), 0)) step.check_all(false);
+}
+
+TEST_CASE("cuDNN compiles ViT's and Llama's attention", "[.full]") {
+  const Card gpu = chosen_card();
+  for (const AttentionStep& step : vits_and_llamas(gpu, gpu.usual_type(), 0)) step.check_all(true);
+  for (const AttentionStep& step : vits_and_llamas(gpu, DType::f16, 0.1F)) step.check_all(false);
+  // One key head, and a length that no tile divides.
+  for (const bool causal : {false, true}) {
+    AttentionStep{gpu, {2, 300, 4, 64}, gpu.usual_type(), 0, 1, causal}.check_all(false);
+  }
+}
 
 TEST_CASE("cuDNN plans GPT-2's attention") {
   AttentionStep{chosen_card(), {8, 1024, 12, 64}}.check_all(false);

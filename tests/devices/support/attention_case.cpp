@@ -20,11 +20,13 @@ double square(double value) {
 }  // namespace
 
 AttentionCase::AttentionCase(std::int64_t samples, std::int64_t length, std::int64_t heads,
-                             std::int64_t size)
+                             std::int64_t size, std::int64_t key_heads, bool causal)
     : samples(samples),
       length(length),
       heads(heads),
       size(size),
+      key_heads(key_heads > 0 ? key_heads : heads),
+      causal(causal),
       projections(grid_values(packed().elements(), 1)),
       output_gradient(scaled(grid_values(merged().elements(), 2), 0.5)),
       kept(samples * heads * length * length, 1) {}
@@ -39,12 +41,24 @@ void AttentionCase::compute(double dropout) {
   std::vector<std::jthread> workers(std::min<std::int64_t>(usable_cores(), samples * heads));
   for (std::jthread& worker : workers) {
     worker = std::jthread([&] {
-      for (std::int64_t head = next++; head < samples * heads; head = next++) {
-        for (std::int64_t t = 0; t < length; ++t) compute_query(head, t, 1 / (1 - dropout));
+      const std::int64_t group = heads / key_heads;
+      for (std::int64_t shared = next++; shared < samples * key_heads; shared = next++) {
+        for (std::int64_t head = shared * group; head < (shared + 1) * group; ++head) {
+          for (std::int64_t t = 0; t < length; ++t) compute_query(head, t, 1 / (1 - dropout));
+          if (group > 1) note_partial_sums(head);
+        }
       }
     });
   }
   for (std::jthread& worker : workers) worker.join();
+}
+
+void AttentionCase::note_partial_sums(std::int64_t head) {
+  for (std::int64_t i = 0; i < 2 * length; ++i) {
+    const std::int64_t at = packed_at(head, i / 2, 1 + static_cast<int>(i % 2));
+    const auto [least, most] = std::minmax_element(&gradient[at], &gradient[at] + size);
+    gradient_squares[at / size] += square(std::max(-*least, *most));
+  }
 }
 
 void AttentionCase::compute_query(std::int64_t head, std::int64_t t, double gain) {
@@ -54,9 +68,10 @@ void AttentionCase::compute_query(std::int64_t head, std::int64_t t, double gain
   const std::int64_t query = packed_at(head, t, 0);
   const std::int64_t out = merged_at(head, t);
   const double* given = &output_gradient[out];
-  Values chances(t + 1);
-  Values slopes(t + 1);
-  for (std::int64_t u = 0; u <= t; ++u) {
+  const std::int64_t seen = causal ? t + 1 : length;
+  Values chances(seen);
+  Values slopes(seen);
+  for (std::int64_t u = 0; u < seen; ++u) {
     const double* key = x + packed_at(head, u, 1);
     const double* value = x + packed_at(head, u, 2);
     double score = 0;
@@ -80,7 +95,7 @@ void AttentionCase::compute_query(std::int64_t head, std::int64_t t, double gain
   // probabilities. Its error enters each score's gradient.
   double mean_slope = 0;
   double mean_squares = 0;
-  for (std::int64_t u = 0; u <= t; ++u) {
+  for (std::int64_t u = 0; u < seen; ++u) {
     chances[u] /= sum;
     mean_slope += chances[u] * slopes[u];
     mean_squares += square(chances[u] * slopes[u]);
@@ -97,7 +112,7 @@ void AttentionCase::compute_query(std::int64_t head, std::int64_t t, double gain
   mean_squares *= square(scale * largest_projection);
 
   gradient_squares[query / size] = mean_squares;
-  for (std::int64_t u = 0; u <= t; ++u) {
+  for (std::int64_t u = 0; u < seen; ++u) {
     const double slope = chances[u] * (slopes[u] - mean_slope) * scale;
     const std::int64_t key = packed_at(head, u, 1);
     for (std::int64_t i = 0; i < size; ++i) {

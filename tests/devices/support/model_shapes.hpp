@@ -20,6 +20,24 @@ constexpr std::int64_t vocabulary = 50'257;
 constexpr std::int64_t padded_vocabulary = 50'304;
 }  // namespace gpt2_small
 
+namespace vit_base {
+constexpr std::int64_t length = 197;
+constexpr std::int64_t rows = 64 * length;
+constexpr std::int64_t width = 768;
+constexpr std::int64_t heads = 12;
+}  // namespace vit_base
+
+/// SmolLM2-135M.
+namespace smollm2 {
+constexpr std::int64_t samples = 8;
+constexpr std::int64_t length = 1024;
+constexpr std::int64_t rows = samples * length;
+constexpr std::int64_t width = 576;
+constexpr std::int64_t hidden = 1536;
+constexpr std::int64_t heads = 9;
+constexpr std::int64_t key_heads = 3;
+}  // namespace smollm2
+
 /// A `RepeatedBatch` of a model has so many distinct images, or rows of a matrix.
 constexpr std::int64_t distinct_images = 3;
 constexpr std::int64_t distinct_rows = 13;

@@ -68,6 +68,25 @@ TEST_CASE("layer norm kernels") {
   bench.run_in_workspace(bare);
   CHECK(all_are(bare.input_gradient, 0));
 
+  const ops::LayerNorm rms{.input = reals(3),
+                           .scale = forward.scale,
+                           .output = reals(),
+                           .inverse_deviation = floats(rows),
+                           .epsilon = 7,
+                           .kind = ops::Norm::rms};
+  bench.run(rms);
+  CHECK(all_are(rms.output, 3));
+  const ops::LayerNormGradient of_rms{.output_gradient = reals(2),
+                                      .input = rms.input,
+                                      .scale = rms.scale,
+                                      .inverse_deviation = rms.inverse_deviation,
+                                      .input_gradient = reals(),
+                                      .scale_gradient = floats(width),
+                                      .kind = ops::Norm::rms};
+  bench.run_in_workspace(of_rms);
+  CHECK(all_are(of_rms.input_gradient, 0.875));
+  CHECK(all_are(of_rms.scale_gradient, 1.5 * static_cast<double>(rows)));
+
   // The rate is too small to drop anything, or to show in the scale of what is kept.
   const ops::FusedDropout dropout{bench.make({1}, DType::i64, 3), 1, 1e-9F};
   ops::LayerNorm dropping = forward;
@@ -94,13 +113,40 @@ TEST_CASE("GELU kernels") {
   Bench bench(1);
   const TensorView values = bench.make({21}, type, 16);
   const TensorView gradient = bench.make({21}, type, 3);
-  bench.run(cuda::Gelu{values, values});
-  bench.run(cuda::GeluGradient{values, gradient, gradient});
+  const ops::Gelu form = GENERATE(ops::Gelu::tanh, ops::Gelu::exact);
+  bench.run(cuda::Gelu{values, values, form});
+  bench.run(cuda::GeluGradient{values, gradient, gradient, form});
   CHECK(all_are(values, 16));
   CHECK(all_are(gradient, 3));
 }
 
-TEST_CASE("causal softmax kernels") {
+TEST_CASE("gate kernels") {
+  const DType type = any_real();
+  const std::int64_t width = GENERATE(11, 16);
+  Bench bench;
+  const ops::Gate forward{bench.make({3, 2 * width}, type, 32), bench.make({3, width}, type)};
+  bench.run(forward);
+  CHECK(all_are(forward.output, 1024));
+  const TensorView given = bench.make({3, width}, type, 2);
+  const ops::GateGradient backward{{forward.input, given}, given, bench.make({3, 2 * width}, type)};
+  bench.run(backward);
+  CHECK(all_are(backward.input_gradient, 64));
+  CHECK(all_are(given, 1024));
+}
+
+TEST_CASE("the rotary kernel") {
+  // A ragged pack, whole ones, and the widest head; the last thread of a token has one head.
+  const DType type = any_real();
+  const std::int64_t size = GENERATE(2, 32, 512);
+  Bench bench;
+  const Shape shape{2, 1, 5, size};
+  const ops::Rotary op{bench.make(shape, type, 2), bench.make(shape, type), 4, 10, {}, 1};
+  bench.run(op);
+  CHECK(all_are(op.output.slice(8 * size, {1}), 2 * (std::cos(1) - std::sin(1))));
+  CHECK(all_are(op.output.slice(9 * size, {size}), 2));
+}
+
+TEST_CASE("attention's softmax kernels") {
   const DType type = any_real();
   Bench bench;
   const Shape shape{2, 11, 16};
@@ -124,6 +170,12 @@ TEST_CASE("causal softmax kernels") {
   check_last_row();
   CHECK(all_are(backward.score_gradient, 0));
 
+  cuda::AttentionSoftmax unmasked = forward;
+  unmasked.attention.causal = false;
+  bench.run(unmasked);
+  CHECK(all_are(unmasked.probabilities.slice(0, {11}), 1.0 / 11));
+  CHECK(all_are(unmasked.probabilities.slice(11, {5}), 0));
+
   const TensorView pair = bench.make({2}, DType::i64, 1);
   bench.run(
       cuda::SeedDropout{attention.dropout, pair.as<std::int64_t>(), pair.as<std::int64_t>() + 1});
@@ -137,8 +189,9 @@ TEST_CASE("cached attention kernels") {
           {{DType::bf16, 130, 1, 8}, {DType::f16, 0, 5, 8}, {DType::f32, 1, 1, 67}}));
   CAPTURE(to_string(type), position, length, size);
   Bench bench;
-  const ops::CachedAttention op{bench.make({length, 6, size}, type, 2),
-                                bench.make({2, 2, position + length, size}, type, 2),
+  const std::int64_t key_heads = GENERATE(1, 2);
+  const ops::CachedAttention op{bench.make({length, 2 + (2 * key_heads), size}, type, 2),
+                                bench.make({2, key_heads, position + length, size}, type, 2),
                                 bench.make({length, 2, size}, type), position};
   bench.run(op);
   CHECK(all_are(op.output, 2));
