@@ -15,9 +15,11 @@
 #include <millrace/devices/device.hpp>
 #include <millrace/devices/ranks.hpp>
 #include <millrace/models/batch_norm.hpp>
+#include <millrace/models/functions.hpp>
 #include <millrace/models/generator.hpp>
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/gradient_check.hpp>
+#include <millrace/models/group_norm.hpp>
 #include <millrace/models/image_layers.hpp>
 #include <millrace/models/layers.hpp>
 #include <millrace/models/mlp.hpp>

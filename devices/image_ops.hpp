@@ -43,8 +43,6 @@ struct Window {
   int dilation = 1;  // the distance between taps
   int groups = 1;    // of channels; each group of the output sees only its own of the input
 
-  bool is_dense() const { return dilation == 1 && groups == 1; }
-
   /// [samples, rows, columns, channels] of the result for such an input.
   Shape over(const Shape& input, std::int64_t channels) const;
 

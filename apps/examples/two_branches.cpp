@@ -1,4 +1,4 @@
-// A model from the everyday ops: two branches, one of them gated, side by side. It checks the
+// A model from the general set: two branches, one of them gated, side by side. It checks the
 // gradients, and then trains it from C++, on MNIST's folder if it is given one.
 
 #include <iostream>

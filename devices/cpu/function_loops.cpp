@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "millrace/devices/cpu/function_loops.cpp"
 #include <hwy/foreach_target.h>
 // These follow foreach_target.h, which compiles this file once for each instruction set.
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <millrace/devices/cpu/activations-inl.hpp>
@@ -63,8 +64,7 @@ HWY_INLINE Vector value_of(const ops::UnaryFunction& function, Vector x) {
     case Kind::cos:
       return sine_of(x, function.kind == Kind::cos);
     case Kind::softplus:
-      return hn::Add(rectified(x), by_lane(exponential(hn::Neg(hn::Abs(x))),
-                                           [](float value) { return std::log1p(value); }));
+      return hn::Add(rectified(x), hn::Log1p(floats, exponential(hn::Neg(hn::Abs(x)))));
     case Kind::silu:
       return hn::Mul(x, sigmoid_of(x));
     case Kind::gelu:

@@ -122,7 +122,7 @@ Plan build(const dnnl::engine& engine, const Matmul& p) {
 /// A convolution's kernel, and the reorder between its weights and ours.
 struct ConvolutionChoice {
   ConvolutionChoice(const dnnl::engine& engine, const ConvolutionJob& job) {
-    const auto& [samples, in, out, down, across, dilation, groups] = job.sizes;
+    const auto& [samples, in, out, down, across, groups] = job.sizes;
     const Layout input = layout_of({samples, in, down.inputs, across.inputs}, Tag::nhwc);
     const Layout output = layout_of({samples, out, down.outputs, across.outputs}, Tag::nhwc);
     const Layout ours =
@@ -131,7 +131,7 @@ struct ConvolutionChoice {
             : layout_of({groups, out / groups, in / groups, down.taps, across.taps}, Tag::gohwi);
     const Layout any = layout_of(ours.get_dims(), Tag::any);
     const dnnl::memory::dims strides{down.stride, across.stride};
-    const dnnl::memory::dims gaps{dilation - 1, dilation - 1};
+    const dnnl::memory::dims gaps{down.dilation - 1, across.dilation - 1};
     const dnnl::memory::dims padding{down.padding, across.padding};
     constexpr auto direct = dnnl::algorithm::convolution_direct;
 
@@ -182,7 +182,7 @@ std::string to_string(const Matmul& matmul) {
 }
 
 std::string to_string(const ConvolutionJob& job) {
-  const auto& [samples, in, out, down, across, dilation, groups] = job.sizes;
+  const auto& [samples, in, out, down, across, groups] = job.sizes;
   return "a convolution of " + to_string(Shape{samples, down.inputs, across.inputs, in}) +
          " with " + to_string(Shape{out, down.taps, across.taps, in / groups});
 }

@@ -17,23 +17,26 @@ struct Interval {
 
 /// One axis of a window that slides over `inputs` places and makes `outputs`.
 struct Axis {
-  std::int64_t inputs, outputs, taps, stride, padding;
+  std::int64_t inputs, outputs, taps, stride, padding, dilation;
 
   /// May lie in the padding.
   std::int64_t input_of(std::int64_t output, std::int64_t tap) const {
-    return (output * stride) - padding + tap;
+    return (output * stride) - padding + (tap * dilation);
   }
+  /// The taps before an input, which may be none or too many.
   std::int64_t tap_of(std::int64_t output, std::int64_t input) const {
-    return input - input_of(output, 0);
+    const std::int64_t distance = input - input_of(output, 0);
+    return dilation == 1 ? distance : (distance + dilation - 1) / dilation;
   }
   /// The taps of an output that meet no padding.
   Interval taps_of(std::int64_t output) const {
     return {std::max<std::int64_t>(tap_of(output, 0), 0), std::min(tap_of(output, inputs), taps)};
   }
-  /// The outputs whose windows hold an input.
+  /// The outputs whose windows hold an input. With dilation, some of them pass it over.
   Interval outputs_of(std::int64_t input) const {
-    return {std::max<std::int64_t>(input + padding - taps + stride, 0) / stride,
-            std::min(((input + padding) / stride) + 1, outputs)};
+    return {
+        std::max<std::int64_t>(input + padding - ((taps - 1) * dilation) - 1 + stride, 0) / stride,
+        std::min(((input + padding) / stride) + 1, outputs)};
   }
   /// How many pairs of an output and a tap meet no padding.
   std::int64_t meetings() const {
@@ -49,19 +52,16 @@ struct Axis {
 struct Sliding {
   std::int64_t samples, in, out;
   Axis down, across;
-  /// The axes know nothing of these, so only oneDNN takes others than 1.
-  std::int64_t dilation, groups;
+  std::int64_t groups;  // only oneDNN takes more than 1
 
   Sliding(const Shape& input, const Shape& output, const ops::Window& window)
       : samples(input[0]),
         in(input[3]),
         out(output[3]),
-        down{input[1], output[1], window.height, window.stride, window.padding},
-        across{input[2], output[2], window.width, window.stride, window.padding},
-        dilation(window.dilation),
+        down{input[1], output[1], window.height, window.stride, window.padding, window.dilation},
+        across{input[2], output[2], window.width, window.stride, window.padding, window.dilation},
         groups(window.groups) {}
 
-  bool is_dense() const { return dilation == 1 && groups == 1; }
   std::int64_t taps() const { return down.taps * across.taps; }
   /// Of one sample.
   std::int64_t output_pixels() const { return down.outputs * across.outputs; }

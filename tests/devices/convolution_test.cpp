@@ -65,6 +65,18 @@ TEST_CASE("convolutions with groups and dilation agree with plain loops", "[ops]
   for (const ConvolutionCase& each : cases) each.check(rig, type, error);
 }
 
+TEST_CASE("dilated convolutions agree with plain loops, by any stride", "[ops][images]") {
+  skip_on_mocks();
+  Rig rig;
+  const int stride = GENERATE(1, 2, 3, 4);
+  const int dilation = GENERATE(2, 3, 4);
+  const int padding = GENERATE(0, 1, 7);
+  for (const int channels : {3, 32}) {
+    ConvolutionCase({2, 10, 13, channels}, 32, {3, 3, stride, padding, dilation})
+        .check(rig, DType::f32, error);
+  }
+}
+
 TEST_CASE("1x1 convolutions round their sums once", "[ops][images]") {
   FOR_EACH_16_BIT_TYPE();
   // Each shape is planned apart, and a GPU may choose another engine for each.

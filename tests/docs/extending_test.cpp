@@ -11,6 +11,7 @@ namespace mr = millrace;
 
 namespace {
 
+#include "biased_attention.inc"
 #include "own_dataset.inc"
 #include "own_layer.inc"
 #include "own_op.inc"
@@ -83,3 +84,13 @@ TEST_CASE("a metric of one's own does not depend on the devices") {
 }
 
 }  // namespace
+
+TEST_CASE("the manual's attention with a bias passes the gradient checker") {
+  mr::Model model;
+  const mr::Parameter bias = model.parameters.add("bias", {2, 3, 3}, mr::normal_with(1));
+  model.forward = [=](mr::Tape& tape, const mr::Value& x) {
+    return biased_attention(tape, select(tape, x, 1, 0), select(tape, x, 1, 1),
+                            select(tape, x, 1, 2), bias);
+  };
+  CHECK(mr::check_gradients(model, mr::random_tensor({2, 3, 2, 3, 4})).passed());
+}

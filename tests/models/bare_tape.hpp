@@ -1,14 +1,20 @@
 #pragma once
 
+#include <utility>
+
 #include <millrace/models/detail/device_tape.hpp>
 
 #include "devices/support/rig.hpp"
 
 namespace millrace::testing {
 
-/// A tape with no model, for calling layers by hand.
+/// A tape for calling layers by hand.
 struct BareTape {
   explicit BareTape(DType real) : training{.real = real} {}
+  /// With the initial weights of that model's parameters.
+  explicit BareTape(Training given) : training(std::move(given)) {
+    store.load({training.model.parameters.initial_weights(0)});
+  }
 
   Value put(const Values& values, const Shape& shape) {
     return {Tensor(rig.put(values, shape, training.real), nullptr)};

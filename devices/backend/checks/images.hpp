@@ -41,7 +41,7 @@ inline void check_pool(const OpCheck& check, Operand input, Operand output,
   const std::int64_t channels = check_images(check, input);
   check.is(output, input.view.type, window.over(input.view.shape, channels), &input);
   check.aligned(output);
-  if (!window.is_dense()) check.refuse("it takes no dilation or groups");
+  if (window.dilation != 1 || window.groups != 1) check.refuse("it takes no dilation or groups");
   if (2 * window.padding > std::min(window.height, window.width)) {
     check.refuse("the padding of a window of " + to_string(window) + " is more than half of it");
   }

@@ -5,7 +5,7 @@
 namespace millrace::cpu {
 
 Algorithm algorithm_for(const ConvolutionJob& job, OneDnn& library) {
-  if (!job.sizes.is_dense()) return Algorithm::onednn;
+  if (job.sizes.groups > 1) return Algorithm::onednn;
   if (winograd_tile(job) != 0) return Algorithm::winograd;
   // oneDNN's weight gradients are slower, and on a thread pool some fall to its reference loops,
   // which are a hundred times slower.
@@ -20,7 +20,7 @@ Algorithm algorithm_for(const ConvolutionJob& job, OneDnn& library) {
 }
 
 std::int64_t work_floats(const ConvolutionJob& job, int threads) {
-  if (!job.sizes.is_dense()) return OneDnn::work_floats(job, threads);
+  if (job.sizes.groups > 1) return OneDnn::work_floats(job, threads);
   if (const int tile = winograd_tile(job); tile != 0) return winograd_floats(job, tile, threads);
   return job.direction == Direction::to_weight ? patch_floats(job, threads) : direct_floats(job);
 }

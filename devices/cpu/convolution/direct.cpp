@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <vector>
 
 #include <millrace/devices/cpu/convolution/algorithms.hpp>
@@ -24,12 +25,26 @@ struct Kind {
   std::vector<Place> places;
 };
 
+/// From one tap that feeds a place of the result to the next: along the window, and in the source.
+struct TapStep {
+  TapStep(const Axis& axis, bool forward)
+      : tap(forward ? 1 : -axis.stride / std::gcd(axis.stride, axis.dilation)),
+        source(axis.dilation / (forward ? 1 : std::gcd(axis.stride, axis.dilation))) {}
+
+  std::int64_t tap, source;
+};
+
 std::vector<Kind> kinds_along(const Axis& axis, bool forward) {
   std::vector<Kind> kinds;
   for (std::int64_t place = 0; place < (forward ? axis.outputs : axis.inputs); ++place) {
-    const Interval met = forward ? axis.taps_of(place) : axis.outputs_of(place);
+    Interval met = forward ? axis.taps_of(place) : axis.outputs_of(place);
+    while (!forward && met.size() > 0 &&
+           axis.input_of(met.first, axis.tap_of(met.first, place)) != place) {
+      ++met.first;
+    }
     const std::int64_t first = met.first;
-    const std::int64_t taps = met.size();
+    const std::int64_t taps =
+        forward ? met.size() : parts_of(met.size(), TapStep(axis, false).source);
     const std::int64_t tap = taps == 0 ? 0 : (forward ? first : axis.tap_of(first, place));
     const std::int64_t source = taps == 0 ? 0 : (forward ? axis.input_of(place, first) : first);
     auto kind = std::ranges::find_if(
@@ -101,20 +116,21 @@ class Direct {
       count = depth = 0;
     };
 
-    // Forward, the taps of a row lie side by side in both the source and the weights.
-    const std::int64_t joined = forward_ ? std::max<std::int64_t>(part.across->taps, 1) : 1;
+    // Forward and undilated, the taps of a row lie side by side in both the source and the weights.
+    const TapStep next(sizes_.down, forward_);
+    const std::int64_t joined =
+        forward_ && next.source == 1 ? std::max<std::int64_t>(part.across->taps, 1) : 1;
     const std::int64_t length = joined * depth_;
     const std::int64_t step = even_part(length, most_depth);
-    const std::int64_t tap_step = forward_ ? 1 : -sizes_.down.stride;
     const std::int64_t source_width = forward_ ? sizes_.across.inputs : sizes_.across.outputs;
     for (std::int64_t i = 0; i < part.down->taps; ++i) {
       for (std::int64_t j = 0; j < part.across->taps; j += joined) {
-        const std::int64_t tap = ((part.down->first_tap + (i * tap_step)) * sizes_.across.taps) +
-                                 part.across->first_tap + (j * tap_step);
+        const std::int64_t tap = ((part.down->first_tap + (i * next.tap)) * sizes_.across.taps) +
+                                 part.across->first_tap + (j * next.tap);
         for (std::int64_t done = 0; done < length; done += step) {
           const std::int64_t more = std::min(step, length - done);
           if (depth + more > most_depth || count == most_spans) flush();
-          spans[count++] = {(((i * source_width) + j) * depth_) + done,
+          spans[count++] = {(((i * source_width) + j) * next.source * depth_) + done,
                             ((tap * depth_) + done) * width_, more};
           depth += more;
         }

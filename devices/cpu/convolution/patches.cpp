@@ -114,12 +114,16 @@ class Patches {
       std::int64_t count = 1;
       while (x + count < line.last && s.across.taps_of(x + count) == across) ++count;
       if (down.size() * across.size() < s.taps()) std::fill_n(patches, count * right_step_, 0.0F);
-      for (std::int64_t i = down.first; i < down.last && across.size() > 0; ++i) {
-        const std::int64_t pixel =
-            s.input_pixel(sample, s.down.input_of(y, i), s.across.input_of(x, across.first));
-        loops::copy_rows(job_->input + (pixel * s.in), s.across.stride * s.in, count,
-                         across.size() * s.in,
-                         patches + (((i * s.across.taps) + across.first) * s.in), right_step_);
+      // Undilated, the taps of a row lie side by side.
+      const std::int64_t joined = s.across.dilation == 1 ? across.size() : 1;
+      for (std::int64_t i = down.first; i < down.last; ++i) {
+        for (std::int64_t j = across.first; j < across.last; j += joined) {
+          const std::int64_t pixel =
+              s.input_pixel(sample, s.down.input_of(y, i), s.across.input_of(x, j));
+          loops::copy_rows(job_->input + (pixel * s.in), s.across.stride * s.in, count,
+                           joined * s.in, patches + (((i * s.across.taps) + j) * s.in),
+                           right_step_);
+        }
       }
       x += count;
       patches += count * right_step_;

@@ -265,7 +265,7 @@ void to_weight(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
 
 int winograd_tile(const ConvolutionJob& job) {
   const Sliding& s = job.sizes;
-  if (s.down.taps != 3 || s.across.taps != 3 || s.down.stride != 1 ||
+  if (s.down.taps != 3 || s.across.taps != 3 || s.down.stride != 1 || s.down.dilation != 1 ||
       s.in % loops::widest_panel != 0 || s.out % loops::widest_panel != 0) {
     return 0;
   }

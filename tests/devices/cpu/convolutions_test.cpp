@@ -93,6 +93,20 @@ TEST_CASE("no convolution or matmul of a ResNet runs on oneDNN's reference loops
   }
 }
 
+TEST_CASE("no dilated convolution runs on oneDNN's reference loops") {
+  Bench bench;
+  const Shape input{8, 33, 33, 256};
+  for (const ops::Window window :
+       {ops::Window{3, 3, 1, 2, 2}, {3, 3, 2, 2, 2}, {3, 3, 1, 36, 36}}) {
+    const cpu::Sliding sizes(input, window.over(input, 256), window);
+    for (const Direction direction : directions) {
+      CAPTURE(to_string(window), direction);
+      CHECK((bench.algorithm(sizes, direction) != Algorithm::onednn ||
+             !bench.library.implementation({sizes, direction}).starts_with("ref")));
+    }
+  }
+}
+
 TEST_CASE("a ResNet's 3x3 convolutions get the algorithm that does least work") {
   Bench bench;
   const auto tile = [](std::int64_t samples, std::int64_t side, std::int64_t channels) {
