@@ -71,6 +71,8 @@ std::string fault_in(const Card& gpu, const Target& target, const Problem& probl
   // A GeForce's tensor cores take TF32 no faster than its other cores take f32.
   const bool is_geforce = std::string_view(gpu.name).starts_with("rtx");
   const bool gains = problem.type != DType::f32 || (target.options.tf32 && !is_geforce);
+  // A depthwise convolution is no matmul, and cuDNN has kernels of its own for it.
+  if (problem.window.groups > 1 && problem.weight()[3] == 1) return "";
   if (gains && !target.options.deterministic && on_tensor_cores == 0) return "no tensor cores";
   return "";
 }
