@@ -28,6 +28,7 @@
 #include <millrace/models/sequence_layers.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/models/training.hpp>
+#include <millrace/models/vit.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/pipeline/graph.hpp>
 #include <millrace/stages/all_reduce.hpp>
@@ -44,12 +45,12 @@
 #include <millrace/stages/tokens.hpp>
 #include <millrace/training/command_line.hpp>
 #include <millrace/training/export.hpp>
+#include <millrace/training/image_models.hpp>
 #include <millrace/training/images.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/inspect.hpp>
 #include <millrace/training/plugin.hpp>
 #include <millrace/training/report.hpp>
-#include <millrace/training/resnets.hpp>
 #include <millrace/training/tables.hpp>
 #include <millrace/training/text.hpp>
 #include <millrace/training/verdict.hpp>

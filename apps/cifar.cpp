@@ -1,16 +1,16 @@
-// The `cifar` app: a ResNet with a small stem on CIFAR-10, CIFAR-100 or other small images.
+// The `cifar` app: a small-stemmed ResNet or a ViT on CIFAR-10, CIFAR-100 or other small images.
 #include <millrace/apps/train.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/download.hpp>
 #include <millrace/stages/read.hpp>
 #include <millrace/stages/resident_batch.hpp>
+#include <millrace/training/image_models.hpp>
 #include <millrace/training/images.hpp>
-#include <millrace/training/resnets.hpp>
 
 namespace millrace {
 namespace {
 
-constexpr bool has_small_stem = true;
+constexpr bool has_small_images = true;
 
 std::vector<Transform> cifar_transforms(const ImageOptions& images, int size) {
   const Resize resize{size, interpolation_of(images)};
@@ -50,13 +50,17 @@ Flow<Step> wire_cifar(Graph& graph, const Run& run) {
           : indices.then("read", Reader{run.datasets(), decode.bad_samples, decode.cache})
                 .then("decode", decode)
                 .then("batch", Batcher<Image>(run.devices(), shape));
-  return run.data_parallel(
-      batches, shape,
-      {resnet(resnet_options(run)), CrossEntropy{static_cast<float>(options.label_smoothing)}});
+  return run.data_parallel(batches, shape, image_objective(run));
+}
+
+/// A ResNet from --init gets this app's stem and trains on, but a ViT needs the size of its weights.
+std::string cifar_recipe(const std::string& model, bool has_init) {
+  if (!model.starts_with("vit")) return "";
+  return has_init ? finetune_recipe_name : "vit";
 }
 
 void complete_cifar(TrainOptions& options, DeviceKind /*kind*/, const ModelDescription& saved) {
-  keep_stem_pool(options, saved, has_small_stem);
+  complete_image_model(options, saved, has_small_images);
   if (options.optimizer == "sgd" && !options.weight_decay) options.weight_decay = 2e-2;
   ImageOptions& images = options.images;
   if (!images.image_size) images.image_size = 32;
@@ -89,7 +93,7 @@ Options cifar_options(TrainOptions& options) {
   const Options own{
       {&options.images.crop_padding, "--crop-padding", "N", "Around the random crop", {0, 8192}},
       data_on_device_option(options)};
-  return joined({resnet_flags(options), joined({image_options(options.images), own}, "Images"),
+  return joined({image_model_flags(options), joined({image_options(options.images), own}, "Images"),
                  joined({image_file_options(options.source),
                          {encoding_option(options.language.text.encoding)}},
                         "Image files")});
@@ -118,7 +122,7 @@ App cifar_app() {
                           .gpu_precision = "bf16",
                           .monitor = "val_acc"};
   const auto describe = [](const TrainOptions& options) {
-    return describe_resnet(options, has_small_stem);
+    return describe_image_model(options, has_small_images);
   };
   const auto eval_batch = [](const Devices& devices, std::int64_t micro_batch) {
     return micro_batch > 0 ? 2 * micro_batch : 256 * count_in_all(devices);
@@ -126,17 +130,21 @@ App cifar_app() {
   TrainOptions completed = adam;
   complete_cifar(completed, DeviceKind::cpu, {});
   return {.name = "cifar",
-          .about = "A ResNet with a small stem on CIFAR-10, CIFAR-100 or other small images",
+          .about = "A ResNet or a ViT on CIFAR-10, CIFAR-100 or other small images",
           .example = "--epochs 24 --devices cuda:0,1",
-          .recipes = {adam},
+          .recipes = {adam, finetuning_recipe(adam), vit_recipe(adam, "vit-tiny", 1e-3)},
           .options = cifar_options,
           .data = image_source({download_cifar, describe}),
           .wire = wire_cifar,
           .complete = complete_cifar,
+          .fit_to_data = fit_finetuning,
           .eval_batch_size = eval_batch,
           .evaluates_first = true,
-          .weights = resnet_weights(completed, has_small_stem, {"imagenet"}),
-          .image_input = [](const Run& run) { return resnet_options(run).input; }};
+          .weights = image_weights(completed, has_small_images, {"imagenet"}),
+          .finetune_recipe = finetune_recipe_name,
+          .default_recipe = cifar_recipe,
+          .prepare_weights = fit_head,
+          .image_input = image_input};
 }
 
 }  // namespace millrace

@@ -1,17 +1,14 @@
-// The `imagenet` app: a ResNet on any labelled images.
+// The `imagenet` app: a ResNet or a ViT on any labelled images.
 #include <millrace/apps/train.hpp>
 #include <millrace/stages/read.hpp>
+#include <millrace/training/image_models.hpp>
 #include <millrace/training/images.hpp>
-#include <millrace/training/resnets.hpp>
 
 namespace millrace {
 namespace {
 
-constexpr const char* finetune = "finetune";
-
 Flow<Step> wire_imagenet(Graph& graph, const Run& run) {
-  const TrainOptions& options = run.options();
-  const ImageOptions& images = options.images;
+  const ImageOptions& images = run.options().images;
   const int eval_size = run.model().get<int>("eval_size");
   const auto size = static_cast<int>(images.image_size.value_or(eval_size));
   BatchShape shape = run.sized(image_batches(size, size, 3));
@@ -29,16 +26,20 @@ Flow<Step> wire_imagenet(Graph& graph, const Run& run) {
                            .then("read", Reader{run.datasets(), decode.bad_samples, decode.cache})
                            .then("decode", decode)
                            .then("batch", Batcher<Image>(run.devices(), shape));
-  return run.data_parallel(
-      batches, shape,
-      {.model = resnet(resnet_options(run)),
-       .loss = CrossEntropy{static_cast<float>(options.label_smoothing)},
-       .adjust = options.recipe == finetune ? adjust_for_finetuning : nullptr});
+  return run.data_parallel(batches, shape, image_objective(run));
 }
 
-void complete_imagenet(TrainOptions& options, DeviceKind /*kind*/, const ModelDescription& saved) {
-  if (options.recipe == finetune && !saved.empty()) follow_weights(options, saved);
-  keep_stem_pool(options, saved, false);
+std::string imagenet_recipe(const std::string& model, bool has_init) {
+  return has_init ? finetune_recipe_name : model.starts_with("vit") ? "vit" : "";
+}
+
+void complete_imagenet(TrainOptions& options, DeviceKind kind, const ModelDescription& saved) {
+  complete_image_model(options, saved, false);
+  // On a CPU, the recipe's batch would take vit-base 30 GB, and be no faster.
+  if (options.recipe == "vit" && kind == DeviceKind::cpu && !options.batch_size &&
+      !options.batch_per_device) {
+    options.batch_size = 32;
+  }
   ImageOptions& images = options.images;
   if (!images.image_size) images.image_size = 176;
   if (!images.eval_size) images.eval_size = 224;
@@ -51,7 +52,7 @@ Options imagenet_options(TrainOptions& options) {
                     "X",
                     "Of the random resized crop",
                     {1e-6, 1}};
-  return joined({resnet_flags(options), joined({image_options(options.images), {area}}, "Images"),
+  return joined({image_model_flags(options), joined({image_options(options.images), {area}}, "Images"),
                  joined({image_file_options(options.source),
                          {encoding_option(options.language.text.encoding)}},
                         "Image files")});
@@ -66,8 +67,6 @@ std::int64_t imagenet_eval_batch(const Devices& devices, std::int64_t micro_batc
 }  // namespace
 
 App imagenet_app() {
-  const std::vector mean{0.485, 0.456, 0.406};
-  const std::vector deviation{0.229, 0.224, 0.225};
   const TrainOptions sgd{.recipe = "sgd",
                          .images = {.image_size = 176,
                                     .eval_size = 224,
@@ -75,8 +74,8 @@ App imagenet_app() {
                                     .flip = 0.5,
                                     .erase = 0.1,
                                     .augment = "trivial",
-                                    .mean = mean,
-                                    .deviation = deviation},
+                                    .mean = {0.485, 0.456, 0.406},
+                                    .deviation = {0.229, 0.224, 0.225}},
                          .model = "resnet18",
                          .label_smoothing = 0.05,
                          .epochs = 300,
@@ -91,47 +90,28 @@ App imagenet_app() {
                          .min_lr = 1e-5,
                          .gpu_precision = "bf16",
                          .monitor = "val_loss"};
-  const TrainOptions finetuning{.recipe = finetune,
-                                .images = {.min_crop_area = 0.5,
-                                           .flip = 0.5,
-                                           .erase = 0,
-                                           .augment = "none",
-                                           .mean = mean,
-                                           .deviation = deviation},
-                                .model = "resnet18",
-                                .epochs = 3,
-                                .lr_batch_size = 64,
-                                .optimizer = "adamw",
-                                .lr = 1e-4,
-                                .schedule = "cosine",
-                                .schedule_unit = "step",
-                                .gpu_precision = "bf16",
-                                .monitor = "val_loss"};
+  TrainOptions vit = vit_recipe(sgd, "vit-small", 5e-4);
+  vit.images.image_size = 224;
   TrainOptions completed = sgd;
   complete_imagenet(completed, DeviceKind::cpu, {});
   return {.name = "imagenet",
-          .about = "A ResNet on any labelled images, from scratch or fine-tuned",
+          .about = "A ResNet or a ViT on any labelled images, from scratch or fine-tuned",
           .example = "--data pets --init hf:timm/resnet18.a1_in1k",
-          .recipes = {sgd, finetuning},
+          .recipes = {sgd, finetuning_recipe(sgd), vit},
           .options = imagenet_options,
           .data = image_source(
               {.describe =
-                   [](const TrainOptions& options) { return describe_resnet(options, false); }}),
+                   [](const TrainOptions& options) { return describe_image_model(options, false); }}),
           .wire = wire_imagenet,
           .complete = complete_imagenet,
-          .fit_to_data =
-              [](TrainOptions& options, const Data& data) {
-                if (options.recipe == finetune) fit_finetuning(options, data);
-              },
+          .fit_to_data = fit_finetuning,
           .eval_batch_size = imagenet_eval_batch,
           .evaluates_first = true,
-          .weights = resnet_weights(completed, false, {"cifar"}),
-          .finetune_recipe = finetune,
-          .prepare_weights =
-              [](const Run& run, Weights& weights) {
-                if (run.options().recipe == finetune) fit_head(run, weights);
-              },
-          .image_input = [](const Run& run) { return resnet_options(run).input; }};
+          .weights = image_weights(completed, false, {"cifar"}),
+          .finetune_recipe = finetune_recipe_name,
+          .default_recipe = imagenet_recipe,
+          .prepare_weights = fit_head,
+          .image_input = image_input};
 }
 
 }  // namespace millrace

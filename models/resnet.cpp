@@ -69,13 +69,15 @@ struct Block {
   std::int64_t out;
 };
 
-std::array<int, 4> blocks_of_stages(int depth) {
+}  // namespace
+
+std::array<int, 4> resnet_stages(int depth) {
   if (depth == 18) return {2, 2, 2, 2};
   if (depth == 34 || depth == 50) return {3, 4, 6, 3};
-  throw InputError("a ResNet's depth is 18, 34 or 50, not " + std::to_string(depth));
+  if (depth == 101) return {3, 4, 23, 3};
+  if (depth == 152) return {3, 8, 36, 3};
+  throw InputError("a ResNet's depth is 18, 34, 50, 101 or 152, not " + std::to_string(depth));
 }
-
-}  // namespace
 
 Model resnet(const ResNetOptions& options) {
   if (options.classes < 1 || options.width < 1) {
@@ -88,11 +90,11 @@ Model resnet(const ResNetOptions& options) {
                   options.small_stem ? Unit::Options{channels, 3} : Unit::Options{channels, 7, 2});
   std::vector<Block> blocks;
   for (unsigned stage = 0; stage < 4; ++stage) {
-    for (int i = 0; i < blocks_of_stages(options.depth)[stage]; ++i) {
+    for (int i = 0; i < resnet_stages(options.depth)[stage]; ++i) {
       const std::string name = "layer" + std::to_string(stage + 1) + "." + std::to_string(i);
       const int stride = stage > 0 && i == 0 ? 2 : 1;
       blocks.emplace_back(parameters, name, channels, options.width * (1U << stage), stride,
-                          options.depth == 50);
+                          options.depth >= 50);
       channels = blocks.back().out;
     }
   }

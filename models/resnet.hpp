@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include <millrace/models/image_layers.hpp>
@@ -8,7 +9,7 @@
 namespace millrace {
 
 struct ResNetOptions {
-  /// 18, 34 or 50.
+  /// 18, 34, 50, 101 or 152.
   int depth = 18;
   std::int64_t classes = 1000;
   /// A 3x3 first convolution of stride 1, for images as small as CIFAR's.
@@ -21,6 +22,9 @@ struct ResNetOptions {
   /// Whether a max-pool follows the stem. Most CIFAR ResNets in PyTorch have none.
   bool stem_pool = true;
 };
+
+/// The blocks in each stage. Throws `InputError` for another depth.
+std::array<int, 4> resnet_stages(int depth);
 
 /// torchvision's ResNet, with its names and its initialisation. It takes RGB images of any size,
 /// [samples, height, width, 3]: as bytes, or as real values that are normalised already.

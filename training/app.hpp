@@ -44,10 +44,14 @@ struct App {
   /// Whether a run also evaluates before its first epoch.
   bool evaluates_first = false;
 
-  /// How it takes and gives other programs' weights: `resnet_weights` or `gpt2_weights`.
+  /// How it takes and gives other programs' weights: `image_weights` or `gpt2_weights`.
   std::shared_ptr<const detail::WeightFormat> weights;
   /// The recipe that needs --init, and is the default with it. Its epoch 0 can be the best.
   std::string finetune_recipe;
+  /// Picks the recipe where the user names none, in place of that rule; empty for the first. `model`
+  /// is --model. Without one, it is asked again with the "family" of the weights of --init, if their
+  /// description has one.
+  std::function<std::string(const std::string& model, bool has_init)> default_recipe;
   /// Changes the weights of --init before the first step. All ranks call it, and get those of rank
   /// 0.
   std::function<void(const Run&, Weights&)> prepare_weights;

@@ -43,11 +43,15 @@ void export_model(const std::vector<App>& apps, const ExportOptions& options) {
   const auto claim = to.extension() == ".safetensors"
                          ? detail::claim_output(to, starts_as_export, "an earlier export", "--to")
                          : nullptr;
-  const detail::SavedModel saved = detail::load_saved_model(options.from, apps);
+  detail::SavedModel saved = detail::load_saved_model(options.from, apps);
   const App& app = find_app(apps, saved.about.app);
   const detail::WeightFormat& format = detail::weight_format(app);
-  if (options.backbone && format.head().empty())
-    throw InputError("--backbone does not apply to the " + app.name + " app");
+  if (options.backbone) {
+    const std::string head = format.head(saved.about.model);
+    if (head.empty()) throw InputError("--backbone does not apply to the " + app.name + " app");
+    std::erase_if(saved.state.weights,
+                  [&](const auto& one) { return name_matches(head, one.first); });
+  }
   if (const std::string warning = saved.about.warning(); !warning.empty()) notice(warning);
   if (to.extension() != ".safetensors") {
     if (format.export_folder(saved, to)) return;
@@ -59,10 +63,6 @@ void export_model(const std::vector<App>& apps, const ExportOptions& options) {
   WeightFile file{
       .weights = saved.state.weights,
       .metadata = {{"format", "pt"}, {detail::about_key, without_paths(app, saved).to_note()}}};
-  if (options.backbone) {
-    std::erase_if(file.weights,
-                  [&](const auto& one) { return name_matches(format.head(), one.first); });
-  }
   // PyTorch's batch norm counts its steps, and a strict load misses the counter.
   constexpr std::string_view statistic = "running_mean";
   const std::int64_t steps = RunState::from_notes(saved.state.notes).position.steps;

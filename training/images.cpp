@@ -36,6 +36,7 @@ Options image_options(ImageOptions& images) {
        {.least = 1, .most = most_side, .for_inference = true}},
       {&images.eval_resize, "--eval-resize", "N", "The short side before that crop",
        {.least = 1, .most = most_side, .for_inference = true, .part_of = "eval-size"}},
+      {&images.crop_mode, "--crop-mode", "center|squash", "With squash, that is the length of both sides", inference_too},
       {&images.interpolation, "--interpolation", "bilinear|bicubic", "Of resizing", inference_too},
       {&images.flip, "--flip", "P", "The chance of a mirror image", {0, 1}},
       {&images.augment, "--augment", "none|auto|trivial", "AutoAugment or TrivialAugmentWide"},

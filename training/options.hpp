@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,6 +16,8 @@
 #include <millrace/training/option.hpp>
 
 namespace millrace {
+
+class ModelDescription;
 
 /// How image files are found and read.
 struct ImageSourceOptions {
@@ -53,6 +56,10 @@ struct ImageOptions {
   std::optional<std::string> interpolation, stem_pool;
   /// Fine-tuning keeps the stem of its weights; else it is the app's. It has no flag.
   std::optional<bool> small_stem;
+  std::optional<std::string> crop_mode;
+  std::optional<std::int64_t> patch_size;
+  /// The ViT that a run starts from, for the settings that have no option. It has no flag.
+  std::shared_ptr<const ModelDescription> saved_model;
 };
 
 /// How text is read. The encoding is also that of tables and label files.
@@ -62,7 +69,7 @@ struct TextSourceOptions {
   std::string text_field;
 };
 
-/// Of a language model. A size replaces that of `model`.
+/// Of a language model; a ViT has the layers, the heads and `recompute` too. A size replaces that of `model`.
 struct LanguageOptions {
   /// "char", "bpe", or a tokenizer's or a saved model's path. By default the one that the weights
   /// or the token files bring, else "char".

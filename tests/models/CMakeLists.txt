@@ -13,6 +13,7 @@ millrace_test(weights_test
 
 target_sources(weights_test PRIVATE gpt2_folder_test.cpp token_sampling_test.cpp)
 target_sources(millrace_device_tests PRIVATE generator_test.cpp gpt2_test.cpp)
+target_sources(millrace_device_tests PRIVATE vit_test.cpp)
 target_sources(millrace_device_cases PRIVATE sequence_layers_test.cpp)
 
 add_executable(gpt2_driver gpt2_driver.cpp)

@@ -154,8 +154,10 @@ TEST_CASE("the ResNets have as many parameters as torchvision's") {
   CHECK(resnet({.depth = 18}).parameters.elements() == 11'689'512);
   CHECK(resnet({.depth = 34}).parameters.elements() == 21'797'672);
   CHECK(resnet({.depth = 50}).parameters.elements() == 25'557'032);
+  CHECK(resnet({.depth = 101}).parameters.elements() == 44'549'160);
+  CHECK(resnet({.depth = 152}).parameters.elements() == 60'192'808);
   CHECK(resnet({.classes = 10, .small_stem = true}).parameters.elements() == 11'173'962);
-  CHECK_THROWS_WITH(resnet({.depth = 101}), ContainsSubstring("18, 34 or 50, not 101"));
+  CHECK_THROWS_WITH(resnet({.depth = 100}), ContainsSubstring("50, 101 or 152, not 100"));
 }
 
 TEST_CASE("a ResNet starts as torchvision's does") {

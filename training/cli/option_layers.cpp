@@ -136,9 +136,9 @@ TrainOptions layered_options(const App& app, const std::vector<App>& others,
   layers.add_weaker(known, inherited_layer(known, layers.given), "the run to resume");
 
   const Config& given = layers.given;
-  TrainOptions options = recipe(app, given.contains("recipe") ? word_of(given, "recipe")
-                                     : given.contains("init") ? app.finetune_recipe
-                                                              : "");
+  std::string name = given.contains("init") ? app.finetune_recipe : "";
+  if (app.default_recipe) name = app.default_recipe(word_of(given, "model"), given.contains("init"));
+  TrainOptions options = recipe(app, given.contains("recipe") ? word_of(given, "recipe") : name);
   options.plugins = plugins;
   detail::assign(readable_options(app, others, options), given);
   for (const auto& entry : given) options.given.insert(entry.first);

@@ -95,6 +95,12 @@ void Run::State::find_start(const std::string& from) {
     start.saved = detail::load_saved_model(from, *app);
   }
   group.share(start);
+  if (start.saved && !options.init.empty() && app->default_recipe &&
+      start.saved->about.model.contains("family") && !options.given.contains("recipe") &&
+      !options.given.contains("model")) {
+    detail::change_recipe(*app, options,
+                          app->default_recipe(start.saved->about.model.at("family"), true));
+  }
   if (start.resumes) {
     options.reading = start.saved->about.reading;
     options.source.manifest = start.saved->about.manifest;

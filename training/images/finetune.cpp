@@ -9,7 +9,8 @@
 #include <millrace/models/linear_probe.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/eval/scoring.hpp>
-#include <millrace/training/resnets.hpp>
+#include <millrace/training/image_models.hpp>
+#include <millrace/training/images/model_family.hpp>
 
 namespace millrace {
 namespace {
@@ -45,13 +46,13 @@ std::vector<bool> skipped_samples(const detail::ProcessGroup& group, const BadSa
 
 /// [samples, width]: what the head gets. They are the outputs of a head that passes them on.
 std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights,
-                               const Run::State& run) {
-  const std::int64_t width = weights.at("fc.weight").shape[1];
+ const std::string& head, const Run::State& run) {
+  const std::int64_t width = weights.at(head + ".weight").shape[1];
   detail::SavedModel body{.state = {weights},
                           .about = {.app = run.options.app, .model = detail::json_of(run.model)}};
   body.about.model["classes"] = width;
-  body.state.weights["fc.bias"] = host_tensor({width});
-  const Tensor& identity = body.state.weights["fc.weight"] = host_tensor({width, width});
+  body.state.weights[head + ".bias"] = host_tensor({width});
+  const Tensor& identity = body.state.weights[head + ".weight"] = host_tensor({width, width});
   for (std::int64_t i = 0; i < width; ++i) identity.as<float>()[i * (width + 1)] = 1;
 
   TrainOptions options{.batch_size = run.options.eval_batch_size, .owned = run.options.owned};
@@ -76,17 +77,17 @@ std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights
 }
 
 /// Whether the head gets most of the samples right as it is.
-bool classifies_already(const Weights& weights, std::span<const float> features,
+bool classifies_already(const Weights& weights, const std::string& head, std::span<const float> features,
                         std::span<const std::int32_t> labels) {
   constexpr std::size_t most = 256;
-  const Tensor& weight = weights.at("fc.weight");
+  const Tensor& weight = weights.at(head + ".weight");
   const std::size_t count = std::min(labels.size(), most);
   const auto width = static_cast<std::size_t>(weight.shape[1]);
   std::size_t correct = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t sample = i * labels.size() / count;
     const auto row = features.subspan(sample * width, width);
-    const auto bias = weights.at("fc.bias").span<float>();
+    const auto bias = weights.at(head + ".bias").span<float>();
     std::vector<float> logits(bias.begin(), bias.end());
     for (std::size_t label = 0; label < logits.size(); ++label) {
       logits[label] +=
@@ -101,26 +102,8 @@ bool classifies_already(const Weights& weights, std::span<const float> features,
 
 }  // namespace
 
-void follow_weights(TrainOptions& options, const ModelDescription& weights) {
-  const detail::Json& saved = detail::json_of(weights);
-  ImageOptions& images = options.images;
-  if (!options.given.contains("model")) options.model = "resnet" + saved.at("depth").dump();
-  if (!options.width) options.width = saved.at("width");
-  images.small_stem = saved.at("small_stem");
-  if (!options.given.contains("mean")) saved.at("mean").get_to(images.mean);
-  if (!options.given.contains("deviation")) saved.at("deviation").get_to(images.deviation);
-  if (!images.interpolation) images.interpolation = saved.value("interpolation", "bilinear");
-  // The head is fitted on evaluated images, and batch norm does not adapt: both sizes are one.
-  const std::int64_t size = saved.at("eval_size");
-  if (!images.eval_size) images.eval_size = images.image_size.value_or(size);
-  if (!images.image_size) images.image_size = images.eval_size;
-  if (!images.eval_resize) {
-    images.eval_resize =
-        images.eval_size.value_or(size) * saved.at("eval_resize").get<std::int64_t>() / size;
-  }
-}
-
 void fit_finetuning(TrainOptions& options, const Data& data) {
+  if (options.recipe != finetune_recipe_name) return;
   std::int64_t samples = data.train->size();
   if (!data.val && options.val_data.empty() && !options.no_eval &&
       !options.given.contains("val-split")) {
@@ -148,21 +131,11 @@ void fit_finetuning(TrainOptions& options, const Data& data) {
   }
 }
 
-void adjust_for_finetuning(Training& training) {
-  const auto occurs = [&](const std::string& pattern) {
-    return std::ranges::any_of(training.model.parameters.entries(), [&](const auto& entry) {
-      return name_matches(pattern, entry.name);
-    });
-  };
-  for (const char* pattern : {"*.running_mean", "*.running_var"}) {
-    if (occurs(pattern)) training.frozen.emplace_back(pattern);
-  }
-  if (occurs("fc")) training.groups.push_back({.patterns = {"fc"}, .rate_scale = 10});
-}
-
 void fit_head(const Run& run, Weights& weights) {
-  const auto is_head = [](const std::string& pattern) {
-    return name_matches(pattern, "fc.weight");
+  if (run.options().recipe != finetune_recipe_name) return;
+  const std::string head = detail::family_of_model(detail::json_of(run.model())).head();
+  const auto is_head = [&](const std::string& pattern) {
+    return name_matches(pattern, head + ".weight");
   };
   if (std::ranges::any_of(run.options().freeze, is_head)) return;
   const Run::State& state = run.state();
@@ -175,7 +148,7 @@ void fit_head(const Run& run, Weights& weights) {
   if (group.leads())
     notice(fmt::format("Fitting the head to the features of {} images.", indices.size()));
   const std::vector<float> all =
-      features_of(subset(state.data.parts.kept, indices), weights, state);
+      features_of(subset(state.data.parts.kept, indices), weights, head, state);
   const std::vector<bool> skipped = skipped_samples(group, run.bad_samples(), std::ssize(indices));
   if (!group.leads()) return;
 
@@ -196,11 +169,11 @@ void fit_head(const Run& run, Weights& weights) {
     }
   }
   if (labels.empty()) return;
-  if (classifies_already(weights, features, labels))
+  if (classifies_already(weights, head, features, labels))
     return notice("The saved head fits them, and stays.");
   const LinearProbe probe = fit_linear_probe(*run.devices()[0], features, labels, classes);
-  weights["fc.weight"] = probe.weight;
-  weights["fc.bias"] = probe.bias;
+  weights[head + ".weight"] = probe.weight;
+  weights[head + ".bias"] = probe.bias;
 }
 
 }  // namespace millrace

@@ -62,6 +62,20 @@ bool is_own(const Option& option, const TrainOptions& options) {
   return is_before(field, &options) || !is_before(field, &options + 1);
 }
 
+void change_recipe(const App& app, TrainOptions& options, const std::string& name) {
+  TrainOptions other = recipe(app, name);
+  if (other.recipe == options.recipe) return;
+  if (options.lr_batch_size == recipe(app, options.recipe).lr_batch_size)
+    options.lr_batch_size = other.lr_batch_size;
+  const Options values = joined({declared_by(app.options, other), common_options(other)});
+  const Options fields = joined({declared_by(app.options, options), common_options(options)});
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (options.given.contains(fields[i].key())) continue;
+    std::visit([&]<class T>(T* field) { *field = *std::get<T*>(values.at(i).field); },
+               fields[i].field);
+  }
+}
+
 std::string config_text(const App& app, TrainOptions options) {
   return to_toml(app.name, options_of(app, options));
 }

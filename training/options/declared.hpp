@@ -36,6 +36,9 @@ Options foreign_options(const Options& own, const std::vector<App>& apps, TrainO
 /// Whether its variable is in a struct of `TrainOptions::own`.
 bool is_own(const Option& option, const TrainOptions& options);
 
+/// Gives the options that are not in `given` the values of another recipe.
+void change_recipe(const App& app, TrainOptions& options, const std::string& name);
+
 /// The run's config.toml.
 std::string config_text(const App& app, TrainOptions options);
 

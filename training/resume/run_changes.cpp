@@ -67,7 +67,7 @@ void check_same_run(const Run::State& run, const std::vector<std::string>& fault
   check_same_data(run, faults);
   expect("seed", before.seed, run.options.seed);
   // A model has these keys only where they differ from the usual.
-  const Json usual{{"stem_pool", true}, {"interpolation", "bilinear"}};
+  const Json usual{{"stem_pool", true}, {"interpolation", "bilinear"}, {"crop_mode", "center"}};
   Json earlier = usual;
   Json later = usual;
   earlier.update(before.model);

@@ -46,7 +46,7 @@ class WeightFormat {
   virtual void amend(SavedModel& /*saved*/, const TrainOptions& /*options*/) const {}
 
   /// The pattern of the tensors that --backbone leaves out; empty if it does not apply.
-  virtual std::string head() const { return ""; }
+  virtual std::string head(const Json& /*model*/) const { return ""; }
   /// Removes what names the user's files.
   virtual void remove_paths(Json& /*model*/) const {}
   /// Returns false if it has no form for a folder.

@@ -118,6 +118,18 @@ TEST_CASE("cuDNN plans a step of ResNet-18") {
   check_plans(gpu, precision, recording);
 }
 
+TEST_CASE("deeper ResNets ask cuDNN for no other graphs than ResNet-50") {
+  const auto problems_of = [](int depth) {
+    Recording recording;
+    record(recording, {.depth = depth}, bf16, {{256, 176, true}});
+    std::set<std::string> names;
+    for (const Problem& problem : recording.problems) names.insert(to_string(problem));
+    return names;
+  };
+  REQUIRE(!problems_of(50).empty());
+  CHECK(problems_of(GENERATE(101, 152)) == problems_of(50));
+}
+
 TEST_CASE("cuDNN plans folded stems, and 1x1 convolutions with a bias") {
   const Card gpu = chosen_card();
   const Precision precision = gpu.usual_type() == DType::f16 ? fp16 : bf16;
@@ -174,7 +186,7 @@ TEST_CASE("cuDNN plans every graph of every ResNet", "[.full]") {
   if (gpu.capability < 80 && (precision.tf32 || precision.type == DType::bf16)) return;
   // Each recipe's batch, the rest of its data set, and a share of one; then the same to evaluate.
   Recording recording;
-  for (const int depth : {18, 34, 50}) {
+  for (const int depth : {18, 34, 50, 101, 152}) {
     record(recording, {.depth = depth}, precision,
            {{256, 176, true},
             {1281167 % 256, 176, true},

@@ -1,20 +1,20 @@
 #pragma once
 
-// A ResNet that another program saved.
+// A ResNet or a ViT that another program saved.
 
 #include <filesystem>
 #include <optional>
 #include <vector>
 
 #include <millrace/models/safetensors.hpp>
-#include <millrace/training/images/resnet_config.hpp>
+#include <millrace/training/images/model_config.hpp>
 #include <millrace/training/weights/saved_model.hpp>
 
 namespace millrace::detail {
 
-/// With torchvision's names, and the input of `recipe` where `config` gives none.
-SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
-                               const std::optional<ResNetConfig>& config,
+/// With its family's names, and the input of `recipe` where `config` gives none.
+SavedModel load_outside_model(const std::filesystem::path& file, const WeightFile& content,
+                               const std::optional<ModelConfig>& config,
                                const TrainOptions& recipe);
 
 /// Whether it is named as ImageNet's folders are: n01440764.

@@ -7,8 +7,7 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/training/images/config_file.hpp>
-#include <millrace/training/images/resnet_config.hpp>
+#include <millrace/training/images/model_family.hpp>
 #include <millrace/training/options/values.hpp>
 
 namespace millrace::detail {
@@ -16,20 +15,13 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-[[noreturn]] void refuse_architecture(const ConfigFile& config, const std::string& key) {
-  refuse(config.path(),
-         "{}, but Millrace has only the plain ResNet-18, -34 and -50; choose one of those, such "
-         "as hf:timm/resnet50.a1_in1k, or move this file away if it is another model's",
-         config.shown(key));
-}
-
 void mark_unsupported(Json& input, const char* flag, const ConfigFile& config,
                       const std::string& key, const char* limit) {
   input[unsupported_key][flag] = fmt::format(
       "in its {}, {}, but {}", config.path().filename().string(), config.shown(key), limit);
 }
 
-constexpr const char* only_centre_crops = "Millrace only scales the short side and crops a square";
+constexpr const char* only_centre_crops = "Millrace only scales an image and crops a square";
 
 Numbers colours_in(const ConfigFile& config, const std::string& key, Numbers usual, bool divides) {
   Numbers values = config.numbers(key, std::move(usual));
@@ -89,46 +81,9 @@ std::vector<ImageClass> classes_under(const ConfigFile& config, const std::strin
   return are_placeholders ? std::vector<ImageClass>{} : classes;
 }
 
-int timm_depth(const ConfigFile& config) {
-  std::string name = lower_case(config.text("architecture"));
-  name = name.substr(0, name.find('.'));
-  std::erase(name, '-');
-  for (const int depth : {18, 34, 50}) {
-    const std::string plain = fmt::format("resnet{}", depth);
-    // Older versions of timm put the weights' origin into the name.
-    if (is_one_of(name, {plain, "tv_" + plain, "ssl_" + plain, "swsl_" + plain,
-                         "gluon_" + plain + "_v1b"})) {
-      return depth;
-    }
-  }
-  refuse_architecture(config, "architecture");
-}
-
-/// Many of timm's arguments change the network and none of its tensors.
-void check_timm_arguments(const ConfigFile& config) {
-  const ConfigFile arguments = config.object("model_args");
-  const nlohmann::json plain{{"in_chans", 3},       {"output_stride", 32},
-                             {"act_layer", "relu"}, {"cardinality", 1},
-                             {"base_width", 64},    {"stem_type", ""},
-                             {"avg_down", false},   {"replace_stem_pool", false}};
-  for (const std::string& key : arguments.keys()) {
-    if (key.starts_with("drop_") ||
-        is_one_of(key, {"num_classes", "zero_init_last", "global_pool"}))
-      continue;
-    if (!plain.contains(key) || plain[key] != *arguments.find(key))
-      refuse_architecture(arguments, key);
-  }
-  for (const ConfigFile& place : {config, arguments}) {
-    if (!is_one_of(place.text("global_pool"), {"", "avg", "fast", "fastavg"})) {
-      refuse_architecture(place, "global_pool");
-    }
-  }
-}
-
 /// Values that are absent are timm's defaults.
-ResNetConfig read_timm_config(const ConfigFile& config) {
-  ResNetConfig result{config.path(), timm_depth(config)};
-  check_timm_arguments(config);
+ModelConfig read_timm_data(const ConfigFile& config) {
+  ModelConfig result;
   // Older files have everything at the top.
   const bool is_nested = config.has("pretrained_cfg");
   const ConfigFile data = is_nested ? config.object("pretrained_cfg") : config;
@@ -138,7 +93,7 @@ ResNetConfig read_timm_config(const ConfigFile& config) {
                                    {&config, "id2label"}}) {
     if (result.classes.empty()) result.classes = classes_under(*place, key);
   }
-  Json& input = result.input;
+  Json& input = result.settings;
   const bool has_size = is_nested || data.has("input_size");
   if (has_size || data.has("mean") || data.has("std")) {
     set_normalisation(input, colours_in(data, "mean", {0.485, 0.456, 0.406}, false),
@@ -151,7 +106,9 @@ ResNetConfig read_timm_config(const ConfigFile& config) {
   set_central_crop(input, checked_side(size[1], data, "input_size"), data);
   if (size[1] != size[2])
     mark_unsupported(input, "--eval-resize", data, "input_size", only_centre_crops);
-  if (data.text("crop_mode", "center") != "center") {
+  if (const std::string mode = data.text("crop_mode", "center"); mode == "squash") {
+    input["crop_mode"] = mode;
+  } else if (mode != "center") {
     mark_unsupported(input, "--eval-resize", data, "crop_mode", only_centre_crops);
   }
   set_interpolation(input, data.text("interpolation", "bicubic"), data, "interpolation");
@@ -164,10 +121,31 @@ struct ProcessorSize {
   bool is_square;
 };
 
+/// What one of Transformers' image processors does where its config is silent.
+struct ProcessorDefaults {
+  double size = 0, crop_size = 0, filter = -1;
+  /// Else a `size` that is one number is the short side.
+  bool number_is_square = false;
+  /// It crops by a share below 384 pixels, and squashes from there on.
+  bool is_convnext = false;
+  Numbers mean_and_deviation;
+};
+
+ProcessorDefaults processor_defaults(const std::string& type) {
+  if (type.starts_with("ConvNext")) return {384, 0, 3, false, true, {0.5}};
+  if (type.starts_with("ViTImage") || type.starts_with("ViTFeature") || type == "ViT")
+    return {224, 0, 2, true, false, {0.5}};
+  if (type.starts_with("DeiT")) return {256, 224, 3, true, false, {0.5}};
+  return {};
+}
+
 /// A number, {"shortest_edge"} or {"height", "width"}.
-ProcessorSize processor_size(const ConfigFile& config, const std::string& key, double usual) {
+ProcessorSize processor_size(const ConfigFile& config, const std::string& key, double usual,
+                             bool number_is_square) {
   if (const auto* value = config.find(key); value == nullptr || !value->is_object()) {
-    return {checked_side(config.number(key, usual), config, key), true, true};
+    const Numbers sides = config.numbers(key, {usual});
+    return {checked_side(sides.empty() ? 0 : sides[0], config, key),
+            !number_is_square && sides.size() == 1, sides.front() == sides.back()};
   }
   const ConfigFile size = config.object(key);
   const double height = size.number("height", 0);
@@ -175,46 +153,48 @@ ProcessorSize processor_size(const ConfigFile& config, const std::string& key, d
           size.has("shortest_edge"), height == size.number("width", 0)};
 }
 
-/// ResNets come with ConvNeXt's processor, which crops by a share, and only below 384 pixels.
-/// Others crop if they are told to.
-void read_processor_crop(const ConfigFile& config, bool is_convnext, Json& input) {
-  const ProcessorSize size = processor_size(config, "size", is_convnext ? 384 : 0);
+void read_processor_crop(const ConfigFile& config, const ProcessorDefaults& usual, Json& input) {
+  const ProcessorSize size = processor_size(config, "size", usual.size, usual.number_is_square);
   input["eval_size"] = input["eval_resize"] = size.side;
   const auto expect = [&](bool holds, const char* key) {
     if (!holds) mark_unsupported(input, "--eval-resize", config, key, only_centre_crops);
     return holds;
   };
-  if (!expect(config.flag("do_resize", true), "do_resize") || !expect(size.is_short_side, "size"))
+  if (!expect(config.flag("do_resize", true), "do_resize") ||
+      !expect(size.is_short_side || (size.is_square && !usual.is_convnext), "size")) {
     return;
-  if (is_convnext && !expect(size.side < 384, "size")) return;
-  if (is_convnext) set_central_crop(input, size.side, config);
-  if (config.flag("do_center_crop", false)) {
-    const ProcessorSize crop = processor_size(config, "crop_size", 0);
+  }
+  const bool squashes = !size.is_short_side || (usual.is_convnext && size.side >= 384);
+  if (squashes) {
+    input["crop_mode"] = "squash";
+  } else if (usual.is_convnext) {
+    set_central_crop(input, size.side, config);
+  }
+  if (config.flag("do_center_crop", usual.crop_size > 0)) {
+    const ProcessorSize crop = processor_size(config, "crop_size", usual.crop_size, true);
     input["eval_size"] = crop.side;
     expect(crop.is_square, "crop_size");
   } else {
-    expect(is_convnext, "do_center_crop");
+    expect(squashes || usual.is_convnext, "do_center_crop");
   }
 }
 
-Json read_image_processor(const ConfigFile& config) {
-  const std::string type =
-      config.text("image_processor_type", config.text("feature_extractor_type", "ConvNext"));
-  const bool is_convnext = type.starts_with("ConvNext");
+Json read_image_processor(const ConfigFile& config, const char* usual_type) {
+  const ProcessorDefaults usual = processor_defaults(
+      config.text("image_processor_type", config.text("feature_extractor_type", usual_type)));
   if (config.flag("do_flip_channel_order", false))
     config.refuse_value("do_flip_channel_order", "false");
   Json input{{"crop_rounds_down", true}};
-  read_processor_crop(config, is_convnext, input);
+  read_processor_crop(config, usual, input);
   // Pillow's numbers for its filters.
-  const double filter = config.number("resample", is_convnext ? 3 : -1);
+  const double filter = config.number("resample", usual.filter);
   if (filter != 2) set_interpolation(input, filter == 3 ? "bicubic" : "", config, "resample");
 
   Numbers mean(3, 0);
   Numbers deviation(3, 1);
   if (config.flag("do_normalize", true)) {
-    const Numbers usual = is_convnext ? Numbers{0.5} : Numbers{};
-    mean = colours_in(config, "image_mean", usual, false);
-    deviation = colours_in(config, "image_std", usual, true);
+    mean = colours_in(config, "image_mean", usual.mean_and_deviation, false);
+    deviation = colours_in(config, "image_std", usual.mean_and_deviation, true);
   }
   // Ours are of pixels from 0 to 1.
   const double white =
@@ -228,59 +208,80 @@ Json read_image_processor(const ConfigFile& config) {
   return input;
 }
 
-/// Values that are absent are the defaults of transformers' ResNetConfig.
-ResNetConfig read_transformers_config(const ConfigFile& config, const FindFile& find) {
-  const auto expect = [&](bool holds, const char* key) {
-    if (!holds) refuse_architecture(config, key);
-  };
-  expect(config.text("model_type") == "resnet", "model_type");
-  const std::string block = config.text("layer_type", "bottleneck");
-  const bool is_basic = block == "basic";
-  expect(is_basic || block == "bottleneck", "layer_type");
-  const Numbers depths = config.numbers("depths", {3, 4, 6, 3});
-  const bool is_18 = is_basic && depths == Numbers{2, 2, 2, 2};
-  expect(is_18 || depths == Numbers{3, 4, 6, 3}, "depths");
-  expect(config.text("hidden_act", "relu") == "relu", "hidden_act");
-  expect(config.number("num_channels", 3) == 3, "num_channels");
-  expect(!config.flag("downsample_in_first_stage", false), "downsample_in_first_stage");
-  expect(is_basic || !config.flag("downsample_in_bottleneck", false), "downsample_in_bottleneck");
+}  // namespace
 
-  ResNetConfig result{
-      .file = config.path(), .depth = 50, .classes = classes_under(config, "id2label")};
-  if (is_basic) result.depth = is_18 ? 18 : 34;
-  if (const auto file = find("preprocessor_config.json")) {
-    result.input = read_image_processor(ConfigFile(*file));
+void refuse_architecture(const ConfigFile& config, const std::string& key) {
+  refuse(config.path(),
+         "{}, but Millrace has only the plain ResNet-18 to -152 and the plain ViT; choose one of "
+         "those, such as hf:timm/resnet50.a1_in1k or hf:google/vit-base-patch16-224, or move this "
+         "file away if it is another model's",
+         config.shown(key));
+}
+
+std::string timm_architecture(const ConfigFile& config) {
+  const std::string name = lower_case(config.text("architecture"));
+  return name.substr(0, name.find('.'));
+}
+
+ModelConfig read_timm_config(const ConfigFile& config, const nlohmann::json& plain,
+                             std::initializer_list<std::string_view> free,
+                             std::initializer_list<std::string_view> poolings) {
+  const ConfigFile arguments = config.object("model_args");
+  for (const std::string& key : arguments.keys()) {
+    const nlohmann::json& value = *arguments.find(key);
+    const bool changes_nothing = key.starts_with("drop_") || key.ends_with("_drop_rate") ||
+                                 is_one_of(key, free) ||
+                                 is_one_of(key, {"num_classes", "global_pool"}) ||
+                                 (key == "in_chans" && value == 3);
+    if (!changes_nothing && (!plain.contains(key) || plain[key] != value))
+      refuse_architecture(arguments, key);
+  }
+  for (const ConfigFile& place : {config, arguments}) {
+    const std::string pooling = place.text("global_pool");
+    if (!pooling.empty() && !is_one_of(pooling, poolings)) refuse_architecture(place, "global_pool");
+  }
+  return read_timm_data(config);
+}
+
+ModelConfig read_transformers_config(const ConfigFile& config, const FindFile& beside,
+                                     const char* usual_processor) {
+  ModelConfig result{.classes = classes_under(config, "id2label")};
+  if (const auto file = beside("preprocessor_config.json")) {
+    result.settings = read_image_processor(ConfigFile(*file), usual_processor);
   }
   if (is_one_of(config.text("problem_type"), {"regression", "multi_label_classification"})) {
-    mark_unsupported(result.input, "--init", config, "problem_type",
+    mark_unsupported(result.settings, "--init", config, "problem_type",
                      "Millrace gives each image one class");
   }
   return result;
 }
 
-}  // namespace
-
-void ResNetConfig::apply(const Weights& weights, Json& model) const {
-  const auto expect = [&](std::size_t said, const char* key) {
+void ModelConfig::apply(const Weights& weights, Json& model) const {
+  const auto expect = [&](const Json& said, const std::string& key) {
     if (model.at(key) == said) return;
     throw InputError(fmt::format(
         "they have {0} {1}, but {2} has {0} {3}; move that file away if it is another model's", key,
-        model.at(key).dump(), file.string(), said));
+        model.at(key).dump(), file.string(), said.dump()));
   };
-  expect(depth, "depth");
-  model.update(input);
-  if (classes.empty() || !weights.contains("fc.weight")) return;
+  for (const auto& [key, said] : shapes.items()) expect(said, key);
+  model.update(settings);
+  if (classes.empty() || !weights.contains(family->head() + ".weight")) return;
   expect(classes.size(), "classes");
   set_classes(model, classes);
 }
 
-std::optional<ResNetConfig> read_resnet_config(const FindFile& find) {
+std::optional<ModelConfig> read_model_config(const FindFile& find) {
   const auto file = find("config.json");
   if (!file) return std::nullopt;
   const ConfigFile config(*file);
-  if (config.has("architecture")) return read_timm_config(config);
-  if (config.has("model_type")) return read_transformers_config(config, find);
-  return std::nullopt;
+  if (!config.has("architecture") && !config.has("model_type")) return std::nullopt;
+  const std::string name =
+      config.has("architecture") ? timm_architecture(config) : config.text("model_type");
+  const ModelFamily& family = name.starts_with("deit_") ? vit_family() : family_named(name);
+  ModelConfig result = family.read_config(config, find);
+  result.file = config.path();
+  result.family = &family;
+  return result;
 }
 
 }  // namespace millrace::detail

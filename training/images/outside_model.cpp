@@ -6,9 +6,9 @@
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/training/images/outside_resnet.hpp>
-#include <millrace/training/images/resnet_description.hpp>
-#include <millrace/training/images/resnet_names.hpp>
+#include <millrace/training/images/model_family.hpp>
+#include <millrace/training/images/outside_model.hpp>
+#include <millrace/training/images/tensor_names.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -26,20 +26,33 @@ void rename_class(ImageClass& one, std::string name) {
 
 }  // namespace
 
-SavedModel load_outside_resnet(const std::filesystem::path& file, const WeightFile& content,
-                               const std::optional<ResNetConfig>& config,
+const Shape* shape_in(const Weights& weights, const std::string& name, int rank) {
+  const auto found = weights.find(name);
+  if (found == weights.end()) return nullptr;
+  const Shape& shape = found->second.shape;
+  return shape.rank() == rank && shape.elements() > 0 ? &shape : nullptr;
+}
+
+SavedModel load_outside_model(const std::filesystem::path& file, const WeightFile& content,
+                               const std::optional<ModelConfig>& config,
                                const TrainOptions& recipe) {
   if (!content.skipped.empty()) {
     throw InputError(
-        fmt::format("{} holds integers, which no tensor of a plain ResNet does; choose weights "
-                    "that are neither "
-                    "quantised nor masked",
+        fmt::format("{} holds integers, which no tensor of a plain ResNet or ViT does; choose "
+                    "weights that are neither quantised nor masked",
                     excerpt(content.skipped[0])));
   }
-  SavedModel saved{file, {with_torchvision_names(content.weights)}};
+  const ModelFamily& family = config                             ? *config->family
+                              : has_class_token(content.weights) ? vit_family()
+                                                                 : resnet_family();
+  SavedModel saved{file, {family.with_own_names(content.weights)}};
   const Weights& weights = saved.state.weights;
   About& about = saved.about;
-  about.model = describe_resnet_weights(weights, recipe);
+  about.model = described_input(recipe.images);
+  family.describe_weights(weights, about.model);
+  // A backbone has no head, which only --init can do without.
+  const Shape* head = shape_in(weights, family.head() + ".weight", 2);
+  about.model["classes"] = head != nullptr ? (*head)[0] : 1;
   if (config) config->apply(weights, about.model);
   if (std::vector<ImageClass> classes = classes_of(about.model); are_imagenet_classes(classes)) {
     // These names list synonyms, and of a description only the first is printed.

@@ -1,4 +1,4 @@
-// How an app takes saved ResNets.
+// How an app takes saved ResNets and ViTs.
 
 #include <algorithm>
 #include <set>
@@ -8,36 +8,18 @@
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/training/detail/extensions.hpp>
+#include <millrace/training/image_models.hpp>
 #include <millrace/training/images/image_source.hpp>
-#include <millrace/training/images/outside_resnet.hpp>
+#include <millrace/training/images/model_family.hpp>
+#include <millrace/training/images/outside_model.hpp>
 #include <millrace/training/images/pixel_reading.hpp>
-#include <millrace/training/images/resnet_description.hpp>
-#include <millrace/training/images/resnet_names.hpp>
+#include <millrace/training/images/tensor_names.hpp>
 
 namespace millrace::detail {
 namespace {
-
-/// A max-pool has no tensors, and networks with a 3x3 stem are trained with and without it.
-void expect_known_stem(const SavedModel& saved, bool is_given) {
-  if (is_given || !saved.is_from_outside() || saved.about.model.at("small_stem") == false) return;
-  throw InputError(saved.file.string() +
-                   " has a 3x3 stem, and weights cannot tell whether a max-pool follows it; pass "
-                   "--stem-pool no if it was removed, as is usual for CIFAR, or --stem-pool yes");
-}
-
-void settle_stem(SavedModel& saved, const std::optional<std::string>& stem_pool) {
-  expect_known_stem(saved, stem_pool.has_value());
-  Json& model = saved.about.model;
-  const bool has_pool = model.value("stem_pool", true);
-  if (!stem_pool || (stem_pool == "yes") == has_pool) return;
-  if (!saved.is_from_outside()) {
-    throw InputError(fmt::format("{} was trained with --stem-pool {}; leave the option out",
-                                 saved.file.string(), has_pool ? "yes" : "no"));
-  }
-  model["stem_pool"] = !has_pool;
-}
 
 void settle_input(SavedModel& saved, const TrainOptions& options) {
   Json& model = saved.about.model;
@@ -46,29 +28,26 @@ void settle_input(SavedModel& saved, const TrainOptions& options) {
     model["interpolation"] = *options.images.interpolation;
     unsupported.erase("--interpolation");
   }
-  if (options.images.eval_size) {
-    // The border that the crop cuts off keeps its share.
-    model["eval_resize"] = *options.images.eval_size * model.at("eval_resize").get<std::int64_t>() /
-                           model.at("eval_size").get<std::int64_t>();
-    model["eval_size"] = *options.images.eval_size;
-  }
+  if (options.images.eval_size) set_eval_size(model, *options.images.eval_size);
   if (options.images.eval_resize) {
     model["eval_resize"] = *options.images.eval_resize;
+    model.erase("crop_mode");
     unsupported.erase("--eval-resize");
   }
+  if (options.images.crop_mode) model["crop_mode"] = *options.images.crop_mode;
   if (unsupported.empty()) return;
   refuse(saved.file, "{}; to use it all the same, pass {}", unsupported.front().get<std::string>(),
          unsupported.begin().key());
 }
 
-[[noreturn]] void refuse_head(const SavedModel& saved) {
+[[noreturn]] void refuse_head(const SavedModel& saved, const std::string& head) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : saved.state.weights) {
     if (is_of_head(name)) names.push_back(name);
   }
   throw InputError(fmt::format(
       "{} has {}; train a new head with --init", saved.file.string(),
-      names.empty() ? "no head (fc.weight)"
+      names.empty() ? "no head (" + head + ".weight)"
                     : "a head that is not one linear layer with a bias (" + some_of(names) + ")"));
 }
 
@@ -146,67 +125,71 @@ std::string changes_of_input(const Json& theirs, const Json& model) {
         "\n  They were trained with the mean {} and the deviation {}; see --mean and --deviation.",
         theirs.at("mean").dump(), theirs.at("deviation").dump());
   }
-  if (!theirs.value("stem_pool", true) && model.value("stem_pool", true)) {
-    text += "\n  They were trained with no max-pool after the stem; see --stem-pool.";
-  }
   return text;
 }
 
-class ResNetWeights final : public WeightFormat {
+class ImageWeights final : public WeightFormat {
  public:
-  ResNetWeights(TrainOptions recipe, bool small_stem, std::vector<std::string> shared_with)
-      : recipe_(std::move(recipe)), small_stem_(small_stem), shared_with_(std::move(shared_with)) {}
+  ImageWeights(TrainOptions recipe, bool small_images, std::vector<std::string> shared_with)
+      : recipe_(std::move(recipe)), small_images_(small_images), shared_with_(std::move(shared_with)) {}
 
   bool takes_models_of(const std::string& app) const override {
     return std::ranges::count(shared_with_, app) > 0;
   }
-  void check_config(const FindFile& beside) const override { read_resnet_config(beside); }
+  void check_config(const FindFile& beside) const override { read_model_config(beside); }
   std::optional<SavedModel> import_file(const std::filesystem::path& file,
                                         const WeightFile& content, const FindFile& beside,
                                         bool is_named) const override;
   Weights start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
                      std::string& report) const override;
   void amend(SavedModel& saved, const TrainOptions& options) const override;
-  std::string head() const override { return "fc"; }
+  std::string head(const Json& model) const override { return family_of_model(model).head(); }
+  bool export_folder(const SavedModel& saved, const std::filesystem::path& folder) const override {
+    return family_of_model(saved.about.model).export_folder(saved, folder);
+  }
 
  private:
   TrainOptions recipe_;
-  bool small_stem_;
+  bool small_images_;
   std::vector<std::string> shared_with_;
 };
 
-std::optional<SavedModel> ResNetWeights::import_file(const std::filesystem::path& file,
+std::optional<SavedModel> ImageWeights::import_file(const std::filesystem::path& file,
                                                      const WeightFile& content,
                                                      const FindFile& beside, bool is_named) const {
-  const std::optional<ResNetConfig> config = read_resnet_config(beside);
+  const std::optional<ModelConfig> config = read_model_config(beside);
   try {
-    SavedModel saved = load_outside_resnet(file, content, config, recipe_);
-    if (is_named) return saved;  // it checks the tensors when it takes them
-    if (saved.about.model.at("small_stem") != small_stem_) return std::nullopt;
-    const Weights& weights = saved.state.weights;
-    const bool has_head =
-        std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });
-    import_weights(resnet(network_of(saved.about.model)).parameters, weights, 0,
-                   has_head ? std::vector<std::string>{} : std::vector{head()});
+    SavedModel saved = load_outside_model(file, content, config, recipe_);
+    // An app that is named checks the tensors when it takes them.
+    if (!is_named) {
+      const ModelFamily& family = family_of_model(saved.about.model);
+      if (family.is_for_small_images(saved.about.model) != small_images_) return std::nullopt;
+      const Weights& weights = saved.state.weights;
+      const bool has_head =
+          std::ranges::any_of(weights, [](const auto& one) { return is_of_head(one.first); });
+      import_weights(family.build(saved.about.model).parameters, weights, 0,
+                     has_head ? std::vector<std::string>{} : std::vector{family.head()});
+    }
+    if (config && !config->assumed.empty()) notice(config->assumed);
     return saved;
   } catch (const InputError& error) {
     refuse(file, error.what());
   }
 }
 
-Weights ResNetWeights::start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
+Weights ImageWeights::start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
                                   std::string& report) const {
-  expect_known_stem(saved, model.contains("stem_pool"));
+  const ModelFamily& family = family_of_model(model);
   const Json& theirs = saved.about.model;
-  const Model network = resnet(network_of(model));
+  const Model network = family.build(model);
   const bool has_other_classes = is_for_other_classes(saved, model);
 
   // A plug-in of the run that saved them may have added tensors. The model that is built takes
   // those, or refuses them.
   Weights given;
   Weights added;
-  const Model plain = resnet(network_of(theirs));
-  std::vector<std::string> replaceable{"fc"};
+  const Model plain = family.build(theirs);
+  std::vector<std::string> replaceable{family.head()};
   for (const auto& [name, tensor] : saved.state.weights) {
     const bool is_added =
         !saved.is_from_outside() &&
@@ -217,41 +200,45 @@ Weights ResNetWeights::start_from(const SavedModel& saved, const Json& model, st
     }
     (is_added ? added : given)[name] = tensor;
   }
+  const std::string adapted = family.adapt(saved, model, given, replaceable);
   if (given.empty() && !added.empty()) return added;  // the whole model is the plug-in's
-  if (theirs.at("small_stem") != model.at("small_stem")) replaceable.emplace_back("conv1.weight");
   try {
     WeightImport result = import_weights(network.parameters, std::move(given), seed, replaceable);
     report = "  " + result.report() +
              (has_other_classes ? "\n  The saved head is for other classes." : "") +
-             changes_of_input(theirs, model);
+             changes_of_input(theirs, model) + adapted;
     result.weights.merge(added);
     return std::move(result.weights);
   } catch (const InputError& error) {
     std::string cure;
-    for (const auto& [key, flag] : {std::pair{"depth", "--model resnet"}, {"width", "--width "}}) {
-      if (theirs.at(key) != model.at(key))
-        cure += fmt::format("; try {}{}", flag, theirs.at(key).dump());
+    if (family.name_of(theirs) != family.name_of(model))
+      cure = "; try --model " + family.name_of(theirs);
+    for (const auto& [key, flag] :
+         {std::pair{"width", "--width"}, {"layers", "--layers"}, {"patch_size", "--patch-size"}}) {
+      if (theirs.contains(key) && theirs.at(key) != model.at(key))
+        cure += fmt::format("; try {} {}", flag, theirs.at(key).dump());
     }
     refuse(saved.file, error.what() + cure);
   }
 }
 
-void ResNetWeights::amend(SavedModel& saved, const TrainOptions& options) const {
+void ImageWeights::amend(SavedModel& saved, const TrainOptions& options) const {
   Json& model = saved.about.model;
+  const ModelFamily& family = family_of_model(model);
   set_pixel_reading(model, options.source);
   Weights& weights = saved.state.weights;
   // An extension may change the model, which then checks the weights itself.
   if (!has_extensions(options)) {
-    if (!weights.contains("fc.weight")) refuse_head(saved);
+    if (!weights.contains(family.head() + ".weight")) refuse_head(saved, family.head());
     try {
       weights =
-          import_weights(resnet(network_of(model)).parameters, std::move(weights), 0, {}).weights;
+          import_weights(family.build(model).parameters, std::move(weights), 0, {}).weights;
     } catch (const InputError& error) {
       refuse(saved.file, error.what());
     }
   }
-  settle_stem(saved, options.images.stem_pool);
   settle_input(saved, options);
+  family.amend(saved, options);
   if (!options.source.classes.empty()) {
     apply_class_list(saved, options);
   } else if (saved.is_from_outside() && model.contains("class_names") && !options.data.empty()) {
@@ -262,7 +249,7 @@ void ResNetWeights::amend(SavedModel& saved, const TrainOptions& options) const 
 }  // namespace
 }  // namespace millrace::detail
 
-std::shared_ptr<const millrace::detail::WeightFormat> millrace::resnet_weights(
-    const TrainOptions& recipe, bool small_stem, std::vector<std::string> shared_with) {
-  return std::make_shared<detail::ResNetWeights>(recipe, small_stem, std::move(shared_with));
+std::shared_ptr<const millrace::detail::WeightFormat> millrace::image_weights(
+    const TrainOptions& recipe, bool small_images, std::vector<std::string> shared_with) {
+  return std::make_shared<detail::ImageWeights>(recipe, small_images, std::move(shared_with));
 }
