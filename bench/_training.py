@@ -1,6 +1,7 @@
 """Times an image app's training, input included, and its peak memory, beside PyTorch's."""
 
-from collections.abc import Callable
+import argparse
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from _memory import peak_megabytes
@@ -51,12 +52,12 @@ class PeerSetUp:
     def command(self, work: Work) -> list[str]:
         options = ["--steps", work.steps, "--warm-up", WARM_UP, "--workers", self.workers]
         options += ["--compile"] if self.compiled else []
-        command = peer("torch_resnet.py", *work.options(), *options)
+        command = peer("torch_images.py", *work.options(), *options)
         return keeping_freed_memory(command) if self.keeps_freed else command
 
     def time(self, work: Work) -> Result:
         answer = output_of(self.command(work))
-        return Result(f"PyTorch {answer['version']}, {self}", answer["rate"])
+        return Result(f"{answer['library']}, {self}", answer["rate"])
 
 
 def time_millrace(work: Work) -> Result:
@@ -91,19 +92,20 @@ def compare_memory(work: Work, fastest: PeerSetUp) -> None:
         print(f"  {ours / theirs:.2f} times PyTorch's {theirs:,.0f} MB ({set_up})")
 
 
-def compare(app: str, sample: str, batch_size: int, steps: int) -> None:
+def compare(app: str, sample: str, batch_size: int, steps: int, models: Sequence[str] = (), target: float = 1) -> None:
+    """The first of `models` is the default. A target above 1 is against torch.compile too."""
     parser = argument_parser(__doc__)
     parser.add_argument("--data", help=f"else {sample} under MILLRACE_TEST_DATA")
     parser.add_argument("--batch-size", type=at_least(2), default=batch_size)
     parser.add_argument("--steps", type=at_least(1), default=steps, help="timed steps in a run")
-    parser.add_argument("--compile", action="store_true", help="try torch.compile too")
-    if app == "imagenet":
-        parser.add_argument("--model", choices=["resnet18", "resnet34", "resnet50"])
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=target > 1, help="try torch.compile too")
+    if models:
+        parser.add_argument("--model", choices=models, default=models[0])
     given = parser.parse_args()
     data = data_folder(given.data, sample, "--data")
     work = Work(app, data, getattr(given, "model", None), given.batch_size, given.steps)
 
     best = best_pytorch(replace(work, steps=(work.steps + 1) // 2), given.compile)
     ours, theirs = in_turns([lambda: time_millrace(work), lambda: best.time(work)], given.rounds)
-    print(f"Millrace is {times(ours, theirs, 'PyTorch at its best')}; the target is 1.")
+    print(f"Millrace is {times(ours, theirs, 'PyTorch at its best')}; the target is {target:g}.")
     compare_memory(replace(work, steps=1), best)

@@ -55,7 +55,7 @@ def cifar(given: argparse.Namespace) -> Work:
     return Work(
         "ResNet-18 on CIFAR at 64 images a rank, with 45 MB of gradients a step",
         [*both, "--max-steps", WARM_UP + given.steps],
-        peer("torch_resnet.py", *both, "--steps", given.steps, "--warm-up", WARM_UP),
+        peer("torch_images.py", *both, "--steps", given.steps, "--warm-up", WARM_UP),
     )
 
 

@@ -20,7 +20,7 @@ say "packing $name"
 cp -- "$root/scripts/bundle_readme.txt" "$tree/README.txt"
 mkdir -p -- "$tree/share/millrace/bench/peers"
 cp -- "$root"/bench/{gpu,_gpu_*,_launchers,_turns}.py "$tree/share/millrace/bench"
-cp -- "$root"/bench/peers/torch_{gpu,ranks}.py "$tree/share/millrace/bench/peers"
+cp -- "$root"/bench/peers/torch_{gpu,ranks,vit}.py "$tree/share/millrace/bench/peers"
 
 tar --create --directory "$scratch" --sort=name --owner=0 --group=0 --numeric-owner "$name" |
   "$environment/bin/xz" -4 --threads="$(job_count)" >"$tree.tar.xz"

@@ -36,12 +36,12 @@ class Cifar(Dataset):
         return self.transform(self.load(self.images[index])), self.labels[index]
 
 
-def augmentations(app: str, library: Any) -> list[Any]:
+def augmentations(app: str, library: Any, size: int = 176) -> list[Any]:
     if app == "cifar":
         policy = library.AutoAugment(library.AutoAugmentPolicy.CIFAR10)
         return [library.RandomCrop(32, padding=4), library.RandomHorizontalFlip(0.25), policy]
     return [
-        library.RandomResizedCrop(176, antialias=True),
+        library.RandomResizedCrop(size, antialias=True),
         library.RandomHorizontalFlip(0.5),
         library.TrivialAugmentWide(interpolation=library.InterpolationMode.BILINEAR),
     ]
@@ -89,13 +89,13 @@ def shard_stream(shards: list[str], on_pillow: bool, transform: Callable[[Any], 
     return webdataset.WebDataset(shards, resampled=True, shardshuffle=False).shuffle(1000).map(load)
 
 
-def batches(given: argparse.Namespace, pipeline: str, workers: int) -> Iterator[tuple[Any, Any]]:
+def batches(given: argparse.Namespace, pipeline: str, workers: int, size: int = 176) -> Iterator[tuple[Any, Any]]:
     """Endless, so that the workers persist and no epoch's end drains them. `pipeline` says what
     images are held in and what is normalised: (pillow|tensor)-(sample|batch)."""
     on_pillow, each_sample = pipeline.startswith("pillow"), pipeline.endswith("sample")
     finish = finisher(given.app)
     # The first version of the transforms has less overhead, and the second is faster on tensors.
-    steps = augmentations(given.app, transforms if on_pillow else v2)
+    steps = augmentations(given.app, transforms if on_pillow else v2, size)
     steps += [transforms.PILToTensor()] if on_pillow else []
     transform = transforms.Compose([*steps, finish] if each_sample else steps)
     if given.app == "cifar":

@@ -12,7 +12,7 @@ millrace_test(user_data_test PARTS 2
   SOURCES user_data/digits_test.cpp user_data/finetune_test.cpp user_data/scores_test.cpp
           user_data/image_layouts_test.cpp user_data/pixels_test.cpp
           user_data/tables_test.cpp user_data/text_test.cpp user_data/tokenizers_test.cpp
-          user_data/weights_test.cpp
+          user_data/vit_test.cpp user_data/weights_test.cpp
   LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server millrace_parquet_writer)
 
 millrace_test(shard_runs_test SOURCES shards_test.cpp
@@ -101,4 +101,11 @@ foreach(part published trained)
     $<TARGET_FILE:resnet_logits> ${part})
   set_tests_properties(${part}_resnets_match_torchvision PROPERTIES
     LABELS peers TIMEOUT 900 SKIP_RETURN_CODE 4)
+endforeach()
+foreach(part published exchanged)
+  add_test(NAME ${part}_vits_match_transformers COMMAND sh -c
+    [["${MILLRACE_PEERS_PYTHON:?must name a Python with PyTorch}" -B "$0" "$@"]]
+    ${CMAKE_CURRENT_SOURCE_DIR}/vit_peer_test.py $<TARGET_FILE:millrace_cli> ${part})
+  set_tests_properties(${part}_vits_match_transformers PROPERTIES
+    LABELS peers TIMEOUT 900 SKIP_RETURN_CODE 4 ENVIRONMENT HF_HUB_OFFLINE=1)
 endforeach()

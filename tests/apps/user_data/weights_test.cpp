@@ -152,6 +152,16 @@ TEST_CASE_METHOD(OutsideWeights, "a ResNet loads under the names that other prog
   publish({{"model_type", "resnet"}}, as_transformers_names_them(deep));
   CHECK(probabilities("m") == probabilities("deep.safetensors"));
 
+  for (const auto& [depth, stages] :
+       {std::pair{101, Json{3, 4, 23, 3}}, {152, Json{3, 8, 36, 3}}}) {
+    publish({{"model_type", "resnet"}, {"depths", stages}},
+            as_transformers_names_them(outside_weights({.depth = depth, .classes = 3})));
+    CHECK(description("m").at("depth") == depth);
+    publish({{"architecture", fmt::format("resnet{}", depth)}},
+            read_safetensors(millrace_ / "out/e.safetensors").weights);
+    CHECK(description("m").at("depth") == depth);
+  }
+
   Weights two = renamed(counted, {{"^(.)", "model.$1"}});
   two.merge(renamed(counted, {{"^(.)", "teacher.$1"}}));
   save("two.safetensors", two);
@@ -264,12 +274,16 @@ TEST_CASE_METHOD(OutsideWeights, "images are prepared as the config says") {
   CHECK(prediction("m a.png").at("probabilities") != bicubic);
 
   publish(patched(timm_config,
-                  R"({"pretrained_cfg": {"interpolation": "lanczos", "crop_mode": "squash"}})"));
+                  R"({"pretrained_cfg": {"interpolation": "lanczos", "crop_mode": "border"}})"));
   millrace_.check_refused("predict imagenet a.png --from m --eval-resize 37", "--interpolation");
   millrace_.check_refused("predict imagenet a.png --from m --interpolation bicubic",
                           "--eval-resize");
   CHECK(prediction("m a.png --interpolation bicubic --eval-resize 37").at("probabilities") ==
         bicubic);
+
+  publish(patched(timm_config, R"({"pretrained_cfg": {"crop_mode": "squash"}})"));
+  CHECK(prediction("m a.png").at("probabilities") == by_hand(Interpolation::bicubic, 37, 37));
+  CHECK(prediction("m a.png --eval-resize 37").at("probabilities") == bicubic);
 
   publish(transformers_config, as_transformers_names_them(outside_weights()));
   const Json processor = Json::parse(R"({"size": 32, "crop_pct": 0.85, "resample": 3,
@@ -288,6 +302,9 @@ TEST_CASE_METHOD(OutsideWeights, "images are prepared as the config says") {
   process(R"({"do_rescale": false, "image_mean": 51, "image_std": 255})");
   CHECK(description("m").at("mean") == Json{0.2, 0.2, 0.2});
   process(R"({"size": {"shortest_edge": 384}})");
+  CHECK(description("m").at("crop_mode") == "squash");
+  CHECK(description("m").at("eval_resize") == 384);
+  process(R"({"do_resize": false})");
   millrace_.check_refused("predict imagenet a.png --from m", "--eval-resize");
 }
 

@@ -2,6 +2,7 @@
 // That shows that it has an engine for each, and nothing about what the engine computes.
 
 #include <algorithm>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import os
 import time
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,11 @@ def class_count(data: Path) -> int:
 
 
 def model_and_optimizer(given: argparse.Namespace) -> tuple[Any, Any]:
+    if given.model.startswith("vit"):
+        from torch_vit import Vit
+
+        model = Vit(given.model, 224, class_count(given.data)).to(memory_format=torch.channels_last)
+        return model, torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.05, fused=True)
     if given.app == "cifar":
         model = models.resnet18(num_classes=10)
         model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
@@ -48,20 +54,24 @@ def main() -> None:
     model, optimizer = model_and_optimizer(given)
     model = torch_ranks.wrap(model)
     forward = torch.compile(model, dynamic=False) if given.compile else model
-    stream = batches(given, "tensor-sample", given.workers)
+    is_vit = given.model.startswith("vit")
+    stream = batches(given, "tensor-sample", given.workers, 224 if is_vit else 176)
 
     def train(steps: int) -> None:
         for images, labels in itertools.islice(stream, steps):
             optimizer.zero_grad()
             logits = forward(images.contiguous(memory_format=torch.channels_last))
             nn.functional.cross_entropy(logits, labels, label_smoothing=0.05).backward()
+            if is_vit:
+                nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
             optimizer.step()
 
     train(given.warm_up)
     began = time.perf_counter()
     train(given.steps)
     rate = given.steps * given.batch_size * torch_ranks.SIZE / (time.perf_counter() - began)
-    torch_ranks.finish({"rate": rate, "version": torch.__version__})
+    library = f"Transformers {version('transformers')}" if is_vit else f"PyTorch {torch.__version__}"
+    torch_ranks.finish({"rate": rate, "version": torch.__version__, "library": library})
 
 
 if __name__ == "__main__":
