@@ -17,11 +17,13 @@ class App:
         by_app: dict[str, list[object]] = {
             "mnist": ["--optimizer", "adamw"],
             "cifar": ["--optimizer", "adamw"],
+            "vit": ["--recipe", "vit", "--image-size", self.size, "--clip-norm", 0],
             "imagenet": ["--recipe", "sgd", "--image-size", self.size, "--lr", 1e-4],
             "gpt2": ["--context", self.size, "--dropout", self.dropout],
         }
         own = by_app.get(self.name, []) + (["--width", self.width] if self.width else [])
-        return [self.name, "--model", self.model, "--batch-per-device", self.share, *own]
+        app = "imagenet" if self.name == "vit" else self.name
+        return [app, "--model", self.model, "--batch-per-device", self.share, *own]
 
     def peer_options(self) -> list[object]:
         sizes = ["--batch-per-device", self.share, "--size", self.size, "--classes", self.classes]
@@ -36,6 +38,7 @@ class App:
 APPS = [
     App("gpt2", "small", 16, 1024, 50_257),
     App("imagenet", "resnet50", 256, 176, 1000),
+    App("vit", "vit-base", 128, 224, 1000),
     App("cifar", "resnet18", 128, 32, 10),
     App("mnist", "mlp", 100),
     App("regression", "linear", 64),
@@ -43,6 +46,7 @@ APPS = [
 TINY_APPS = [
     App("gpt2", "nano", 1, 8, 50, width=32),
     App("imagenet", "resnet18", 4, 64, 10, width=4),
+    App("vit", "vit-tiny", 4, 16, 10, width=24),
     App("cifar", "resnet18", 4, 32, 10, width=4),
     App("mnist", "mlp", 4),
     App("regression", "linear", 4),

@@ -95,7 +95,7 @@ class Data:
 
     def to_time(self, app: App, cards: int) -> list[object]:
         """The options that name it."""
-        if app.name == "imagenet" and self.images:
+        if app.name in ("imagenet", "vit") and self.images:
             return ["--data", self.images]
         return self.options_for(app, 40 * app.share * cards, as_jpeg=True)
 

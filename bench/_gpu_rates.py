@@ -62,7 +62,7 @@ def time_steps(session: Session, app: App, row: Row) -> None:
     if row.cards > 1 and alone and alone.rate:
         row.text += f", scaling {row.rate / (row.cards * alone.rate):.0%}"
     row.text += f", limited by {summary['bottleneck']}"
-    if app.name == "imagenet":
+    if app.name in ("imagenet", "vit"):
         row.text += f", on {session.given.images or 'generated JPEG files'}"
     row.text += ended.fallbacks()
 

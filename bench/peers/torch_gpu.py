@@ -19,7 +19,12 @@ def classifier(given: argparse.Namespace) -> tuple[Any, Any, Any]:
         return nn.Sequential(*layers), torch.randn(rows, 784), torch.randint(10, (rows,))
     from torchvision import models
 
-    model = models.get_model(given.model, num_classes=given.classes)
+    if given.app == "vit":
+        from torch_vit import Vit
+
+        model = Vit(given.model, given.size, given.classes)
+    else:
+        model = models.get_model(given.model, num_classes=given.classes)
     if given.app == "cifar":
         model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
     images = torch.randn(rows, 3, given.size, given.size).to(memory_format=torch.channels_last)

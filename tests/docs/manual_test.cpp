@@ -77,6 +77,11 @@ TEST_CASE("the manual's models are sound") {
   CHECK_NOTHROW(training.check());
 }
 
+TEST_CASE("the manual's ViT is sound") {
+#include "vit_training.inc"
+  CHECK_NOTHROW(training.check());
+}
+
 TEST_CASE("the manual's transform darkens an image") {
   const std::vector<std::byte> pixels(200 * 200, std::byte{200});
   const mr::Record record{.bytes = pixels, .height = 200, .width = 200, .channels = 1};
