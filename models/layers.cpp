@@ -6,10 +6,19 @@
 
 namespace millrace {
 namespace detail {
+namespace {
+
+/// A filter has a row for each output. None stays none.
+TensorView weight_matrix(const TensorView& weight) {
+  if (!weight) return weight;
+  return weight.reshaped({weight.shape[0], weight.shape.with(0, 1).elements()});
+}
+
+}  // namespace
 
 Tensor linear_output(Tape& tape, const TensorView& input, Parameter weight, Parameter bias,
                      Activation activation) {
-  const TensorView matrix = tape.weights(weight);
+  const TensorView matrix = weight_matrix(tape.weights(weight));
   Tensor output = tape.take(input.shape.with(-1, matrix.shape[0]), tape.real());
   tape.stream().run(
       ops::Linear{as_matrix(input), matrix, tape.weights(bias), as_matrix(output), activation});
@@ -22,7 +31,7 @@ void linear_parameter_gradients(Tape& tape, const TensorView& input, Parameter w
   const Tape::ParameterGradient of_bias = tape.gradient_of(bias);
   if (!of_weight.values && !of_bias.values) return;
   tape.stream().run(ops::LinearParameterGradient{as_matrix(output_gradient), as_matrix(input),
-                                                 of_weight.values, of_bias.values,
+                                                 weight_matrix(of_weight.values), of_bias.values,
                                                  of_weight.accumulate || of_bias.accumulate});
 }
 
@@ -31,7 +40,7 @@ void linear_gradients(Tape& tape, const Value& input, Parameter weight, Paramete
   linear_parameter_gradients(tape, input.tensor, weight, bias, output_gradient);
   if (!input.wants_gradient()) return;
   Tensor input_gradient = take_like(tape, input.tensor);
-  tape.stream().run(ops::LinearInputGradient{as_matrix(output_gradient), tape.weights(weight),
+  tape.stream().run(ops::LinearInputGradient{as_matrix(output_gradient), weight_matrix(tape.weights(weight)),
                                              as_matrix(input_gradient)});
   tape.add_gradient(input, std::move(input_gradient));
 }

@@ -21,7 +21,7 @@ Value relu(Tape& tape, const Value& input);
 Value dropout(Tape& tape, const Value& input, float probability);
 
 /// activation(input weight^T + bias), for parameters that are declared elsewhere. On a device,
-/// `weight` is [out, in].
+/// `weight` is [out, in], or [out, ...] with that many values for each output.
 Value linear(Tape& tape, const Value& input, Parameter weight, Parameter bias = {},
              Activation activation = Activation::none);
 
