@@ -166,6 +166,10 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
   refuse_folder(!model.contains("heads"), "has no config.json to tell the number of its heads");
   refuse_folder(model.contains(unsupported_key), "has a config that Millrace cannot write again");
   if (folder.empty()) throw InputError("--to must name the folder to write");
+  if (std::error_code missing;
+      std::filesystem::equivalent(saved.file, folder / "model.safetensors", missing)) {
+    throw InputError("--from and --to are the same folder; choose another for --to");
+  }
 
   const IsOurs are_our_weights = [](std::string_view start) {
     return start.find(R"({"__metadata__":{"format":"pt","writer":"millrace"})") == 8;
@@ -192,6 +196,8 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
                   transformers_vit_processor(model).dump(2) + "\n");
   notice(fmt::format("Wrote {} and its image processor to {}.", saved.file.string(),
                      folder.string()));
+  if (model.contains("background") || model.contains("pixel_range"))
+    notice("An image processor has no --background or --pixel-range, so the export lacks them.");
 }
 
 }  // namespace millrace::detail

@@ -120,6 +120,7 @@ TEST_CASE_METHOD(Vits, "a ViT loads under the names that other programs give it"
   const Json expected = probabilities("timm");
   REQUIRE(millrace_("export --from timm --to hf").status == 0);
   CHECK(probabilities("hf") == expected);
+  millrace_.check_refused("export --from hf --backbone --to hf", "the same folder");
   const Weights four = read_safetensors(millrace_ / "hf/model.safetensors").weights;
   CHECK(four.at("vit.encoder.layer.1.attention.attention.value.weight").shape == Shape{8, 8});
   Weights five = with_names(four, {{"encoder.layer", "layers"},
