@@ -53,7 +53,8 @@ Flow<Step> wire_cifar(Graph& graph, const Run& run) {
   return run.data_parallel(batches, shape, image_objective(run));
 }
 
-/// A ResNet from --init gets this app's stem and trains on, but a ViT needs the size of its weights.
+/// A ResNet from --init gets this app's stem and trains on, but a ViT needs the size of its
+/// weights.
 std::string cifar_recipe(const std::string& model, bool has_init) {
   if (!model.starts_with("vit")) return "";
   return has_init ? finetune_recipe_name : "vit";

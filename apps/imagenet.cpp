@@ -52,10 +52,11 @@ Options imagenet_options(TrainOptions& options) {
                     "X",
                     "Of the random resized crop",
                     {1e-6, 1}};
-  return joined({image_model_flags(options), joined({image_options(options.images), {area}}, "Images"),
-                 joined({image_file_options(options.source),
-                         {encoding_option(options.language.text.encoding)}},
-                        "Image files")});
+  return joined(
+      {image_model_flags(options), joined({image_options(options.images), {area}}, "Images"),
+       joined(
+           {image_file_options(options.source), {encoding_option(options.language.text.encoding)}},
+           "Image files")});
 }
 
 // Larger batches are no faster on a CPU, and take gigabytes.
@@ -99,9 +100,10 @@ App imagenet_app() {
           .example = "--data pets --init hf:timm/resnet18.a1_in1k",
           .recipes = {sgd, finetuning_recipe(sgd), vit},
           .options = imagenet_options,
-          .data = image_source(
-              {.describe =
-                   [](const TrainOptions& options) { return describe_image_model(options, false); }}),
+          .data = image_source({.describe =
+                                    [](const TrainOptions& options) {
+                                      return describe_image_model(options, false);
+                                    }}),
           .wire = wire_imagenet,
           .complete = complete_imagenet,
           .fit_to_data = fit_finetuning,

@@ -92,13 +92,25 @@ def compare_memory(work: Work, fastest: PeerSetUp) -> None:
         print(f"  {ours / theirs:.2f} times PyTorch's {theirs:,.0f} MB ({set_up})")
 
 
-def compare(app: str, sample: str, batch_size: int, steps: int, models: Sequence[str] = (), target: float = 1) -> None:
+def compare(
+    app: str,
+    sample: str,
+    batch_size: int,
+    steps: int,
+    models: Sequence[str] = (),
+    target: float = 1,
+) -> None:
     """The first of `models` is the default. A target above 1 is against torch.compile too."""
     parser = argument_parser(__doc__)
     parser.add_argument("--data", help=f"else {sample} under MILLRACE_TEST_DATA")
     parser.add_argument("--batch-size", type=at_least(2), default=batch_size)
     parser.add_argument("--steps", type=at_least(1), default=steps, help="timed steps in a run")
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=target > 1, help="try torch.compile too")
+    parser.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=target > 1,
+        help="try torch.compile too",
+    )
     if models:
         parser.add_argument("--model", choices=models, default=models[0])
     given = parser.parse_args()

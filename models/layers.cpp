@@ -40,8 +40,8 @@ void linear_gradients(Tape& tape, const Value& input, Parameter weight, Paramete
   linear_parameter_gradients(tape, input.tensor, weight, bias, output_gradient);
   if (!input.wants_gradient()) return;
   Tensor input_gradient = take_like(tape, input.tensor);
-  tape.stream().run(ops::LinearInputGradient{as_matrix(output_gradient), weight_matrix(tape.weights(weight)),
-                                             as_matrix(input_gradient)});
+  tape.stream().run(ops::LinearInputGradient{
+      as_matrix(output_gradient), weight_matrix(tape.weights(weight)), as_matrix(input_gradient)});
   tape.add_gradient(input, std::move(input_gradient));
 }
 

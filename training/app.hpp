@@ -48,9 +48,9 @@ struct App {
   std::shared_ptr<const detail::WeightFormat> weights;
   /// The recipe that needs --init, and is the default with it. Its epoch 0 can be the best.
   std::string finetune_recipe;
-  /// Picks the recipe where the user names none, in place of that rule; empty for the first. `model`
-  /// is --model. Without one, it is asked again with the "family" of the weights of --init, if their
-  /// description has one.
+  /// Picks the recipe where the user names none, in place of that rule; empty for the first.
+  /// `model` is --model. Without one, it is asked again with the "family" of the weights of --init,
+  /// if their description has one.
   std::function<std::string(const std::string& model, bool has_init)> default_recipe;
   /// Changes the weights of --init before the first step. All ranks call it, and get those of rank
   /// 0.

@@ -36,7 +36,8 @@ std::shared_ptr<const detail::WeightFormat> image_weights(const TrainOptions& re
                                                           bool small_images,
                                                           std::vector<std::string> shared_with);
 
-/// The recipe "vit": `usual`'s input with AdamW, a warm-up and clipping, to train a ViT from scratch.
+/// The recipe "vit": `usual`'s input with AdamW, a warm-up and clipping, to train a ViT from
+/// scratch.
 TrainOptions vit_recipe(TrainOptions usual, std::string model, double lr);
 
 // Fine-tuning: first the head alone, then all layers at a small learning rate.
@@ -48,8 +49,8 @@ TrainOptions finetuning_recipe(const TrainOptions& usual);
 
 // These two do nothing in another recipe.
 
-/// For `App::fit_to_data`: fits the validation set, the batch size, the learning rate and the length
-/// to the data, where the options leave them.
+/// For `App::fit_to_data`: fits the validation set, the batch size, the learning rate and the
+/// length to the data, where the options leave them.
 void fit_finetuning(TrainOptions& options, const Data& data);
 
 /// For `App::prepare_weights`: replaces the head by a linear probe on the features of training

@@ -69,7 +69,8 @@ struct TextSourceOptions {
   std::string text_field;
 };
 
-/// Of a language model; a ViT has the layers, the heads and `recompute` too. A size replaces that of `model`.
+/// Of a language model; a ViT has the layers, the heads and `recompute` too. A size replaces that
+/// of `model`.
 struct LanguageOptions {
   /// "char", "bpe", or a tokenizer's or a saved model's path. By default the one that the weights
   /// or the token files bring, else "char".

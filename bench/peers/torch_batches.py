@@ -89,7 +89,9 @@ def shard_stream(shards: list[str], on_pillow: bool, transform: Callable[[Any], 
     return webdataset.WebDataset(shards, resampled=True, shardshuffle=False).shuffle(1000).map(load)
 
 
-def batches(given: argparse.Namespace, pipeline: str, workers: int, size: int = 176) -> Iterator[tuple[Any, Any]]:
+def batches(
+    given: argparse.Namespace, pipeline: str, workers: int, size: int = 176
+) -> Iterator[tuple[Any, Any]]:
     """Endless, so that the workers persist and no epoch's end drains them. `pipeline` says what
     images are held in and what is normalised: (pillow|tensor)-(sample|batch)."""
     on_pillow, each_sample = pipeline.startswith("pillow"), pipeline.endswith("sample")

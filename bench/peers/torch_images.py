@@ -70,7 +70,9 @@ def main() -> None:
     began = time.perf_counter()
     train(given.steps)
     rate = given.steps * given.batch_size * torch_ranks.SIZE / (time.perf_counter() - began)
-    library = f"Transformers {version('transformers')}" if is_vit else f"PyTorch {torch.__version__}"
+    library = (
+        f"Transformers {version('transformers')}" if is_vit else f"PyTorch {torch.__version__}"
+    )
     torch_ranks.finish({"rate": rate, "version": torch.__version__, "library": library})
 
 

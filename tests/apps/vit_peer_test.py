@@ -11,8 +11,15 @@ import timm
 import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
-from resnet_peer_test import data_folder, linked_tree, load_images, loaded, read_probabilities
-from resnet_peer_test import run, skip
+from resnet_peer_test import (
+    data_folder,
+    linked_tree,
+    load_images,
+    loaded,
+    read_probabilities,
+    run,
+    skip,
+)
 from safetensors.torch import save_file
 from torchvision import models
 

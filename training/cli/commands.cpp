@@ -98,10 +98,10 @@ Command export_command(const std::vector<App>& apps) {
     export_model(apps, *wanted);
     return done;
   };
-  const Options options{
-      detail::from_option(wanted->from),
-      {&wanted->to, "--to", "PATH", "The .safetensors file to write; for a transformer, also a folder"},
-      {&wanted->backbone, "--backbone", "", "Leave out an image model's head"}};
+  const Options options{detail::from_option(wanted->from),
+                        {&wanted->to, "--to", "PATH",
+                         "The .safetensors file to write; for a transformer, also a folder"},
+                        {&wanted->backbone, "--backbone", "", "Leave out an image model's head"}};
   return {.name = "export",
           .help = "Write a model for PyTorch or Hugging Face",
           .options = options,

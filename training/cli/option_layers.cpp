@@ -137,7 +137,8 @@ TrainOptions layered_options(const App& app, const std::vector<App>& others,
 
   const Config& given = layers.given;
   std::string name = given.contains("init") ? app.finetune_recipe : "";
-  if (app.default_recipe) name = app.default_recipe(word_of(given, "model"), given.contains("init"));
+  if (app.default_recipe)
+    name = app.default_recipe(word_of(given, "model"), given.contains("init"));
   TrainOptions options = recipe(app, given.contains("recipe") ? word_of(given, "recipe") : name);
   options.plugins = plugins;
   detail::assign(readable_options(app, others, options), given);

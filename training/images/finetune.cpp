@@ -46,7 +46,7 @@ std::vector<bool> skipped_samples(const detail::ProcessGroup& group, const BadSa
 
 /// [samples, width]: what the head gets. They are the outputs of a head that passes them on.
 std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights,
- const std::string& head, const Run::State& run) {
+                               const std::string& head, const Run::State& run) {
   const std::int64_t width = weights.at(head + ".weight").shape[1];
   detail::SavedModel body{.state = {weights},
                           .about = {.app = run.options.app, .model = detail::json_of(run.model)}};
@@ -77,8 +77,8 @@ std::vector<float> features_of(const DatasetPtr& samples, const Weights& weights
 }
 
 /// Whether the head gets most of the samples right as it is.
-bool classifies_already(const Weights& weights, const std::string& head, std::span<const float> features,
-                        std::span<const std::int32_t> labels) {
+bool classifies_already(const Weights& weights, const std::string& head,
+                        std::span<const float> features, std::span<const std::int32_t> labels) {
   constexpr std::size_t most = 256;
   const Tensor& weight = weights.at(head + ".weight");
   const std::size_t count = std::min(labels.size(), most);

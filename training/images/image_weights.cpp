@@ -131,7 +131,9 @@ std::string changes_of_input(const Json& theirs, const Json& model) {
 class ImageWeights final : public WeightFormat {
  public:
   ImageWeights(TrainOptions recipe, bool small_images, std::vector<std::string> shared_with)
-      : recipe_(std::move(recipe)), small_images_(small_images), shared_with_(std::move(shared_with)) {}
+      : recipe_(std::move(recipe)),
+        small_images_(small_images),
+        shared_with_(std::move(shared_with)) {}
 
   bool takes_models_of(const std::string& app) const override {
     return std::ranges::count(shared_with_, app) > 0;
@@ -155,8 +157,8 @@ class ImageWeights final : public WeightFormat {
 };
 
 std::optional<SavedModel> ImageWeights::import_file(const std::filesystem::path& file,
-                                                     const WeightFile& content,
-                                                     const FindFile& beside, bool is_named) const {
+                                                    const WeightFile& content,
+                                                    const FindFile& beside, bool is_named) const {
   const std::optional<ModelConfig> config = read_model_config(beside);
   try {
     SavedModel saved = load_outside_model(file, content, config, recipe_);
@@ -178,7 +180,7 @@ std::optional<SavedModel> ImageWeights::import_file(const std::filesystem::path&
 }
 
 Weights ImageWeights::start_from(const SavedModel& saved, const Json& model, std::uint64_t seed,
-                                  std::string& report) const {
+                                 std::string& report) const {
   const ModelFamily& family = family_of_model(model);
   const Json& theirs = saved.about.model;
   const Model network = family.build(model);
@@ -231,8 +233,7 @@ void ImageWeights::amend(SavedModel& saved, const TrainOptions& options) const {
   if (!has_extensions(options)) {
     if (!weights.contains(family.head() + ".weight")) refuse_head(saved, family.head());
     try {
-      weights =
-          import_weights(family.build(model).parameters, std::move(weights), 0, {}).weights;
+      weights = import_weights(family.build(model).parameters, std::move(weights), 0, {}).weights;
     } catch (const InputError& error) {
       refuse(saved.file, error.what());
     }

@@ -229,16 +229,16 @@ ModelConfig read_timm_config(const ConfigFile& config, const nlohmann::json& pla
   const ConfigFile arguments = config.object("model_args");
   for (const std::string& key : arguments.keys()) {
     const nlohmann::json& value = *arguments.find(key);
-    const bool changes_nothing = key.starts_with("drop_") || key.ends_with("_drop_rate") ||
-                                 is_one_of(key, free) ||
-                                 is_one_of(key, {"num_classes", "global_pool"}) ||
-                                 (key == "in_chans" && value == 3);
+    const bool changes_nothing =
+        key.starts_with("drop_") || key.ends_with("_drop_rate") || is_one_of(key, free) ||
+        is_one_of(key, {"num_classes", "global_pool"}) || (key == "in_chans" && value == 3);
     if (!changes_nothing && (!plain.contains(key) || plain[key] != value))
       refuse_architecture(arguments, key);
   }
   for (const ConfigFile& place : {config, arguments}) {
     const std::string pooling = place.text("global_pool");
-    if (!pooling.empty() && !is_one_of(pooling, poolings)) refuse_architecture(place, "global_pool");
+    if (!pooling.empty() && !is_one_of(pooling, poolings))
+      refuse_architecture(place, "global_pool");
   }
   return read_timm_data(config);
 }

@@ -34,8 +34,8 @@ const Shape* shape_in(const Weights& weights, const std::string& name, int rank)
 }
 
 SavedModel load_outside_model(const std::filesystem::path& file, const WeightFile& content,
-                               const std::optional<ModelConfig>& config,
-                               const TrainOptions& recipe) {
+                              const std::optional<ModelConfig>& config,
+                              const TrainOptions& recipe) {
   if (!content.skipped.empty()) {
     throw InputError(
         fmt::format("{} holds integers, which no tensor of a plain ResNet or ViT does; choose "

@@ -14,8 +14,7 @@ namespace millrace::detail {
 
 /// With its family's names, and the input of `recipe` where `config` gives none.
 SavedModel load_outside_model(const std::filesystem::path& file, const WeightFile& content,
-                               const std::optional<ModelConfig>& config,
-                               const TrainOptions& recipe);
+                              const std::optional<ModelConfig>& config, const TrainOptions& recipe);
 
 /// Whether it is named as ImageNet's folders are: n01440764.
 bool is_synset_class(const ImageClass& one);

@@ -118,9 +118,9 @@ class ResNetFamily final : public ModelFamily {
   ModelConfig read_config(const ConfigFile& config, const FindFile& beside) const override {
     const bool is_timm = config.has("architecture");
     const int depth = is_timm ? timm_depth(config) : transformers_depth(config);
-    const nlohmann::json plain{{"output_stride", 32}, {"act_layer", "relu"},
-                               {"cardinality", 1},    {"base_width", 64},
-                               {"stem_type", ""},     {"avg_down", false},
+    const nlohmann::json plain{{"output_stride", 32},       {"act_layer", "relu"},
+                               {"cardinality", 1},          {"base_width", 64},
+                               {"stem_type", ""},           {"avg_down", false},
                                {"replace_stem_pool", false}};
     ModelConfig result =
         is_timm ? read_timm_config(config, plain, {"zero_init_last"}, {"avg", "fast", "fastavg"})

@@ -144,7 +144,8 @@ constexpr std::array<VitPart, 17> vit_parts{
      {".attn.k.", {".attention.attention.key.", ".attention.k_proj.", ""}},
      {".attn.v.", {".attention.attention.value.", ".attention.v_proj.", ""}},
      {".attn.qkv.", {"", "", ".self_attention.in_proj_"}},
-     {".attn.proj.", {".attention.output.dense.", ".attention.o_proj.", ".self_attention.out_proj."}},
+     {".attn.proj.",
+      {".attention.output.dense.", ".attention.o_proj.", ".self_attention.out_proj."}},
      {".norm2.", {".layernorm_after.", "", ".ln_2."}},
      {".mlp.fc1.", {".intermediate.dense.", "", ".mlp.0."}},
      {".mlp.fc2.", {".output.dense.", "", ".mlp.3."}},
@@ -162,7 +163,8 @@ std::string timm_name(NameParts parts) {
   if (parts.empty() || parts.back() == "mask_token" || is_one_of(parts[0], {"pooler", "decoder"}))
     return "";
   // A layer before the head belongs to it.
-  if (parts[0] == "heads" && parts.size() > 1 && parts[1] == "pre_logits") parts.erase(parts.begin());
+  if (parts[0] == "heads" && parts.size() > 1 && parts[1] == "pre_logits")
+    parts.erase(parts.begin());
   if (parts[0] == "pre_logits") parts.insert(parts.begin(), "head");
   std::string name = "^" + name_from_parts(parts);
   for (const VitPart& part : vit_parts) {
@@ -202,7 +204,8 @@ Weights with_torchvision_names(const Weights& resnet) {
 
 Weights with_timm_names(const Weights& vit) {
   const NameParts prefix = backbone_prefix(
-      vit, {NameParts{"cls_token"}, NameParts{"embeddings", "cls_token"}, NameParts{"class_token"}});
+      vit,
+      {NameParts{"cls_token"}, NameParts{"embeddings", "cls_token"}, NameParts{"class_token"}});
   Weights weights = renamed_tensors(vit, prefix, timm_name, "head");
   std::vector<std::string> queries;
   for (const auto& [name, tensor] : weights) {

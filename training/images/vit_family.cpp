@@ -92,8 +92,8 @@ std::string fit_positions(Weights& weights, const Json& from, std::int64_t image
   wanted.image_size = image_size;
   wanted.check();
   positions->second = resize_positions(positions->second, image_size / wanted.patch_size);
-  return fmt::format("\n  The position embedding was resized from {0}x{0} patches to {1}x{1}.", grid,
-                     image_size / wanted.patch_size);
+  return fmt::format("\n  The position embedding was resized from {0}x{0} patches to {1}x{1}.",
+                     grid, image_size / wanted.patch_size);
 }
 
 class VitFamily final : public ModelFamily {
@@ -207,7 +207,8 @@ class VitFamily final : public ModelFamily {
                     std::vector<std::string>& /*replaceable*/) const override {
     const Json& theirs = saved.about.model;
     // Tensors that do not fit get a message of their own.
-    if (theirs.at("width") != model.at("width") || theirs.at("patch_size") != model.at("patch_size"))
+    if (theirs.at("width") != model.at("width") ||
+        theirs.at("patch_size") != model.at("patch_size"))
       return "";
     expect_heads(saved, model.at("heads"));
     return fit_positions(weights, theirs, model.at("image_size"));

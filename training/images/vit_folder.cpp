@@ -51,15 +51,14 @@ ModelConfig read_timm_vit(const ConfigFile& config) {
     is_plain = is_plain && is_one_of(words[i], {"in21k", "dino", "sam", "miil"});
   if (!is_plain) refuse_architecture(config, "architecture");
 
-  const nlohmann::json plain{{"act_layer", "gelu"},     {"class_token", true},
-                             {"reg_tokens", 0},         {"pre_norm", false},
-                             {"no_embed_class", false}, {"qk_norm", false},
-                             {"fc_norm", false},        {"pos_embed", "learn"}};
-  ModelConfig result = read_timm_config(
-      config, plain,
-      {"img_size", "patch_size", "embed_dim", "depth", "num_heads", "mlp_ratio", "qkv_bias",
-       "dynamic_img_size", "weight_init", "fix_init"},
-      {"token"});
+  const nlohmann::json plain{{"act_layer", "gelu"}, {"class_token", true},     {"reg_tokens", 0},
+                             {"pre_norm", false},   {"no_embed_class", false}, {"qk_norm", false},
+                             {"fc_norm", false},    {"pos_embed", "learn"}};
+  ModelConfig result =
+      read_timm_config(config, plain,
+                       {"img_size", "patch_size", "embed_dim", "depth", "num_heads", "mlp_ratio",
+                        "qkv_bias", "dynamic_img_size", "weight_init", "fix_init"},
+                       {"token"});
   const ConfigFile arguments = config.object("model_args");
   const int usual_heads = heads.at(words[1]);
   result.settings["heads"] = size_under(arguments, "num_heads", usual_heads);
@@ -96,8 +95,8 @@ ModelConfig read_transformers_vit(const ConfigFile& config, const FindFile& besi
   result.settings.update({{"mean", {0.5, 0.5, 0.5}},
                           {"deviation", {0.5, 0.5, 0.5}},
                           {"eval_size", shapes["image_size"]},
-{"eval_resize", shapes["image_size"]},
-{"crop_mode", "squash"},
+                          {"eval_resize", shapes["image_size"]},
+                          {"crop_mode", "squash"},
                           {configured_key, true}});
   result.assumed = fmt::format(
       "There is no preprocessor_config.json beside {}, so images are prepared as ViTImageProcessor "
@@ -109,8 +108,9 @@ ModelConfig read_transformers_vit(const ConfigFile& config, const FindFile& besi
 // `save_pretrained` sorts its keys, so the first of these tell an export's files from its own.
 
 Json transformers_vit_config(const Json& model, bool has_head) {
-  Json config{{"model_type", "vit"},
-              {"architectures", Json::array({has_head ? "ViTForImageClassification" : "ViTModel"})}};
+  Json config{
+      {"model_type", "vit"},
+      {"architectures", Json::array({has_head ? "ViTForImageClassification" : "ViTModel"})}};
   for (const VitConfigKey& key : vit_config_keys) config[key.theirs] = model.at(key.ours);
   config.update({{"num_channels", 3},
                  {"hidden_act", "gelu"},
@@ -144,7 +144,8 @@ Json transformers_vit_processor(const Json& model) {
                  {"image_mean", model.at("mean")},
                  {"image_std", model.at("deviation")}};
   if (crops) {
-    processor.update({{"do_center_crop", true}, {"crop_size", {{"height", size}, {"width", size}}}});
+    processor.update(
+        {{"do_center_crop", true}, {"crop_size", {{"height", size}, {"width", size}}}});
   }
   return processor;
 }
@@ -159,8 +160,8 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
   const Json& model = saved.about.model;
   const auto refuse_folder = [&](bool is_so, const char* reason) {
     if (!is_so) return;
-    throw InputError(fmt::format("{} {}; name a .safetensors file with --to", saved.file.string(),
-                                 reason));
+    throw InputError(
+        fmt::format("{} {}; name a .safetensors file with --to", saved.file.string(), reason));
   };
   refuse_folder(saved.about.needs_plugin, "needs its plug-in, so it is no ViT for Hugging Face");
   refuse_folder(!model.contains("heads"), "has no config.json to tell the number of its heads");
@@ -175,9 +176,9 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
     return start.find(R"({"__metadata__":{"format":"pt","writer":"millrace"})") == 8;
   };
   for (const auto& [name, is_ours] :
-       {std::pair{"config.json", starting_with("{\n  \"model_type\": \"vit\",\n  \"architectures\"")},
-        {"preprocessor_config.json",
-         starting_with("{\n  \"image_processor_type\": \"")},
+       {std::pair{"config.json",
+                  starting_with("{\n  \"model_type\": \"vit\",\n  \"architectures\"")},
+        {"preprocessor_config.json", starting_with("{\n  \"image_processor_type\": \"")},
         {"model.safetensors", are_our_weights}}) {
     check_replaceable(folder / name, is_ours, "from an export, which would write over it",
                       "name another folder with --to");
@@ -194,8 +195,8 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
                   transformers_vit_config(model, weights.contains("head.weight")).dump(2) + "\n");
   write_text_file(folder / "preprocessor_config.json",
                   transformers_vit_processor(model).dump(2) + "\n");
-  notice(fmt::format("Wrote {} and its image processor to {}.", saved.file.string(),
-                     folder.string()));
+  notice(
+      fmt::format("Wrote {} and its image processor to {}.", saved.file.string(), folder.string()));
   if (model.contains("background") || model.contains("pixel_range"))
     notice("An image processor has no --background or --pixel-range, so the export lacks them.");
 }

@@ -88,8 +88,11 @@ TEST_CASE_METHOD(Vits, "a ViT learns with a recipe of its own, and resumes with 
 
 TEST_CASE_METHOD(Vits, "weight decay spares a ViT's norms, biases and tokens") {
   const auto after_a_step = [&](const std::string& decay) {
-    millrace_.train("imagenet -d photos --init timm --recipe vit --image-size 16 --max-steps 1 "
-                    "--warmup 0 --no-eval --weight-decay " + decay, decay);
+    millrace_.train(
+        "imagenet -d photos --init timm --recipe vit --image-size 16 --max-steps 1 "
+        "--warmup 0 --no-eval --weight-decay " +
+            decay,
+        decay);
     return exported(decay);
   };
   const Weights without = after_a_step("0");
