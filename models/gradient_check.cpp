@@ -17,33 +17,33 @@ using HostValues = std::vector<float>;
 /// A model and a batch on a device. Its objective is a fixed, random weighting of the outputs.
 class CheckedModel {
  public:
-  CheckedModel(const Model& model, const TensorView& batch, const GradientCheckOptions& options)
+  CheckedModel(const Model& model, const NamedTensors& batch, const GradientCheckOptions& options)
       : device_(options.device ? options.device : open_devices("cpu")[0]),
         training_{.model = model},
         store_(device_, training_),
         tape_(device_, store_, DType::f32, false),
-        input_(uploaded(batch)) {
+        inputs_(batch.map<Value>([&](const TensorView& one) { return Value{uploaded(one)}; })) {
     store_.load({model.parameters.initial_weights(options.seed)});
     std::vector<std::uint64_t> keys(batch.shape[0]);
     std::iota(keys.begin(), keys.end(), options.seed);
     keys_ = uploaded({keys.data(), {batch.shape[0]}, DType::i64});
-    const Tensor output = forward().tensor;
-    if (!output || output.type != DType::f32) {
-      throw Error("check_gradients: the model must return f32 values, not " + to_string(output));
-    }
-    outputs_ = downloaded(output);
-    weighting_ = random_tensor(output.shape, ~options.seed);
+    outputs_ = joined(forward());
+    weighting_ = random_tensor({std::ssize(outputs_)}, ~options.seed);
   }
 
-  const Tensor& input() const { return input_; }
+  const NamedValues& inputs() const { return inputs_; }
   Tape& tape() { return tape_; }
 
   void begin_step() { tape_.begin_gradients(false); }
 
-  /// Runs a pass. Returns each parameter's gradient, and then the input's; none for one without.
+  /// Runs a pass. Returns each parameter's gradient, and then each input's; none for one without.
   std::vector<HostValues> gradients() {
-    tape_.add_gradient(forward(), uploaded(weighting_));
-    input_gradient_.assign(input_.type == DType::f32 ? input_.elements() : 0, 0);
+    const NamedValues outputs = forward();
+    for (std::int64_t i = 0, offset = 0; i < std::ssize(outputs); ++i) {
+      const Shape& shape = outputs.at(i).tensor.shape;
+      tape_.add_gradient(outputs.at(i), uploaded(weighting_.slice(offset, shape)));
+      offset += shape.elements();
+    }
     while (tape_.step_back()) {
     }
     std::vector<HostValues> all;
@@ -52,7 +52,7 @@ class CheckedModel {
       all.push_back(place.learns() ? downloaded(place.in(store_.gradients())) : HostValues{});
       ++i;
     }
-    all.push_back(input_gradient_);
+    all.insert(all.end(), input_gradients_.begin(), input_gradients_.end());
     return all;
   }
 
@@ -87,24 +87,44 @@ class CheckedModel {
   }
 
  private:
-  Value forward() {
+  NamedValues forward() {
     tape_.begin_pass(true, keys_);
-    if (input_.type != DType::f32) return training_.model.forward(tape_, {input_});
-    // An entry is kept only if something before it wants a gradient.
-    const Value source{.entry = 0};
-    const auto keep = [this](Tape&, const Tensor& gradient) {
-      if (gradient.type != DType::f32 || gradient.elements() != input_.elements()) {
-        throw Error("check_gradients: the input " + to_string(input_) + " got the gradient " +
-                    to_string(gradient));
+    NamedValues inputs = inputs_;
+    input_gradients_.assign(inputs.size(), {});
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Tensor input = inputs.at(i).tensor;
+      if (input.type != DType::f32) continue;
+      input_gradients_[i].resize(input.elements());
+      // An entry is kept only if something before it wants a gradient.
+      const Value source{.entry = 0};
+      const auto keep = [this, i, input](Tape&, const Tensor& gradient) {
+        if (gradient.type != DType::f32 || gradient.elements() != input.elements()) {
+          throw Error("check_gradients: the input " + to_string(input) + " got the gradient " +
+                      to_string(gradient));
+        }
+        input_gradients_[i] = downloaded(gradient);
+      };
+      inputs.at(i) = tape_.record(input, {source}, {}, keep);
+    }
+    return training_.model.forward(tape_, inputs);
+  }
+
+  HostValues joined(const NamedValues& outputs) const {
+    HostValues all;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& output = outputs.at(i).tensor;
+      if (!output || output.type != DType::f32) {
+        throw Error("check_gradients: the model must return f32 values, not " + to_string(output));
       }
-      input_gradient_ = downloaded(gradient);
-    };
-    return training_.model.forward(tape_, tape_.record(input_, {source}, {}, keep));
+      const HostValues values = downloaded(output);
+      all.insert(all.end(), values.begin(), values.end());
+    }
+    return all;
   }
 
   HostValues outputs_with(const TensorView& element, float value) {
     device_->upload(&value, element);
-    return downloaded(forward().tensor);
+    return joined(forward());
   }
 
   Tensor uploaded(const TensorView& values) const {
@@ -123,8 +143,10 @@ class CheckedModel {
   Training training_;
   detail::ParameterStore store_;
   detail::DeviceTape tape_;
-  Tensor input_, keys_, weighting_;
-  HostValues outputs_, input_gradient_;
+  NamedValues inputs_;
+  Tensor keys_, weighting_;
+  HostValues outputs_;
+  std::vector<HostValues> input_gradients_;
 };
 
 double root_mean_square(const HostValues& values) {
@@ -189,6 +211,16 @@ bool is_doubled(const HostValues& once, const HostValues& twice, double toleranc
   });
 }
 
+void check_batch(const NamedTensors& batch) {
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    const TensorView& one = batch.at(i);
+    if (one && one.shape.rank() > 0 && one.elements() > 0 && one.shape[0] == batch.shape[0])
+      continue;
+    throw InputError("check_gradients: needs a batch [samples, ...], but got " + to_string(one) +
+                     (batch.size() > 1 ? " for '" + batch.name(i) + "'" : ""));
+  }
+}
+
 }  // namespace
 
 bool GradientReport::passed() const {
@@ -213,12 +245,10 @@ std::string to_text(const GradientReport& report) {
                     wrong, report.results.size());
 }
 
-GradientReport check_gradients(const Model& model, const TensorView& batch,
+GradientReport check_gradients(const Model& model, const NamedTensors& batch,
                                const GradientCheckOptions& options) {
   if (!model.forward) throw InputError("check_gradients: the model has no forward");
-  if (!batch || batch.shape.rank() == 0 || batch.elements() == 0) {
-    throw InputError("check_gradients: needs a batch [samples, ...], but got " + to_string(batch));
-  }
+  check_batch(batch);
   if (options.elements < 1 || !(options.tolerance > 0)) {
     throw InputError("check_gradients: the elements and the tolerance must be above 0");
   }
@@ -233,12 +263,14 @@ GradientReport check_gradients(const Model& model, const TensorView& batch,
 
   GradientReport report;
   Random random(options.seed);
-  if (!once.back().empty()) {
-    report.results.push_back(
-        compare_slopes(checked, checked.input(), once.back(), options, random));
-    report.results.back().name = "input";
-  }
   const auto& entries = model.parameters.entries();
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    const HostValues& gradient = once[once.size() - batch.size() + i];
+    if (gradient.empty()) continue;
+    report.results.push_back(
+        compare_slopes(checked, checked.inputs().at(i).tensor, gradient, options, random));
+    report.results.back().name = batch.name(i).empty() ? "input" : batch.name(i);
+  }
   for (int i = 0; i < std::ssize(entries); ++i) {
     if (once[i].empty()) continue;
     auto result =

@@ -23,7 +23,7 @@ struct GradientCheckOptions {
 
 struct GradientReport {
   struct Result {
-    /// A parameter's, or "input".
+    /// A parameter's or an input's; a lone input without a name is "input".
     std::string name;
     /// The largest error, in the terms of the tolerance.
     double error = 0;
@@ -40,8 +40,9 @@ struct GradientReport {
 std::string to_text(const GradientReport& report);
 
 /// Compares a model's backward with central differences of its forward, for a training pass in f32
-/// from its initial weights. `batch` is in host memory; if it is f32, its gradient is checked too.
-GradientReport check_gradients(const Model& model, const TensorView& batch,
+/// from its initial weights. `batch` is one input or named ones, in host memory. The gradients of
+/// those that are f32 are checked too.
+GradientReport check_gradients(const Model& model, const NamedTensors& batch,
                                const GradientCheckOptions& options = {});
 
 /// f32 values in host memory, with the mean 0 and the deviation 1.

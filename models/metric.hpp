@@ -5,15 +5,19 @@
 #include <span>
 #include <string>
 
+#include <millrace/models/named_tensors.hpp>
+
 namespace millrace {
 
-/// A model's outputs for one sample, or for one token of a sequence, and what they should be.
+/// A model's first output for one sample, token or pixel, and what it should be.
 struct ScoredRow {
   std::span<const float> outputs;
-  /// The class or the next token; -1 if the targets are values.
+  /// The class, the likeliest of soft ones, or the next token; -1 for values and labels.
   std::int32_t label = -1;
-  /// Empty if the targets are classes.
+  /// Empty if the targets are integers, other than bytes.
   std::span<const float> targets;
+  /// Of the row's whole sample: every output in f32, and every target as the batch has it.
+  NamedTensors named_outputs, named_targets;
 };
 
 /// A figure of your own for every evaluation. It is made of sums over the rows, so it depends on

@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include <millrace/devices/stream.hpp>
+#include <millrace/models/named_tensors.hpp>
 #include <millrace/models/parameters.hpp>
 
 namespace millrace {
@@ -17,6 +18,8 @@ struct Value {
 
   bool wants_gradient() const { return entry >= 0; }
 };
+
+using NamedValues = Named<Value>;
 
 /// What a layer sees of a pass on one device. It runs ops on `stream()`, and records how to take
 /// them back.
@@ -86,7 +89,8 @@ class Tape {
 /// same for the same shapes, draw random numbers from `sample_keys`, and keep no tensor of a pass.
 struct Model {
   Parameters parameters;
-  std::function<Value(Tape& tape, const Value& input)> forward;
+  /// For one input it may take a `Value`, and for one output return a `Value`.
+  std::function<NamedValues(Tape& tape, const NamedValues& inputs)> forward;
   /// If not 0, it is a language model. Its outputs are logits [samples, length, columns], which
   /// nothing else may hold: the loss writes its gradient over them. Columns past the vocabulary
   /// only pad the rows.

@@ -26,7 +26,31 @@ void copy_into(const TensorView& row, const Shape& shape, DType type, const void
   std::memcpy(row.data, values, row.bytes());
 }
 
+std::vector<TensorShape> named_or(const std::vector<TensorShape>& named, TensorShape lone) {
+  if (named.empty()) return {std::move(lone)};
+  if (lone.shape.rank() > 0 || lone.evaluation) {
+    throw InputError(
+        fmt::format("a BatchShape has both `{0}` and `{0}s`; list all in `{0}s`", lone.name));
+  }
+  for (const TensorShape& one : named) {
+    for (const Shape& shape : {one.shape, one.evaluation.value_or(one.shape)}) {
+      if (shape.elements() > 0 && shape.rank() < Shape::max_rank) continue;
+      throw InputError(fmt::format("the {} '{}' is {}, but needs elements, in at most {} axes",
+                                   lone.name, one.name, to_string(shape), Shape::max_rank - 1));
+    }
+  }
+  return named;
+}
+
 }  // namespace
+
+std::vector<TensorShape> BatchShape::all_inputs() const {
+  return named_or(inputs, {"input", input, input_type, evaluation_input});
+}
+
+std::vector<TensorShape> BatchShape::all_targets() const {
+  return named_or(targets, {"target", target, target_type});
+}
 
 int BatchShape::resolved_depth(DeviceKind kind) const {
   // One batch each is being filled, copied and computed on.
@@ -35,8 +59,7 @@ int BatchShape::resolved_depth(DeviceKind kind) const {
   // Small batches make short steps, and it takes many of those to cover a thread's wake-up. But a
   // ring that outgrows a core's cache slows a CPU replica down.
   const std::int64_t budget = kind == DeviceKind::cpu ? 1 << 19 : 4 << 20;
-  const auto bytes =
-      detail::BatchBuffers::input_elements(*this) * static_cast<std::int64_t>(size_of(input_type));
+  const std::int64_t bytes = detail::BatchBuffers::bytes_for(all_inputs(), rows);
   return static_cast<int>(
       std::clamp<std::int64_t>(budget / std::max<std::int64_t>(bytes, 1), 4, 32));
 }
@@ -178,6 +201,32 @@ bool BatchAssembler::admit(const ChunkPlace& place) {
   return true;
 }
 
+void BatchAssembler::fill(const Batch& batch, std::int64_t first_row,
+                          std::span<const std::int64_t> ids, const Pack& pack) const {
+  const auto of_chunk = [&](const TensorView& all) { return all.rows(first_row, std::ssize(ids)); };
+  const auto keys = of_chunk(batch.keys).span<std::uint64_t>();
+  BatchRow inputs(batch.inputs.map<TensorView>(of_chunk));
+  BatchRow targets(batch.targets.map<TensorView>(of_chunk));
+  const bool names_inputs = !state_->shape.inputs.empty();
+  const bool names_targets =
+      !state_->shape.targets.empty() && batch.share.ticket.phase != Phase::predict;
+  // A lone tensor may also be written as a plain view, which leaves no trace.
+  const auto check = [&](const BatchRow& row) {
+    if (row.row_.size() > 1 || inputs.is_used_by_name() || targets.is_used_by_name())
+      row.expect_all_written();
+  };
+  for (std::size_t i = 0; i < ids.size(); ++i, inputs.advance(), targets.advance()) {
+    keys[i] = Random(batch.share.random_key).fork(ids[i]).key();
+    try {
+      pack(i, inputs, targets);
+      if (names_inputs) check(inputs);
+      if (names_targets) check(targets);
+    } catch (...) {
+      throw ItemError("sample " + std::to_string(ids[i]), std::current_exception());
+    }
+  }
+}
+
 // Whichever chunk finishes a share emits it. All chunks of a share come before those of the next,
 // so the batches leave in order.
 std::optional<Batch> BatchAssembler::add(const ChunkPlace& place, std::span<const std::int64_t> ids,
@@ -197,19 +246,8 @@ std::optional<Batch> BatchAssembler::add(const ChunkPlace& place, std::span<cons
   }
   lock.unlock();
   const BatchBuffers& buffers = *assembly.buffers;
-  const BatchShape& shape = state_->shape;
-  const Shape& input = shape.input_for(share.ticket.phase);
-  const auto keys = buffers.keys.rows(place.first_row, std::ssize(ids)).span<std::uint64_t>();
-  for (std::size_t i = 0; i < samples && !assembly.device_has_failed; ++i) {
-    const std::int64_t row = place.first_row + static_cast<std::int64_t>(i);
-    keys[i] = Random(share.random_key).fork(ids[i]).key();
-    try {
-      pack(i, buffers.inputs.slice(row * input.elements(), input),
-           buffers.targets.slice(row * shape.target.elements(), shape.target));
-    } catch (...) {
-      throw ItemError("sample " + std::to_string(ids[i]), std::current_exception());
-    }
-  }
+  Batch batch = buffers.view(share, nullptr);
+  if (!assembly.device_has_failed && samples > 0) fill(batch, place.first_row, ids, pack);
 
   lock.lock();
   assembly.missing_rows -= std::ssize(ids);
@@ -218,7 +256,8 @@ std::optional<Batch> BatchAssembler::add(const ChunkPlace& place, std::span<cons
   GiveBack give_back{state_->counts, std::move(assembly.buffers), share.replica};
   state_->assemblies.erase(share.number);
   lock.unlock();
-  return buffers.view(share, std::shared_ptr<const void>(&buffers, std::move(give_back)));
+  batch.memory = std::shared_ptr<const void>(&buffers, std::move(give_back));
+  return batch;
 }
 
 }  // namespace detail

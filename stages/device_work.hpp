@@ -44,7 +44,8 @@ struct ReplicaWork {
   HostClock::time_point batch_arrived;
   /// The batch's buffers.
   std::shared_ptr<const void> memory;
-  /// Pinned f32 [rows, outputs], for a ticket that predicts.
+  /// Pinned f32 [rows, outputs], for a ticket that predicts. Of several outputs, it holds one
+  /// after the other.
   TensorView outputs;
 };
 

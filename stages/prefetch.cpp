@@ -22,9 +22,8 @@ struct Held {
 
 void bring(Stream& stream, const Batch& batch, const Batch& into) {
   if (batch.gather) return batch.gather(batch, into);
-  stream.copy(batch.inputs, into.inputs);
-  stream.copy(batch.targets, into.targets);
-  stream.copy(batch.keys, into.keys);
+  detail::copy_batch(stream, {batch.inputs, batch.targets, batch.keys},
+                     {into.inputs, into.targets, into.keys});
 }
 
 }  // namespace
@@ -50,8 +49,8 @@ void Prefetch::start() {
   for (int i = 0; i < replicas_.depth(); ++i) {
     Slot slot{{device, &Device::allocate, group.shape()}};
     if (!rows.predict.empty()) {
-      slot.outputs =
-          device.allocate_pinned({rows.largest(), group.outputs_per_sample()}, DType::f32);
+      slot.outputs = device.allocate_pinned({rows.largest(), group.outputs().per_sample()},
+                                            DType::f32);
     }
     ring_->add(std::move(slot));
   }

@@ -130,7 +130,8 @@ void ProgressDisplay::show_epoch(const Step& step) {
   if (ticket.epoch % every != 0 && ticket.ending == Ending::none) return;
 
   std::string line = fmt::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
-  for (const char* metric : {"train_loss", "train_acc", "val_loss", "val_acc", "val_perplexity"}) {
+  for (const char* metric :
+       {"train_loss", "train_acc", "val_loss", "val_acc", "val_iou", "val_perplexity"}) {
     if (step.epoch.contains(metric))
       line += fmt::format("  {} {:#.4g}", metric, step.epoch.at(metric));
   }

@@ -36,8 +36,29 @@ struct Readback::State {
 
 namespace {
 
-bool has_classes(const detail::ReplicaGroup& group) {
-  return group.shape().target_type == DType::i32;
+void collect_outputs(const detail::ReplicaGroup& group, const Issued& done, Step& step) {
+  const detail::OutputLayout& layout = group.outputs();
+  for (const ReplicaWork& work : done.work) {
+    if (!work.outputs) continue;
+    const NamedTensors outputs = layout.in(work.outputs, work.outputs.shape[0]);
+    step.other_outputs.resize(outputs.size() - 1);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      std::vector<float>& all = i == 0 ? step.outputs : step.other_outputs[i - 1].values;
+      const auto values = outputs.at(i).span<const float>();
+      all.insert(all.end(), values.begin(), values.end());
+    }
+  }
+  if (step.outputs.empty()) return;
+  step.task = group.training().loss.task;
+  step.output_shape = layout.first();
+  for (std::size_t i = 1; i < layout.shapes.size(); ++i) {
+    step.other_outputs[i - 1].name = layout.shapes.name(i);
+    step.other_outputs[i - 1].shape = layout.shapes.at(i).shape;
+  }
+  if (const std::int64_t vocabulary = group.training().model.vocabulary; vocabulary > 0) {
+    detail::drop_padding(step.outputs, layout.columns(), vocabulary);
+    step.output_shape = step.output_shape.with(-1, vocabulary);
+  }
 }
 
 }  // namespace
@@ -49,7 +70,7 @@ Readback::Readback(Replicas replicas, Monitor monitor, std::function<void()> sto
   if (!monitor.metric.empty()) group.snapshot_each_epoch();
   state_ = std::make_shared<State>(
       &group, std::move(stop), std::move(run_ahead),
-      detail::MetricTracker(group.training(), has_classes(group), std::move(monitor)));
+      detail::MetricTracker(group.training(), group.task() == Task::classes, std::move(monitor)));
 }
 
 StageOptions Readback::options() const {
@@ -136,20 +157,12 @@ Step Readback::State::read(const Issued& done) {
     step.update = metrics.add_update(done.ticket, *done.update_state.as<ops::UpdateState>(),
                                      done.learning_rate);
   }
-  const std::int64_t vocabulary = group->training().model.vocabulary;
   if (done.scores) {
     step.scores = detail::scores_with_metrics(done.scores.span<const double>(), group->training(),
-                                              has_classes(*group));
+                                              group->task(), group->outputs());
     metrics.add_scores(done.ticket.name, *step.scores);
   }
-  for (const ReplicaWork& work : done.work) {
-    if (!work.outputs) continue;
-    const auto outputs = work.outputs.span<const float>();
-    step.outputs.insert(step.outputs.end(), outputs.begin(), outputs.end());
-  }
-  if (vocabulary > 0 && !step.outputs.empty()) {
-    detail::drop_padding(step.outputs, group->output_columns(), vocabulary);
-  }
+  collect_outputs(*group, done, step);
   if (done.ticket.phase == Phase::marker) metrics.add_marker(step);
   {
     const std::scoped_lock lock(measuring);

@@ -31,6 +31,20 @@ BatchShape shape_of_picks(const BatchShape& shape) {
   return {{Pick::words}, DType::i64, {}, DType::i32, shape.rows, shape.depth};
 }
 
+/// As `input` and `target` describe it.
+BatchShape of_lone_tensors(const BatchShape& shape) {
+  if (shape.inputs.size() > 1 || shape.targets.size() > 1) {
+    throw InputError("data on a device has one input and one target; use a Batcher for several");
+  }
+  const TensorShape input = shape.all_inputs()[0];
+  const TensorShape target = shape.all_targets()[0];
+  for (const TensorShape& one : {input, target}) {
+    if (one.evaluation.value_or(one.shape) == one.shape) continue;
+    throw InputError("data on a device must have one shape for training and evaluation");
+  }
+  return {input.shape, input.type, target.shape, target.type, shape.rows, shape.depth};
+}
+
 }  // namespace
 
 struct ResidentBatcher::State {
@@ -51,15 +65,11 @@ ResidentBatcher::ResidentBatcher(Devices devices, const BatchShape& shape,
                                  std::vector<DatasetPtr> datasets,
                                  std::optional<CropAndFlip> augmentation, Pack pack)
     : assembler_(devices, shape_of_picks(shape)),
-      state_(std::make_shared<State>(std::move(devices), shape, std::move(datasets), augmentation,
-                                     std::move(pack))) {
-  if (shape.input_for(Phase::evaluate) != shape.input) {
-    throw InputError("data on a device must have one shape for training and evaluation");
-  }
+      state_(std::make_shared<State>(std::move(devices), of_lone_tensors(shape),
+                                     std::move(datasets), augmentation, std::move(pack))) {
   if (!augmentation) return;
-  if (shape.input.rank() != 3 || shape.input[0] != shape.input[1]) {
-    throw InputError("only square images can be cropped on a device, not " +
-                     to_string(shape.input));
+  if (const Shape& input = state_->shape.input; input.rank() != 3 || input[0] != input[1]) {
+    throw InputError("only square images can be cropped on a device, not " + to_string(input));
   }
   if (!(augmentation->flip >= 0 && augmentation->flip <= 1)) {
     throw InputError("the probability of a flip must be from 0 to 1");

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <millrace/datasets/sampler.hpp>
+#include <millrace/models/named_tensors.hpp>
 #include <millrace/models/scores.hpp>
 #include <millrace/stages/snapshot.hpp>
 
@@ -58,7 +59,7 @@ struct Step {
   std::optional<UpdateFigures> update;
   /// For the last batch of an evaluation.
   std::optional<Scores> scores;
-  /// For a batch of predictions: [samples, outputs].
+  /// For a batch of predictions: the model's first output, as [samples, outputs].
   std::vector<float> outputs;
   /// At an epoch's end: "train_loss", "train_acc", "learning_rate", and NAME_loss, NAME_acc and so
   /// on for each evaluation.
@@ -68,6 +69,10 @@ struct Step {
   /// held, no more are taken.
   Snapshot snapshot;
   Pace pace;
+  /// With `outputs`: one sample's shape of them, what the loss says that they are, and the rest.
+  Shape output_shape;
+  std::optional<Task> task;
+  std::vector<OutputValues> other_outputs;
 
   /// Whether its snapshot goes to the disk.
   bool is_saved() const { return ticket.saves || is_best; }

@@ -41,6 +41,9 @@ struct Data {
   std::vector<std::int64_t> class_counts;
   /// If `train` is a list of image files: those, and how they differ from the run's.
   std::shared_ptr<const detail::RestoredFiles> listing;
+  /// False if `classes` name those of masks, of several labels or of soft targets, which
+  /// `Record::label` cannot hold.
+  bool has_record_labels = true;
 };
 
 enum class Part : std::uint8_t { train, val, test, all };

@@ -23,6 +23,9 @@ void write_samples(const Run::State& run, const DatasetPtr& samples, const Resul
   const std::size_t classes = results.per_class.size();
   if (classes == 0)
     throw InputError("--probabilities and --mistakes need a loss that scores classes");
+  if (results.task == Task::labels || results.is_per_pixel) {
+    throw InputError("--probabilities and --mistakes need one class for each sample; use predict");
+  }
   detail::Mistakes mistakes;
   const auto pass = [&](std::ostream* table) {
     const auto named = std::make_shared<detail::KeptNames>(samples);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,15 @@ struct Prediction {
 
   /// How many images or rows the file has.
   std::int64_t items = 1;
+
+  /// For `Task::labels`, whose probabilities are sigmoids: the labels above one half, the likeliest
+  /// first.
+  std::optional<std::vector<std::string>> labels;
+  /// If the model scores each pixel: the likeliest classes, or for labels all probabilities. The
+  /// probabilities above are then each class's share of the pixels.
+  std::optional<OutputValues> mask;
+  /// Those after the model's first, as it gave them.
+  std::vector<OutputValues> outputs;
 };
 
 /// The `predict` command, with `from` and `options` as for `evaluate`: one prediction for each

@@ -7,7 +7,7 @@
 
 /// The version of these headers. A plug-in loads only into a program of the same, so the
 /// number after the + goes up when a public type changes its layout.
-#define MILLRACE_PLUGIN_VERSION "0.1.0+2"
+#define MILLRACE_PLUGIN_VERSION "0.1.0+3"
 
 /// Begins a plug-in's one function, which fills in the `Extension` that it names:
 ///

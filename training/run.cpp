@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/classes.hpp>
 #include <millrace/stages/data_parallel.hpp>
 #include <millrace/training/detail/assembly.hpp>
@@ -65,15 +66,19 @@ Flow<Step> Run::data_parallel(const Flow<Batch>& batches, const BatchShape& shap
   training.groups = std::move(objective.groups);
   if (objective.schedule) training.schedule = std::move(objective.schedule);
   if (options().balance == "loss" && !datasets().empty()) {
+    const auto targets = shape.all_targets();
+    if (targets.size() > 1 || targets[0].type != DType::i32) {
+      throw InputError("--balance loss needs a class as the only target; try --balance sampling");
+    }
     training.loss = WeightedCrossEntropy(devices(), balancing_weights(*datasets()[0], classes),
                                          static_cast<float>(options().label_smoothing));
   }
   detail::call_extensions(options(), &Extension::training, training, shape, classes);
   if (objective.adjust) objective.adjust(training);
-  if (state_->data.train) detail::monitor_for(*state_, &training.metrics);
+  state_->batch_shape = shape;
+  if (state_->data.train) detail::monitor_for(*state_, &training);
   const Replicas replicas(devices(), std::move(training), shape);
   state_->replicas = replicas;
-  state_->batch_shape = shape;
   return millrace::data_parallel(batches, replicas, state_->monitor, state_->run_ahead);
 }
 

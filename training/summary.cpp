@@ -37,6 +37,7 @@ Json as_json(const std::optional<Results>& results) {
                                  {"precision", one.precision()},
                                  {"recall", one.recall()},
                                  {"f1", one.f1()}});
+    if (results->is_per_pixel) json["per_class"].back()["iou"] = one.iou();
   }
   return json;
 }
@@ -167,7 +168,7 @@ std::string to_text(const Results& results) {
 std::string to_text(const Scores& scores) {
   std::string text;
   for (const auto& [name, value] : scores.metrics) text += fmt::format("{} {:#.4g}  ", name, value);
-  const char* unit = scores.metrics.contains("perplexity") ? "tokens" : "samples";
+  const char* unit = scores.metrics.contains("perplexity") ? "tokens" : scores.is_per_pixel ? "pixels" : "samples";
   return text + fmt::format("({} {})\n", scores.samples, unit);
 }
 

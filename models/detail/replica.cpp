@@ -1,20 +1,49 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
+#include <millrace/models/detail/loss_parts.hpp>
 #include <millrace/models/detail/replica.hpp>
+#include <millrace/models/layers.hpp>
 
 namespace millrace::detail {
 namespace {
 
 constexpr int top_classes = 5;
 
-bool are_alike(const TensorView& one, const TensorView& other) {
-  return one.shape == other.shape && one.type == other.type;
+bool are_alike(const NamedTensors& one, const NamedTensors& other) {
+  bool is_same = one.size() == other.size();
+  for (std::size_t i = 0; is_same && i < one.size(); ++i) {
+    is_same = one.at(i).shape == other.at(i).shape && one.at(i).type == other.at(i).type;
+  }
+  return is_same;
+}
+
+void copy_tensors(Stream& stream, const NamedTensors& from, const NamedTensors& to) {
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    const TensorView& source = from.size() + to.size() == 2 ? from : from[to.name(i)];
+    if (source.elements() != to.at(i).elements() || source.type != to.at(i).type) {
+      throw Error(fmt::format("the batch's '{}' is {}, where the BatchShape has {}", to.name(i),
+                              to_string(source), to_string(to.at(i))));
+    }
+    stream.copy(source, to.at(i));
+  }
+}
+
+NamedValues as_values(const NamedTensors& tensors) {
+  return tensors.map<Value>([](const TensorView& view) { return Value{Tensor(view, nullptr)}; });
 }
 
 }  // namespace
+
+void copy_batch(Stream& stream, const BatchTensors& from, const BatchTensors& to) {
+  copy_tensors(stream, from.inputs, to.inputs);
+  copy_tensors(stream, from.targets, to.targets);
+  stream.copy(from.keys, to.keys);
+}
 
 Replica::Replica(const std::shared_ptr<Device>& device, const Training& training, bool has_peers)
     : device_(device.get()),
@@ -68,9 +97,7 @@ const Replica::RecordedPass* Replica::cue(Role role, const BatchTensors& batch,
            are_alike(pass.batch.targets, batch.targets);
   });
   if (found == recorded_passes_.end()) return nullptr;
-  tape_.stream().copy(batch.inputs, found->batch.inputs);
-  tape_.stream().copy(batch.targets, found->batch.targets);
-  tape_.stream().copy(batch.keys, found->batch.keys);
+  copy_batch(tape_.stream(), batch, found->batch);
   return &*found;
 }
 
@@ -99,17 +126,17 @@ void Replica::run_forward(Role role, const BatchTensors& batch, float scale,
     tape_.stream().run(ops::Zero{store_.layout().metrics().in(store_.gradients())});
   }
   if (!batch.inputs) return tape_.sit_out();
-  const Value output = run_model(batch, true);
+  const NamedValues outputs = run_model(batch, true);
   // Replicas that share statistics all see the same, which would count once for each share that is
   // not empty. The first share never is.
   const Layout::Range observations = store_.layout().observations();
   if (tape_.shares_statistics() && !is_first_ && observations.elements > 0) {
     tape_.stream().run(ops::Zero{observations.in(store_.gradients())});
   }
-  Tensor gradient =
-      training_->model.vocabulary > 0 ? output.tensor : take_like(tape_, output.tensor);
-  score(output.tensor, batch.targets, {as_matrix(gradient), scale, times}, store_.totals());
-  tape_.add_gradient(output, std::move(gradient));
+  const Tensor gradient =
+      training_->model.vocabulary > 0 ? outputs.tensor : take_like(tape_, outputs.tensor);
+  tape_.add_gradient(outputs, gradient);  // which the loss fills, or withdraws
+  score(outputs, batch.targets, {as_matrix(gradient), scale, times}, store_.totals());
 }
 
 void Replica::backward() {
@@ -153,47 +180,64 @@ void Replica::evaluate(const BatchTensors& batch, const TensorView& totals) {
 }
 
 void Replica::run_evaluation(const BatchTensors& batch, const TensorView& totals) {
-  const Tensor outputs = run_model(batch, false).tensor;
-  const Shape matrix = as_matrix(outputs).shape;
-  if (kept_outputs_) {
-    tape_.stream().run(ops::Convert{outputs.reshaped(matrix), kept_outputs_.slice(0, matrix)});
-  }
-  const bool counts_top_hits = totals.shape == totals_for(matrix[1]) && matrix[1] > top_classes;
+  const NamedValues outputs = run_model(batch, false);
+  const TensorView matrix = as_matrix(outputs.tensor);
+  const std::int64_t samples = batch.inputs.shape[0];
+  if (kept_outputs_) widen_into(OutputLayout(outputs, samples).in(kept_outputs_, samples), outputs);
+  const std::int64_t columns = matrix.shape[1];
+  const bool counts_top_hits = totals.shape == totals_for(columns) && columns > top_classes;
   const std::int64_t accumulated = totals.elements() - (counts_top_hits ? 1 : 0);
-  score(outputs, batch.targets, {}, totals.slice(0, {accumulated}));
+  const Tensor classes = score(outputs, batch.targets, {}, totals.slice(0, {accumulated}));
   if (!counts_top_hits) return;
-  tape_.stream().run(ops::CountTopHits{outputs.reshaped(matrix),
-                                       batch.targets.reshaped({matrix[0]}),
-                                       totals.slice(accumulated, {1}), top_classes});
+  tape_.stream().run(
+      ops::CountTopHits{matrix, classes, totals.slice(accumulated, {1}), top_classes});
 }
 
-Tensor Replica::predict(const BatchTensors& batch) {
-  const Tensor outputs = run_model(batch, false).tensor;
-  Tensor wide = tape_.take(as_matrix(outputs).shape, DType::f32);
-  tape_.stream().run(ops::Convert{outputs.reshaped(wide.shape), wide});
+Tensor Replica::predict(const BatchTensors& batch, OutputLayout* layout) {
+  const NamedValues outputs = run_model(batch, false);
+  const std::int64_t samples = batch.inputs.shape[0];
+  const OutputLayout found(outputs, samples);
+  Tensor wide = tape_.take({samples, found.per_sample()}, DType::f32);
+  widen_into(found.in(wide, samples), outputs);
+  if (layout != nullptr) *layout = found;
   return wide;
 }
 
-Value Replica::run_model(const BatchTensors& batch, bool is_training) {
-  tape_.begin_pass(is_training, batch.keys);
-  return training_->model.forward(tape_, {Tensor(batch.inputs, nullptr)});
+void Replica::widen_into(const NamedTensors& room, const NamedValues& outputs) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    tape_.stream().run(ops::Convert{outputs.at(i).tensor, room.at(i)});
+  }
 }
 
-void Replica::score(const Tensor& outputs, const TensorView& targets,
-                    const ops::LossGradient& gradient, const TensorView& totals) {
-  const TensorView matrix = as_matrix(outputs);
-  const Shape rows{matrix.shape[0]};
-  const bool has_classes = targets.type == DType::i32;
-  if (has_classes && targets.elements() != rows[0]) {
-    throw Error("the model gave " + to_string(outputs) + " for the targets " + to_string(targets) +
-                "; it must give one row of scores for each");
+NamedValues Replica::run_model(const BatchTensors& batch, bool is_training) {
+  tape_.begin_pass(is_training, batch.keys);
+  NamedValues outputs = training_->model.forward(tape_, as_values(batch.inputs));
+  const std::string scored = batch.targets.name(0);
+  if (outputs.contains(scored) && outputs.name(0) != scored) {
+    throw Error(fmt::format(
+        "the model's first output is '{}', but the first target is '{}'; put them in one order",
+        outputs.name(0), scored));
   }
+  // Rows are all axes but the last, so one number for each sample needs a second axis.
+  if (outputs.tensor.shape == Shape{batch.inputs.shape[0]}) {
+    outputs.at(0) = reshape(tape_, outputs, {-1, 1});
+  }
+  return outputs;
+}
+
+Tensor Replica::score(const NamedValues& outputs, const NamedTensors& targets,
+                      const ops::LossGradient& gradient, const TensorView& totals) {
+  const TensorView matrix = as_matrix(outputs.tensor);
+  const Shape rows{matrix.shape[0]};
+  const NamedValues wanted = as_values(targets);
+  const bool has_classes = training_->loss.task_for(targets.type) == Task::classes;
+  Tensor classes = has_classes ? classes_of_rows(tape_, outputs.tensor, wanted) : Tensor{};
   const Tensor losses = tape_.take(rows, DType::f32);
   const Tensor predictions = has_classes ? tape_.take(rows, DType::i32) : Tensor{};
-  training_->loss(tape_,
-                  {matrix, targets, losses, predictions, gradient, training_->model.vocabulary});
-  tape_.stream().run(ops::AccumulateMetrics{
-      losses, predictions, has_classes ? targets.reshaped(rows) : TensorView{}, totals});
+  training_->loss(tape_, {matrix, targets, losses, predictions, gradient,
+                          training_->model.vocabulary, outputs, wanted});
+  tape_.stream().run(ops::AccumulateMetrics{losses, predictions, classes, totals});
+  return classes;
 }
 
 }  // namespace millrace::detail

@@ -6,16 +6,21 @@
 
 #include <millrace/models/detail/captured_graph.hpp>
 #include <millrace/models/detail/device_tape.hpp>
+#include <millrace/models/detail/output_layout.hpp>
 #include <millrace/models/detail/parameter_store.hpp>
 
 namespace millrace::detail {
 
 /// A replica's share of a batch, on its device. It has no tensors if the share is empty.
 struct BatchTensors {
-  TensorView inputs;   // [samples, ...]
-  TensorView targets;  // [samples, ...]
-  TensorView keys;     // i64 [samples]
+  NamedTensors inputs;   // each [samples, ...]
+  NamedTensors targets;  // each [samples, ...]
+  TensorView keys;  // i64 [samples]
 };
+
+/// One copy for each tensor of `to`. Throws an `Error` that names one which `from` lacks, or has in
+/// another size.
+void copy_batch(Stream& stream, const BatchTensors& from, const BatchTensors& to);
 
 /// One device's copy of a model. Every call enqueues on the device's compute stream.
 class Replica {
@@ -48,12 +53,12 @@ class Replica {
 
   /// The shape of an evaluation's totals, as `scores_from` takes them. 0 counts no class by itself.
   static Shape totals_for(std::int64_t classes);
-  /// Every evaluation from here on also leaves its outputs at the start of this f32 tensor.
+  /// Every evaluation from here on also leaves its outputs in this f32 tensor, as `predict` does.
   void keep_outputs_in(const TensorView& room) { kept_outputs_ = room; }
   /// Adds the batch to `totals`.
   void evaluate(const BatchTensors& batch, const TensorView& totals);
-  /// The outputs as f32 [rows, width], with any columns that pad a vocabulary.
-  Tensor predict(const BatchTensors& batch);
+  /// The outputs in f32, one after the other, with any columns that pad a vocabulary.
+  Tensor predict(const BatchTensors& batch, OutputLayout* layout = nullptr);
 
  private:
   /// The first pass of a step overwrites the gradients, and later ones add to them.
@@ -75,9 +80,11 @@ class Replica {
   void run_forward(Role role, const BatchTensors& batch, float scale, const TensorView& times);
   void run_backward(std::size_t bucket);
   void run_evaluation(const BatchTensors& batch, const TensorView& totals);
-  Value run_model(const BatchTensors& batch, bool is_training);
-  void score(const Tensor& outputs, const TensorView& targets, const ops::LossGradient& gradient,
-             const TensorView& totals);
+  NamedValues run_model(const BatchTensors& batch, bool is_training);
+  void widen_into(const NamedTensors& room, const NamedValues& outputs);
+  /// Returns the rows' classes, if they have any.
+  Tensor score(const NamedValues& outputs, const NamedTensors& targets, const ops::LossGradient& gradient,
+               const TensorView& totals);
 
   Device* device_;
   const Training* training_;

@@ -19,6 +19,13 @@ ReplicaGroup::ReplicaGroup(Devices devices, Training training, BatchShape shape)
         "the devices are of several ranks; set SamplerOptions::remote to their remote()");
   }
   training_.check();
+  const TensorShape target = shape_.all_targets()[0];
+  task_ = training_.loss.task_for(target.type);
+  if (task_ == Task::classes && target.type == DType::i32) {
+    rows_per_sample_ = target.shape.elements();
+  } else if (task_ != Task::values && target.shape.rank() > 1) {
+    rows_per_sample_ = target.shape.with(-1, 1).elements();
+  }
   for (std::size_t i = 0; i < devices_.size(); ++i) members_[i].device = devices_[i];
 }
 

@@ -72,14 +72,13 @@ class ReplicaGroup {
   /// Once started, its initial state has only the notes left.
   const Training& training() const { return training_; }
   const BatchShape& shape() const { return shape_; }
+  /// What the first target is.
+  Task task() const { return task_; }
   /// The targets of so many samples if none is padding, which is what gradients are divided by
   /// until the true count is known.
-  std::int64_t nominal_count(std::int64_t samples) const {
-    return samples * (shape_.target_type == DType::i32 ? shape_.target.elements() : 1);
-  }
-  /// Of the model, for one sample and for one row. Known once started, if the run predicts.
-  std::int64_t outputs_per_sample() const { return outputs_per_sample_; }
-  std::int64_t output_columns() const { return output_columns_; }
+  std::int64_t nominal_count(std::int64_t samples) const { return samples * rows_per_sample_; }
+  /// Known once started, if the run predicts, or scores more than the loss.
+  const OutputLayout& outputs() const { return outputs_; }
 
   /// Runs `task` on a member's thread. If it throws, `item` fails with the names of the
   /// ticket and the device.
@@ -100,6 +99,8 @@ class ReplicaGroup {
   /// Calls `work` on every member's thread, and waits for all.
   void on_each_member(const std::function<void(Member&)>& work);
   void warm_up(Member& member);
+  /// Makes room for an evaluation's totals. `outputs` is empty if only the loss is scored.
+  void prepare_scores(Member& member, const OutputLayout& outputs);
   /// A device that fails to capture goes on launching each op. One notice tells of all those.
   void capture_graphs();
 
@@ -108,8 +109,9 @@ class ReplicaGroup {
   BatchShape shape_;
   ReplicaTracker tracker_;
   std::vector<Member> members_;
-  std::int64_t outputs_per_sample_ = 0;
-  std::int64_t output_columns_ = 0;
+  Task task_ = Task::values;
+  std::int64_t rows_per_sample_ = 1;
+  OutputLayout outputs_;
   bool snapshots_each_epoch_ = false;
   bool has_started_ = false;
 };

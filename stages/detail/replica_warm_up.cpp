@@ -18,6 +18,21 @@ BatchTensors rows_of(const BatchBuffers& buffers, std::int64_t rows, Phase phase
 
 }  // namespace
 
+void ReplicaGroup::prepare_scores(Member& member, const OutputLayout& outputs) {
+  Device& device = *member.device;
+  const bool counts_classes = task_ == Task::classes && training_.model.vocabulary == 0;
+  const Shape tallies = Replica::totals_for(counts_classes ? outputs.columns() : 0);
+  const std::int64_t sums = count_of_sums(training_, task_, outputs);
+  member.scores = device.allocate({tallies[0] + sums}, DType::f64);
+  member.tallies = member.scores.slice(0, tallies);
+  device.compute_stream().run(ops::Zero{member.scores});
+  if (sums == 0) return;
+  member.metric_sums = member.scores.slice(tallies[0], {sums});
+  member.metrics.emplace(device, training_, outputs,
+                         rows_of(*member.batch, shape_.rows.evaluate[0], Phase::evaluate).targets);
+  member.replica->keep_outputs_in(member.metrics->outputs());
+}
+
 void ReplicaGroup::warm_up(Member& member) {
   Device& device = *member.device;
   Stream& stream = device.compute_stream();
@@ -26,8 +41,7 @@ void ReplicaGroup::warm_up(Member& member) {
   const backend::WarmUp warming_up;
 
   const BatchBuffers& zeros = member.batch.emplace(device, &Device::allocate, shape_);
-  for (const Tensor& tensor : {zeros.inputs, zeros.targets, zeros.keys})
-    stream.run(ops::Zero{tensor});
+  zeros.zero(stream);
   const auto batch_of = [&](std::int64_t rows, Phase phase) { return rows_of(zeros, rows, phase); };
   using Part = backend::Section::Kind;
   const auto announce = [&](Part part, std::int64_t rows) {
@@ -36,12 +50,10 @@ void ReplicaGroup::warm_up(Member& member) {
   };
   const auto predict = [&](std::int64_t rows) {
     announce(Part::evaluation, rows);
-    const Shape outputs = replica.predict(batch_of(rows, Phase::predict)).shape;
+    OutputLayout outputs;
+    replica.predict(batch_of(rows, Phase::predict), &outputs);
     device.services().announce(std::nullopt);
-    if (is_first) {
-      outputs_per_sample_ = outputs.elements() / rows;
-      output_columns_ = outputs[1];
-    }
+    if (is_first) outputs_ = outputs;
     return outputs;
   };
 
@@ -49,18 +61,9 @@ void ReplicaGroup::warm_up(Member& member) {
   // Evaluation tends to have the largest, and holds few at a time.
   const ShareSizes& sizes = shape_.rows;
   if (!sizes.evaluate.empty()) {
-    const bool counts_classes = shape_.target_type == DType::i32 && training_.model.vocabulary == 0;
-    const std::int64_t sums = count_of_sums(training_.metrics);
-    const Shape outputs = counts_classes || sums > 0 ? predict(sizes.evaluate[0]) : Shape{};
-    const Shape tallies = Replica::totals_for(counts_classes ? outputs[1] : 0);
-    member.scores = device.allocate({tallies[0] + sums}, DType::f64);
-    member.tallies = member.scores.slice(0, tallies);
-    stream.run(ops::Zero{member.scores});
-    if (sums > 0) {
-      member.metric_sums = member.scores.slice(tallies[0], {sums});
-      member.metrics.emplace(device, training_, outputs, zeros.targets.rows(0, sizes.evaluate[0]));
-      replica.keep_outputs_in(member.metrics->outputs());
-    }
+    const bool scores_outputs =
+        !training_.metrics.empty() || (task_ != Task::values && training_.model.vocabulary == 0);
+    prepare_scores(member, scores_outputs ? predict(sizes.evaluate[0]) : OutputLayout{});
   }
   for (const std::int64_t rows : sizes.evaluate) {
     announce(Part::evaluation, rows);

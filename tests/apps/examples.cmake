@@ -15,7 +15,7 @@ target_sources(program_test PRIVATE plugin_test.cpp)
 set_property(SOURCE hang_test.cpp plugin_test.cpp
              PROPERTY COMPILE_DEFINITIONS PLUGIN_FOLDER="${plugin_folder}")
 
-foreach(name own_app own_graph two_branches word_count)
+foreach(name multi_label own_app own_graph two_branches unet word_count)
   add_executable(${name} ${examples}/${name}.cpp)
   list(APPEND example_targets ${name})
 endforeach()
@@ -26,10 +26,12 @@ foreach(name mnist_extension own_model)
 endforeach()
 add_executable(stateful_app stateful_app.cpp)
 list(APPEND example_targets stateful_app)
-target_sources(program_test PRIVATE help_test.cpp own_app_test.cpp)
+target_sources(program_test PRIVATE help_test.cpp named_examples_test.cpp own_app_test.cpp)
 set_property(SOURCE own_app_test.cpp PROPERTY COMPILE_DEFINITIONS
   OWN_APP="$<TARGET_FILE:own_app>" STATEFUL_APP="$<TARGET_FILE:stateful_app>")
-add_dependencies(program_test own_app stateful_app)
+set_property(SOURCE named_examples_test.cpp PROPERTY COMPILE_DEFINITIONS
+  MULTI_LABEL="$<TARGET_FILE:multi_label>" UNET="$<TARGET_FILE:unet>")
+add_dependencies(program_test multi_label own_app stateful_app unet)
 foreach(name IN LISTS example_targets)
   target_link_libraries(${name} PRIVATE Millrace::millrace millrace_warnings)
   target_compile_options(${name} PRIVATE -O0)

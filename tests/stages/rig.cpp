@@ -41,11 +41,25 @@ void fill(const TensorView& tensor, const std::vector<T>& values) {
   }
 }
 
+void set_all(BatchRow& row, const std::map<std::string, std::vector<double>>& tensors) {
+  for (const auto& [name, all] : tensors) {
+    const auto set_as = [&]<class T>(T) { row.set(name, std::vector<T>(all.begin(), all.end())); };
+    const DType type = row[name].type;
+    type == DType::u8    ? set_as(std::uint8_t{})
+    : type == DType::i32 ? set_as(std::int32_t{})
+    : type == DType::i64 ? set_as(std::int64_t{})
+    : type == DType::f64 ? set_as(double{})
+                         : set_as(float{});
+  }
+}
+
 }  // namespace
 
-void pack_sample(const Example& example, const TensorView& input, const TensorView& target) {
-  fill(input, example.input);
-  fill(target, example.target);
+void pack_sample(const Example& example, BatchRow& inputs, BatchRow& targets) {
+  fill(inputs, example.input);
+  fill(targets, example.target);
+  set_all(inputs, example.inputs);
+  set_all(targets, example.targets);
 }
 
 std::vector<double> Outcome::losses() const {
@@ -67,13 +81,16 @@ Outcome run(Experiment experiment, const Devices& devices) {
   const Sampler sampler(experiment.size, experiment.sampling);
   const Example first = experiment.example({.epoch = 1}, 0);
   const DType row_type = experiment.training.model.vocabulary > 0 ? DType::i32 : DType::f32;
-  const BatchShape shape{.input = experiment.image.value_or(Shape{std::ssize(first.input)}),
+  BatchShape shape{.input = experiment.image.value_or(Shape{std::ssize(first.input)}),
                          .input_type = experiment.image ? DType::u8 : row_type,
                          .target = {std::ssize(first.target)},
                          .target_type = experiment.target_type,
                          .rows = sampler.share_sizes(),
                          .depth = 2,
                          .evaluation_input = experiment.evaluation_image};
+  if (!experiment.inputs.empty()) {
+    shape = {.rows = shape.rows, .depth = 2, .inputs = experiment.inputs, .targets = experiment.targets};
+  }
   const auto read = [&](Samples<std::int64_t> indices) {
     const Ticket ticket = indices.header.share.ticket;
     return map_samples(std::move(indices),

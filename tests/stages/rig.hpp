@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,9 +15,11 @@ namespace millrace::testing {
 struct Example {
   std::vector<float> input;
   std::vector<double> target;
+  /// By name, in place of those two.
+  std::map<std::string, std::vector<double>> inputs, targets;
 };
 
-void pack_sample(const Example& example, const TensorView& input, const TensorView& target);
+void pack_sample(const Example& example, BatchRow& inputs, BatchRow& targets);
 
 /// A small run of the real graph.
 struct Experiment {
@@ -33,6 +36,8 @@ struct Experiment {
   RunOptions running;
   /// Taps or replaces stages by name.
   std::function<void(Graph&)> edit;
+  /// For examples with named tensors.
+  std::vector<TensorShape> inputs, targets;
 };
 
 struct Outcome {

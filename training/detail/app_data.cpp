@@ -38,13 +38,13 @@ Data opened(const App& app, const TrainOptions& options, const ModelDescription&
 Data labelled(Data data) {
   for (const DatasetPtr& set : {data.train, data.val, data.test}) {
     const ClassMembers members =
-        set && !data.classes.empty() ? class_members(*set) : ClassMembers{};
+        set && data.has_record_labels && !data.classes.empty() ? class_members(*set) : ClassMembers{};
     if (members.size() <= data.classes.size()) continue;
     refuse(data.source, "sample {} has the label {}, but the {} classes are numbered from 0",
            members.back().front(), members.size() - 1, data.classes.size());
   }
   if (data.fingerprint.empty())
-    data.fingerprint = fingerprint_of_samples(*data.train, data.model.class_count() > 0);
+    data.fingerprint = fingerprint_of_samples(*data.train, data.has_record_labels && data.model.class_count() > 0);
   return data;
 }
 
@@ -52,13 +52,13 @@ Data labelled(Data data) {
 
 Data open_data(const App& app, const TrainOptions& options, const ModelDescription& saved) {
   Data data = labelled(opened(app, options, saved));
-  if (const std::int64_t classes = data.model.class_count(); classes > 0) {
+  if (const std::int64_t classes = data.model.class_count(); classes > 0 && data.has_record_labels) {
     for (const auto& members : class_members(*data.train, classes))
       data.class_counts.push_back(std::ssize(members));
   }
   if (const std::int64_t with_label =
           std::reduce(data.class_counts.begin(), data.class_counts.end());
-      !data.classes.empty() && with_label < data.train->size()) {
+      data.has_record_labels && !data.classes.empty() && with_label < data.train->size()) {
     notice(fmt::format("{} of {} records have no label, and count only if a stage gives them one.",
                        data.train->size() - with_label, data.train->size()));
   }

@@ -53,8 +53,9 @@ MemoryRoom room_of(const Devices& devices, const simulated::Card& card, int thre
 }
 
 std::int64_t sample_bytes(const BatchShape& shape) {
-  return static_cast<std::int64_t>((shape.input.elements() * size_of(shape.input_type)) +
-                                   (shape.target.elements() * size_of(shape.target_type)));
+  const ShareSizes one{.train = {1}};
+  return BatchBuffers::bytes_for(shape.all_inputs(), one) +
+         BatchBuffers::bytes_for(shape.all_targets(), one);
 }
 
 }  // namespace
@@ -186,7 +187,7 @@ Forecast Forecaster::of_graph(const Training& training, const BatchShape& shape,
   const std::int64_t replicas = std::ssize(devices_);
   const std::int64_t outputs = shape.rows.predict.empty()
                                    ? 0
-                                   : 4 * depth * shape.rows.largest() * group.outputs_per_sample();
+                                   : 4 * depth * shape.rows.largest() * group.outputs().per_sample();
   const std::int64_t batches = pinned_batches(shape);
   need.host_batches = batches;
   need.snapshots = trains ? 2 * store.persistent : 0;

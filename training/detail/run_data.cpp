@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/error.hpp>
 #include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/folders/manifest.hpp>
 #include <millrace/datasets/io/records.hpp>
@@ -29,6 +30,9 @@ RunData::RunData(Run::State& run, const ModelDescription& saved) {
   run.group.load_in_turns([&] { static_cast<Data&>(*this) = open_data(app, for_opening, saved); });
   run.group.expect_same(*this);
 
+  if (options.balance != "none" && !has_record_labels) {
+    throw InputError("--balance needs one class for each sample, which this data does not have");
+  }
   if (app.fit_to_data) app.fit_to_data(options, *this);
   if (options.reading != ReadingRules::version_1 && are_unequal(class_counts) &&
       options.monitor.starts_with("val_") && !options.given.contains("monitor") &&
@@ -112,7 +116,7 @@ std::string RunData::size_in_words() const {
 
 std::string RunData::val_fingerprint() const {
   if (!parts.held_out || !trained) return "";
-  return fmt::format("{} {} {}", fingerprint_of_samples(*parts.held_out, model.class_count() > 0),
+  return fmt::format("{} {} {}", fingerprint_of_samples(*parts.held_out, has_record_labels && model.class_count() > 0),
                      json_of(model).value("eval_resize", 0), json_of(model).value("eval_size", 0));
 }
 

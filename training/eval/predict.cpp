@@ -8,7 +8,7 @@
 #include <millrace/datasets/store/object.hpp>
 #include <millrace/training/detail/app_data.hpp>
 #include <millrace/training/eval/kept_names.hpp>
-#include <millrace/training/eval/probabilities.hpp>
+#include <millrace/training/eval/prediction.hpp>
 #include <millrace/training/eval/scoring.hpp>
 #include <millrace/training/inference.hpp>
 #include <millrace/training/options/settings.hpp>
@@ -48,19 +48,6 @@ class JoinedInputs final : public Dataset {
   std::int64_t size_ = 0;
 };
 
-/// The five largest, in order. Of equal ones, the first wins.
-std::vector<int> likeliest_classes(std::span<const float> logits) {
-  constexpr std::size_t most = 5;
-  std::vector<int> best;
-  for (int index = 0; index < std::ssize(logits); ++index) {
-    const auto beats = [&](int other) { return logits[index] > logits[other]; };
-    if (best.size() == most && !beats(best.back())) continue;
-    best.insert(std::ranges::find_if(best, beats), index);
-    if (best.size() > most) best.pop_back();
-  }
-  return best;
-}
-
 class Predictor {
  public:
   Predictor(const App& app, const std::string& from, const TrainOptions& options)
@@ -97,16 +84,16 @@ class Predictor {
     constexpr std::size_t most_probabilities = 1 << 16;
     const auto named = std::make_shared<detail::KeptNames>(inputs);
     run_.bad_samples = detail::bad_samples_for(run_.options.source, inputs->size());
-    const std::int64_t batch_size = run_.options.batch_size.value();
     std::int64_t index = 0;
     detail::run_saved_model(run_, saved(), {named}, true, run_.options, [&](const Step& step) {
       if (step.outputs.empty()) return;
-      const std::size_t width = step.outputs.size() / std::min(batch_size, inputs->size() - index);
+      const std::size_t width = step.output_shape.elements();
       std::vector<Prediction> done;
-      for (std::size_t at = 0; at < step.outputs.size(); at += width, ++index) {
+      for (std::size_t sample = 0; sample < step.outputs.size() / width; ++sample, ++index) {
         std::string name = named->take(index).name;
         if (run_.bad_samples.has_skipped(0, index)) continue;
-        Prediction& one = done.emplace_back(from(std::span(step.outputs).subspan(at, width)));
+        Prediction& one = done.emplace_back(blank_);
+        detail::read_outputs(step, sample, classes_, shift_, one);
         if (const JoinedInputs::Part& part = inputs->part_of(index);
             part.has_names && !name.empty()) {
           one.file = std::move(name);
@@ -123,26 +110,6 @@ class Predictor {
 
  private:
   const detail::SavedModel& saved() const { return run_.start.saved.value(); }
-
-  Prediction from(std::span<const float> outputs) const {
-    Prediction one = blank_;
-    if (classes_.empty()) {
-      one.value = outputs[0] + shift_;
-      for (std::size_t i = 0; outputs.size() > 1 && i < outputs.size(); ++i)
-        one.values.push_back(outputs[i] + shift_);
-      return one;
-    }
-    one.probabilities = detail::softmax(outputs);
-    for (const int index : likeliest_classes(outputs)) {
-      // A plug-in's model may have more outputs than the data has classes.
-      const auto [name, description] =
-          index < std::ssize(classes_) ? classes_[index] : ImageClass{std::to_string(index)};
-      one.top.push_back({index, name, description, one.probabilities[index]});
-    }
-    one.index = one.top[0].index;
-    one.label = one.top[0].label;
-    return one;
-  }
 
   Run::State run_;
   std::vector<ImageClass> classes_;

@@ -3,9 +3,12 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <iterator>
+#include <span>
 #include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/training/eval/prediction_text.hpp>
@@ -48,6 +51,50 @@ void append_classes(std::string& json, const Prediction& one) {
   json += ']';
 }
 
+void append_tensor(std::string& json, const OutputValues& tensor) {
+  // fmt writes the shortest that reads back as the same f32, and a class as a whole number.
+  fmt::format_to(std::back_inserter(json), R"({{"shape":[{}],"values":[)",
+                 fmt::join(tensor.shape.extents(), ","));
+  for (const float& value : tensor.values) {
+    if (&value != tensor.values.data()) json += ',';
+    json += std::isfinite(value) ? fmt::to_string(value) : "null";
+  }
+  json += "]}";
+}
+
+/// The members that only some models have.
+void append_extras(std::string& json, const Prediction& one) {
+  if (one.labels) {
+    json += R"(,"labels":[)";
+    for (const std::string& label : *one.labels)
+      append_json(json, &label == one.labels->data() ? "" : ",", label);
+    json += ']';
+  }
+  if (one.mask) append_tensor(json += R"(,"mask":)", *one.mask);
+  for (const OutputValues& output : one.outputs) {
+    append_json(json, &output == one.outputs.data() ? R"(,"outputs":{)" : ",", output.name);
+    append_tensor(json += ':', output);
+  }
+  if (!one.outputs.empty()) json += '}';
+}
+
+std::string extras_text(const Prediction& one) {
+  constexpr std::size_t most_values = 16;
+  std::string text;
+  if (one.mask) text += " of its pixels";
+  if (one.labels && one.labels->size() > one.top.size()) {
+    text += printable(fmt::format(
+        ", and also {}", fmt::join(std::span(*one.labels).subspan(one.top.size()), ", ")));
+  }
+  for (const OutputValues& output : one.outputs) {
+    text += "; " + printable(output.name) +
+            (output.values.size() > most_values
+                 ? " " + to_string(output.shape) + " (see --json)"
+                 : fmt::format(" {:.7g}", fmt::join(output.values, " ")));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string detail::PredictionArray::add(const std::vector<Prediction>& predictions) {
@@ -65,6 +112,7 @@ std::string detail::PredictionArray::add(const std::vector<Prediction>& predicti
     } else {
       append_classes(json, one);
     }
+    append_extras(json, one);
     if (!one.warning.empty()) append_json(json, R"(,"warning":)", one.warning);
     json += '}';
   }
@@ -94,7 +142,7 @@ std::string to_text(const std::vector<Prediction>& predictions) {
       text += fmt::format("{} {} ({:.1f}%)", &guess == one.top.data() ? "" : ",",
                           printable(words.empty() ? guess.label : words), 100 * guess.probability);
     }
-    text += '\n';
+    text += extras_text(one) + '\n';
   }
   return text;
 }

@@ -22,7 +22,7 @@ std::string absolute_name(const std::string& name);
 TrainOptions with_absolute_paths(const App& app, TrainOptions options);
 
 /// What --monitor and --patience come to in this run. Throws `InputError`, with the metrics that
-/// the run has, if they ask for another. Until the model's `own` are known, any `val_` may be one.
-Monitor monitor_for(const Run::State& run, const std::vector<Metric>* own = nullptr);
+/// the run has, if they ask for another. Until `training` is known, any `val_` may be one.
+Monitor monitor_for(const Run::State& run, const Training* training = nullptr);
 
 }  // namespace millrace::detail

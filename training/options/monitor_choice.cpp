@@ -8,27 +8,48 @@
 
 namespace millrace::detail {
 
-Monitor monitor_for(const Run::State& run, const std::vector<Metric>* own) {
+namespace {
+
+/// Those beside the loss, once the graph's batches are known.
+Words validation_metrics(const Run::State& run, const Training& training) {
+  const TensorShape target = run.batch_shape.all_targets()[0];
+  const Task task = training.loss.task_for(target.type);
+  Words names;
+  if (training.model.vocabulary > 0 && task == Task::classes) {
+    names = {"acc", "perplexity"};
+  } else if (task != Task::values) {
+    names = {"acc", "precision", "recall", "f1", "micro_f1"};
+    names.emplace_back(task == Task::labels ? "label_accuracy" : "youden");
+    if (task == Task::classes && run.model.class_count() > 5) names.emplace_back("top5");
+    const bool has_class_axis = target.type != DType::i32 && target.shape.rank() > 0;
+    const Shape rows = has_class_axis ? target.shape.with(-1, 1) : target.shape;
+    if (task == Task::labels || rows.elements() > 1) names.emplace_back("iou");
+  }
+  for (const Metric& metric : training.metrics) names.push_back(metric.name);
+  for (std::string& name : names) name.insert(0, "val_");
+  return names;
+}
+
+}  // namespace
+
+Monitor monitor_for(const Run::State& run, const Training* training) {
   const TrainOptions& options = run.options;
-  const std::int64_t classes = run.model.class_count();
-  const bool has_tokens = run.data.train_tokens > 0;
   // --no-eval holds for one start, so a later one may have the metric.
   const bool validates = run.data.parts.held_out || options.no_eval;
   Words metrics{"train_loss"};
-  if (classes > 0 || has_tokens) metrics.emplace_back("train_acc");
+  if (training == nullptr
+          ? run.model.class_count() > 0 || run.data.train_tokens > 0
+          : training->loss.task_for(run.batch_shape.all_targets()[0].type) == Task::classes) {
+    metrics.emplace_back("train_acc");
+  }
   if (validates) {
     metrics.emplace_back("val_loss");
-    if (has_tokens) metrics.insert(metrics.end(), {"val_acc", "val_perplexity"});
-    if (classes > 0) {
-      metrics.insert(metrics.end(), {"val_acc", "val_precision", "val_recall", "val_f1",
-                                     "val_micro_f1", "val_youden"});
+    if (training != nullptr) {
+      std::ranges::move(validation_metrics(run, *training), std::back_inserter(metrics));
     }
-    if (classes > 5) metrics.emplace_back("val_top5");
-    for (const Metric& metric : own ? *own : std::vector<Metric>{})
-      metrics.push_back("val_" + metric.name);
   }
   const bool is_of_validation = options.monitor.starts_with("val_");
-  if ((own == nullptr && validates && is_of_validation) ||
+  if ((training == nullptr && validates && is_of_validation) ||
       std::ranges::count(metrics, options.monitor) > 0) {
     if (options.no_eval && is_of_validation) return {};
     return {options.monitor, static_cast<int>(options.patience),

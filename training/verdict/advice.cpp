@@ -157,8 +157,10 @@ class Adviser {
 
   void add_data_on_device() {
     const BatchShape& shape = run_->batch_shape;
-    const auto bytes = run_->data.samples() * shape.input.elements() *
-                       static_cast<std::int64_t>(size_of(shape.input_type));
+    const std::vector<TensorShape> inputs = shape.all_inputs();
+    if (inputs.size() > 1 || shape.targets.size() > 1) return;
+    const auto bytes = run_->data.samples() * inputs[0].shape.elements() *
+                       static_cast<std::int64_t>(size_of(inputs[0].type));
     // It decodes every sample before the first step, which only pays for small raw ones.
     if (bytes > 1 << 29 || (run_->data.listing && run_->data.listing->files)) return;
     Change change{.copy = is_on_cpu() ? 1.0 : 0.0};
