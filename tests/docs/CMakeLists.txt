@@ -1,7 +1,7 @@
 # Each C++ block of the manual has a name after its language, and is compiled from a copy of that name.
 
 set(snippets ${CMAKE_CURRENT_BINARY_DIR}/snippets)
-set(users extending_test.cpp manual_test.cpp)
+set(users extending_test.cpp losses_test.cpp manual_test.cpp)
 set(used "\"invert.inc\" \"shrink.inc\" \"own_kernel.inc\"")
 foreach(user IN LISTS users)
   file(READ ${user} text)

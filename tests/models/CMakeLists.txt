@@ -15,6 +15,7 @@ target_sources(weights_test PRIVATE gpt2_folder_test.cpp token_sampling_test.cpp
 target_sources(millrace_device_tests PRIVATE generator_test.cpp gpt2_test.cpp)
 target_sources(millrace_device_tests PRIVATE vit_test.cpp)
 target_sources(millrace_device_cases PRIVATE sequence_layers_test.cpp)
+target_sources(millrace_device_tests PRIVATE loss_functions_test.cpp)
 
 add_executable(gpt2_driver gpt2_driver.cpp)
 target_link_libraries(gpt2_driver PRIVATE millrace millrace_warnings)
