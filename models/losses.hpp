@@ -29,12 +29,12 @@ struct LossTensors {
 /// The tape gives the stream and scratch memory. `ComposedLoss` and `CustomLoss` are the easier ways
 /// to write one.
 struct Loss : std::function<void(Tape& tape, const LossTensors& tensors)> {
-  using function::function;
-  /// From a loss that has a `task`.
-  template <std::invocable<Tape&, const LossTensors&> Function>
-    requires requires(Function loss) { Task{loss.task}; }
-  Loss(Function loss)  // NOLINT(google-explicit-constructor)
-      : function(loss), task(loss.task) {}
+  Loss() = default;
+  /// Takes over a member `task`.
+  template <std::convertible_to<function> Function>
+  Loss(Function loss) : function(loss) {  // NOLINT(google-explicit-constructor)
+    if constexpr (requires { Task{loss.task}; }) task = loss.task;
+  }
 
   /// If none, i32 targets are classes, and others are values.
   std::optional<Task> task;
