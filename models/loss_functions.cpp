@@ -91,8 +91,8 @@ Tensor detail::classes_of_rows(Tape& tape, const TensorView& logits, const Named
 Value cross_entropy(Tape& tape, const Value& logits, const Value& targets, float label_smoothing) {
   check_class_targets("cross_entropy's targets", logits.tensor, targets.tensor);
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
-    throw Error(fmt::format("cross_entropy: the smoothing must be in [0, 1], but is {}",
-                            label_smoothing));
+    throw Error(
+        fmt::format("cross_entropy: the smoothing must be in [0, 1], but is {}", label_smoothing));
   }
   const float smoothing = tape.is_training() ? label_smoothing : 0;
   const Value wide = cast(tape, logits, DType::f32);
@@ -100,8 +100,8 @@ Value cross_entropy(Tape& tape, const Value& logits, const Value& targets, float
     return hard_cross_entropy(tape, wide, targets.tensor, smoothing);
   }
   const auto classes = static_cast<float>(wide.tensor.shape[-1]);
-  const Value negated = scale(tape, wide_like(tape, targets, wide.tensor.shape), smoothing - 1,
-                              -smoothing / classes);
+  const Value negated =
+      scale(tape, wide_like(tape, targets, wide.tensor.shape), smoothing - 1, -smoothing / classes);
   return sum(tape, multiply(tape, log_softmax(tape, wide), negated), -1);
 }
 
@@ -109,9 +109,9 @@ Value cross_entropy(Tape& tape, const Value& logits, const Value& targets, float
 Value binary_cross_entropy(Tape& tape, const Value& logits, const Value& targets,
                            const Value& pos_weight) {
   if (!logits.tensor || !targets.tensor || !are_probabilities_of(targets.tensor, logits.tensor)) {
-    throw Error(fmt::format(
-        "binary_cross_entropy: the logits {} need a u8 or real target each, but got {}",
-        to_string(logits.tensor), to_string(targets.tensor)));
+    throw Error(
+        fmt::format("binary_cross_entropy: the logits {} need a u8 or real target each, but got {}",
+                    to_string(logits.tensor), to_string(targets.tensor)));
   }
   const Value wide = cast(tape, logits, DType::f32);
   const Shape& shape = wide.tensor.shape;

@@ -46,8 +46,8 @@ Value loss_of_rows(Tape& tape, const Value& losses, const Shape& first, std::int
   const Shape& shape = losses.tensor.shape;
   const auto row_axes = first.extents().first(first.rank() - 1);
   const std::int64_t rows = Shape(row_axes).elements();
-  const bool is_by_row =
-      std::ranges::mismatch(row_axes, shape.extents()).in1 == row_axes.end() || shape == Shape{rows};
+  const bool is_by_row = std::ranges::mismatch(row_axes, shape.extents()).in1 == row_axes.end() ||
+                         shape == Shape{rows};
   if (!losses.tensor || losses.tensor.type != DType::f32 || shape.rank() == 0 ||
       (!is_by_row && (shape[0] != samples || rows % samples != 0))) {
     throw Error(fmt::format(
@@ -73,8 +73,13 @@ Tensor predict_classes(Tape& tape, const LossTensors& tensors) {
   }
   // Smoothed all the way, a row's loss is at least the logarithm of the number of classes.
   Tensor counted = tape.take(rows, DType::f32);
-  tape.stream().run(ops::CrossEntropy{tensors.outputs, classes.reshaped(rows), counted,
-                                      tensors.predictions, {}, 1, tensors.vocabulary});
+  tape.stream().run(ops::CrossEntropy{tensors.outputs,
+                                      classes.reshaped(rows),
+                                      counted,
+                                      tensors.predictions,
+                                      {},
+                                      1,
+                                      tensors.vocabulary});
   return counted;
 }
 
@@ -90,8 +95,9 @@ void ComposedLoss::operator()(Tape& tape, const LossTensors& tensors) const {
   };
   NamedValues outputs = tensors.named_outputs.map<Value>(widen);
   if (tensors.vocabulary > 0) outputs.at(0) = slice(tape, outputs, -1, 0, tensors.vocabulary);
-  const Value losses = loss_of_rows(tape, compute(tape, outputs, tensors.named_targets.map<Value>(widen)),
-                                    first.tensor.shape, tensors.targets.shape[0]);
+  const Value losses =
+      loss_of_rows(tape, compute(tape, outputs, tensors.named_targets.map<Value>(widen)),
+                   first.tensor.shape, tensors.targets.shape[0]);
   stream.run(ops::Convert{losses.tensor, tensors.losses});
   if (tensors.predictions && tensors.outputs.shape[1] == 1) {
     throw Error("a loss of classes needs two logits or more; with one, its task is Task::labels");

@@ -26,8 +26,8 @@ struct LossTensors {
 };
 
 /// Computes each row's loss, and their gradient. The run takes the mean over all replicas' rows.
-/// The tape gives the stream and scratch memory. `ComposedLoss` and `CustomLoss` are the easier ways
-/// to write one.
+/// The tape gives the stream and scratch memory. `ComposedLoss` and `CustomLoss` are the easier
+/// ways to write one.
 struct Loss : std::function<void(Tape& tape, const LossTensors& tensors)> {
   Loss() = default;
   /// Takes over a member `task`.
@@ -97,8 +97,8 @@ struct ComposedLoss {
   void operator()(Tape& tape, const LossTensors& tensors) const;
 };
 
-/// A loss with kernels of your own, in f32 whatever the precision. This scales the gradient and predicts the
-/// classes, so `compute` does neither.
+/// A loss with kernels of your own, in f32 whatever the precision. This scales the gradient and
+/// predicts the classes, so `compute` does neither.
 struct CustomLoss {
   struct Tensors {
     TensorView outputs;  // f32 [rows, width]

@@ -49,7 +49,7 @@ struct Batch {
   Share share;
   NamedTensors inputs;   // each [rows, ...]
   NamedTensors targets;  // each [rows, ...]
-  TensorView keys;  // i64 [rows]: each sample's random key
+  TensorView keys;       // i64 [rows]: each sample's random key
   /// The pooled memory behind the views, which is reused once nothing holds it.
   std::shared_ptr<const void> memory;
   /// Only from a `ResidentBatcher`: the tensors hold indices, and this makes the batch of them on

@@ -11,8 +11,7 @@
 namespace millrace {
 
 BatchRow::BatchRow(const NamedTensors& batch)
-    : row_(batch.map<TensorView>(detail::first_sample)),
-      is_written_(batch.size()) {
+    : row_(batch.map<TensorView>(detail::first_sample)), is_written_(batch.size()) {
   TensorView::operator=(row_);
 }
 

@@ -49,8 +49,8 @@ void Prefetch::start() {
   for (int i = 0; i < replicas_.depth(); ++i) {
     Slot slot{{device, &Device::allocate, group.shape()}};
     if (!rows.predict.empty()) {
-      slot.outputs = device.allocate_pinned({rows.largest(), group.outputs().per_sample()},
-                                            DType::f32);
+      slot.outputs =
+          device.allocate_pinned({rows.largest(), group.outputs().per_sample()}, DType::f32);
     }
     ring_->add(std::move(slot));
   }

@@ -168,7 +168,9 @@ std::string to_text(const Results& results) {
 std::string to_text(const Scores& scores) {
   std::string text;
   for (const auto& [name, value] : scores.metrics) text += fmt::format("{} {:#.4g}  ", name, value);
-  const char* unit = scores.metrics.contains("perplexity") ? "tokens" : scores.is_per_pixel ? "pixels" : "samples";
+  const char* unit = scores.metrics.contains("perplexity") ? "tokens"
+                     : scores.is_per_pixel                 ? "pixels"
+                                                           : "samples";
   return text + fmt::format("({} {})\n", scores.samples, unit);
 }
 

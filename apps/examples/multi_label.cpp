@@ -36,9 +36,9 @@ struct Observation {
 // Only the picture shows the clouds, so rain and snow take both inputs.
 Observation observe(const mr::Record& record) {
   const auto [cloud, temperature, wind] = *reinterpret_cast<const Weather*>(record.bytes.data());
-  Observation seen{
-      .sensors = {temperature, wind},
-      .labels = {cloud > 0, wind > 0.5, cloud > 0 && temperature > 0, cloud > 0 && temperature <= 0}};
+  Observation seen{.sensors = {temperature, wind},
+                   .labels = {cloud > 0, wind > 0.5, cloud > 0 && temperature > 0,
+                              cloud > 0 && temperature <= 0}};
   for (int i = 0; i < 64; ++i) seen.sky.at(i) = (i * 37) % 64 < 32 * (1 + cloud) ? 230 : 60;
   return seen;
 }
@@ -76,7 +76,8 @@ mr::Flow<mr::Step> wire(mr::Graph& graph, const mr::Run& run) {
 
 int main(int count, char** words) {
   mr::App app{.name = "weather", .wire = wire};
-  app.recipes = {{.val_split = 0.1, .epochs = 8, .batch_size = 50, .optimizer = "adam", .lr = 0.01}};
+  app.recipes = {
+      {.val_split = 0.1, .epochs = 8, .batch_size = 50, .optimizer = "adam", .lr = 0.01}};
   app.data.open = [](const mr::TrainOptions& options, const mr::ModelDescription&) -> mr::Data {
     return {.train = std::make_shared<Days>(options.data),
             .classes = {"cloudy", "windy", "rain", "snow"},

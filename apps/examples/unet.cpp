@@ -87,7 +87,8 @@ mr::Flow<mr::Step> wire(mr::Graph& graph, const mr::Run& run) {
 
 int main(int count, char** words) {
   mr::App app{.name = "unet", .wire = wire};
-  app.recipes = {{.val_split = 0.1, .epochs = 4, .batch_size = 16, .optimizer = "adam", .lr = 0.01}};
+  app.recipes = {
+      {.val_split = 0.1, .epochs = 4, .batch_size = 16, .optimizer = "adam", .lr = 0.01}};
   app.data.open = [](const mr::TrainOptions& options, const mr::ModelDescription&) -> mr::Data {
     return {.train = std::make_shared<Numbers>(options.data),
             .classes = {"background", "disc", "square"},

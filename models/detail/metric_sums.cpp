@@ -30,7 +30,8 @@ void count_labels(const ScoredRow& row, std::span<double> sums) {
   bool is_right = true;
   for (std::size_t i = 0; i < labels; ++i) {
     if (!(row.targets[i] >= 0 && row.targets[i] <= 1)) {
-      throw InputError(fmt::format("a label's target is {}, but must be from 0 to 1", row.targets[i]));
+      throw InputError(
+          fmt::format("a label's target is {}, but must be from 0 to 1", row.targets[i]));
     }
     const bool is_predicted = row.outputs[i] > 0;
     const bool is_present = row.targets[i] > 0.5F;
@@ -58,14 +59,13 @@ std::int64_t count_of_sums(const Training& training, Task task, const OutputLayo
 
 Scores scores_with_metrics(std::span<const double> totals, const Training& training, Task task,
                            const OutputLayout& outputs) {
-  std::span<const double> sums = totals.last(count_of_sums(training, task, outputs) -
-                                             count_of_label_sums(task, outputs));
+  std::span<const double> sums =
+      totals.last(count_of_sums(training, task, outputs) - count_of_label_sums(task, outputs));
   totals = totals.first(totals.size() - sums.size());
   const bool is_per_pixel = outputs.rows_per_sample() > 1;
   Scores scores = training.model.vocabulary > 0 && task == Task::classes ? token_scores_from(totals)
-                  : task == Task::labels
-                      ? label_scores_from(totals)
-                      : scores_from(totals, task == Task::classes, is_per_pixel);
+                  : task == Task::labels ? label_scores_from(totals)
+                                         : scores_from(totals, task == Task::classes, is_per_pixel);
   if (task == Task::labels) scores.is_per_pixel = is_per_pixel;
   for (const Metric& metric : training.metrics) {
     scores.metrics[metric.name] = in_metric(metric, [&] {
@@ -92,9 +92,10 @@ MetricSums::MetricSums(Device& device, const Training& training, OutputLayout ou
     wide_targets_.resize(per_sample);
   }
   if (task_ == Task::labels && std::ssize(wide_targets_) != layout_.first().elements()) {
-    throw Error(fmt::format(
-        "the target '{}' is {}, but labels take a u8 or f32 target for each of a sample's {} logits",
-        targets.name(0), to_string(targets), to_string(layout_.first())));
+    throw Error(
+        fmt::format("the target '{}' is {}, but labels take a u8 or f32 target for each of a "
+                    "sample's {} logits",
+                    targets.name(0), to_string(targets), to_string(layout_.first())));
   }
   for (HostBatch& batch : batches_) {
     batch.outputs = device.allocate_pinned(outputs_.shape, DType::f32);

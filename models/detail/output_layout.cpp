@@ -11,9 +11,9 @@ OutputLayout::OutputLayout(const NamedValues& outputs, std::int64_t samples)
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& output = outputs.at(i).tensor;
     if (!output || output.shape.rank() == 0 || output.shape[0] % samples != 0) {
-      throw Error(fmt::format("the model's output{} is {}, for {} samples; it must be [samples, ...]",
-                              outputs.size() > 1 ? " '" + outputs.name(i) + "'" : "",
-                              to_string(output), samples));
+      throw Error(fmt::format(
+          "the model's output{} is {}, for {} samples; it must be [samples, ...]",
+          outputs.size() > 1 ? " '" + outputs.name(i) + "'" : "", to_string(output), samples));
     }
     // A model may have folded its samples' rows into the first axis.
     const std::int64_t rows = output.shape[0] / samples;

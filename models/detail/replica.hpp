@@ -15,7 +15,7 @@ namespace millrace::detail {
 struct BatchTensors {
   NamedTensors inputs;   // each [samples, ...]
   NamedTensors targets;  // each [samples, ...]
-  TensorView keys;  // i64 [samples]
+  TensorView keys;       // i64 [samples]
 };
 
 /// One copy for each tensor of `to`. Throws an `Error` that names one which `from` lacks, or has in
@@ -83,8 +83,8 @@ class Replica {
   NamedValues run_model(const BatchTensors& batch, bool is_training);
   void widen_into(const NamedTensors& room, const NamedValues& outputs);
   /// Returns the rows' classes, if they have any.
-  Tensor score(const NamedValues& outputs, const NamedTensors& targets, const ops::LossGradient& gradient,
-               const TensorView& totals);
+  Tensor score(const NamedValues& outputs, const NamedTensors& targets,
+               const ops::LossGradient& gradient, const TensorView& totals);
 
   Device* device_;
   const Training* training_;

@@ -59,7 +59,8 @@ TEST_CASE("the manual's two heads learn a class and a box, and predict both") {
   CHECK(std::abs(predictions[0].outputs[0].values.at(0)) < 0.2);
   using Catch::Matchers::ContainsSubstring;
   CHECK_THAT(mr::to_text(std::vector{last}), ContainsSubstring("%); box "));
-  CHECK_THAT(mr::to_json(std::vector{last}), ContainsSubstring(R"("outputs":{"box":{"shape":[4],"values":[)"));
+  CHECK_THAT(mr::to_json(std::vector{last}),
+             ContainsSubstring(R"("outputs":{"box":{"shape":[4],"values":[)"));
 }
 
 }  // namespace

@@ -29,9 +29,10 @@ class LossPass {
 
   Value logits(DType type) {
     const Value plain = given("logits", type);
-    return tape_.record(plain.tensor, {Value{.entry = 0}}, {}, [this](Tape& back, const Tensor& got) {
-      gradient_ = download(cast(back, {got}, DType::f32));
-    });
+    return tape_.record(plain.tensor, {Value{.entry = 0}}, {},
+                        [this](Tape& back, const Tensor& got) {
+                          gradient_ = download(cast(back, {got}, DType::f32));
+                        });
   }
 
   std::vector<float> download(const Value& value) {
@@ -64,10 +65,11 @@ TEST_CASE("the loss functions have PyTorch's values and gradients, up to logits 
   LossPass pass(rig);
   Tape& tape = pass.tape();
   const Value logits = pass.logits(type);
-  const Value targets = name == "hard" ? pass.given("classes", DType::i32) : pass.given("soft", type);
-  const Value losses =
-      name == "binary"     ? binary_cross_entropy(tape, logits, targets)
-      : name == "weighted" ? binary_cross_entropy(tape, logits, targets, pass.given("pos_weight"))
+  const Value targets =
+      name == "hard" ? pass.given("classes", DType::i32) : pass.given("soft", type);
+  const Value losses = name == "binary" ? binary_cross_entropy(tape, logits, targets)
+                       : name == "weighted"
+                           ? binary_cross_entropy(tape, logits, targets, pass.given("pos_weight"))
                            : cross_entropy(tape, logits, targets, name == "soft" ? 0 : 0.25F);
 
   const Fixture expected = Fixture("losses")["elementwise"]["cases"][name];

@@ -263,9 +263,10 @@ TEST_CASE("a missing or misshapen tensor is named", "[named]") {
     message = "the model gave f32[5, 6] for the target 'class' i32[5, 4]";
   }
   SECTION("a loss that is summed over the samples") {
-    experiment.training.loss = ComposedLoss{[](Tape& tape, const NamedValues& outputs, const NamedValues&) {
-      return sum(tape, outputs["box"], {0, 1});
-    }};
+    experiment.training.loss =
+        ComposedLoss{[](Tape& tape, const NamedValues& outputs, const NamedValues&) {
+          return sum(tape, outputs["box"], {0, 1});
+        }};
     message = "the loss returned f32[] for 5 samples";
   }
   SECTION("labels of 255") {

@@ -82,14 +82,15 @@ Outcome run(Experiment experiment, const Devices& devices) {
   const Example first = experiment.example({.epoch = 1}, 0);
   const DType row_type = experiment.training.model.vocabulary > 0 ? DType::i32 : DType::f32;
   BatchShape shape{.input = experiment.image.value_or(Shape{std::ssize(first.input)}),
-                         .input_type = experiment.image ? DType::u8 : row_type,
-                         .target = {std::ssize(first.target)},
-                         .target_type = experiment.target_type,
-                         .rows = sampler.share_sizes(),
-                         .depth = 2,
-                         .evaluation_input = experiment.evaluation_image};
+                   .input_type = experiment.image ? DType::u8 : row_type,
+                   .target = {std::ssize(first.target)},
+                   .target_type = experiment.target_type,
+                   .rows = sampler.share_sizes(),
+                   .depth = 2,
+                   .evaluation_input = experiment.evaluation_image};
   if (!experiment.inputs.empty()) {
-    shape = {.rows = shape.rows, .depth = 2, .inputs = experiment.inputs, .targets = experiment.targets};
+    shape = {
+        .rows = shape.rows, .depth = 2, .inputs = experiment.inputs, .targets = experiment.targets};
   }
   const auto read = [&](Samples<std::int64_t> indices) {
     const Ticket ticket = indices.header.share.ticket;

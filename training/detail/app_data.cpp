@@ -37,14 +37,16 @@ Data opened(const App& app, const TrainOptions& options, const ModelDescription&
 /// With its labels checked, and a fingerprint.
 Data labelled(Data data) {
   for (const DatasetPtr& set : {data.train, data.val, data.test}) {
-    const ClassMembers members =
-        set && data.has_record_labels && !data.classes.empty() ? class_members(*set) : ClassMembers{};
+    const ClassMembers members = set && data.has_record_labels && !data.classes.empty()
+                                     ? class_members(*set)
+                                     : ClassMembers{};
     if (members.size() <= data.classes.size()) continue;
     refuse(data.source, "sample {} has the label {}, but the {} classes are numbered from 0",
            members.back().front(), members.size() - 1, data.classes.size());
   }
   if (data.fingerprint.empty())
-    data.fingerprint = fingerprint_of_samples(*data.train, data.has_record_labels && data.model.class_count() > 0);
+    data.fingerprint =
+        fingerprint_of_samples(*data.train, data.has_record_labels && data.model.class_count() > 0);
   return data;
 }
 
@@ -52,7 +54,8 @@ Data labelled(Data data) {
 
 Data open_data(const App& app, const TrainOptions& options, const ModelDescription& saved) {
   Data data = labelled(opened(app, options, saved));
-  if (const std::int64_t classes = data.model.class_count(); classes > 0 && data.has_record_labels) {
+  if (const std::int64_t classes = data.model.class_count();
+      classes > 0 && data.has_record_labels) {
     for (const auto& members : class_members(*data.train, classes))
       data.class_counts.push_back(std::ssize(members));
   }

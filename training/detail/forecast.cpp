@@ -185,9 +185,9 @@ Forecast Forecaster::of_graph(const Training& training, const BatchShape& shape,
   need.workspace = need.device_bytes - tensors;
 
   const std::int64_t replicas = std::ssize(devices_);
-  const std::int64_t outputs = shape.rows.predict.empty()
-                                   ? 0
-                                   : 4 * depth * shape.rows.largest() * group.outputs().per_sample();
+  const std::int64_t outputs =
+      shape.rows.predict.empty() ? 0
+                                 : 4 * depth * shape.rows.largest() * group.outputs().per_sample();
   const std::int64_t batches = pinned_batches(shape);
   need.host_batches = batches;
   need.snapshots = trains ? 2 * store.persistent : 0;

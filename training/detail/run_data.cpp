@@ -116,8 +116,10 @@ std::string RunData::size_in_words() const {
 
 std::string RunData::val_fingerprint() const {
   if (!parts.held_out || !trained) return "";
-  return fmt::format("{} {} {}", fingerprint_of_samples(*parts.held_out, has_record_labels && model.class_count() > 0),
-                     json_of(model).value("eval_resize", 0), json_of(model).value("eval_size", 0));
+  return fmt::format(
+      "{} {} {}",
+      fingerprint_of_samples(*parts.held_out, has_record_labels && model.class_count() > 0),
+      json_of(model).value("eval_resize", 0), json_of(model).value("eval_size", 0));
 }
 
 About about_of(const Run::State& run) {

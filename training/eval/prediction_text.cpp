@@ -83,8 +83,8 @@ std::string extras_text(const Prediction& one) {
   std::string text;
   if (one.mask) text += " of its pixels";
   if (one.labels && one.labels->size() > one.top.size()) {
-    text += printable(fmt::format(
-        ", and also {}", fmt::join(std::span(*one.labels).subspan(one.top.size()), ", ")));
+    text += printable(fmt::format(", and also {}",
+                                  fmt::join(std::span(*one.labels).subspan(one.top.size()), ", ")));
   }
   for (const OutputValues& output : one.outputs) {
     text += "; " + printable(output.name) +
