@@ -38,24 +38,33 @@ HWY_INLINE Vector silu_slope(Vector x) {
   return hn::MulAdd(hn::Mul(gate, hn::Sub(splat(1), gate)), x, gate);
 }
 
-/// The normal distribution function, from a Chebyshev fit of erfc that is good to 1.2e-7.
-HWY_INLINE Vector normal_below(Vector x) {
-  const Vector t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.35355339F), splat(1)));
-  Vector fit = splat(0.17087277F);
-  HWY_UNROLL(9)
-  for (const float factor : {-0.82215223F, 1.48851587F, -1.13520398F, 0.27886807F, -0.18628806F,
-                             0.09678418F, 0.37409196F, 1.00002368F, -1.26551223F}) {
+/// The standard normal distribution at x.
+struct Normal {
+  Vector below, density;
+};
+
+HWY_INLINE Normal standard_normal(Vector x) {
+  // The tail over exp(-x^2 / 2), as a minimax fit in t that is good to 2e-7 of it.
+  const Vector bell = exponential(hn::Mul(hn::Mul(x, splat(-0.5F)), x));
+  const Vector t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3125F), splat(1)));
+  Vector fit = splat(0.0350854546F);
+  HWY_UNROLL(7)
+  for (const float factor : {-0.13474312F, 0.138437333F, -0.00265716905F, 0.104356325F,
+                             0.110008962F, 0.124845992F, 0.124666322F}) {
     fit = hn::MulAdd(fit, t, splat(factor));
   }
-  const Vector tail =
-      hn::Mul(hn::Mul(t, splat(0.5F)), exponential(hn::MulAdd(hn::Mul(x, splat(-0.5F)), x, fit)));
-  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+  const Vector tail = hn::Mul(hn::Mul(fit, t), bell);
+  return {hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)),
+          hn::Mul(bell, splat(0.39894228F))};
+}
+
+HWY_INLINE Vector exact_gelu(Vector x) {
+  return hn::Mul(x, standard_normal(x).below);
 }
 
 HWY_INLINE Vector exact_gelu_slope(Vector x) {
-  const Vector density =
-      hn::Mul(exponential(hn::Mul(hn::Mul(x, splat(-0.5F)), x)), splat(0.39894228F));
-  return hn::MulAdd(density, x, normal_below(x));
+  const Normal normal = standard_normal(x);
+  return hn::MulAdd(normal.density, x, normal.below);
 }
 
 }  // namespace millrace::cpu::HWY_NAMESPACE

@@ -68,7 +68,7 @@ HWY_INLINE Vector value_of(const ops::UnaryFunction& function, Vector x) {
     case Kind::silu:
       return hn::Mul(x, sigmoid_of(x));
     case Kind::gelu:
-      return hn::Mul(x, normal_below(x));
+      return exact_gelu(x);
     case Kind::sqrt:
       return hn::Sqrt(x);
     case Kind::rsqrt:

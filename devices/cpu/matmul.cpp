@@ -9,10 +9,12 @@
 namespace millrace::cpu {
 namespace {
 
-/// The packed matmul's tile fills the 16 registers of AVX2, where it was measured against oneDNN.
-bool packs_faster() {
+/// As measured against oneDNN. With AVX2 the packed matmul always wins. With AVX-512 it wins where
+/// oneDNN has to transpose the weights.
+bool packs_faster(const Matmul& matmul) {
   constexpr std::int64_t avx2_lanes = 8;
-  return loops::panel_width() == 2 * avx2_lanes;
+  const std::int64_t lanes = loops::panel_width() / 2;
+  return lanes == avx2_lanes || (lanes > avx2_lanes && matmul.transposed == Transposed::right);
 }
 
 /// For few rows, as in generating text. Memory sets the pace, so each thread reads its own rows of
@@ -57,7 +59,7 @@ bool is_small_matmul(const Matmul& matmul) {
 
 std::int64_t work_floats(const Matmul& matmul, int threads) {
   if (has_few_rows(matmul) || is_small_matmul(matmul)) return 0;
-  return packs_faster() ? packed_floats(threads) : OneDnn::work_floats(matmul, threads);
+  return packs_faster(matmul) ? packed_floats(threads) : OneDnn::work_floats(matmul, threads);
 }
 
 void multiply(const Matmul& matmul, Workers& workers, Scratch& scratch, OneDnn& library,
@@ -72,7 +74,7 @@ void multiply(const Matmul& matmul, Workers& workers, Scratch& scratch, OneDnn& 
   };
   const Finish last = matmul.relu ? Finish(rectify) : finish;
   const bool is_small = is_small_matmul(matmul);
-  if (!is_small && packs_faster()) {
+  if (!is_small && packs_faster(matmul)) {
     multiply_packed(matmul, workers, scratch, last);
     return;
   }

@@ -9,6 +9,7 @@
 // These follow foreach_target.h, which compiles this file once for each instruction set.
 #include <hwy/highway.h>
 
+#include <millrace/devices/cpu/activations-inl.hpp>
 #include <millrace/devices/cpu/exponential-inl.hpp>
 #include <millrace/devices/cpu/vectors-inl.hpp>
 
@@ -20,58 +21,30 @@ namespace {
 constexpr float gelu_linear = 1.59576912F;  // 2 sqrt(2 / pi)
 constexpr float gelu_cubic = gelu_linear * 0.044715F;
 
-HWY_INLINE Vector sigmoid_of(Vector x) {
-  return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Min(hn::Neg(x), splat(89)))));
+HWY_INLINE Vector gelu_gate(Vector x) {
+  const Vector slope = hn::MulAdd(hn::Mul(x, x), splat(-gelu_cubic), splat(-gelu_linear));
+  const Vector power = exponential(hn::Min(hn::Mul(x, slope), splat(89)));
+  return hn::Div(splat(1), hn::Add(splat(1), power));
 }
 
-/// An activation x * gate(x), and its derivative.
-struct Gated {
-  Vector gate, slope;
-};
-
-template <ops::Gelu Form>
-HWY_INLINE Gated gelu_at(Vector x) {
-  const Vector square = hn::Mul(x, x);
-  if constexpr (Form == ops::Gelu::tanh) {
-    const Vector gate =
-        sigmoid_of(hn::Mul(x, hn::MulAdd(square, splat(gelu_cubic), splat(gelu_linear))));
-    const Vector inner = hn::MulAdd(square, splat(3 * gelu_cubic), splat(gelu_linear));
-    return {gate, hn::MulAdd(hn::Mul(x, hn::NegMulAdd(gate, gate, gate)), inner, gate)};
-  } else {
-    // The normal distribution's tail over exp(-x^2 / 2), as a minimax fit in t: good to 2e-7 of it.
-    const Vector bell = exponential(hn::Mul(square, splat(-0.5F)));
-    const Vector t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3125F), splat(1)));
-    Vector series = splat(0.0350854546F);
-    HWY_UNROLL(7)
-    for (const float factor : {-0.13474312F, 0.138437333F, -0.00265716905F, 0.104356325F,
-                               0.110008962F, 0.124845992F, 0.124666322F}) {
-      series = hn::MulAdd(series, t, splat(factor));
-    }
-    const Vector tail = hn::Mul(hn::Mul(series, t), bell);
-    const Vector gate = hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
-    return {gate, hn::MulAdd(hn::Mul(x, bell), splat(0.398942280F), gate)};  // 1 / sqrt(2 pi)
-  }
-}
-
-/// Calls `body(piece, x, gated)` over `count` inputs.
-template <class Body>
-HWY_INLINE void for_gelus(ops::Gelu form, const float* input, std::int64_t count, Body body) {
-  const bool is_exact = form == ops::Gelu::exact;
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    const Vector x = piece.load(input);
-    body(piece, x, is_exact ? gelu_at<ops::Gelu::exact>(x) : gelu_at<ops::Gelu::tanh>(x));
-  });
+HWY_INLINE Vector tanh_gelu_slope(Vector x) {
+  const Vector gate = gelu_gate(x);
+  const Vector inner = hn::MulAdd(hn::Mul(x, x), splat(3 * gelu_cubic), splat(gelu_linear));
+  return hn::MulAdd(hn::Mul(x, hn::NegMulAdd(gate, gate, gate)), inner, gate);
 }
 
 void gelu_run(ops::Gelu form, const float* input, std::int64_t count, float* output) {
-  for_gelus(form, input, count, [&](auto piece, Vector x, const Gated& gated) MILLRACE_INLINED {
-    piece.store(hn::Mul(x, gated.gate), output);
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
+    const Vector x = piece.load(input);
+    piece.store(form == ops::Gelu::exact ? exact_gelu(x) : hn::Mul(x, gelu_gate(x)), output);
   });
 }
 
 void gelu_gradient_run(ops::Gelu form, const float* input, std::int64_t count, float* gradient) {
-  for_gelus(form, input, count, [&](auto piece, Vector, const Gated& gated) MILLRACE_INLINED {
-    piece.store(hn::Mul(piece.load(gradient), gated.slope), gradient);
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
+    const Vector x = piece.load(input);
+    const Vector slope = form == ops::Gelu::exact ? exact_gelu_slope(x) : tanh_gelu_slope(x);
+    piece.store(hn::Mul(piece.load(gradient), slope), gradient);
   });
 }
 
@@ -88,10 +61,8 @@ void gate_gradient_run(const float* input, const float* gradient, std::int64_t w
     const Vector x = piece.load(input);
     const Vector up = piece.load(input + width);
     const Vector given = piece.load(gradient);
-    const Vector gate = sigmoid_of(x);
-    const Vector silu = hn::Mul(x, gate);
-    const Vector slope = hn::MulAdd(silu, hn::Sub(splat(1), gate), gate);
-    piece.store(hn::Mul(hn::Mul(given, up), slope), result);
+    const Vector silu = hn::Mul(x, sigmoid_of(x));
+    piece.store(hn::Mul(hn::Mul(given, up), silu_slope(x)), result);
     piece.store(hn::Mul(given, silu), result + width);
     piece.store(hn::Mul(silu, up), output);
   });

@@ -1,3 +1,4 @@
+#include <millrace/devices/cuda/kernels/activations.cuh>
 #include <millrace/devices/cuda/kernels/map.cuh>
 #include <millrace/devices/random.hpp>
 
@@ -45,18 +46,13 @@ struct TimesGeluSlope {
   }
 };
 
-__device__ float normal_distribution(float value) {
-  return 0.5F * erfcf(value * -0.70710678F);
-}
-
 struct ApplyExactGelu {
-  __device__ float operator()(float value) const { return value * normal_distribution(value); }
+  __device__ float operator()(float value) const { return value * normal_below(value); }
 };
 
 struct TimesExactGeluSlope {
   __device__ float operator()(float value, float gradient) const {
-    const float density = 0.39894228F * expf(-0.5F * value * value);
-    return gradient * fmaf(value, density, normal_distribution(value));
+    return gradient * exact_gelu_slope(value);
   }
 };
 

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include <millrace/devices/backend/strided_rows.hpp>
+#include <millrace/devices/cuda/kernels/activations.cuh>
 #include <millrace/devices/cuda/kernels/general_kernels.hpp>
 #include <millrace/devices/cuda/kernels/map.cuh>
 
@@ -10,14 +11,6 @@ namespace millrace::cuda {
 namespace {
 
 using Kind = ops::UnaryFunction::Kind;
-
-__device__ float sigmoid_of(float x) {
-  return 1 / (1 + expf(-x));
-}
-
-__device__ float normal_below(float x) {
-  return 0.5F * erfcf(x * (-1 / std::numbers::sqrt2_v<float>));
-}
 
 /// `sinf` takes local memory, to reduce a large angle.
 __device__ float sine_of(float x, bool is_cosine) {
@@ -68,7 +61,6 @@ __device__ float power_of(float x, float exponent) {
 /// `x` is what the op has saved.
 [[gnu::noinline]] __device__ float gradient_of(Kind kind, float first, float second, float x,
                                                float gradient) {
-  constexpr float density_at_0 = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
   switch (kind) {
     case Kind::abs:
       if (x > 0) return gradient;
@@ -86,12 +78,10 @@ __device__ float power_of(float x, float exponent) {
       return sine_of(x, kind == Kind::sin) * (kind == Kind::sin ? gradient : -gradient);
     case Kind::softplus:
       return sigmoid_of(x) * gradient;
-    case Kind::silu: {
-      const float gate = sigmoid_of(x);
-      return fmaf(gate * (1 - gate), x, gate) * gradient;
-    }
+    case Kind::silu:
+      return silu_slope(x) * gradient;
     case Kind::gelu:
-      return fmaf(density_at_0 * expf(-0.5F * x * x), x, normal_below(x)) * gradient;
+      return exact_gelu_slope(x) * gradient;
     case Kind::sqrt:
       return gradient / (x + x);
     case Kind::rsqrt:

@@ -1,5 +1,4 @@
-#include <cmath>
-
+#include <millrace/devices/cuda/kernels/activations.cuh>
 #include <millrace/devices/cuda/kernels/packs.cuh>
 #include <millrace/devices/cuda/kernels/sequence_kernels.hpp>
 
@@ -37,10 +36,6 @@ struct GateRows {
   std::int64_t width, across, packs;
 };
 
-__device__ float sigmoid_of(float value) {
-  return 1 / (1 + expf(-value));
-}
-
 template <class T>
 __global__ void gate_kernel(GateRows<T> op) {
   constexpr int n = pack_width<T>;
@@ -63,9 +58,8 @@ __global__ void gate_gradient_kernel(GateRows<T> op, const T* output_gradient, T
     Floats<n> of_up;
     Floats<n> output;
     for (int k = 0; k < n; ++k) {
-      const float share = sigmoid_of(gate[k]);
-      const float silu = gate[k] * share;
-      of_gate[k] = given[k] * up[k] * fmaf(silu, 1 - share, share);
+      const float silu = gate[k] * sigmoid_of(gate[k]);
+      of_gate[k] = given[k] * up[k] * silu_slope(gate[k]);
       of_up[k] = given[k] * silu;
       output[k] = up[k] * silu;
     }
