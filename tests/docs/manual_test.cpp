@@ -77,6 +77,16 @@ TEST_CASE("the manual's models are sound") {
   CHECK_NOTHROW(training.check());
 }
 
+TEST_CASE("the manual's transformer block has the right gradients") {
+#include "transformer_block.inc"
+  const mr::Tensor batch = mr::host_tensor({2, 3, 64});
+  mr::Random random(1);
+  mr::normal_with(1)(batch.span<float>(), random);
+  const mr::GradientReport report = mr::check_gradients(model, batch);
+  INFO(to_text(report));
+  CHECK(report.passed());
+}
+
 TEST_CASE("the manual's ViT is sound") {
 #include "vit_training.inc"
   CHECK_NOTHROW(training.check());
