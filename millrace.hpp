@@ -22,6 +22,7 @@
 #include <millrace/models/group_norm.hpp>
 #include <millrace/models/image_layers.hpp>
 #include <millrace/models/layers.hpp>
+#include <millrace/models/llama_folder.hpp>
 #include <millrace/models/loss_functions.hpp>
 #include <millrace/models/mlp.hpp>
 #include <millrace/models/resnet.hpp>

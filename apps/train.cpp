@@ -12,8 +12,8 @@ const App& app_for(const TrainOptions& options) {
 }  // namespace
 
 const std::vector<App>& prebuilt_apps() {
-  static const std::vector apps{regression_app(), mnist_app(), cifar_app(), imagenet_app(),
-                                gpt2_app()};
+  static const std::vector apps{regression_app(), mnist_app(), cifar_app(),
+                                imagenet_app(),   gpt2_app(),  llama_app()};
   return apps;
 }
 

@@ -14,8 +14,9 @@ App mnist_app();
 App cifar_app();
 App imagenet_app();
 App gpt2_app();
+App llama_app();
 
-/// Those five.
+/// All of those.
 const std::vector<App>& prebuilt_apps();
 
 /// A prebuilt app's defaults, for its first recipe if `name` is empty. Throws `InputError` for an

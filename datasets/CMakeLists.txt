@@ -28,7 +28,8 @@ file(GLOB per_sample
   shards/member_samples.cpp shards/shard_blocks.cpp shards/webdataset.cpp shards/zip_reader.cpp
   store/block_file.cpp
   text/bpe.cpp text/documents.cpp text/json_records.cpp text/text_reader.cpp text/token_file.cpp
-  text/token_stream.cpp text/token_writer.cpp text/tokenizer_state.cpp text/windows.cpp)
+  text/token_stream.cpp text/token_writer.cpp text/tokenizer_state.cpp text/windows.cpp
+  text/word_rules.cpp)
 millrace_add_sources(${per_sample})
 millrace_add_sources(SET_UP *.cpp */*.cpp */*/*.cpp
   EXCEPT ${per_sample} augment/*_loops.cpp */*_module.cpp)

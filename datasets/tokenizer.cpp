@@ -23,19 +23,23 @@ void require_utf8(std::string_view text) {
   }
 }
 
+bool is_openai_model(const std::string& model) {
+  return model.starts_with("openai-community/gpt2") || model == "distilbert/distilgpt2";
+}
+
 /// Whether the ids are known to be the same without the file, so that a cache which was filled by
 /// hand, or keeps no record of what the hub lacks, serves without a network.
 bool can_do_without(const std::string& model, const std::string& file, bool has_tokenizer_json) {
   // All forms of OpenAI's tokenizer agree, and its settings add nothing.
-  if (model.starts_with("openai-community/gpt2") || model == "distilbert/distilgpt2") {
-    return file != "vocab.json" && file != "merges.txt";
-  }
+  if (is_openai_model(model)) return file != "vocab.json" && file != "merges.txt";
+  if (file == "chat_template.jinja") return true;
   return has_tokenizer_json && file == "added_tokens.json";  // which repeats a part of that
 }
 
 std::optional<detail::Vocabulary> vocabulary_on_hub(const std::string& model) {
   bool has_tokenizer_json = false;
   return detail::read_vocabulary([&](const std::string& name) -> std::optional<fs::path> {
+    if (name == "chat_template.jinja" && is_openai_model(model)) return std::nullopt;
     try {
       auto file = fetch_hub_file_if_there(model, name);
       has_tokenizer_json = has_tokenizer_json || (file && name == "tokenizer.json");
@@ -151,6 +155,14 @@ std::string Tokenizer::decode(std::span<const std::int32_t> ids) const {
   std::string text;
   for (const std::int32_t id : ids) text += bytes(id);
   return text;
+}
+
+bool Tokenizer::adds_prefix_space() const {
+  return state_->vocabulary.words.prefix != detail::SpacePrefix::never;
+}
+
+bool Tokenizer::has_chat_template() const {
+  return !state_->vocabulary.chat_template.empty();
 }
 
 std::string Tokenizer::to_text() const {

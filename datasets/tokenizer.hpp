@@ -34,6 +34,11 @@ struct DocumentMarks {
   bool operator==(const DocumentMarks&) const = default;
 };
 
+/// A turn of a conversation. The roles are "system", "user" and "assistant".
+struct ChatMessage {
+  std::string role, content;
+};
+
 /// Turns text into ids and back. Copies share one vocabulary, and many threads may use it at once.
 /// A special token's name in a text, such as `<|endoftext|>`, gives its id, as in Hugging Face.
 class Tokenizer {
@@ -67,6 +72,14 @@ class Tokenizer {
   std::string_view bytes(std::int32_t id) const;
   /// The bytes of all `ids`. For text that must be valid UTF-8, see TextDecoder.
   std::string decode(std::span<const std::int32_t> ids) const;
+
+  /// Whether `encode` puts a space before a text, as SentencePiece does. `decode` keeps it.
+  bool adds_prefix_space() const;
+
+  bool has_chat_template() const;
+  /// Hugging Face's `apply_chat_template`, up to where the assistant answers. It is for `encode`,
+  /// and has its marks already. Throws InputError if the template cannot be followed.
+  std::string chat_prompt(const std::vector<ChatMessage>& messages) const;
 
   /// The whole tokenizer as one line of ASCII, to be stored with a model.
   std::string to_text() const;

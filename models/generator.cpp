@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/models/detail/decoder.hpp>
 #include <millrace/models/detail/device_tape.hpp>
-#include <millrace/models/detail/gpt2_network.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/generator.hpp>
 
@@ -15,38 +16,37 @@ class Generator::State {
  public:
   using Ids = std::span<const std::int32_t>;
 
-  State(std::shared_ptr<Device> device, const Gpt2Options& options, Weights weights, DType real)
+  State(std::shared_ptr<Device> device, detail::DecoderPlan plan, Weights weights, DType real)
       : device_(std::move(device)),
-        options_(options),
+        plan_(std::move(plan)),
         // With nothing to learn, the store holds the weights alone.
-        training_{.frozen = {"*"}, .real = real},
-        network_(training_.model.parameters, options),
+        training_{.frozen = {"*"}, .real = checked(real)},
+        network_(plan_.declare(training_.model.parameters)),
         store_(device_, training_),
         tape_(device_, store_, real, false),
-        staged_ids_(device_->allocate_pinned({options.context}, DType::i32)),
-        staged_logits_(device_->allocate_pinned({options.vocabulary}, DType::f32)) {
+        staged_logits_(device_->allocate_pinned({plan_.vocabulary}, DType::f32)) {
     training_.model.parameters.check_fit(weights);
     store_.load({std::move(weights)});
-    const Shape shape{2, options.heads, options.context, options.width / options.heads};
-    for (int i = 0; i < options.layers; ++i) caches_.push_back(device_->allocate(shape, real));
+    make_room(1);
   }
 
-  const Gpt2Options& options() const { return options_; }
+  const detail::DecoderPlan& plan() const { return plan_; }
 
   void check(Ids ids) const {
     if (ids.empty()) throw InputError("there is no token to go on from; give at least one");
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      if (ids[i] >= 0 && ids[i] < options_.vocabulary) continue;
+      if (ids[i] >= 0 && ids[i] < plan_.vocabulary) continue;
       throw InputError(fmt::format(
           "the id {} at position {} is outside the model's vocabulary of {}; use the tokenizer "
           "that the model was trained with",
-          ids[i], i, options_.vocabulary));
+          ids[i], i, plan_.vocabulary));
     }
   }
 
   /// Valid until the next call.
   std::span<const float> next_logits(Ids ids) {
     check_fits(ids);
+    make_room(std::ssize(ids));
     // The last token always runs, since its features are not kept.
     const std::int64_t shared =
         std::ranges::mismatch(cached_, ids.first(ids.size() - 1)).in1 - cached_.begin();
@@ -62,19 +62,39 @@ class Generator::State {
 
   std::vector<float> logits(Ids ids) {
     check_fits(ids);
+    make_room(std::ssize(ids));
     const Tensor padded = wide_logits(features(ids, {}));
     std::vector<float> values(padded.elements());
     device_->download(padded, values.data());
-    detail::drop_padding(values, padded.shape[-1], options_.vocabulary);
+    detail::drop_padding(values, padded.shape[-1], plan_.vocabulary);
     return values;
   }
 
  private:
+  static DType checked(DType real) {
+    if (real == DType::f32 || real == DType::bf16 || real == DType::f16) return real;
+    throw InputError("a model cannot run in " + to_string(real));
+  }
+
+  /// A whole context may take gigabytes, so the room doubles as needed. The cache then fills anew.
+  void make_room(std::int64_t tokens) {
+    if (staged_ids_ && tokens <= staged_ids_.shape[0]) return;
+    const auto doubled = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(tokens));
+    const std::int64_t room = std::min(std::max<std::int64_t>(doubled, 1024), plan_.context);
+    staged_ids_ = {};
+    cached_.clear();
+    caches_.clear();
+    const Shape shape{2, plan_.key_heads, room, plan_.head_size};
+    for (int i = 0; i < plan_.layers; ++i)
+      caches_.push_back(device_->allocate(shape, training_.real));
+    staged_ids_ = device_->allocate_pinned({room}, DType::i32);
+  }
+
   void check_fits(Ids ids) const {
     check(ids);
-    if (std::ssize(ids) <= options_.context) return;
+    if (std::ssize(ids) <= plan_.context) return;
     throw InputError(fmt::format("{} tokens do not fit the model's context of {}; use fewer",
-                                 ids.size(), options_.context));
+                                 ids.size(), plan_.context));
   }
 
   Value features(Ids ids, const detail::KeyValueCache& cache) {
@@ -82,11 +102,11 @@ class Generator::State {
     std::ranges::copy(ids, staged_ids_.as<std::int32_t>());
     tape_.stream().copy(staged_ids_.slice(0, input.shape), input);
     tape_.begin_pass(false, {});
-    return network_.features(tape_, {input}, cache);
+    return network_->features(tape_, {input}, cache);
   }
 
   Tensor wide_logits(const Value& features) {
-    Tensor logits = network_.logits(tape_, features).tensor;
+    Tensor logits = network_->logits(tape_, features).tensor;
     if (logits.type == DType::f32) return logits;
     Tensor wide = tape_.take(logits.shape, DType::f32);
     tape_.stream().run(ops::Convert{logits, wide});
@@ -94,9 +114,9 @@ class Generator::State {
   }
 
   std::shared_ptr<Device> device_;
-  Gpt2Options options_;
+  detail::DecoderPlan plan_;
   Training training_;
-  detail::Gpt2Network network_;
+  std::shared_ptr<const detail::Decoder> network_;
   detail::ParameterStore store_;
   detail::DeviceTape tape_;
   Tensor staged_ids_, staged_logits_;
@@ -105,19 +125,20 @@ class Generator::State {
 };
 
 Generator::Generator(std::shared_ptr<Device> device, const Gpt2Options& options, Weights weights,
-                     DType real) {
-  options.check();
-  if (real != DType::f32 && real != DType::bf16 && real != DType::f16) {
-    throw InputError("a model cannot run in " + to_string(real));
-  }
-  state_ = std::make_shared<State>(std::move(device), options, std::move(weights), real);
-}
+                     DType real)
+    : state_(std::make_shared<State>(std::move(device), detail::plan_of(options),
+                                     std::move(weights), real)) {}
+
+Generator::Generator(std::shared_ptr<Device> device, const LlamaOptions& options, Weights weights,
+                     DType real)
+    : state_(std::make_shared<State>(std::move(device), detail::plan_of(options),
+                                     std::move(weights), real)) {}
 
 std::vector<std::int32_t> Generator::generate(std::span<const std::int32_t> prompt,
                                               const GenerationOptions& options) {
-  const std::int64_t context = state_->options().context;
+  const std::int64_t context = state_->plan().context;
   state_->check(prompt);
-  options.sampling.check(state_->options().vocabulary);
+  options.sampling.check(state_->plan().vocabulary);
   if (options.tokens < 0) throw InputError("the number of tokens to generate cannot be negative");
   if (options.slide < 0 || options.slide > context) {
     throw InputError(

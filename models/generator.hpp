@@ -8,6 +8,7 @@
 
 #include <millrace/devices/device.hpp>
 #include <millrace/models/gpt2.hpp>
+#include <millrace/models/llama.hpp>
 #include <millrace/models/token_sampling.hpp>
 
 namespace millrace {
@@ -24,12 +25,15 @@ struct GenerationOptions {
   std::function<bool(std::int32_t token)> on_token;
 };
 
-/// A GPT-2 that continues one sequence at a time, with a cache of its keys and values. Every call
-/// blocks, and throws `InputError` for no ids or an id outside the vocabulary.
+/// A GPT-2 or a Llama that continues one sequence at a time. Its cache of keys and values grows
+/// with the sequence. Every call blocks, and throws `InputError` for no ids or an id outside the
+/// vocabulary.
 class Generator {
  public:
   /// Throws `InputError` if the weights do not fit. `real` is f32, bf16 or f16.
   Generator(std::shared_ptr<Device> device, const Gpt2Options& options, Weights weights,
+            DType real = DType::f32);
+  Generator(std::shared_ptr<Device> device, const LlamaOptions& options, Weights weights,
             DType real = DType::f32);
 
   /// The new tokens alone. Of a prompt longer than the context, only the end counts.

@@ -3,74 +3,82 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
-#include <millrace/models/detail/gpt2_network.hpp>
+#include <millrace/models/detail/decoder.hpp>
 #include <millrace/models/gpt2.hpp>
 
 namespace millrace {
-namespace detail {
+namespace {
 
-constexpr double gpt2_deviation = 0.02;
+class Gpt2Network final : public detail::Decoder {
+ public:
+  Gpt2Network(Parameters& parameters, const Gpt2Options& options)
+      : options_(options),
+        embedding_(parameters, "transformer.wte", "transformer.wpe",
+                   {options.vocabulary, options.width, options.context, deviation}),
+        blocks_(declare_blocks(parameters)),
+        final_norm_(parameters, "transformer.ln_f", options.width) {}
 
-Gpt2Network::Gpt2Network(Parameters& parameters, const Gpt2Options& options)
-    : options_(options),
-      embedding_(parameters, "transformer.wte", "transformer.wpe",
-                 {options.vocabulary, options.width, options.context, gpt2_deviation}),
-      blocks_(declare_blocks(parameters, options)),
-      final_norm_(parameters, "transformer.ln_f", options.width) {}
-
-std::vector<Gpt2Network::Block> Gpt2Network::declare_blocks(Parameters& parameters,
-                                                            const Gpt2Options& options) {
-  const std::int64_t width = options.width;
-  // The trunk adds up two branches for each layer.
-  const double branch_deviation = gpt2_deviation / std::sqrt(2.0 * options.layers);
-  std::vector<Block> blocks;
-  for (int layer = 0; layer < options.layers; ++layer) {
-    const std::string name = "transformer.h." + std::to_string(layer);
-    blocks.push_back({{parameters, name + ".ln_1", width},
-                      {parameters, name + ".attn.c_attn", width, 3 * width, gpt2_deviation},
-                      {parameters, name + ".attn.c_proj", width, width, branch_deviation},
-                      {parameters, name + ".ln_2", width},
-                      {parameters, name + ".mlp.c_fc", width, 4 * width, gpt2_deviation},
-                      {parameters, name + ".mlp.c_proj", 4 * width, width, branch_deviation}});
+  Value features(Tape& tape, const Value& ids, const detail::KeyValueCache& cache) const override {
+    Value trunk = dropout(tape, embedding_(tape, ids, cache.position), options_.dropout);
+    const Branch last = run_blocks(tape, options_.layers, options_.recompute, trunk, cache);
+    return final_norm_.after_adding(tape, trunk, last);
   }
-  return blocks;
-}
 
-Branch Gpt2Network::run_block(Tape& tape, int layer, Value& trunk, Branch branch,
-                              const KeyValueCache& cache) const {
-  const Block& block = blocks_[layer];
-  Value x = block.attention_norm.after_adding(tape, trunk, std::exchange(branch, {}));
-  x = block.attention_in(tape, x);
-  x = cache.layers.empty() ? causal_attention(tape, x, options_.heads, options_.dropout)
-                           : cached_attention(tape, x, cache.layers[layer], cache.position);
-  x = block.mlp_norm.after_adding(tape, trunk,
-                                  block.attention_out.branch(tape, x, options_.dropout));
-  return block.mlp_in.through_gelu(tape, x, block.mlp_out, options_.dropout);
-}
+  Value logits(Tape& tape, const Value& features) const override {
+    return embedding_.logits(tape, features);
+  }
 
-Value Gpt2Network::features(Tape& tape, const Value& ids, const KeyValueCache& cache) const {
-  Value trunk = dropout(tape, embedding_(tape, ids, cache.position), options_.dropout);
-  Branch branch;
-  for (int layer = 0; layer < options_.layers; ++layer) {
-    if (options_.recompute && tape.is_training()) {
-      const auto next = std::make_shared<Branch>();  // The segment outlives this call.
-      trunk = tape.recompute(trunk, [this, layer, branch, next](Tape& on, Value x) {
-        *next = add_branch_ahead(on, x, run_block(on, layer, x, branch, {}));
-        return x;
-      });
-      branch = *next;
-    } else {
-      branch = run_block(tape, layer, trunk, std::move(branch), cache);
+ private:
+  static constexpr double deviation = 0.02;
+
+  struct Block {
+    LayerNorm attention_norm;
+    Projection attention_in, attention_out;
+    LayerNorm mlp_norm;
+    Projection mlp_in, mlp_out;
+  };
+
+  std::vector<Block> declare_blocks(Parameters& parameters) const {
+    const std::int64_t width = options_.width;
+    // The trunk adds up two branches for each layer.
+    const double branch_deviation = deviation / std::sqrt(2.0 * options_.layers);
+    std::vector<Block> blocks;
+    for (int layer = 0; layer < options_.layers; ++layer) {
+      const std::string name = "transformer.h." + std::to_string(layer);
+      blocks.push_back({{parameters, name + ".ln_1", width},
+                        {parameters, name + ".attn.c_attn", width, 3 * width, deviation},
+                        {parameters, name + ".attn.c_proj", width, width, branch_deviation},
+                        {parameters, name + ".ln_2", width},
+                        {parameters, name + ".mlp.c_fc", width, 4 * width, deviation},
+                        {parameters, name + ".mlp.c_proj", 4 * width, width, branch_deviation}});
     }
+    return blocks;
   }
-  return final_norm_.after_adding(tape, trunk, branch);
-}
 
-}  // namespace detail
+  Branch run_block(Tape& tape, int layer, Value& trunk, Branch branch,
+                   const detail::KeyValueCache& cache) const override {
+    const Block& block = blocks_[layer];
+    Value x = block.attention_norm.after_adding(tape, trunk, std::exchange(branch, {}));
+    x = block.attention_in(tape, x);
+    x = cache.layers.empty() ? causal_attention(tape, x, options_.heads, options_.dropout)
+                             : cached_attention(tape, x, cache.layers[layer], cache.position);
+    x = block.mlp_norm.after_adding(tape, trunk,
+                                    block.attention_out.branch(tape, x, options_.dropout));
+    return block.mlp_in.through_gelu(tape, x, block.mlp_out, options_.dropout);
+  }
+
+  Gpt2Options options_;
+  Embedding embedding_;
+  std::vector<Block> blocks_;
+  LayerNorm final_norm_;
+};
+
+}  // namespace
 
 void Gpt2Options::check() const {
   const auto check_range = [](const char* name, std::int64_t value, std::int64_t most) {
@@ -107,14 +115,20 @@ Gpt2Options gpt2_size(std::string_view name) {
       "there is no GPT-2 called '{}'; choose nano, mini, small, medium, large or xl", name));
 }
 
-Model gpt2(const Gpt2Options& options) {
+detail::DecoderPlan detail::plan_of(const Gpt2Options& options) {
   options.check();
-  Model model{.vocabulary = options.vocabulary};
-  const auto network = std::make_shared<const detail::Gpt2Network>(model.parameters, options);
-  model.forward = [network](Tape& tape, const Value& ids) {
-    return network->logits(tape, network->features(tape, ids));
-  };
-  return model;
+  return {options.vocabulary,
+          options.context,
+          options.layers,
+          options.heads,
+          options.width / options.heads,
+          [options](Parameters& parameters) {
+            return std::make_shared<Gpt2Network>(parameters, options);
+          }};
+}
+
+Model gpt2(const Gpt2Options& options) {
+  return detail::plan_of(options).model();
 }
 
 }  // namespace millrace

@@ -78,6 +78,9 @@ struct LanguageOptions {
   TextSourceOptions text;
   std::optional<std::int64_t> layers, heads, context;
   bool recompute = false;
+  /// Of a Llama.
+  std::optional<std::int64_t> key_heads, mlp_width;
+  std::optional<std::string> tie_embeddings;
 };
 
 namespace detail {
@@ -132,7 +135,7 @@ struct TrainOptions {
   bool no_eval = false;
 
   std::string optimizer = "sgd";
-  /// `gpt2` leaves it unset, and then takes one that suits the model.
+  /// A language app leaves it unset, and then takes one that suits the model.
   std::optional<double> lr = 1e-3;
   std::optional<double> weight_decay;
   double momentum = 0;
@@ -142,7 +145,7 @@ struct TrainOptions {
   double clip_norm = 0;
   std::string schedule = "constant";
   std::string schedule_unit = "epoch";
-  /// `gpt2` leaves it unset, and then takes one that suits the run's length.
+  /// A language app leaves it unset, and then takes one that suits the run's length.
   std::optional<std::int64_t> warmup = 0;
   std::int64_t restart_period = 8;
   double min_lr = 0;

@@ -3,12 +3,8 @@
 #include <bit>
 #include <cstddef>
 #include <functional>
-#include <memory>
-#include <new>
 
 #include <fmt/format.h>
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
@@ -33,35 +29,16 @@ int spelled_byte(char32_t code) {
   return code < byte_of_spelling.size() ? byte_of_spelling[code] : -1;
 }
 
-using WordPattern = std::unique_ptr<pcre2_code, void (*)(pcre2_code*)>;
-
-WordPattern compile_word_pattern() {
-  // Unicode's white space. PCRE2's \s also takes U+180E, which Hugging Face's does not.
-  const std::string_view space = R"(\t-\r\x{85}\p{Z})";
-  const std::string pattern = fmt::format(
-      R"('(?:[stmd]|re|ve|ll)| ?\p{{L}}++| ?\p{{N}}++| ?[^{0}\p{{L}}\p{{N}}]++|[{0}]+(?![^{0}])|[{0}])",
-      space);
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  WordPattern code(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
-                                 PCRE2_UTF | PCRE2_ANCHORED, &error, &offset, nullptr),
-                   pcre2_code_free);
-  if (!code) throw Error(fmt::format("PCRE2 needs its Unicode support (error {})", error));
-  // Where this fails, matching is only slower.
-  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
-  return code;
+/// Of SentencePiece, for which a space and its mark are the same.
+std::uint64_t seam_of(char32_t before, char32_t after) {
+  const auto marked = [](char32_t code) -> std::uint64_t { return code == ' ' ? 0x2581 : code; };
+  return marked(before) << 32U | marked(after);
 }
 
-/// The length of the first word of `text` by GPT-2's rule. `text` is UTF-8 and not empty.
-std::size_t first_word_length(std::string_view text) {
-  static const WordPattern pattern = compile_word_pattern();
-  thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  if (!match) throw std::bad_alloc();
-  const int status = pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                                 text.size(), 0, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-  if (status < 0) throw Error(fmt::format("cannot split text into words (PCRE2 error {})", status));
-  return pcre2_get_ovector_pointer(match.get())[1];
+/// One that text hardly has, and that SmolLM's vocabulary may lack: a control, or the start of a
+/// character in Unicode's empty planes.
+bool is_control_byte(std::uint8_t byte) {
+  return byte < '\t' || (byte > '\r' && byte < ' ') || byte > 0xf0;
 }
 
 /// One cache line.
@@ -81,7 +58,7 @@ std::atomic<std::uint64_t> last_bpe_serial{0};
 
 /// What a thread keeps from word to word.
 struct Bpe::Scratch {
-  /// A node of a linked list, at the index of its first byte. Its id is -1 once it is merged away.
+  /// A node of a linked list, at the index of its first part. Its id is -1 once it is merged away.
   struct Symbol {
     std::int32_t id, previous, next;
   };
@@ -93,8 +70,50 @@ struct Bpe::Scratch {
   std::vector<std::uint64_t> pairs;
 };
 
-std::string bytes_of_bpe_name(const std::string& name) {
+Bpe::Bpe(const Vocabulary& vocabulary)
+    : serial_(++last_bpe_serial),
+      words_(vocabulary.words),
+      rules_(std::bit_ceil(2 * vocabulary.merges.size() + 1)) {
+  byte_ids_.fill(-1);
+  words_.split == WordSplit::sentencepiece ? index_characters(vocabulary) : index_bytes(vocabulary);
+  std::int32_t rank = 0;
+  for (const auto& [left, right, joined] : vocabulary.merges) {
+    rules_[slot_of(left, right)] = {left, right, joined, rank++};
+  }
+}
+
+void Bpe::index_bytes(const Vocabulary& vocabulary) {
+  for (std::int32_t id = 0; id < std::ssize(vocabulary.names); ++id) {
+    const Utf8Character first = first_character(vocabulary.names[id]);
+    if (first.length == vocabulary.names[id].size() && spelled_byte(first.code) >= 0) {
+      byte_ids_.at(spelled_byte(first.code)) = id;
+    }
+    if (words_.ignores_merges) whole_words_.emplace(bytes_of(vocabulary.names[id]), id);
+  }
+}
+
+void Bpe::index_characters(const Vocabulary& vocabulary) {
+  const std::vector<std::string>& names = vocabulary.names;
+  for (std::int32_t id = 0; id < std::ssize(names); ++id) {
+    const Utf8Character first = first_character(names[id]);
+    if (first.length == names[id].size()) character_ids_[first.code] = id;
+    if (const int byte = byte_of_token(names[id]); byte >= 0) byte_ids_.at(byte) = id;
+  }
+  character_ids_[' '] = character_ids_.at(0x2581);
+  for (const TokenMerge& merge : vocabulary.merges) {
+    char32_t last = 0;
+    for_each_character(names[merge.left], [&](char32_t code) { last = code; });
+    seams_.insert(seam_of(last, first_character(names[merge.right]).code));
+  }
+}
+
+std::string Bpe::bytes_of(const std::string& name) const {
   std::string bytes;
+  if (words_.split == WordSplit::sentencepiece) {
+    if (const int byte = byte_of_token(name); byte >= 0) return {static_cast<char>(byte)};
+    for_each_character(name, [&](char32_t code) { bytes += code == 0x2581 ? " " : utf8_of(code); });
+    return bytes;
+  }
   bool spelled = true;
   for_each_character(name, [&](char32_t code) {
     spelled = spelled && spelled_byte(code) >= 0;
@@ -103,19 +122,25 @@ std::string bytes_of_bpe_name(const std::string& name) {
   return spelled ? bytes : name;
 }
 
-Bpe::Bpe(const Vocabulary& vocabulary)
-    : serial_(++last_bpe_serial), rules_(std::bit_ceil(2 * vocabulary.merges.size() + 1)) {
-  byte_ids_.fill(-1);
-  for (std::int32_t id = 0; id < std::ssize(vocabulary.names); ++id) {
-    const Utf8Character first = first_character(vocabulary.names[id]);
-    if (first.length == vocabulary.names[id].size() && spelled_byte(first.code) >= 0) {
-      byte_ids_.at(spelled_byte(first.code)) = id;
-    }
+bool Bpe::may_cut(char32_t before, char32_t after) const {
+  return words_.split == WordSplit::sentencepiece
+             ? !seams_.contains(seam_of(before, after))
+             : surely_between_words(words_.split, before, after);
+}
+
+// SentencePiece merges across a whole text, but no merge crosses where `may_cut` holds.
+std::size_t Bpe::word_length(std::string_view text) const {
+  if (words_.split != WordSplit::sentencepiece) return first_word_length(words_.split, text);
+  Utf8Character before = first_character(text);
+  std::size_t length = before.length;
+  while (length < text.size()) {
+    const Utf8Character after = first_character(text.substr(length));
+    const bool is_letter = after.code >= 'a' && after.code <= 'z';  // not worth a look
+    if (!is_letter && may_cut(before.code, after.code)) break;
+    length += after.length;
+    before = after;
   }
-  std::int32_t rank = 0;
-  for (const auto& [left, right, joined] : vocabulary.merges) {
-    rules_[slot_of(left, right)] = {left, right, joined, rank++};
-  }
+  return length;
 }
 
 std::size_t Bpe::slot_of(std::int32_t left, std::int32_t right) const {
@@ -127,22 +152,43 @@ std::size_t Bpe::slot_of(std::int32_t left, std::int32_t right) const {
   }
 }
 
-void Bpe::append_word(std::string_view word, Scratch& scratch,
-                      std::vector<std::int32_t>& ids) const {
-  if (word.size() > max_word_bytes) throw InputError("a word is over 1 GiB long; break it up");
-  auto& symbols = scratch.symbols;
-  auto& pairs = scratch.pairs;
-  const auto end = static_cast<std::int32_t>(word.size());
-  symbols.resize(end);
-  for (std::int32_t i = 0; i < end; ++i) {
-    const auto byte = static_cast<std::uint8_t>(word[i]);
-    if (byte_ids_[byte] < 0) {
+void Bpe::split_into_symbols(std::string_view word, Scratch& scratch) const {
+  scratch.symbols.clear();
+  const auto add = [&](std::int32_t id) {
+    const auto index = static_cast<std::int32_t>(scratch.symbols.size());
+    scratch.symbols.push_back({id, index - 1, index + 1});
+  };
+  for (std::size_t at = 0; at < word.size(); ++at) {
+    if (!character_ids_.empty() && !continues_character(word[at])) {
+      const Utf8Character character = first_character(word.substr(at));
+      if (const auto found = character_ids_.find(character.code); found != character_ids_.end()) {
+        add(found->second);
+        at += character.length - 1;
+        continue;
+      }
+    }
+    const auto byte = static_cast<std::uint8_t>(word[at]);
+    if (byte_ids_[byte] >= 0) {
+      add(byte_ids_[byte]);
+    } else if (!words_.drops_controls || !is_control_byte(byte)) {
       throw InputError(fmt::format(
           "the tokenizer has no token for the byte 0x{:02x} in {}; use one with all 256 bytes",
           byte, excerpt(word)));
     }
-    symbols[i] = {byte_ids_[byte], i - 1, i + 1};
   }
+}
+
+void Bpe::append_word(std::string_view word, Scratch& scratch,
+                      std::vector<std::int32_t>& ids) const {
+  if (word.size() > max_word_bytes) throw InputError("a word is over 1 GiB long; break it up");
+  if (words_.ignores_merges) {
+    const auto found = whole_words_.find(std::string(word));
+    if (found != whole_words_.end()) return ids.push_back(found->second);
+  }
+  split_into_symbols(word, scratch);
+  auto& symbols = scratch.symbols;
+  auto& pairs = scratch.pairs;
+  const auto end = static_cast<std::int32_t>(symbols.size());
 
   const auto rule_at = [&](std::int32_t index) {
     if (index < 0 || symbols[index].id < 0 || symbols[index].next == end) return Rule{};
@@ -184,7 +230,7 @@ void Bpe::append(std::string_view text, std::vector<std::int32_t>& ids) const {
     scratch.owner = serial_;
   }
   while (!text.empty()) {
-    const std::string_view word = text.substr(0, first_word_length(text));
+    const std::string_view word = text.substr(0, word_length(text));
     text.remove_prefix(word.size());
     CachedWord& cached = scratch.words[std::hash<std::string_view>()(word) % cached_word_count];
     if (word == std::string_view(cached.bytes.data(), cached.length)) {

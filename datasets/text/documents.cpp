@@ -18,8 +18,8 @@ constexpr std::size_t blocks_in_long_record = 4;
 }  // namespace
 
 DocumentReader::DocumentReader(const DataFile& file, TextSource source, std::size_t block_bytes,
-                               const TextPlace& from)
-    : path_(file), source_(std::move(source)), block_bytes_(block_bytes) {
+                               const TextPlace& from, const Tokenizer* tokenizer)
+    : path_(file), source_(std::move(source)), block_bytes_(block_bytes), tokenizer_(tokenizer) {
   const bool is_raw = source_.reads_all_as_plain_text();
   if (!is_raw && file.is_parquet()) {
     rows_.emplace(file.object(), source_.field(), from);
@@ -76,7 +76,9 @@ bool DocumentReader::refill() {
 }
 
 std::string DocumentReader::next_json_text(JsonRecords& records) {
-  if (!records.is_in_long_string()) return document_in(std::exchange(record_, {}), path_, source_);
+  if (!records.is_in_long_string()) {
+    return document_in(std::exchange(record_, {}), path_, source_, tokenizer_);
+  }
   std::string text = document_in(records.next_part(record_), path_, source_);
   if (!records.is_in_long_string() && !document_in(record_, path_, source_).empty()) {
     refuse(path_, "line {}: the record has the field {} twice; keep one", record_.line,

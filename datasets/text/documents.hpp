@@ -18,8 +18,10 @@ namespace millrace::detail {
 /// in each row. Throws InputError.
 class DocumentReader {
  public:
+  /// `tokenizer` is as for `document_in`.
   DocumentReader(const DataFile& file, TextSource source,
-                 std::size_t block_bytes = text_block_bytes, const TextPlace& from = {});
+                 std::size_t block_bytes = text_block_bytes, const TextPlace& from = {},
+                 const Tokenizer* tokenizer = nullptr);
   DocumentReader(const DocumentReader&) = delete;
   DocumentReader& operator=(const DocumentReader&) = delete;
 
@@ -44,6 +46,7 @@ class DocumentReader {
   std::filesystem::path path_;
   TextSource source_;
   std::size_t block_bytes_;
+  const Tokenizer* tokenizer_;
   std::optional<TextReader> reader_;
   std::optional<JsonRecords> records_;
   std::optional<ParquetRows> rows_;

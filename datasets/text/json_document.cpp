@@ -7,6 +7,8 @@
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/text.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/datasets/text/chat.hpp>
 #include <millrace/datasets/text/json_document.hpp>
 
 namespace millrace::detail {
@@ -65,7 +67,7 @@ std::string fields_of_record(const nlohmann::json& record) {
 }  // namespace
 
 std::string document_in(const JsonRecord& json, const std::filesystem::path& file,
-                        const TextSource& source) {
+                        const TextSource& source, const Tokenizer* tokenizer) {
   const auto refuse_record = [&](const std::string& problem) {
     refuse(file, "line {}: {}", json.line, problem);
   };
@@ -96,7 +98,15 @@ std::string document_in(const JsonRecord& json, const std::filesystem::path& fil
                     value->type_name(), save_documents_as_strings));
   }
   if (value->is_string()) return std::move(value->get_ref<std::string&>());
-  return value->is_array() ? text_of_messages(*value, source.dialogues) : "";
+  if (value->empty()) return "";
+  if (tokenizer == nullptr || !tokenizer->has_chat_template()) {
+    return text_of_messages(*value, source.dialogues);
+  }
+  try {
+    return chat_document(*tokenizer, std::move(*value), source.dialogues);
+  } catch (const InputError& error) {
+    refuse(file, "line {}: {}", json.line, error.what());
+  }
 }
 
 bool opens_document(const std::string& start, const TextSource& source) {

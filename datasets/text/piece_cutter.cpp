@@ -11,12 +11,23 @@ namespace {
 
 constexpr std::size_t max_uncut_bytes = std::size_t{64} << 20U;
 
+/// The place after the last blank line, or 0. A chat template needs a conversation whole.
+std::size_t end_of_conversations(std::string_view text) {
+  constexpr std::size_t none = std::string_view::npos;
+  for (std::size_t end = text.rfind('\n'); end != none && end > 0;) {
+    const std::size_t before = text.rfind('\n', end - 1);
+    if (trimmed(text.substr(before + 1, end - before - 1)).empty()) return end + 1;
+    end = before;
+  }
+  return 0;
+}
+
 }  // namespace
 
 void TextPiece::parse_records(const std::filesystem::path& file, const TextSource& source) {
   for (const JsonRecord& record : std::exchange(records, {})) {
     const std::size_t start = joined.text.size();
-    joined.text += document_in(record, file, source);
+    joined.text += document_in(record, file, source, joined.tokenizer);
     if (joined.text.size() == start) {
       ++empty_records;
       continue;
@@ -34,7 +45,7 @@ PieceCutter::PieceCutter(const FilePaths& files, const Shard& shard, const TextS
       block_bytes_(block_bytes),
       next_(shard.start),
       pending_(std::move(rule)),
-      in_conversation_(next_.in_conversation != 0) {
+      carries_on_(next_.carries_on != 0) {
   pending_.in_document = next_.in_document != 0;
   pending_.in_line = next_.in_line != 0;
 }
@@ -44,7 +55,7 @@ TextPiece PieceCutter::next() {
   const bool is_one_file = shard_.start.file + 1 == shard_.end;
   for (std::size_t searched = 0; !is_done();) {
     if (!reader_) {
-      reader_.emplace(files_[next_.file], source_, block_bytes_, next_);
+      reader_.emplace(files_[next_.file], source_, block_bytes_, next_, pending_.tokenizer);
       next_ = {.file = next_.file + 1};
     }
     if (is_one_file && pending_.empty()) {
@@ -63,7 +74,10 @@ TextPiece PieceCutter::next() {
     if (size < block_bytes_ || is_done()) continue;
     if (const std::size_t cut = last_cut(std::exchange(searched, size)); cut > 0) return take(cut);
     if (size > max_uncut_bytes) {
-      refuse(files_[next_.file - 1], "has over 64 MiB without a line break; break that line up");
+      const bool needs_blank = pending_.dialogues && pending_.tokenizer->has_chat_template();
+      refuse(files_[next_.file - 1],
+             needs_blank ? "has a conversation of over 64 MiB; put blank lines between them"
+                         : "has over 64 MiB without a line break; break that line up");
     }
   }
   TextPiece last = take(pending_.text.size());
@@ -91,6 +105,7 @@ std::size_t PieceCutter::last_cut(std::size_t searched) const {
   const auto& marks = pending_.marks;
   if (!marks.empty() && marks.back().offset > 0) return marks.back().offset;
   if (!pending_.dialogues) return pending_.tokenizer->state().last_cut(pending_.text, searched);
+  if (pending_.tokenizer->has_chat_template()) return end_of_conversations(pending_.text);
   const std::size_t end = std::string_view(pending_.text).substr(searched).rfind('\n');
   return end == std::string_view::npos ? 0 : searched + end + 1;
 }
@@ -101,19 +116,22 @@ TextPiece PieceCutter::take(std::size_t count) {
                              .dialogues = pending_.dialogues,
                              .text = pending_.text.substr(0, count),
                              .marks = std::exchange(pending_.marks, {})},
-                  .in_conversation = in_conversation_,
+                  .carries_on = carries_on_,
                   .empty_records = std::exchange(empty_records_, 0)};
   pending_.text.erase(0, count);
   if (pending_.dialogues && count > 0) {
     const std::string_view lines(piece.joined.text.data(), count - 1);
-    in_conversation_ = !trimmed(lines.substr(lines.rfind('\n') + 1)).empty();
+    carries_on_ = !trimmed(lines.substr(lines.rfind('\n') + 1)).empty();
+  } else if (count > 0) {
+    const auto& marks = piece.joined.marks;
+    carries_on_ = !pending_.text.empty() && (marks.empty() || marks.back().offset < count);
   }
   if (reader_) piece.end = reader_->place(pending_.text.size());
   if (piece.end) {
     piece.end->file = next_.file - 1;
     piece.end->in_document = pending_.in_document ? 1 : 0;
     piece.end->in_line = pending_.in_line ? 1 : 0;
-    piece.end->in_conversation = in_conversation_ ? 1 : 0;
+    piece.end->carries_on = carries_on_ ? 1 : 0;
   }
   return piece;
 }

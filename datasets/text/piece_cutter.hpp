@@ -14,8 +14,8 @@ struct TextPiece {
   JoinedText joined;
   /// Instead of text, until `parse_records`.
   std::vector<JsonRecord> records;
-  /// Whether its first line carries on a conversation.
-  bool in_conversation = false;
+  /// Whether it starts within a conversation, or without dialogues within a document.
+  bool carries_on = false;
   std::int64_t empty_records = 0;
   /// Empty if reading cannot go on from its end.
   std::optional<TextPlace> end;
@@ -57,7 +57,7 @@ class PieceCutter {
   std::optional<DocumentReader> reader_;
   JoinedText pending_;
   std::int64_t empty_records_ = 0;
-  bool in_conversation_;
+  bool carries_on_;
 };
 
 }  // namespace millrace::detail

@@ -29,7 +29,7 @@ struct TextPlace {
   std::uint16_t json_state = 0;
   std::uint16_t in_document = 0;
   std::uint16_t in_line = 0;
-  std::uint16_t in_conversation = 0;
+  std::uint16_t carries_on = 0;
 };
 
 }  // namespace millrace::detail

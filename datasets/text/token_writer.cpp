@@ -9,6 +9,7 @@
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/datasets/text/chat.hpp>
 #include <millrace/datasets/text/token_file.hpp>
 #include <millrace/datasets/text/token_writer.hpp>
 #include <millrace/datasets/text/tokenizer_state.hpp>
@@ -21,7 +22,7 @@ void append_dialogue_ids(const TextPiece& piece, const Tokenizer& tokenizer,
                          std::vector<std::int32_t>& ids, std::string& starts) {
   const SpecialTokens special = tokenizer.special();
   const std::string_view text = piece.joined.text;
-  bool in_conversation = piece.in_conversation;
+  bool in_conversation = piece.carries_on;
   for (std::size_t at = 0, end = 0; at < text.size(); at = end + 1) {
     end = std::min(text.find('\n', at), text.size());
     const std::string_view line = text.substr(at, end - at);
@@ -33,6 +34,15 @@ void append_dialogue_ids(const TextPiece& piece, const Tokenizer& tokenizer,
     }
     tokenizer.state().append(line, ids);
     ids.push_back(special.separator);
+  }
+}
+
+/// The same in the form of the chat template. The piece holds whole conversations.
+void append_chat_ids(const TextPiece& piece, const Tokenizer& tokenizer,
+                     std::vector<std::int32_t>& ids, std::string& starts) {
+  for (const std::string& conversation : chats_in_lines(tokenizer, piece.joined.text)) {
+    starts += stored_bytes_of(std::uint64_t{ids.size()});
+    tokenizer.state().append(conversation, ids);
   }
 }
 
@@ -54,15 +64,18 @@ PieceResult encode_piece(const TextPiece& piece, const Tokenizer& tokenizer,
   std::vector<std::int32_t> ids;
   ids.reserve(text.size());
   if (header.dialogues != 0) {
-    append_dialogue_ids(piece, tokenizer, ids, result.extra);
+    (tokenizer.has_chat_template() ? append_chat_ids : append_dialogue_ids)(piece, tokenizer, ids,
+                                                                            result.extra);
   } else {
     std::size_t done = 0;
+    bool carries_on = piece.carries_on;
     for (const auto& [offset, id] : piece.joined.marks) {
-      tokenizer.state().append(text.substr(done, offset - done), ids);
+      tokenizer.state().append(text.substr(done, offset - done), ids,
+                               std::exchange(carries_on, false));
       ids.push_back(id);
       done = offset;
     }
-    tokenizer.state().append(text.substr(done), ids);
+    tokenizer.state().append(text.substr(done), ids, carries_on);
   }
   if (tokenizer.kind() == TokenizerKind::characters) {
     result.facts.unknown_tokens = std::ranges::count(ids, tokenizer.special().unknown);

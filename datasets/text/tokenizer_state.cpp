@@ -8,23 +8,6 @@
 namespace millrace {
 namespace {
 
-/// True only if one of GPT-2's words ends between these two characters, and the text on each side
-/// splits as it would alone. It knows the common cases, not all.
-bool surely_between_words(char32_t before, char32_t after) {
-  const auto within = [&](char32_t first, char32_t last) {
-    return before >= first && before <= last;
-  };
-  if (after == ' ' || after == '\n') {
-    const bool may_be_space = before <= ' ' || within(0x85, 0xa0) || before == 0x1680 ||
-                              within(0x2000, 0x200a) || within(0x2028, 0x202f) ||
-                              before == 0x205f || before == 0x3000;
-    return !may_be_space;
-  }
-  const bool letter_or_digit = within('a', 'z') || within('A', 'Z') || within('0', '9') ||
-                               within(U'ぁ', U'ん') || within(0x4e00, 0x9fa5);
-  return letter_or_digit && std::u32string_view(U",.;:\"/、。，").find(after) != std::string::npos;
-}
-
 std::string vocabulary_fingerprint(const detail::Vocabulary& vocabulary) {
   std::string all;
   const auto add = [&](std::int64_t number) { all += std::to_string(number) + ' '; };
@@ -49,6 +32,12 @@ std::string vocabulary_fingerprint(const detail::Vocabulary& vocabulary) {
     for (const std::int32_t id : vocabulary.marks.start) add(id);
     for (const std::int32_t id : vocabulary.marks.end) add(id);
   }
+  if (const detail::WordRules& words = vocabulary.words; words != detail::WordRules{}) {
+    all += "words ";
+    add(static_cast<int>(words.split));
+    add(static_cast<int>(words.prefix));
+    add(words.ignores_merges ? 1 : 0);
+  }
   return detail::short_digest(all);
 }
 
@@ -60,7 +49,7 @@ Tokenizer::State::State(detail::Vocabulary from)
       bytes(vocabulary.names) {
   if (vocabulary.kind == TokenizerKind::bpe) {
     bpe_.emplace(vocabulary);
-    for (std::string& token : bytes) token = detail::bytes_of_bpe_name(token);
+    for (std::string& token : bytes) token = bpe_->bytes_of(token);
   } else {
     for (std::int32_t id = 0; id < std::ssize(bytes); ++id) {
       const auto [code, length, state] = detail::first_character(bytes[id]);
@@ -99,6 +88,15 @@ std::int32_t Tokenizer::State::added_at_start(std::string_view text) const {
   return -1;
 }
 
+bool Tokenizer::State::needs_space(std::string_view text, bool is_first) const {
+  using detail::SpacePrefix;
+  const SpacePrefix prefix = vocabulary.words.prefix;
+  if (text.empty() || prefix == SpacePrefix::never) return false;
+  if (prefix == SpacePrefix::regardless) return true;
+  return (is_first || prefix == SpacePrefix::always) && !text.starts_with(' ') &&
+         !text.starts_with(detail::space_mark);
+}
+
 void Tokenizer::State::append_plain(std::string_view text, std::vector<std::int32_t>& ids) const {
   if (bpe_) return bpe_->append(text, ids);
   detail::for_each_character(text, [&](char32_t code) {
@@ -106,26 +104,35 @@ void Tokenizer::State::append_plain(std::string_view text, std::vector<std::int3
   });
 }
 
-void Tokenizer::State::append(std::string_view text, std::vector<std::int32_t>& ids) const {
+void Tokenizer::State::append(std::string_view text, std::vector<std::int32_t>& ids,
+                              bool carries_on) const {
   std::size_t done = 0;
+  const auto append_up_to = [&](std::size_t end) {
+    const std::string_view plain = text.substr(done, end - done);
+    if ((done == 0 && carries_on) || !needs_space(plain, done == 0))
+      return append_plain(plain, ids);
+    append_plain(' ' + std::string(plain), ids);
+  };
   for (std::size_t at = 0; at < text.size();) {
     const std::int32_t id = added_at_start({&text[at], text.size() - at});
     if (id < 0) {
       ++at;
       continue;
     }
-    append_plain(text.substr(done, at - done), ids);
+    append_up_to(at);
     ids.push_back(id);
     done = at += bytes[id].size();
   }
-  append_plain(text.substr(done), ids);
+  append_up_to(text.size());
 }
 
 std::size_t Tokenizer::State::last_cut(std::string_view text, std::size_t searched) const {
+  // Nor may it fall right after one, if a space is put there.
+  const std::size_t reach = vocabulary.words.prefix == detail::SpacePrefix::never ? 0 : 1;
   const auto splits_added_token = [&](std::size_t cut) {
     for (std::size_t start = cut - std::min(cut, longest_added_); start < cut; ++start) {
       const std::int32_t id = added_at_start(text.substr(start));
-      if (id >= 0 && start + bytes[id].size() > cut) return true;
+      if (id >= 0 && start + bytes[id].size() + reach > cut) return true;
     }
     return false;
   };
@@ -138,8 +145,8 @@ std::size_t Tokenizer::State::last_cut(std::string_view text, std::size_t search
     std::size_t before = cut - 1;
     while (detail::continues_character(text[before])) --before;
     const bool between_words =
-        !bpe_ || surely_between_words(detail::first_character(text.substr(before)).code,
-                                      detail::first_character(text.substr(cut)).code);
+        !bpe_ || bpe_->may_cut(detail::first_character(text.substr(before)).code,
+                               detail::first_character(text.substr(cut)).code);
     if (between_words && !splits_added_token(cut)) return cut;
   }
   return 0;

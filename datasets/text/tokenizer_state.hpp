@@ -16,8 +16,8 @@ namespace millrace {
 struct Tokenizer::State {
   explicit State(detail::Vocabulary from);
 
-  /// `text` is UTF-8.
-  void append(std::string_view text, std::vector<std::int32_t>& ids) const;
+  /// `text` is UTF-8. It starts a document, unless it `carries_on` from a `last_cut`.
+  void append(std::string_view text, std::vector<std::int32_t>& ids, bool carries_on = false) const;
   /// A place near the end of `text` where a cut changes no id, whatever follows; 0 if it finds
   /// none. Places that it tried when `text` was only `searched` bytes long are not tried again.
   std::size_t last_cut(std::string_view text, std::size_t searched) const;
@@ -32,6 +32,8 @@ struct Tokenizer::State {
   /// other that overlaps it.
   std::int32_t added_at_start(std::string_view text) const;
   bool unnormalized_starts_within(std::string_view text, std::size_t length) const;
+  /// For text between added tokens.
+  bool needs_space(std::string_view text, bool is_first) const;
   void append_plain(std::string_view text, std::vector<std::int32_t>& ids) const;
 
   /// By first byte, the longest first.

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include <millrace/datasets/text/word_rules.hpp>
 #include <millrace/datasets/tokenizer.hpp>
 
 namespace millrace::detail {
@@ -45,6 +46,10 @@ struct Vocabulary {
   /// by a key such as "mask_token", and the "additional_special_tokens".
   std::map<std::string, std::int32_t> other_roles;
   std::vector<std::int32_t> extra_specials;
+  /// Of BPE.
+  WordRules words;
+  /// In Jinja; empty for none.
+  std::string chat_template;
 };
 
 struct TokenRole {

@@ -75,8 +75,8 @@ void VocabularyFile::damaged(const std::string& problem) const {
 void VocabularyFile::allow(bool supported, std::string_view feature) const {
   if (supported) return;
   refuse(path_,
-         "is a tokenizer with {}, which Millrace does not have; use byte-level BPE of GPT-2's "
-         "kind, or characters",
+         "is a tokenizer with {}, which Millrace does not have; use BPE of the kind of GPT-2, "
+         "SmolLM, Llama 2 or Llama 3, or characters",
          feature);
 }
 

@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
-#include <millrace/datasets/tokenizer.hpp>
+#include <millrace/datasets/text/vocabulary.hpp>
 
 namespace millrace::detail {
 
@@ -48,5 +49,20 @@ std::int64_t json_id(const nlohmann::json& json);
 /// vocabulary's.
 DocumentMarks read_post_processor(const nlohmann::json& processor, std::int64_t size,
                                   const VocabularyFile& file);
+
+// These are in vocabulary_words.cpp.
+
+/// From a whole tokenizer.json. Empty for one of characters.
+std::optional<WordRules> read_word_rules(const nlohmann::json& json, const VocabularyFile& file);
+
+/// Refuses what would make its ids other than Hugging Face's.
+void check_sentencepiece(const Vocabulary& vocabulary, const VocabularyFile& file);
+
+/// The members of a tokenizer.json that have these names, as JSON.
+struct WordSteps {
+  std::string normalizer = "null", pre_tokenizer = "null", decoder = R"({"type":"Fuse"})";
+};
+
+WordSteps word_steps(const WordRules& rules);
 
 }  // namespace millrace::detail

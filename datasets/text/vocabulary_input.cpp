@@ -26,6 +26,12 @@ constexpr const char* end_of_text_name = "<|endoftext|>";
 constexpr std::array usual_role_keys{"bos_token", "eos_token", "unk_token", "sep_token",
                                      "pad_token", "cls_token", "mask_token"};
 
+constexpr std::array<std::pair<const char*, const char*>, 4> llama_roles{
+    {{"bos_token", "<|begin_of_text|>"},
+     {"eos_token", "<|end_of_text|>"},
+     {"bos_token", "<s>"},
+     {"eos_token", "</s>"}}};
+
 /// Collects a vocabulary from Hugging Face's files. Errors name the one that was opened last.
 class VocabularyReader {
  public:
@@ -37,27 +43,22 @@ class VocabularyReader {
   Json open(const fs::path& file) { return parse(VocabularyFile(file).read(), file); }
 
   void read_tokenizer(const Json& json) {
+    whole_ = file_;
     const Json& model = json_member(json, "model");
-    const Json& splitter = json_member(json, "pre_tokenizer");
     if (!model.is_object()) file_.damaged("describes no tokenizer");
     const std::string type = json_text(json_member(model, "type"));
     file_.allow(type.empty() || type == "BPE", "the model " + excerpt(type));
-    file_.allow(json_member(json, "normalizer").is_null(), "a normalizer");
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
       file_.allow(json_text(json_member(model, key)).empty(), key);
     }
     const Json& dropout = json_member(model, "dropout");
     file_.allow(dropout.is_null() || dropout == 0, "dropout");
-    file_.forbid_flags(model, {"byte_fallback", "ignore_merges", "fuse_unk"});
-    file_.forbid_flags(splitter, {"add_prefix_space"});
-    const bool byte_level = json_text(json_member(splitter, "type")) == "ByteLevel" &&
-                            json_flag(json_member(splitter, "use_regex"), true);
-    const Json& merges = json_member(model, "merges");
-    file_.allow(byte_level || (splitter.is_null() && merges.empty()), "another way to split words");
-    vocabulary_.kind = byte_level ? TokenizerKind::bpe : TokenizerKind::characters;
+    const std::optional<WordRules> words = read_word_rules(json, file_);
+    vocabulary_.kind = words ? TokenizerKind::bpe : TokenizerKind::characters;
+    vocabulary_.words = words.value_or(WordRules{});
 
     read_names(json_member(model, "vocab"));
-    for (const Json& merge : merges) {
+    for (const Json& merge : json_member(model, "merges")) {
       if (merge.is_array() && merge.size() == 2) {
         add_merge(json_text(merge[0]), json_text(merge[1]));
       } else {
@@ -67,10 +68,11 @@ class VocabularyReader {
     for (const Json& token : json_member(json, "added_tokens")) {
       read_added(token, json_id(json_member(token, "id")));
     }
-    if (!byte_level) read_roles(model);
+    if (!words || is_sentencepiece()) read_roles(model);
     read_roles(json_member(json, "special_tokens"));
     vocabulary_.marks = read_post_processor(json_member(json, "post_processor"),
                                             std::ssize(vocabulary_.names), file_);
+    read_chat_template(json_member(json, "chat_template"));
     is_pair_ = false;
   }
 
@@ -100,7 +102,14 @@ class VocabularyReader {
   /// Returns whether it lists the added tokens, which makes Hugging Face ignore the older files.
   bool read_config(const Json& json) {
     config_ = file_;
-    file_.forbid_flags(json, {"add_prefix_space", "split_special_tokens"});
+    file_.forbid_flags(json, {"split_special_tokens"});
+    const bool has_prefix = vocabulary_.words.prefix != SpacePrefix::never;
+    file_.allow(json_flag(json_member(json, "add_prefix_space"), has_prefix) == has_prefix,
+                "an add_prefix_space that its other files do not have");
+    file_.allow(!is_sentencepiece() || vocabulary_.marks.start.empty() ||
+                    json_flag(json_member(json, "add_bos_token"), true),
+                "add_bos_token off, but on in the post_processor of tokenizer.json");
+    read_chat_template(json_member(json, "chat_template"));
     file_.allow(json_member(json, "auto_map").is_null(), "code of its own (auto_map)");
     // Two files do not say how words are split or what is put around a text; the class does.
     const std::string type = json_text(json_member(json, "tokenizer_class"));
@@ -114,6 +123,15 @@ class VocabularyReader {
     }
     read_roles(json);
     return json.contains("added_tokens_decoder");
+  }
+
+  /// A text, or a list of them with names.
+  void read_chat_template(const Json& json) {
+    if (json.is_string()) vocabulary_.chat_template = json;
+    for (const Json& named : json) {
+      if (json_member(named, "name") != "default") continue;
+      vocabulary_.chat_template = json_text(json_member(named, "template"));
+    }
   }
 
   void read_roles(const Json& json) {
@@ -140,6 +158,7 @@ class VocabularyReader {
                   "tokens of several characters without merges");
     }
     for (const auto& [id, token] : added_) vocabulary_.added.push_back(token);
+    if (is_sentencepiece()) check_sentencepiece(vocabulary_, whole_);
     return std::move(vocabulary_);
   }
 
@@ -148,6 +167,8 @@ class VocabularyReader {
     std::string name;
     bool normalized = false;
   };
+
+  bool is_sentencepiece() const { return vocabulary_.words.split == WordSplit::sentencepiece; }
 
   void define(const std::string& name, std::int64_t id) {
     if (name.empty()) file_.damaged("has a token with no name");
@@ -218,6 +239,11 @@ class VocabularyReader {
     if (is_pair_ && adds_start_ && !has_end_of_text && !roles_.contains("bos_token")) {
       config_.damaged("sets add_bos_token, but names no bos_token");
     }
+    // What Llama's tokenizers call these roles, for a tokenizer.json that comes alone.
+    for (const auto& [key, name] : llama_roles) {
+      const bool applies = vocabulary_.words != WordRules{} && ids_.contains(name);
+      if (applies) roles_.try_emplace(key, NamedToken{name});
+    }
     const std::string stand_in = has_end_of_text || !roles_.contains("eos_token")
                                      ? end_of_text_name
                                      : roles_["eos_token"].name;
@@ -257,8 +283,8 @@ class VocabularyReader {
   }
 
   VocabularyFile file_;
-  /// The tokenizer_config.json.
-  VocabularyFile config_;
+  /// The tokenizer.json and the tokenizer_config.json.
+  VocabularyFile whole_, config_;
   Vocabulary vocabulary_;
   /// Whether it comes from vocab.json and merges.txt.
   bool is_pair_ = true;
@@ -286,6 +312,9 @@ std::optional<Vocabulary> read_vocabulary(const ModelFiles& files) {
   if (!config || !reader.read_config(reader.open(*config))) {
     if (const auto roles = files("special_tokens_map.json")) reader.read_roles(reader.open(*roles));
     if (const auto added = files("added_tokens.json")) reader.read_added_list(reader.open(*added));
+  }
+  if (const auto chat = files("chat_template.jinja")) {
+    reader.read_chat_template(VocabularyFile(*chat).read());
   }
   return reader.finish();
 }

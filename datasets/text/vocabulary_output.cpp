@@ -4,7 +4,7 @@
 
 #include <millrace/base/detail/utf8.hpp>
 #include <millrace/datasets/net/cache_files.hpp>
-#include <millrace/datasets/text/vocabulary.hpp>
+#include <millrace/datasets/text/vocabulary_file.hpp>
 
 // The JSON is written directly, so that tokens stay in the order of their ids.
 
@@ -112,17 +112,30 @@ std::string tokenizer_members(const Vocabulary& vocabulary) {
     add_json_item(merges, ascii_json_string(merge_line(vocabulary, merge)));
   }
   const bool is_bpe = vocabulary.kind == TokenizerKind::bpe;
-  const char* byte_level =
-      R"({"type":"ByteLevel","add_prefix_space":false,"trim_offsets":true,"use_regex":true})";
+  const WordRules& words = vocabulary.words;
+  const WordSteps steps = is_bpe ? word_steps(words) : WordSteps{};
+  const bool has_unknown = !is_bpe || (words.split != WordSplit::gpt2 && !words.drops_controls);
   return fmt::format(
-      R"("version":"1.0","truncation":null,"padding":null,"added_tokens":[{}],"normalizer":null,)"
+      R"("version":"1.0","truncation":null,"padding":null,"added_tokens":[{}],"normalizer":{},)"
       R"("pre_tokenizer":{},"post_processor":{},"decoder":{},"model":{{"type":"BPE",)"
       R"("dropout":null,"unk_token":{},"continuing_subword_prefix":null,)"
-      R"("end_of_word_suffix":null,"fuse_unk":false,"vocab":{},"merges":[{}]}})",
-      added, is_bpe ? byte_level : "null", post_processor_json(vocabulary),
-      is_bpe ? byte_level : R"({"type":"Fuse"})",
-      is_bpe ? "null" : ascii_json_string(vocabulary.names[vocabulary.special.unknown]),
-      vocab_json(vocabulary), merges);
+      R"("end_of_word_suffix":null,"fuse_unk":{},{}"vocab":{},"merges":[{}]}})",
+      added, steps.normalizer, steps.pre_tokenizer, post_processor_json(vocabulary), steps.decoder,
+      has_unknown ? ascii_json_string(vocabulary.names[vocabulary.special.unknown]) : "null",
+      words.split == WordSplit::sentencepiece ? R"(true,"byte_fallback":true)" : "false",
+      words.ignores_merges ? R"("ignore_merges":true,)" : "", vocab_json(vocabulary), merges);
+}
+
+/// Whether vocab.json and merges.txt describe it. Transformers 5 rebuilds a `GPT2Tokenizer` from
+/// those alone, whatever tokenizer.json says.
+bool is_gpt2_tokenizer(const Vocabulary& vocabulary) {
+  return vocabulary.kind == TokenizerKind::bpe && vocabulary.words == WordRules{};
+}
+
+/// With a comma before it; empty for none.
+std::string chat_member(const Vocabulary& vocabulary) {
+  const std::string& text = vocabulary.chat_template;
+  return text.empty() ? "" : R"(,"chat_template":)" + ascii_json_string(text);
 }
 
 std::string tokenizer_config(const Vocabulary& vocabulary) {
@@ -133,16 +146,16 @@ std::string tokenizer_config(const Vocabulary& vocabulary) {
   }
   return fmt::format(
       R"({{"tokenizer_class":"{}",{},{},"clean_up_tokenization_spaces":false,)"
-      R"("model_input_names":["input_ids","attention_mask"],"added_tokens_decoder":{{{}}}}})",
-      vocabulary.kind == TokenizerKind::bpe ? "GPT2Tokenizer" : "PreTrainedTokenizerFast",
-      role_members(vocabulary), mark_flags(vocabulary), added);
+      R"("model_input_names":["input_ids","attention_mask"],"added_tokens_decoder":{{{}}}{}}})",
+      is_gpt2_tokenizer(vocabulary) ? "GPT2Tokenizer" : "PreTrainedTokenizerFast",
+      role_members(vocabulary), mark_flags(vocabulary), added, chat_member(vocabulary));
 }
 
 }  // namespace
 
 std::string vocabulary_text(const Vocabulary& vocabulary) {
-  return fmt::format(R"({{"special_tokens":{{{}}},{}}})", role_members(vocabulary),
-                     tokenizer_members(vocabulary));
+  return fmt::format(R"({{"special_tokens":{{{}}},{}{}}})", role_members(vocabulary),
+                     tokenizer_members(vocabulary), chat_member(vocabulary));
 }
 
 void save_vocabulary(const Vocabulary& vocabulary, const std::filesystem::path& folder) {
@@ -152,7 +165,7 @@ void save_vocabulary(const Vocabulary& vocabulary, const std::filesystem::path& 
   write("tokenizer.json", '{' + tokenizer_members(vocabulary) + '}');
   write("tokenizer_config.json", tokenizer_config(vocabulary));
   write("special_tokens_map.json", '{' + role_members(vocabulary) + '}');
-  if (vocabulary.kind != TokenizerKind::bpe) return;
+  if (!is_gpt2_tokenizer(vocabulary)) return;
   write("vocab.json", vocab_json(vocabulary));
   std::string lines = "#version: 0.2";
   for (const TokenMerge& merge : vocabulary.merges) lines += '\n' + merge_line(vocabulary, merge);

@@ -41,11 +41,13 @@ set(parsers
   datasets/text/data_files.cpp datasets/text/json_records.cpp datasets/text/nanogpt_meta.cpp
   datasets/text/text_reader.cpp datasets/text/token_file.cpp
   datasets/text/token_stream.cpp datasets/text/tokenizer_state.cpp
-  datasets/text/vocabulary_*.cpp datasets/text/windows.cpp
+  datasets/text/vocabulary_*.cpp datasets/text/windows.cpp datasets/text/word_rules.cpp
+  datasets/text/chat.cpp datasets/text/jinja*.cpp
   datasets/text/split_names.cpp datasets/tokenizer.cpp
   base/*.cpp base/detail/*.cpp devices/random.cpp
   devices/cpu/host_memory.cpp devices/shape.cpp devices/tensor.cpp
-  models/detail/safetensors_header.cpp models/gpt2.cpp models/gpt2_config.cpp
+  models/detail/safetensors_header.cpp models/gpt2.cpp models/gpt2_folder.cpp models/llama*.cpp
+  models/detail/model_config.cpp
   models/parameters.cpp models/safetensors.cpp devices/backend/library_folder.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers CONFIGURE_DEPENDS ${parsers})

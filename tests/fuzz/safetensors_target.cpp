@@ -4,6 +4,7 @@
 
 #include <millrace/models/detail/safetensors_header.hpp>
 #include <millrace/models/gpt2_folder.hpp>
+#include <millrace/models/llama_folder.hpp>
 #include <millrace/models/safetensors.hpp>
 
 #include "fuzz/target.hpp"
@@ -30,7 +31,8 @@ bool parse_weights(unsigned mode, std::string_view bytes) {
   if (mode % 4 == 0) parse_header_and_data(bytes);
   if (mode % 4 == 1) read_safetensors(as_file("input.safetensors", bytes));
   if (mode % 4 == 2) detail::parse_shard_names(bytes);
-  if (mode % 4 == 3) parse_gpt2_config(bytes);
+  if (mode % 8 == 3) parse_gpt2_config(bytes);
+  if (mode % 8 == 7) parse_llama_config(bytes);
   return true;
 }
 
@@ -43,18 +45,22 @@ std::string tensor_seed(const std::string& type, const std::string& shape, int b
 
 Inputs weight_seeds() {
   const std::string header = R"({"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}})";
-  return {with_mode(0, tensor_seed("F32", "2,1", 8)),
-          with_mode(0, tensor_seed("F16", "3", 6)),
-          with_mode(0, tensor_seed("BF16", "1,1,1", 2)),
-          with_mode(0, tensor_seed("F64", "", 8)),
-          with_mode(0, tensor_seed("F32", "0,4611686018", 0)),
-          with_mode(0, tensor_seed("I16", "1", 2)),
-          with_mode(0, tensor_seed("U8", "2,2", 4)),
-          with_mode(1, little_endian(header.size(), 8) + header + "abcd"),
-          with_mode(2, R"({"weight_map":{"a":"one.safetensors","b":"two.safetensors"}})"),
-          with_mode(3, R"({"model_type":"gpt2","n_embd":8,"n_head":2,"n_layer":1,"n_inner":32,)"
-                       R"("n_positions":4,"vocab_size":9,"layer_norm_epsilon":1e-5,)"
-                       R"("activation_function":"gelu_new","eos_token_id":8})")};
+  return {
+      with_mode(0, tensor_seed("F32", "2,1", 8)),
+      with_mode(0, tensor_seed("F16", "3", 6)),
+      with_mode(0, tensor_seed("BF16", "1,1,1", 2)),
+      with_mode(0, tensor_seed("F64", "", 8)),
+      with_mode(0, tensor_seed("F32", "0,4611686018", 0)),
+      with_mode(0, tensor_seed("I16", "1", 2)),
+      with_mode(0, tensor_seed("U8", "2,2", 4)),
+      with_mode(1, little_endian(header.size(), 8) + header + "abcd"),
+      with_mode(2, R"({"weight_map":{"a":"one.safetensors","b":"two.safetensors"}})"),
+      with_mode(3, R"({"model_type":"gpt2","n_embd":8,"n_head":2,"n_layer":1,"n_inner":32,)"
+                   R"("n_positions":4,"vocab_size":9,"layer_norm_epsilon":1e-5,)"
+                   R"("activation_function":"gelu_new","eos_token_id":8})"),
+      with_mode(7, R"({"model_type":"llama","hidden_size":8,"num_attention_heads":2,"head_dim":4,)"
+                   R"("rope_scaling":{"rope_type":"llama3","factor":8,"low_freq_factor":1,)"
+                   R"("high_freq_factor":4},"eos_token_id":[1,2]})")};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// How text and token files become a GPT-2's data.
+// How text and token files become a language model's data.
 
 #include <cmath>
 
@@ -11,14 +11,14 @@
 #include <millrace/datasets/text/data_files.hpp>
 #include <millrace/datasets/text/tokenizer_clues.hpp>
 #include <millrace/training/text.hpp>
-#include <millrace/training/text/gpt2_description.hpp>
+#include <millrace/training/text/language_description.hpp>
 #include <millrace/training/text/tokenizer_choice.hpp>
 
 namespace millrace::detail {
 namespace {
 
 TextData open_parts(const TextSource& source, const Tokenizer& tokenizer,
-                    const Gpt2Description& model) {
+                    const LanguageDescription& model) {
   TextOptions options{.context = static_cast<int>(model.context)};
   if (model.held_out < 1) {
     options.held_out_fraction = model.held_out;
@@ -54,9 +54,9 @@ bool has_bare_gpt2_ids(const TextSource& source, const std::string& option) {
   return !option.empty() || !clue_against(openai_gpt2, folder_of_tokens(source));
 }
 
-bool assumes_openai_tokenizer(const Gpt2Description& model) {
+bool assumes_openai_tokenizer(const LanguageDescription& model) {
   return model.tokenizer.empty() && model.tokenizer_doubt.empty() &&
-         openai_gpt2.fits(model.network.vocabulary);
+         openai_gpt2.fits(model.vocabulary());
 }
 
 bool openai_tokenizer_is_offline() {
@@ -89,11 +89,11 @@ Data data_of_text(const TextSource& source, const TextData& text) {
           .val_tokens = text.held_out_tokens};
 }
 
-Data open_gpt2_text(const std::function<std::string()>& download, const TrainOptions& options,
-                    const ModelDescription& weights) {
+Data open_language_text(Architecture architecture, const std::function<std::string()>& download,
+                        const TrainOptions& options, const ModelDescription& weights) {
   const Json& saved = json_of(weights);
   const LanguageOptions& language = options.language;
-  Gpt2Description model = describe_gpt2(options, saved);
+  LanguageDescription model = describe_language_model(architecture, options, saved);
   const TextSource source =
       text_source(options.data.empty() ? download() : options.data, language.text, options.reading);
   if (options.val_data.empty()) check_text_field_is_used(source);
@@ -104,26 +104,29 @@ Data open_gpt2_text(const std::function<std::string()>& download, const TrainOpt
                               : saved.is_null()
                                   ? tokenizer_for_data(language.tokenizer, source)
                                   : tokenizer_for_tuning(model, language.tokenizer, source);
-  if (saved.is_null()) model.network.vocabulary = tokenizer.size();
+  if (saved.is_null()) {
+    std::visit([&](auto& network) { network.vocabulary = tokenizer.size(); }, model.network);
+  }
   if (needs_only_ids) {
     notice("The ids are taken for GPT-2's; generate and export will fetch its tokenizer.");
   } else if (model.tokenizer.empty()) {
     model.tokenizer = tokenizer.to_text();
   }
   const TextData text = open_parts(source, tokenizer, model);
-  if (!saved.is_null() && Gpt2Description::from_json(saved).dialogues && !text.dialogues) {
+  if (!saved.is_null() && LanguageDescription::from_json(saved).dialogues && !text.dialogues) {
     notice("The saved model is of dialogues; without --dialogues it goes on as one of plain text.");
   }
   model.dialogues = text.dialogues;
+  model.chat = model.chat || (text.dialogues && tokenizer.has_chat_template());
   Data data = data_of_text(source, text);
   data.fingerprint = fingerprint_of_windows(text, model.context);
   data.model = described(model.to_json());
   return data;
 }
 
-Data open_gpt2_part(const std::function<std::string()>& download, const TrainOptions& options,
-                    const ModelDescription& saved, const std::string& stored, Part part) {
-  const auto model = Gpt2Description::from_json(json_of(saved));
+Data open_language_part(const std::function<std::string()>& download, const TrainOptions& options,
+                        const ModelDescription& saved, const std::string& stored, Part part) {
+  const auto model = LanguageDescription::from_json(json_of(saved));
   const bool is_own = options.data.empty();
   const std::string trained_on = is_own && stored == downloaded_data ? download() : stored;
   if (is_own && trained_on.empty()) throw InputError("name the text to score with --data");
@@ -158,14 +161,23 @@ DatasetPtr refuse_text_inputs(const TrainOptions& options, const ModelDescriptio
                    " app; use generate, or eval with --data");
 }
 
+DataSource language_source(Architecture architecture,
+                           const std::function<std::string()>& download) {
+  const auto placeholder = [architecture](const TrainOptions& options) {
+    return described(describe_language_model(architecture, options, {}).to_json());
+  };
+  return {std::bind_front(open_language_text, architecture, download),
+          std::bind_front(open_language_part, download), refuse_text_inputs, placeholder,
+          HoldOut::end_of_text};
+}
+
 }  // namespace
 }  // namespace millrace::detail
 
 millrace::DataSource millrace::gpt2_text_source(const std::function<std::string()>& download) {
-  const auto placeholder = [](const TrainOptions& options) {
-    return detail::described(detail::describe_gpt2(options, {}).to_json());
-  };
-  return {std::bind_front(detail::open_gpt2_text, download),
-          std::bind_front(detail::open_gpt2_part, download), detail::refuse_text_inputs,
-          placeholder, HoldOut::end_of_text};
+  return detail::language_source(detail::Architecture::gpt2, download);
+}
+
+millrace::DataSource millrace::llama_text_source(const std::function<std::string()>& download) {
+  return detail::language_source(detail::Architecture::llama, download);
 }

@@ -45,15 +45,16 @@ Tokenizer tokenizer_at(const std::filesystem::path& path) {
       !exists(RunFolder(path).config())) {
     return Tokenizer::load(path);
   }
-  return tokenizer_of_model(Gpt2Description::from_json(load_gpt2(path.string()).about.model));
+  return tokenizer_of_model(
+      LanguageDescription::from_json(load_language_model(path.string()).about.model));
 }
 
-Tokenizer fitted_to(const Gpt2Description& model, Tokenizer tokenizer) {
-  if (tokenizer.size() <= model.network.vocabulary) return tokenizer;
+Tokenizer fitted_to(const LanguageDescription& model, Tokenizer tokenizer) {
+  if (tokenizer.size() <= model.vocabulary()) return tokenizer;
   throw InputError(
       fmt::format("the tokenizer's vocabulary has {} tokens, but the model's only {}; use the "
                   "tokenizer that the model was trained with",
-                  tokenizer.size(), model.network.vocabulary));
+                  tokenizer.size(), model.vocabulary()));
 }
 
 void check_characters_are_known(const Tokenizer& tokenizer, const TextSource& source) {
@@ -110,14 +111,20 @@ Tokenizer tokenizer_for_data(const std::string& name, const TextSource& source) 
   return openai_tokenizer();
 }
 
-Tokenizer tokenizer_of_model(const Gpt2Description& model) {
+Tokenizer tokenizer_of_model(const LanguageDescription& model) {
   if (!model.tokenizer.empty()) {
     return fitted_to(model, Tokenizer::from_text(model.tokenizer, "the saved model's tokenizer"));
   }
-  const std::string doubt = openai_gpt2.fits(model.network.vocabulary)
+  if (model.is_llama() && !model.tokenizer_doubt.empty()) {
+    throw InputError(
+        "the saved model has no tokenizer; put its tokenizer.json beside its config.json, or in "
+        "train name it with --tokenizer. AutoTokenizer.from_pretrained(FOLDER).save_pretrained("
+        "FOLDER) makes one from a tokenizer.model");
+  }
+  const std::string doubt = openai_gpt2.fits(model.vocabulary())
                                 ? model.tokenizer_doubt
                                 : fmt::format("its vocabulary has {} tokens and OpenAI's {}",
-                                              model.network.vocabulary, openai_gpt2.size);
+                                              model.vocabulary(), openai_gpt2.size);
   if (doubt.empty()) return openai_tokenizer();
   throw InputError(fmt::format(
       "the saved model has no tokenizer, and OpenAI's cannot be assumed, because {}; put its "
@@ -135,7 +142,7 @@ void check_tokens_fit_model(const Tokenizer& tokenizer, const TextSource& source
                          advice);
 }
 
-Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& name,
+Tokenizer tokenizer_for_tuning(const LanguageDescription& model, const std::string& name,
                                const TextSource& source) {
   if (model.tokenizer.empty() && !name.empty()) {
     return fitted_to(model, tokenizer_for_data(name, source));

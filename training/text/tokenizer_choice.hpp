@@ -5,7 +5,7 @@
 #include <string>
 
 #include <millrace/datasets/text_data.hpp>
-#include <millrace/training/text/gpt2_description.hpp>
+#include <millrace/training/text/language_description.hpp>
 
 namespace millrace::detail {
 
@@ -21,7 +21,7 @@ std::string kind_name(const Tokenizer& tokenizer);
 Tokenizer tokenizer_for_data(const std::string& name, const TextSource& source);
 
 /// The stored one, else OpenAI's if the vocabulary has its size and nothing speaks against it.
-Tokenizer tokenizer_of_model(const Gpt2Description& model);
+Tokenizer tokenizer_of_model(const LanguageDescription& model);
 
 /// Refuses token files that store no tokenizer, if what lies beside them speaks against the
 /// model's. The message ends in `advice`.
@@ -29,7 +29,7 @@ void check_tokens_fit_model(const Tokenizer& tokenizer, const TextSource& source
                             const char* advice);
 
 /// To go on training `model`. Refuses an option or a text that needs another vocabulary.
-Tokenizer tokenizer_for_tuning(const Gpt2Description& model, const std::string& name,
+Tokenizer tokenizer_for_tuning(const LanguageDescription& model, const std::string& name,
                                const TextSource& source);
 
 }  // namespace millrace::detail

@@ -107,7 +107,7 @@ TEST_CASE_METHOD(OutsideGpt2, "a run of version 1 resumes with the tokenizer tha
   write_byte_tokenizer("ids");
   const std::string name = millrace_ / "ids";
   const Tokenizer unmarked = Tokenizer::load(name);
-  const detail::Gpt2Description model{.tokenizer = unmarked.to_text()};
+  const detail::LanguageDescription model{.tokenizer = unmarked.to_text()};
   write_marking_tokenizer("ids");
   write_text(millrace_ / "ids/train.bin", repeated(std::string("\1\0\2\0", 4), 100));
   const TextSource source{.path = millrace_ / "ids/train.bin"};

@@ -1,0 +1,41 @@
+// The `llama` app: a Llama-style language model, from scratch or from Hugging Face.
+#include <millrace/apps/language.hpp>
+#include <millrace/apps/train.hpp>
+#include <millrace/training/text.hpp>
+
+namespace millrace {
+namespace {
+
+Flow<Step> wire_llama(Graph& graph, const Run& run) {
+  return wire_language(graph, run, llama(llama_options(run)), {"*norm.weight"});
+}
+
+void complete_llama(TrainOptions& options, DeviceKind kind, const ModelDescription& saved) {
+  choose_language_size(options, kind, saved);
+  if (!saved.empty() && options.dropout == 0 && !options.given.contains("dropout")) {
+    options.dropout = saved.get<double>("latest/dropout");
+  }
+  if (options.optimizer == "adamw" && !options.weight_decay) options.weight_decay = 0.1;
+  choose_language_rate(options, llama_options(options, saved).width);
+}
+
+}  // namespace
+
+App llama_app() {
+  TrainOptions adamw = language_recipe();
+  adamw.recipe = adamw.optimizer = "adamw";
+  adamw.beta2 = 0.95;
+  adamw.clip_norm = 1;
+  return {.name = "llama",
+          .about = "A Llama-style language model, new or from Hugging Face",
+          .example = "--data chats.jsonl --init hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+          .recipes = {adamw},
+          .options = llama_flags,
+          .data = llama_text_source(tiny_shakespeare),
+          .wire = wire_llama,
+          .complete = complete_llama,
+          .eval_batch_size = language_eval_batch,
+          .weights = llama_weights()};
+}
+
+}  // namespace millrace

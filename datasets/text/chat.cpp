@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include <millrace/base/detail/json.hpp>
+#include <millrace/base/detail/text.hpp>
+#include <millrace/base/error.hpp>
+#include <millrace/datasets/text/chat.hpp>
+#include <millrace/datasets/text/jinja.hpp>
+#include <millrace/datasets/text/tokenizer_state.hpp>
+
+namespace millrace {
+namespace detail {
+namespace {
+using Json = nlohmann::json;
+
+/// Starts a line that holds a whole conversation, as a JSON string. It is ASCII's record separator.
+constexpr char whole_chat_mark = '\x1e';
+
+std::string chat_text(const Tokenizer& tokenizer, Json messages, bool awaits_answer) {
+  const Vocabulary& vocabulary = tokenizer.state().vocabulary;
+  Json variables{{"add_generation_prompt", awaits_answer}, {"tools", {}}, {"documents", {}}};
+  variables["messages"] = std::move(messages);
+  for (const TokenRole& role : token_roles) {
+    variables[role.key] = vocabulary.names[vocabulary.special.*role.id];
+  }
+  for (const auto& [key, id] : vocabulary.other_roles) variables[key] = vocabulary.names[id];
+  try {
+    std::string text = render_jinja(vocabulary.chat_template, std::move(variables));
+    if (text.empty()) throw InputError("gives no text");
+    return text;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format(
+        "the tokenizer's chat template {}; write the conversation out as plain text in the "
+        "model's format",
+        error.what()));
+  }
+}
+
+Json chat_message(const Json& role, const Json& content) {
+  return {{"role", role == "human" ? Json("user")
+                   : role == "gpt" ? Json("assistant")
+                                   : role},
+          {"content", content}};
+}
+
+}  // namespace
+
+std::string chat_document(const Tokenizer& tokenizer, Json messages, bool dialogues) {
+  for (Json& message : messages) {
+    const char* content = message.contains("content") ? "content" : "value";
+    message.update(chat_message(message[message.contains("role") ? "role" : "from"],
+                                message.value(content, Json())));
+  }
+  std::string text = chat_text(tokenizer, std::move(messages), false);
+  if (dialogues) return whole_chat_mark + Json(text).dump();
+  const std::string start = tokenizer.decode(tokenizer.document_marks().start);
+  return text.starts_with(start) ? text.substr(start.size()) : text;
+}
+
+std::vector<std::string> chats_in_lines(const Tokenizer& tokenizer, std::string_view text) {
+  std::vector<std::string> chats;
+  Json messages;
+  const auto end_chat = [&] {
+    if (!messages.empty())
+      chats.push_back(chat_text(tokenizer, std::exchange(messages, {}), false));
+  };
+  for (std::size_t at = 0, end = 0; at < text.size(); at = end + 1) {
+    end = std::min(text.find('\n', at), text.size());
+    const std::string_view line = text.substr(at, end - at);
+    const Json whole = line.starts_with(whole_chat_mark) ? json_or_null(line.substr(1)) : Json();
+    if (whole.is_string() || trimmed(line).empty()) {
+      end_chat();
+      if (whole.is_string()) chats.push_back(whole);
+    } else {
+      messages.push_back(chat_message(messages.size() % 2 == 0 ? "user" : "assistant", line));
+    }
+  }
+  end_chat();
+  return chats;
+}
+
+}  // namespace detail
+
+std::string Tokenizer::chat_prompt(const std::vector<ChatMessage>& messages) const {
+  if (!has_chat_template()) throw InputError("the tokenizer has no chat template");
+  nlohmann::json list = nlohmann::json::array();
+  for (const auto& [role, content] : messages) list.push_back(detail::chat_message(role, content));
+  return detail::chat_text(*this, std::move(list), true);
+}
+
+}  // namespace millrace
