@@ -38,6 +38,7 @@ STILL = "--augment none --flip 0 --erase 0"
 # docs/internals/cuda-testing.md has the measurements behind the bounds.
 LESSONS = {
     "gpt2": Lesson(2, 128, 1e-5, 0.01),
+    "llama": Lesson(2, 128, 1e-5, 0.01),
     "imagenet": Lesson(8, 176, 3e-4, 0.01, f"{STILL} --min-crop-area 1"),
     "vit": Lesson(8, 128, 1e-6, 0.01, f"{STILL} --min-crop-area 1"),
     "cifar": Lesson(32, 32, 1e-5, 0.04, f"{STILL} --crop-padding 0"),

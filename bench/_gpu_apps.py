@@ -13,6 +13,10 @@ class App:
     width: int = 0  # in place of the model's own
     dropout: float = 0
 
+    @property
+    def is_text(self) -> bool:
+        return self.name in ("gpt2", "llama")
+
     def options(self) -> list[object]:
         by_app: dict[str, list[object]] = {
             "mnist": ["--optimizer", "adamw"],
@@ -20,6 +24,7 @@ class App:
             "vit": ["--recipe", "vit", "--image-size", self.size, "--clip-norm", 0],
             "imagenet": ["--recipe", "sgd", "--image-size", self.size, "--lr", 1e-4],
             "gpt2": ["--context", self.size, "--dropout", self.dropout],
+            "llama": ["--context", self.size, "--key-heads", 1 if self.width else 4, "--clip-norm", 0],
         }
         own = by_app.get(self.name, []) + (["--width", self.width] if self.width else [])
         app = "imagenet" if self.name == "vit" else self.name
@@ -39,6 +44,7 @@ APPS = [
     App("gpt2", "small", 16, 1024, 50_257),
     App("imagenet", "resnet50", 256, 176, 1000),
     App("vit", "vit-base", 128, 224, 1000),
+    App("llama", "small", 16, 1024, 50_257),
     App("cifar", "resnet18", 128, 32, 10),
     App("mnist", "mlp", 100),
     App("regression", "linear", 64),
@@ -47,6 +53,7 @@ TINY_APPS = [
     App("gpt2", "nano", 1, 8, 50, width=32),
     App("imagenet", "resnet18", 4, 64, 10, width=4),
     App("vit", "vit-tiny", 4, 16, 10, width=24),
+    App("llama", "nano", 1, 8, 50, width=32),
     App("cifar", "resnet18", 4, 32, 10, width=4),
     App("mnist", "mlp", 4),
     App("regression", "linear", 4),
@@ -54,8 +61,8 @@ TINY_APPS = [
 
 
 def fitted(app: App, gib: float) -> App:
-    """PyTorch's GPT-2 keeps its logits several times over, 0.7 GB for each sequence."""
-    return replace(app, share=min(app.share, 8)) if app.name == "gpt2" and gib < 30 else app
+    """PyTorch keeps a language model's logits several times over, 0.7 GB for each sequence."""
+    return replace(app, share=min(app.share, 8)) if app.is_text and gib < 30 else app
 
 
 def with_dropout(apps: list[App]) -> list[App]:

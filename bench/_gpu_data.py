@@ -112,7 +112,7 @@ class Data:
     def write(self, app: App, count: int, as_jpeg: bool) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.commands.scratch))
         data = folder / app.name
-        if app.name == "gpt2":
+        if app.is_text:
             write_tokens(data, app, count)
         elif app.name == "cifar":
             write_cifar(data, count)

@@ -130,7 +130,7 @@ def time_peer(session: Session, python: str, app: App, mode: str, row: Row) -> N
     seconds = math.inf if mode == "compiled" else 4 * given.patience
     answer = session.commands.run(row.name, command, seconds).check().json()
     row.rate = answer["rate"]
-    row.text = f"{row.rate:,.0f} {'tokens' if app.name == 'gpt2' else 'samples'}/s"
+    row.text = f"{row.rate:,.0f} {'tokens' if app.is_text else 'samples'}/s"
     row.text += f" in {answer['precision']}, with PyTorch {answer['version']}"
 
 

@@ -100,7 +100,7 @@ class Replicas:
 
     def time_peer(self, count: int) -> Result:
         command = peer(
-            "torch_gpt2.py",
+            "torch_language.py",
             *["train", self.scratch / "model", "--device", "cpu"],
             *["--batch-size", count * SEQUENCES_A_REPLICA, "--steps", self.steps],
             *["--warm-up", WARM_UP, "--prompt", "", "--new-tokens", 0],

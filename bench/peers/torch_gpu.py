@@ -40,13 +40,25 @@ def language_model(given: argparse.Namespace) -> tuple[Any, Any, Any]:
     # Padded as Millrace's is: an odd width keeps the largest products off the fastest kernels.
     multiple = 64 if given.classes > 1024 else 8
     padded = -(-given.classes // multiple) * multiple
+    ids = torch.randint(given.classes, (given.batch_per_device, given.size))
+    if given.app == "llama":
+        key_heads, mlp_width = {"nano": (1, 352), "small": (4, 2048)}[given.model]
+        llama = transformers.LlamaConfig(
+            vocab_size=padded,
+            num_hidden_layers=layers,
+            num_attention_heads=heads,
+            num_key_value_heads=key_heads,
+            hidden_size=width,
+            intermediate_size=mlp_width,
+            tie_word_embeddings=True,
+        )
+        return transformers.LlamaForCausalLM(llama), ids, ids
     config = transformers.GPT2Config(
         vocab_size=padded,
         activation_function="gelu_pytorch_tanh",  # GPT-2's GELU, as one kernel
         **sizes,
         **dropout,
     )
-    ids = torch.randint(given.classes, (given.batch_per_device, given.size))
     return transformers.GPT2LMHeadModel(config), ids, ids
 
 
@@ -77,7 +89,8 @@ def main() -> None:
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
-    is_text, is_small = given.app == "gpt2", given.app in ("regression", "mnist", "cifar")
+    is_text = given.app in ("gpt2", "llama")
+    is_small = given.app in ("regression", "mnist", "cifar")
     model, inputs, targets = (
         part.to(device) for part in (language_model if is_text else classifier)(given)
     )

@@ -51,11 +51,15 @@ add_test(NAME checkpoint_loads_in_pytorch COMMAND sh -c
 set_tests_properties(checkpoint_loads_in_pytorch PROPERTIES LABELS peers TIMEOUT 300 SKIP_RETURN_CODE 4)
 
 target_sources(program_test PRIVATE gpt2_test.cpp hang_test.cpp profile_test.cpp report_test.cpp
-                                    tuning_test.cpp)
+                                    llama_test.cpp tuning_test.cpp)
 add_test(NAME gpt2_is_that_of_hugging_face COMMAND sh -c
   [["${MILLRACE_PEERS_PYTHON:?must name a Python with transformers}" -B "$0" "$1"]]
   ${CMAKE_CURRENT_SOURCE_DIR}/gpt2_peer_test.py $<TARGET_FILE:millrace_cli>)
-set_tests_properties(gpt2_is_that_of_hugging_face PROPERTIES
+add_test(NAME llama_is_that_of_hugging_face COMMAND sh -c
+  [["${MILLRACE_PEERS_PYTHON:?must name a Python with transformers}" -B "$0" "$@"]]
+  ${CMAKE_CURRENT_SOURCE_DIR}/llama_peer_test.py $<TARGET_FILE:millrace_cli>
+  $<TARGET_FILE:language_driver>)
+set_tests_properties(gpt2_is_that_of_hugging_face llama_is_that_of_hugging_face PROPERTIES
   LABELS peers TIMEOUT 900 SKIP_RETURN_CODE 4)
 
 foreach(reader browser tensorboard)
@@ -75,7 +79,7 @@ set_tests_properties(finetuning_reaches_the_probe PROPERTIES
 if(MILLRACE_HAS_CUDA)
   add_test(NAME gpu_benchmark_runs_on_the_mocks COMMAND sh -c
     [["${MILLRACE_PEERS_PYTHON:?must name a Python with PyTorch}" -B "$0" "$@"]]
-    ${PROJECT_SOURCE_DIR}/bench/gpu.py --tiny --cases [streams] --apps cifar gpt2 --modes eager
+    ${PROJECT_SOURCE_DIR}/bench/gpu.py --tiny --cases [streams] --apps cifar gpt2 llama --modes eager
     --peer-device cpu --seconds 0.1)
   set(mocked MILLRACE_PROGRAM=$<TARGET_FILE:millrace_cli> MILLRACE_DOUBLES_DEVICES=2
               MILLRACE_CUDA_BACK_END=$<TARGET_FILE:millrace_cuda_mocked>)

@@ -150,6 +150,7 @@ TEST_CASE_METHOD(Forecasts, "CPU replicas allocate what was forecast") {
       "--precision fp16 --accumulate 2 --devices cpu",
       "cifar -d photos --model vit-tiny --layers 3 -b 16 --recompute --devices cpu:2",
       "gpt2 -d short.txt --devices cpu",
+      "llama -d short.txt --key-heads 2 --tie-embeddings no --devices cpu",
       "gpt2 -d short.txt --recompute --precision bf16 --optimizer rmsprop --devices cpu:2"));
 }
 
@@ -163,6 +164,7 @@ TEST_CASE_METHOD(Forecasts, "mocked GPUs allocate what was forecast") {
       "imagenet -d photos --width 16 -b 128 --accumulate 2 --reduce-precision bf16 --sync-bn "
       "--devices cuda:0,1",
       "imagenet -d photos --model vit-tiny --layers 2 -b 32 --devices cuda:0",
+      "llama -d text.txt --model nano --layers 2 --key-heads 2 -b 64 --no-eval --devices cuda:0",
       "gpt2 -d text.txt --model nano --layers 2 -b 64 --val-split 9000 --devices cuda:0",
       "gpt2 -d text.txt --model nano --layers 2 -b 64 --no-eval --precision fp32 --recompute "
       "--devices cuda:0"));

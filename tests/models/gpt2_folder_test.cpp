@@ -17,14 +17,6 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-bool are_equal(const Weights& left, const Weights& right) {
-  return std::ranges::equal(
-      left, right, [](const Weights::value_type& a, const Weights::value_type& b) {
-        return a.first == b.first && a.second.shape == b.second.shape &&
-               std::ranges::equal(a.second.span<float>(), b.second.span<float>());
-      });
-}
-
 struct TinyFolder {
   TinyFolder() { write_gpt2_folder(folder.path(), content); }
 

@@ -12,34 +12,17 @@
 #include "devices/support/test_devices.hpp"
 #include "fixtures/closeness.hpp"
 #include "fixtures/fixture.hpp"
-#include "models/tiny_gpt2.hpp"
-#include "stages/convnets.hpp"
+#include "models/language_steps.hpp"
 
 namespace millrace::testing {
 namespace {
 
 constexpr Tolerance f32_rounding{2e-6, 2e-6};
-const std::vector<std::int64_t> recorded_lengths{12, 1, 7, 2, 11};
 constexpr std::int64_t recorded_targets = 33;
 
-// Each epoch is one step. After the first, the velocity is the gradient.
 Experiment one_step(const Gpt2Options& options = tiny_gpt2,
                     const std::vector<std::int64_t>& lengths = recorded_lengths) {
-  const auto example = [lengths](const Ticket& ticket, std::int64_t row) {
-    const std::int64_t length = lengths[row];
-    const auto ids = tiny_gpt2_tokens(std::max<std::int64_t>(ticket.epoch, 1), row, length + 1);
-    Example made{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
-    made.input.resize(tiny_gpt2.context, 0);
-    made.target.resize(tiny_gpt2.context, -1);
-    return made;
-  };
-  return {.training = {.model = gpt2(options),
-                       .optimizer = Sgd{.lr = 0.1, .momentum = 0.9},
-                       .bucket_bytes = 1024,
-                       .initial = ModelState{tiny_gpt2_weights(options)}},
-          .size = std::ssize(lengths),
-          .example = example,
-          .sampling = {.batch_size = std::ssize(lengths), .saves_each_epoch = false}};
+  return language_step(gpt2(options), lengths);
 }
 
 Gpt2Options with_dropout(bool recompute = false) {
@@ -47,10 +30,6 @@ Gpt2Options with_dropout(bool recompute = false) {
   options.dropout = 0.25F;
   options.recompute = recompute;
   return options;
-}
-
-const Weights& gradients_of(const Outcome& outcome) {
-  return outcome.last.optimizer->slots.begin()->second;
 }
 
 std::vector<float> all_gradients(const Outcome& outcome) {

@@ -8,7 +8,7 @@ target_sources(millrace_device_tests PRIVATE
 target_link_libraries(millrace_device_tests PRIVATE millrace_graph_rig)
 
 foreach(replicas 1 3)
-  add_test(NAME training_on_${replicas}_replicas COMMAND millrace_device_tests [training],[convnets])
+  add_test(NAME training_on_${replicas}_replicas COMMAND millrace_device_tests [training],[convnets],[llama])
   set_tests_properties(training_on_${replicas}_replicas PROPERTIES
     TIMEOUT 900 ENVIRONMENT MILLRACE_TEST_DEVICES=cpu:${replicas})
 endforeach()

@@ -9,7 +9,7 @@ millrace_share_precompiled(millrace_test_support millrace_texts)
 
 millrace_test(text_test
   SOURCES documents_test.cpp text_data_test.cpp text_folders_test.cpp text_reader_test.cpp
-          token_files_test.cpp tokenizer_settings_test.cpp tokenizer_test.cpp
+          llama_tokenizers_test.cpp token_files_test.cpp tokenizer_settings_test.cpp tokenizer_test.cpp
   LIBRARIES millrace_texts)
 target_compile_definitions(text_test PRIVATE PRINT_TOKENS="$<TARGET_FILE:print_tokens>")
 add_dependencies(text_test print_tokens)
@@ -25,5 +25,9 @@ add_test(NAME text_shards_give_the_ids_of_hugging_face COMMAND sh -c
 add_test(NAME tokens_are_those_of_hugging_face COMMAND sh -c
   [["${MILLRACE_PEERS_PYTHON:?must name a Python with transformers}" -B "$0" "$1"]]
   ${CMAKE_CURRENT_SOURCE_DIR}/tokenizer_peer_test.py $<TARGET_FILE:print_tokens>)
+add_test(NAME llama_tokens_are_those_of_hugging_face COMMAND sh -c
+  [["${MILLRACE_PEERS_PYTHON:?must name a Python with transformers}" -B "$0" "$1"]]
+  ${CMAKE_CURRENT_SOURCE_DIR}/llama_tokenizers_peer_test.py $<TARGET_FILE:print_tokens>)
 set_tests_properties(tokens_are_those_of_hugging_face text_shards_give_the_ids_of_hugging_face
+  llama_tokens_are_those_of_hugging_face
   PROPERTIES LABELS peers TIMEOUT 600 SKIP_RETURN_CODE 4)

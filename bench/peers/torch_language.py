@@ -1,4 +1,4 @@
-"""Training steps or greedy generation of Hugging Face's GPT-2, set up for speed. Prints JSON."""
+"""Training steps or greedy generation of a model in Transformers, set up for speed. Prints JSON."""
 
 import argparse
 import json
@@ -29,7 +29,7 @@ def training_rate(model: Any, given: argparse.Namespace) -> float:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
     shared = torch_ranks.wrap(model)
     forward = torch.compile(shared, dynamic=False) if given.compile else shared
-    shape = (given.batch_size // torch_ranks.SIZE, model.config.n_positions)
+    shape = (given.batch_size // torch_ranks.SIZE, model.config.max_position_embeddings)
     ids = torch.randint(model.config.vocab_size, shape, device=model.device)
 
     def train(steps: int) -> None:
@@ -77,7 +77,7 @@ def main() -> None:
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
 
-    model = transformers.GPT2LMHeadModel.from_pretrained(given.folder, attn_implementation="sdpa")
+    model = transformers.AutoModelForCausalLM.from_pretrained(given.folder, attn_implementation="sdpa")
     measure = training_rate if given.task == "train" else generation_rate
     rate = measure(model.to(device), given)
     torch_ranks.finish({"rate": rate, "version": transformers.__version__})
