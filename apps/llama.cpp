@@ -28,7 +28,7 @@ App llama_app() {
   adamw.clip_norm = 1;
   return {.name = "llama",
           .about = "A Llama-style language model, new or from Hugging Face",
-          .example = "--data chats.jsonl --init hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+          .example = "--data notes.txt --init hf:HuggingFaceTB/SmolLM2-135M-Instruct",
           .recipes = {adamw},
           .options = llama_flags,
           .data = llama_text_source(tiny_shakespeare),

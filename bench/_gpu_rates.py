@@ -141,7 +141,7 @@ def time_pytorch(session: Session) -> None:
         return
     apps = session.apps()
     # The large models come first, in both modes: their ratios matter most.
-    for some in [apps[:2], apps[2:] + with_dropout(apps)]:
+    for some in [apps[:4], apps[4:] + with_dropout(apps)]:
         for count in sorted({1, session.cards()}):
             for mode in session.given.modes:
                 for app in some:
