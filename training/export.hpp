@@ -16,9 +16,9 @@ struct ExportOptions {
 };
 
 /// `millrace export`: writes the weights as a safetensors file with PyTorch's names. The file also
-/// describes the model, so that `--from` and `--init` take it back whole. A GPT-2 or a Llama becomes a
-/// Hugging Face folder with its tokenizer, and a ViT with its image processor, unless `to` ends in
-/// .safetensors. The model is of one of `apps`.
+/// describes the model, so that `--from` and `--init` take it back whole. A GPT-2 or a Llama
+/// becomes a Hugging Face folder with its tokenizer, and a ViT with its image processor, unless
+/// `to` ends in .safetensors. The model is of one of `apps`.
 void export_model(const std::vector<App>& apps, const ExportOptions& options);
 
 }  // namespace millrace

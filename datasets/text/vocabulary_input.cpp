@@ -239,12 +239,13 @@ class VocabularyReader {
     if (is_pair_ && adds_start_ && !has_end_of_text && !roles_.contains("bos_token")) {
       config_.damaged("sets add_bos_token, but names no bos_token");
     }
+    const bool is_of_llama = vocabulary_.words != WordRules{};
     // What Llama's tokenizers call these roles, for a tokenizer.json that comes alone.
     for (const auto& [key, name] : llama_roles) {
-      const bool applies = vocabulary_.words != WordRules{} && ids_.contains(name);
+      const bool applies = is_of_llama && ids_.contains(name) && added_.contains(ids_[name]);
       if (applies) roles_.try_emplace(key, NamedToken{name});
     }
-    const std::string stand_in = has_end_of_text || !roles_.contains("eos_token")
+    const std::string stand_in = (has_end_of_text && !is_of_llama) || !roles_.contains("eos_token")
                                      ? end_of_text_name
                                      : roles_["eos_token"].name;
     for (const TokenRole& role : token_roles) {
