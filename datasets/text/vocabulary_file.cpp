@@ -102,6 +102,13 @@ std::int64_t json_id(const nlohmann::json& json) {
   return json.is_number_integer() ? json.get<std::int64_t>() : -1;
 }
 
+std::string default_chat_template(const Json& json) {
+  for (const Json& named : json) {
+    if (json_member(named, "name") == "default") return json_text(json_member(named, "template"));
+  }
+  return json_text(json);
+}
+
 DocumentMarks read_post_processor(const Json& processor, std::int64_t size,
                                   const VocabularyFile& file) {
   if (json_text(json_member(processor, "type")) != "Sequence")

@@ -50,6 +50,9 @@ std::int64_t json_id(const nlohmann::json& json);
 DocumentMarks read_post_processor(const nlohmann::json& processor, std::int64_t size,
                                   const VocabularyFile& file);
 
+/// From a text, or from a list of them with names. Empty if there is none.
+std::string default_chat_template(const nlohmann::json& json);
+
 // These are in vocabulary_words.cpp.
 
 /// From a whole tokenizer.json. Empty for one of characters.

@@ -125,13 +125,8 @@ class VocabularyReader {
     return json.contains("added_tokens_decoder");
   }
 
-  /// A text, or a list of them with names.
   void read_chat_template(const Json& json) {
-    if (json.is_string()) vocabulary_.chat_template = json;
-    for (const Json& named : json) {
-      if (json_member(named, "name") != "default") continue;
-      vocabulary_.chat_template = json_text(json_member(named, "template"));
-    }
+    if (!json.is_null()) vocabulary_.chat_template = default_chat_template(json);
   }
 
   void read_roles(const Json& json) {
