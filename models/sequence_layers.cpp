@@ -1,3 +1,4 @@
+#include <memory>
 #include <utility>
 
 #include <fmt/format.h>
@@ -60,6 +61,24 @@ Value add_branch(Tape& tape, const Value& trunk, const Branch& branch) {
 Branch add_branch_ahead(Tape& tape, Value& trunk, const Branch& branch) {
   trunk = Terms(trunk, branch).record(tape, sum_of(tape, trunk, branch), false);
   return {.bias = branch.bias, .dropout = branch.dropout};
+}
+
+Branch run_blocks(Tape& tape, Value& trunk, int layers, bool recompute,
+                  const BlockFunction& block) {
+  Branch branch;
+  for (int layer = 0; layer < layers; ++layer) {
+    if (recompute && tape.is_training()) {
+      const auto next = std::make_shared<Branch>();  // The segment outlives this call.
+      trunk = tape.recompute(trunk, [block, layer, branch, next](Tape& on, Value x) {
+        *next = add_branch_ahead(on, x, block(on, layer, x, branch));
+        return x;
+      });
+      branch = *next;
+    } else {
+      branch = block(tape, layer, trunk, std::move(branch));
+    }
+  }
+  return branch;
 }
 
 Embedding::Embedding(Parameters& parameters, const std::string& tokens,

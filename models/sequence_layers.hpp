@@ -3,6 +3,7 @@
 // The layers of transformers. Activations are [samples, length, width].
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include <millrace/models/layers.hpp>
@@ -49,6 +50,13 @@ Value add_branch(Tape& tape, const Value& trunk, const Branch& branch);
 /// Replaces `trunk` with that sum, but leaves the bias's gradient to the `after_adding` that gets
 /// the result. It then has the same bits as if that had added the branch too.
 Branch add_branch_ahead(Tape& tape, Value& trunk, const Branch& branch);
+
+/// Adds `branch` and its own first branches to `trunk`, and returns its last one.
+using BlockFunction = std::function<Branch(Tape& tape, int layer, Value& trunk, Branch branch)>;
+
+/// Runs `block` for each layer in turn, and returns the last one's branch. With `recompute`, a
+/// training pass keeps only their inputs, and calls a copy of `block` again in backward.
+Branch run_blocks(Tape& tape, Value& trunk, int layers, bool recompute, const BlockFunction& block);
 
 /// A norm over the last axis, computed in f32 with f32 parameters.
 class RowNorm {

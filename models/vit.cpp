@@ -1,7 +1,6 @@
 // In shapes, N is the samples, G the patches along a side, P a patch's side, T = 1 + G * G the
 // tokens, and W the width.
 
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -110,19 +109,10 @@ Model vit(const VitOptions& options) {
   model.forward = [=](Tape& tape, const Value& images) {
     Value trunk = embedding(tape, normalize_images(tape, images, options.input));  // [N, T, W]
     trunk = dropout(tape, trunk, options.dropout);
-    Branch branch;
-    for (int layer = 0; layer + 1 < options.layers; ++layer) {
-      if (options.recompute && tape.is_training()) {
-        const auto next = std::make_shared<Branch>();  // The segment outlives this call.
-        trunk = tape.recompute(trunk, [block = blocks[layer], branch, next](Tape& on, Value x) {
-          *next = add_branch_ahead(on, x, block(on, x, branch));
-          return x;
-        });
-        branch = *next;
-      } else {
-        branch = blocks[layer](tape, trunk, std::move(branch));
-      }
-    }
+    Branch branch = run_blocks(tape, trunk, options.layers - 1, options.recompute,
+                               [blocks](Tape& on, int layer, Value& x, Branch last) {
+                                 return blocks[layer](on, x, std::move(last));
+                               });
     // The head reads the class token alone, and after the last attention no other can reach it.
     branch = blocks.back()(tape, trunk, std::move(branch), true);
     return head(tape, flatten(tape, norm.after_adding(tape, trunk, branch)));  // [N, classes]

@@ -6,20 +6,10 @@ namespace millrace::detail {
 
 Branch Decoder::run_blocks(Tape& tape, int layers, bool recompute, Value& trunk,
                            const KeyValueCache& cache) const {
-  Branch branch;
-  for (int layer = 0; layer < layers; ++layer) {
-    if (recompute && tape.is_training()) {
-      const auto next = std::make_shared<Branch>();  // The segment outlives this call.
-      trunk = tape.recompute(trunk, [this, layer, branch, next](Tape& on, Value x) {
-        *next = add_branch_ahead(on, x, run_block(on, layer, x, branch, {}));
-        return x;
-      });
-      branch = *next;
-    } else {
-      branch = run_block(tape, layer, trunk, std::move(branch), cache);
-    }
-  }
-  return branch;
+  return millrace::run_blocks(tape, trunk, layers, recompute,
+                              [this, cache](Tape& on, int layer, Value& x, Branch branch) {
+                                return run_block(on, layer, x, std::move(branch), cache);
+                              });
 }
 
 Model DecoderPlan::model() const {
