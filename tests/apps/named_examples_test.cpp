@@ -24,14 +24,17 @@ TEST_CASE("the U-Net example learns its masks, and predicts them") {
   CHECK_THAT(unet("eval --from run").out, ContainsSubstring("(36864 pixels)"));
   unet.check_refused("eval --from run --mistakes page.html", "need one class for each sample");
 
-  write_text(unet / "new.txt", "1000\n1001\n");
-  const Json predicted = unet("predict --from run new.txt --json").json().at(1);
-  const std::vector<int> mask = predicted["mask"]["values"];
-  CHECK(predicted["mask"]["shape"] == Json{24, 24});
-  CHECK(predicted["label"] == "background");
-  const auto of_square = std::ranges::count(mask, 2);
-  CHECK(std::abs(of_square - (8 * 8)) <= 8);
-  CHECK(predicted["probabilities"][2] == static_cast<double>(of_square) / (24 * 24));
+  write_text(unet / "new.txt", "1000 1001 1002 1003 1004 1005 1006 1007 1008\n");
+  std::vector<std::int64_t> squares;
+  for (const Json& predicted : unet("predict --from run new.txt --json").json()) {
+    const std::vector<int> mask = predicted["mask"]["values"];
+    squares.push_back(std::ranges::count(mask, 2));
+    CHECK(predicted["mask"]["shape"] == Json{24, 24});
+    CHECK(predicted["label"] == "background");
+    CHECK(predicted["probabilities"][2] == static_cast<double>(squares.back()) / (24 * 24));
+  }
+  std::ranges::sort(squares);
+  CHECK(squares.at(4) == 8 * 8);
   CHECK_THAT(unet("predict --from run new.txt").out, ContainsSubstring("%) of its pixels\n"));
 }
 
@@ -53,7 +56,6 @@ TEST_CASE("the multi-label example learns from both inputs, and predicts sigmoid
               {.absolute = 0.05});
   CHECK(predicted[1]["labels"].empty());
 
-  weather.check_refused("train --balance sampling", "needs one class for each sample");
   weather.check_refused("train --monitor val_youden", "val_label_accuracy");
   weather.check_refused("eval --from run --probabilities p.csv", "need one class for each sample");
 }
@@ -69,10 +71,11 @@ TEST_CASE("an app with two inputs resumes, runs on replicas, and is forecast") {
   CHECK_CLOSE(weather.losses("three"), weather.losses("whole"), {.relative = 1e-5});
 
   const Json profile =
-      weather("profile --devices sim:2 --batch-size 100 --prefetch 4 --max-steps 9 --json").json();
+      weather("profile --devices sim:2 --batch-size 100 --prefetch 64 --max-steps 9 --json").json();
   CHECK(profile["steps"] == 9);
   constexpr int of_sample = 64 + (2 * 4) + 4 + 8;  // the sky, the sensors, the labels and the key
-  CHECK(profile["memory"]["device_parts"]["batches"] == 4 * 50 * of_sample);
+  // One more is what the captured graphs read.
+  CHECK(profile["memory"]["device_parts"]["batches"] == (64 + 1) * 50 * of_sample);
 }
 
 #ifdef MOCKED_BACK_END

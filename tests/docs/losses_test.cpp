@@ -61,6 +61,14 @@ TEST_CASE("the manual's two heads learn a class and a box, and predict both") {
   CHECK_THAT(mr::to_text(std::vector{last}), ContainsSubstring("%); box "));
   CHECK_THAT(mr::to_json(std::vector{last}),
              ContainsSubstring(R"("outputs":{"box":{"shape":[4],"values":[)"));
+
+  options.out = (folder / "balanced").string();
+  options.balance = "loss";
+  CHECK_THROWS_WITH(mr::train(app, options), ContainsSubstring("a class as the only target"));
+  app.data.open = [](const mr::TrainOptions&, const mr::ModelDescription&) -> mr::Data {
+    return {.train = std::make_shared<Labels>(), .classes = {"a"}, .has_record_labels = false};
+  };
+  CHECK_THROWS_WITH(mr::train(app, options), ContainsSubstring("one class for each sample"));
 }
 
 }  // namespace
