@@ -18,13 +18,14 @@ class App:
         return self.name in ("gpt2", "llama")
 
     def options(self) -> list[object]:
+        key_heads = 1 if self.width else 4
         by_app: dict[str, list[object]] = {
             "mnist": ["--optimizer", "adamw"],
             "cifar": ["--optimizer", "adamw"],
             "vit": ["--recipe", "vit", "--image-size", self.size, "--clip-norm", 0],
             "imagenet": ["--recipe", "sgd", "--image-size", self.size, "--lr", 1e-4],
             "gpt2": ["--context", self.size, "--dropout", self.dropout],
-            "llama": ["--context", self.size, "--key-heads", 1 if self.width else 4, "--clip-norm", 0],
+            "llama": ["--context", self.size, "--key-heads", key_heads, "--clip-norm", 0],
         }
         own = by_app.get(self.name, []) + (["--width", self.width] if self.width else [])
         app = "imagenet" if self.name == "vit" else self.name

@@ -163,7 +163,12 @@ def benchmark(subject: Subject, about: str | None) -> None:
     parser.add_argument("--batch-size", type=at_least(1), help="8, or 32 on a GPU")
     parser.add_argument("--steps", type=at_least(1), help="timed in a run: 4, or 30 on a GPU")
     parser.add_argument("--new-tokens", type=at_least(1), default=200)
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=subject.compiles, help="try torch.compile too")
+    parser.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=subject.compiles,
+        help="try torch.compile too",
+    )
     parser.add_argument("--peak-tflops", type=float, help="known for A100, H100 and H200")
     given = parser.parse_args()
     text = Path(given.data or Path(data_folder(None, "text", "--data")) / "tinyshakespeare.txt")

@@ -77,7 +77,9 @@ def main() -> None:
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(given.folder, attn_implementation="sdpa")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        given.folder, attn_implementation="sdpa"
+    )
     measure = training_rate if given.task == "train" else generation_rate
     rate = measure(model.to(device), given)
     torch_ranks.finish({"rate": rate, "version": transformers.__version__})

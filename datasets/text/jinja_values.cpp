@@ -109,7 +109,7 @@ Json jinja_undefined() {
 }
 
 bool jinja_truth(const Json& value) {
-  if (value.is_string()) return value != "";
+  if (value.is_string()) return !jinja_text(value).empty();
   return !value.is_discarded() && !value.empty() && value != false && value != 0;
 }
 

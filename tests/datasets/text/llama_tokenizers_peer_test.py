@@ -127,7 +127,9 @@ def check_templates(program, scratch):
             file = scratch / f"chat-{index}.jsonl"
             file.write_text(json.dumps({"text": messages}))
             ours = millrace_ids(program, file, scratch / "chat", scratch / "chat/saved")
-            text = load_as_llama(scratch / "chat/saved").apply_chat_template(messages, tokenize=False)
+            text = load_as_llama(scratch / "chat/saved").apply_chat_template(
+                messages, tokenize=False
+            )
             assert text == tokenizer.apply_chat_template(messages, tokenize=False)
             compare(f"template {number}", ours, tokenizer.encode(text.removeprefix("<s>") + "</s>"))
 
