@@ -113,8 +113,10 @@ TEST_CASE_METHOD(Llamas, "llama refuses what does not fit, with the cause") {
   remove(millrace_ / "hf/tokenizer.json");
   millrace_.check_refused("generate --from hf", "tokenizer.model");
   edit("hf/config.json", {{"model_type", "qwen2"}});
-  millrace_.check_refused("generate --from hf", "qwen2");
-  millrace_.check_refused("eval llama -d rhyme.txt --from hf", "qwen2");
+  for (const std::string command : {"generate", "eval llama -d rhyme.txt", "export --to other"}) {
+    millrace_.check_refused(command + " --from hf",
+                            R"("qwen2"; Millrace computes only the language)");
+  }
 }
 
 }  // namespace

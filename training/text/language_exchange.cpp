@@ -35,11 +35,11 @@ Json json_object_in(const fs::path& file) {
 }
 
 /// Without a network, a model whose config.json is not cached cannot load anyway.
-Json model_type_on_hub(const std::string& model) {
+Json config_on_hub(const std::string& model) {
   try {
-    return json_object_in(fetch_hub_file_if_there(model, "config.json").value_or(""))["model_type"];
+    return json_object_in(fetch_hub_file_if_there(model, "config.json").value_or(""));
   } catch (const NoNetworkError&) {
-    return {};
+    return Json::object();
   }
 }
 
@@ -168,15 +168,21 @@ class LanguageWeights final : public WeightFormat {
     const std::optional<fs::path> folder = is_on_hub ? "" : folder_with_config(from);
     if (!folder) return std::nullopt;
     const ModelSource source{from, *folder};
-    const Json type = is_on_hub && !is_named
-                          ? model_type_on_hub(from.substr(3))
-                          : json_object_in(source.config_folder() / "config.json")["model_type"];
+    Json config = is_on_hub && !is_named ? config_on_hub(from.substr(3))
+                                         : json_object_in(source.config_folder() / "config.json");
+    const Json type = config["model_type"];
     const std::optional<Architecture> found = architecture_named(type);
-    if (!is_named && found != architecture_) return std::nullopt;
-    if (found ? found != architecture_.value_or(*found) : !architecture_ && type.is_string()) {
+    const bool is_language = is_named || config["architectures"].dump().ends_with("ForCausalLM\"]");
+    const auto refuse_type = [&](const std::string& cure) {
       refuse(source.config_folder() / "config.json", R"("model_type" is {}; {})", type.dump(),
-             found ? fmt::format("use the {} app for it", folder_form(*found).app)
-                   : R"(Millrace computes only the language models "gpt2" and "llama")");
+             cure);
+    };
+    if (!found && type.is_string() && is_language) {
+      refuse_type(R"(Millrace computes only the language models "gpt2" and "llama")");
+    }
+    if (!is_named && found != architecture_) return std::nullopt;
+    if (found && architecture_ && found != architecture_) {
+      refuse_type(fmt::format("use the {} app for it", folder_form(*found).app));
     }
     return import_language_folder(
         folder_form(architecture_.value_or(found.value_or(Architecture::gpt2))), source);

@@ -128,21 +128,24 @@ std::string foreign_sampling_setting(const ModelSettings& config) {
 }
 
 /// With Transformers' defaults, which are greedy unless "do_sample" is set.
-TokenSampling sampling_of_config(const PromptOptions& options, const ModelSettings& config) {
+TokenSampling sampling_of_config(const PromptOptions& options, const Json& generation) try {
+  const ModelSettings config("Llama", generation);
   if (const std::string setting = foreign_sampling_setting(config); !setting.empty()) {
-    const std::string fact =
-        "model's generation_config.json has " + setting + ", which Millrace does not compute";
-    if (!options.temperature)
-      throw InputError("the " + fact + "; pass --temperature to do without");
-    notice("The " + fact + ".");
+    const std::string fact = "Millrace does not compute " + setting;
+    if (!options.temperature) throw InputError(fact + "; pass --temperature to do without");
+    notice(fact + " of the model's generation_config.json.");
   }
-  if (config.at("do_sample") != true)
+  if (config.at("do_sample") != true) {
     return {.temperature = options.top_k || options.top_p ? 1. : 0.};
-  const auto number = [&](const char* key, double absent) {
-    return config.at(key).is_null() ? absent : config.number(key, {});
+  }
+  const auto number = [&](const char* key, double absent, double off) {
+    return generation.contains(key) && generation[key].is_null() ? off : config.number(key, absent);
   };
-  return {number("temperature", 1),
-          static_cast<std::int64_t>(std::clamp(number("top_k", 50), 0.0, 1e9)), number("top_p", 1)};
+  return {number("temperature", 1, 1),
+          static_cast<std::int64_t>(std::clamp(number("top_k", 50, 0), 0.0, 1e9)),
+          number("top_p", 1, 1)};
+} catch (const InputError& error) {
+  throw InputError(std::string("the model's generation_config.json: ") + error.what());
 }
 
 }  // namespace
@@ -155,9 +158,9 @@ Prompt make_prompt(const PromptOptions& options, const LanguageDescription& mode
                    : ids_of_prompt(options.prompt, tokenizer, prompt.form == PromptForm::dialogue);
   TokenSampling usual;
   if (model.generation.is_object()) {
-    const ModelSettings config("Llama", model.generation);
-    usual = sampling_of_config(options, config);
-    prompt.end_tokens = config.tokens("eos_token_id", model.vocabulary(), nullptr);
+    usual = sampling_of_config(options, model.generation);
+    prompt.end_tokens = ModelSettings("Llama", model.generation)
+                            .tokens("eos_token_id", model.vocabulary(), nullptr);
   }
   prompt.end_tokens.push_back(tokenizer.special().separator);
   prompt.sampling = {options.temperature.value_or(usual.temperature),
