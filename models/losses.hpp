@@ -32,7 +32,7 @@ struct Loss : std::function<void(Tape& tape, const LossTensors& tensors)> {
   Loss() = default;
   /// Takes over a member `task`.
   template <std::convertible_to<function> Function>
-  Loss(Function loss) : function(loss) {  // NOLINT(google-explicit-constructor)
+  Loss(const Function& loss) : function(loss) {  // NOLINT(google-explicit-constructor)
     if constexpr (requires { Task{loss.task}; }) task = loss.task;
   }
 
