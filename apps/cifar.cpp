@@ -133,7 +133,7 @@ App cifar_app() {
   return {.name = "cifar",
           .about = "A ResNet or a ViT on CIFAR-10, CIFAR-100 or other small images",
           .example = "--epochs 24 --devices cuda:0,1",
-          .recipes = {adam, finetuning_recipe(adam), vit_recipe(adam, "vit-tiny", 1e-3)},
+          .recipes = {adam, finetuning_recipe(adam), vit_recipe(adam, "vit-tiny")},
           .options = cifar_options,
           .data = image_source({download_cifar, describe}),
           .wire = wire_cifar,

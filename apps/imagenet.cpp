@@ -91,7 +91,7 @@ App imagenet_app() {
                          .min_lr = 1e-5,
                          .gpu_precision = "bf16",
                          .monitor = "val_loss"};
-  TrainOptions vit = vit_recipe(sgd, "vit-small", 5e-4);
+  TrainOptions vit = vit_recipe(sgd, "vit-small");
   vit.images.image_size = 224;
   TrainOptions completed = sgd;
   complete_imagenet(completed, DeviceKind::cpu, {});

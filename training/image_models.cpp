@@ -159,14 +159,14 @@ std::vector<Transform> evaluation_transforms(const ModelDescription& model) {
           }};
 }
 
-TrainOptions vit_recipe(TrainOptions usual, std::string model, double lr) {
+TrainOptions vit_recipe(TrainOptions usual, std::string model) {
   usual.recipe = "vit";
   usual.model = std::move(model);
   usual.images.flip = 0.5;
   usual.images.erase = 0.25;
   usual.label_smoothing = 0.1;
   usual.optimizer = "adamw";
-  usual.lr = lr;
+  usual.lr = 4e-4;
   usual.weight_decay = 0.05;
   usual.clip_norm = 1;
   usual.schedule = "cosine";

@@ -38,7 +38,7 @@ std::shared_ptr<const detail::WeightFormat> image_weights(const TrainOptions& re
 
 /// The recipe "vit": `usual`'s input with AdamW, a warm-up and clipping, to train a ViT from
 /// scratch.
-TrainOptions vit_recipe(TrainOptions usual, std::string model, double lr);
+TrainOptions vit_recipe(TrainOptions usual, std::string model);
 
 // Fine-tuning: first the head alone, then all layers at a small learning rate.
 
