@@ -168,6 +168,12 @@ TEST_CASE("Attention without a mask or with grouped keys agrees with plain loops
   check(rig, {1, 35, 3, 16, 1, causal}, type);
 }
 
+TEST_CASE("Attention stays within its rounding where eight heads share a key", "[ops][sequences]") {
+  FOR_EACH_16_BIT_TYPE();
+  AttentionCase given(1, 24, 8, 16, 1);
+  check_long(rig, given, type, {});
+}
+
 TEST_CASE("Attention over ViT's 197 tokens agrees with plain loops", "[ops][sequences]") {
   skip_on_mocks();
   FOR_EACH_TYPE();

@@ -8,7 +8,9 @@
 
 #include <millrace/models/detail/replica.hpp>
 #include <millrace/models/gpt2.hpp>
+#include <millrace/models/llama.hpp>
 #include <millrace/models/resnet.hpp>
+#include <millrace/models/vit.hpp>
 
 #include "mocked.hpp"
 
@@ -189,7 +191,54 @@ TEST_CASE_METHOD(Mocked, "the cost of a step of GPT-2 small") {
                              "layer_norm", "layer_norm_gradient", "sum_rows"});
 }
 
-// A kernel's bytes are known only if it runs, so these two models are narrow.
+TEST_CASE_METHOD(Mocked, "the cost of a step of SmolLM2-135M") {
+  mocks::configure(h100_without_arithmetic);
+  const Training training{.model = llama({30, 9, 576, 1024, 49'152, 3, 1536}),
+                          .optimizer = Adam{},
+                          .real = DType::bf16};
+  const Usages step = steady_step(training, {8, 1024}, "cuda:0", 3);
+  check_calls(step, {{"cublasLtMatmul", 3 * ((4 * 30) + 1)},
+                     {"cudnnBackendExecute", 2 * 30},
+                     {"rotary", 2 * 30},
+                     {"gate", 30},
+                     {"gate_gradient", 30},
+                     {"layer_norm", 61},
+                     {"layer_norm_gradient", 61},
+                     {"sum_rows", 2 * 61},
+                     {"merge_keys", 5},
+                     {"cudaMemcpyAsync", 3},
+                     {"adam_update", 1},
+                     {"cross_entropy", 1},
+                     {"cudaMemsetAsync", 1},
+                     {"embedding", 1},
+                     {"id_starts", 1},
+                     {"id_sums", 1},
+                     {"plan_update", 1},
+                     {"run_sums", 1},
+                     {"sort_tiles", 1},
+                     {"accumulate_metrics", 1}});
+  CHECK(megabytes(step, "cublasLtMatmul") == 15'978);
+  CHECK(megabytes(step, "cudnnBackendExecute") == 3'140);
+  check_fill_the_card(step,
+                      {"gate", "gate_gradient", "layer_norm", "layer_norm_gradient", "rotary"});
+}
+
+TEST_CASE_METHOD(Mocked, "the cost of ViT base's blocks in a step") {
+  mocks::configure(h100_without_arithmetic);
+  const Training training{.model = vit(vit_size("base")), .optimizer = Adam{}, .real = DType::bf16};
+  const Usages step = steady_step(training, {64, 224, 224, 3}, "cuda:0", 3);
+  // The patches have no input gradient.
+  CHECK(step.at("cublasLtMatmul").calls == (3 * ((4 * 12) + 2)) - 1);
+  CHECK(step.at("cudnnBackendExecute").calls == 2 * 12);
+  CHECK(step.at("gelu").calls == 12);
+  CHECK(step.at("gelu_gradient").calls == 12);
+  CHECK(step.at("layer_norm").calls == 25);
+  CHECK(megabytes(step, "cublasLtMatmul") == 11'229);
+  CHECK(megabytes(step, "cudnnBackendExecute") == 3'507);
+  check_fill_the_card(step, {"gelu", "gelu_gradient", "layer_norm", "layer_norm_gradient"});
+}
+
+// A kernel's bytes are known only if it runs, so these models are narrow.
 
 TEST_CASE_METHOD(Mocked, "a GPT-2's own kernels move each tensor once") {
   mocks::configure({.seed = 0});
@@ -201,6 +250,19 @@ TEST_CASE_METHOD(Mocked, "a GPT-2's own kernels move each tensor once") {
   check_bytes(step, "cross_entropy", 4 * 16 * ((120 * 4) + 12));
   // In each pass, the embedding's values both ways, and the keys. Layer norms do the other sites.
   check_bytes(step, "dropout", 2 * ((4 * 16 * 32 * 4) + (4 * 8)));
+}
+
+TEST_CASE_METHOD(Mocked, "a Llama's own kernels move each tensor once") {
+  mocks::configure({.seed = 0});
+  const Training training{
+      .model = llama({1, 2, 32, 16, 120, 1, 48}), .optimizer = Adam{}, .real = DType::bf16};
+  const Usages step = steady_step(training, {4, 16}, "cuda:0", 3);
+  constexpr std::int64_t column = 4 * 16 * 2;  // in bytes
+  check_bytes(step, "gate", 3 * 48 * column);
+  // It also writes the product, which is not kept.
+  check_bytes(step, "gate_gradient", 6 * 48 * column);
+  // In each pass, four heads both ways.
+  check_bytes(step, "rotary", 2 * 2 * 4 * 16 * column);
 }
 
 TEST_CASE_METHOD(Mocked, "a ResNet's own kernels move each tensor once") {

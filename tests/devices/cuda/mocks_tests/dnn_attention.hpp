@@ -43,7 +43,12 @@ struct AttentionGraph : Library {
   /// One of `parts` that interleave, as in [samples, length, parts, heads, head_size].
   Tensor features(Id id, std::int64_t parts = 3) const {
     const std::int64_t row = parts * 2 * head_size;
-    return {id, {2, 2, length, head_size}, type, {length * row, head_size, row, 1}, alignment};
+    const bool is_shared = id == keys || id == values || id == key_gradient || id == value_gradient;
+    return {id,
+            {2, is_shared ? key_heads : 2, length, head_size},
+            type,
+            {length * row, head_size, row, 1},
+            alignment};
   }
   Tensor statistics(Id id) const {
     return {id, {2, 2, length, 1}, CUDNN_DATA_FLOAT, packed({2, 2, length, 1})};
@@ -95,7 +100,9 @@ struct AttentionGraph : Library {
   }
 
   Tensor reduce(cudnnReduceTensorOp_t kind, const Tensor& x) {
-    Tensor y = inner({2, 2, length, 1});
+    return reduce(kind, x, inner({2, 2, length, 1}));
+  }
+  Tensor reduce(cudnnReduceTensorOp_t kind, const Tensor& x, const Tensor& y) {
     Draft settings(CUDNN_BACKEND_REDUCTION_DESCRIPTOR);
     settings.set(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, kind)
         .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
@@ -105,6 +112,15 @@ struct AttentionGraph : Library {
                              .link(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, link(y))
                              .done());
     return y;
+  }
+
+  /// The gradient of the keys or the values.
+  void sum_heads(const Tensor& a, const Tensor& b, Id id) {
+    if (key_heads == 2) {
+      matmul(a, b, features(id));
+    } else {
+      reduce(group_reduction, matmul(a, b, inner(b.sizes, type)), features(id));
+    }
   }
 
   Tensor transpose(const Tensor& x) {
@@ -174,10 +190,10 @@ struct AttentionGraph : Library {
     const Tensor slope = features(output_gradient, 1);
     const Tensor sum = reduce(CUDNN_REDUCE_TENSOR_ADD, times(slope, features(output, 1)));
     const Tensor r = apply(CUDNN_POINTWISE_MUL, {sum, scalar(kept)}, statistics(dots));
-    matmul(transpose(restored(thinned(p))), slope, features(value_gradient));
+    sum_heads(transpose(restored(thinned(p))), slope, value_gradient);
     const Tensor dp = thinned(matmul(slope, transposed(features(values)), square()));
     const Tensor g = times(restored(times(apply(CUDNN_POINTWISE_SUB, {dp, r}), p)), scalar(scale));
-    matmul(transpose(g), features(queries), features(key_gradient));
+    sum_heads(transpose(g), features(queries), key_gradient);
     const Tensor result = features(query_gradient);
     const Tensor wide{gathered, result.sizes, CUDNN_DATA_FLOAT, packed(result.sizes)};
     matmul(g, transpose(transposed(features(keys))), gathers ? wide : result);
@@ -185,7 +201,8 @@ struct AttentionGraph : Library {
     return operations;
   }
 
-  std::int64_t length = 5, head_size = 8, alignment = 16, row_axis = 2;
+  std::int64_t length = 5, head_size = 8, alignment = 16, row_axis = 2, key_heads = 2;
+  cudnnReduceTensorOp_t group_reduction = CUDNN_REDUCE_TENSOR_ADD;
   cudnnDataType_t type = CUDNN_DATA_HALF, seed_type = CUDNN_DATA_INT64;
   cudnnPointwiseMode_t comparison = CUDNN_POINTWISE_CMP_GE;
   bool swaps_strides = true;

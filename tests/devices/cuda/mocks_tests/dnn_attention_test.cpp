@@ -196,6 +196,11 @@ TEST_CASE("Attention has engines only where cuDNN has") {
     });
   };
   check(true, true, [](Attending& a) { a.head_size = 256; });
+  check(true, true, [](Attending& a) { a.key_heads = 1; });
+  check(true, false, [](Attending& a) {
+    a.key_heads = 1;
+    a.group_reduction = CUDNN_REDUCE_TENSOR_MAX;
+  });
   check(true, false, [](Attending& a) { a.head_size = 264; });
   check(false, false, [](Attending& a) { a.head_size = 12; });
   check(true, false, [](Attending& a) { a.type = CUDNN_DATA_FLOAT; });
@@ -214,6 +219,10 @@ TEST_CASE("Attention's operations and memory are checked") {
   const auto check = [](const char* rule, Alteration body) { check_breach(rule, with(body)); };
   check("do not fit together",
         [](Attending& a) { a.matmul(a.features(a.queries), a.features(a.keys), a.square()); });
+  check("do not fit together", [](Attending& a) {
+    a.key_heads = 3;
+    a.forward();
+  });
   check("a boolean for each", [](Attending& a) {
     a.apply(CUDNN_POINTWISE_BINARY_SELECT, {a.square(), a.square(), a.square()});
   });
