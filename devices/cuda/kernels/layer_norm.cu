@@ -12,6 +12,19 @@ namespace {
 
 template <class T>
 struct NormRows {
+  __device__ float if_centred(float term) const { return bias != nullptr ? term : 0.0F; }
+
+  template <int N>
+  __device__ Floats<N> bias_at(std::int64_t column) const {
+    return bias != nullptr ? load_up_to<N>(bias + column, width - column) : Floats<N>{};
+  }
+
+  __device__ void keep_moments(std::int64_t row, float centre, float inverse) const {
+    if (inverse_deviation == nullptr || thread_in_warp() != 0) return;
+    if (mean != nullptr) mean[row] = centre;
+    inverse_deviation[row] = inverse;
+  }
+
   const T *input, *residual;
   const float *scale, *bias;  // an RMS norm has no bias, and its mean is 0
   T *sum, *output;
@@ -25,7 +38,6 @@ template <class T>
 __global__ void layer_norm_kernel(NormRows<T> op) {
   constexpr int n = pack_width<T>;
   const auto width = static_cast<float>(op.width);
-  const bool centres = op.bias != nullptr;
   for_each_warp_row(op.rows, [&](std::int64_t row) {
     const std::int64_t start = row * op.width;
     const RowDropout::Row mask = op.dropout.of_row(row, op.width);
@@ -40,7 +52,7 @@ __global__ void layer_norm_kernel(NormRows<T> op) {
       }
       for (const float value : values.elements) total += value;
     });
-    const float estimate = centres ? team_sum<warp_threads>(total) / width : 0.0F;
+    const float estimate = op.if_centred(team_sum<warp_threads>(total) / width);
 
     // The distances correct the estimate, which knows nothing of how the sum was rounded.
     const T* source = (op.residual != nullptr ? op.sum : op.input) + start;
@@ -54,18 +66,15 @@ __global__ void layer_norm_kernel(NormRows<T> op) {
         squares += distance * distance;
       }
     });
-    const float correction = centres ? team_sum<warp_threads>(distances) / width : 0.0F;
+    const float correction = op.if_centred(team_sum<warp_threads>(distances) / width);
     const float variance = (team_sum<warp_threads>(squares) / width) - (correction * correction);
     const float inverse = 1 / sqrtf((variance < 0 ? 0.0F : variance) + op.epsilon);
-    if (op.inverse_deviation != nullptr && thread_in_warp() == 0) {
-      if (centres) op.mean[row] = estimate + correction;
-      op.inverse_deviation[row] = inverse;
-    }
+    op.keep_moments(row, estimate + correction, inverse);
 
     for_each_lane_pack<n>(op.width, [&](std::int64_t column, std::int64_t available) {
       Floats<n> values = load_up_to<n>(source + column, available);
       const Floats<n> scale = load_up_to<n>(op.scale + column, available);
-      const Floats<n> bias = centres ? load_up_to<n>(op.bias + column, available) : Floats<n>{};
+      const Floats<n> bias = op.template bias_at<n>(column);
       for (int k = 0; k < n; ++k) {
         values[k] = ((values[k] - estimate - correction) * inverse * scale[k]) + bias[k];
       }

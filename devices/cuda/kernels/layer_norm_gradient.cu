@@ -8,6 +8,7 @@ namespace {
 template <class T>
 struct NormGradientRows {
   __device__ float mean_of(std::int64_t row) const { return mean != nullptr ? mean[row] : 0.0F; }
+  __device__ float if_centred(float term) const { return mean != nullptr ? term : 0.0F; }
 
   /// Calls `body(k, output gradient, normalised input)` for a pack. Both are finite past the row's
   /// end, and the gradient is 0 there.
@@ -33,7 +34,7 @@ struct NormGradientRows {
         weighted += gradient * scales[k] * normal;
       });
     });
-    plain = mean != nullptr ? team_sum<warp_threads>(plain) / static_cast<float>(width) : 0.0F;
+    plain = if_centred(team_sum<warp_threads>(plain) / static_cast<float>(width));
     weighted = team_sum<warp_threads>(weighted) / static_cast<float>(width);
 
     const float inverse = inverse_deviation[row];
@@ -202,7 +203,7 @@ __global__ void __launch_bounds__(most_holders) held_rows_gradient_kernel(NormGr
       const Floats<n> gradient = gradients[row].values();
       const Floats<n> input = inputs[row].values();
       Floats<n> result = passed[row].values();
-      const float offset = op.mean != nullptr ? -totals[0] * share : 0.0F;
+      const float offset = op.if_centred(-totals[0] * share);
       const float slope = totals[1] * share * inverse[row];
       for (int k = 0; k < n; ++k) {
         const float centred = fmaf(gradient[k], scale[k], offset);
