@@ -108,7 +108,8 @@ class GpuScratch final : public ScratchForecast {
 
   void add(const ops::AttentionGradient& op) {
     const Shape& shape = op.forward.output.shape;
-    if (!has_flash(op.forward)) return attend_plainly(op.forward);
+    const bool is_faulty = !op.forward.causal && gpu_.capability / 10 == 9 && shape[1] % 128 == 64;
+    if (!has_flash(op.forward) || is_faulty) return attend_plainly(op.forward);
     // Grouped keys and values get a gradient from each head, in 16 bits, before those are summed.
     const std::int64_t terms = op.forward.key_heads() < shape[2] ? 4 * shape.elements() : 0;
     // Either the queries' gradient in f32, or to repeat bit for bit, that of the scores in 16 bits.

@@ -125,6 +125,19 @@ TEST_CASE("Attention and its gradient agree with plain loops", "[ops][sequences]
   check(rig, {1, 9, 1, 64}, type);
 }
 
+TEST_CASE("unmasked Attention has a finite gradient if all scores are low", "[ops][sequences]") {
+  FOR_EACH_16_BIT_TYPE();
+  const std::int64_t length = GENERATE(64, 192, 197);
+  if (length > 64 && needs_small_sizes()) return;
+  AttentionCase given(1, length, 1, 16, 1, false);
+  for (std::int64_t t = 0; t < length; ++t) {
+    given.projections[given.packed_at(0, t, 0)] = 4;
+    given.projections[given.packed_at(0, t, 1)] = -128;
+  }
+  const Values gradient = rig.get(Passes(rig, given, type, {}).gradient);
+  CHECK(std::ranges::all_of(gradient, [](double value) { return std::isfinite(value); }));
+}
+
 TEST_CASE("Attention over a hundred tokens agrees with plain loops", "[ops][sequences]") {
   skip_on_mocks();
   FOR_EACH_TYPE();

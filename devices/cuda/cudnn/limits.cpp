@@ -24,6 +24,11 @@ const char* limit_on_attention(const Problem& problem, const Platform& platform)
   if (platform.version <= 91500 && problem.extents[2] % 128 != 0) {
     return "before cuDNN 9.15.1, flash attention's gradient needs a length that 128 divides";
   }
+  // It leaves the empty half of its last tile of keys unmasked, which gives NaN if a query's scores
+  // are all below -88.
+  if (!problem.causal && platform.capability / 10 == 9 && problem.extents[2] % 128 == 64) {
+    return "on this GPU unmasked flash attention's gradient is faulty at odd multiples of 64 tokens";
+  }
   if (!problem.adds && platform.capability / 10 != 9) {
     return "on this GPU flash attention's gradient may not repeat, which --deterministic asks for";
   }
