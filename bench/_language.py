@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from _memory import peak_megabytes
@@ -90,9 +91,11 @@ class Work:
 class PeerSetUp:
     keeps_freed: bool = False
     compiled: bool = False
+    onednn: bool = False
 
     def __str__(self) -> str:
         mode = "compiled" if self.compiled else "eager"
+        mode += ", linear layers on oneDNN" if self.onednn else ""
         return mode + (", freed memory kept" if self.keeps_freed else "")
 
     def command(self, work: Work, task: str) -> list[str]:
@@ -101,6 +104,7 @@ class PeerSetUp:
             *[task, work.scratch / "model", "--device", work.device, "--prompt", PROMPT],
             *["--batch-size", work.batch_size, "--steps", work.steps, "--warm-up", WARM_UP],
             *["--new-tokens", work.new_tokens, *(["--compile"] if self.compiled else [])],
+            *(["--onednn"] if self.onednn else []),
         )
         return keeping_freed_memory(command) if self.keeps_freed else command
 
@@ -138,9 +142,15 @@ def compare(work: Work, rounds: int, may_compile: bool) -> list[float]:
     best = max(set_ups, key=lambda set_up: show(set_up.time(short, "train")).rate)
     if not may_compile:
         print("  torch.compile takes minutes to start, and is tried only with --compile")
-    ours, theirs = in_turns([work.time_training, lambda: best.time(work, "train")], rounds)
+    # GPT-2 has `Conv1D` in the place of linear layers.
+    may_patch = work.subject.app == "llama" and not work.is_on_gpu
+    rivals = [best, replace(best, onednn=True)] if may_patch else [best]
+    turns = [work.time_training, *(partial(rival.time, work, "train") for rival in rivals)]
+    ours, theirs, *patched = in_turns(turns, rounds)
     ratio = times(ours, theirs, "Hugging Face at its best")
     print(f"Training is {ratio}; the target is {work.subject.target}.")
+    for rates in patched:
+        print(f"It is {times(ours, rates, 'Hugging Face patched to use oneDNN')}.")
 
     eager = PeerSetUp(keeps_freed=True)
     writing = in_turns([work.time_generation, lambda: eager.time(work, "generate")], rounds)

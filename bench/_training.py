@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from _memory import peak_megabytes
 from _turns import (
@@ -44,14 +45,17 @@ class PeerSetUp:
     workers: int = 0
     keeps_freed: bool = False
     compiled: bool = False
+    onednn: bool = False
 
     def __str__(self) -> str:
         mode = "compiled" if self.compiled else "eager"
+        mode += ", linear layers on oneDNN" if self.onednn else ""
         return f"{mode}, workers={self.workers}{', freed memory kept' if self.keeps_freed else ''}"
 
     def command(self, work: Work) -> list[str]:
         options = ["--steps", work.steps, "--warm-up", WARM_UP, "--workers", self.workers]
         options += ["--compile"] if self.compiled else []
+        options += ["--onednn"] if self.onednn else []
         command = peer("torch_images.py", *work.options(), *options)
         return keeping_freed_memory(command) if self.keeps_freed else command
 
@@ -118,6 +122,11 @@ def compare(
     work = Work(app, data, getattr(given, "model", None), given.batch_size, given.steps)
 
     best = best_pytorch(replace(work, steps=(work.steps + 1) // 2), given.compile)
-    ours, theirs = in_turns([lambda: time_millrace(work), lambda: best.time(work)], given.rounds)
+    # Only a ViT spends its time in linear layers.
+    set_ups = [best, replace(best, onednn=True)] if "vit" in str(work.model) else [best]
+    turns = [partial(time_millrace, work), *(partial(set_up.time, work) for set_up in set_ups)]
+    ours, theirs, *patched = in_turns(turns, given.rounds)
     print(f"Millrace is {times(ours, theirs, 'PyTorch at its best')}; the target is {target:g}.")
+    for rates in patched:
+        print(f"It is {times(ours, rates, 'PyTorch patched to use oneDNN')}.")
     compare_memory(replace(work, steps=1), best)

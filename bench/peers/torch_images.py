@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch_linear
 import torch_ranks
 from torch import nn
 from torch_batches import argument_parser, batches, training_folder
@@ -44,7 +45,10 @@ def main() -> None:
     parser.add_argument("--warm-up", type=int, required=True)
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--onednn", action="store_true", help="for linear layers")
     given = parser.parse_args()
+    if given.onednn:
+        torch_linear.use_onednn()
     torch_ranks.join()
     given.batch_size //= torch_ranks.SIZE
     torch.set_num_threads(len(os.sched_getaffinity(0)))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch_linear
 import torch_ranks
 import transformers
 
@@ -68,7 +69,10 @@ def main() -> None:
     for count in ["--batch-size", "--steps", "--warm-up", "--new-tokens"]:
         parser.add_argument(count, type=int, required=True)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--onednn", action="store_true", help="for linear layers")
     given = parser.parse_args()
+    if given.onednn:
+        torch_linear.use_onednn()
     if given.task == "probe":
         print(json.dumps({"has_cuda": torch.cuda.is_available()}))
         return

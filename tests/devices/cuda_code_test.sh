@@ -9,8 +9,8 @@ trap 'rm -rf -- "$scratch"' EXIT
 
 # Kernels that are bound by memory must both load and store whole packs. Those that write only
 # sums or a few values, or serve ragged channels, need not.
-for name in attention_softmax batch_norm batch_norm_gradient elementwise embedding gate \
-  layer_norm layer_norm_gradient losses pixels pools rotary softmax updates; do
+for name in attention_softmax batch_norm batch_norm_gradient elementwise embedding functions gate \
+  layer_norm layer_norm_gradient losses pixels pools rotary softmax updates upsample; do
   "${nvcc[@]}" -ptx "$kernels/$name.cu" -o "$scratch/$name.ptx"
   awk '
     /\.entry/ && !/plan_update|moments|sums|slices|statistics|blend|erase|Ragged|seed|sort|merge|starts/ {
