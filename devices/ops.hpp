@@ -21,7 +21,7 @@ struct Zero {
 
 /// output = input * scale + shift.
 struct Convert {
-  TensorView input;   // u8 or real
+  TensorView input;   // u8, i32 or real
   TensorView output;  // any real type, as many elements
   float scale = 1;
   float shift = 0;

@@ -16,14 +16,16 @@ namespace millrace {
 
 /// A parameter as a value, in the device's axis order and the pass's type.
 Value value_of(Tape& tape, Parameter parameter);
-/// In the pass's type. With no axes it is a number, which broadcasts to any shape.
+/// In the pass's type. With no axes it is an f32 number, which fits any shape and real type.
 Value full(Tape& tape, const Shape& shape, float value);
 /// No gradient flows back through the result.
 inline Value detach(Tape& /*tape*/, const Value& input) {
   return {input.tensor};
 }
-/// To f32, bf16 or f16. Layers take `tape.real()`.
+/// From u8, i32 or a real type to f32, bf16 or f16. Layers take `tape.real()`.
 Value cast(Tape& tape, const Value& input, DType type);
+/// f32 [..., classes], from i32 ids. One that is no class gives a row of zeros.
+Value one_hot(Tape& tape, const Value& ids, std::int64_t classes);
 
 // Shapes. These take integers too, and all but `reshape` copy.
 
@@ -44,7 +46,8 @@ Value broadcast_to(Tape& tape, const Value& input, const Shape& shape);
 /// axes, and the others broadcast. An index outside the axis gives NaN.
 Value gather(Tape& tape, const Value& input, int axis, const Value& indices);
 
-// Of two values of one type, which broadcast as in NumPy.
+// Of two values that broadcast as in NumPy. They have one type, unless one has no axes and takes
+// the other's.
 
 Value add(Tape& tape, const Value& left, const Value& right);
 Value subtract(Tape& tape, const Value& left, const Value& right);
@@ -56,7 +59,7 @@ Value minimum(Tape& tape, const Value& left, const Value& right);
 /// 1 or 0, with no gradient.
 Value equal(Tape& tape, const Value& left, const Value& right);
 Value greater(Tape& tape, const Value& left, const Value& right);
-/// `chosen` where `condition` is not 0, and else `other`.
+/// `chosen` where `condition`, of any type that `cast` takes, is not 0, and else `other`.
 Value where(Tape& tape, const Value& condition, const Value& chosen, const Value& other);
 
 /// [..., rows, depth] times [..., depth, columns]. The leading axes broadcast.

@@ -106,6 +106,7 @@ Convolution::Convolution(Parameters& parameters, const std::string& name, std::i
 }
 
 Value Convolution::operator()(Tape& tape, const Value& input) const {
+  detail::require_pass_type("convolution", tape, input.tensor);
   const TensorView weight = tape.weights(weight_);
   Tensor output = tape.take(window_.over(input.tensor.shape, weight.shape[0]), tape.real());
   tape.stream().run(ops::Convolution{input.tensor, weight, tape.weights(bias_), output, window_});

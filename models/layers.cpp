@@ -1,6 +1,9 @@
 #include <cmath>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include <millrace/base/error.hpp>
 #include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/layers.hpp>
 
@@ -16,8 +19,17 @@ TensorView weight_matrix(const TensorView& weight) {
 
 }  // namespace
 
+void require_pass_type(const char* layer, const Tape& tape, const TensorView& input) {
+  if (input.type == tape.real()) return;
+  throw Error(
+      fmt::format("{}: this pass is in {}, but got {}; pass a batch through normalize first, or "
+                  "cast to tape.real()",
+                  layer, to_string(tape.real()), to_string(input)));
+}
+
 Tensor linear_output(Tape& tape, const TensorView& input, Parameter weight, Parameter bias,
                      Activation activation) {
+  require_pass_type("linear", tape, input);
   const TensorView matrix = weight_matrix(tape.weights(weight));
   Tensor output = tape.take(input.shape.with(-1, matrix.shape[0]), tape.real());
   tape.stream().run(
@@ -82,7 +94,12 @@ Value dropout(Tape& tape, const Value& input, float probability) {
   if (!tape.is_training() || probability == 0) return input;
   const auto drop = [probability, site = tape.next_random_site()](Tape& on, const Tensor& values) {
     Tensor dropped = detail::take_like(on, values);
-    on.stream().run(ops::Dropout{values, dropped, on.sample_keys(), site, probability});
+    // A model may have folded a sample's windows or tokens into the first axis.
+    const std::int64_t samples = on.sample_keys().elements();
+    const bool is_folded = values.shape.rank() > 0 && values.shape[0] % samples == 0;
+    const Shape rows = is_folded ? Shape{samples, values.elements() / samples} : values.shape;
+    on.stream().run(ops::Dropout{values.reshaped(rows), dropped.reshaped(rows), on.sample_keys(),
+                                 site, probability});
     return dropped;
   };
   return detail::record_unary(tape, drop(tape, input.tensor), input, drop);

@@ -42,8 +42,10 @@ void check_class_targets(const std::string& what, const TensorView& logits,
   }
   throw Error(fmt::format(
       "the model gave {} for {} {}; it must give one row of scores for each i32 class, or one "
-      "score for each probability",
-      to_string(logits), what, to_string(targets)));
+      "score for each probability{}",
+      to_string(logits), what, to_string(targets),
+      targets.type != DType::i32 && lie_alike(targets.shape, rows) ? "; make the classes i32"
+                                                                   : ""));
 }
 
 Value wide_like(Tape& tape, const Value& values, const Shape& shape) {

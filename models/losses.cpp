@@ -4,6 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/sequence_ops.hpp>
+#include <millrace/models/detail/layer_parts.hpp>
 #include <millrace/models/loss_functions.hpp>
 #include <millrace/models/losses.hpp>
 
@@ -83,6 +84,18 @@ Tensor predict_classes(Tape& tape, const LossTensors& tensors) {
   return counted;
 }
 
+/// The same values. A row that is not `counted` passes back 0, also where a loss's slope there is
+/// infinite.
+Value with_rows_ignored(Tape& tape, const Value& logits, const Tensor& counted) {
+  return detail::record_unary(
+      tape, logits.tensor, logits, [counted](Tape& back, const Tensor& gradient) {
+        Tensor result = detail::take_like(back, gradient);
+        back.stream().run(ops::Binary{counted.reshaped(gradient.shape.with(-1, 1)), gradient,
+                                      result, ops::BinaryFunction::right_if});
+        return result;
+      });
+}
+
 }  // namespace
 
 void ComposedLoss::operator()(Tape& tape, const LossTensors& tensors) const {
@@ -93,16 +106,19 @@ void ComposedLoss::operator()(Tape& tape, const LossTensors& tensors) const {
     const DType type = value.tensor.type;
     return type == DType::bf16 || type == DType::f16 ? cast(tape, value, DType::f32) : value;
   };
+  if (tensors.predictions && tensors.outputs.shape[1] == 1) {
+    throw Error("a loss of classes needs two logits or more; with one, its task is Task::labels");
+  }
+  const Tensor counted = tensors.predictions ? predict_classes(tape, tensors) : Tensor{};
   NamedValues outputs = tensors.named_outputs.map<Value>(widen);
+  if (counted && tensors.targets.type == DType::i32) {
+    outputs.at(0) = with_rows_ignored(tape, outputs, counted);
+  }
   if (tensors.vocabulary > 0) outputs.at(0) = slice(tape, outputs, -1, 0, tensors.vocabulary);
   const Value losses =
       loss_of_rows(tape, compute(tape, outputs, tensors.named_targets.map<Value>(widen)),
                    first.tensor.shape, tensors.targets.shape[0]);
   stream.run(ops::Convert{losses.tensor, tensors.losses});
-  if (tensors.predictions && tensors.outputs.shape[1] == 1) {
-    throw Error("a loss of classes needs two logits or more; with one, its task is Task::labels");
-  }
-  const Tensor counted = tensors.predictions ? predict_classes(tape, tensors) : Tensor{};
   if (!tensors.gradient.output) return;
 
   Tensor factors =
@@ -139,6 +155,9 @@ WeightedCrossEntropy::WeightedCrossEntropy(const Devices& devices,
     : weights_(devices, class_weights), label_smoothing_(label_smoothing) {}
 
 void WeightedCrossEntropy::operator()(Tape& tape, const LossTensors& tensors) const {
+  if (tensors.targets.type != DType::i32) {
+    throw Error("WeightedCrossEntropy: needs i32 classes, but got " + to_string(tensors.targets));
+  }
   if (!tensors.gradient.output) return CrossEntropy{}(tape, tensors);
   refuse_other_heads(tensors);
   Stream& stream = tape.stream();
@@ -169,6 +188,10 @@ void WeightedCrossEntropy::operator()(Tape& tape, const LossTensors& tensors) co
 
 void MeanSquaredError::operator()(Tape& tape, const LossTensors& tensors) const {
   refuse_other_heads(tensors);
+  if (tensors.targets.elements() != tensors.outputs.elements()) {
+    throw Error(fmt::format("MeanSquaredError: the outputs {} need an f32 target each, but got {}",
+                            to_string(tensors.named_outputs.tensor), to_string(tensors.targets)));
+  }
   tape.stream().run(ops::MeanSquaredError{tensors.outputs,
                                           tensors.targets.reshaped(tensors.outputs.shape),
                                           tensors.losses, tensors.gradient});

@@ -69,6 +69,8 @@ struct BinaryCrossEntropy {
 /// not over their weights as in PyTorch, so it does not depend on how a batch is dealt.
 class WeightedCrossEntropy {
  public:
+  static constexpr Task task = Task::classes;
+
   /// `devices` are those of the run, which each get a copy of the weights.
   WeightedCrossEntropy(const Devices& devices, const std::vector<float>& class_weights,
                        float label_smoothing = 0);

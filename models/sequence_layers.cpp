@@ -25,9 +25,9 @@ Tensor dropped(Tape& tape, const ops::FusedDropout& dropout, const Tensor& value
 struct Terms {
   Terms(const Value& of_trunk, const Branch& of_branch)
       : trunk{.entry = of_trunk.entry},
-        branch{.entry = of_branch.value.entry},
-        bias(of_branch.bias),
-        dropout(of_branch.dropout) {}
+        branch{.entry = of_branch.parts().value.entry},
+        bias(of_branch.parts().bias),
+        dropout(of_branch.parts().dropout) {}
 
   /// Puts their `sum`, which an op has made, on the tape.
   Value record(Tape& tape, Tensor sum, bool sums_bias = true) const {
@@ -47,12 +47,16 @@ struct Terms {
 
 Tensor sum_of(Tape& tape, const Value& trunk, const Branch& branch) {
   Tensor sum = take_like(tape, trunk.tensor);
-  tape.stream().run(
-      ops::Add{trunk.tensor, dropped(tape, branch.dropout, branch.value.tensor), sum});
+  tape.stream().run(ops::Add{
+      trunk.tensor, dropped(tape, branch.parts().dropout, branch.parts().value.tensor), sum});
   return sum;
 }
 
 }  // namespace
+
+Value Branch::value(Tape& tape) const {
+  return Terms({}, *this).record(tape, dropped(tape, parts_.dropout, parts_.value.tensor));
+}
 
 Value add_branch(Tape& tape, const Value& trunk, const Branch& branch) {
   return Terms(trunk, branch).record(tape, sum_of(tape, trunk, branch));
@@ -60,7 +64,8 @@ Value add_branch(Tape& tape, const Value& trunk, const Branch& branch) {
 
 Branch add_branch_ahead(Tape& tape, Value& trunk, const Branch& branch) {
   trunk = Terms(trunk, branch).record(tape, sum_of(tape, trunk, branch), false);
-  return {.bias = branch.bias, .dropout = branch.dropout};
+  return Branch(
+      detail::BranchParts{.bias = branch.parts().bias, .dropout = branch.parts().dropout});
 }
 
 Branch run_blocks(Tape& tape, Value& trunk, int layers, bool recompute,
@@ -142,14 +147,14 @@ Value RowNorm::after_adding(Tape& tape, Value& trunk, const Branch& branch) cons
   const auto take_statistic = [&] {
     return tape.is_training() ? tape.take({input.shape[0]}, DType::f32) : Tensor{};
   };
-  const Tensor sum = branch.value.tensor ? take_like(tape, trunk.tensor) : Tensor{};
+  const Tensor sum = branch.parts().value.tensor ? take_like(tape, trunk.tensor) : Tensor{};
   const Tensor output = take_like(tape, trunk.tensor);
   const Tensor mean = kind_ == ops::Norm::layer ? take_statistic() : Tensor{};
   const Tensor inverse_deviation = take_statistic();
-  tape.stream().run(ops::LayerNorm{input, as_matrix(branch.value.tensor), as_matrix(sum),
+  tape.stream().run(ops::LayerNorm{input, as_matrix(branch.parts().value.tensor), as_matrix(sum),
                                    tape.wide_weights(scale_), tape.wide_weights(bias_),
                                    as_matrix(output), mean, inverse_deviation, epsilon_,
-                                   sum ? branch.dropout : ops::FusedDropout{}, kind_});
+                                   sum ? branch.parts().dropout : ops::FusedDropout{}, kind_});
   const Terms terms(trunk, branch);
   if (sum) trunk = terms.record(tape, sum);
 
@@ -204,12 +209,13 @@ Branch Projection::branch(Tape& tape, const Value& input, float dropout) const {
     detail::linear_gradients(back, input, weight, {}, gradient);
   };
   Tensor output = detail::linear_output(tape, input.tensor, weight_, bias_);
-  return {tape.record(std::move(output), {input}, {weight_}, backward), bias_,
-          fused_dropout(tape, dropout)};
+  return Branch(detail::BranchParts{tape.record(std::move(output), {input}, {weight_}, backward),
+                                    bias_, fused_dropout(tape, dropout)});
 }
 
 Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection& next,
                                 float dropout, ops::Gelu form) const {
+  detail::require_pass_type("linear", tape, input.tensor);
   const TensorView weight = tape.weights(weight_);
   const Tensor activated = tape.take(input.tensor.shape.with(-1, weight.shape[0]), tape.real());
   const bool goes_back =
@@ -234,8 +240,9 @@ Branch Projection::through_gelu(Tape& tape, const Value& input, const Projection
     back.add_gradient(hidden, std::move(hidden_gradient));
   };
   Tensor output = detail::linear_output(tape, activated, next.weight_, next.bias_);
-  return {tape.record(std::move(output), {hidden}, {next.weight_}, backward), next.bias_,
-          fused_dropout(tape, dropout)};
+  return Branch(
+      detail::BranchParts{tape.record(std::move(output), {hidden}, {next.weight_}, backward),
+                          next.bias_, fused_dropout(tape, dropout)});
 }
 
 Branch Projection::through_gate(Tape& tape, const Value& input, const Projection& next,
@@ -261,8 +268,9 @@ Branch Projection::through_gate(Tape& tape, const Value& input, const Projection
     detail::linear_parameter_gradients(back, hidden, next.weight_, {}, gradient);
   };
   Tensor output = detail::linear_output(tape, gated, next.weight_, next.bias_);
-  return {tape.record(std::move(output), {halves}, {next.weight_}, backward), next.bias_,
-          fused_dropout(tape, dropout)};
+  return Branch(
+      detail::BranchParts{tape.record(std::move(output), {halves}, {next.weight_}, backward),
+                          next.bias_, fused_dropout(tape, dropout)});
 }
 
 }  // namespace millrace

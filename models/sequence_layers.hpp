@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 
 #include <millrace/models/layers.hpp>
 
@@ -36,12 +37,30 @@ class Embedding {
   EmbeddingOptions options_;
 };
 
-/// The end of a residual branch. Its dropout and its bias's gradient are left to whatever adds it
-/// to the trunk, so that a layer norm can do them in passing.
-struct Branch {
-  Value value;  // before dropout; none for no branch
+namespace detail {
+struct BranchParts {
+  Value value;  // before dropout, and with no gradient for the bias; none for no branch
   Parameter bias;
   ops::FusedDropout dropout;
+};
+}  // namespace detail
+
+/// The end of a residual branch. Its dropout and its bias's gradient are left to whatever adds it
+/// to the trunk, so that a layer norm can do them in passing.
+class Branch {
+ public:
+  Branch() = default;
+  /// Any value is a branch with nothing left to do.
+  Branch(Value whole) : parts_{std::move(whole)} {}
+  explicit Branch(detail::BranchParts parts) : parts_(std::move(parts)) {}
+
+  /// Finishes it as a value, for a block that changes it before adding it.
+  Value value(Tape& tape) const;
+  /// For Millrace's own layers.
+  const detail::BranchParts& parts() const { return parts_; }
+
+ private:
+  detail::BranchParts parts_;
 };
 
 /// trunk + dropout(branch).

@@ -66,6 +66,9 @@ void Prefetch::operator()(Batch batch, const Async<DeviceBatch>& out) {
     out.finish({std::move(batch), nullptr, {}, arrived});
     return;
   }
+  if (!batch.gather && batch.share.ticket.phase != Phase::predict) {
+    replicas_.group().check_targets(batch.targets);
+  }
   // That slot was free when the batch was admitted. One that a failure has dropped since may still
   // be computed on.
   const auto held =

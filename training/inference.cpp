@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <span>
 
 #include <fmt/format.h>
@@ -94,6 +95,9 @@ Results evaluate(const App& app, const EvalOptions& wanted, const TrainOptions& 
                          saved.about, set.split);
   if (results.samples == 0)
     throw InputError("no sample has a label to score; use predict for such data");
+  if (std::isnan(results.metrics.at("loss"))) {
+    throw Error(std::string("the loss is NaN") + detail::causes_of_nan);
+  }
   if (writes) write_samples(run, set.samples, results, wanted);
   return results;
 }

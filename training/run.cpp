@@ -4,6 +4,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/classes.hpp>
 #include <millrace/stages/data_parallel.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/options/checks.hpp>
@@ -78,6 +79,7 @@ Flow<Step> Run::data_parallel(const Flow<Batch>& batches, const BatchShape& shap
   state_->batch_shape = shape;
   if (state_->data.train) detail::monitor_for(*state_, &training);
   const Replicas replicas(devices(), std::move(training), shape);
+  replicas.group().expect_classes(classes);
   state_->replicas = replicas;
   return millrace::data_parallel(batches, replicas, state_->monitor, state_->run_ahead);
 }

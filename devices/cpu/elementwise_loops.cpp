@@ -31,6 +31,8 @@ void widen_from(const T* from, std::int64_t count, float* to, float scale, float
       values = piece.load(from);
     } else if constexpr (std::is_same_v<T, std::uint8_t>) {
       values = hn::ConvertTo(floats, hn::PromoteTo(hn::RebindToSigned<Floats>(), piece.load(from)));
+    } else if constexpr (std::is_same_v<T, std::int32_t>) {
+      values = hn::ConvertTo(floats, piece.load(from));
     } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
       values = promote_f16(piece.load(from));
     } else {
@@ -44,6 +46,8 @@ void widen_run(const TensorView& from, std::int64_t first, std::int64_t count, f
                float scale, float shift) {
   if (from.type == DType::u8) {
     widen_from(from.as<std::uint8_t>() + first, count, to, scale, shift);
+  } else if (from.type == DType::i32) {
+    widen_from(from.as<std::int32_t>() + first, count, to, scale, shift);
   } else if (from.type == DType::f16) {
     widen_from(from.as<hwy::float16_t>() + first, count, to, scale, shift);
   } else if (from.type == DType::bf16) {

@@ -16,7 +16,7 @@ std::string highway_version();
 
 namespace loops {
 
-/// Elements [first, first + count) of a u8 or real tensor, times `scale`, plus `shift`.
+/// Elements [first, first + count) of a u8, i32 or real tensor, times `scale`, plus `shift`.
 void widen(const TensorView& from, std::int64_t first, std::int64_t count, float* to,
            float scale = 1, float shift = -0.0F);
 /// Rounds to nearest even into a bf16 or f16 tensor, from its element `first` on.

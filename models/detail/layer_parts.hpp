@@ -32,6 +32,9 @@ inline ops::FusedDropout fused_dropout(Tape& tape, float probability) {
   return {tape.sample_keys(), tape.next_random_site(), probability};
 }
 
+/// Throws an `Error` that names the `layer`, unless `input` has the type of the pass.
+void require_pass_type(const char* layer, const Tape& tape, const TensorView& input);
+
 Tensor relu_gradient(Tape& tape, const Tensor& output, const Tensor& gradient);
 
 /// A linear layer's forward, which is left for the caller to record.

@@ -222,6 +222,7 @@ NamedValues Replica::run_model(const BatchTensors& batch, bool is_training) {
   if (outputs.tensor.shape == Shape{batch.inputs.shape[0]}) {
     outputs.at(0) = reshape(tape_, outputs, {-1, 1});
   }
+  if (outputs.tensor.shape.rank() > 0) columns_ = outputs.tensor.shape[-1];
   return outputs;
 }
 

@@ -59,6 +59,8 @@ class Replica {
   void evaluate(const BatchTensors& batch, const TensorView& totals);
   /// The outputs in f32, one after the other, with any columns that pad a vocabulary.
   Tensor predict(const BatchTensors& batch, OutputLayout* layout = nullptr);
+  /// The last axis of the first output, once a pass has run.
+  std::int64_t columns() const { return columns_; }
 
  private:
   /// The first pass of a step overwrites the gradients, and later ones add to them.
@@ -91,6 +93,7 @@ class Replica {
   ParameterStore store_;
   DeviceTape tape_;
   TensorView kept_outputs_;
+  std::int64_t columns_ = 0;
   bool is_first_ = true;
   bool opens_step_ = true;
 

@@ -50,7 +50,7 @@ Value value_of(Tape& tape, Parameter parameter) {
 }
 
 Value full(Tape& tape, const Shape& shape, float value) {
-  Tensor output = tape.take(shape, tape.real());
+  Tensor output = tape.take(shape, shape.rank() == 0 ? DType::f32 : tape.real());
   tape.stream().run(ops::Zero{output});
   if (value != 0) tape.stream().run(ops::Convert{output, output, 1, value});
   return {std::move(output)};

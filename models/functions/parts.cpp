@@ -17,9 +17,9 @@ void require_elements(const char* function, const Value& value) {
 void require_real(const char* function, const Tape& tape, const Value& value) {
   require_elements(function, value);
   if (backend::is_real(value.tensor.type)) return;
-  throw Error(
-      fmt::format("{}: this pass is in {}, but got {}; pass a batch through normalize first",
-                  function, to_string(tape.real()), to_string(value.tensor)));
+  throw Error(fmt::format(
+      "{}: this pass is in {}, but got {}; cast it, or pass a batch through normalize first",
+      function, to_string(tape.real()), to_string(value.tensor)));
 }
 
 void require_reals(const char* function, const Tape& tape, const Value& left, const Value& right) {

@@ -200,4 +200,22 @@ Value gather(Tape& tape, const Value& input, int axis, const Value& indices) {
       });
 }
 
+Value one_hot(Tape& tape, const Value& ids, std::int64_t classes) {
+  detail::require_elements("one_hot", ids);
+  const Shape& shape = ids.tensor.shape;
+  if (ids.tensor.type != DType::i32 || classes < 1 || shape.rank() == Shape::max_rank) {
+    throw Error(
+        fmt::format("one_hot: needs i32 ids of up to {} axes and some classes, but got {} and {}",
+                    Shape::max_rank - 1, to_string(ids.tensor), classes));
+  }
+  const Shape column{shape.elements(), 1, 1};
+  const Value ones = broadcast_to(tape, full(tape, {}, 1), column);
+  const Tensor rows = tape.take(column.with(1, classes), DType::f32);
+  tape.stream().run(ops::Zero{rows});
+  tape.stream().run(ops::ScatterAdd{ones.tensor, ids.tensor.reshaped(column), rows});
+  std::vector<std::int64_t> extents(shape.extents().begin(), shape.extents().end());
+  extents.push_back(classes);
+  return reshape(tape, {rows}, std::move(extents));
+}
+
 }  // namespace millrace

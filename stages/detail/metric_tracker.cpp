@@ -34,6 +34,12 @@ UpdateFigures MetricTracker::add_update(const Ticket& ticket, const ops::UpdateS
         update.overflows_in_a_row, update.loss_scale));
   }
   if (!(scales_loss && overflowed) && (overflowed || !std::isfinite(update.loss_sum))) {
+    if (ticket.position.steps == 1) {
+      throw Error(fmt::format(
+          "the first step's {} not finite, before any update; look for NaN or huge values in the "
+          "data, an id outside an embedding or a gather, or a function outside its domain",
+          std::isfinite(update.loss_sum) ? "gradients are" : "loss is"));
+    }
     throw Error(
         fmt::format("training has diverged: the {} no longer finite at a learning rate of "
                     "{:g}; lower it with --lr",
@@ -79,7 +85,9 @@ void MetricTracker::add_marker(Step& marker) {
   if (!marker.ticket.ends_epoch) return;
   const bool has_trained = state_.count > 0;
   if (!has_trained && marker.ticket.epoch > 0 && marker.ticket.ending == Ending::finished) {
-    throw Error("training has diverged: no step of the last epoch had a finite loss; lower --lr");
+    throw Error(
+        "training has diverged: no step of the last epoch had a finite loss; lower --lr, unless "
+        "every target is ignored");
   }
   if (has_trained) {
     // An evaluation named "train" has filled these already, and is the better measure.

@@ -49,6 +49,12 @@ class ReplicaGroup {
   /// In place of `start`, for a group of one dry device: the warm-up alone, on the calling thread.
   void run_dry();
 
+  /// Before `start`: how many classes or labels the data names.
+  void expect_classes(std::int64_t count) { class_names_ = count; }
+  /// Once started, throws `InputError` if the first of these targets, on the host, has a value that
+  /// the loss's task rules out.
+  void check_targets(const NamedTensors& targets) const;
+
   /// For when a collective may be half issued, which would leave the others waiting.
   void abort(const std::string& reason);
 
@@ -99,6 +105,7 @@ class ReplicaGroup {
   /// Calls `work` on every member's thread, and waits for all.
   void on_each_member(const std::function<void(Member&)>& work);
   void warm_up(Member& member);
+  void check_label_names() const;
   /// Makes room for an evaluation's totals. `outputs` is empty if only the loss is scored.
   void prepare_scores(Member& member, const OutputLayout& outputs);
   /// A device that fails to capture goes on launching each op. One notice tells of all those.
@@ -112,6 +119,8 @@ class ReplicaGroup {
   Task task_ = Task::values;
   std::int64_t rows_per_sample_ = 1;
   OutputLayout outputs_;
+  std::int64_t columns_ = 0;  // of the first output
+  std::int64_t class_names_ = 0;
   bool snapshots_each_epoch_ = false;
   bool has_started_ = false;
 };

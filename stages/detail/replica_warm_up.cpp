@@ -89,6 +89,10 @@ void ReplicaGroup::warm_up(Member& member) {
     device.services().announce(std::nullopt);
   }
   stream.synchronize();
+  if (is_first) {
+    columns_ = replica.columns();
+    check_label_names();
+  }
   replica.meet_peers(is_first && device.remote().before == 0);
 }
 

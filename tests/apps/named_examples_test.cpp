@@ -56,6 +56,14 @@ TEST_CASE("the multi-label example learns from both inputs, and predicts sigmoid
               {.absolute = 0.05});
   CHECK(predicted[1]["labels"].empty());
 
+  write_text(weather / "huge.txt", "0 3e38 3e38\n0 -3e38 3e38\n");
+  for (const char* command :
+       {"predict --from run huge.txt", "eval --from run -d huge.txt --split all"}) {
+    const Exit exit = weather(command);
+    CHECK(exit.status == 1);
+    CHECK_THAT(exit.err, ContainsSubstring("NaN; look for"));
+  }
+
   weather.check_refused("train --monitor val_youden", "val_label_accuracy");
   weather.check_refused("eval --from run --probabilities p.csv", "need one class for each sample");
 }

@@ -79,12 +79,14 @@ TEST_CASE("Zero clears any type", "[ops]") {
 
 TEST_CASE("Convert goes from each type to each real type", "[ops]") {
   FOR_EACH_TYPE_AND_PLACEMENT();
-  for (const DType from : {DType::u8, DType::f32, DType::bf16, DType::f16}) {
+  for (const DType from : {DType::u8, DType::i32, DType::f32, DType::bf16, DType::f16}) {
     if (!rig.device().supports(from)) continue;  // it shows as skipped where it is the `type`
     INFO("from " << to_string(from));
     Values values = dense_values(2051, 3);
     for (int i = 0; double& value : values) {
-      value = from == DType::u8 ? i++ % 256 : rounded(value, from);
+      value = from == DType::u8    ? i++ % 256
+              : from == DType::i32 ? (5 * i++) - 5000
+                                   : rounded(value, from);
     }
     const TensorView output = rig.blank({7, 293}, type);
     rig.run(ops::Convert{rig.put(values, from), output, 4});

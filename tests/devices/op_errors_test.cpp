@@ -53,7 +53,7 @@ TEST_CASE_METHOD(Refusals, "elementwise ops refuse tensors that do not fit", "[e
   refused(ops::Zero{}, "Zero: output must be a tensor with elements, but is none");
   refused(ops::Relu{view({0, 3}), view({0, 3})}, "Relu: input must be a tensor with elements");
   refused(ops::Relu{view({2}, f64), view({2}, f64)}, "Relu: input must be f32, bf16 or f16");
-  refused(ops::Convert{view({6}, i32), x}, "Convert: input must be u8, f32, bf16 or f16");
+  refused(ops::Convert{view({6}, i64), x}, "Convert: input must be u8, i32, f32, bf16 or f16");
   refused(ops::Convert{x, view({6}, u8)}, "Convert: output must be f32, bf16 or f16");
   refused(ops::Convert{x, view({5})}, "Convert: output must be f32 with 6 elements");
   refused(ops::Add{x, view({3, 2}), x},

@@ -166,6 +166,27 @@ TEST_CASE("the general functions take f32 in a 16-bit pass, and move integers", 
   }
 }
 
+TEST_CASE("a number fits any type, and ids make masks and one-hot rows", "[general]") {
+  BareTape bare(supported(DType::bf16));
+  Tape& tape = bare.tape;
+  const Value narrow = bare.put({2, 4, 6}, {3});
+  const Value wide = cast(tape, narrow, DType::f32);
+  bare.check(multiply(tape, full(tape, {}, 1.001F), wide), {3}, {2.002, 4.004, 6.006}, {1e-6});
+  CHECK(subtract(tape, narrow, full(tape, {}, 1)).tensor.type == DType::bf16);
+
+  const Value ids{Tensor(bare.rig.put({0, 16'777'215, -1}, {3}, DType::i32), nullptr)};
+  const Value numbers = cast(tape, ids, DType::f32);
+  bare.check(numbers, {3}, {0, 16'777'215, -1});
+  bare.check(where(tape, ids, narrow, full(tape, {}, 9)), {3}, {9, 4, 6});
+  const Value kept =
+      where(tape, greater(tape, numbers, full(tape, {}, -1)), narrow, full(tape, {}, 0));
+  CHECK(kept.tensor.type == DType::bf16);
+  bare.check(kept, {3}, {2, 4, 0});
+  bare.check(one_hot(tape, ids, 2), {3, 2}, {1, 0, 0, 0, 0, 0});
+  CHECK_THROWS_WITH(linear(tape, wide, {}),
+                    StartsWith("linear: this pass is in bf16, but got f32[3]"));
+}
+
 TEST_CASE("where keeps an infinity or a NaN out of what it does not choose", "[general]") {
   BareTape bare(DType::f32);
   bare.check(where(bare.tape, bare.put({1, 0}, {2}), bare.put({3, not_a_number}, {2}),

@@ -7,6 +7,7 @@
 #include <millrace/models/image_layers.hpp>
 #include <millrace/models/layers.hpp>
 #include <millrace/models/resnet.hpp>
+#include <millrace/models/sequence_layers.hpp>
 
 #include "models/bare_tape.hpp"
 #include "stages/rig.hpp"
@@ -171,6 +172,19 @@ TEST_CASE("grouped and dilated convolutions, upsampled, pass the gradient checke
     return flatten(tape, dilated(tape, x));
   };
   check_passes(model, random_tensor({2, 5, 4, 4}), {test_devices().back(), 3});
+}
+
+TEST_CASE("a branch may be scaled before it is added, and dropout takes folded rows", "[general]") {
+  Model model;
+  const Projection in(model.parameters, "in", 4, 8, {.deviation = 1});
+  const Projection out(model.parameters, "out", 8, 4, {.deviation = 1});
+  const LayerNorm norm(model.parameters, "norm", 4);
+  model.forward = [=](Tape& tape, Value trunk) {
+    const Value branch = in.through_gelu(tape, trunk, out, 0.25F).value(tape);
+    const Value x = norm.after_adding(tape, trunk, scale(tape, branch, 0.1F));
+    return reshape(tape, dropout(tape, reshape(tape, x, {-1, 4}), 0.25F), {-1, 3, 4});
+  };
+  check_passes(model, random_tensor({2, 3, 4}), {});
 }
 
 TEST_CASE("the gradient checker bears a ResNet's corners and batch norms", "[general]") {

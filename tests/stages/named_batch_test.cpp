@@ -1,10 +1,14 @@
 // Several inputs, outputs and targets, in whole graphs on the test devices.
 
+#include <cmath>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/models/gradient_check.hpp>
+#include <millrace/stages/detail/replica_group.hpp>
+#include <millrace/stages/replicas.hpp>
 #include <millrace/stages/run_state.hpp>
 
 #include "devices/support/test_devices.hpp"
@@ -126,11 +130,57 @@ TEST_CASE("a missing or misshapen tensor is named", "[named]") {
   }
   SECTION("labels of 255") {
     experiment = recorded_case("labels", devices);
-    experiment.sampling.epochs = 0;
+    experiment.sampling.epochs = GENERATE(0, 1);
+    if (experiment.sampling.epochs > 0) experiment.sampling.evaluations.clear();
     change_samples([](Example& example) { example.targets["labels"][0] = 255; });
     message = "a label's target is 255, but must be from 0 to 1";
   }
+  SECTION("a negative probability") {
+    experiment = recorded_case("soft", devices);
+    change_samples([](Example& example) { example.targets["soft"][5] = -1; });
+    message = "a soft target is -1, but must be from 0 to 1";
+  }
+  SECTION("a class past the last, in training or in an evaluation") {
+    experiment = recorded_case("mask", devices);
+    experiment.sampling.epochs = GENERATE(0, 1);
+    change_samples([](Example& example) { example.targets["mask"][3] = 6; });
+    message = "a target is the class 6, but the model scores only 0 to 5";
+  }
+  SECTION("an input that is not a number") {
+    change_samples([](Example& example) { example.inputs["points"][0] = NAN; });
+    message = "the first step's loss is not finite, before any update";
+  }
   CHECK_THROWS_WITH(run(experiment, devices), ContainsSubstring(message));
+}
+
+TEST_CASE("labels need one name for each logit", "[named]") {
+  const Devices devices = open_devices("cpu");
+  const Experiment experiment = recorded_case("labels", devices);
+  const Replicas replicas(
+      devices, experiment.training,
+      {.rows = {.train = {2}}, .inputs = experiment.inputs, .targets = experiment.targets});
+  replicas.group().expect_classes(2);
+  CHECK_THROWS_WITH(
+      replicas.group().start(),
+      ContainsSubstring("names 2 labels, but the last axis of the model's output has 6"));
+}
+
+TEST_CASE("an ignored pixel passes nothing back, though a focal loss is steep there", "[named]") {
+  const Devices devices = open_devices("cpu");
+  Experiment experiment = recorded_case("mask", devices);
+  experiment.example = [plain = experiment.example](const Ticket& ticket, std::int64_t index) {
+    Example example = plain(ticket, index);
+    example.targets["mask"][0] = -1;
+    return example;
+  };
+  const auto focal = [](Tape& tape, const Value& logits, const Value& classes) {
+    const Value losses = cross_entropy(tape, logits, classes);
+    const Value doubt = scale(tape, exp(tape, scale(tape, losses, -1)), -1, 1);
+    return multiply(tape, sqrt(tape, doubt), losses);
+  };
+  experiment.training.loss = ComposedLoss{focal, Task::classes};
+  const Outcome outcome = run(experiment, devices);
+  CHECK(outcome.scores.back().metrics.at("loss") < outcome.scores.front().metrics.at("loss"));
 }
 
 TEST_CASE("check_gradients covers every input and every output", "[named]") {

@@ -194,7 +194,7 @@ TEST_CASE("a loss that is no longer finite ends the run, and names the step", "[
   Experiment experiment = clusters(12, 6, 5);
   experiment.example = [plain = experiment.example](const Ticket& ticket, std::int64_t index) {
     Example example = plain(ticket, index);
-    if (ticket.position.steps == 3) example.target[0] = 7;
+    if (ticket.position.steps == 3) example.input[0] = NAN;
     return example;
   };
   CHECK_THROWS_WITH(run(experiment, test_devices()),

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <utility>
 
@@ -101,6 +102,10 @@ class Predictor {
           one.file = detail::data_without_credentials(*part.file);
           one.item = index - part.first;
           one.items = part.samples->size();
+        }
+        if (std::ranges::any_of(std::span(step.outputs).subspan(sample * width, width),
+                                [](float output) { return std::isnan(output); })) {
+          throw Error(one.file + ": the model gave NaN" + detail::causes_of_nan);
         }
         if (done.size() * width >= most_probabilities) give(std::exchange(done, {}));
       }

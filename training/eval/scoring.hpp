@@ -9,6 +9,10 @@
 
 namespace millrace::detail {
 
+/// The end of an error.
+inline constexpr const char* causes_of_nan =
+    "; look for NaN in the input, an id outside an embedding or a gather, or an overflow of fp16";
+
 /// For `eval` and `predict`: takes their options into the description of the run's saved model, and
 /// its own options into theirs.
 void ready_for_use(Run::State& run);

@@ -25,8 +25,8 @@ inline void validate(const OpCheck& check, const ops::Zero& op) {
 inline void validate(const OpCheck& check, const ops::Convert& op) {
   const Operand input{"input", op.input};
   check.present(input);
-  if (op.input.type != DType::u8 && !is_real(op.input.type)) {
-    check.refuse(input, "u8, f32, bf16 or f16");
+  if (op.input.type != DType::u8 && op.input.type != DType::i32 && !is_real(op.input.type)) {
+    check.refuse(input, "u8, i32, f32, bf16 or f16");
   }
   check.real({"output", op.output});
   check.as_many({"output", op.output}, op.output.type, input);

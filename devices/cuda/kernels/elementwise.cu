@@ -97,6 +97,8 @@ void run(const LaunchContext& context, const ops::Convert& op) {
     };
     if (op.input.type == DType::u8) {
       convert(std::uint8_t{});
+    } else if (op.input.type == DType::i32) {
+      convert(std::int32_t{});
     } else {
       with_real_type(op.input.type, convert);
     }

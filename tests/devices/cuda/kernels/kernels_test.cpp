@@ -19,7 +19,7 @@ TEST_CASE("elementwise kernels") {
   if (skewed) bench.misalign_next();
   const TensorView output = bench.make(shape, type);
 
-  for (const DType from : {DType::u8, DType::f32, DType::bf16, DType::f16}) {
+  for (const DType from : {DType::u8, DType::i32, DType::f32, DType::bf16, DType::f16}) {
     bench.run(ops::Convert{bench.make(shape, from, 3), output, 2, 1});
     CHECK(all_are(output, 7));
   }
