@@ -1,6 +1,7 @@
 // The `llama` app: a Llama-style language model, from scratch or from Hugging Face.
 #include <millrace/apps/language.hpp>
 #include <millrace/apps/train.hpp>
+#include <millrace/models/llama_folder.hpp>
 #include <millrace/training/text.hpp>
 
 namespace millrace {
@@ -16,7 +17,9 @@ void complete_llama(TrainOptions& options, DeviceKind kind, const ModelDescripti
     options.dropout = saved.get<double>("latest/dropout");
   }
   if (options.optimizer == "adamw" && !options.weight_decay) options.weight_decay = 0.1;
-  choose_language_rate(options, llama_options(options, saved).width);
+  const LlamaOptions network = llama_options(options, saved);
+  if (!options.freeze.empty()) check_llama_patterns(options.freeze, network);
+  choose_language_rate(options, network.width);
 }
 
 }  // namespace

@@ -39,6 +39,7 @@ bool can_do_without(const std::string& model, const std::string& file, bool has_
 std::optional<detail::Vocabulary> vocabulary_on_hub(const std::string& model) {
   bool has_tokenizer_json = false;
   return detail::read_vocabulary([&](const std::string& name) -> std::optional<fs::path> {
+    if (name == "additional_chat_templates") return std::nullopt;  // no folder can be listed
     // Transformers writes a template's file only beside a tokenizer.json.
     if (name == "chat_template.jinja" && (!has_tokenizer_json || is_openai_model(model))) {
       return std::nullopt;

@@ -166,6 +166,27 @@ LlamaConfig read_llama_config(const std::filesystem::path& folder) {
   return config;
 }
 
+void check_llama_patterns(const std::vector<std::string>& patterns, const LlamaOptions& options) {
+  const LlamaOptions all = options.completed();
+  const Parameters ours = llama(all).parameters;
+  for (const Parameters::Entry& entry : ours.entries()) {
+    const std::vector<StoredRows> parts = stored_rows(entry, all);
+    for (const std::string& pattern : patterns) {
+      const auto is_picked = [&](const StoredRows& part) {
+        return name_matches(pattern, part.name);
+      };
+      const auto picked = std::ranges::find_if(parts, is_picked);
+      if (picked == parts.end()) continue;
+      if (name_matches(pattern, entry.name) && std::ranges::all_of(parts, is_picked)) continue;
+      const std::string module = entry.name.substr(0, entry.name.rfind('.'));
+      throw InputError(fmt::format(
+          "the pattern '{}' means '{}', which here is only a part of the joined tensor '{}'; name "
+          "all of that, as '*{}' does, or none of it",
+          pattern, picked->name, entry.name, module.substr(module.rfind('.'))));
+    }
+  }
+}
+
 Weights read_llama_weights(const std::filesystem::path& folder, const LlamaOptions& options) {
   const LlamaOptions all = options.completed();
   const Parameters ours = llama(all).parameters;

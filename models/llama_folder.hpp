@@ -33,6 +33,10 @@ std::string format_llama_config(const LlamaConfig& config);
 /// The same for a folder's config.json, without reading the weights.
 LlamaConfig read_llama_config(const std::filesystem::path& folder);
 
+/// Throws `InputError` for a pattern that, by Hugging Face's names, picks other rows of a joined
+/// projection than by ours, as "*v_proj*" does.
+void check_llama_patterns(const std::vector<std::string>& patterns, const LlamaOptions& options);
+
 struct LlamaFolder {
   LlamaConfig config;
   /// Exactly those of `llama(config.options)`, so with the projections joined.

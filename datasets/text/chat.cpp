@@ -18,16 +18,23 @@ using Json = nlohmann::json;
 /// Starts a line that holds a whole conversation, as a JSON string. It is ASCII's record separator.
 constexpr char whole_chat_mark = '\x1e';
 
-std::string chat_text(const Tokenizer& tokenizer, Json messages, bool awaits_answer) {
+std::string chat_text(const Tokenizer& tokenizer, Json messages, bool awaits_answer,
+                      const Json& arguments = Json::object()) {
   const Vocabulary& vocabulary = tokenizer.state().vocabulary;
   Json variables{{"add_generation_prompt", awaits_answer}, {"tools", {}}, {"documents", {}}};
-  variables["messages"] = std::move(messages);
   for (const TokenRole& role : token_roles) {
+    if (vocabulary.unset_roles.contains(role.key)) continue;
     variables[role.key] = vocabulary.names[vocabulary.special.*role.id];
   }
   for (const auto& [key, id] : vocabulary.other_roles) variables[key] = vocabulary.names[id];
+  variables.update(arguments);
+  variables["messages"] = std::move(messages);
+  const bool is_for_tools =
+      !variables["tools"].is_null() && vocabulary.named_templates.contains("tool_use");
   try {
-    std::string text = render_jinja(vocabulary.chat_template, std::move(variables));
+    std::string text = render_jinja(
+        is_for_tools ? vocabulary.named_templates.at("tool_use") : vocabulary.chat_template,
+        std::move(variables));
     if (text.empty()) throw InputError("gives no text");
     return text;
   } catch (const InputError& error) {
@@ -45,15 +52,34 @@ Json chat_message(const Json& role, const Json& content) {
           {"content", content}};
 }
 
+/// For `apply_chat_template`. A data set may hold each as JSON in a string.
+Json template_arguments(const Json& record) {
+  Json arguments = Json::object();
+  for (const std::string key : {"chat_template_kwargs", "tools", "documents"}) {
+    const auto found = record.find(key);
+    if (found == record.end() || found->is_null() || *found == "") continue;
+    const Json value = found->is_string() ? json_or_null(found->get<std::string>()) : *found;
+    const bool is_list = key != "chat_template_kwargs";
+    if (is_list ? !value.is_array() : !value.is_object()) {
+      throw InputError(fmt::format(
+          "the field '{}' is for the chat template, but is no JSON {}; correct or rename it", key,
+          is_list ? "array" : "object"));
+    }
+    arguments.update(is_list ? Json{{key, value}} : value);
+  }
+  return arguments;
+}
+
 }  // namespace
 
-std::string chat_document(const Tokenizer& tokenizer, Json messages, bool dialogues) {
+std::string chat_document(const Tokenizer& tokenizer, Json messages, const Json& record,
+                          bool dialogues) {
   for (Json& message : messages) {
     const char* content = message.contains("content") ? "content" : "value";
     message.update(chat_message(message[message.contains("role") ? "role" : "from"],
                                 message.value(content, Json())));
   }
-  std::string text = chat_text(tokenizer, std::move(messages), false);
+  std::string text = chat_text(tokenizer, std::move(messages), false, template_arguments(record));
   if (dialogues) return whole_chat_mark + Json(text).dump();
   const std::string start = tokenizer.decode(tokenizer.document_marks().start);
   return text.starts_with(start) ? text.substr(start.size()) : text;

@@ -14,7 +14,9 @@ namespace millrace::detail {
 
 /// The document for a record's messages, in OpenAI's form or ShareGPT's. It lacks the tokenizer's
 /// start mark, which every document gets. With `dialogues`, it is a line for `chats_in_lines`.
-std::string chat_document(const Tokenizer& tokenizer, nlohmann::json messages, bool dialogues);
+/// The template also gets the "tools", "documents" and "chat_template_kwargs" of `record`.
+std::string chat_document(const Tokenizer& tokenizer, nlohmann::json messages,
+                          const nlohmann::json& record, bool dialogues);
 
 /// The text of each conversation. Blank lines separate them, and the user and the assistant take a
 /// line in turn.

@@ -12,6 +12,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t max_template_bytes = 1U << 20U, max_rendered_bytes = 128U << 20U;
+/// The memory for a template's values, besides a multiple of what it is given.
+constexpr std::size_t least_template_room = 16U << 20U;
 constexpr int max_template_depth = 64, max_template_steps = 1'000'000;
 
 /// Text, `{{ body }}` or `{% keyword body %}`.
@@ -89,7 +91,8 @@ std::vector<TemplatePart> template_parts(std::string_view rest) {
 
 class TemplateRun {
  public:
-  TemplateRun(std::string_view source, Json variables) : parts_(template_parts(source)) {
+  TemplateRun(std::string_view source, Json variables)
+      : parts_(template_parts(source)), room_(least_template_room + (32 * jinja_bytes(variables))) {
     scopes_.push_back(std::move(variables));
   }
 
@@ -99,6 +102,22 @@ class TemplateRun {
   }
 
  private:
+  Json evaluate(std::string_view expression) const {
+    return evaluate_jinja(expression, scopes_, room_);
+  }
+
+  void hold(std::size_t bytes) {
+    held_ += static_cast<std::int64_t>(bytes);
+    if (held_ > 0) check_jinja_room(held_, room_);
+  }
+  void release(std::size_t bytes) { held_ -= static_cast<std::int64_t>(bytes); }
+
+  void store(Json& object, const std::string& name, Json value) {
+    if (object.contains(name)) release(name.size() + jinja_bytes(object[name]));
+    hold(name.size() + jinja_bytes(value));
+    object[name] = std::move(value);
+  }
+
   /// The next `elif`, `else` or end of the block that the part `from` opens or continues.
   std::size_t next_clause(std::size_t from) const {
     for (std::size_t at = from + 1, depth = 0; at < parts_.size(); ++at) {
@@ -119,8 +138,7 @@ class TemplateRun {
         jinja_lacks("over a million steps or 128 MiB for one conversation");
       }
       if (kind != TemplatePart::Kind::statement) {
-        text_ += kind == TemplatePart::Kind::text ? std::string(body)
-                                                  : jinja_text(evaluate_jinja(body, scopes_));
+        text_ += kind == TemplatePart::Kind::text ? std::string(body) : jinja_text(evaluate(body));
       } else if (keyword == "if") {
         at = run_if(at, depth + 1);
       } else if (keyword == "for") {
@@ -137,8 +155,7 @@ class TemplateRun {
   std::size_t run_if(std::size_t at, int depth) {
     for (bool is_done = false; !parts_[at].keyword.starts_with("end"); at = next_clause(at)) {
       if (is_done) continue;
-      is_done =
-          parts_[at].keyword == "else" || jinja_truth(evaluate_jinja(parts_[at].body, scopes_));
+      is_done = parts_[at].keyword == "else" || jinja_truth(evaluate(parts_[at].body));
       if (is_done) run(at + 1, next_clause(at), depth);
     }
     return at;
@@ -153,9 +170,10 @@ class TemplateRun {
         parts_[end].keyword != "endfor") {
       refuse_loop();
     }
-    const Json items = evaluate_jinja(body.substr(in + 4), scopes_);
+    const Json items = evaluate(body.substr(in + 4));
     if (!items.is_array() && !items.is_discarded()) refuse_loop();
     const std::int64_t count = items.is_array() ? std::ssize(items) : 0;
+    hold(jinja_bytes(items));
     for (std::int64_t i = 0; i < count; ++i) {
       Json& scope = scopes_.emplace_back();
       scope[std::string(jinja_stripped(body.substr(0, in)))] = items[i];
@@ -165,9 +183,12 @@ class TemplateRun {
                        {"length", count}};
       if (i > 0) scope["loop"]["previtem"] = items[i - 1];
       if (i + 1 < count) scope["loop"]["nextitem"] = items[i + 1];
+      hold(jinja_bytes(scope));
       run(at + 1, end, depth);
+      release(jinja_bytes(scopes_.back()));
       scopes_.pop_back();
     }
+    release(jinja_bytes(items));
     return end;
   }
 
@@ -177,19 +198,19 @@ class TemplateRun {
     const std::string name(jinja_stripped(body.substr(0, sign)));
     const auto refuse_set = [&] { jinja_lacks("the assignment " + excerpt(body)); };
     if (sign == std::string::npos || name.find_first_of(",[( ") != std::string::npos) refuse_set();
-    Json value = evaluate_jinja(body.substr(sign + 1), scopes_);
+    Json value = evaluate(body.substr(sign + 1));
     if (!is_modest(value))
       jinja_lacks("a value that is nested over 64 deep, or has a million parts");
     const std::size_t dot = name.find('.');
     if (dot == std::string::npos) {
-      scopes_.back()[name] = std::move(value);
+      store(scopes_.back(), name, std::move(value));
       return;
     }
     for (Json& scope : scopes_ | std::views::reverse) {
       const auto space = scope.find(name.substr(0, dot));
       if (space == scope.end()) continue;
       if (!space->is_object()) break;
-      (*space)[name.substr(dot + 1)] = std::move(value);
+      store(*space, name.substr(dot + 1), std::move(value));
       return;
     }
     refuse_set();
@@ -204,6 +225,9 @@ class TemplateRun {
   }
 
   std::vector<TemplatePart> parts_;
+  std::size_t room_;
+  /// The bytes by which the variables and the loops have grown.
+  std::int64_t held_ = 0;
   JinjaScopes scopes_;
   std::string text_;
   int steps_ = 0;

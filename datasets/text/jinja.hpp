@@ -19,13 +19,18 @@ std::string render_jinja(std::string_view source, nlohmann::json variables);
 /// Objects of variables, the innermost last.
 using JinjaScopes = std::vector<nlohmann::json>;
 
-/// In jinja_expression.cpp.
-nlohmann::json evaluate_jinja(std::string_view expression, const JinjaScopes& scopes);
+/// In jinja_expression.cpp. Its copies of variables may take `room` bytes in all.
+nlohmann::json evaluate_jinja(std::string_view expression, const JinjaScopes& scopes,
+                              std::size_t room);
 
 // These are in jinja_values.cpp.
 
 /// Throws: "uses `what`, which Millrace does not have".
 [[noreturn]] void jinja_lacks(const std::string& what);
+/// About the memory that it takes.
+std::size_t jinja_bytes(const nlohmann::json& value);
+/// Throws if `bytes` are more than `room`.
+void check_jinja_room(std::size_t bytes, std::size_t room);
 /// The length of a string with its quotes, at the start of `text`.
 std::size_t jinja_string_length(std::string_view text);
 /// Without Python's white space at the chosen ends.

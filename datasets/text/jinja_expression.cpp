@@ -48,8 +48,8 @@ std::string jinja_string(std::string_view quoted) {
 /// Evaluates as it parses, by Jinja's precedence. A part that is not `live` is only skipped.
 class JinjaExpression {
  public:
-  JinjaExpression(std::string_view text, const JinjaScopes& scopes)
-      : text_(text), tokens_(jinja_tokens(text)), scopes_(scopes) {}
+  JinjaExpression(std::string_view text, const JinjaScopes& scopes, std::size_t room)
+      : text_(text), tokens_(jinja_tokens(text)), scopes_(scopes), room_(room) {}
 
   Json whole() {
     Json value = choice(true);
@@ -233,9 +233,12 @@ class JinjaExpression {
     if (const auto number = parse_exactly<std::int64_t>(word)) return *number;
     if (word == "true" || word == "True" || word == "false" || word == "False")
       return word.size() == 4;
-    if (word == "none" || word == "None") return {};
+    if (word == "none" || word == "None" || !live) return {};
     for (const Json& scope : scopes_ | std::views::reverse) {
-      if (scope.contains(word)) return scope[word];
+      if (!scope.contains(word)) continue;
+      copied_ += jinja_bytes(scope[word]);
+      check_jinja_room(copied_, room_);
+      return scope[word];
     }
     return jinja_undefined();
   }
@@ -244,12 +247,13 @@ class JinjaExpression {
   std::vector<std::string_view> tokens_;
   std::size_t at_ = 0;
   const JinjaScopes& scopes_;
+  std::size_t room_, copied_ = 0;
 };
 
 }  // namespace
 
-Json evaluate_jinja(std::string_view expression, const JinjaScopes& scopes) {
-  return JinjaExpression(expression, scopes).whole();
+Json evaluate_jinja(std::string_view expression, const JinjaScopes& scopes, std::size_t room) {
+  return JinjaExpression(expression, scopes, room).whole();
 }
 
 }  // namespace millrace::detail

@@ -84,6 +84,20 @@ void jinja_lacks(const std::string& what) {
   throw InputError("uses " + what + ", which Millrace does not have");
 }
 
+std::size_t jinja_bytes(const Json& value) {
+  std::size_t bytes = 64 + (value.is_string() ? value.get_ref<const std::string&>().size() : 0);
+  if (!value.is_structured()) return bytes;
+  for (auto part = value.begin(); part != value.end(); ++part) {
+    bytes += jinja_bytes(*part) + (value.is_object() ? part.key().size() : 0);
+  }
+  return bytes;
+}
+
+void check_jinja_room(std::size_t bytes, std::size_t room) {
+  if (bytes <= room) return;
+  throw InputError(fmt::format("builds values of over {} MiB for one conversation", room >> 20U));
+}
+
 std::size_t jinja_string_length(std::string_view text) {
   for (std::size_t at = 1; at < text.size(); at += text[at] == '\\' ? 2 : 1) {
     if (text[at] == text[0]) return at + 1;
@@ -149,9 +163,7 @@ Json jinja_operate(const std::string& sign, const Json& left, const Json& right)
   if (sign == "==" || sign == "!=") return are_same_values(left, right) == (sign == "==");
   if (sign == "in") return value_holds(right, left);
   if (sign == "~" || (sign == "+" && left.is_string() && right.is_string())) {
-    std::string text = jinja_text(left) + jinja_text(right);
-    if (text.size() > 128U << 20U) jinja_lacks("a text of over 128 MiB");
-    return text;
+    return jinja_text(left) + jinja_text(right);
   }
   if (left.is_number_integer() && right.is_number_integer()) {
     return operate_on_integers(sign, left, right);
@@ -159,7 +171,6 @@ Json jinja_operate(const std::string& sign, const Json& left, const Json& right)
   if (sign != "+" || !left.is_array() || !right.is_array()) {
     jinja_lacks(fmt::format("'{}' on {} and {}", sign, kind_of_value(left), kind_of_value(right)));
   }
-  if (left.size() + right.size() > 100'000) jinja_lacks("a list of over 100,000 items");
   Json both = left;
   both.insert(both.end(), right.begin(), right.end());
   return both;

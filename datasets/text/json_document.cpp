@@ -103,7 +103,7 @@ std::string document_in(const JsonRecord& json, const std::filesystem::path& fil
     return text_of_messages(*value, source.dialogues);
   }
   try {
-    return chat_document(*tokenizer, std::move(*value), source.dialogues);
+    return chat_document(*tokenizer, std::exchange(*value, {}), record, source.dialogues);
   } catch (const InputError& error) {
     refuse(file, "line {}: {}", json.line, error.what());
   }

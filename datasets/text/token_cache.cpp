@@ -155,7 +155,7 @@ std::shared_ptr<const TokenFile> cached_tokens(const TextFiles& files, const Tex
   const DocumentMarks& marks = tokenizer.document_marks();
   for (const std::int32_t id : marks.start) purpose += fmt::format(" start {}", id);
   for (const std::int32_t id : marks.end) purpose += fmt::format(" end {}", id);
-  if (tokenizer.has_chat_template()) purpose += " chat " + short_digest(tokenizer.to_text());
+  if (tokenizer.has_chat_template()) purpose += " template " + short_digest(tokenizer.to_text());
   const TextEntries entries(files, source);
   const fs::path entry = entries.entry(purpose);
   const auto leased = std::make_shared<LeasedTokens>(lease_entry(entry));

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,6 +51,10 @@ struct Vocabulary {
   WordRules words;
   /// In Jinja; empty for none.
   std::string chat_template;
+  /// Those beside the default one, by a name such as "tool_use".
+  std::map<std::string, std::string> named_templates;
+  /// The keys of `token_roles` for which another token stands in. A template does not see them.
+  std::set<std::string> unset_roles;
 };
 
 struct TokenRole {

@@ -102,11 +102,34 @@ std::int64_t json_id(const nlohmann::json& json) {
   return json.is_number_integer() ? json.get<std::int64_t>() : -1;
 }
 
-std::string default_chat_template(const Json& json) {
+void read_chat_templates(const Json& json, Vocabulary& vocabulary) {
+  if (json.is_null()) return;
+  vocabulary.chat_template = json_text(json);
+  vocabulary.named_templates.clear();
+  if (!json.is_array()) return;
   for (const Json& named : json) {
-    if (json_member(named, "name") == "default") return json_text(json_member(named, "template"));
+    const std::string name = json_text(json_member(named, "name"));
+    (name == "default" ? vocabulary.chat_template : vocabulary.named_templates[name]) =
+        json_text(json_member(named, "template"));
   }
-  return json_text(json);
+}
+
+Json chat_templates_in(const ModelFiles& files) {
+  Json list;
+  const auto add = [&](const std::string& name, const std::filesystem::path& file) {
+    list.push_back({{"name", name}, {"template", VocabularyFile(file).read()}});
+  };
+  const auto usual = files("chat_template.jinja");
+  if (!usual) return list;
+  add("default", *usual);
+  const auto folder = files("additional_chat_templates");
+  std::error_code ignored;
+  for (const std::filesystem::path& file :
+       std::filesystem::directory_iterator(folder.value_or(""), ignored)) {
+    const std::string name = file.stem().string();
+    if (file.extension() == ".jinja" && !name.starts_with('.')) add(name, file);
+  }
+  return list;
 }
 
 DocumentMarks read_post_processor(const Json& processor, std::int64_t size,

@@ -50,8 +50,10 @@ std::int64_t json_id(const nlohmann::json& json);
 DocumentMarks read_post_processor(const nlohmann::json& processor, std::int64_t size,
                                   const VocabularyFile& file);
 
-/// From a text, or from a list of them with names. Empty if there is none.
-std::string default_chat_template(const nlohmann::json& json);
+/// Replaces the vocabulary's by a text, or by a list of them with names, unless `json` is null.
+void read_chat_templates(const nlohmann::json& json, Vocabulary& vocabulary);
+/// Such a list of those in files of their own, which count before any other; else null.
+nlohmann::json chat_templates_in(const ModelFiles& files);
 
 // These are in vocabulary_words.cpp.
 

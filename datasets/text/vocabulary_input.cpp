@@ -72,7 +72,7 @@ class VocabularyReader {
     read_roles(json_member(json, "special_tokens"));
     vocabulary_.marks = read_post_processor(json_member(json, "post_processor"),
                                             std::ssize(vocabulary_.names), file_);
-    read_chat_template(json_member(json, "chat_template"));
+    read_templates(json_member(json, "chat_template"));
     is_pair_ = false;
   }
 
@@ -109,13 +109,18 @@ class VocabularyReader {
     file_.allow(!is_sentencepiece() || vocabulary_.marks.start.empty() ||
                     json_flag(json_member(json, "add_bos_token"), true),
                 "add_bos_token off, but on in the post_processor of tokenizer.json");
-    read_chat_template(json_member(json, "chat_template"));
+    read_templates(json_member(json, "chat_template"));
     file_.allow(json_member(json, "auto_map").is_null(), "code of its own (auto_map)");
     // Two files do not say how words are split or what is put around a text; the class does.
     const std::string type = json_text(json_member(json, "tokenizer_class"));
     file_.allow(!is_pair_ || type.empty() || type.starts_with("GPT2Tokenizer") ||
                     type.starts_with("CodeGenTokenizer"),
                 "the class " + excerpt(type) + " and no tokenizer.json");
+    // GPT-2's class has a default for the others.
+    for (const TokenRole& role : token_roles) {
+      if (!type.empty() && !type.starts_with("GPT2Tokenizer"))
+        vocabulary_.unset_roles.insert(role.key);
+    }
     adds_start_ = json_flag(json_member(json, "add_bos_token"));
     adds_end_ = json_flag(json_member(json, "add_eos_token"));
     for (const auto& [id, token] : json_member(json, "added_tokens_decoder").items()) {
@@ -125,9 +130,7 @@ class VocabularyReader {
     return json.contains("added_tokens_decoder");
   }
 
-  void read_chat_template(const Json& json) {
-    if (!json.is_null()) vocabulary_.chat_template = default_chat_template(json);
-  }
+  void read_templates(const Json& json) { read_chat_templates(json, vocabulary_); }
 
   void read_roles(const Json& json) {
     for (const auto& [key, value] : json.items()) {
@@ -216,6 +219,7 @@ class VocabularyReader {
     file_.forbid_flags(token, {"lstrip", "rstrip", "single_word"});
     NamedToken named{json_text(token.is_object() ? json_member(token, "content") : token),
                      json_flag(json_member(token, "normalized"))};
+    if (token.is_null()) vocabulary_.unset_roles.insert(key);
     if (named.name.empty()) return;
     (key.ends_with("_token") ? roles_[key] : extra_specials_.emplace_back()) = std::move(named);
   }
@@ -243,6 +247,8 @@ class VocabularyReader {
     const std::string stand_in = (has_end_of_text && !is_of_llama) || !roles_.contains("eos_token")
                                      ? end_of_text_name
                                      : roles_["eos_token"].name;
+    vocabulary_.unset_roles.insert("pad_token");
+    std::erase_if(vocabulary_.unset_roles, [&](const auto& key) { return roles_.contains(key); });
     for (const TokenRole& role : token_roles) {
       roles_.try_emplace(role.key,
                          NamedToken{vocabulary_.kind == TokenizerKind::bpe ? stand_in : role.name});
@@ -309,9 +315,7 @@ std::optional<Vocabulary> read_vocabulary(const ModelFiles& files) {
     if (const auto roles = files("special_tokens_map.json")) reader.read_roles(reader.open(*roles));
     if (const auto added = files("added_tokens.json")) reader.read_added_list(reader.open(*added));
   }
-  if (const auto chat = files("chat_template.jinja")) {
-    reader.read_chat_template(VocabularyFile(*chat).read());
-  }
+  reader.read_templates(chat_templates_in(files));
   return reader.finish();
 }
 

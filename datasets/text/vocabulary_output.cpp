@@ -55,7 +55,11 @@ std::string role_members(const Vocabulary& vocabulary) {
   std::string members;
   for (const TokenRole& role : token_roles) {
     const std::string& name = vocabulary.names[vocabulary.special.*role.id];
-    add_json_item(members, fmt::format(R"("{}":{})", role.key, ascii_json_string(name)));
+    // A stand-in would show in the text of a template.
+    const bool is_null =
+        !vocabulary.chat_template.empty() && vocabulary.unset_roles.contains(role.key);
+    add_json_item(members,
+                  fmt::format(R"("{}":{})", role.key, is_null ? "null" : ascii_json_string(name)));
   }
   for (const auto& [key, id] : vocabulary.other_roles) {
     add_json_item(members, ascii_json_string(key) + ':' + ascii_json_string(vocabulary.names[id]));
@@ -135,7 +139,16 @@ bool is_gpt2_tokenizer(const Vocabulary& vocabulary) {
 /// With a comma before it; empty for none.
 std::string chat_member(const Vocabulary& vocabulary) {
   const std::string& text = vocabulary.chat_template;
-  return text.empty() ? "" : R"(,"chat_template":)" + ascii_json_string(text);
+  if (vocabulary.named_templates.empty())
+    return text.empty() ? "" : R"(,"chat_template":)" + ascii_json_string(text);
+  auto all = vocabulary.named_templates;
+  if (!text.empty()) all["default"] = text;
+  std::string list;
+  for (const auto& [name, source] : all) {
+    add_json_item(list, fmt::format(R"({{"name":{},"template":{}}})", ascii_json_string(name),
+                                    ascii_json_string(source)));
+  }
+  return R"(,"chat_template":[)" + list + ']';
 }
 
 std::string tokenizer_config(const Vocabulary& vocabulary) {

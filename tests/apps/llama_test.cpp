@@ -61,6 +61,29 @@ TEST_CASE_METHOD(Llamas, "a Llama learns a text, writes it, and comes back from 
              ContainsSubstring("131072") && ContainsSubstring(R"("attention_dropout": 0.5)"));
 }
 
+TEST_CASE_METHOD(Llamas, "a Llama from elsewhere keeps its lengths, its sampling and its padding") {
+  millrace_.train(tiny_ + " --max-steps 1 --freeze *.qkv_proj --freeze *mlp*", "a");
+  export_without_note("a");
+  remove(millrace_ / "hf/generation_config.json");
+  const std::string generate = "generate --from hf --prompt the --json";
+  const auto ids = [&](const std::string& flags) {
+    return millrace_(generate + flags).json()["ids"];
+  };
+  CHECK(ids(" --max-tokens 9") == ids(" --max-tokens 9 --temperature 0"));
+  edit("hf/config.json", {{"do_sample", true}, {"max_length", 12}, {"pad_token_id", 0}});
+  CHECK(ids("") == ids(" --max-tokens 9 --temperature 1 --top-k 50"));
+  CHECK(ids("") != ids(" --temperature 0"));
+  write_text(millrace_ / "hf/generation_config.json", R"({"max_new_tokens": 2, "max_length": 9})");
+  CHECK(ids("").size() == 2);
+  CHECK(ids(" --max-tokens 4").size() == 4);
+  write_text(millrace_ / "hf/generation_config.json", R"({"max_length": 3})");
+  millrace_.check_refused(generate, "pass --max-tokens");
+
+  millrace_.train("llama -d rhyme.txt --init hf --max-steps 1 -b 2", "b");
+  REQUIRE(millrace_("export --from b --to tuned").status == 0);
+  CHECK(Json::parse(millrace_.text_of("tuned/config.json"))["pad_token_id"] == 0);
+}
+
 TEST_CASE_METHOD(Llamas, "a Llama has the same bits resumed and recomputed") {
   millrace_.train(tiny_ + " -e 1 --dropout 0.1", "whole");
   millrace_.train(tiny_ + " -e 1 --dropout 0.1 --max-steps 5 --recompute", "parts");
@@ -100,6 +123,9 @@ TEST_CASE_METHOD(Llamas, "llama refuses what does not fit, with the cause") {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"train llama -d rhyme.txt --key-heads 3", "must divide its 4 heads"},
       {"train llama -d rhyme.txt --init a --mlp-width 8", "widths of 32 and 96"},
+      {"train llama -d rhyme.txt --init a --freeze *v_proj*", "self_attn.qkv_proj.weight"},
+      {"train llama -d rhyme.txt --freeze *.?_proj", "self_attn.qkv_proj.weight"},
+      {"train llama -d rhyme.txt --freeze *up_proj*", "mlp.gate_up_proj.weight"},
       {"train gpt2 -d rhyme.txt --key-heads 2", "--key-heads does not apply"},
       {"train gpt2 -d rhyme.txt --init a", "of the llama app"},
       {"train gpt2 -d rhyme.txt --init hf", "use the llama app"},

@@ -28,7 +28,10 @@ void settle_input(SavedModel& saved, const TrainOptions& options) {
     model["interpolation"] = *options.images.interpolation;
     unsupported.erase("--interpolation");
   }
-  if (options.images.eval_size) set_eval_size(model, *options.images.eval_size);
+  if (options.images.eval_size) {
+    set_eval_size(model, *options.images.eval_size);
+    unsupported.erase("--eval-size");
+  }
   if (options.images.eval_resize) {
     model["eval_resize"] = *options.images.eval_resize;
     model.erase("crop_mode");
@@ -232,6 +235,13 @@ void ImageWeights::amend(SavedModel& saved, const TrainOptions& options) const {
   // An extension may change the model, which then checks the weights itself.
   if (!has_extensions(options)) {
     if (!weights.contains(family.head() + ".weight")) refuse_head(saved, family.head());
+    const bool was_trained_here = !saved.is_from_outside() && !model.contains(configured_key) &&
+                                  model.contains("class_names");
+    if (model.at("classes") == 1 && !was_trained_here) {
+      refuse(saved.file,
+             "its head has one output, as for a regression, but Millrace chooses among classes; "
+             "train a new head with --init");
+    }
     try {
       weights = import_weights(family.build(model).parameters, std::move(weights), 0, {}).weights;
     } catch (const InputError& error) {

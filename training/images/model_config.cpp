@@ -15,12 +15,6 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-void mark_unsupported(Json& input, const char* flag, const ConfigFile& config,
-                      const std::string& key, const char* limit) {
-  input[unsupported_key][flag] = fmt::format(
-      "in its {}, {}, but {}", config.path().filename().string(), config.shown(key), limit);
-}
-
 constexpr const char* only_centre_crops = "Millrace only scales an image and crops a square";
 
 Numbers colours_in(const ConfigFile& config, const std::string& key, Numbers usual, bool divides) {
@@ -184,7 +178,7 @@ Json read_image_processor(const ConfigFile& config, const char* usual_type) {
       config.text("image_processor_type", config.text("feature_extractor_type", usual_type)));
   if (config.flag("do_flip_channel_order", false))
     config.refuse_value("do_flip_channel_order", "false");
-  Json input{{"crop_rounds_down", true}};
+  Json input{{"crop_rounds_down", !config.flag(rounded_crop_key, false)}};
   read_processor_crop(config, usual, input);
   // Pillow's numbers for its filters.
   const double filter = config.number("resample", usual.filter);
@@ -210,11 +204,16 @@ Json read_image_processor(const ConfigFile& config, const char* usual_type) {
 
 }  // namespace
 
+void mark_unsupported(Json& input, const char* flag, const ConfigFile& config,
+                      const std::string& key, const char* limit) {
+  input[unsupported_key][flag] = fmt::format(
+      "in its {}, {}, but {}", config.path().filename().string(), config.shown(key), limit);
+}
+
 void refuse_architecture(const ConfigFile& config, const std::string& key) {
   refuse(config.path(),
          "{}, but Millrace has only the plain ResNet-18 to -152 and the plain ViT; choose one of "
-         "those, such as hf:timm/resnet50.a1_in1k or hf:google/vit-base-patch16-224, or move this "
-         "file away if it is another model's",
+         "those, such as hf:timm/resnet50.a1_in1k or hf:google/vit-base-patch16-224",
          config.shown(key));
 }
 
@@ -277,6 +276,9 @@ std::optional<ModelConfig> read_model_config(const FindFile& find) {
   if (!config.has("architecture") && !config.has("model_type")) return std::nullopt;
   const std::string name =
       config.has("architecture") ? timm_architecture(config) : config.text("model_type");
+  if (is_one_of(name, {"gpt2", "llama"})) {
+    refuse(*file, "{}; use the {} app for it", config.shown("model_type"), name);
+  }
   const ModelFamily& family = name.starts_with("deit_") ? vit_family() : family_named(name);
   ModelConfig result = family.read_config(config, find);
   result.file = config.path();

@@ -20,6 +20,10 @@ inline constexpr const char* configured_key = "configured";
 /// the flag that gets round it to the reason.
 inline constexpr const char* unsupported_key = "unsupported";
 
+/// Our own key in an exported image processor: the crop's offset is rounded to the nearest pixel,
+/// as by timm. Transformers has no such setting, and rounds down.
+inline constexpr const char* rounded_crop_key = "millrace_rounds_crop_offset";
+
 struct ModelConfig {
   /// Keys of a description that the tensors tell too, and must agree with.
   Json shapes = Json::object();
@@ -44,6 +48,10 @@ std::optional<ModelConfig> read_model_config(const FindFile& find);
 
 /// Names the key and its value.
 [[noreturn]] void refuse_architecture(const ConfigFile& config, const std::string& key);
+
+/// Adds to the `unsupported_key` of `input`.
+void mark_unsupported(Json& input, const char* flag, const ConfigFile& config,
+                      const std::string& key, const char* limit);
 
 /// In small letters, without the tag of its weights. Empty for a config of Transformers.
 std::string timm_architecture(const ConfigFile& config);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/atomic_file.hpp>
+#include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
@@ -40,6 +41,27 @@ int size_under(const ConfigFile& config, const char* key, int usual) {
   return static_cast<int>(sides[0]);
 }
 
+/// timm gives the network images of "input_size", even if it was built for another.
+void settle_timm_size(const ConfigFile& config, std::string_view size_in_name,
+                      ModelConfig& result) {
+  const ConfigFile arguments = config.object("model_args");
+  const ConfigFile data = config.has("pretrained_cfg") ? config.object("pretrained_cfg") : config;
+  const bool is_dynamic = arguments.flag("dynamic_img_size", false);
+  const int input = result.settings.at("eval_size");
+  const bool follows_input = !is_dynamic || data.flag("fixed_input_size", false);
+  const int built =
+      size_under(arguments, "img_size",
+                 follows_input ? input : static_cast<int>(whole_number(size_in_name).value_or(0)));
+  if (built == input) return;
+  set_eval_size(result.settings, built);
+  if (!is_dynamic) return;  // it takes no other size
+  const std::string limit = fmt::format(
+      "the position embedding is for {} pixels, and Millrace does not resize it as timm's "
+      "dynamic_img_size does",
+      built);
+  mark_unsupported(result.settings, "--eval-size", data, "input_size", limit.c_str());
+}
+
 /// Such as vit_base_patch16_224. Any other word in a name stands for another network.
 ModelConfig read_timm_vit(const ConfigFile& config) {
   const Words words = split(timm_architecture(config), '_');
@@ -65,8 +87,7 @@ ModelConfig read_timm_vit(const ConfigFile& config) {
   result.settings["epsilon"] = 1e-6;
   result.shapes["width"] =
       size_under(arguments, "embed_dim", (words[1] == "huge" ? 80 : 64) * usual_heads);
-  if (arguments.has("img_size") && result.settings.contains("eval_size"))
-    set_eval_size(result.settings, size_under(arguments, "img_size", 0));
+  if (result.settings.contains("eval_size")) settle_timm_size(config, words[3], result);
   return result;
 }
 
@@ -84,6 +105,12 @@ ModelConfig read_transformers_vit(const ConfigFile& config, const FindFile& besi
   Json& shapes = result.shapes;
   for (const auto& [ours, theirs, usual] : vit_config_keys)
     shapes[ours] = size_under(config, theirs, usual);
+  if (shapes["image_size"].get<int>() % shapes["patch_size"].get<int>() != 0) {
+    refuse(config.path(),
+           "{} and {}, but Millrace computes only a ViT whose patches fill the image; choose such "
+           "a one",
+           config.shown("image_size"), config.shown("patch_size"));
+  }
   shapes["qkv_bias"] = config.flag("qkv_bias", true);
   const double head_size = shapes["width"].get<double>() / shapes["heads"].get<double>();
   expect(config.number("head_dim", head_size) == head_size, "head_dim");
@@ -146,6 +173,7 @@ Json transformers_vit_processor(const Json& model) {
   if (crops) {
     processor.update(
         {{"do_center_crop", true}, {"crop_size", {{"height", size}, {"width", size}}}});
+    if (!model.value("crop_rounds_down", false)) processor[rounded_crop_key] = true;
   }
   return processor;
 }
@@ -180,7 +208,8 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
                   starting_with("{\n  \"model_type\": \"vit\",\n  \"architectures\"")},
         {"preprocessor_config.json", starting_with("{\n  \"image_processor_type\": \"")},
         {"model.safetensors", are_our_weights}}) {
-    check_replaceable(folder / name, is_ours, "from an export, which would write over it",
+    check_replaceable(folder / name, is_ours,
+                      "from an export of a ViT, and this one would write over it",
                       "name another folder with --to");
   }
   std::error_code error;
@@ -193,10 +222,15 @@ void write_vit_folder(const SavedModel& saved, const std::filesystem::path& fold
                      .metadata = {{"format", "pt"}, {"writer", "millrace"}}});
   write_text_file(folder / "config.json",
                   transformers_vit_config(model, weights.contains("head.weight")).dump(2) + "\n");
-  write_text_file(folder / "preprocessor_config.json",
-                  transformers_vit_processor(model).dump(2) + "\n");
+  const Json processor = transformers_vit_processor(model);
+  write_text_file(folder / "preprocessor_config.json", processor.dump(2) + "\n");
   notice(
       fmt::format("Wrote {} and its image processor to {}.", saved.file.string(), folder.string()));
+  if (processor.contains(rounded_crop_key)) {
+    notice(
+        "The model's central crop is timm's. Millrace keeps it, but that of Transformers may lie a "
+        "pixel up or to the left.");
+  }
   if (model.contains("background") || model.contains("pixel_range"))
     notice("An image processor has no --background or --pixel-range, so the export lacks them.");
 }

@@ -13,6 +13,7 @@
 #include <millrace/models/gpt2_folder.hpp>
 #include <millrace/models/llama_folder.hpp>
 #include <millrace/training/text/folder_forms.hpp>
+#include <millrace/training/text/prompt.hpp>
 
 namespace millrace::detail {
 namespace fs = std::filesystem;
@@ -71,8 +72,12 @@ LanguageDescription describe_llama_folder(const ModelSource& source, bool has_to
   LanguageDescription model{.network = config.options,
                             .context = std::min(config.options.context, usual_tuning_context),
                             .tokenizer_doubt = has_tokenizer ? "" : "it is a Llama",
-                            .generation = generation_config_of(source)};
-  if (model.generation.is_null()) model.generation = {{"do_sample", true}, {"top_k", 0}};
+                            .generation = generation_config_of(source),
+                            .padding_token = config.padding_token};
+  if (model.generation.is_null()) {  // then Transformers looks in config.json
+    model.generation = generation_settings_in(
+        json_or_null<Json>(std::ifstream(source.config_folder() / "config.json")));
+  }
   if (end_tokens_in(model.generation, model.vocabulary()).empty()) {
     model.generation["eos_token_id"] = config.end_tokens;
   }
@@ -90,9 +95,10 @@ void write_llama_export(const fs::path& folder, const LanguageDescription& model
   std::vector<std::int32_t> ends = end_tokens_in(generation, model.vocabulary());
   if (std::ranges::count(ends, special.separator) == 0) ends.push_back(special.separator);
   generation["eos_token_id"] = ends;
-  // With a "pad_token_id", Transformers would never train that row of the embedding.
-  write_llama_folder(folder,
-                     {{std::get<LlamaOptions>(model.network), special.start, ends}, weights});
+  // Transformers never trains the row of a "pad_token_id", so the tokenizer's does not stand in.
+  write_llama_folder(
+      folder,
+      {{std::get<LlamaOptions>(model.network), special.start, ends, model.padding_token}, weights});
   write_text_file(folder / generation_file, generation.dump(2) + '\n');
 }
 

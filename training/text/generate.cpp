@@ -20,7 +20,7 @@ namespace {
 
 struct GenerateOptions : detail::PromptOptions {
   std::string from, devices = "auto", precision = "fp32";
-  std::int64_t max_tokens = 200, threads = 0;
+  std::int64_t threads = 0;
   std::uint64_t seed = 0;
 };
 
@@ -34,7 +34,11 @@ Options generate_options(GenerateOptions& o) {
        {.may_be_empty = true}},
       {&o.chat, "--chat", "yes|no", "Put the prompt in the chat template; yes for a chat model"},
       {&o.system, "--system", "TEXT", "A chat's system message", {.may_be_empty = true}},
-      {&o.max_tokens, "--max-tokens", "N", "The most new tokens", {0, detail::most_count}},
+      {&o.max_tokens,
+       "--max-tokens",
+       "N",
+       "The most new tokens. The model's, else 200",
+       {0, detail::most_count}},
       {&o.temperature,
        "--temperature",
        "T",
@@ -99,11 +103,10 @@ int run_generate(const GenerateOptions& options, bool as_json) {
 
   write(shown);
   const auto began = std::chrono::steady_clock::now();
-  const std::vector<std::int32_t> ids =
-      generator.generate(prompt.ids, {.tokens = options.max_tokens,
-                                      .sampling = prompt.sampling,
-                                      .seed = options.seed,
-                                      .on_token = on_token});
+  const std::vector<std::int32_t> ids = generator.generate(prompt.ids, {.tokens = prompt.max_tokens,
+                                                                        .sampling = prompt.sampling,
+                                                                        .seed = options.seed,
+                                                                        .on_token = on_token});
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
   write(decoder.finish());
 

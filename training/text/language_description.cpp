@@ -106,7 +106,8 @@ Json LanguageDescription::to_json() const {
   if (chat) json["chat"] = true;
   if (!generation.is_null()) json["generation"] = generation;
   if (is_llama()) {
-    json[llama_key] = Json::parse(format_llama_config({std::get<LlamaOptions>(network)}));
+    json[llama_key] = Json::parse(format_llama_config(
+        {.options = std::get<LlamaOptions>(network), .padding_token = padding_token}));
     json[llama_key].erase("attention_dropout");  // which may change
   }
   return json;
@@ -126,7 +127,9 @@ LanguageDescription LanguageDescription::from_json(const Json& model) {
         .chat = model.value("chat", false),
         .generation = model.value("generation", Json())};
     if (model.contains(llama_key)) {
-      description.network = parse_llama_config(model[llama_key].dump()).options;
+      const LlamaConfig config = parse_llama_config(model[llama_key].dump());
+      description.network = config.options;
+      description.padding_token = config.padding_token;
     }
     const auto finish = [&](auto& sizes) {
       sizes.dropout = latest.at("dropout");

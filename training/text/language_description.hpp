@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -31,6 +32,8 @@ struct LanguageDescription {
   bool chat = false;
   /// The generation_config.json of a Llama from Hugging Face, with all its end tokens; else null.
   Json generation;
+  /// The "pad_token_id" in the config.json of such a Llama, which only an export needs.
+  std::optional<std::int32_t> padding_token;
 
   bool is_llama() const { return std::holds_alternative<LlamaOptions>(network); }
   std::int64_t vocabulary() const;

@@ -76,7 +76,7 @@ std::vector<std::pair<const char*, IsOurs>> exported_files(const FolderForm& for
       {"model.safetensors", starts_as_exported_weights},
       {"tokenizer.json", starting_with(R"({"version":"1.0","truncation":null,"padding":null,)")},
       {"tokenizer_config.json", starting_with(R"({"tokenizer_class":")")},
-      {"special_tokens_map.json", starting_with(R"({"pad_token":")")},
+      {"special_tokens_map.json", starting_with(R"({"pad_token":)")},
       {"vocab.json", is_its_vocabulary},
       {"merges.txt", are_its_merges}};
   files.insert(files.end(), form.own_files.begin(), form.own_files.end());
@@ -88,7 +88,8 @@ void check_nothing_is_replaced(const FolderForm& form, const fs::path& folder) {
   for (const auto& [name, is_ours] : exported_files(form, folder)) {
     check_replaceable(
         folder / name, [&](std::string_view start) { return was_exported_to && is_ours(start); },
-        "from an export, which would write over it", "name another folder with --to");
+        fmt::format("from an export of a {}, and this one would write over it", form.title),
+        "name another folder with --to");
   }
 }
 

@@ -106,10 +106,10 @@ TokenIds chat_ids(const PromptOptions& options, const Tokenizer& tokenizer) {
   }
 }
 
-/// The first setting of a generation_config.json that changes which token is drawn, in a way that
-/// `TokenSampling` cannot; else empty.
-std::string foreign_sampling_setting(const ModelSettings& config) {
-  const std::initializer_list<std::pair<int, std::vector<const char*>>> by_neutral_value{
+/// The settings of a generation_config.json that change which token is drawn, in a way that
+/// `TokenSampling` cannot, by the value at which they do nothing.
+std::vector<std::pair<int, std::vector<const char*>>> foreign_sampling_keys() {
+  return {
       {1,
        {"repetition_penalty", "encoder_repetition_penalty", "num_beams", "typical_p",
         "guidance_scale"}},
@@ -118,7 +118,11 @@ std::string foreign_sampling_setting(const ModelSettings& config) {
         "epsilon_cutoff", "eta_cutoff", "bad_words_ids", "force_words_ids", "suppress_tokens",
         "begin_suppress_tokens", "sequence_bias", "forced_bos_token_id", "forced_eos_token_id",
         "exponential_decay_length_penalty", "stop_strings", "dola_layers", "watermarking_config"}}};
-  for (const auto& [neutral, keys] : by_neutral_value) {
+}
+
+/// The first of those that is set; else empty.
+std::string foreign_sampling_setting(const ModelSettings& config) {
+  for (const auto& [neutral, keys] : foreign_sampling_keys()) {
     for (const char* key : keys) {
       const ModelSettings::Json value = config.at(key);
       if (!value.empty() && value != neutral) return fmt::format("\"{}\": {}", key, value.dump());
@@ -148,7 +152,33 @@ TokenSampling sampling_of_config(const PromptOptions& options, const Json& gener
   throw InputError(std::string("the model's generation_config.json: ") + error.what());
 }
 
+/// "max_length" counts the prompt too.
+std::int64_t max_tokens_of_config(const Json& generation, const Prompt& prompt) try {
+  const ModelSettings config("Llama", generation);
+  if (!config.at("max_new_tokens").is_null()) return config.size("max_new_tokens", 0);
+  if (config.at("max_length").is_null()) return prompt.max_tokens;
+  const std::int64_t length = config.size("max_length", 0);
+  if (length > std::ssize(prompt.ids)) return length - std::ssize(prompt.ids);
+  throw InputError(fmt::format(R"("max_length" is {}, and the prompt has {} tokens)", length,
+                               prompt.ids.size()));
+} catch (const InputError& error) {
+  throw InputError(
+      fmt::format("the model's generation_config.json: {}; pass --max-tokens", error.what()));
+}
+
 }  // namespace
+
+Json generation_settings_in(const Json& config) {
+  std::vector<const char*> keys{"do_sample", "temperature",    "top_k",
+                                "top_p",     "max_new_tokens", "max_length"};
+  for (const auto& [neutral, foreign] : foreign_sampling_keys())
+    keys.insert(keys.end(), foreign.begin(), foreign.end());
+  Json settings = Json::object();
+  for (const char* key : keys) {
+    if (config.contains(key) && !config[key].is_null()) settings[key] = config[key];
+  }
+  return settings;
+}
 
 Prompt make_prompt(const PromptOptions& options, const LanguageDescription& model,
                    const Tokenizer& tokenizer) {
@@ -159,9 +189,11 @@ Prompt make_prompt(const PromptOptions& options, const LanguageDescription& mode
   TokenSampling usual;
   if (model.generation.is_object()) {
     usual = sampling_of_config(options, model.generation);
+    if (!options.max_tokens) prompt.max_tokens = max_tokens_of_config(model.generation, prompt);
     prompt.end_tokens = ModelSettings("Llama", model.generation)
                             .tokens("eos_token_id", model.vocabulary(), nullptr);
   }
+  prompt.max_tokens = options.max_tokens.value_or(prompt.max_tokens);
   prompt.end_tokens.push_back(tokenizer.special().separator);
   prompt.sampling = {options.temperature.value_or(usual.temperature),
                      options.top_k.value_or(usual.top_k), options.top_p.value_or(usual.top_p),

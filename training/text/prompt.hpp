@@ -18,7 +18,7 @@ struct PromptOptions {
   std::string prompt;
   std::optional<std::string> chat, system;
   std::optional<double> temperature, top_p;
-  std::optional<std::int64_t> top_k;
+  std::optional<std::int64_t> top_k, max_tokens;
 };
 
 enum class PromptForm : std::uint8_t { text, dialogue, chat };
@@ -29,7 +29,11 @@ struct Prompt {
   /// Any of these ends the text.
   std::vector<std::int32_t> end_tokens;
   TokenSampling sampling;
+  std::int64_t max_tokens = 200;
 };
+
+/// The members of a config.json that would be in a generation_config.json.
+Json generation_settings_in(const Json& config);
 
 /// What the options leave open is as the model's generation_config.json has it.
 Prompt make_prompt(const PromptOptions& options, const LanguageDescription& model,

@@ -178,6 +178,39 @@ TEST_CASE_METHOD(Vits, "ViT's image processor squashes, and its exports do as th
   }
 }
 
+TEST_CASE_METHOD(Vits, "an export keeps timm's crop, which Transformers cannot express") {
+  Json config = timm_;
+  config["pretrained_cfg"].update({{"input_size", {3, 16, 16}}, {"crop_pct", 0.84}});  // 19 pixels
+  save("timm", weights_, config);
+  CHECK_THAT(millrace_("export --from timm --to hf").err, ContainsSubstring("a pixel up"));
+  CHECK(probabilities("hf") == probabilities("timm"));
+  Json processor = Json::parse(millrace_.text_of("hf/preprocessor_config.json"));
+  processor.erase("millrace_rounds_crop_offset");
+  write_text(millrace_ / "hf/preprocessor_config.json", processor.dump());
+  CHECK(probabilities("hf") != probabilities("timm"));
+
+  write_text(millrace_ / "hf/config.json", "{}");
+  millrace_.check_refused("export --from timm --to hf", "not from an export of a ViT");
+}
+
+TEST_CASE_METHOD(Vits, "an input_size for which timm would resize the positions is refused") {
+  const Json expected = probabilities("timm");
+  Json config = timm_;
+  config["model_args"]["dynamic_img_size"] = true;
+  save("timm", weights_, config);
+  millrace_.check_refused("predict imagenet a.png --from timm", "dynamic_img_size");
+  CHECK(probabilities("timm --eval-size 16") == expected);
+}
+
+TEST_CASE_METHOD(Vits, "a model with one output serves only for --init") {
+  save("one", vit({2, 2, 8, 12, 1, 16, 4}).parameters.initial_weights(1), timm_);
+  REQUIRE(millrace_("export --from one --to one.safetensors").status == 0);
+  for (const std::string from : {"one", "one.safetensors"})
+    millrace_.check_refused("predict imagenet a.png --from " + from, "one output");
+  millrace_.train("imagenet -d photos --init one --max-steps 1", "tuned");
+  CHECK(probabilities("tuned").size() == 3);
+}
+
 TEST_CASE_METHOD(Vits, "--init fine-tunes a ViT with no head, in both apps and at another size") {
   REQUIRE(millrace_("export --from timm --backbone --to body").status == 0);
   CHECK(read_safetensors(millrace_ / "body/model.safetensors").weights.contains("layernorm.bias"));
@@ -209,6 +242,9 @@ TEST_CASE_METHOD(Vits, "a ViT that Millrace does not compute is refused by name"
     millrace_.check_refused("predict imagenet a.png --from " + folder, text);
   };
   check("hf", R"({"hidden_act": "quick_gelu"})", "quick_gelu");
+  CHECK_THAT(millrace_("predict imagenet a.png --from hf").err, !ContainsSubstring(" away"));
+  check("hf", R"({"image_size": 18})", "patches fill the image");
+  check("hf", R"({"model_type": "llama"})", "use the llama app");
   check("hf", R"({"model_type": "vit_mae"})", "vit_mae");
   check("hf", R"({"model_type": "deit"})", "deit");
   check("hf", R"({"pruned_heads": {"0": [1]}})", "pruned_heads");

@@ -142,6 +142,49 @@ TEST_CASE_METHOD(TextRig, "conversations take the form of the chat template") {
   CHECK(Tokenizer::load(folder / "saved").chat_prompt({}) == "newer");
 }
 
+TEST_CASE_METHOD(TextRig, "a template gets a record's tools, and only the tokens that are named") {
+  small_bpe().save(folder / "first");
+  write("first/tokenizer_config.json",
+        R"({"tokenizer_class": "TokenizersBackend", "eos_token": "<|endoftext|>"})");
+  remove(folder / "first/special_tokens_map.json");
+  write("first/chat_template.jinja",
+        "{{ pad_token ~ bos_token ~ mood }}{{ documents[0].title if documents }}.");
+  create_directories(folder / "first/additional_chat_templates");
+  write("first/additional_chat_templates/tool_use.jinja", "{{ tools[0].name }},");
+  const std::string start = R"({"text": [{"role": "user", "content": "x"}], )";
+  const TextSource records =
+      write("a.jsonl", start + R"("tools": [{"name": "a"}]})" + '\n' +            //
+                           start + R"("tools": "[{\"name\": \"b\"}]"})" + '\n' +  //
+                           start + R"("tools": null, "documents": [{"title": "d"}],)" +
+                           R"("chat_template_kwargs": {"mood": "c"}})");
+  const Tokenizer first = Tokenizer::load(folder / "first");
+  first.save(folder / "again");
+  for (const Tokenizer& tokenizer :
+       {first, Tokenizer::from_text(first.to_text(), "x"), Tokenizer::load(folder / "again")}) {
+    CHECK(tokenizer.chat_prompt({}) == ".");
+    CHECK(decoded_by(tokenizer, records) == "a,<|endoftext|>b,<|endoftext|>cd.<|endoftext|>");
+  }
+  check_refused([&] { decoded_by(first, write("b.jsonl", start + R"("tools": 1})")); },
+                {"line 1", "'tools'"});
+}
+
+TEST_CASE("a template's values are bounded") {
+  const auto check = [](const std::string& seed, const std::string& turn, const std::string& end) {
+    const std::string source = "{% set s = namespace(a=" + seed +
+                               ") %}{% for i in turns %}{% set s.a = " + turn + " %}{% endfor %}" +
+                               end;
+    check_refused([&] { detail::render_jinja(source, {{"turns", std::vector<int>(20)}}); },
+                  {"over 16 MiB"});
+  };
+  const std::string text = "'" + std::string(1000, 'x') + "'";
+  check(text, "s.a + s.a", "");
+  check("[" + text + "]", "s.a + s.a", "");
+  check(text, "{'l': s.a, 'r': s.a}", "");
+  check("'abcd'", "s.a ~ s.a", "{{ [s.a, s.a, s.a, s.a, s.a] | length }}");
+  check("'abcd'", "s.a ~ s.a",
+        "{% set b = s.a %}{% set c = s.a %}{% set d = s.a %}{% set e = s.a %}");
+}
+
 TEST_CASE("a template is followed as Jinja does, or refused") {
   const auto render = [](const std::string& source) {
     return detail::render_jinja(source, {{"list", {1, 2, 3}}});
