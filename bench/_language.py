@@ -145,7 +145,7 @@ def compare(work: Work, rounds: int, may_compile: bool) -> list[float]:
     # GPT-2 has `Conv1D` in the place of linear layers.
     may_patch = work.subject.app == "llama" and not work.is_on_gpu
     rivals = [best, replace(best, onednn=True)] if may_patch else [best]
-    turns = [work.time_training, *(partial(rival.time, work, "train") for rival in rivals)]
+    turns = [partial(work.time_training), *(partial(rival.time, work, "train") for rival in rivals)]
     ours, theirs, *patched = in_turns(turns, rounds)
     ratio = times(ours, theirs, "Hugging Face at its best")
     print(f"Training is {ratio}; the target is {work.subject.target}.")

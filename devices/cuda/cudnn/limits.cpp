@@ -27,7 +27,8 @@ const char* limit_on_attention(const Problem& problem, const Platform& platform)
   // It leaves the empty half of its last tile of keys unmasked, which gives NaN if a query's scores
   // are all below -88.
   if (!problem.causal && platform.capability / 10 == 9 && problem.extents[2] % 128 == 64) {
-    return "on this GPU unmasked flash attention's gradient is faulty at odd multiples of 64 tokens";
+    return "on this GPU unmasked flash attention's gradient is faulty at odd multiples of 64 "
+           "tokens";
   }
   if (!problem.adds && platform.capability / 10 != 9) {
     return "on this GPU flash attention's gradient may not repeat, which --deterministic asks for";

@@ -148,8 +148,9 @@ TEST_CASE("attention that cuDNN might get wrong is kept from it") {
   CHECK_FALSE(is_trusted({90, 91001}, 1024, false));
   CHECK_FALSE(is_trusted({90, 90701}, 1024, false));
   for (const std::int64_t length : {64, 128, 192, 197}) {
-    const auto unmasked = AttentionStep{.gpu = h100, .output = {2, length, 1, 8}, .causal = false}
-                              .problem_for(cudnn::Pass::input_gradient, false);
+    const auto unmasked =
+        AttentionStep{.gpu = h100, .output = {2, length, 1, 8}, .causal = false}.problem_for(
+            cudnn::Pass::input_gradient, false);
     REQUIRE(unmasked);
     CHECK(cudnn::limit_on(*unmasked, {90, 91900}).empty() == (length == 128 || length == 197));
     CHECK(cudnn::limit_on(*unmasked, {80, 91900}).empty());
