@@ -57,7 +57,8 @@ Json template_arguments(const Json& record) {
   Json arguments = Json::object();
   for (const std::string key : {"chat_template_kwargs", "tools", "documents"}) {
     const auto found = record.find(key);
-    if (found == record.end() || found->is_null() || *found == "") continue;
+    if (found == record.end() || found->is_null()) continue;
+    if (found->is_string() && trimmed(found->get_ref<const std::string&>()).empty()) continue;
     const Json value = found->is_string() ? json_or_null(found->get<std::string>()) : *found;
     const bool is_list = key != "chat_template_kwargs";
     if (is_list ? !value.is_array() : !value.is_object()) {
