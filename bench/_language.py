@@ -142,9 +142,9 @@ def compare(work: Work, rounds: int, may_compile: bool) -> list[float]:
     best = max(set_ups, key=lambda set_up: show(set_up.time(short, "train")).rate)
     if not may_compile:
         print("  torch.compile takes minutes to start, and is tried only with --compile")
-    # GPT-2 has `Conv1D` in the place of linear layers.
+    # GPT-2 has `Conv1D` in the place of linear layers. Compiling loses most of the patch's gain.
     may_patch = work.subject.app == "llama" and not work.is_on_gpu
-    rivals = [best, replace(best, onednn=True)] if may_patch else [best]
+    rivals = [best, replace(best, compiled=False, onednn=True)] if may_patch else [best]
     turns = [partial(work.time_training), *(partial(rival.time, work, "train") for rival in rivals)]
     ours, theirs, *patched = in_turns(turns, rounds)
     ratio = times(ours, theirs, "Hugging Face at its best")

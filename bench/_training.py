@@ -123,7 +123,8 @@ def compare(
 
     best = best_pytorch(replace(work, steps=(work.steps + 1) // 2), given.compile)
     # Only a ViT spends its time in linear layers.
-    set_ups = [best, replace(best, onednn=True)] if "vit" in str(work.model) else [best]
+    on_onednn = replace(best, compiled=False, onednn=True)
+    set_ups = [best, on_onednn] if "vit" in str(work.model) else [best]
     turns = [partial(time_millrace, work), *(partial(set_up.time, work) for set_up in set_ups)]
     ours, theirs, *patched = in_turns(turns, given.rounds)
     print(f"Millrace is {times(ours, theirs, 'PyTorch at its best')}; the target is {target:g}.")
