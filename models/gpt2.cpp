@@ -9,6 +9,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/decoder.hpp>
+#include <millrace/models/detail/size_check.hpp>
 #include <millrace/models/gpt2.hpp>
 
 namespace millrace {
@@ -81,10 +82,7 @@ class Gpt2Network final : public detail::Decoder {
 }  // namespace
 
 void Gpt2Options::check() const {
-  const auto check_range = [](const char* name, std::int64_t value, std::int64_t most) {
-    if (value >= 1 && value <= most) return;
-    throw InputError(fmt::format("a GPT-2's {} must be from 1 to {}, not {}", name, most, value));
-  };
+  const detail::SizeCheck check_range{"GPT-2"};
   check_range("number of layers", layers, 1024);
   check_range("width", width, 65'536);
   check_range("number of heads", heads, width);

@@ -8,6 +8,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/decoder.hpp>
+#include <millrace/models/detail/size_check.hpp>
 #include <millrace/models/gpt2.hpp>
 #include <millrace/models/llama.hpp>
 
@@ -97,22 +98,20 @@ LlamaOptions LlamaOptions::completed() const {
   const auto require = [](bool holds, const std::string& rule, auto value) {
     if (!holds) throw InputError(fmt::format("a Llama's {}, not {}", rule, value));
   };
-  const auto in_range = [&](const char* name, std::int64_t value, std::int64_t most) {
-    require(value >= 1 && value <= most, fmt::format("{} must be from 1 to {}", name, most), value);
-  };
-  in_range("number of layers", layers, 1024);
-  in_range("width", width, 65'536);
-  in_range("number of heads", heads, 65'536);
-  in_range("context", context, 16'777'216);
-  in_range("vocabulary", vocabulary, 16'777'216);
+  const detail::SizeCheck check_range{"Llama"};
+  check_range("number of layers", layers, 1024);
+  check_range("width", width, 65'536);
+  check_range("number of heads", heads, 65'536);
+  check_range("context", context, 16'777'216);
+  check_range("vocabulary", vocabulary, 16'777'216);
   require(head_size != 0 || width % heads == 0,
           fmt::format("width must be a multiple of its {} heads", heads), width);
   LlamaOptions all = *this;
   if (key_heads == 0) all.key_heads = heads;
   if (mlp_width == 0) all.mlp_width = (8 * width + 95) / 96 * 32;
   if (head_size == 0) all.head_size = width / heads;
-  in_range("MLP width", all.mlp_width, 1'048'576);
-  in_range("head size", all.head_size, 2 * ops::Rotary::most_pairs);
+  check_range("MLP width", all.mlp_width, 1'048'576);
+  check_range("head size", all.head_size, 2 * ops::Rotary::most_pairs);
   require(all.head_size % 2 == 0, "head size (width / heads) must be even", all.head_size);
   require(all.key_heads > 0 && heads % all.key_heads == 0,
           fmt::format("number of key heads must divide its {} heads", heads), all.key_heads);

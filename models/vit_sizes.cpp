@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/models/detail/size_check.hpp>
 #include <millrace/models/vit.hpp>
 
 namespace millrace {
@@ -36,10 +37,7 @@ std::array<CubicTap, 4> cubic_taps(std::int64_t output, std::int64_t from, std::
 }  // namespace
 
 void VitOptions::check() const {
-  const auto check_range = [](const char* name, std::int64_t value, std::int64_t most) {
-    if (value >= 1 && value <= most) return;
-    throw InputError(fmt::format("a ViT's {} must be from 1 to {}, not {}", name, most, value));
-  };
+  const detail::SizeCheck check_range{"ViT"};
   check_range("number of layers", layers, 1024);
   check_range("width", width, 65'536);
   check_range("number of heads", heads, width);
