@@ -17,9 +17,7 @@ struct GateRows {
         across(divide_up(width, n)),
         packs(op.output.shape[0] * across) {}
 
-  unsigned blocks(const LaunchContext& context) const {
-    return blocks_for(context, divide_up(packs, block_threads));
-  }
+  unsigned blocks(const LaunchContext& context) const { return blocks_for_threads(context, packs); }
 
   /// Calls `body(its place in the input, its place in the output, available)` for each.
   template <class Body>

@@ -79,8 +79,8 @@ void run(const LaunchContext& context, const ops::Rotary& op) {
                          .frequencies = {}};
     op.frequencies(std::span<float>(heads.frequencies, heads.pairs));
     for (float& frequency : heads.frequencies) frequency *= op.inverse ? -1.0F : 1.0F;
-    launch("rotary", rotary_kernel<T>, blocks_for(context, divide_up(heads.tasks, block_threads)),
-           block_threads, context.stream, heads);
+    launch("rotary", rotary_kernel<T>, blocks_for_threads(context, heads.tasks), block_threads,
+           context.stream, heads);
   });
 }
 
