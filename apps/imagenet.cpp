@@ -7,6 +7,17 @@
 namespace millrace {
 namespace {
 
+/// Only a norm has a weight of one axis.
+std::vector<std::string> norm_layers(const Parameters& parameters) {
+  std::vector<std::string> layers;
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    if (entry.name.ends_with(".weight") && entry.shape.rank() == 1) {
+      layers.push_back(entry.name.substr(0, entry.name.rfind('.')));
+    }
+  }
+  return layers;
+}
+
 Flow<Step> wire_imagenet(Graph& graph, const Run& run) {
   const ImageOptions& images = run.options().images;
   const int eval_size = run.model().get<int>("eval_size");
@@ -26,7 +37,13 @@ Flow<Step> wire_imagenet(Graph& graph, const Run& run) {
                            .then("read", Reader{run.datasets(), decode.bad_samples, decode.cache})
                            .then("decode", decode)
                            .then("batch", Batcher<Image>(run.devices(), shape));
-  return run.data_parallel(batches, shape, image_objective(run));
+  Objective objective = image_objective(run);
+  if (images.norm_weight_decay) {
+    objective.groups.insert(objective.groups.begin(),
+                            {.patterns = norm_layers(objective.model.parameters),
+                             .weight_decay = images.norm_weight_decay});
+  }
+  return run.data_parallel(batches, shape, std::move(objective));
 }
 
 std::string imagenet_recipe(const std::string& model, bool has_init) {
@@ -40,6 +57,8 @@ void complete_imagenet(TrainOptions& options, DeviceKind kind, const ModelDescri
       !options.batch_per_device) {
     options.batch_size = 32;
   }
+  // Batch norm saw 128 images on each of torchvision's GPUs. On a CPU they would take 8 GB.
+  if (options.recipe == "torchvision") options.largest_share = kind == DeviceKind::cpu ? 32 : 128;
   ImageOptions& images = options.images;
   if (!images.image_size) images.image_size = 176;
   if (!images.eval_size) images.eval_size = 224;
@@ -52,8 +71,11 @@ Options imagenet_options(TrainOptions& options) {
                     "X",
                     "Of the random resized crop",
                     {1e-6, 1}};
+  const Option decay{&options.images.norm_weight_decay, "--norm-weight-decay", "X",
+                     "In place of --weight-decay, for the norms' weights and biases", {0}};
   return joined(
-      {image_model_flags(options), joined({image_options(options.images), {area}}, "Images"),
+      {joined({image_model_flags(options), {decay}}, "Model"),
+       joined({image_options(options.images), {area}}, "Images"),
        joined(
            {image_file_options(options.source), {encoding_option(options.language.text.encoding)}},
            "Image files")});
@@ -63,6 +85,25 @@ Options imagenet_options(TrainOptions& options) {
 std::int64_t imagenet_eval_batch(const Devices& devices, std::int64_t micro_batch) {
   if (micro_batch > 0) return micro_batch;
   return (devices[0]->kind() == DeviceKind::cpu ? 16 : 256) * count_in_all(devices);
+}
+
+/// The second ResNet-50 of torchvision's reference training.
+TrainOptions torchvision_recipe(TrainOptions options) {
+  options.recipe = "torchvision";
+  options.model = "resnet50";
+  options.images.mixup = 0.2;
+  options.images.cutmix = 1;
+  options.images.aug_repeats = 4;
+  options.images.norm_weight_decay = 0;
+  options.label_smoothing = 0.1;
+  options.epochs = 600;
+  options.batch_size = options.lr_batch_size = 1024;
+  options.train_eval = "none";
+  options.weight_decay = 2e-5;
+  options.warmup = 5;
+  options.min_lr = 0;
+  options.monitor = "val_acc";
+  return options;
 }
 
 }  // namespace
@@ -98,7 +139,7 @@ App imagenet_app() {
   return {.name = "imagenet",
           .about = "A ResNet or a ViT on any labelled images, from scratch or fine-tuned",
           .example = "--data pets --init hf:timm/resnet18.a1_in1k",
-          .recipes = {sgd, finetuning_recipe(sgd), vit},
+          .recipes = {sgd, finetuning_recipe(sgd), vit, torchvision_recipe(sgd)},
           .options = imagenet_options,
           .data = image_source({.describe =
                                     [](const TrainOptions& options) {

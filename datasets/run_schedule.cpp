@@ -13,15 +13,25 @@ namespace {
 
 using Sizes = std::set<std::int64_t, std::greater<>>;
 
-/// Where part `index` begins, if `count` things go into `parts` that differ by one at most.
-std::int64_t part_begin(std::int64_t count, std::int64_t parts, std::int64_t index) {
-  return (count / parts * index) + std::min(index, count % parts);
+/// Where part `index` begins, if `count` things go into `parts` that differ by one `unit` at most.
+/// The last unit may be short.
+std::int64_t part_begin(std::int64_t count, std::int64_t parts, std::int64_t index,
+                        std::int64_t unit) {
+  const std::int64_t units = (count + unit - 1) / unit;
+  return std::min(unit * ((units / parts * index) + std::min(index, units % parts)), count);
 }
 
-Sizes part_sizes(const Sizes& counts, std::int64_t parts) {
+Sizes part_sizes(const Sizes& counts, std::int64_t parts, std::int64_t unit) {
   Sizes sizes;
-  for (const std::int64_t count : counts)
-    sizes.insert({count / parts, (count + parts - 1) / parts});
+  for (const std::int64_t count : counts) {
+    const std::int64_t filled = std::min(parts, (count + unit - 1) / unit);
+    // Sizes never rise, and only the last part can have a short unit.
+    for (const std::int64_t index : {std::int64_t{0}, filled - 2, filled - 1}) {
+      if (index < 0) continue;
+      sizes.insert(part_begin(count, parts, index + 1, unit) -
+                   part_begin(count, parts, index, unit));
+    }
+  }
   sizes.erase(0);
   return sizes;
 }
@@ -51,6 +61,7 @@ RunSchedule::RunSchedule(std::int64_t size, SamplerOptions options)
   check_at_least("the number of epochs", options_.epochs, 0);
   check_at_least("the number of replicas", options_.replicas, 1);
   check_at_least("the number of micro-batches", options_.accumulate, 1);
+  check_at_least("the number of a sample's repeats", options_.repeats, 1);
   check_at_least("the evaluation batch size", options_.evaluation_batch_size, 0);
   check_at_least("the steps between checkpoints", options_.save_every_steps, 0);
   if (options_.epochs > 0) {
@@ -77,12 +88,17 @@ ShareSizes RunSchedule::share_sizes() const {
     (evaluation.predicts ? predict : evaluate)
         .merge(batch_sizes(evaluation.samples(), options_.evaluation_batch_size));
   }
-  const auto dealt = [&](const Sizes& batches) {
-    const Sizes shares = part_sizes(batches, options_.replicas + options_.remote.count);
+  const auto dealt = [&](const Sizes& batches, Phase phase) {
+    const Sizes shares = part_sizes(batches, options_.replicas + options_.remote.count, unit(phase));
     return std::vector(shares.begin(), shares.end());
   };
-  return {dealt(part_sizes(train, options_.accumulate)), dealt(evaluate), dealt(predict),
-          options_.remote.count};
+  return {dealt(part_sizes(train, options_.accumulate, unit(Phase::train)), Phase::train),
+          dealt(evaluate, Phase::evaluate), dealt(predict, Phase::predict), options_.remote.count,
+          options_.keeps_pairs};
+}
+
+std::int64_t RunSchedule::unit(Phase phase) const {
+  return options_.keeps_pairs && phase == Phase::train ? 2 : 1;
 }
 
 std::optional<RunSchedule::Slice> RunSchedule::next(RunControl& control) {
@@ -93,17 +109,18 @@ std::optional<RunSchedule::Slice> RunSchedule::next(RunControl& control) {
     leave_evaluation();
   }
 
-  const auto& [ticket, first, count, set_size] = planned_.front();
+  const auto& [ticket, first, count, set_size, step_first] = planned_.front();
   const int parts = options_.replicas + options_.remote.count;
   const int part = options_.remote.before + next_replica_;
-  const std::int64_t begin = part_begin(count, parts, part);
-  const std::int64_t rows = part_begin(count, parts, part + 1) - begin;
+  const std::int64_t begin = part_begin(count, parts, part, unit(ticket.phase));
+  const std::int64_t rows = part_begin(count, parts, part + 1, unit(ticket.phase)) - begin;
   const Random random = random_for(options_.seed, RandomUse::sample).fork(ticket.epoch);
   Slice slice{{ticket, next_replica_, rows, shares_++, random.key()},
               first + begin,
               set_size,
               first,
-              count};
+              count,
+              step_first};
   if (++next_replica_ == options_.replicas) {
     next_replica_ = 0;
     planned_.pop_front();
@@ -135,12 +152,14 @@ void RunSchedule::plan_step() {
                                      : Position{position_.steps + 1, epoch - 1, first + count};
   Ticket micro = ticket(Phase::train);
   micro.samples = count;
-  const std::int64_t parts = std::min<std::int64_t>(options_.accumulate, count);
+  const std::int64_t together = unit(Phase::train);
+  const auto parts = std::min<std::int64_t>(options_.accumulate, (count + together - 1) / together);
   for (std::int64_t part = 0; part < parts; ++part) {
     micro.opens = part == 0;
     micro.closes = part + 1 == parts;
-    const std::int64_t begin = part_begin(count, parts, part);
-    planned_.push_back({micro, first + begin, part_begin(count, parts, part + 1) - begin});
+    const std::int64_t begin = part_begin(count, parts, part, together);
+    const std::int64_t end = part_begin(count, parts, part + 1, together);
+    planned_.push_back({micro, first + begin, end - begin, 0, first});
   }
 }
 

@@ -71,6 +71,12 @@ struct SamplerOptions {
   /// It is also asked before each batch of an evaluation, which a resumed run then starts over. A
   /// stage that saves a state of its own sees some of those samples twice.
   bool interrupts_evaluation = false;
+
+  /// For `Training::mixing`: no micro-batch or share parts a batch's samples 2i and 2i + 1.
+  bool keeps_pairs = false;
+  /// Repeated augmentation: each sample comes so many times, with another random key each time. An
+  /// epoch keeps its length. The copies lie as far apart in their batch as they can.
+  int repeats = 1;
 };
 
 /// The decisions that a run's position does not make. Every rank's schedule calls these at the same
@@ -96,6 +102,8 @@ class RunSchedule {
     std::int64_t set_size = 0;
     /// The places of the whole ticket.
     std::int64_t ticket_first = 0, ticket_count = 0;
+    /// The first place of a training ticket's step.
+    std::int64_t step_first = 0;
   };
 
   /// `size` is the training set's. Throws `InputError` for options out of range.
@@ -111,7 +119,7 @@ class RunSchedule {
   /// A whole ticket, as in `Slice`.
   struct Planned {
     Ticket ticket;
-    std::int64_t first = 0, count = 0, set_size = 0;
+    std::int64_t first = 0, count = 0, set_size = 0, step_first = 0;
   };
 
   void plan(RunControl& control);
@@ -119,6 +127,8 @@ class RunSchedule {
   void plan_evaluations();
   void leave_evaluation();
   void plan_marker(bool ends_epoch, RunControl& control);
+  /// The samples that stay together.
+  std::int64_t unit(Phase phase) const;
   Ticket ticket(Phase phase) const;
   Ending ending(RunControl& control) const;
   std::int64_t steps_for(std::int64_t samples) const;

@@ -3,6 +3,7 @@
 
 #include <millrace/datasets/blocks.hpp>
 #include <millrace/datasets/sampler.hpp>
+#include <millrace/devices/random.hpp>
 #include <millrace/devices/ranks.hpp>
 
 namespace millrace {
@@ -11,6 +12,18 @@ namespace {
 std::int64_t evaluated_at(std::int64_t place, const RunSchedule::Slice& slice) {
   const std::int64_t count = slice.share.ticket.samples;
   return slice.set_size == count ? place : place * slice.set_size / count;
+}
+
+/// The slice's places in an epoch that has each sample `repeats` times in a row. A step takes its
+/// first copies first, then its second ones, and so on.
+std::vector<std::int64_t> repeated_places(const RunSchedule::Slice& slice, std::int64_t repeats) {
+  const std::int64_t count = slice.share.ticket.samples;
+  std::vector<std::int64_t> places;
+  for (std::int64_t offset = 0; offset < std::min(repeats, count); ++offset) {
+    for (std::int64_t i = offset; i < count; i += repeats) places.push_back(slice.step_first + i);
+  }
+  const auto begin = places.begin() + (slice.first - slice.step_first);
+  return {begin, begin + slice.share.rows};
 }
 
 }  // namespace
@@ -26,7 +39,7 @@ Sampler::Sampler(std::int64_t size, SamplerOptions options)
       order_.use_window(training, totals.checked_window(kept.shuffle_window));
     const Ranks* ranks = kept.remote.ranks.get();
     groups_by_lane_ = ranks != nullptr && ranks->size_on_host() < ranks->size() &&
-                      cached_store_of(*training) != nullptr;
+                      cached_store_of(*training) != nullptr && !kept.keeps_pairs;
   }
   const auto is_cached = [](const DatasetPtr& set) {
     return set && cached_store_of(*set) != nullptr;
@@ -38,7 +51,15 @@ std::optional<Sampler::Dealt> Sampler::next(RunControl& control) {
   const std::optional<RunSchedule::Slice> slice = schedule_.next(control);
   if (!slice) return std::nullopt;
   if (ahead_) look_ahead(slice->share);
-  return Dealt{slice->share, samples_at(*slice, order_)};
+  Dealt dealt{slice->share, samples_at(*slice, order_)};
+  if (const int repeats = schedule_.options().repeats;
+      repeats > 1 && slice->share.ticket.phase == Phase::train) {
+    // A sample's index is never negative, so no copy has the generator of another sample.
+    for (const std::int64_t place : repeated_places(*slice, repeats)) {
+      dealt.random_keys.push_back(Random(slice->share.random_key).fork(~(place % repeats)).key());
+    }
+  }
+  return dealt;
 }
 
 std::vector<std::int64_t> Sampler::samples_at(const RunSchedule::Slice& slice, SampleOrder& order) {
@@ -51,6 +72,11 @@ std::vector<std::int64_t> Sampler::samples_at(const RunSchedule::Slice& slice, S
       index = by_block.empty() ? evaluated_at(place, slice) : by_block[place];
       ++place;
     }
+    return indices;
+  }
+  if (const int repeats = schedule_.options().repeats; repeats > 1) {
+    std::vector<std::int64_t> indices = repeated_places(slice, repeats);
+    for (std::int64_t& index : indices) index = order.at(ticket.epoch, index / repeats, 1)[0];
     return indices;
   }
   if (!groups_by_lane_) return order.at(ticket.epoch, slice.first, rows);

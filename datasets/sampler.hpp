@@ -18,6 +18,8 @@ class Sampler {
   struct Dealt {
     Share share;
     std::vector<std::int64_t> indices;
+    /// With `SamplerOptions::repeats`, in training: each row's `Share::random_key`.
+    std::vector<std::uint64_t> random_keys;
   };
 
   /// `size` is the training set's. Throws `InputError` for options out of range.

@@ -60,7 +60,8 @@ struct Share {
   std::int64_t rows = 0;
   /// Counts all shares of the run.
   std::int64_t number = 0;
-  /// Forked by a sample's index, it gives that sample's generator for this epoch.
+  /// Forked by a sample's index, it gives that sample's generator for this epoch. Each copy of
+  /// a repeated sample comes in a chunk with another key.
   std::uint64_t random_key = 0;
 };
 
@@ -70,6 +71,8 @@ struct ShareSizes {
   std::vector<std::int64_t> train, evaluate, predict;
   /// The replicas of other ranks that take shares too.
   int remote = 0;
+  /// As `SamplerOptions::keeps_pairs`.
+  bool keeps_pairs = false;
 
   std::int64_t largest() const;
 };

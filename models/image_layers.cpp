@@ -37,6 +37,7 @@ Value normalize_images(Tape& tape, const Value& input, const ImageInput& options
   tape.stream().run(ops::NormalizeImages{input.tensor, output, options.mean, options.deviation,
                                          tape.is_training() ? options.erasing : ops::Erasing{},
                                          tape.sample_keys()});
+  tape.mix_batch(input.tensor, output);
   return {std::move(output)};
 }
 

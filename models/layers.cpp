@@ -70,6 +70,7 @@ Value normalize(Tape& tape, const Value& input, float scale, float shift) {
   if (input.wants_gradient()) return millrace::scale(tape, input, scale, shift);
   Tensor output = tape.take(input.tensor.shape, tape.real());
   tape.stream().run(ops::Convert{input.tensor, output, scale, shift});
+  tape.mix_batch(input.tensor, output);
   return {std::move(output)};
 }
 

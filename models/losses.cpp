@@ -124,6 +124,9 @@ void ComposedLoss::operator()(Tape& tape, const LossTensors& tensors) const {
   Tensor factors =
       broadcast_to(tape, {loss_factor(tape, tensors.gradient)}, losses.tensor.shape).tensor;
   if (counted) stream.run(ops::ReluGradient{counted, factors, factors});
+  if (tensors.row_weights) {
+    stream.run(ops::Binary{factors, tensors.row_weights, factors, ops::BinaryFunction::multiply});
+  }
   tape.add_gradient(losses, std::move(factors));
 }
 

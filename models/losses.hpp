@@ -11,7 +11,7 @@
 
 namespace millrace {
 
-/// The first output and the first target, but for the last two members.
+/// The first output and the first target, but for the named ones.
 struct LossTensors {
   TensorView outputs;      // real [rows, width]
   TensorView targets;      // as the batch has them
@@ -23,6 +23,9 @@ struct LossTensors {
   std::int64_t vocabulary = 0;
   /// As the model gave them, and as the batch has them.
   NamedValues named_outputs, named_targets;
+  /// f32 [rows] with `Training::mixing`, and else none. The caller applies them to `losses` and to
+  /// the gradient's output, so only a loss that leaves its gradient to the tape needs them.
+  TensorView row_weights;
 };
 
 /// Computes each row's loss, and their gradient. The run takes the mean over all replicas' rows.

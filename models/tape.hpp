@@ -61,6 +61,9 @@ class Tape {
   virtual TensorView sample_keys() const = 0;
   /// Another number on each call of a pass, so that random layers draw independently.
   virtual std::uint32_t next_random_site() = 0;
+  /// For a layer that has made real `values` of `input`. If that is the batch's bytes, in a pass
+  /// with `Training::mixing`, this mixes the values in place.
+  virtual void mix_batch(const TensorView& /*input*/, const TensorView& /*values*/) {}
 
   /// `backward` is called at most once, and only if an input or a parameter wants a gradient.
   virtual Value record(Tensor output, std::initializer_list<Value> inputs,

@@ -74,6 +74,8 @@ void Training::check() const {
   check_amount("learning rate", optimizer.lr);
   check_amount("weight decay", optimizer.weight_decay);
   check_amount("clipping norm", clip_norm);
+  check_amount("alpha of mixup", mixing.mixup);
+  check_amount("alpha of cutmix", mixing.cutmix);
   if (!std::isnormal(loss_scaling.initial) || loss_scaling.initial < 0) {
     throw InputError("the loss scale must be finite and above 0");
   }

@@ -8,6 +8,7 @@
 
 #include <millrace/models/losses.hpp>
 #include <millrace/models/metric.hpp>
+#include <millrace/models/mixing.hpp>
 #include <millrace/models/model_state.hpp>
 #include <millrace/models/optimizers.hpp>
 #include <millrace/models/schedules.hpp>
@@ -65,6 +66,8 @@ struct Training {
   std::uint64_t seed = 0;
   /// Weights to start from; with the optimizer's state and the notes, a run to go on with.
   std::optional<ModelState> initial;
+  /// Its draws follow from `seed` and the step.
+  Mixing mixing;
 
   /// Throws `InputError` for a value out of range, a pattern that matches nothing, or an initial
   /// state that does not fit. A run checks this too.

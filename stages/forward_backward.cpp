@@ -51,7 +51,7 @@ class Pass {
 
     if (ticket().phase == Phase::train) {
       announce(Part::forward);
-      if (ticket().opens) replica.begin_step();
+      if (ticket().opens) replica.begin_step(ticket().position.steps);
       replica.forward(tensors, group_->nominal_count(ticket().samples));
       announce(Part::backward);
       if (ticket().closes) return next_gradients();

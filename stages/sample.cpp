@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include <millrace/base/error.hpp>
@@ -24,7 +25,12 @@ std::optional<Samples<std::int64_t>> SampleSource::operator()() {
     ++shares_;
     if (!dealt_) return std::nullopt;
   }
-  const std::int64_t count = std::min(chunk_size_, dealt_->share.rows - next_row_);
+  std::int64_t count = std::min(chunk_size_, dealt_->share.rows - next_row_);
+  if (!dealt_->random_keys.empty()) {
+    const auto keys = std::span(dealt_->random_keys).subspan(next_row_, count);
+    count = std::ranges::find_if(keys, [&](auto key) { return key != keys[0]; }) - keys.begin();
+    dealt_->share.random_key = keys[0];
+  }
   const auto first = dealt_->indices.begin() + next_row_;
   Samples<std::int64_t> chunk{
       {dealt_->share, next_row_}, {first, first + count}, {first, first + count}};

@@ -60,6 +60,9 @@ struct ImageOptions {
   std::optional<std::int64_t> patch_size;
   /// The ViT that a run starts from, for the settings that have no option. It has no flag.
   std::shared_ptr<const ModelDescription> saved_model;
+  std::optional<double> mixup, cutmix;
+  std::optional<std::int64_t> aug_repeats;
+  std::optional<double> norm_weight_decay;
 };
 
 /// How text is read. The encoding is also that of tables and label files.
@@ -130,6 +133,9 @@ struct TrainOptions {
   /// "all", "none" or a number.
   std::string train_eval = "none";
   std::int64_t accumulate = 1;
+  /// If not 0, `accumulate` is by default the least that gives no device more samples at once. It
+  /// has no flag.
+  std::int64_t largest_share = 0;
   std::optional<std::int64_t> max_steps;
   std::uint64_t seed = 0;
   bool no_eval = false;

@@ -7,6 +7,7 @@
 #include <millrace/base/detail/own_files.hpp>
 #include <millrace/base/detail/stored_text.hpp>
 #include <millrace/datasets/image_codec.hpp>
+#include <millrace/models/detail/mixer.hpp>
 #include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/preview.hpp>
 #include <millrace/training/profile/normalizer.hpp>
@@ -37,6 +38,25 @@ fs::path file_for(const std::string& to, const fs::path& out) {
   }
   if (fs::path(to).extension() == ".png") return to;
   throw InputError("--to must name a file that ends in .png, not '" + to + "'");
+}
+
+/// Pair i as step i + 1 mixes its pairs, so that the sheet shows many draws.
+void mix_pairs(std::span<float> values, const Shape& shape, std::span<const std::int32_t> classes,
+               const Training& training) {
+  const std::int64_t each = shape.with(0, 1).elements();
+  for (std::int64_t first = 0; first + 1 < shape[0]; first += 2) {
+    if (std::min(classes[first], classes[first + 1]) < 0) continue;
+    const detail::Mix mix =
+        detail::draw_mix(training.mixing, training.seed, (first / 2) + 1, shape[1], shape[2]);
+    for (std::int64_t i = 0; i < each; ++i) {
+      float& one = values[(first * each) + i];
+      float& other = values[((first + 1) * each) + i];
+      const std::int64_t pixel = i / shape[3];
+      const float change = mix.at(pixel / shape[2], pixel % shape[2]) * (other - one);
+      one += change;
+      other -= change;
+    }
+  }
 }
 
 /// `values` is [images, height, width, channels].
@@ -78,7 +98,11 @@ Preview preview(const App& app, const TrainOptions& options, const PreviewOption
   unevaluated.no_eval = true;
   Run::State run(app, unevaluated, detail::Purpose::look);
   // Neither the order nor a sample's augmentation depends on the batch size.
-  run.plan_training({.batch_size = previewing.count, .seed = options.seed, .max_steps = 1});
+  run.plan_training({.batch_size = previewing.count,
+                     .seed = options.seed,
+                     .max_steps = 1,
+                     .keeps_pairs = true,
+                     .repeats = static_cast<int>(run.options.images.aug_repeats.value_or(1))});
   const ImageInput input = app.image_input(Run(run));
 
   Graph graph;
@@ -93,6 +117,9 @@ Preview preview(const App& app, const TrainOptions& options, const PreviewOption
   const TensorView normalized = normalize(batch);
   std::vector<float> values(normalized.shape.elements());
   run.devices[0]->download(normalized, values.data());
+  if (run.training.mixing) {
+    mix_pairs(values, normalized.shape, batch.targets.span<const std::int32_t>(), run.training);
+  }
 
   const auto columns = static_cast<int>(std::ceil(std::sqrt(batch.share.rows)));
   const std::vector<std::byte> png =

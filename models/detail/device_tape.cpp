@@ -23,11 +23,18 @@ void DeviceTape::begin_gradients(bool accumulate) {
 void DeviceTape::begin_pass(bool is_training, const TensorView& sample_keys) {
   is_training_ = is_training;
   sample_keys_ = sample_keys;
+  mixed_ = {};
   random_sites_ = 0;
   entries_.clear();
   used_.clear();
   std::ranges::fill(uses_, 0);
   if (is_training && !has_met_peers_) sums_.clear();
+}
+
+void DeviceTape::mix_batch(const TensorView& input, const TensorView& values) {
+  if (mixed_.mixer == nullptr || input.data != mixed_.input.data) return;
+  mixed_.mixer->mix(*this, values, mixed_.classes);
+  mixed_.is_done = true;
 }
 
 bool DeviceTape::learns(Parameter parameter) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <millrace/devices/memory_pool.hpp>
+#include <millrace/models/detail/mixer.hpp>
 #include <millrace/models/detail/parameter_store.hpp>
 #include <millrace/models/tape.hpp>
 
@@ -22,6 +23,11 @@ class DeviceTape final : public Tape {
   /// Whether the next write to each gradient adds to it, or overwrites it.
   void begin_gradients(bool accumulate);
   void begin_pass(bool is_training, const TensorView& sample_keys);
+  /// For the rest of the pass, `mix_batch` mixes what is made of this `input`.
+  void mix_with(const Mixer& mixer, const TensorView& input, const TensorView& classes) {
+    mixed_ = {&mixer, input, classes};
+  }
+  bool has_mixed() const { return mixed_.is_done; }
 
   /// Until this call, a pass only notes its sums over the replicas and starts no collective.
   void meet_peers() { has_met_peers_ = true; }
@@ -53,6 +59,7 @@ class DeviceTape final : public Tape {
   void sum_over_replicas(const TensorView& values) override;
   TensorView sample_keys() const override { return sample_keys_; }
   std::uint32_t next_random_site() override { return random_sites_++; }
+  void mix_batch(const TensorView& input, const TensorView& values) override;
   Value record(Tensor output, std::initializer_list<Value> inputs,
                std::initializer_list<Parameter> parameters, Backward backward) override;
   Value recompute(const Value& input, const Segment& segment) override;
@@ -68,6 +75,12 @@ class DeviceTape final : public Tape {
     Tensor gradient;
   };
 
+  struct MixedBatch {
+    const Mixer* mixer = nullptr;
+    TensorView input, classes;
+    bool is_done = false;
+  };
+
   Stream* stream_;
   Stream* communication_;
   const ParameterStore* store_;
@@ -81,6 +94,7 @@ class DeviceTape final : public Tape {
 
   bool is_training_ = false;
   TensorView sample_keys_;
+  MixedBatch mixed_;
   std::uint32_t random_sites_ = 0;
   std::vector<Entry> entries_;
   std::vector<int> used_;      // the entries' parameters, in order

@@ -110,9 +110,16 @@ void Replica::set_gradient_scale(float scale) {
   }
 }
 
+void Replica::load_mix(const TensorView& input) {
+  if (!mixer_) mixer_.emplace(*device_, first_sample(input).shape);
+  mixer_->load(tape_.stream(), draw_mix(training_->mixing, training_->seed, step_, mixer_->height(),
+                                        mixer_->width()));
+}
+
 void Replica::forward(const BatchTensors& batch, std::int64_t nominal_count) {
   const Role role = std::exchange(opens_step_, false) ? Role::opens_step : Role::accumulates;
   const float scale = 1 / static_cast<float>(nominal_count);
+  if (training_->mixing && batch.inputs) load_mix(batch.inputs);
   replaying_ = cue(role, batch, store_.totals());
   if (replaying_ == nullptr) return run_forward(role, batch, scale, store_.loss_scale());
   set_gradient_scale(scale);
@@ -211,7 +218,20 @@ void Replica::widen_into(const NamedTensors& room, const NamedValues& outputs) {
 
 NamedValues Replica::run_model(const BatchTensors& batch, bool is_training) {
   tape_.begin_pass(is_training, batch.keys);
-  NamedValues outputs = training_->model.forward(tape_, as_values(batch.inputs));
+  NamedValues inputs = as_values(batch.inputs);
+  const bool mixes = is_training && mixer_;
+  if (mixes) tape_.mix_with(*mixer_, batch.inputs, batch.targets);
+  if (mixes && batch.inputs.type != DType::u8) {
+    inputs.tensor = take_like(tape_, batch.inputs);
+    tape_.stream().run(ops::Convert{batch.inputs, inputs.tensor});
+    tape_.mix_batch(batch.inputs, inputs.tensor);
+  }
+  NamedValues outputs = training_->model.forward(tape_, inputs);
+  if (mixes && !tape_.has_mixed()) {
+    throw InputError(
+        "mixup and cutmix need a model that hands its bytes, as they come, to normalize_images, "
+        "normalize or cast");
+  }
   const std::string scored = batch.targets.name(0);
   if (outputs.contains(scored) && outputs.name(0) != scored) {
     throw Error(fmt::format(
@@ -235,8 +255,13 @@ Tensor Replica::score(const NamedValues& outputs, const NamedTensors& targets,
   Tensor classes = has_classes ? classes_of_rows(tape_, outputs.tensor, wanted) : Tensor{};
   const Tensor losses = tape_.take(rows, DType::f32);
   const Tensor predictions = has_classes ? tape_.take(rows, DType::i32) : Tensor{};
-  training_->loss(tape_, {matrix, targets, losses, predictions, gradient,
-                          training_->model.vocabulary, outputs, wanted});
+  const LossTensors tensors{
+      matrix, targets, losses, predictions, gradient, training_->model.vocabulary, outputs, wanted};
+  if (mixer_ && tape_.is_training()) {
+    mixer_->score(tape_, training_->loss, tensors);
+  } else {
+    training_->loss(tape_, tensors);
+  }
   tape_.stream().run(ops::AccumulateMetrics{losses, predictions, classes, totals});
   return classes;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <millrace/models/detail/captured_graph.hpp>
@@ -42,7 +43,10 @@ class Replica {
 
   /// A step is `begin_step`, then for each micro-batch `forward` and `backward`. For the last one,
   /// call `backward_through` for each bucket in turn instead of `backward`.
-  void begin_step() { opens_step_ = true; }
+  void begin_step(std::int64_t step = 0) {
+    opens_step_ = true;
+    step_ = step;
+  }
   /// `nominal_count` is about the whole step's number of targets; `update` corrects the rest.
   void forward(const BatchTensors& batch, std::int64_t nominal_count);
   void backward();
@@ -77,6 +81,7 @@ class Replica {
   /// Null if there is no such recording. Else it copies the batch to where that one reads it.
   const RecordedPass* cue(Role role, const BatchTensors& batch, const TensorView& totals);
   void set_gradient_scale(float scale);
+  void load_mix(const TensorView& input);
   void finish_bucket(std::size_t bucket);
 
   void run_forward(Role role, const BatchTensors& batch, float scale, const TensorView& times);
@@ -96,6 +101,8 @@ class Replica {
   std::int64_t columns_ = 0;
   bool is_first_ = true;
   bool opens_step_ = true;
+  std::int64_t step_ = 0;
+  std::optional<Mixer> mixer_;  // from the first training pass on, if the run mixes
 
   std::vector<RecordedPass> recorded_passes_;
   std::vector<CapturedGraph> recorded_updates_;

@@ -29,6 +29,7 @@ Value cast(Tape& tape, const Value& input, DType type) {
   if (input.tensor.type == type) return input;
   Tensor output = tape.take(input.tensor.shape, type);
   tape.stream().run(ops::Convert{input.tensor, output});
+  tape.mix_batch(input.tensor, output);
   return record_unary(tape, std::move(output), input,
                       [from = input.tensor.type](Tape& back, const Tensor& gradient) {
                         Tensor converted = back.take(gradient.shape, from);

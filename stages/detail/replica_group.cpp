@@ -26,6 +26,7 @@ ReplicaGroup::ReplicaGroup(Devices devices, Training training, BatchShape shape)
   } else if (task_ != Task::values && target.shape.rank() > 1) {
     rows_per_sample_ = target.shape.with(-1, 1).elements();
   }
+  if (training_.mixing && !shape_.rows.train.empty()) check_mixing();
   for (std::size_t i = 0; i < devices_.size(); ++i) members_[i].device = devices_[i];
 }
 

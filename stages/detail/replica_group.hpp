@@ -106,6 +106,7 @@ class ReplicaGroup {
   void on_each_member(const std::function<void(Member&)>& work);
   void warm_up(Member& member);
   void check_label_names() const;
+  void check_mixing() const;
   /// Makes room for an evaluation's totals. `outputs` is empty if only the loss is scored.
   void prepare_scores(Member& member, const OutputLayout& outputs);
   /// A device that fails to capture goes on launching each op. One notice tells of all those.

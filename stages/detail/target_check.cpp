@@ -1,5 +1,5 @@
-// What a replica group asks of its targets' values, which a device's loss could only turn into NaN
-// or into a wrong number.
+// What a replica group asks of its targets, which a device's loss could only turn into NaN or into
+// a wrong number.
 
 #include <algorithm>
 #include <array>
@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/devices/backend/op_check.hpp>
 #include <millrace/devices/cpu/loops.hpp>
 #include <millrace/stages/detail/replica_group.hpp>
 
@@ -18,6 +19,25 @@ void ReplicaGroup::check_label_names() const {
       "the data names {} labels, but the last axis of the model's output has {}; name one for each "
       "logit, and give a mask of one label the shape [samples, height, width, 1]",
       class_names_, columns_));
+}
+
+void ReplicaGroup::check_mixing() const {
+  const auto inputs = shape_.all_inputs();
+  const auto targets = shape_.all_targets();
+  if (inputs.size() > 1 || (inputs[0].type != DType::u8 && !backend::is_real(inputs[0].type)) ||
+      targets.size() > 1 || task_ != Task::classes || targets[0].type != DType::i32 ||
+      rows_per_sample_ > 1 || training_.model.vocabulary > 0) {
+    throw InputError("mixup and cutmix need samples of one u8 or real input and one i32 class");
+  }
+  if (const Shape& shape = inputs[0].shape;
+      training_.mixing.cutmix > 0 && shape.rank() != 2 && shape.rank() != 3) {
+    throw InputError("cutmix needs inputs of [height, width] or [height, width, channels], not " +
+                     to_string(shape));
+  }
+  if (shape_.rows.keeps_pairs) return;
+  throw InputError(
+      "mixup and cutmix need SamplerOptions::keeps_pairs; an app sets both with `images.mixup` and "
+      "`images.cutmix` in its recipe");
 }
 
 void ReplicaGroup::check_targets(const NamedTensors& targets) const {

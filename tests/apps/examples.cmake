@@ -3,8 +3,8 @@
 set(examples ${PROJECT_SOURCE_DIR}/apps/examples)
 set(plugin_folder ${CMAKE_CURRENT_BINARY_DIR}/plugins)
 
-foreach(source ${examples}/mixup.cpp ${examples}/moving_average.cpp
-               ${examples}/piecewise_all_reduce.cpp plugins/faults.cpp plugins/many.cpp)
+foreach(source ${examples}/moving_average.cpp ${examples}/piecewise_all_reduce.cpp
+               released/mixup.cpp plugins/faults.cpp plugins/many.cpp)
   get_filename_component(name ${source} NAME_WE)
   add_library(${name} MODULE ${source})
   set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${plugin_folder})

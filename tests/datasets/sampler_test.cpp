@@ -19,6 +19,7 @@ using Indices = std::vector<std::int64_t>;
 struct Laid {
   std::vector<Indices> steps;
   Indices evaluated;
+  std::vector<std::uint64_t> random_keys;
   std::vector<Position> positions;  // after each step
   std::string story;                // t: a step, v: an evaluation, e: an epoch's end, s: a save
   Ending ending = Ending::none;
@@ -37,6 +38,10 @@ struct Laid {
       if (share.replica == 0) note(share.ticket);
       if (share.rows == 0) continue;
       Indices& into = share.ticket.phase == Phase::train ? steps.back() : evaluated;
+      if (options.keeps_pairs && share.ticket.phase == Phase::train && into.size() % 2 != 0) {
+        FAIL("share " << number << " parts a pair");
+      }
+      std::ranges::copy(dealt->random_keys, std::back_inserter(random_keys));
       into.insert(into.end(), dealt->indices.begin(), dealt->indices.end());
     }
   }
@@ -87,6 +92,37 @@ TEST_CASE("every sample comes once an epoch, in batches that ignore replicas and
     options.start = plain.positions[done - 1];
     CHECK(Laid(size, options).steps == std::vector(plain.steps.begin() + done, plain.steps.end()));
   }
+}
+
+TEST_CASE("pairs and repeats ignore replicas, accumulation and resuming") {
+  std::mt19937 random(2);
+  const auto pick = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
+  for (int trial = 0; trial < 300; ++trial) {
+    const int size = pick(60);
+    SamplerOptions options{.batch_size = pick(30), .epochs = 2, .repeats = pick(4)};
+    options.evaluations = {{.size = pick(20)}};
+    const Laid plain(size, options);
+    options.keeps_pairs = pick(3) > 1;
+    options.replicas = pick(5);
+    options.accumulate = pick(4);
+    CAPTURE(trial, size, options.batch_size, options.replicas, options.accumulate);
+    const Laid dealt(size, options);
+    CHECK(dealt.steps == plain.steps);
+    CHECK(dealt.random_keys == plain.random_keys);
+    CHECK(dealt.evaluated == plain.evaluated);
+    const int done = pick(static_cast<int>(plain.steps.size()));
+    options.start = plain.positions[done - 1];
+    CHECK(Laid(size, options).steps == std::vector(plain.steps.begin() + done, plain.steps.end()));
+  }
+}
+
+TEST_CASE("a repeated sample's copies lie far apart in their batch, each with a key of its own") {
+  const Indices order = Laid(10, {.batch_size = 10}).steps[0];
+  const Laid laid(10, {.batch_size = 6, .repeats = 3});
+  CHECK(laid.steps[0] == Indices{order[0], order[1], order[0], order[1], order[0], order[1]});
+  CHECK(laid.steps[1] == Indices{order[2], order[3], order[2], order[2]});
+  const auto& keys = laid.random_keys;
+  CHECK((keys[0] != keys[2] && keys[0] != keys[4] && keys[2] != keys[4]));
 }
 
 TEST_CASE("the order differs between epochs and between seeds") {

@@ -14,7 +14,8 @@ prefix="$scratch/a prefix"
 # build_project HOW_TO_FIND_MILLRACE CMAKE_OPTION...
 build_project() {
   mkdir project
-  cp -- "$source_folder"/apps/examples/{own_app,own_graph,two_branches,mixup}.cpp project/
+  cp -- "$source_folder"/apps/examples/{own_app,own_graph,two_branches}.cpp \
+    "$source_folder"/tests/apps/released/mixup.cpp project/
   cat >project/CMakeLists.txt <<TEXT
 cmake_minimum_required(VERSION 3.25)
 project(Mine CXX)

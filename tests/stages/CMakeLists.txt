@@ -4,7 +4,7 @@ target_link_libraries(millrace_graph_rig PUBLIC millrace_fixtures millrace_test_
 millrace_share_precompiled(millrace_test_support millrace_graph_rig)
 target_sources(millrace_device_tests PRIVATE
   convnet_test.cpp overlap_test.cpp precision_test.cpp prefetch_test.cpp replay_test.cpp
-  report_test.cpp training_test.cpp named_batch_test.cpp targets_test.cpp)
+  report_test.cpp training_test.cpp named_batch_test.cpp targets_test.cpp mixing_test.cpp)
 target_link_libraries(millrace_device_tests PRIVATE millrace_graph_rig)
 
 foreach(replicas 1 3)

@@ -36,6 +36,10 @@ Schedule schedule_for(const TrainOptions& o) {
   return ConstantRate{};
 }
 
+Mixing mixing_for(const ImageOptions& images) {
+  return {images.mixup.value_or(0), images.cutmix.value_or(0)};
+}
+
 }  // namespace
 
 std::optional<SimulatedCard> simulated_card(const TrainOptions& options) {
@@ -96,6 +100,9 @@ TrainOptions resolved(const App& app, TrainOptions options, const Devices& devic
   const std::int64_t batch =
       options.batch_size.value_or(recipe_batch * (is_for_each ? count_in_all(devices) : 1));
   options.batch_size = batch;
+  if (options.largest_share > 0 && !options.given.contains("accumulate")) {
+    options.accumulate = ((batch - 1) / (options.largest_share * count_in_all(devices))) + 1;
+  }
   if (std::exchange(options.scale_lr, false)) {
     *options.lr *= static_cast<double>(batch) /
                    static_cast<double>(options.lr_batch_size.value_or(recipe_batch));
@@ -136,7 +143,8 @@ Training training_for(const TrainOptions& options) {
           .shares_statistics = options.sync_bn,
           .reduce_type = real_type(options.reduce_precision),
           .replays = !options.no_cuda_graphs,
-          .seed = options.seed};
+          .seed = options.seed,
+          .mixing = mixing_for(options.images)};
 }
 
 SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices) {
@@ -148,7 +156,9 @@ SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices)
                           .accumulate = static_cast<int>(options.accumulate),
                           .evaluation_batch_size = options.eval_batch_size.value_or(0),
                           .max_steps = options.max_steps,
-                          .is_interrupted = options.is_interrupted};
+                          .is_interrupted = options.is_interrupted,
+                          .keeps_pairs = static_cast<bool>(mixing_for(options.images)),
+                          .repeats = static_cast<int>(options.images.aug_repeats.value_or(1))};
   read_save_every(options.save_every, sampling);
   call_extensions(options, &Extension::sampling, sampling);
   return sampling;
