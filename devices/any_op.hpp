@@ -56,7 +56,7 @@ using Any = Reference<
     Zero, Convert, Add, Linear, LinearInputGradient, LinearParameterGradient, Relu, ReluGradient,
     Dropout, CrossEntropy, MeanSquaredError, AccumulateMetrics, Custom,
     // update_ops.hpp
-    SumSquares, PlanUpdate, SgdUpdate, AdamUpdate, RmspropUpdate,
+    SumSquares, PlanUpdate, SgdUpdate, AdamUpdate, RmspropUpdate, MuonUpdate,
     // image_ops.hpp
     NormalizeImages, Convolution, ConvolutionInputGradient, ConvolutionParameterGradient, MaxPool,
     MaxPoolGradient, AveragePool, AveragePoolGradient, FixedBatchNorm, ChannelMoments, BatchNorm,

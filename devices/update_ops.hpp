@@ -3,7 +3,9 @@
 // The ops of an optimizer step. What changes from step to step lives in an `UpdateState` in device
 // memory, so the host never waits to learn whether a step overflowed.
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include <millrace/devices/tensor.hpp>
 
@@ -56,6 +58,15 @@ struct PlanUpdate {
   UpdateRule rule;
 };
 
+/// Where a dense matrix lies in a flat tensor.
+struct MatrixPlace {
+  std::int64_t offset = 0, rows = 0, columns = 0;
+
+  std::int64_t elements() const { return rows * columns; }
+  std::int64_t short_side() const { return std::min(rows, columns); }
+  bool is_tall() const { return rows > columns; }
+};
+
 /// The tensors of one fused update, all with as many elements. Each optimizer follows PyTorch's of
 /// the same name, with the gradient times `state.gradient_scale` and the rate `state.learning_rate`
 /// times `rate_scale`. It writes nothing if `state.skip` is set.
@@ -66,6 +77,8 @@ struct UpdateTarget {
   TensorView rounded;    // bf16 or f16: receives the new weights; or none
   float rate_scale = 1;
   float weight_decay = 0;
+  /// For an optimizer of matrices, in rising order. The list must last until the op is done.
+  std::span<const MatrixPlace> matrices;
 };
 
 struct SgdUpdate {
@@ -90,6 +103,22 @@ struct RmspropUpdate {
   TensorView mean_square;  // f32
   double decay = 0.99;
   float epsilon = 1e-8F;
+};
+
+/// Muon, on each of the target's `matrices`. X is the direction of SGD with momentum, over its
+/// Frobenius norm plus `epsilon`. Each Newton-Schulz iteration replaces it by (a + b A + c A^2) X,
+/// where A = X X^T, which draws its singular values towards 1. The weights then decay as AdamW's
+/// do, and move by -rate * X. A GPU iterates in the type of `rounded`, if there is one.
+struct MuonUpdate {
+  static constexpr float a = 3.4445F, b = -4.7750F, c = 2.0315F, epsilon = 1e-7F;
+
+  UpdateTarget target;
+  TensorView velocity;  // f32
+  float momentum = 0.95F;
+  bool nesterov = true;
+  int iterations = 5;
+  bool scales_tall = true;          // a tall X is multiplied by sqrt(rows / columns)
+  bool normalizes_weights = false;  // first their Frobenius norm becomes sqrt(rows), unless it is 0
 };
 
 }  // namespace millrace::ops

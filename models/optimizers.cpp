@@ -79,4 +79,22 @@ Rmsprop::operator Optimizer() const {
           .writes_rounded = true};
 }
 
+Muon::operator Optimizer() const {
+  check_fraction("momentum", momentum);
+  if (iterations < 1 || iterations > 100) {
+    throw InputError(fmt::format("Muon takes 1 to 100 iterations, not {}", iterations));
+  }
+  const auto update = [muon = *this](Stream& stream, const ops::UpdateTarget& target, Slots slots) {
+    stream.run(ops::MuonUpdate{target, slots[0], static_cast<float>(muon.momentum), muon.nesterov,
+                               muon.iterations, muon.scales_tall, muon.normalizes_weights});
+  };
+  return {.name = "muon",
+          .lr = lr,
+          .weight_decay = weight_decay,
+          .slots = {"momentum_buffer"},
+          .update = update,
+          .writes_rounded = true,
+          .takes_matrices = true};
+}
+
 }  // namespace millrace

@@ -1,6 +1,6 @@
 #pragma once
 
-// Each optimizer follows PyTorch's of the same name, defaults included, in one fused op.
+// Each optimizer is one fused op. All but Muon follow PyTorch's of that name, defaults included.
 
 #include <functional>
 #include <span>
@@ -29,6 +29,9 @@ struct Optimizer {
   bool is_elementwise = false;
   /// `update` fills the target's `rounded`. Otherwise it gets none, and the run does that after it.
   bool writes_rounded = false;
+  /// It is only for matrices, and filters with a row for each output channel. `update` then gets
+  /// flat runs of whole ones as soon as they are reduced, and their places in the target.
+  bool takes_matrices = false;
 };
 
 struct Sgd {
@@ -65,6 +68,22 @@ struct Rmsprop {
   double decay = 0.99;  // PyTorch's alpha
   double epsilon = 1e-8;
   double weight_decay = 0;
+
+  operator Optimizer() const;
+};
+
+/// Momentum whose direction is orthogonalised; see `ops::MuonUpdate`. Other parameters than
+/// matrices need a group's optimizer, or `Training::companion`.
+struct Muon {
+  double lr = 0.02;
+  double momentum = 0.95;
+  double weight_decay = 0;  // decoupled, as AdamW's
+  bool nesterov = true;
+  int iterations = 5;
+  /// A tall matrix's update is multiplied by sqrt(rows / columns).
+  bool scales_tall = true;
+  /// Before each update, a matrix's Frobenius norm becomes sqrt(rows).
+  bool normalizes_weights = false;
 
   operator Optimizer() const;
 };

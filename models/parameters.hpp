@@ -40,6 +40,8 @@ enum class ParameterKind : std::uint8_t {
   /// An embedding of tokens, [tokens, width]. On a device, rows of zeros pad it to a number that
   /// suits matrix products.
   vocabulary,
+  /// Any other table whose rows are looked up, as of positions. It is laid out as a plain one.
+  embedding,
 };
 
 /// Tensors of f32 in host memory, by parameter name.

@@ -43,6 +43,21 @@ double WarmupCosine::operator()(double base_rate, const Progress& progress) cons
   return cosine_between(base_rate, min_rate, std::min(fraction, 1.0));
 }
 
+double LinearDecay::operator()(double base_rate, const Progress& progress) const {
+  if (warmup < 0) throw InputError("a warm-up cannot be negative");
+  if (std::isnan(constant) || constant < 0 || constant > 1) {
+    throw InputError("the constant share of a linear schedule must be from 0 to 1");
+  }
+  const auto total = static_cast<double>(progress.total_steps);
+  const auto done = static_cast<double>(progress.step - 1);
+  const double rise = unit == ScheduleUnit::epoch ? total * ratio(warmup, progress.total_epochs)
+                                                  : static_cast<double>(warmup);
+  if (done < rise) return base_rate * std::lerp(start_factor, 1.0, done / rise);
+  const double start = std::max(rise, constant * total);
+  if (done <= start) return base_rate;
+  return done < total ? std::lerp(base_rate, min_rate, (done - start) / (total - start)) : min_rate;
+}
+
 double Noam::operator()(double base_rate, const Progress& progress) const {
   if (width < 1 || warmup < 1) throw InputError("noam needs a width and a warm-up of at least 1");
   const auto step = static_cast<double>(progress.step);

@@ -43,6 +43,18 @@ struct WarmupCosine {
   double operator()(double base_rate, const Progress& progress) const;
 };
 
+/// A warm-up as `WarmupCosine`'s, the whole rate until the share `constant` of the run is done, and
+/// then a line that falls at every step, and would reach `min_rate` one step after the last.
+struct LinearDecay {
+  double constant = 0;
+  std::int64_t warmup = 0;
+  double start_factor = 0.01;
+  double min_rate = 0;
+  ScheduleUnit unit = ScheduleUnit::step;  // of `warmup`
+
+  double operator()(double base_rate, const Progress& progress) const;
+};
+
 /// base_rate * width^-0.5 * min(step^-0.5, step * warmup^-1.5); the usual base rate is 1.
 struct Noam {
   std::int64_t width = 512;

@@ -93,7 +93,8 @@ Embedding::Embedding(Parameters& parameters, const std::string& tokens,
   table_ = parameters.add(tokens + ".weight", {options.tokens, options.width}, initializer,
                           ParameterKind::vocabulary);
   if (options.context == 0) return;
-  positions_ = parameters.add(positions + ".weight", {options.context, options.width}, initializer);
+  positions_ = parameters.add(positions + ".weight", {options.context, options.width}, initializer,
+                              ParameterKind::embedding);
 }
 
 Value Embedding::operator()(Tape& tape, const Value& ids, std::int64_t first_position) const {

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <millrace/base/error.hpp>
+#include <millrace/models/detail/parameter_groups.hpp>
 #include <millrace/models/training.hpp>
 
 namespace millrace {
@@ -14,6 +15,25 @@ namespace {
 void check_amount(const char* name, double value) {
   if (std::isfinite(static_cast<float>(value)) && value >= 0) return;
   throw InputError(fmt::format("the {} must be finite and not negative, but is {}", name, value));
+}
+
+void check_optimizer(const Optimizer& optimizer) {
+  if (!optimizer.update) throw Error("the optimizer '" + optimizer.name + "' has no `update`");
+  check_amount("learning rate", optimizer.lr);
+  check_amount("weight decay", optimizer.weight_decay);
+}
+
+void check_matrices(const Training& training) {
+  for (const detail::TrainedGroup& group : detail::trained_groups(training)) {
+    for (const int member : group.members) {
+      const Parameters::Entry& entry = training.model.parameters.entries()[member];
+      if (!group.optimizer->takes_matrices || entry.shape.rank() >= 2) continue;
+      throw InputError(fmt::format(
+          "{} takes only matrices and filters, but '{}' is {}; give it a group with another "
+          "optimizer, or set `Training::companion`",
+          group.optimizer->name, entry.name, to_string(entry.shape)));
+    }
+  }
 }
 
 void check_patterns(const std::vector<std::string>& patterns, const Parameters& parameters) {
@@ -71,8 +91,8 @@ void Training::check() const {
     throw InputError("gradients are reduced in f32 or bf16, not in " + to_string(reduce_type));
   }
   check_metrics(metrics);
-  check_amount("learning rate", optimizer.lr);
-  check_amount("weight decay", optimizer.weight_decay);
+  check_optimizer(optimizer);
+  if (companion) check_optimizer(*companion);
   check_amount("clipping norm", clip_norm);
   check_amount("alpha of mixup", mixing.mixup);
   check_amount("alpha of cutmix", mixing.cutmix);
@@ -86,16 +106,14 @@ void Training::check() const {
   for (const ParameterGroup& group : groups) {
     check_amount("rate scale of a group", group.rate_scale);
     check_amount("weight decay of a group", group.weight_decay.value_or(0));
+    if (group.optimizer) check_optimizer(*group.optimizer);
     check_patterns(group.patterns, model.parameters);
   }
   check_patterns(frozen, model.parameters);
-  const auto learns = [&](const Parameters::Entry& entry) {
-    return entry.kind != ParameterKind::statistic &&
-           std::ranges::none_of(frozen, [&](const auto& p) { return name_matches(p, entry.name); });
-  };
-  if (std::ranges::none_of(model.parameters.entries(), learns)) {
+  if (detail::trained_groups(*this).empty()) {
     throw InputError("there is nothing to train: the model has no parameter that is not frozen");
   }
+  check_matrices(*this);
   if (initial) {
     model.parameters.check_fit(initial->weights);
     if (initial->optimizer) check_resumable(*initial->optimizer, *this);

@@ -21,6 +21,10 @@ struct ParameterGroup {
   std::vector<std::string> patterns;  // see `name_matches`
   double rate_scale = 1;
   std::optional<double> weight_decay;
+  /// In place of the run's. The run's schedule scales its rate as it does the main one's.
+  std::optional<Optimizer> optimizer;
+  /// In place of the run's.
+  Schedule schedule;
 };
 
 /// For f16, whose small gradients would otherwise round to zero.
@@ -39,6 +43,10 @@ struct Training {
   /// Beside the usual `Scores`.
   std::vector<Metric> metrics;
   Optimizer optimizer = Sgd{};
+  /// Where `optimizer` takes only matrices, as Muon does, this one takes all but the hidden
+  /// matrices and filters: embeddings, the head, norms and biases. The head is the last matrix
+  /// declared, unless the model has a vocabulary. A group's own optimizer goes before both.
+  std::optional<Optimizer> companion;
   Schedule schedule = ConstantRate{};
   std::vector<ParameterGroup> groups;
   /// Patterns of parameters that keep their values. A batch norm whose running statistics are

@@ -74,6 +74,8 @@ struct Bucket {
 struct Issued {
   Ticket ticket;
   double learning_rate = 0;
+  /// Of the parameter groups, if one has an optimizer or a schedule of its own.
+  std::vector<double> group_rates;
   std::vector<ReplicaWork> work;  // by replica
   /// The ticket is done when all of these are.
   std::vector<EventPtr> done;

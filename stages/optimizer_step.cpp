@@ -25,12 +25,26 @@ Tensor take(Pool& pool) {
   return {*buffer, buffer};
 }
 
-double learning_rate_of(const Ticket& ticket, const Training& training) {
-  const double rate = training.schedule(
-      training.optimizer.lr,
-      {ticket.position.steps, ticket.epoch, ticket.total_steps, ticket.total_epochs});
+double learning_rate_of(const Ticket& ticket, const Schedule& schedule, double base_rate) {
+  const double rate = schedule(
+      base_rate, {ticket.position.steps, ticket.epoch, ticket.total_steps, ticket.total_epochs});
   if (std::isfinite(rate) && rate >= 0) return rate;
   throw Error(fmt::format("the schedule gave step {} the rate {}", ticket.position.steps, rate));
+}
+
+void set_rates(Issued& issued, const Training& training, const detail::Layout& layout) {
+  const double main = training.optimizer.lr;
+  issued.learning_rate = learning_rate_of(issued.ticket, training.schedule, main);
+  if (std::ranges::none_of(layout.groups, &detail::Layout::Group::has_own_state)) return;
+  for (const detail::Layout::Group& group : layout.groups) {
+    const double own = group.optimizer->lr;
+    const Schedule& schedule =
+        group.own_schedule != nullptr ? *group.own_schedule : training.schedule;
+    // In proportion, since a floor or a fixed rate in the run's schedule is meant for the main one.
+    issued.group_rates.push_back(group.own_schedule == nullptr && main > 0
+                                     ? issued.learning_rate * (own / main)
+                                     : learning_rate_of(issued.ticket, schedule, own));
+  }
 }
 
 void run_own_update(const OptimizerStep::Update& own, detail::ReplicaGroup& group, int replica,
@@ -48,7 +62,8 @@ void run_own_update(const OptimizerStep::Update& own, detail::ReplicaGroup& grou
     for (std::size_t part = 0; part < layout.updates.size(); ++part) store.run_optimizer(part);
   };
   for (std::size_t part = 0; part < layout.updates.size(); ++part) store.receive(part);
-  store.decide(issued.learning_rate, group.nominal_count(issued.ticket.samples));
+  store.decide(issued.learning_rate, group.nominal_count(issued.ticket.samples),
+               issued.group_rates);
   store.blend_statistics();
   own(update);
   store.round_weights();
@@ -131,7 +146,7 @@ void OptimizerStep::operator()(std::vector<Bucket> buckets, const Async<Issued>&
     return;
   }
   if (is_step) {
-    issued.learning_rate = learning_rate_of(ticket, group.training());
+    set_rates(issued, group.training(), group[0].replica->store().layout());
     issued.update_state = take(*pool);
   } else {
     (pool == &state_->scores ? issued.scores : issued.snapshot) = take(*pool);
@@ -192,7 +207,8 @@ void OptimizerStep::State::update(detail::ReplicaGroup& group, int replica, Issu
     if (own_update) {
       run_own_update(own_update, group, replica, issued);
     } else {
-      model.update(part, issued.learning_rate, group.nominal_count(issued.ticket.samples));
+      model.update(part, issued.learning_rate, group.nominal_count(issued.ticket.samples),
+                   issued.group_rates);
     }
     if (part + 1 == parts) {
       services.announce(std::nullopt);

@@ -27,7 +27,7 @@ struct ReplicaUpdate {
   /// An `ops::UpdateState`.
   TensorView state;
   std::vector<ParameterTensors> parameters;
-  /// Enqueues `Training::optimizer`.
+  /// Enqueues `Training::optimizer`, and those of its groups.
   std::function<void()> run_optimizer;
 };
 

@@ -143,6 +143,8 @@ struct TrainOptions {
   std::string optimizer = "sgd";
   /// A language app leaves it unset, and then takes one that suits the model.
   std::optional<double> lr = 1e-3;
+  /// With "muon", the rate of what AdamW takes. Unset, it is in proportion to `lr`.
+  std::optional<double> adamw_lr;
   std::optional<double> weight_decay;
   double momentum = 0;
   double beta1 = 0.9;
@@ -155,6 +157,7 @@ struct TrainOptions {
   std::optional<std::int64_t> warmup = 0;
   std::int64_t restart_period = 8;
   double min_lr = 0;
+  std::optional<double> constant_share;
 
   std::string devices = "auto";
   std::int64_t threads = 0;

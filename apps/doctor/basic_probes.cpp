@@ -1,3 +1,5 @@
+#include <array>
+
 #include <millrace/apps/doctor/probes.hpp>
 
 namespace millrace::checkup {
@@ -89,6 +91,20 @@ void plan_update(Bench& b) {
   b.run(ops::PlanUpdate{b.result(b.state({})), b.reals({3}, f32, 1), b.reals({1}, f64, 1), rule});
 }
 
+void muon_update(Bench& b) {
+  // Two wide matrices that share their matmuls, and a tall one.
+  constexpr std::int64_t each = out / 4 * in;
+  static constexpr std::array<ops::MatrixPlace, 3> matrices{
+      {{0, out / 4, in}, {each, out / 4, in}, {2 * each, in, out / 2}}};
+  for (const bool normalizes : {false, true}) {
+    ops::MuonUpdate op{target(b), moment(b)};
+    op.target.matrices = matrices;
+    op.iterations = 2;
+    op.normalizes_weights = normalizes;
+    b.run(op);
+  }
+}
+
 }  // namespace
 
 std::vector<Probe> basic_probes() {
@@ -112,6 +128,7 @@ std::vector<Probe> basic_probes() {
       {"SgdUpdate", [](Bench& b) { b.run(ops::SgdUpdate{target(b), moment(b), 0.9F, true}); }},
       {"AdamUpdate", [](Bench& b) { b.run(ops::AdamUpdate{target(b), moment(b), moment(b)}); }},
       {"RmspropUpdate", [](Bench& b) { b.run(ops::RmspropUpdate{target(b), moment(b)}); }},
+      {"MuonUpdate", muon_update, false, {.rounds_to_real = true, .steps = 1}},
   };
 }
 

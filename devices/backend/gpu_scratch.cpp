@@ -4,6 +4,7 @@
 
 #include <millrace/devices/backend/gpu_convolution.hpp>
 #include <millrace/devices/backend/gpu_scratch.hpp>
+#include <millrace/devices/backend/muon_batches.hpp>
 
 namespace millrace::backend {
 namespace {
@@ -18,7 +19,9 @@ class GpuScratch final : public ScratchForecast {
     return held() + passing_;
   }
 
-  std::int64_t held() const override { return stream_workspace_bytes + images_ + flash_ + own_; }
+  std::int64_t held() const override {
+    return stream_workspace_bytes + images_ + flash_ + own_ + muon_;
+  }
 
  private:
   static void grow(std::int64_t& workspace, std::int64_t bytes) {
@@ -75,6 +78,12 @@ class GpuScratch final : public ScratchForecast {
              false);
   }
 
+  void add(const ops::MuonUpdate& op) {
+    for (const MuonBatch& batch : batches_of(op)) {
+      grow(muon_, batch.workspace_bytes(op.target.rounded.type));
+    }
+  }
+
   void add(const ops::EmbeddingGradient& op) {
     // Sums of runs of tokens, and two copies of the tokens to sort.
     grow(own_, (op.output_gradient.elements() / 16) + (16 * op.ids.elements()));
@@ -124,7 +133,7 @@ class GpuScratch final : public ScratchForecast {
 
   GpuTraits gpu_;
   bool tf32_;
-  std::int64_t images_ = 0, flash_ = 0, own_ = 0;
+  std::int64_t images_ = 0, flash_ = 0, own_ = 0, muon_ = 0;
   std::int64_t passing_ = 0;
   std::set<std::int64_t> tried_;
 };

@@ -66,6 +66,15 @@ struct Cost {
   static Cost of(const ops::RmspropUpdate& op) {
     return {bytes_of(op.target) + (2 * bytes_of(op.mean_square))};
   }
+  static Cost of(const ops::MuonUpdate& op) {
+    Cost cost{bytes_of(op.target) + (2 * bytes_of(op.velocity)), 0, op.target.rounded.type};
+    for (const ops::MatrixPlace& matrix : op.target.matrices) {
+      const std::int64_t side = matrix.short_side();
+      cost.flops += 2.0 * op.iterations * static_cast<double>(side) *
+                    static_cast<double>((2 * matrix.elements()) + (side * side));
+    }
+    return cost;
+  }
   static Cost of(const ops::MaxPool& op) { return {bytes_of(op.input, op.output, op.winners)}; }
   static Cost of(const ops::MaxPoolGradient& op) {
     return {bytes_of(op.output_gradient, op.winners, op.input_gradient)};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <limits>
 
 #include <millrace/devices/ops.hpp>
@@ -46,6 +47,13 @@ constexpr void plan_update(ops::UpdateState& state, const ops::UpdateRule& rule,
       if (state.loss_scale < largest_scale) state.loss_scale *= 2;
     }
   }
+}
+
+/// What Muon multiplies a matrix's orthogonalised direction by, besides the state's rate.
+inline float muon_rate_scale(const ops::MuonUpdate& op, const ops::MatrixPlace& matrix) {
+  if (!op.scales_tall || !matrix.is_tall()) return op.target.rate_scale;
+  return op.target.rate_scale *
+         std::sqrt(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns));
 }
 
 }  // namespace millrace::backend

@@ -6,7 +6,7 @@ file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   *_loops.cpp *matmul.cpp convolution/*.cpp sequences/*.cpp)
 add_library(millrace_cpu_kernels OBJECT ${families}
   batch_norm.cpp elementwise.cpp general.cpp host_memory.cpp images.cpp kernels.cpp linear.cpp
-  losses.cpp onednn.cpp ordered_sum.cpp panels.cpp scratch_forecast.cpp updates.cpp)
+  losses.cpp muon.cpp onednn.cpp ordered_sum.cpp panels.cpp scratch_forecast.cpp updates.cpp)
 target_link_libraries(millrace_cpu_kernels PRIVATE millrace_headers millrace_warnings DNNL::dnnl hwy::hwy)
 # Highway builds each loop for SSE2, AVX2 and AVX-512, or for NEON. The other x86 targets would add
 # nothing to these loops, and the matmul's tiles need vectors of a fixed size.

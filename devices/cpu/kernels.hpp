@@ -52,6 +52,7 @@ class Kernels {
   void run(const ops::SgdUpdate& op);
   void run(const ops::AdamUpdate& op);
   void run(const ops::RmspropUpdate& op);
+  void run(const ops::MuonUpdate& op);
 
   // general.cpp
   void run(const ops::Softmax& op);

@@ -6,6 +6,7 @@
 
 #include <millrace/devices/cpu/convolution/choice.hpp>
 #include <millrace/devices/cpu/matmul.hpp>
+#include <millrace/devices/cpu/muon.hpp>
 #include <millrace/devices/cpu/scratch.hpp>
 #include <millrace/devices/cpu/scratch_forecast.hpp>
 #include <millrace/devices/cpu/sequences/head.hpp>
@@ -82,6 +83,12 @@ class SlotForecast final : public backend::ScratchForecast {
   void add(const ops::LinearParameterGradient& op) {
     widen(op.output_gradient, op.input, {});
     if (op.weight_gradient) multiply(op.weight_gradient, op.input.shape[0], Transposed::left);
+  }
+
+  void add(const ops::MuonUpdate& op) {
+    const MuonRoom room(op, threads_);
+    take(Slot::result, room.result);
+    take(Slot::work, room.work);
   }
 
   void add(const ops::CrossEntropy& op) { take(Slot::work, threads_ * op.logits.shape[1]); }

@@ -6,6 +6,7 @@
 #include <millrace/devices/cpu/denormals.hpp>
 #include <millrace/devices/cpu/kernels.hpp>
 #include <millrace/devices/cpu/loops.hpp>
+#include <millrace/devices/cpu/muon.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -75,6 +76,10 @@ void Kernels::run(const ops::RmspropUpdate& op) {
   update(workers_, op.target, [&](const loops::Step& step, std::int64_t first) {
     loops::rmsprop(step, average(op.mean_square, first, op.decay), op.epsilon);
   });
+}
+
+void Kernels::run(const ops::MuonUpdate& op) {
+  update_matrices(op, workers_, scratch_);
 }
 
 }  // namespace millrace::cpu

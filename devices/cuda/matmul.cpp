@@ -97,7 +97,8 @@ CublasLt::Key::Key(const Matmul& matmul)
                  alignment_of(matmul.right, matrix_alignment, strides[1].batch),
                  alignment_of(matmul.output, matrix_alignment, strides[2].batch),
                  alignment_of(matmul.bias, epilogue_alignment),
-                 alignment_of(matmul.before_gelu, epilogue_alignment)} {}
+                 alignment_of(matmul.before_gelu, epilogue_alignment)},
+      same_on_replicas(matmul.same_on_replicas) {}
 
 CublasLt::CublasLt(Gpu& gpu, const LaunchContext& context, std::size_t workspace_bytes)
     : gpu_(gpu),
@@ -198,6 +199,7 @@ cublasStatus_t CublasLt::multiply(const Plan& plan, const cublasLtMatmulAlgo_t& 
 }
 
 void CublasLt::put_fastest_first(Plan& plan, const Matmul& matmul) const {
+  if (matmul.same_on_replicas) return;
   // A trial would add to the output again.
   if (gpu_.options.deterministic || matmul.accumulate || Capture::current() != nullptr ||
       matmul.batches * matmul.output.elements() * matmul.depth() < least_timed) {

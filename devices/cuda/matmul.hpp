@@ -34,6 +34,7 @@ class CublasLt {
     std::array<bool, 2> transposed;
     cublasLtEpilogue_t epilogue;
     std::array<std::uint32_t, 5> alignments;  // left, right, output, bias, GELU's input
+    bool same_on_replicas;
   };
 
   using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;

@@ -75,7 +75,8 @@ CudaStream::CudaStream(DeviceParts& device, StreamKind kind)
       context_{stream_.get(), device.gpu.multiprocessors, workspace_.get()},
       cublas_(device.gpu, context_, workspace_bytes(kind)),
       convolutions_(device.gpu, context_, cublas_),
-      sequence_layers_(device.gpu, context_, cublas_) {
+      sequence_layers_(device.gpu, context_, cublas_),
+      muon_(device.gpu, context_, cublas_) {
   const std::string name = device_name(device.gpu.ordinal) + " " + stream_name(kind);
   nvtxNameCudaStreamA(stream_.get(), name.c_str());
 }
@@ -222,6 +223,10 @@ void CudaStream::submit(const ops::BatchedMatmul& op) {
               .batches = std::min(most_batches, op.output.shape[0] - first),
               .strides = {{{0, size(op.left)}, {0, size(op.right)}, {0, size(op.output)}}}});
   }
+}
+
+void CudaStream::submit(const ops::MuonUpdate& op) {
+  issue([&] { muon_.enqueue(op); });
 }
 
 void CudaStream::submit(const ops::Custom& op) {

@@ -8,6 +8,7 @@
 #include <millrace/devices/cuda/convolutions.hpp>
 #include <millrace/devices/cuda/gpu.hpp>
 #include <millrace/devices/cuda/matmul.hpp>
+#include <millrace/devices/cuda/muon.hpp>
 #include <millrace/devices/cuda/sequences.hpp>
 #include <millrace/devices/cuda/timeline.hpp>
 #include <millrace/devices/stream.hpp>
@@ -55,6 +56,7 @@ class CudaStream final : public Stream {
   void submit(const ops::LinearInputGradient& op);
   void submit(const ops::LinearParameterGradient& op);
   void submit(const ops::BatchedMatmul& op);
+  void submit(const ops::MuonUpdate& op);
   void submit(const ops::Custom& op);
 
   /// Calls `work` with the device current, unless the device has failed.
@@ -80,6 +82,7 @@ class CudaStream final : public Stream {
   CublasLt cublas_;
   Convolutions convolutions_;
   SequenceLayers sequence_layers_;
+  MuonUpdates muon_;
   /// Keeps `drain`'s mark from between a collective's two, where it would hide it from the
   /// time-out, and out of a capture, where it would never be reached.
   std::mutex drain_mutex_;

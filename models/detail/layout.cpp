@@ -9,16 +9,6 @@
 namespace millrace::detail {
 namespace {
 
-// The user's groups come first, then the rest, then the frozen parameters.
-std::size_t group_of(const Training& training, const std::string& name) {
-  const auto matches = [&](const std::string& pattern) { return name_matches(pattern, name); };
-  if (std::ranges::any_of(training.frozen, matches)) return training.groups.size() + 1;
-  const auto found = std::ranges::find_if(training.groups, [&](const ParameterGroup& group) {
-    return std::ranges::any_of(group.patterns, matches);
-  });
-  return found - training.groups.begin();
-}
-
 // `order` lists the trained parameters by offset. Backward finishes the first layers last, and
 // nothing hides their all-reduce, so their bucket is small. Each one before it may be twice as
 // large, since it has the later ones' part of backward to hide behind.
@@ -52,8 +42,11 @@ std::vector<Layout::Bucket> cut_buckets(const Layout& layout, const std::vector<
 
 void plan_exchange(Layout& layout, const Training& training) {
   std::vector<Layout::Bucket>& buckets = layout.buckets;
-  const bool updates_early =
-      buckets.size() > 1 && training.optimizer.is_elementwise && !needs_gradient_norm(training);
+  const auto takes_runs = [](const Layout::Group& group) {
+    return group.optimizer->is_elementwise || group.optimizer->takes_matrices;
+  };
+  const bool updates_early = buckets.size() > 1 && std::ranges::all_of(layout.groups, takes_runs) &&
+                             !needs_gradient_norm(training);
   // A ring sums in an order that depends on the buckets, so those ignore `updates_early`.
   if (buckets.size() > 1 || layout.exchanged != DType::f32) {
     buckets.insert(buckets.begin(), Layout::Bucket{layout.metrics()});
@@ -63,6 +56,21 @@ void plan_exchange(Layout& layout, const Training& training) {
   }
   if (!updates_early) return layout.updates.push_back({layout.trained(), buckets.size()});
   for (std::size_t i = 1; i < buckets.size(); ++i) layout.updates.push_back({buckets[i], i + 1});
+}
+
+void cut_pieces(const Layout& layout, Layout::Update& update) {
+  for (std::size_t i = 0; i < layout.groups.size(); ++i) {
+    const Layout::Group& group = layout.groups[i];
+    Layout::Piece piece{group.within(update), i};
+    if (piece.elements == 0) continue;
+    for (const int member : group.members) {
+      const Layout::Place& place = layout.places[member];
+      if (!group.optimizer->takes_matrices || !piece.holds(place.offset)) continue;
+      piece.matrices.push_back(
+          {place.offset - piece.offset, place.shape[0], place.shape.elements() / place.shape[0]});
+    }
+    update.pieces.push_back(std::move(piece));
+  }
 }
 
 }  // namespace
@@ -98,44 +106,38 @@ Layout::Range Layout::Range::within(const Range& other) const {
 Layout::Layout(const Training& training, bool has_peers)
     : exchanged(has_peers ? training.reduce_type : DType::f32), end(alignment) {
   const auto& entries = training.model.parameters.entries();
-  const std::size_t frozen = training.groups.size() + 1;
   const auto append = [&](int parameter) {
     places[parameter].offset = end;
     end += (places[parameter].shape.elements() + alignment - 1) / alignment * alignment;
   };
-  std::vector<std::vector<int>> members(frozen + 1);
+  std::vector<int> frozen;
   for (int i = 0; i < std::ssize(entries); ++i) {
-    const std::size_t group = group_of(training, entries[i].name);
-    places.push_back({0, device_shape(entries[i]), entries[i].kind, group == frozen});
-    if (entries[i].kind == ParameterKind::statistic && group != frozen) {
+    places.push_back(
+        {0, device_shape(entries[i]), entries[i].kind, is_frozen(training, entries[i].name)});
+    if (places[i].frozen) {
+      frozen.push_back(i);
+    } else if (entries[i].kind == ParameterKind::statistic) {
       append(i);
-    } else {
-      members[group].push_back(i);
     }
   }
   statistics.elements = end - statistics.offset;
   trained_end = end = metrics().elements;
 
   std::vector<int> order;
-  for (std::size_t group = 0; group <= frozen; ++group) {
-    const std::int64_t begin = end;
-    std::ranges::for_each(members[group], append);
-    if (group == frozen || begin == end) continue;
-    const ParameterGroup own =
-        group < training.groups.size() ? training.groups[group] : ParameterGroup{};
-    groups.push_back(
-        {{begin, end - begin},
-         static_cast<float>(own.rate_scale),
-         static_cast<float>(own.weight_decay.value_or(training.optimizer.weight_decay))});
-    order.insert(order.end(), members[group].begin(), members[group].end());
+  for (const TrainedGroup& group : trained_groups(training)) {
+    std::ranges::for_each(group.members, append);
+    groups.push_back({{trained_end, end - trained_end}, group});
+    order.insert(order.end(), group.members.begin(), group.members.end());
     trained_end = end;
   }
+  std::ranges::for_each(frozen, append);
   // Shared statistics are summed all through backward, in the device's one queue of collectives.
   // The next of those sums would wait behind a bucket, and backward with it.
   const bool overlaps = has_peers && !training.shares_statistics;
   buckets = cut_buckets(*this, order,
                         overlaps ? training.bucket_bytes : std::numeric_limits<std::size_t>::max());
   if (!buckets.empty()) plan_exchange(*this, training);  // a generator trains nothing
+  for (Update& update : updates) cut_pieces(*this, update);
 }
 
 }  // namespace millrace::detail

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <millrace/models/training.hpp>
+#include <millrace/models/detail/parameter_groups.hpp>
 
 namespace millrace::detail {
 
@@ -17,7 +17,7 @@ void drop_padding(std::vector<float>& logits, std::int64_t columns, std::int64_t
 /// To clip, or to find an overflow. No weight can then change before all gradients are reduced.
 bool needs_gradient_norm(const Training& training);
 
-/// Where each parameter lies in the flat buffers of weights, gradients and optimizer states:
+/// Where each parameter lies in the flat buffers of weights and gradients:
 ///
 ///     weights:    |        | statistics |              | group 0 | group 1 | ... | frozen |
 ///     gradients:  | totals | seen sums  | seen weights | group 0 | group 1 | ... |
@@ -34,6 +34,7 @@ struct Layout {
     std::int64_t elements = 0;
 
     TensorView in(const TensorView& flat) const { return flat.slice(offset, {elements}); }
+    bool holds(std::int64_t index) const { return index >= offset && index < offset + elements; }
     /// It has no elements if they do not meet.
     Range within(const Range& other) const;
   };
@@ -46,20 +47,24 @@ struct Layout {
     bool learns() const { return !frozen && kind != ParameterKind::statistic; }
     TensorView in(const TensorView& flat) const { return flat.slice(offset, shape); }
   };
-  struct Group : Range {
-    float rate_scale = 1;
-    float weight_decay = 0;
-  };
+  struct Group : Range, TrainedGroup {};
   struct Bucket : Range {
     std::vector<int> parameters;
   };
 
+  /// Whole parameters of one group.
+  struct Piece : Range {
+    std::size_t group = 0;
+    std::vector<ops::MatrixPlace> matrices;  // from the piece's start, if its optimizer takes them
+  };
   /// A part of the optimizer's step, which may run once the first `buckets` are reduced.
   struct Update : Range {
     std::size_t buckets = 0;
+    std::vector<Piece> pieces;
   };
 
-  /// A replica without peers exchanges nothing, so it has one bucket and one update.
+  /// A replica without peers exchanges nothing, so it has one bucket and one update. `training`
+  /// must outlive the layout.
   explicit Layout(const Training& training, bool has_peers = true);
 
   Range observations() const { return {statistics.offset, 2 * statistics.elements}; }

@@ -56,15 +56,26 @@ void arrange_for_host(const TensorView& values, ParameterKind kind) {
   }
 }
 
-std::int64_t persistent_elements(const Layout& layout, const Training& training) {
-  return header + layout.end + (std::ssize(training.optimizer.slots) * layout.trained_end);
+std::int64_t persistent_elements(const Layout& layout) {
+  std::int64_t elements = header + layout.end;
+  for (const Layout::Group& group : layout.groups) {
+    elements += std::ssize(group.optimizer->slots) * group.elements;
+  }
+  return elements;
+}
+
+// By the run's own products, to get their bits, for as long as 1 - power can show them.
+double power_after(double beta, std::int64_t updates) {
+  double power = 1;
+  for (; updates > 0 && power > 0x1p-64; --updates) power *= beta;
+  return power;
 }
 
 }  // namespace
 
 ParameterStore::Sizes ParameterStore::sizes(const Training& training, bool has_peers) {
   const Layout layout(training, has_peers);
-  const std::int64_t persistent = 4 * persistent_elements(layout, training);
+  const std::int64_t persistent = 4 * persistent_elements(layout);
   const std::int64_t rounded = training.real != DType::f32 ? 2 * layout.end : 0;
   const std::int64_t gradients = (layout.exchanged != DType::f32 ? 6 : 4) * layout.trained_end;
   return {persistent + rounded + gradients, persistent};
@@ -74,7 +85,7 @@ ParameterStore::ParameterStore(std::shared_ptr<Device> device, const Training& t
                                bool has_peers)
     : device_(std::move(device)), training_(&training), layout_(training, has_peers) {
   device_->check_supports(training.real);
-  persistent_ = device_->allocate({persistent_elements(layout_, training)}, DType::f32);
+  persistent_ = device_->allocate({persistent_elements(layout_)}, DType::f32);
   parts_ = parts_of(persistent_);
   if (training.real != DType::f32) rounded_ = device_->allocate({layout_.end}, training.real);
   gradients_ = device_->allocate({layout_.trained_end}, DType::f32);
@@ -82,14 +93,21 @@ ParameterStore::ParameterStore(std::shared_ptr<Device> device, const Training& t
     exchanged_ = device_->allocate({layout_.trained_end}, layout_.exchanged);
   }
   sum_squares_ = device_->allocate({1}, DType::f64);
+  for (const Layout::Group& group : layout_.groups) {
+    own_states_.push_back(group.has_own_state ? device_->allocate(update_state().shape, DType::u8)
+                                              : Tensor{});
+  }
 }
 
 ParameterStore::Parts ParameterStore::parts_of(const TensorView& persistent) const {
   Parts parts{{persistent.data, {sizeof(ops::UpdateState)}, DType::u8},
               persistent.slice(header, {layout_.end})};
-  for (std::int64_t i = 0; i < std::ssize(training_->optimizer.slots); ++i) {
-    parts.slots.push_back(
-        persistent.slice(header + layout_.end + (i * layout_.trained_end), {layout_.trained_end}));
+  std::int64_t offset = header + layout_.end;
+  for (const Layout::Group& group : layout_.groups) {
+    std::vector<TensorView>& slots = parts.slots.emplace_back(group.optimizer->slots.size());
+    for (TensorView& slot : slots) {
+      slot = persistent.slice(std::exchange(offset, offset + group.elements), {group.elements});
+    }
   }
   return parts;
 }
@@ -102,29 +120,37 @@ void ParameterStore::load(const ModelState& state) {
   std::int64_t largest = 1;
   for (const auto& entry : entries) largest = std::max(largest, entry.shape.elements());
   const Tensor staging = device_->allocate_pinned({largest}, DType::f32);
-  const auto upload = [&](const Weights& from, const TensorView& to, bool is_slot) {
-    for (std::size_t i = 0; i < entries.size(); ++i) {
-      const Layout::Place& place = layout_.places[i];
-      const auto found = from.find(entries[i].name);
-      if (found == from.end() || (is_slot && !place.learns())) continue;
-      const TensorView staged = staging.slice(0, entries[i].shape);
-      arrange_for_device(found->second, place.kind, staged);
-      stream.copy(staged, to.slice(place.offset, staged.shape));
-      stream.synchronize();
-    }
+  // `to` holds the layout from `start` on.
+  const auto upload = [&](const Weights& from, int i, const TensorView& to, std::int64_t start) {
+    const Layout::Place& place = layout_.places[i];
+    const auto found = from.find(entries[i].name);
+    if (found == from.end()) return;
+    const TensorView staged = staging.slice(0, entries[i].shape);
+    arrange_for_device(found->second, place.kind, staged);
+    stream.copy(staged, to.slice(place.offset - start, staged.shape));
+    stream.synchronize();
   };
 
   stream.run(ops::Zero{persistent_});
   stream.run(ops::Zero{gradients_});  // the gaps between parameters stay zero from here on
-  upload(state.weights, parts_.weights, false);
+  for (int i = 0; i < std::ssize(entries); ++i) upload(state.weights, i, parts_.weights, 0);
   round_weights();
   const OptimizerState optimizer = state.optimizer.value_or(OptimizerState{});
-  for (std::size_t slot = 0; slot < parts_.slots.size(); ++slot) {
-    const auto saved = optimizer.slots.find(training_->optimizer.slots[slot]);
-    if (saved != optimizer.slots.end()) upload(saved->second, parts_.slots[slot], true);
-  }
-  const ops::UpdateState update = resumed(optimizer.update);
+  ops::UpdateState update = resumed(optimizer.update);
   device_->upload(&update, parts_.update_state);
+  for (std::size_t g = 0; g < layout_.groups.size(); ++g) {
+    const Layout::Group& group = layout_.groups[g];
+    for (std::size_t slot = 0; slot < parts_.slots[g].size(); ++slot) {
+      const auto saved = optimizer.slots.find(group.optimizer->slots[slot]);
+      if (saved == optimizer.slots.end()) continue;
+      for (const int i : group.members)
+        upload(saved->second, i, parts_.slots[g][slot], group.offset);
+    }
+    if (!own_states_[g]) continue;
+    update.beta1_power = power_after(group.optimizer->beta1, update.updates);
+    update.beta2_power = power_after(group.optimizer->beta2, update.updates);
+    device_->upload(&update, own_states_[g]);
+  }
 }
 
 ops::UpdateState ParameterStore::resumed(ops::UpdateState update) const {
@@ -172,21 +198,26 @@ void ParameterStore::receive(std::size_t update) {
   device_->compute_stream().run(ops::Convert{range.in(exchanged_), range.in(gradients_)});
 }
 
-void ParameterStore::decide(double learning_rate, std::int64_t nominal_count) {
-  const Optimizer& optimizer = training_->optimizer;
+void ParameterStore::decide(double learning_rate, std::int64_t nominal_count,
+                            std::span<const double> group_rates) {
   Stream& stream = device_->compute_stream();
-
   const bool needs_norm = needs_gradient_norm(*training_);
   if (needs_norm) stream.run(ops::SumSquares{layout_.trained().in(gradients_), sum_squares_});
-  const ops::UpdateRule rule{
-      .learning_rate = static_cast<float>(learning_rate),
-      .nominal_count = static_cast<float>(nominal_count),
-      .clip_norm = static_cast<float>(training_->clip_norm),
-      .beta1 = optimizer.beta1,
-      .beta2 = optimizer.beta2,
-      .scale_growth_interval = scales_loss() ? training_->loss_scaling.growth_interval : 0};
-  stream.run(
-      ops::PlanUpdate{update_state(), totals(), needs_norm ? sum_squares_ : TensorView{}, rule});
+  const auto plan = [&](const TensorView& state, const Optimizer& optimizer, double rate) {
+    const ops::UpdateRule rule{
+        .learning_rate = static_cast<float>(rate),
+        .nominal_count = static_cast<float>(nominal_count),
+        .clip_norm = static_cast<float>(training_->clip_norm),
+        .beta1 = optimizer.beta1,
+        .beta2 = optimizer.beta2,
+        .scale_growth_interval = scales_loss() ? training_->loss_scaling.growth_interval : 0};
+    stream.run(ops::PlanUpdate{state, totals(), needs_norm ? sum_squares_ : TensorView{}, rule});
+  };
+  plan(update_state(), training_->optimizer, learning_rate);
+  for (std::size_t g = 0; g < own_states_.size(); ++g) {
+    if (!own_states_[g]) continue;
+    plan(own_states_[g], *layout_.groups[g].optimizer, group_rates.empty() ? 0 : group_rates[g]);
+  }
 }
 
 void ParameterStore::apply(std::size_t update) {
@@ -195,34 +226,35 @@ void ParameterStore::apply(std::size_t update) {
 }
 
 void ParameterStore::run_optimizer(std::size_t update) {
-  for (const Layout::Group& group : layout_.groups) {
-    const Layout::Range part = group.within(layout_.updates[update]);
-    if (part.elements == 0) continue;
-    if (training_->optimizer.is_elementwise) {
-      update_range(group, part.offset, {part.elements});
+  for (const Layout::Piece& piece : layout_.updates[update].pieces) {
+    const Layout::Group& group = layout_.groups[piece.group];
+    if (group.optimizer->is_elementwise || group.optimizer->takes_matrices) {
+      update_range(piece, piece.offset, {piece.elements});
     } else {
-      for (const Layout::Place& place : layout_.places) {
-        if (part.within({place.offset, 1}).elements > 0)
-          update_range(group, place.offset, place.shape);
+      for (const int member : group.members) {
+        const Layout::Place& place = layout_.places[member];
+        if (piece.holds(place.offset)) update_range(piece, place.offset, place.shape);
       }
     }
-    if (rounded_ && !training_->optimizer.writes_rounded) {
-      device_->compute_stream().run(ops::Convert{part.in(parts_.weights), part.in(rounded_)});
+    if (rounded_ && !group.optimizer->writes_rounded) {
+      device_->compute_stream().run(ops::Convert{piece.in(parts_.weights), piece.in(rounded_)});
     }
   }
 }
 
-void ParameterStore::update_range(const Layout::Group& group, std::int64_t offset,
+void ParameterStore::update_range(const Layout::Piece& piece, std::int64_t offset,
                                   const Shape& shape) {
-  const Optimizer& optimizer = training_->optimizer;
+  const Layout::Group& group = layout_.groups[piece.group];
   const auto in = [&](const TensorView& flat) { return flat.slice(offset, shape); };
-  std::vector<TensorView> slots(parts_.slots.size());
-  std::ranges::transform(parts_.slots, slots.begin(), in);
-  optimizer.update(device_->compute_stream(),
-                   {update_state(), in(parts_.weights), in(gradients_),
-                    rounded_ && optimizer.writes_rounded ? in(rounded_) : TensorView{},
-                    group.rate_scale, group.weight_decay},
-                   slots);
+  std::vector<TensorView> slots = parts_.slots[piece.group];
+  for (TensorView& slot : slots) slot = slot.slice(offset - group.offset, shape);
+  const TensorView& own_state = own_states_[piece.group];
+  group.optimizer->update(
+      device_->compute_stream(),
+      {own_state ? own_state : update_state(), in(parts_.weights), in(gradients_),
+       rounded_ && group.optimizer->writes_rounded ? in(rounded_) : TensorView{}, group.rate_scale,
+       group.weight_decay, piece.matrices},
+      slots);
 }
 
 void ParameterStore::blend_statistics() {
@@ -244,16 +276,21 @@ ParameterStore::Unpacked ParameterStore::unpack(const Tensor& copy) const {
   optimizer.update = *parts.update_state.as<ops::UpdateState>();
   const auto& entries = training_->model.parameters.entries();
   std::vector<std::pair<TensorView, ParameterKind>> left;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
+  const auto view_of = [&](int i, const TensorView& flat, std::int64_t start) {
     const Layout::Place& place = layout_.places[i];
-    const auto view_in = [&](const TensorView& flat) {
-      return copy.alias(
-          left.emplace_back(flat.slice(place.offset, entries[i].shape), place.kind).first);
-    };
-    state.weights[entries[i].name] = view_in(parts.weights);
-    for (std::size_t slot = 0; slot < parts.slots.size() && place.learns(); ++slot) {
-      optimizer.slots[training_->optimizer.slots[slot]][entries[i].name] =
-          view_in(parts.slots[slot]);
+    return copy.alias(
+        left.emplace_back(flat.slice(place.offset - start, entries[i].shape), place.kind).first);
+  };
+  for (int i = 0; i < std::ssize(entries); ++i) {
+    state.weights[entries[i].name] = view_of(i, parts.weights, 0);
+  }
+  for (std::size_t g = 0; g < layout_.groups.size(); ++g) {
+    const Layout::Group& group = layout_.groups[g];
+    for (std::size_t slot = 0; slot < parts.slots[g].size(); ++slot) {
+      Weights& values = optimizer.slots[group.optimizer->slots[slot]];
+      for (const int i : group.members) {
+        values[entries[i].name] = view_of(i, parts.slots[g][slot], group.offset);
+      }
     }
   }
   // Zeros are in every order, and their pages stay unused for as long as nothing writes to them.

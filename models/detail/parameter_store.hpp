@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include <millrace/devices/device.hpp>
@@ -46,7 +47,9 @@ class ParameterStore {
   void receive(std::size_t update);
   /// Enqueues the decision on a step whose gradients were scaled by 1 / `nominal_count`. It comes
   /// between the first `receive` and the first `apply`, and leaves the rate in device memory.
-  void decide(double learning_rate, std::int64_t nominal_count);
+  /// `group_rates` are those of the layout's groups that have their own state; 0 if it is empty.
+  void decide(double learning_rate, std::int64_t nominal_count,
+              std::span<const double> group_rates = {});
   /// Enqueues the optimizer's ops for one update, which are the same at every step. The first also
   /// blends the step's observations into the statistics.
   void apply(std::size_t update);
@@ -72,10 +75,10 @@ class ParameterStore {
   struct Parts {
     TensorView update_state;
     TensorView weights;
-    std::vector<TensorView> slots;
+    std::vector<std::vector<TensorView>> slots;  // by group, each as long as the group
   };
 
-  void update_range(const Layout::Group& group, std::int64_t offset, const Shape& shape);
+  void update_range(const Layout::Piece& piece, std::int64_t offset, const Shape& shape);
   Parts parts_of(const TensorView& persistent) const;
   ops::UpdateState resumed(ops::UpdateState update) const;
   bool scales_loss() const { return training_->real == DType::f16; }
@@ -83,12 +86,15 @@ class ParameterStore {
   std::shared_ptr<Device> device_;
   const Training* training_;
   Layout layout_;
-  Tensor persistent_;  // f32: | update state | weights | slot 0 | slot 1 | ... |
+  Tensor persistent_;  // f32: | update state | weights | group 0's slots | group 1's | ... |
   Parts parts_;
   Tensor rounded_;  // the weights in a 16-bit real type
   Tensor gradients_;
   Tensor exchanged_;  // the gradients in bf16, if they travel so
   Tensor sum_squares_;
+  /// By group; none where the run's state serves. Each takes the same decisions as the run's, with
+  /// its own rate and betas, so it follows from that one and is not saved.
+  std::vector<Tensor> own_states_;
 };
 
 }  // namespace millrace::detail

@@ -170,9 +170,10 @@ void Replica::run_backward(std::size_t bucket) {
   }
 }
 
-void Replica::update(std::size_t part, double learning_rate, std::int64_t nominal_count) {
+void Replica::update(std::size_t part, double learning_rate, std::int64_t nominal_count,
+                     std::span<const double> group_rates) {
   store_.receive(part);
-  if (part == 0) store_.decide(learning_rate, nominal_count);
+  if (part == 0) store_.decide(learning_rate, nominal_count, group_rates);
   recorded_updates_.empty() ? store_.apply(part) : recorded_updates_[part].replay();
 }
 

@@ -53,7 +53,8 @@ class Replica {
   /// Goes on until this bucket of the layout is final, and returns what the replicas must sum.
   TensorView backward_through(std::size_t bucket);
   /// Each of the layout's updates in turn, after the whole pass and once its buckets are summed.
-  void update(std::size_t part, double learning_rate, std::int64_t nominal_count);
+  void update(std::size_t part, double learning_rate, std::int64_t nominal_count,
+              std::span<const double> group_rates = {});
 
   /// The shape of an evaluation's totals, as `scores_from` takes them. 0 counts no class by itself.
   static Shape totals_for(std::int64_t classes);

@@ -16,7 +16,7 @@ target_sources(millrace_device_cases PRIVATE
   pooling_test.cpp)
 target_sources(millrace_device_cases PRIVATE
   attention_test.cpp embedding_test.cpp gelu_test.cpp general_ops_test.cpp layer_norm_test.cpp
-  layer_norm_shapes_test.cpp gate_test.cpp rotary_test.cpp)
+  layer_norm_shapes_test.cpp gate_test.cpp muon_test.cpp rotary_test.cpp)
 target_link_libraries(millrace_device_cases PUBLIC millrace_device_rig)
 millrace_share_precompiled(millrace_test_support millrace_device_rig millrace_device_cases)
 millrace_test(millrace_device_tests HAS_FULL

@@ -9,6 +9,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/models/detail/layout.hpp>
+#include <millrace/models/gpt2.hpp>
 #include <millrace/models/mlp.hpp>
 #include <millrace/models/resnet.hpp>
 #include <millrace/models/scores.hpp>
@@ -62,6 +63,10 @@ TEST_CASE("what cannot be trained is refused with its name") {
   SECTION("a rate") {
     training.optimizer = Adam{.lr = NAN};
     refused("learning rate");
+  }
+  SECTION("a vector for Muon") {
+    training.optimizer = Muon{};
+    refused("muon takes only matrices and filters, but 'fc1.bias' is [64]");
   }
   SECTION("weights") {
     training.initial = {mlp({.widths = {784, 64, 32, 10}}).parameters.initial_weights(0)};
@@ -120,6 +125,38 @@ TEST_CASE("updates begin early only if they need no norm and the optimizer is el
   const detail::Layout late(training);
   REQUIRE(late.updates.size() == 1);
   CHECK(late.updates[0].buckets == late.buckets.size());
+}
+
+TEST_CASE("Muon gets the hidden matrices, each whole and as soon as its bucket is reduced") {
+  Training training{.optimizer = Muon{}, .companion = AdamW{}, .bucket_bytes = 1000};
+  using Names = std::vector<std::string>;
+  Names expected;
+  SECTION("the last matrix is the head") {
+    training.model = mnist_training().model;
+    expected = {"fc1.weight", "fc2.weight"};
+  }
+  SECTION("unless that is a vocabulary") {
+    training.model = gpt2({1, 2, 16, 8, 30});
+    training.groups = {{.patterns = {"*.attn.*"}, .rate_scale = 2},
+                       {.patterns = {"*.c_fc"}, .optimizer = Sgd{}}};
+    expected = {"transformer.h.0.attn.c_attn.weight", "transformer.h.0.attn.c_proj.weight",
+                "transformer.h.0.mlp.c_proj.weight"};
+  }
+  const detail::Layout layout(training);
+  Names found;
+  for (const auto& update : layout.updates) {
+    for (const auto& piece : update.pieces) {
+      for (const ops::MatrixPlace& matrix : piece.matrices) {
+        CHECK(matrix.offset + matrix.elements() <= piece.elements);
+        const auto place = std::ranges::find(layout.places, piece.offset + matrix.offset,
+                                             &detail::Layout::Place::offset);
+        found.push_back(training.model.parameters.entries().at(place - layout.places.begin()).name);
+      }
+    }
+  }
+  std::ranges::sort(found);
+  CHECK(found == expected);
+  CHECK(layout.updates.size() == layout.buckets.size() - 1);
 }
 
 // Backward is taken to be as slow for each weight, although the layers that it reaches first really

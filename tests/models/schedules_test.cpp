@@ -33,6 +33,22 @@ TEST_CASE("every schedule gives PyTorch's rates") {
   check_rates("noam", Noam{.width = 128, .warmup = 16}, ScheduleUnit::step);
 }
 
+TEST_CASE("a linear schedule rises, holds and falls") {
+  const auto rates = [](const LinearDecay& schedule) {
+    std::vector<double> all;
+    for (int step = 1; step <= 8; ++step) all.push_back(schedule(8, {step, (step + 1) / 2, 8, 4}));
+    return all;
+  };
+  CHECK_CLOSE(rates({}), {8, 7, 6, 5, 4, 3, 2, 1});
+  CHECK_CLOSE(rates({.constant = 0.5, .warmup = 2, .start_factor = 0.5, .min_rate = 4}),
+              {4, 6, 8, 8, 8, 7, 6, 5});
+  CHECK_CLOSE(rates({.warmup = 2, .start_factor = 0, .unit = ScheduleUnit::epoch}),
+              {0, 2, 4, 6, 8, 6, 4, 2});
+  CHECK_CLOSE(rates({.constant = 1}), std::vector<double>(8, 8));
+  CHECK(LinearDecay{}(1, {.step = 9, .total_steps = 4}) == 0);
+  CHECK_THROWS_AS(LinearDecay{.constant = 1.5}(1, {}), InputError);
+}
+
 TEST_CASE("schedules hold at their edges") {
   CHECK(WarmupCosine{}(0.5, {1, 1, 1, 1}) == 0.5);
   CHECK(WarmupCosine{.warmup = 10}(1, {1, 1, 3, 3}) == 0.01);

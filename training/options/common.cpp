@@ -47,26 +47,30 @@ Options optimizer_options(TrainOptions& o) {
     return range;
   };
   return {
-      {&o.optimizer, "--optimizer", "sgd|adam|adamw|rmsprop", "As PyTorch's of that name"},
+      {&o.optimizer, "--optimizer", "sgd|adam|adamw|rmsprop|muon", "As PyTorch's; muon takes the hidden matrices, and leaves the rest to AdamW"},
       {&o.lr, "--lr,--learning-rate", "X", "The learning rate that the schedule starts from", {0}},
+      {&o.adamw_lr, "--adamw-lr", "X", "For muon: the same of embeddings, the head, norms and biases",
+       part_of("optimizer", "muon", {0})},
       {&o.weight_decay, "--weight-decay", "X", "Unless the recipe sets it, 0.01 for adamw, else 0",
        part_of("optimizer", "", {0})},
-      {&o.momentum, "--momentum", "X", "For sgd", part_of("optimizer", "sgd", {0, below_one})},
-      {&o.beta1, "--beta1", "X", "For adam and adamw", part_of("optimizer", "adam|adamw", {0, below_one})},
+      {&o.momentum, "--momentum", "X", "For sgd and muon", part_of("optimizer", "sgd|muon", {0, below_one})},
+      {&o.beta1, "--beta1", "X", "For adam, adamw and muon's AdamW", part_of("optimizer", "adam|adamw|muon", {0, below_one})},
       {&o.beta2, "--beta2", "X", "Unless the recipe sets it, 0.999, or 0.9 for rmsprop",
-       part_of("optimizer", "adam|adamw|rmsprop", {0, below_one})},
+       part_of("optimizer", "adam|adamw|rmsprop|muon", {0, below_one})},
       {&o.epsilon, "--epsilon", "X", "Unless the recipe sets it, 1e-8, or 1e-7 for rmsprop",
-       part_of("optimizer", "adam|adamw|rmsprop", {1e-30})},
+       part_of("optimizer", "adam|adamw|rmsprop|muon", {1e-30})},
       {&o.clip_norm, "--clip-norm", "X", "The largest norm of the gradients; 0 for no limit", {0}},
       {&o.freeze, "--freeze", "PATTERN", "Leave these parameters untrained, as fc1 or '*.bias'"},
-      {&o.schedule, "--schedule", "constant|cosine|restarts|noam", "Of the learning rate"},
-      {&o.schedule_unit, "--schedule-unit", "epoch|step", "For cosine and restarts",
-       part_of("schedule", "cosine|restarts", {})},
-      {&o.warmup, "--warmup", "N", "Units of linear warm-up for cosine; steps for noam",
-       part_of("schedule", "cosine|noam", {0})},
+      {&o.schedule, "--schedule", "constant|cosine|linear|restarts|noam", "Of the learning rate"},
+      {&o.schedule_unit, "--schedule-unit", "epoch|step", "For cosine and restarts, and for linear's warm-up",
+       part_of("schedule", "cosine|linear|restarts", {})},
+      {&o.warmup, "--warmup", "N", "Units of linear warm-up for cosine and linear; steps for noam",
+       part_of("schedule", "cosine|linear|noam", {0})},
+      {&o.constant_share, "--constant-share", "X", "For linear: the share of the run before the rate falls",
+       part_of("schedule", "linear", {0, 1})},
       {&o.restart_period, "--restart-period", "N", "The first period, which then doubles",
        part_of("schedule", "restarts", {1, most_count})},
-      {&o.min_lr, "--min-lr", "X", "Where a cosine ends", part_of("schedule", "cosine|restarts", {0})}};
+      {&o.min_lr, "--min-lr", "X", "Where a cosine or a line ends", part_of("schedule", "cosine|linear|restarts", {0})}};
 }
 
 constexpr OptionTraits of_machine{.effect = Effect::none, .lasts = Lifetime::machine, .per_rank = true};

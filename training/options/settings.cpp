@@ -20,7 +20,20 @@ Optimizer optimizer_for(const TrainOptions& o) {
   if (o.optimizer == "sgd") return Sgd{lr, o.momentum, decay};
   if (o.optimizer == "adam") return Adam{lr, o.beta1, *o.beta2, *o.epsilon, decay};
   if (o.optimizer == "adamw") return AdamW{lr, o.beta1, *o.beta2, *o.epsilon, decay};
+  if (o.optimizer == "muon") return Muon{lr, o.momentum, decay};
   return Rmsprop{lr, *o.beta2, *o.epsilon, decay};
+}
+
+std::optional<Optimizer> companion_for(const TrainOptions& o) {
+  if (o.optimizer != "muon") return std::nullopt;
+  return AdamW{o.adamw_lr.value_or(*o.lr / 10), o.beta1, *o.beta2, *o.epsilon, *o.weight_decay};
+}
+
+/// What a recipe has set for another optimizer does not suit Muon.
+void replace_for_muon(TrainOptions& o) {
+  if (o.lr && !o.given.contains("lr")) o.lr = o.init.empty() ? Muon{}.lr : Muon{}.lr / 10;
+  if (!o.given.contains("momentum")) o.momentum = Muon{}.momentum;
+  if (!o.given.contains("weight-decay")) o.weight_decay.reset();
 }
 
 Schedule schedule_for(const TrainOptions& o) {
@@ -29,6 +42,12 @@ Schedule schedule_for(const TrainOptions& o) {
   const double floor = std::min(o.min_lr, o.lr.value_or(o.min_lr));
   if (o.schedule == "cosine")
     return WarmupCosine{.warmup = o.warmup.value_or(0), .min_rate = floor, .unit = unit};
+  if (o.schedule == "linear") {
+    return LinearDecay{.constant = o.constant_share.value_or(0),
+                       .warmup = o.warmup.value_or(0),
+                       .min_rate = floor,
+                       .unit = unit};
+  }
   if (o.schedule == "restarts") {
     return CosineRestarts{.first_period = o.restart_period, .min_rate = floor, .unit = unit};
   }
@@ -82,6 +101,7 @@ std::int64_t eval_batch_size(const App& app, const Devices& devices, std::int64_
 TrainOptions resolved(const App& app, TrainOptions options, const Devices& devices,
                       const ModelDescription& saved) {
   const TrainOptions defaults = recipe(app, options.recipe);
+  if (options.optimizer == "muon" && defaults.optimizer != "muon") replace_for_muon(options);
   if (app.complete) app.complete(options, devices[0]->kind(), saved);
   options.lr = options.lr.value_or(defaults.lr.value_or(0));
   if (options.precision == "auto") {
@@ -136,6 +156,7 @@ DType real_type(const std::string& precision) {
 
 Training training_for(const TrainOptions& options) {
   return {.optimizer = optimizer_for(options),
+          .companion = companion_for(options),
           .schedule = schedule_for(options),
           .frozen = options.freeze,
           .clip_norm = options.clip_norm,

@@ -60,4 +60,18 @@ inline void validate(const OpCheck& check, const ops::RmspropUpdate& op) {
   check.as_many({"mean_square", op.mean_square}, DType::f32, check_target(check, op.target));
 }
 
+inline void validate(const OpCheck& check, const ops::MuonUpdate& op) {
+  check.as_many({"velocity", op.velocity}, DType::f32, check_target(check, op.target));
+  if (op.iterations < 1) check.refuse("it needs at least one iteration");
+  if (op.target.matrices.empty()) check.refuse("the target lists no matrices");
+  std::int64_t end = 0;
+  for (const ops::MatrixPlace& matrix : op.target.matrices) {
+    if (matrix.short_side() < 1 || matrix.offset < end) {
+      check.refuse("matrices must be in rising order, and neither be empty nor overlap");
+    }
+    end = matrix.offset + matrix.elements();
+  }
+  if (end > op.target.weights.elements()) check.refuse("the last matrix ends after the weights");
+}
+
 }  // namespace millrace::backend

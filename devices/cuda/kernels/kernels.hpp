@@ -120,6 +120,8 @@ struct Matmul {
   /// The views are then the first matrices. Not with a bias, an activation or GELU.
   std::int64_t batches = 1;
   std::array<Strides, 3> strides{};  // left, right, output
+  /// No timing picks its algorithm, so that GPUs of one kind get the same bits.
+  bool same_on_replicas = false;
 
   std::int64_t rows() const { return output.shape[0]; }
   std::int64_t columns() const { return output.shape[1]; }

@@ -34,6 +34,9 @@ std::vector<Values> large_results(int threads) {
   const TensorView state =
       rig.put_state({.beta1_power = 0.9, .beta2_power = 0.9, .learning_rate = 1});
   rig.run(ops::AdamUpdate{{state, values, gradient, rounded}, rig.put(zeros), rig.put(zeros)});
+  const std::vector<ops::MatrixPlace> matrices{
+      {0, 200, 701}, {140'200, 701, 50}, {175'250, 50, 60}};
+  rig.run(ops::MuonUpdate{{state, values, gradient, rounded, 1, 0, matrices}, rig.put(zeros)});
   return {rig.get(values), rig.get(losses), rig.get(sum), rig.get(rounded)};
 }
 
