@@ -71,14 +71,16 @@ Options imagenet_options(TrainOptions& options) {
                     "X",
                     "Of the random resized crop",
                     {1e-6, 1}};
-  const Option decay{&options.images.norm_weight_decay, "--norm-weight-decay", "X",
-                     "In place of --weight-decay, for the norms' weights and biases", {0}};
-  return joined(
-      {joined({image_model_flags(options), {decay}}, "Model"),
-       joined({image_options(options.images), {area}}, "Images"),
-       joined(
-           {image_file_options(options.source), {encoding_option(options.language.text.encoding)}},
-           "Image files")});
+  const Option decay{&options.images.norm_weight_decay,
+                     "--norm-weight-decay",
+                     "X",
+                     "In place of --weight-decay, for the norms' weights and biases",
+                     {0}};
+  return joined({joined({image_model_flags(options), {decay}}, "Model"),
+                 joined({image_options(options.images), {area}}, "Images"),
+                 joined({image_file_options(options.source),
+                         {encoding_option(options.language.text.encoding)}},
+                        "Image files")});
 }
 
 // Larger batches are no faster on a CPU, and take gigabytes.
@@ -102,6 +104,7 @@ TrainOptions torchvision_recipe(TrainOptions options) {
   options.weight_decay = 2e-5;
   options.warmup = 5;
   options.min_lr = 0;
+  options.ema = 0.99998;
   options.monitor = "val_acc";
   return options;
 }

@@ -89,7 +89,8 @@ ShareSizes RunSchedule::share_sizes() const {
         .merge(batch_sizes(evaluation.samples(), options_.evaluation_batch_size));
   }
   const auto dealt = [&](const Sizes& batches, Phase phase) {
-    const Sizes shares = part_sizes(batches, options_.replicas + options_.remote.count, unit(phase));
+    const Sizes shares =
+        part_sizes(batches, options_.replicas + options_.remote.count, unit(phase));
     return std::vector(shares.begin(), shares.end());
   };
   return {dealt(part_sizes(train, options_.accumulate, unit(Phase::train)), Phase::train),
@@ -168,6 +169,7 @@ void RunSchedule::plan_evaluations() {
     Ticket batch = ticket(evaluation.predicts ? Phase::predict : Phase::evaluate);
     batch.dataset = evaluation.dataset;
     batch.name = evaluation.name;
+    batch.of_average = evaluation.of_average;
     batch.samples = evaluation.samples();
     for (std::int64_t first = 0, count = 0; first < batch.samples; first += count) {
       count = std::min(options_.evaluation_batch_size, batch.samples - first);

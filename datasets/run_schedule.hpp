@@ -23,6 +23,9 @@ struct Evaluation {
   bool predicts = false;
   /// If less than `size`, the pass takes only this many samples, evenly spaced; 0 for all.
   std::int64_t thinned_to = 0;
+  /// Takes `Training::average` in place of the weights. As "val_ema" beside "val", it is also their
+  /// rival for a `Monitor`.
+  bool of_average = false;
 
   std::int64_t samples() const { return thinned_to > 0 && thinned_to < size ? thinned_to : size; }
 };

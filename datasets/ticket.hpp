@@ -46,6 +46,9 @@ struct Ticket {
   bool shows_weights = false;
   Ending ending = Ending::none;
 
+  /// As `Evaluation::of_average`.
+  bool of_average = false;
+
   /// A number that never falls, for a marker that may lead to a checkpoint; see `SavedStates`.
   std::optional<std::int64_t> save_point() const {
     return saves || ends_epoch ? std::optional(position.steps + position.epochs) : std::nullopt;

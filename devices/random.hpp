@@ -41,7 +41,14 @@ class Random {
 };
 
 /// What a seed is used for. The numbers are part of a run's identity: never change them.
-enum class RandomUse : std::uint8_t { weights = 1, order = 2, sample = 3, split = 4, data = 5, mixing = 6 };
+enum class RandomUse : std::uint8_t {
+  weights = 1,
+  order = 2,
+  sample = 3,
+  split = 4,
+  data = 5,
+  mixing = 6
+};
 
 constexpr Random random_for(std::uint64_t seed, RandomUse use) {
   return Random(seed).fork(static_cast<std::uint64_t>(use));

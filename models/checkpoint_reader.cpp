@@ -182,6 +182,7 @@ ModelState read_state(hid_t file, Wanted wanted) {
   if (wanted == Wanted::notes) return state;
   state.weights = read_weights(file, "/model");
   for (const std::string& part : links_in(file, "/")) {
+    if (part == "average") state.average = read_weights(file, "/average");
     if (part == "stages") state.stages = read_stages(file);
     if (part == "optimizer" && wanted == Wanted::all) state.optimizer = read_optimizer(file);
   }

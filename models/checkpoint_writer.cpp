@@ -45,6 +45,7 @@ std::vector<StoredArray> arrays_of(const ModelState& state) {
     }
   };
   add("model", state.weights);
+  add("average", state.average);
   if (state.optimizer) {
     for (const auto& [slot, values] : state.optimizer->slots) add("optimizer/" + slot, values);
   }

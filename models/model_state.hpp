@@ -26,6 +26,8 @@ struct ModelState {
   std::map<std::string, std::string> notes;
   /// What users' stages have saved, by the stage's name: any bytes.
   std::map<std::string, std::string> stages;
+  /// Of `weights`, from a run with `Training::average`; else empty.
+  Weights average;
 };
 
 /// A checkpoint is of a later format than this library reads.

@@ -55,6 +55,7 @@ void broadcast(Ranks& ranks, ModelState& state) {
   const Sharing share(ranks);
   if (!share.sends()) state = {};
   share(state.weights);
+  share(state.average);
   share(state.notes);
   share(state.stages);
   bool has_optimizer = state.optimizer.has_value();

@@ -116,6 +116,7 @@ void Training::check() const {
   check_matrices(*this);
   if (initial) {
     model.parameters.check_fit(initial->weights);
+    if (average && !initial->average.empty()) model.parameters.check_fit(initial->average);
     if (initial->optimizer) check_resumable(*initial->optimizer, *this);
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <millrace/models/average.hpp>
 #include <millrace/models/losses.hpp>
 #include <millrace/models/metric.hpp>
 #include <millrace/models/mixing.hpp>
@@ -76,6 +77,9 @@ struct Training {
   std::optional<ModelState> initial;
   /// Its draws follow from `seed` and the step.
   Mixing mixing;
+  /// If set, each device also keeps an average of the weights and the running statistics, as
+  /// `Ema` asks for one. An `Evaluation` may score it, and checkpoints hold it.
+  Averaging average;
 
   /// Throws `InputError` for a value out of range, a pattern that matches nothing, or an initial
   /// state that does not fit. A run checks this too.

@@ -83,6 +83,8 @@ struct Issued {
   Tensor update_state;  // an `ops::UpdateState`
   Tensor scores;        // f64: an evaluation's totals
   Tensor snapshot;      // the weights and the optimizer's state
+  /// What `Training::average` gives for the step.
+  double average_weight = 0;
 
   std::optional<std::int64_t> save_point() const { return ticket.save_point(); }
 };

@@ -62,14 +62,14 @@ class Pass {
       if (ticket().closes) return last_bucket(member_->scores);
     } else if (batch_.outputs) {
       announce(Part::evaluation);
-      stream().copy(replica.predict(tensors), batch_.outputs);
+      stream().copy(replica.predict(tensors, nullptr, ticket().of_average), batch_.outputs);
     }
     return last_bucket({});
   }
 
   void evaluate(const detail::BatchTensors& tensors) {
     if (ticket().opens) stream().run(ops::Zero{member_->scores});
-    member_->replica->evaluate(tensors, member_->tallies);
+    member_->replica->evaluate(tensors, member_->tallies, ticket().of_average);
     if (!member_->metrics) return;
     if (ticket().opens) member_->metrics->begin();
     member_->metrics->add(tensors.targets);

@@ -25,9 +25,19 @@ Tensor take(Pool& pool) {
   return {*buffer, buffer};
 }
 
+Progress progress_of(const Ticket& ticket) {
+  return {ticket.position.steps, ticket.epoch, ticket.total_steps, ticket.total_epochs};
+}
+
+double average_weight_of(const Ticket& ticket, const Averaging& average) {
+  const double weight = average ? average(progress_of(ticket)) : 0;
+  if (weight >= 0 && weight <= 1) return weight;
+  throw Error(fmt::format("Training::average gave step {} the weight {}, which is not from 0 to 1",
+                          ticket.position.steps, weight));
+}
+
 double learning_rate_of(const Ticket& ticket, const Schedule& schedule, double base_rate) {
-  const double rate = schedule(
-      base_rate, {ticket.position.steps, ticket.epoch, ticket.total_steps, ticket.total_epochs});
+  const double rate = schedule(base_rate, progress_of(ticket));
   if (std::isfinite(rate) && rate >= 0) return rate;
   throw Error(fmt::format("the schedule gave step {} the rate {}", ticket.position.steps, rate));
 }
@@ -147,6 +157,7 @@ void OptimizerStep::operator()(std::vector<Bucket> buckets, const Async<Issued>&
   }
   if (is_step) {
     set_rates(issued, group.training(), group[0].replica->store().layout());
+    issued.average_weight = average_weight_of(ticket, group.training().average);
     issued.update_state = take(*pool);
   } else {
     (pool == &state_->scores ? issued.scores : issued.snapshot) = take(*pool);
@@ -211,6 +222,7 @@ void OptimizerStep::State::update(detail::ReplicaGroup& group, int replica, Issu
                    issued.group_rates);
     }
     if (part + 1 == parts) {
+      if (issued.average_weight > 0) model.store().update_average(issued.average_weight);
       services.announce(std::nullopt);
       if (reports) stream.copy(model.store().update_state(), issued.update_state);
     }

@@ -87,8 +87,9 @@ void ProgressDisplay::clear() {
 std::string ProgressDisplay::status(const Step& step, int columns) const {
   const Ticket& ticket = step.ticket;
   const std::string epoch = fmt::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
-  const std::string figures = fmt::format("loss {:.4g}  {}  {}", loss_, rate_and_time_left(step),
-                                          busy_shares(step.pace, columns > 0));
+  const std::string figures =
+      fmt::format("{}{}  {}", updates_ > 0 ? fmt::format("loss {:.4g}  ", loss_) : "",
+                  rate_and_time_left(step), busy_shares(step.pace, columns > 0));
   if (columns == 0) {
     return fmt::format("{}  step {}/{}  {}", epoch, ticket.position.steps, ticket.total_steps,
                        figures);
@@ -130,8 +131,8 @@ void ProgressDisplay::show_epoch(const Step& step) {
   if (ticket.epoch % every != 0 && ticket.ending == Ending::none) return;
 
   std::string line = fmt::format("epoch {}/{}", ticket.epoch, ticket.total_epochs);
-  for (const char* metric :
-       {"train_loss", "train_acc", "val_loss", "val_acc", "val_iou", "val_perplexity"}) {
+  for (const char* metric : {"train_loss", "train_acc", "val_loss", "val_acc", "val_iou",
+                             "val_perplexity", "val_ema_loss", "val_ema_acc"}) {
     if (step.epoch.contains(metric))
       line += fmt::format("  {} {:#.4g}", metric, step.epoch.at(metric));
   }

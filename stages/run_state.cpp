@@ -21,6 +21,7 @@ RunState RunState::from_notes(const std::map<std::string, std::string>& notes) {
     if (json.contains("best")) {
       state.best = json["best"].get<Best>();
       state.best->samples = json["best"].value("samples", std::int64_t{0});
+      state.best->is_average = json["best"].value("is_average", false);
     }
     if (json.contains("best_accuracy")) state.best_accuracy = json["best_accuracy"].get<double>();
     const auto [steps, epochs, samples] = state.position;
@@ -36,6 +37,7 @@ void RunState::to_notes(std::map<std::string, std::string>& notes) const {
   json["learning_rate"] = learning_rate;
   if (best) json["best"] = *best;
   if (best) json["best"]["samples"] = best->samples;
+  if (best && best->is_average) json["best"]["is_average"] = true;
   if (best_accuracy) json["best_accuracy"] = *best_accuracy;
   notes["run"] = json.dump();
 }

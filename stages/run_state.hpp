@@ -19,6 +19,9 @@ struct RunState {
     std::int64_t epochs_since = 0;
     /// How many samples `value` is over; 0 if that is not known.
     std::int64_t samples = 0;
+    /// Whether the epoch stands for the average of the weights: the run kept one, and the trained
+    /// weights did not beat it.
+    bool is_average = false;
   };
 
   Position position;

@@ -44,6 +44,7 @@ void export_model(const std::vector<App>& apps, const ExportOptions& options) {
                          ? detail::claim_output(to, starts_as_export, "an earlier export", "--to")
                          : nullptr;
   detail::SavedModel saved = detail::load_saved_model(options.from, apps);
+  detail::announce_average(saved);
   const App& app = find_app(apps, saved.about.app);
   const detail::WeightFormat& format = detail::weight_format(app);
   if (options.backbone) {

@@ -158,6 +158,7 @@ struct TrainOptions {
   std::int64_t restart_period = 8;
   double min_lr = 0;
   std::optional<double> constant_share;
+  std::optional<double> ema;
 
   std::string devices = "auto";
   std::int64_t threads = 0;

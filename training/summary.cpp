@@ -188,6 +188,7 @@ std::string to_json(const Summary& summary) {
                {"samples_per_second", summary.samples_per_second}});
   if (summary.tokens_per_second) json["tokens_per_second"] = *summary.tokens_per_second;
   json.update({{"evaluated", summary.evaluated.empty() ? Json() : Json(summary.evaluated)},
+               {"evaluated_average", summary.is_of_average},
                {"val", as_json(summary.val)},
                {"test", as_json(summary.test)},
                {"skipped_samples", summary.skipped.size()},
@@ -221,7 +222,7 @@ std::string to_text(const Summary& summary) {
   if (summary.test) text += scores_line(*summary.test);
   text += detail::skipped_line(summary.skipped);
   text += "The run is in " + printable(summary.folder.string());
-  if (!summary.evaluated.empty()) text += "; the scores are of " + summary.evaluated;
+  if (!summary.evaluated.empty()) text += "; the scores are of " + summary.evaluated_in_words();
   if (summary.status == Status::interrupted) text += "; pass that to --out to go on";
   text += has_trained ? ".\n" + verdict_line(summary.report) : ".\n";
   return text + (summary.warning.empty() ? "" : printable(summary.warning) + "\n");

@@ -104,6 +104,12 @@ struct Summary {
   /// False after a start that trained no step, if the folder's summary.json has other results.
   bool is_stored = true;
   Memory memory;
+  /// Whether `val` and `test` are of the checkpoint's average of the weights.
+  bool is_of_average = false;
+
+  std::string evaluated_in_words() const {
+    return (is_of_average ? "the averaged weights in " : "") + evaluated;
+  }
 };
 
 std::string to_json(const Summary& summary);

@@ -324,6 +324,7 @@ class Trainer {
     saved->about.restore_options(*run_.app, options);
     const auto scores = detail::score_saved_model(run_, *saved, sets, options);
     summary.evaluated = saved->file.lexically_relative(run_.folder.path()).string();
+    summary.is_of_average = saved->is_average;
     if (run_.data.parts.held_out)
       summary.val = detail::results_of(scores.front(), saved->about, "val");
     if (unseen) summary.test = detail::results_of(scores.back(), saved->about, "test");

@@ -56,8 +56,8 @@ void arrange_for_host(const TensorView& values, ParameterKind kind) {
   }
 }
 
-std::int64_t persistent_elements(const Layout& layout) {
-  std::int64_t elements = header + layout.end;
+std::int64_t persistent_elements(const Layout& layout, const Training& training) {
+  std::int64_t elements = header + ((training.average ? 2 : 1) * layout.end);
   for (const Layout::Group& group : layout.groups) {
     elements += std::ssize(group.optimizer->slots) * group.elements;
   }
@@ -75,7 +75,7 @@ double power_after(double beta, std::int64_t updates) {
 
 ParameterStore::Sizes ParameterStore::sizes(const Training& training, bool has_peers) {
   const Layout layout(training, has_peers);
-  const std::int64_t persistent = 4 * persistent_elements(layout);
+  const std::int64_t persistent = 4 * persistent_elements(layout, training);
   const std::int64_t rounded = training.real != DType::f32 ? 2 * layout.end : 0;
   const std::int64_t gradients = (layout.exchanged != DType::f32 ? 6 : 4) * layout.trained_end;
   return {persistent + rounded + gradients, persistent};
@@ -85,7 +85,7 @@ ParameterStore::ParameterStore(std::shared_ptr<Device> device, const Training& t
                                bool has_peers)
     : device_(std::move(device)), training_(&training), layout_(training, has_peers) {
   device_->check_supports(training.real);
-  persistent_ = device_->allocate({persistent_elements(layout_)}, DType::f32);
+  persistent_ = device_->allocate({persistent_elements(layout_, training)}, DType::f32);
   parts_ = parts_of(persistent_);
   if (training.real != DType::f32) rounded_ = device_->allocate({layout_.end}, training.real);
   gradients_ = device_->allocate({layout_.trained_end}, DType::f32);
@@ -109,6 +109,7 @@ ParameterStore::Parts ParameterStore::parts_of(const TensorView& persistent) con
       slot = persistent.slice(std::exchange(offset, offset + group.elements), {group.elements});
     }
   }
+  if (training_->average) parts.average = persistent.slice(offset, {layout_.end});
   return parts;
 }
 
@@ -135,6 +136,10 @@ void ParameterStore::load(const ModelState& state) {
   stream.run(ops::Zero{gradients_});  // the gaps between parameters stay zero from here on
   for (int i = 0; i < std::ssize(entries); ++i) upload(state.weights, i, parts_.weights, 0);
   round_weights();
+  if (parts_.average) {
+    update_average(1);  // also loads its kernels, which must not happen beside a collective
+    for (int i = 0; i < std::ssize(entries); ++i) upload(state.average, i, parts_.average, 0);
+  }
   const OptimizerState optimizer = state.optimizer.value_or(OptimizerState{});
   ops::UpdateState update = resumed(optimizer.update);
   device_->upload(&update, parts_.update_state);
@@ -168,11 +173,11 @@ ops::UpdateState ParameterStore::resumed(ops::UpdateState update) const {
 
 TensorView ParameterStore::weights(Parameter parameter) const {
   if (!parameter) return {};
-  return layout_.places.at(parameter.index).in(rounded_ ? rounded_ : parts_.weights);
+  return layout_.places.at(parameter.index).in(rounded_ ? rounded_ : shown());
 }
 
 TensorView ParameterStore::wide_weights(Parameter parameter) const {
-  return parameter ? layout_.places.at(parameter.index).in(parts_.weights) : TensorView{};
+  return parameter ? layout_.places.at(parameter.index).in(shown()) : TensorView{};
 }
 
 ops::Observation ParameterStore::observation(const Layout::Range& statistics) const {
@@ -266,7 +271,21 @@ void ParameterStore::blend_statistics() {
 }
 
 void ParameterStore::round_weights() {
-  if (rounded_) device_->compute_stream().run(ops::Convert{parts_.weights, rounded_});
+  if (rounded_) device_->compute_stream().run(ops::Convert{shown(), rounded_});
+}
+
+// Through the difference, which needs no other buffer and keeps a frozen weight's bits.
+void ParameterStore::update_average(double weight) {
+  Stream& stream = device_->compute_stream();
+  const TensorView& average = parts_.average;
+  stream.run(ops::Binary{average, parts_.weights, average, ops::BinaryFunction::subtract});
+  stream.run(ops::Convert{average, average, static_cast<float>(1 - weight)});
+  stream.run(ops::Add{average, parts_.weights, average});
+}
+
+void ParameterStore::show_average(bool shows) {
+  if (shows && !parts_.average) throw Error("Evaluation::of_average needs Training::average");
+  if (std::exchange(shows_average_, shows) != shows) round_weights();
 }
 
 ParameterStore::Unpacked ParameterStore::unpack(const Tensor& copy) const {
@@ -283,6 +302,7 @@ ParameterStore::Unpacked ParameterStore::unpack(const Tensor& copy) const {
   };
   for (int i = 0; i < std::ssize(entries); ++i) {
     state.weights[entries[i].name] = view_of(i, parts.weights, 0);
+    if (parts.average) state.average[entries[i].name] = view_of(i, parts.average, 0);
   }
   for (std::size_t g = 0; g < layout_.groups.size(); ++g) {
     const Layout::Group& group = layout_.groups[g];

@@ -59,6 +59,12 @@ class ParameterStore {
   /// Enqueues the 16-bit copy of all weights, if there is one.
   void round_weights();
 
+  /// Enqueues moving `Training::average` this far towards the weights.
+  void update_average(double weight);
+  /// Whether the passes that follow get the average for `weights` and `wide_weights`. A change
+  /// enqueues `round_weights`. An update needs it off.
+  void show_average(bool shows);
+
   /// All that a checkpoint needs, as one tensor to copy.
   const TensorView& persistent() const { return persistent_; }
 
@@ -74,20 +80,23 @@ class ParameterStore {
  private:
   struct Parts {
     TensorView update_state;
-    TensorView weights;
+    TensorView weights, average;
     std::vector<std::vector<TensorView>> slots;  // by group, each as long as the group
   };
 
   void update_range(const Layout::Piece& piece, std::int64_t offset, const Shape& shape);
   Parts parts_of(const TensorView& persistent) const;
   ops::UpdateState resumed(ops::UpdateState update) const;
+  const TensorView& shown() const { return shows_average_ ? parts_.average : parts_.weights; }
   bool scales_loss() const { return training_->real == DType::f16; }
 
   std::shared_ptr<Device> device_;
   const Training* training_;
   Layout layout_;
-  Tensor persistent_;  // f32: | update state | weights | group 0's slots | group 1's | ... |
+  /// f32: | update state | weights | group 0's slots | group 1's | ... | average |
+  Tensor persistent_;
   Parts parts_;
+  bool shows_average_ = false;
   Tensor rounded_;  // the weights in a 16-bit real type
   Tensor gradients_;
   Tensor exchanged_;  // the gradients in bf16, if they travel so

@@ -76,8 +76,11 @@ void Replica::record(const std::vector<BatchTensors>& trained,
     }
   }
   for (const BatchTensors& batch : evaluated) {
-    passes.push_back(
-        {Role::evaluates, batch, totals, capture([&] { run_evaluation(batch, totals); })});
+    for (const Role role : {Role::evaluates_average, Role::evaluates}) {
+      if (role == Role::evaluates_average && !training_->average) continue;
+      store_.show_average(role == Role::evaluates_average);
+      passes.push_back({role, batch, totals, capture([&] { run_evaluation(batch, totals); })});
+    }
   }
   std::vector<CapturedGraph> updates;
   const std::size_t parts = trained.empty() ? 0 : store_.layout().updates.size();
@@ -119,6 +122,7 @@ void Replica::load_mix(const TensorView& input) {
 void Replica::forward(const BatchTensors& batch, std::int64_t nominal_count) {
   const Role role = std::exchange(opens_step_, false) ? Role::opens_step : Role::accumulates;
   const float scale = 1 / static_cast<float>(nominal_count);
+  store_.show_average(false);
   if (training_->mixing && batch.inputs) load_mix(batch.inputs);
   replaying_ = cue(role, batch, store_.totals());
   if (replaying_ == nullptr) return run_forward(role, batch, scale, store_.loss_scale());
@@ -181,9 +185,11 @@ Shape Replica::totals_for(std::int64_t classes) {
   return {ops::AccumulateMetrics::per_class + (3 * classes) + (classes > top_classes ? 1 : 0)};
 }
 
-void Replica::evaluate(const BatchTensors& batch, const TensorView& totals) {
+void Replica::evaluate(const BatchTensors& batch, const TensorView& totals, bool of_average) {
   if (!batch.inputs) return;
-  const RecordedPass* pass = cue(Role::evaluates, batch, totals);
+  store_.show_average(of_average);
+  const RecordedPass* pass =
+      cue(of_average ? Role::evaluates_average : Role::evaluates, batch, totals);
   pass != nullptr ? pass->forward.replay() : run_evaluation(batch, totals);
 }
 
@@ -201,7 +207,8 @@ void Replica::run_evaluation(const BatchTensors& batch, const TensorView& totals
       ops::CountTopHits{matrix, classes, totals.slice(accumulated, {1}), top_classes});
 }
 
-Tensor Replica::predict(const BatchTensors& batch, OutputLayout* layout) {
+Tensor Replica::predict(const BatchTensors& batch, OutputLayout* layout, bool of_average) {
+  store_.show_average(of_average);
   const NamedValues outputs = run_model(batch, false);
   const std::int64_t samples = batch.inputs.shape[0];
   const OutputLayout found(outputs, samples);

@@ -61,15 +61,16 @@ class Replica {
   /// Every evaluation from here on also leaves its outputs in this f32 tensor, as `predict` does.
   void keep_outputs_in(const TensorView& room) { kept_outputs_ = room; }
   /// Adds the batch to `totals`.
-  void evaluate(const BatchTensors& batch, const TensorView& totals);
+  void evaluate(const BatchTensors& batch, const TensorView& totals, bool of_average = false);
   /// The outputs in f32, one after the other, with any columns that pad a vocabulary.
-  Tensor predict(const BatchTensors& batch, OutputLayout* layout = nullptr);
+  Tensor predict(const BatchTensors& batch, OutputLayout* layout = nullptr,
+                 bool of_average = false);
   /// The last axis of the first output, once a pass has run.
   std::int64_t columns() const { return columns_; }
 
  private:
   /// The first pass of a step overwrites the gradients, and later ones add to them.
-  enum class Role : std::uint8_t { opens_step, accumulates, evaluates };
+  enum class Role : std::uint8_t { opens_step, accumulates, evaluates, evaluates_average };
 
   struct RecordedPass {
     Role role;

@@ -26,6 +26,7 @@ void leave_the_pool(Weights& weights) {
 CheckpointSaver::LazyState copy_of(const CheckpointSaver::LazyState& pooled) {
   ModelState state = pooled();
   leave_the_pool(state.weights);
+  leave_the_pool(state.average);
   if (state.optimizer) {
     for (auto& [slot, values] : state.optimizer->slots) leave_the_pool(values);
   }

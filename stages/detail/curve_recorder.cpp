@@ -88,7 +88,7 @@ double CurveRecorder::amount_of(const Pace& pace) const {
 
 void CurveRecorder::add(const Step& step) {
   const auto x = static_cast<double>(step.ticket.position.steps);
-  for (const char* name : {"val_loss", "val_acc"}) {
+  for (const char* name : {"val_loss", "val_acc", "val_ema_loss", "val_ema_acc"}) {
     if (step.epoch.contains(name)) series_[name].add(x, step.epoch.at(name));
   }
   if (!step.update) return;
@@ -116,7 +116,7 @@ void CurveRecorder::report(const Pace& pace, GraphReport& report) const {
     if (!points.empty()) report.curves.push_back({chart, name, "step", points});
   };
   for (const auto& [chart, suffix] : {std::pair{"loss", "_loss"}, {"accuracy", "_acc"}}) {
-    for (const std::string set : {"train", "val"}) {
+    for (const std::string set : {"train", "val", "val_ema"}) {
       if (report.is_simulated || !series_.contains(set + suffix)) continue;
       add_curve(chart, set, series_.at(set + suffix).points());
     }

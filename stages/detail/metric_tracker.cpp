@@ -111,7 +111,14 @@ void MetricTracker::judge(Step& marker) {
     throw InputError(fmt::format("there is no metric '{}' to monitor, only {}", monitor_.metric,
                                  fmt::join(std::views::keys(marker.epoch), ", ")));
   }
-  const double value = found->second;
+  double value = found->second;
+  bool is_average = static_cast<bool>(training_->average);
+  const auto rival =
+      marker.epoch.find(std::string(monitor_.metric).insert(monitor_.metric.find('_') + 1, "ema_"));
+  if (rival != marker.epoch.end()) {
+    is_average = !std::isfinite(value) || is_better(rival->second, value);
+    if (is_average) value = rival->second;
+  }
   std::optional<RunState::Best>& best = state_.best;
   // While files are missing, as in an outage, the bad samples leave another set to be scored.
   const auto is_much_less = [](std::int64_t some, std::int64_t all) {
@@ -124,12 +131,13 @@ void MetricTracker::judge(Step& marker) {
         marker.ticket.epoch, monitored_samples_, best->epoch, best->samples));
   }
   marker.is_best =
-      std::isfinite(value) && (!best || is_much_less(best->samples, monitored_samples_) ||
-                               (wants_less_ ? value < best->value : value > best->value));
+      std::isfinite(value) &&
+      (!best || is_much_less(best->samples, monitored_samples_) || is_better(value, best->value));
 
   Ticket& ticket = marker.ticket;
   if (marker.is_best) {
-    best = {monitor_.metric, value, ticket.position.steps, ticket.epoch, 0, monitored_samples_};
+    best = {monitor_.metric,    value,     ticket.position.steps, ticket.epoch, 0,
+            monitored_samples_, is_average};
   } else if (best && ++best->epochs_since >= monitor_.patience && monitor_.patience > 0 &&
              ticket.ending != Ending::finished) {
     ticket.ending = Ending::stopped_early;

@@ -27,6 +27,7 @@ class MetricTracker {
 
  private:
   void judge(Step& marker);
+  bool is_better(double one, double other) const { return wants_less_ ? one < other : one > other; }
 
   const Training* training_;
   bool has_classes_;

@@ -148,6 +148,8 @@ TEST_CASE_METHOD(Forecasts, "CPU replicas allocate what was forecast") {
       "cifar -d photos --width 16 -b 16 --balance loss --plugin " MIXUP " --devices cpu:2",
       "imagenet -d photos --model resnet50 --width 8 --image-size 64 --eval-size 96 -b 16 "
       "--precision fp16 --accumulate 2 --devices cpu",
+      "cifar -d photos --width 16 -b 16 --cutmix 1 --ema 0.999 --devices cpu:2",
+      "mnist -d digits --val-split 100 --ema 0.999 --data-on-device --devices cpu",
       "cifar -d photos --model vit-tiny --layers 3 -b 16 --recompute --devices cpu:2",
       "gpt2 -d short.txt --devices cpu",
       "llama -d short.txt --key-heads 2 --tie-embeddings no --devices cpu",
@@ -163,6 +165,7 @@ TEST_CASE_METHOD(Forecasts, "mocked GPUs allocate what was forecast") {
       "cifar -d photos --width 16 --no-cuda-graphs --devices cuda:0",
       "imagenet -d photos --width 16 -b 128 --accumulate 2 --reduce-precision bf16 --sync-bn "
       "--devices cuda:0,1",
+      "cifar -d photos --width 16 --mixup 1 --ema 0.999 --devices cuda:0",
       "imagenet -d photos --model vit-tiny --layers 2 -b 32 --devices cuda:0",
       "llama -d text.txt --model nano --layers 2 --key-heads 2 -b 64 --no-eval --devices cuda:0",
       "gpt2 -d text.txt --model nano --layers 2 -b 64 --val-split 9000 --devices cuda:0",

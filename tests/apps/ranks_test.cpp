@@ -127,6 +127,14 @@ TEST_CASE_METHOD(Photos, "2 ranks train a ResNet with --sync-bn as one process d
   check_like_one_process(millrace_, 2, tiny_imagenet + " --sync-bn --max-steps 3 --lr 0.005", 1e-3);
 }
 
+TEST_CASE_METHOD(Photos, "2 ranks mix, and resume an average, as replicas do", "[ranks]") {
+  const std::string run = tiny_imagenet + " --mixup 1 --cutmix 1 --ema 0.999 --threads 1";
+  millrace_.train(run + " --devices cpu:2 --max-steps 6", "replicas");
+  for (const char* steps : {"2", "6"})
+    Launcher(millrace_).train(2, run + " --max-steps " + steps, "many");
+  CHECK(millrace_.text_of("many/log.csv") == millrace_.text_of("replicas/log.csv"));
+}
+
 TEST_CASE_METHOD(Rhymes, "2 ranks train a GPT-2 as one process does", "[ranks]") {
   check_like_one_process(millrace_, 2, tiny_gpt2 + " -e 1", 1e-5);
 }

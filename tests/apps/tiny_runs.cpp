@@ -17,6 +17,7 @@ std::string trained_state(const std::filesystem::path& checkpoint) {
     }
   };
   add(state.weights);
+  add(state.average);
   for (const auto& [slot, values] : state.optimizer->slots) add(values);
   const ops::UpdateState& update = state.optimizer->update;
   return fmt::format("{}, {} updates, scale {} for {} steps, tensors {:x}", state.notes.at("run"),

@@ -108,7 +108,8 @@ Experiment mixed_images() {
       .example = [](const Ticket& /*ticket*/,
                     std::int64_t index) { return random_image(small_image, index, index % 3); },
       .image = small_image,
-      .sampling = {.batch_size = 7, .epochs = 3, .evaluations = {{"val", 1, 5}}, .keeps_pairs = true}};
+      .sampling = {
+          .batch_size = 7, .epochs = 3, .evaluations = {{"val", 1, 5}}, .keeps_pairs = true}};
   const Linear head(experiment.training.model.parameters, "fc", small_image.elements(), 3);
   experiment.training.model.forward = [head](Tape& tape, const Value& input) {
     return head(tape, normalize(tape, flatten(tape, input), 1 / 255.0F));

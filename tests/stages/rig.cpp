@@ -25,6 +25,7 @@ void note(Step step, Outcome& outcome) {
   if (step.snapshot) {
     outcome.last = *std::exchange(step.snapshot, {});
     outcome.last.weights = copy_of(outcome.last.weights);
+    outcome.last.average = copy_of(outcome.last.average);
     for (auto& [name, slot] : outcome.last.optimizer->slots) slot = copy_of(slot);
   }
   if (step.ticket.phase == Phase::marker) outcome.markers.push_back(std::move(step));

@@ -5,6 +5,7 @@
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/ranks.hpp>
 #include <millrace/training/detail/announcements.hpp>
+#include <millrace/training/options/settings.hpp>
 #include <millrace/training/resume/run_changes.hpp>
 
 namespace millrace::detail {
@@ -56,6 +57,12 @@ void announce_run(const Run::State& run, const std::string& title) {
       options.warmup >= options.epochs) {
     notice("The whole run lies in the warm-up, so its rate only rises; see --warmup.");
   }
+  if (const std::optional<Ema> ema = ema_for(options)) {
+    const std::int64_t steps =
+        options.epochs * (((data.parts.kept->size() - 1) / ema->batch_size) + 1);
+    notice(fmt::format("The average of the weights will span about the last {:.0f} of {} steps.",
+                       ema->memory({.total_steps = steps, .total_epochs = options.epochs}), steps));
+  }
   if (devices[0]->kind() == DeviceKind::cpu && options.precision != "fp32") {
     notice(options.precision == "tf32"
                ? "A CPU has no tf32, and computes in fp32."
@@ -99,6 +106,11 @@ void announce_start(const Run::State& run) {
   const std::string changes = changed_options(run);
   notice(fmt::format("Resuming after step {}, from {}{}.", run.resumed().position.steps, file,
                      changes.empty() ? "" : ", now with " + changes));
+  if (const bool had_average = !start.saved->state.average.empty();
+      options.ema && had_average != (options.ema > 0)) {
+    notice(had_average ? "Its average of the weights is dropped."
+                       : "The average of the weights starts from this step's.");
+  }
   const std::string epochs = word_of(saved_config(*start.saved), "epochs");
   if (!epochs.empty() && epochs != std::to_string(options.epochs)) {
     notice(fmt::format(

@@ -94,6 +94,7 @@ void Run::State::find_start(const std::string& from) {
   } else if (group.leads() && !from.empty()) {
     start.saved = detail::load_saved_model(from, *app);
   }
+  if (start.saved) detail::announce_average(*start.saved);
   group.share(start);
   if (start.saved && !options.init.empty() && app->default_recipe &&
       start.saved->about.model.contains("family") && !options.given.contains("recipe") &&
@@ -161,6 +162,10 @@ SamplerOptions Run::State::sampling() const {
         {.name = "train", .dataset = 0, .size = kept->size(), .thinned_to = most});
   }
   if (held_out) sampling.evaluations.push_back({"val", 1, held_out->size()});
+  if (held_out && detail::ema_for(options)) {
+    sampling.evaluations.push_back(
+        {.name = "val_ema", .size = held_out->size(), .of_average = true});
+  }
   return sampling;
 }
 

@@ -104,7 +104,7 @@ Forecaster::Forecaster(const Run::State& run, const Replicas& replicas)
   }
   if (!run.options.data_on_device) return;
   for (const Evaluation& evaluation : sampling_.evaluations) {
-    if (evaluation.dataset > 0) sets.push_back(evaluation.size);
+    if (evaluation.dataset > 0 && !evaluation.of_average) sets.push_back(evaluation.size);
   }
   for (const std::int64_t size : sets) resident_ += size;
   most_resident_ = std::ranges::max(sets);
@@ -220,6 +220,7 @@ std::optional<Forecast> Forecaster::of(const Workload& workload, std::string* wh
   if (workload.evaluates && !last_scored_.empty()) {
     training.real = DType::f32;
     training.optimizer = Sgd{};
+    training.average = nullptr;
     const Forecast last = of_graph(training, shape_for(workload, true), workload.tf32, *scratch);
     const MemoryNeed trained = need;
     if (last.device_bytes > need.device_bytes) static_cast<MemoryNeed&>(need) = last;

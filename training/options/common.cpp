@@ -60,6 +60,7 @@ Options optimizer_options(TrainOptions& o) {
       {&o.epsilon, "--epsilon", "X", "Unless the recipe sets it, 1e-8, or 1e-7 for rmsprop",
        part_of("optimizer", "adam|adamw|rmsprop|muon", {1e-30})},
       {&o.clip_norm, "--clip-norm", "X", "The largest norm of the gradients; 0 for no limit", {0}},
+      {&o.ema, "--ema", "X", "Keep a moving average of the weights, with torchvision's decay X; 0 for none", {0, below_one}},
       {&o.freeze, "--freeze", "PATTERN", "Leave these parameters untrained, as fc1 or '*.bias'"},
       {&o.schedule, "--schedule", "constant|cosine|linear|restarts|noam", "Of the learning rate"},
       {&o.schedule_unit, "--schedule-unit", "epoch|step", "For cosine and restarts, and for linear's warm-up",

@@ -48,6 +48,9 @@ Monitor monitor_for(const Run::State& run, const Training* training) {
       std::ranges::move(validation_metrics(run, *training), std::back_inserter(metrics));
     }
   }
+  for (const std::string& name : options.ema.value_or(0) > 0 ? metrics : Words{}) {
+    if (name.starts_with("val_")) metrics.push_back("val_ema_" + name.substr(4));
+  }
   const bool is_of_validation = options.monitor.starts_with("val_");
   if ((training == nullptr && validates && is_of_validation) ||
       std::ranges::count(metrics, options.monitor) > 0) {

@@ -154,7 +154,17 @@ DType real_type(const std::string& precision) {
   return precision == "fp16" ? DType::f16 : DType::f32;
 }
 
+std::optional<Ema> ema_for(const TrainOptions& options) {
+  if (options.ema.value_or(0) == 0) return std::nullopt;
+  const bool warms_up = options.schedule != "constant" && options.schedule != "restarts";
+  const bool by_step = options.schedule_unit == "step" || options.schedule == "noam";
+  return Ema{*options.ema, options.batch_size.value_or(1),
+             warms_up ? options.warmup.value_or(0) : 0,
+             by_step ? ScheduleUnit::step : ScheduleUnit::epoch};
+}
+
 Training training_for(const TrainOptions& options) {
+  const std::optional<Ema> ema = ema_for(options);
   return {.optimizer = optimizer_for(options),
           .companion = companion_for(options),
           .schedule = schedule_for(options),
@@ -165,7 +175,8 @@ Training training_for(const TrainOptions& options) {
           .reduce_type = real_type(options.reduce_precision),
           .replays = !options.no_cuda_graphs,
           .seed = options.seed,
-          .mixing = mixing_for(options.images)};
+          .mixing = mixing_for(options.images),
+          .average = ema ? *ema : Averaging()};
 }
 
 SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices) {

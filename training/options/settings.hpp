@@ -33,6 +33,8 @@ CheckpointOptions checkpoints_for(const TrainOptions& options);
 DType real_type(const std::string& precision);
 
 /// For resolved options. The app adds the model and the loss.
+/// Of --ema; none without it.
+std::optional<Ema> ema_for(const TrainOptions& options);
 Training training_for(const TrainOptions& options);
 /// No `devices` count as one.
 SamplerOptions sampling_for(const TrainOptions& options, const Devices& devices);

@@ -80,11 +80,14 @@ LoggedEpochs read_epoch_log(const std::filesystem::path& file) {
   CsvRow header;
   if (!reader.next(header)) return {};
   std::map<std::string, std::size_t> places;
-  for (const char* name : {"epoch", "train_acc", "val_loss", "val_acc"}) {
+  for (const char* name :
+       {"epoch", "train_acc", "val_loss", "val_acc", "val_ema_loss", "val_ema_acc"}) {
     const auto is_it = [&](std::string_view cell) { return same_letters(cell, name); };
     places[name] = std::ranges::find_if(header.cells, is_it) - header.cells.begin();
-    if (places[name] == header.cells.size())
+    if (places[name] < header.cells.size()) continue;
+    if (!std::string_view(name).starts_with("val_ema"))
       refuse(file, "line {} is not the header of a run's log: it has no {}", header.line, name);
+    places.erase(name);
   }
   std::vector<CsvRow> rows;
   for (CsvRow row; reader.next(row);) rows.push_back(row);
@@ -126,8 +129,10 @@ LoggedCurves read_logged_curves(const RunFolder& folder) {
   };
   logged.curves = {{"loss", "train", "step", steps.loss.points()},
                    {"loss", "val", "step", by_step("val_loss")},
+                   {"loss", "val_ema", "step", by_step("val_ema_loss")},
                    {"accuracy", "train", "step", by_step("train_acc")},
                    {"accuracy", "val", "step", by_step("val_acc")},
+                   {"accuracy", "val_ema", "step", by_step("val_ema_acc")},
                    {learning_rate_chart, "", "step", steps.learning_rate.points_to_latest()}};
   std::erase_if(logged.curves, [](const Curve& curve) { return curve.points.empty(); });
   return logged;

@@ -54,7 +54,7 @@ std::string scores_text(const std::optional<Results>& scores) {
 Facts progress_facts(const ShownRun& run) {
   const Summary& summary = run.summary;
   const GraphReport& report = summary.report;
-  const std::string of = summary.evaluated.empty() ? "" : ", of " + summary.evaluated;
+  const std::string of = summary.evaluated.empty() ? "" : ", of " + summary.evaluated_in_words();
   return {{"status", status_text(run)},
           {"data", summary.data},
           {"devices", devices_text(run)},

@@ -154,7 +154,8 @@ ShownRun run_in_summary(const Json& stored) {
                 .val = stored_scores(stored_or(stored, "val", Json())),
                 .test = stored_scores(stored_or(stored, "test", Json())),
                 .report = report_from_json(stored),
-                .memory = stored_memory(stored_or(stored, "memory", Json()))}};
+                .memory = stored_memory(stored_or(stored, "memory", Json())),
+                .is_of_average = stored_or(stored, "evaluated_average", false)}};
   run.measured_to = run.summary.steps;
   add_stored_runs(stored, run.summary);
 

@@ -33,10 +33,12 @@ void score_best_again(Run::State& run, const About& about) {
   best.value().about = about;
   TrainOptions options = inference_options(run.options);
   options.precision = run.options.precision;
-  const Scores scores = score_saved_model(run, *best, {run.data.parts.held_out}, options).at(0);
+  const Scores scores =
+      score_saved_model(run, for_use(*best), {run.data.parts.held_out}, options).at(0);
   const std::string metric = state.best->metric;
   const double before = state.best->value;
-  const double now = scores.metrics.at(metric == "val_acc" ? "accuracy" : metric.substr(4));
+  const std::string name = metric.substr(metric.starts_with("val_ema_") ? 8 : 4);
+  const double now = scores.metrics.at(name == "acc" ? "accuracy" : name);
   if (!has_changed && std::abs(now - before) <= 1e-4 * std::abs(before)) return;
 
   const auto store = [&](ModelState& in) {

@@ -61,6 +61,7 @@ int run_generate(const GenerateOptions& options, bool as_json) {
   const Devices devices = detail::open_devices_for(
       {.devices = options.devices, .threads = options.threads, .precision = options.precision});
   detail::SavedModel saved = detail::load_language_model(options.from);
+  detail::announce_average(saved);
   if (saved.about.needs_plugin) {
     throw InputError(saved.file.string() +
                      " needs the plug-in that it was trained with, and generate takes none");

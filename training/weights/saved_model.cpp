@@ -1,13 +1,16 @@
 #include <map>
+#include <utility>
 
 #include <millrace/base/detail/file_io.hpp>
 #include <millrace/base/detail/json.hpp>
 #include <millrace/base/detail/text.hpp>
 #include <millrace/base/error.hpp>
+#include <millrace/base/notice.hpp>
 #include <millrace/datasets/hub.hpp>
 #include <millrace/models/detail/checkpoint_reader.hpp>
 #include <millrace/models/safetensors.hpp>
 #include <millrace/stages/detail/run_files.hpp>
+#include <millrace/stages/run_state.hpp>
 #include <millrace/training/options/toml.hpp>
 #include <millrace/training/weights/saved_model.hpp>
 #include <millrace/training/weights/weight_format.hpp>
@@ -103,7 +106,7 @@ SavedModel load_from_hub(const std::string& model, Candidates of) {
 
 SavedModel load_from_disk(const fs::path& from, Candidates of) {
   const fs::path file = fs::is_directory(from) ? file_in(from) : from;
-  if (is_checkpoint(file)) return with_stored_about(file, read_checkpoint_for_use(file));
+  if (is_checkpoint(file)) return for_use(with_stored_about(file, read_checkpoint_for_use(file)));
   return load_weight_file(file, of, [&](const std::string& name) {
     const fs::path other = file.parent_path() / name;
     // A broken link is an error, and no absent file.
@@ -131,6 +134,20 @@ SavedModel load_checkpoint(const fs::path& file, const std::string& app) {
   SavedModel saved = with_stored_about(file, read_checkpoint(file));
   expect_app(saved.about.app == app, saved, app);
   return saved;
+}
+
+SavedModel for_use(SavedModel checkpoint) {
+  Weights average = std::exchange(checkpoint.state.average, {});
+  if (average.empty()) return checkpoint;
+  const RunState run = RunState::from_notes(checkpoint.state.notes);
+  checkpoint.is_average = !run.best || run.best->step != run.position.steps || run.best->is_average;
+  if (checkpoint.is_average) checkpoint.state.weights = std::move(average);
+  return checkpoint;
+}
+
+void announce_average(const SavedModel& saved) {
+  if (saved.is_average)
+    notice("Using the averaged weights (--ema) of " + saved.file.string() + ".");
 }
 
 SavedModel load_saved_model(const std::string& from, const App& app) {
