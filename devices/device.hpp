@@ -135,4 +135,7 @@ Devices open_devices(std::string_view spec, const DeviceOptions& options = {});
 /// The cores that this process may use, within its affinity mask and its container's quota.
 int usable_cores();
 
+/// Whether this processor has bf16 dot products, as with AVX-512 BF16.
+bool cpu_multiplies_bf16();
+
 }  // namespace millrace

@@ -52,14 +52,24 @@ struct Window {
 /// As "3x3 with stride 2 and padding 1".
 std::string to_string(const Window& window);
 
+/// A 2x2 max-pool with stride 2 as part of a convolution, where `Stream::fuses_pool`. The output and
+/// its gradient are then the pool's. There is no bias, and an input's gradient does not accumulate.
+struct FusedPool {
+  static constexpr Window window{2, 2, 2};
+
+  TensorView winners;  // as in `MaxPool`; none for no pool
+};
+
 /// Cross-correlation with zero padding, as PyTorch's `conv2d`. With groups, a GPU may round a
-/// result before it adds the bias, or the old gradient.
+/// result before it adds the bias, or the old gradient. In bf16, a CPU may round the Fourier
+/// transforms of the three tensors too, which doubles the error as a share of the result's RMS.
 struct Convolution {
   TensorView input;   // real [samples, height, width, in]
   TensorView weight;  // real [out, window.height, window.width, in / window.groups]
   TensorView bias;    // real [out], or none
   TensorView output;  // real [samples, rows, columns, out]
   Window window;
+  FusedPool pool;
 };
 
 struct ConvolutionInputGradient {
@@ -67,6 +77,7 @@ struct ConvolutionInputGradient {
   Window window;
   /// Adds to the old contents, which are otherwise never read.
   bool accumulate = false;
+  FusedPool pool;
 };
 
 /// Unless `accumulate` is set, the gradients' old contents are never read. With a 16-bit type, a
@@ -77,6 +88,7 @@ struct ConvolutionParameterGradient {
   TensorView bias_gradient;           // f32 [out], or none
   Window window;
   bool accumulate = false;
+  FusedPool pool;
 };
 
 /// Padding never wins. It is at most half the window, which holds at most 127 elements.

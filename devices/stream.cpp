@@ -24,11 +24,25 @@ bool has_outputs(const ops::EmbeddingGradient& op) {
   return op.table_gradient || op.position_gradient;
 }
 
+const TensorView& images_of(const auto& convolution) {
+  if constexpr (requires { convolution.input; }) {
+    return convolution.input;
+  } else {
+    return convolution.input_gradient;
+  }
+}
+
 }  // namespace
 
 void Stream::run(ops::Any op) {
   op.visit([&]<class Op>(const Op& typed) {
     backend::validate(backend::OpCheck(typeid(Op)), typed);
+    if constexpr (requires { typed.pool.winners; }) {
+      const TensorView& winners = typed.pool.winners;
+      if (winners && !fuses_pool(images_of(typed), winners.shape[3], typed.window)) {
+        backend::OpCheck(typeid(Op)).refuse("this device cannot fuse a pool into it");
+      }
+    }
     if (has_outputs(typed)) enqueue(op);
   });
 }

@@ -44,6 +44,12 @@ class Stream {
   /// its tensors do not fit together.
   void run(ops::Any op);
 
+  /// Whether a convolution of this input to `out` channels may have an `ops::FusedPool` here.
+  virtual bool fuses_pool(const TensorView& /*input*/, std::int64_t /*out*/,
+                          const ops::Window& /*window*/) const {
+    return false;
+  }
+
   /// Between this device's memory and pinned memory, in any direction. The sizes must be equal.
   void copy(const TensorView& from, const TensorView& to);
 

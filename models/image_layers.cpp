@@ -107,29 +107,44 @@ Convolution::Convolution(Parameters& parameters, const std::string& name, std::i
 }
 
 Value Convolution::operator()(Tape& tape, const Value& input) const {
+  return convolve(tape, input, {});
+}
+
+Value Convolution::pooled(Tape& tape, const Value& input) const {
+  const std::int64_t out = tape.weights(weight_).shape[0];
+  if (bias_ || !tape.stream().fuses_pool(input.tensor, out, window_)) {
+    return max_pool(tape, convolve(tape, input, {}), {2, 2});
+  }
+  const Shape shape = ops::FusedPool::window.over(window_.over(input.tensor.shape, out), out);
+  return convolve(tape, input, tape.take(shape, DType::u8));
+}
+
+Value Convolution::convolve(Tape& tape, const Value& input, const Tensor& winners) const {
   detail::require_pass_type("convolution", tape, input.tensor);
   const TensorView weight = tape.weights(weight_);
-  Tensor output = tape.take(window_.over(input.tensor.shape, weight.shape[0]), tape.real());
-  tape.stream().run(ops::Convolution{input.tensor, weight, tape.weights(bias_), output, window_});
+  Tensor output = tape.take(
+      winners ? winners.shape : window_.over(input.tensor.shape, weight.shape[0]), tape.real());
+  tape.stream().run(
+      ops::Convolution{input.tensor, weight, tape.weights(bias_), output, window_, {winners}});
 
   Tensor kept = tape.learns(weight_) || tape.learns(bias_) ? input.tensor : Tensor{};
-  auto backward = [layer = *this, entry = input.entry, shape = input.tensor.shape,
+  auto backward = [layer = *this, entry = input.entry, shape = input.tensor.shape, winners,
                    images = std::move(kept)](Tape& back, const Tensor& gradient) mutable {
     if (images) {
       const Tape::ParameterGradient filter = back.gradient_of(layer.weight_);
       const Tape::ParameterGradient bias = back.gradient_of(layer.bias_);
       back.stream().run(ops::ConvolutionParameterGradient{gradient, images, filter.values,
                                                           bias.values, layer.window_,
-                                                          filter.accumulate || bias.accumulate});
+                                                          filter.accumulate || bias.accumulate, {winners}});
       images = {};  // its gradient can take its memory
     }
     if (entry < 0) return;
     // Adding to what is there saves two passes over a residual's gradient.
-    Tensor result = back.reclaim_gradient({.entry = entry});
+    Tensor result = winners ? Tensor{} : back.reclaim_gradient({.entry = entry});
     const bool accumulate = static_cast<bool>(result);
     if (!accumulate) result = back.take(shape, back.real());
     back.stream().run(ops::ConvolutionInputGradient{gradient, back.weights(layer.weight_), result,
-                                                    layer.window_, accumulate});
+                                                    layer.window_, accumulate, {winners}});
     back.add_gradient({.entry = entry}, std::move(result));
   };
   return tape.record(std::move(output), {input}, {weight_, bias_}, std::move(backward));

@@ -65,8 +65,13 @@ class Convolution {
               const ConvolutionOptions& options = {});
 
   Value operator()(Tape& tape, const Value& input) const;
+  /// The same, followed by a 2x2 max-pool with stride 2. Some devices do both in one op.
+  Value pooled(Tape& tape, const Value& input) const;
 
  private:
+  /// `winners` are those of an `ops::FusedPool`.
+  Value convolve(Tape& tape, const Value& input, const Tensor& winners) const;
+
   Parameter weight_;
   Parameter bias_;
   ops::Window window_;

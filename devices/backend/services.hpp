@@ -44,6 +44,11 @@ class ScratchForecast {
   virtual std::int64_t note(ops::Any op) = 0;
   /// Between ops. Before the first, it is what the device allocates when it opens.
   virtual std::int64_t held() const = 0;
+  /// What its streams would answer.
+  virtual bool fuses_pool(const TensorView& /*input*/, std::int64_t /*out*/,
+                          const ops::Window& /*window*/) const {
+    return false;
+  }
 };
 
 /// What a run asks of a device beside its streams. A back end overrides what it has.

@@ -20,7 +20,7 @@ millrace_unity(millrace_cpu_kernels)
 # Highway includes each of these again for every instruction set.
 set_source_files_properties(
   elementwise_loops.cpp function_loops.cpp image_loops.cpp row_loops.cpp small_matmul.cpp
-  update_loops.cpp convolution/loops.cpp sequences/loops.cpp
+  update_loops.cpp convolution/fft_loops.cpp convolution/loops.cpp sequences/loops.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(ordered_sum.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_libraries(millrace PRIVATE millrace_cpu_kernels)

@@ -4,6 +4,7 @@
 #include <millrace/devices/cpu/denormals.hpp>
 #include <millrace/devices/cpu/image_loops.hpp>
 #include <millrace/devices/cpu/kernels.hpp>
+#include <millrace/devices/cpu/loops.hpp>
 
 namespace millrace::cpu {
 namespace {
@@ -11,16 +12,15 @@ namespace {
 // Sums run in f32 within a band of so many pixels, and in f64 from band to band.
 constexpr std::int64_t band_pixels = 128;
 
-loops::Pixels all_pixels(const Shape& shape, const float* input, const float* centre,
+loops::Pixels all_pixels(const TensorView& input, const float* centre = nullptr,
                          const TensorView& mask = {}) {
-  return {0, shape.elements() / shape[3], shape[3], input, centre, mask.as<std::uint8_t>()};
+  const std::int64_t channels = input.shape[3];
+  return {0, input.elements() / channels, channels, input.type, input.data, centre, mask.as<std::uint8_t>()};
 }
 
-/// Without a centre, a band's first pixel serves as one.
 loops::Pixels band_of(loops::Pixels all, std::int64_t band) {
   all.first = band * band_pixels;
   all.count = std::min(band_pixels, all.count - all.first);
-  if (all.centre == nullptr) all.centre = all.input + (all.first * all.channels);
   return all;
 }
 
@@ -37,26 +37,24 @@ void for_bands(Workers& workers, const loops::Pixels& all, const Body& body) {
                 });
 }
 
-/// Each band's `loops::sum_products`, one after the other.
-const float* sum_bands(Workers& workers, Scratch& scratch, const loops::Pixels& all,
-                       const float* gradient) {
-  float* sums = scratch.take(Slot::work, bands_in(all) * 2 * all.channels);
-  for_bands(workers, all, [&](const loops::Pixels& band) {
-    loops::sum_products(band, gradient, sums + (band.first / band_pixels * 2 * all.channels));
-  });
-  return sums;
-}
-
 /// One pass gives an accurate variance, however large the mean: what is squared in f32 is the
 /// distance from a nearby value, and only f64 sees the mean's square.
-void take_moments(Workers& workers, Scratch& scratch, const loops::Pixels& all, double* moments) {
+void take_moments(Workers& workers, Scratch& scratch, const TensorView& input, double* moments) {
+  const loops::Pixels all = all_pixels(input);
   const std::int64_t channels = all.channels;
-  const float* sums = sum_bands(workers, scratch, all, nullptr);
+  // For each band, its two sums and then its first pixel.
+  float* sums = scratch.take(Slot::work, bands_in(all) * 3 * channels);
+  for_bands(workers, all, [&](loops::Pixels band) {
+    float* own = sums + (band.first / band_pixels * 3 * channels);
+    loops::widen(input, band.first * channels, channels, own + (2 * channels));
+    band.centre = own + (2 * channels);
+    loops::sum_products(band, nullptr, own);
+  });
   std::fill_n(moments, 2 * channels, 0.0);
-  for (std::int64_t i = 0; i < bands_in(all); ++i, sums += 2 * channels) {
+  for (std::int64_t i = 0; i < bands_in(all); ++i, sums += 3 * channels) {
     const loops::Pixels band = band_of(all, i);
     for (std::int64_t c = 0; c < channels; ++c) {
-      const double centre = band.centre[c];
+      const double centre = sums[(2 * channels) + c];
       const double total = (centre * static_cast<double>(band.count)) + sums[c];
       moments[c] += total;
       moments[channels + c] += (centre * (total + sums[c])) + sums[channels + c];
@@ -67,9 +65,14 @@ void take_moments(Workers& workers, Scratch& scratch, const loops::Pixels& all, 
 
 /// Fills `totals` as `BatchNormGradientSums` does, and writes the parameters' gradients.
 void take_gradient_sums(Workers& workers, Scratch& scratch, const ops::NormalizationGradient& op,
-                        const loops::Pixels& all, const float* gradient, double* totals) {
+                        double* totals) {
+  const loops::Pixels all = all_pixels(op.input, op.memo.mean.as<float>(), op.memo.mask);
   const std::int64_t channels = all.channels;
-  const float* sums = sum_bands(workers, scratch, all, gradient);
+  float* sums = scratch.take(Slot::work, bands_in(all) * 2 * channels);
+  for_bands(workers, all, [&](const loops::Pixels& band) {
+    loops::sum_products(band, op.output_gradient.data,
+                        sums + (band.first / band_pixels * 2 * channels));
+  });
   std::fill_n(totals, 2 * channels, 0.0);
   for (std::int64_t i = 0; i < bands_in(all); ++i) {
     for (std::int64_t c = 0; c < 2 * channels; ++c) totals[c] += *sums++;
@@ -94,16 +97,19 @@ void observe(const ops::Observation& seen, std::int64_t channel, double sum, dou
 
 }  // namespace
 
-void Kernels::normalize(const ops::Normalization& norm, const float* input, const float* mean,
-                        const float* factors, const TensorView& mask) {
-  const float* residual = widened(norm.residual, Slot::right);
-  float* output = place(norm.output, Slot::result);
-  for_bands(workers_, all_pixels(norm.input.shape, input, mean, mask),
-            [&](const loops::Pixels& band) {
-              loops::normalize(band, factors, norm.bias.as<float>(), residual,
-                               norm.activation == ops::Activation::relu, output);
-            });
-  settle(output, norm.output);
+void Kernels::sum_pixels(const TensorView& images, const TensorView& sums, bool accumulate) {
+  sums_.resize((2 * sums.elements()) + 1);
+  take_moments(workers_, scratch_, images, sums_.data());
+  for (std::size_t c = 0; float& sum : sums.span<float>()) {
+    sum = static_cast<float>(sums_[c++] + (accumulate ? sum : 0));
+  }
+}
+
+void Kernels::normalize(const ops::Normalization& norm, const float* mean, const TensorView& mask) {
+  for_bands(workers_, all_pixels(norm.input, mean, mask), [&](const loops::Pixels& band) {
+    loops::normalize(band, factors_.data(), norm.bias.as<float>(), norm.residual.data,
+                     norm.activation == ops::Activation::relu, norm.output.data);
+  });
 }
 
 void Kernels::run(const ops::FixedBatchNorm& op) {
@@ -113,22 +119,21 @@ void Kernels::run(const ops::FixedBatchNorm& op) {
     factors_[c] =
         static_cast<float>(op.norm.scale.as<float>()[c] / std::sqrt(variance + op.norm.epsilon));
   }
-  normalize(op.norm, widened(op.norm.input, Slot::left), op.mean.as<float>(), factors_.data(), {});
+  normalize(op.norm, op.mean.as<float>(), {});
 }
 
 void Kernels::run(const ops::ChannelMoments& op) {
   take_moments(workers_, scratch_,
-               all_pixels(op.input.shape, widened(op.input, Slot::left), nullptr),
+               op.input,
                op.moments.as<double>());
 }
 
 void Kernels::run(const ops::BatchNorm& op) {
-  const float* input = widened(op.norm.input, Slot::left);
   const std::int64_t channels = op.norm.input.shape[3];
   const double* moments = op.shared_moments.as<double>();
   if (moments == nullptr) {
     sums_.resize((2 * channels) + 1);
-    take_moments(workers_, scratch_, all_pixels(op.norm.input.shape, input, nullptr), sums_.data());
+    take_moments(workers_, scratch_, op.norm.input, sums_.data());
     moments = sums_.data();
   }
   const double count = moments[2 * channels];
@@ -143,27 +148,21 @@ void Kernels::run(const ops::BatchNorm& op) {
     observe(op.mean_seen, c, count * mean, count);
     observe(op.variance_seen, c, count * variance, count - 1);
   }
-  normalize(op.norm, input, op.memo.mean.as<float>(), factors_.data(), op.memo.mask);
+  normalize(op.norm, op.memo.mean.as<float>(), op.memo.mask);
 }
 
 void Kernels::run(const ops::BatchNormGradientSums& op) {
-  const ops::NormalizationGradient& given = op.gradient;
-  take_gradient_sums(workers_, scratch_, given,
-                     all_pixels(given.input.shape, widened(given.input, Slot::left),
-                                given.memo.mean.as<float>(), given.memo.mask),
-                     widened(given.output_gradient, Slot::right), op.sums.as<double>());
+  take_gradient_sums(workers_, scratch_, op.gradient, op.sums.as<double>());
 }
 
 void Kernels::run(const ops::BatchNormGradient& op) {
   const ops::NormalizationGradient& given = op.gradient;
-  const loops::Pixels all = all_pixels(given.input.shape, widened(given.input, Slot::left),
-                                       given.memo.mean.as<float>(), given.memo.mask);
-  const float* gradient = widened(given.output_gradient, Slot::right);
+  const loops::Pixels all = all_pixels(given.input, given.memo.mean.as<float>(), given.memo.mask);
   const std::int64_t channels = all.channels;
   const double* sums = op.shared_sums.as<double>();
   if (sums == nullptr) {
     sums_.resize((2 * channels) + 1);
-    take_gradient_sums(workers_, scratch_, given, all, gradient, sums_.data());
+    take_gradient_sums(workers_, scratch_, given, sums_.data());
     sums = sums_.data();
   }
   const double count = sums[2 * channels];
@@ -174,13 +173,10 @@ void Kernels::run(const ops::BatchNormGradient& op) {
     factors_[channels + c] = static_cast<float>(sums[channels + c] / count * inverse_deviation);
     factors_[(2 * channels) + c] = op.scale.as<float>()[c] * inverse_deviation;
   }
-  float* result = place(op.input_gradient, Slot::result);
-  float* passed = op.residual_gradient ? place(op.residual_gradient, Slot::second_result) : nullptr;
   for_bands(workers_, all, [&](const loops::Pixels& band) {
-    loops::normalize_gradient(band, gradient, factors_.data(), result, passed);
+    loops::normalize_gradient(band, given.output_gradient.data, factors_.data(),
+                              op.input_gradient.data, op.residual_gradient.data);
   });
-  settle(result, op.input_gradient);
-  settle(passed, op.residual_gradient);
 }
 
 void Kernels::run(const ops::BlendStatistics& op) {

@@ -4,6 +4,7 @@
 
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
+#include <millrace/devices/cpu/convolution/fft_loops.hpp>
 #include <millrace/devices/cpu/host_memory.hpp>
 #include <millrace/devices/cpu/loops.hpp>
 #include <millrace/devices/cpu/scratch_forecast.hpp>
@@ -111,6 +112,10 @@ Devices backend::open_cpu_devices(int replicas, const DeviceOptions& options) {
         cpu::DeviceParts{rank, executors[rank], kernels, collective}));
   }
   return devices;
+}
+
+bool cpu_multiplies_bf16() {
+  return cpu::loops::multiplies_bf16();
 }
 
 Versions cpu_library_versions() {

@@ -14,29 +14,16 @@ HWY_BEFORE_NAMESPACE();
 namespace millrace::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Where the processor cannot convert f16, Highway reads infinity and NaN as numbers from 65,536
-/// up.
-template <class V>
-HWY_INLINE Vector promote_f16(V halves) {
-  const Vector values = hn::PromoteTo(floats, halves);
-  return hn::IfThenElse(hn::Ge(hn::Abs(values), splat(0x1p16F)), hn::Or(values, hn::Inf(floats)),
-                        values);
-}
-
 template <class T>
 void widen_from(const T* from, std::int64_t count, float* to, float scale, float shift) {
   for_pieces(count, [&](auto piece) HWY_ATTR {
     Vector values;
-    if constexpr (std::is_same_v<T, float>) {
-      values = piece.load(from);
-    } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    if constexpr (std::is_same_v<T, std::uint8_t>) {
       values = hn::ConvertTo(floats, hn::PromoteTo(hn::RebindToSigned<Floats>(), piece.load(from)));
     } else if constexpr (std::is_same_v<T, std::int32_t>) {
       values = hn::ConvertTo(floats, piece.load(from));
-    } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
-      values = promote_f16(piece.load(from));
     } else {
-      values = hn::PromoteTo(floats, piece.load(from));
+      values = piece.read(from);
     }
     piece.store(hn::MulAdd(values, splat(scale), splat(shift)), to);
   });
@@ -59,9 +46,7 @@ void widen_run(const TensorView& from, std::int64_t first, std::int64_t count, f
 
 template <class T>
 void narrow_to(const float* from, std::int64_t count, T* to) {
-  for_pieces(count, [&](auto piece) HWY_ATTR {
-    piece.store(hn::DemoteTo(hn::Rebind<T, Floats>(), piece.load(from)), to);
-  });
+  for_pieces(count, [&](auto piece) HWY_ATTR { piece.write(piece.load(from), to); });
 }
 
 void narrow_run(const float* from, std::int64_t count, const TensorView& to, std::int64_t first) {
@@ -124,6 +109,14 @@ void dropout_run(const float* input, std::int64_t count, float* output, std::uin
   });
 }
 
+void add_to_rows_run(const float* row, std::int64_t rows, std::int64_t width, float* matrix) {
+  for (; rows > 0; --rows, matrix += width) {
+    for_pieces(width, [=](auto piece) MILLRACE_INLINED {
+      piece.store(hn::Add(piece.load(matrix), piece.load(row)), matrix);
+    });
+  }
+}
+
 void add_rows_run(const float* matrix, std::int64_t rows, std::int64_t width, float* sums) {
   // A few rows at a time, so that a tall matrix is read in the order in which it lies.
   constexpr std::int64_t band = 32;
@@ -157,6 +150,7 @@ HWY_EXPORT(relu_run);
 HWY_EXPORT(relu_gradient_run);
 HWY_EXPORT(add_scaled_run);
 HWY_EXPORT(dropout_run);
+HWY_EXPORT(add_to_rows_run);
 HWY_EXPORT(add_rows_run);
 HWY_EXPORT(target);
 
@@ -200,6 +194,10 @@ void loops::add_scaled(const float* values, float weight, std::int64_t count, fl
 void loops::dropout(const float* input, std::int64_t count, float* output, std::uint64_t key,
                     std::int64_t first, std::uint32_t threshold, float scale) {
   HWY_DYNAMIC_DISPATCH(dropout_run)(input, count, output, key, first, threshold, scale);
+}
+
+void loops::add_to_rows(const float* row, std::int64_t rows, std::int64_t width, float* matrix) {
+  HWY_DYNAMIC_DISPATCH(add_to_rows_run)(row, rows, width, matrix);
 }
 
 void loops::add_rows(const float* matrix, std::int64_t rows, std::int64_t width, float* sums) {

@@ -156,16 +156,26 @@ HWY_INLINE Vector value_of(ops::BinaryFunction function, Vector a, Vector b) {
 
 // The function is chosen anew for each vector, which a processor predicts.
 
+/// In a loop of its own, GELU's many constants stay in registers.
+template <class Loop>
+HWY_INLINE void with_gelu_apart(const ops::UnaryFunction& function, const Loop& loop) {
+  function.kind == ops::UnaryFunction::gelu ? loop({ops::UnaryFunction::gelu}) : loop(function);
+}
+
 void unary_run(ops::UnaryFunction function, const float* input, std::int64_t count, float* output) {
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    piece.store(value_of(function, piece.load(input)), output);
+  with_gelu_apart(function, [=](const ops::UnaryFunction& known) MILLRACE_INLINED {
+    for_pieces(count, [=](auto piece) MILLRACE_INLINED {
+      piece.store(value_of(known, piece.load(input)), output);
+    });
   });
 }
 
 void unary_gradient_run(ops::UnaryFunction function, const float* saved, const float* gradient,
                         std::int64_t count, float* result) {
-  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
-    piece.store(gradient_of(function, piece.load(saved), piece.load(gradient)), result);
+  with_gelu_apart(function, [=](const ops::UnaryFunction& known) MILLRACE_INLINED {
+    for_pieces(count, [=](auto piece) MILLRACE_INLINED {
+      piece.store(gradient_of(known, piece.load(saved), piece.load(gradient)), result);
+    });
   });
 }
 

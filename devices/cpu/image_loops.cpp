@@ -120,13 +120,14 @@ void unpool_run(const Sliding s, std::int64_t sample, std::int64_t y, const floa
 
 /// Calls `body(piece, at, d, bits)` for each vector of each pixel, with the offset of the pixel's
 /// values, input - centre, and the pixel's part of the mask.
-template <class Body>
+template <class T, class Body>
 HWY_INLINE void for_deviations(const Pixels p, const Body& body) {
+  const auto* input = static_cast<const T*>(p.input);
   for (std::int64_t pixel = p.first; pixel < p.first + p.count; ++pixel) {
     const std::int64_t at = pixel * p.channels;
     std::uint8_t* bits = p.mask != nullptr ? p.mask + (pixel * ((p.channels + 7) / 8)) : nullptr;
     for_pieces(p.channels, [&](auto piece) MILLRACE_INLINED {
-      body(piece, at, hn::Sub(piece.load(p.input + at), piece.load(p.centre)), bits);
+      body(piece, at, hn::Sub(piece.read(input + at), piece.load(p.centre)), bits);
     });
   }
 }
@@ -153,36 +154,51 @@ HWY_INLINE Vector passed_by(const std::uint8_t* bits, Place piece, Vector values
   return hn::IfThenZeroElse(hn::RebindMask(floats, cut), values);
 }
 
+/// Calls `body` with a value of the type.
+template <class Body>
+HWY_INLINE void with_type(DType type, const Body& body) {
+  if (type == DType::f32) return body(0.0F);
+  type == DType::bf16 ? body(hwy::bfloat16_t{}) : body(hwy::float16_t{});
+}
+
 /// Without a gradient, the deviations stand in for it.
-void sum_products_run(const Pixels p, const float* gradient, float* sums) {
-  float* matmuls = sums + p.channels;
+void sum_products_run(const Pixels p, const void* gradient, float* sums) {
+  float* products = sums + p.channels;
   std::fill_n(sums, 2 * p.channels, 0.0F);
-  for_deviations(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
-    const Vector g = gradient != nullptr ? passed_by(bits, piece, piece.load(gradient + at)) : d;
-    piece.store(hn::Add(g, piece.load(sums)), sums);
-    piece.store(hn::MulAdd(g, d, piece.load(matmuls)), matmuls);
+  with_type(p.type, [=]<class T>(T /*type*/) MILLRACE_INLINED {
+    const auto* given = static_cast<const T*>(gradient);
+    for_deviations<T>(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
+      const Vector g = given != nullptr ? passed_by(bits, piece, piece.read(given + at)) : d;
+      piece.store(hn::Add(g, piece.load(sums)), sums);
+      piece.store(hn::MulAdd(g, d, piece.load(products)), products);
+    });
   });
 }
 
-void normalize_run(const Pixels p, const float* factor, const float* bias, const float* residual,
-                   bool relu, float* output) {
-  for_deviations(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
-    Vector values = hn::MulAdd(d, piece.load(factor), piece.load(bias));
-    if (residual != nullptr) values = hn::Add(values, piece.load(residual + at));
-    if (bits != nullptr) store_bits(hn::Le(values, hn::Zero(floats)), piece, bits);
-    piece.store(relu ? rectified(values) : values, output + at);
+void normalize_run(const Pixels p, const float* factor, const float* bias, const void* residual,
+                   bool relu, void* output) {
+  with_type(p.type, [=]<class T>(T /*type*/) MILLRACE_INLINED {
+    const auto* added = static_cast<const T*>(residual);
+    for_deviations<T>(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
+      Vector values = hn::MulAdd(d, piece.load(factor), piece.load(bias));
+      if (added != nullptr) values = hn::Add(values, piece.read(added + at));
+      if (bits != nullptr) store_bits(hn::Le(values, hn::Zero(floats)), piece, bits);
+      piece.write(relu ? rectified(values) : values, static_cast<T*>(output) + at);
+    });
   });
 }
 
-void normalize_gradient_run(const Pixels p, const float* gradient, const float* terms,
-                            float* result, float* passed) {
+void normalize_gradient_run(const Pixels p, const void* gradient, const float* terms, void* result,
+                            void* passed) {
   const float* slope = terms + p.channels;
   const float* factor = slope + p.channels;
-  for_deviations(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
-    const Vector g = passed_by(bits, piece, piece.load(gradient + at));
-    if (passed != nullptr) piece.store(g, passed + at);
-    const Vector rest = hn::NegMulAdd(d, piece.load(slope), hn::Sub(g, piece.load(terms)));
-    piece.store(hn::Mul(rest, piece.load(factor)), result + at);
+  with_type(p.type, [=]<class T>(T /*type*/) MILLRACE_INLINED {
+    for_deviations<T>(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
+      const Vector g = passed_by(bits, piece, piece.read(static_cast<const T*>(gradient) + at));
+      if (passed != nullptr) piece.write(g, static_cast<T*>(passed) + at);
+      const Vector rest = hn::NegMulAdd(d, piece.load(slope), hn::Sub(g, piece.load(terms)));
+      piece.write(hn::Mul(rest, piece.load(factor)), static_cast<T*>(result) + at);
+    });
   });
 }
 
@@ -222,17 +238,17 @@ void loops::unpool(const Sliding& sizes, std::int64_t sample, std::int64_t y,
   HWY_DYNAMIC_DISPATCH(unpool_run)(sizes, sample, y, output_gradient, winners, input_gradient);
 }
 
-void loops::sum_products(const Pixels& pixels, const float* gradient, float* sums) {
+void loops::sum_products(const Pixels& pixels, const void* gradient, float* sums) {
   HWY_DYNAMIC_DISPATCH(sum_products_run)(pixels, gradient, sums);
 }
 
 void loops::normalize(const Pixels& pixels, const float* factor, const float* bias,
-                      const float* residual, bool relu, float* output) {
+                      const void* residual, bool relu, void* output) {
   HWY_DYNAMIC_DISPATCH(normalize_run)(pixels, factor, bias, residual, relu, output);
 }
 
-void loops::normalize_gradient(const Pixels& pixels, const float* gradient, const float* terms,
-                               float* input_gradient, float* passed) {
+void loops::normalize_gradient(const Pixels& pixels, const void* gradient, const float* terms,
+ void* input_gradient, void* passed) {
   HWY_DYNAMIC_DISPATCH(normalize_gradient_run)(pixels, gradient, terms, input_gradient, passed);
 }
 

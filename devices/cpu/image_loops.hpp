@@ -23,23 +23,25 @@ void average_pool(const Sliding& sizes, std::int64_t sample, std::int64_t y, con
 void unpool(const Sliding& sizes, std::int64_t sample, std::int64_t y, const float* output_gradient,
             const std::uint8_t* winners, float* input_gradient);
 
-/// Pixels [first, first + count) of a batch norm's tensors, which all start at pixel 0.
+/// Pixels [first, first + count) of a batch norm's tensors. Those that are passed as `void*` are of
+/// this real type, and start at pixel 0.
 struct Pixels {
   std::int64_t first, count, channels;
-  const float* input;
+  DType type;
+  const void* input;
   const float* centre;           // [channels]: what is taken from the input
   std::uint8_t* mask = nullptr;  // a bit for each value; or null
 };
 
 /// Each channel's sum of g, then of g * d. Here and below, d is input - centre, and g is the
 /// gradient where the ReLU let the value pass. If `gradient` is null, g is d.
-void sum_products(const Pixels& pixels, const float* gradient, float* sums);
+void sum_products(const Pixels& pixels, const void* gradient, float* sums);
 /// d * factor + bias + residual. `residual` may be null.
-void normalize(const Pixels& pixels, const float* factor, const float* bias, const float* residual,
-               bool relu, float* output);
+void normalize(const Pixels& pixels, const float* factor, const float* bias, const void* residual,
+               bool relu, void* output);
 /// (g - mean_gradient - d * slope) * factor, for `terms` that hold these three runs of channels in
 /// that order. `passed` may be null, and gets g.
-void normalize_gradient(const Pixels& pixels, const float* gradient, const float* terms,
-                        float* input_gradient, float* passed);
+void normalize_gradient(const Pixels& pixels, const void* gradient, const float* terms,
+                        void* input_gradient, void* passed);
 
 }  // namespace millrace::cpu::loops

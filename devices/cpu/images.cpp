@@ -44,51 +44,6 @@ void Kernels::run(const ops::NormalizeImages& op) {
   settle(output, op.output);
 }
 
-void Kernels::run(const ops::Convolution& op) {
-  float* output = place(op.output, Slot::result);
-  const Sliding sizes(op.input.shape, op.output.shape, op.window);
-  convolve({.sizes = sizes,
-            .direction = Direction::forward,
-            .input = widened(op.input, Slot::left),
-            .weight = widened(op.weight, Slot::right),
-            .result = output});
-  if (const float* bias = widened(op.bias, Slot::bias)) {
-    for_image_rows(workers_, op.output.shape, [&](std::int64_t sample, std::int64_t y) {
-      for (std::int64_t x = 0; x < sizes.across.outputs; ++x) {
-        float* pixel = output + (sizes.output_pixel(sample, y, x) * sizes.out);
-        loops::add(pixel, bias, sizes.out, pixel);
-      }
-    });
-  }
-  settle(output, op.output);
-}
-
-void Kernels::run(const ops::ConvolutionInputGradient& op) {
-  float* input_gradient = op.accumulate ? scratch_.take(Slot::result, op.input_gradient.elements())
-                                        : place(op.input_gradient, Slot::result);
-  convolve({.sizes = {op.input_gradient.shape, op.output_gradient.shape, op.window},
-            .direction = Direction::to_input,
-            .weight = widened(op.weight, Slot::right),
-            .output = widened(op.output_gradient, Slot::left),
-            .result = input_gradient});
-  if (!op.accumulate) return settle(input_gradient, op.input_gradient);
-  run(ops::Add{op.input_gradient, {input_gradient, op.input_gradient.shape}, op.input_gradient});
-}
-
-void Kernels::run(const ops::ConvolutionParameterGradient& op) {
-  const Sliding sizes(op.input.shape, op.output_gradient.shape, op.window);
-  const float* gradient = widened(op.output_gradient, Slot::left);
-  if (op.weight_gradient) {
-    convolve({.sizes = sizes,
-              .direction = Direction::to_weight,
-              .input = widened(op.input, Slot::result),
-              .output = gradient,
-              .result = op.weight_gradient.as<float>(),
-              .accumulate = op.accumulate});
-  }
-  sum_rows(gradient, sizes.samples * sizes.output_pixels(), op.bias_gradient, op.accumulate);
-}
-
 void Kernels::pool(const TensorView& input, const TensorView& output, const ops::Window& window,
                    bool largest, const TensorView& winners) {
   const Sliding sizes(input.shape, output.shape, window);

@@ -63,11 +63,13 @@ class Kernels {
   void run(const ops::TakeAlongAxis& op);
   void run(const ops::ScatterAdd& op);
 
-  // images.cpp
-  void run(const ops::NormalizeImages& op);
+  // convolution/kernels.cpp
   void run(const ops::Convolution& op);
   void run(const ops::ConvolutionInputGradient& op);
   void run(const ops::ConvolutionParameterGradient& op);
+
+  // images.cpp
+  void run(const ops::NormalizeImages& op);
   void run(const ops::MaxPool& op);
   void run(const ops::MaxPoolGradient& op);
   void run(const ops::AveragePool& op);
@@ -125,9 +127,10 @@ class Kernels {
               const ops::Window& window, const TensorView& winners);
   void interpolate(const backend::InterpolationJob& job);
 
-  /// `factors` is each channel's scale over its deviation.
-  void normalize(const ops::Normalization& norm, const float* input, const float* mean,
-                 const float* factors, const TensorView& mask);
+  /// Writes or adds each channel's sum to `sums`.
+  void sum_pixels(const TensorView& images, const TensorView& sums, bool accumulate);
+  /// `factors_` hold each channel's scale over its deviation.
+  void normalize(const ops::Normalization& norm, const float* mean, const TensorView& mask);
 
   Workers workers_;
   Scratch scratch_;

@@ -41,6 +41,8 @@ void dropout(const float* input, std::int64_t count, float* output, std::uint64_
              std::int64_t first, std::uint32_t threshold, float scale);
 /// Adds each row of a [rows, width] matrix to `sums`.
 void add_rows(const float* matrix, std::int64_t rows, std::int64_t width, float* sums);
+/// The reverse: adds `row` to each.
+void add_to_rows(const float* row, std::int64_t rows, std::int64_t width, float* matrix);
 
 struct Softmax {
   std::int32_t best;  // the first largest logit

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include <millrace/devices/cpu/convolution/choice.hpp>
+#include <millrace/devices/cpu/convolution/fft.hpp>
 #include <millrace/devices/cpu/matmul.hpp>
 #include <millrace/devices/cpu/muon.hpp>
 #include <millrace/devices/cpu/scratch.hpp>
@@ -27,6 +28,11 @@ class SlotForecast final : public backend::ScratchForecast {
   std::int64_t held() const override {
     return std::accumulate(floats_.begin(), floats_.end(), std::int64_t{0}) *
            static_cast<std::int64_t>(sizeof(float));
+  }
+
+  bool fuses_pool(const TensorView& input, std::int64_t out,
+                  const ops::Window& window) const override {
+    return suits_fft(input, out, window);
   }
 
  private:
@@ -58,10 +64,16 @@ class SlotForecast final : public backend::ScratchForecast {
     take(Slot::work, work_floats({{input.shape, output.shape, window}, direction}, threads_));
   }
 
+  bool takes_fft(const auto& op) {
+    const auto job = fft_job(op);
+    if (job) take(Slot::work, fft_floats(*job, threads_));
+    return job.has_value();
+  }
+
   /// Sums for each band of rows.
-  void sum_bands(const TensorView& rows, std::int64_t band) {
+  void sum_bands(const TensorView& rows, std::int64_t band, std::int64_t sums) {
     const std::int64_t width = rows.shape[-1];
-    take(Slot::work, ((rows.elements() / width) + band - 1) / band * 2 * width);
+    take(Slot::work, ((rows.elements() / width) + band - 1) / band * sums * width);
   }
 
   static void add(const auto& /*op*/) {}
@@ -114,35 +126,33 @@ class SlotForecast final : public backend::ScratchForecast {
   void add(const ops::Upsample& op) { widen(op.input, {}, op.output); }
   void add(const ops::UpsampleGradient& op) { widen(op.output_gradient, {}, op.input_gradient); }
   void add(const ops::Convolution& op) {
-    widen(op.input, op.weight, op.output);
-    convolve(op.input, op.output, op.window, Direction::forward);
+    if (takes_fft(op)) return;
+    const std::int64_t samples = samples_at_once(op.output, op.weight);
+    const TensorView input = op.input.rows(0, samples);
+    const TensorView output = op.output.rows(0, samples);
+    widen(input, op.weight, output);
+    convolve(input, output, op.window, Direction::forward);
   }
   void add(const ops::ConvolutionInputGradient& op) {
+    if (takes_fft(op)) return;
     widen(op.output_gradient, op.weight, op.input_gradient);
     if (op.accumulate) take(Slot::result, op.input_gradient.elements());
     convolve(op.input_gradient, op.output_gradient, op.window, Direction::to_input);
   }
   void add(const ops::ConvolutionParameterGradient& op) {
+    if (op.bias_gradient) sum_bands(op.output_gradient, 128, 3);
+    if (!op.weight_gradient || takes_fft(op)) return;
     widen(op.output_gradient, {}, op.input);
-    if (op.weight_gradient) convolve(op.input, op.output_gradient, op.window, Direction::to_weight);
+    convolve(op.input, op.output_gradient, op.window, Direction::to_weight);
   }
-  void add(const ops::FixedBatchNorm& op) {
-    widen(op.norm.input, op.norm.residual, op.norm.output);
-  }
-  void add(const ops::BatchNorm& op) {
-    widen(op.norm.input, op.norm.residual, op.norm.output);
-    sum_bands(op.norm.input, 128);
-  }
-  void add(const ops::BatchNormGradient& op) {
-    widen(op.gradient.input, op.gradient.output_gradient, op.input_gradient, op.residual_gradient);
-  }
+  void add(const ops::BatchNorm& op) { sum_bands(op.norm.input, 128, 3); }
 
   void add(const ops::Embedding& op) { widen({}, {}, op.output); }
   void add(const ops::EmbeddingGradient& op) { widen(op.output_gradient, {}, {}); }
   void add(const ops::LayerNorm& op) { widen(op.input, {}, op.output); }
   void add(const ops::LayerNormGradient& op) {
     widen(op.output_gradient, op.input, op.input_gradient, op.sum_gradient);
-    sum_bands(op.input, 64);
+    sum_bands(op.input, 64, 2);
   }
   void add(const ops::Gate& op) { widen(op.input, {}, op.output); }
   void add(const ops::GateGradient& op) {

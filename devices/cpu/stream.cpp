@@ -4,6 +4,7 @@
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/op_cost.hpp>
 #include <millrace/devices/backend/warm_up.hpp>
+#include <millrace/devices/cpu/convolution/fft.hpp>
 #include <millrace/devices/cpu/stream.hpp>
 
 namespace millrace::cpu {
@@ -49,6 +50,11 @@ void CpuStream::defer(const Op& op) {
 void CpuStream::defer(const ops::Custom& op) {
   if (!op.cpu) throw Error(op.name + std::string(": this op has no `cpu` function"));
   device_->executor->enqueue(kind(), make_task(op.cpu));
+}
+
+bool CpuStream::fuses_pool(const TensorView& input, std::int64_t out,
+                           const ops::Window& window) const {
+  return suits_fft(input, out, window);
 }
 
 void CpuStream::enqueue(ops::Any any) {

@@ -26,6 +26,8 @@ class CpuStream final : public Stream {
 
   EventPtr record(Timing timing) override;
   void wait(const Event& event) override;
+  bool fuses_pool(const TensorView& input, std::int64_t out,
+                  const ops::Window& window) const override;
 
  private:
   void enqueue(ops::Any any) override;

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include <hwy/highway.h>
 
@@ -58,6 +59,31 @@ struct Piece {
       hn::StoreU(values, tag, run + index);
     } else {
       hn::StoreN(values, tag, run + index, count);
+    }
+  }
+
+  /// The same from and to f32, for any real type.
+  template <class T>
+  HWY_INLINE Vector read(const T* run) const {
+    if constexpr (std::is_same_v<T, float>) {
+      return load(run);
+    } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
+      // Where the processor cannot convert f16, Highway reads infinity and NaN as numbers from
+      // 65,536 up.
+      const Vector values = hn::PromoteTo(floats, load(run));
+      return hn::IfThenElse(hn::Ge(hn::Abs(values), splat(0x1p16F)),
+                            hn::Or(values, hn::Inf(floats)), values);
+    } else {
+      return hn::PromoteTo(floats, load(run));
+    }
+  }
+
+  template <class T>
+  HWY_INLINE void write(Vector values, T* run) const {
+    if constexpr (std::is_same_v<T, float>) {
+      store(values, run);
+    } else {
+      store(hn::DemoteTo(hn::Rebind<T, Floats>(), values), run);
     }
   }
 

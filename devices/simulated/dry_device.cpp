@@ -51,6 +51,10 @@ class DryStream final : public Stream {
     return std::make_shared<DryEvent>(device_->is_in_section);
   }
   void wait(const Event& /*event*/) override {}
+  bool fuses_pool(const TensorView& input, std::int64_t out,
+                  const ops::Window& window) const override {
+    return device_->scratch->fuses_pool(input, out, window);
+  }
 
  private:
   void enqueue(ops::Any any) override {

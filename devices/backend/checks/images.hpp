@@ -25,10 +25,16 @@ inline void check_same_images(const OpCheck& check, Operand tensor, Operand basi
 
 /// Returns the shape of the weight.
 inline Shape check_convolution(const OpCheck& check, Operand input, Operand output,
-                               const ops::Window& window) {
+                               const ops::Window& window, const ops::FusedPool& pool, bool adds) {
   const std::int64_t in = check_images(check, input);
   const std::int64_t out = check_images(check, output);
-  check.is(output, input.view.type, window.over(input.view.shape, out), &input);
+  Shape shape = window.over(input.view.shape, out);
+  if (pool.winners) {
+    if (adds) check.refuse("with a pool, it takes no bias and adds to no input's gradient");
+    shape = ops::FusedPool::window.over(shape, out);
+    check.is({"winners", pool.winners}, DType::u8, shape, &input);
+  }
+  check.is(output, input.view.type, shape, &input);
   if (in % window.groups != 0 || out % window.groups != 0) {
     check.refuse(std::to_string(window.groups) + " groups must divide both " + std::to_string(in) +
                  " and " + std::to_string(out) + " channels");
@@ -122,7 +128,7 @@ inline void validate(const OpCheck& check, const ops::NormalizeImages& op) {
 
 inline void validate(const OpCheck& check, const ops::Convolution& op) {
   const Operand input{"input", op.input};
-  const Shape weight = check_convolution(check, input, {"output", op.output}, op.window);
+  const Shape weight = check_convolution(check, input, {"output", op.output}, op.window, op.pool, static_cast<bool>(op.bias));
   check.is({"weight", op.weight}, op.input.type, weight, &input);
   check.aligned({"weight", op.weight});
   check.none_or({"bias", op.bias}, op.input.type, {weight[0]}, &input);
@@ -131,7 +137,7 @@ inline void validate(const OpCheck& check, const ops::Convolution& op) {
 inline void validate(const OpCheck& check, const ops::ConvolutionInputGradient& op) {
   const Operand input{"input_gradient", op.input_gradient};
   const Shape weight =
-      check_convolution(check, input, {"output_gradient", op.output_gradient}, op.window);
+      check_convolution(check, input, {"output_gradient", op.output_gradient}, op.window, op.pool, op.accumulate);
   check.is({"weight", op.weight}, op.input_gradient.type, weight, &input);
   check.aligned({"weight", op.weight});
 }
@@ -139,7 +145,7 @@ inline void validate(const OpCheck& check, const ops::ConvolutionInputGradient& 
 inline void validate(const OpCheck& check, const ops::ConvolutionParameterGradient& op) {
   const Operand input{"input", op.input};
   const Shape weight =
-      check_convolution(check, input, {"output_gradient", op.output_gradient}, op.window);
+      check_convolution(check, input, {"output_gradient", op.output_gradient}, op.window, op.pool, static_cast<bool>(op.bias_gradient));
   check.none_or({"weight_gradient", op.weight_gradient}, DType::f32, weight, &input);
   check.aligned({"weight_gradient", op.weight_gradient});
   check.none_or({"bias_gradient", op.bias_gradient}, DType::f32, {weight[0]}, &input);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <millrace/devices/cpu/convolution/algorithms.hpp>
 #include <millrace/devices/cpu/convolution/choice.hpp>
 #include <millrace/devices/cpu/denormals.hpp>
@@ -17,6 +19,13 @@ Algorithm algorithm_for(const ConvolutionJob& job, OneDnn& library) {
       5 * s.down.meetings() * s.across.meetings() >= 4 * s.output_pixels() * s.taps();
   return is_plain && !library.implementation(job).starts_with("ref") ? Algorithm::onednn
                                                                      : Algorithm::direct;
+}
+
+std::int64_t samples_at_once(const TensorView& output, const TensorView& weight) {
+  const std::int64_t samples = output.shape[0];
+  if (output.type == DType::f32) return samples;
+  const std::int64_t values = std::max<std::int64_t>(1 << 20, 64 * weight.elements());
+  return even_part(samples, parts_of(values, output.elements() / samples));
 }
 
 std::int64_t work_floats(const ConvolutionJob& job, int threads) {

@@ -85,8 +85,12 @@ HWY_INLINE void multiply_tile(const Block& b, std::int64_t row, std::int64_t col
 }
 
 void multiply_block_run(const Block& b) {
+  const std::int64_t tiles =
+      (b.rows + loops::tile_rows - 1) / loops::tile_rows * ((b.columns + panel - 1) / panel);
+  std::array<Prefetcher, 2> next{{{b.next[0], tiles}, {b.next[1], tiles}}};
   for (std::int64_t column = 0; column < b.columns; column += panel) {
     for (std::int64_t row = 0; row < b.rows;) {
+      for (Prefetcher& fetch : next) fetch();
       // Two tiles of four are less work than two of six.
       const std::int64_t rest = b.rows - row;
       if (rest <= 4 || rest == 7 || rest == 8) {
@@ -209,7 +213,8 @@ struct Weigh {
 template <class Step, std::size_t From, std::size_t To>
 HWY_NOINLINE void transform_square(const Square<const float>& from, const Square<float>& to,
                                    std::int64_t channels, bool accumulate) {
-  for (std::int64_t c = 0; c < channels; c += lanes) {
+  for (std::int64_t done = 0; done < channels; done += lanes) {
+    const std::int64_t c = std::min(done, channels - lanes);  // the last may overlap
     std::array<Line<From>, To> half;
     for (std::size_t x = 0; x < From; ++x) {
       Line<From> in;
@@ -226,7 +231,10 @@ HWY_NOINLINE void transform_square(const Square<const float>& from, const Square
       HWY_UNROLL(6)
       for (std::size_t x = 0; x < To; ++x) {
         float* place = to[(y * To) + x] + c;
-        if (To == 3 && accumulate) out[x] = hn::Add(out[x], hn::LoadU(floats, place));
+        if (To == 3 && accumulate) {
+          out[x] = hn::Add(hn::IfThenZeroElse(hn::FirstN(floats, done - c), out[x]),
+                           hn::LoadU(floats, place));
+        }
         hn::StoreU(out[x], floats, place);
       }
     }

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include <millrace/devices/cpu/convolution/prefetcher.hpp>
+
 namespace millrace::cpu::loops {
 
 /// A matmul is computed in tiles of so many rows by one panel of columns.
@@ -43,6 +45,7 @@ struct Block {
   std::int64_t rows, columns;
   std::span<const Span> spans;
   bool accumulate = false;
+  std::array<Upcoming, 2> next;
 };
 
 void multiply_block(const Block& block);
@@ -69,7 +72,7 @@ enum class Transform : std::uint8_t {
 template <class T>
 using Square = std::array<T*, 36>;
 
-/// `channels` is a multiple of 16.
+/// `channels` is at least 16.
 void transform(Transform step, int tile, const Square<const float>& from, const Square<float>& to,
                std::int64_t channels);
 

@@ -59,6 +59,17 @@ struct Tiling {
 
   std::int64_t points() const { return (side + 2) * (side + 2); }
 
+  /// About the rows of pixels that some tiles cover.
+  Upcoming rows_of(const float* pixels, const Image& image, std::int64_t first,
+                   std::int64_t tiles) const {
+    const auto start_of = [&](std::int64_t line) {
+      const std::int64_t row = (line / down * image.height) + (line % down * side);
+      return std::min(row, count / across / down * image.height) * image.width * image.channels;
+    };
+    const std::int64_t start = start_of(first / across);
+    return {pixels + start, 4 * (start_of(parts_of(first + tiles, across)) - start)};
+  }
+
   /// The square of `size` pixels a side that starts `margin` above and left of a tile. Its pixels
   /// beyond the image are `outside`.
   template <class T>
@@ -85,6 +96,16 @@ Image input_of(const Sliding& s) {
 
 Image output_of(const Sliding& s) {
   return {s.down.outputs, s.across.outputs, s.out};
+}
+
+std::int64_t in_whole_panels(std::int64_t channels) {
+  return parts_of(channels, loops::widest_panel) * loops::widest_panel;
+}
+
+/// 24 or 32 channels of the last one.
+bool fills_panels(std::int64_t channels) {
+  const std::int64_t spare = in_whole_panels(channels) - channels;
+  return spare == 0 || spare == 8;
 }
 
 std::int64_t slab_of(std::int64_t channels, std::int64_t floats_each) {
@@ -118,7 +139,7 @@ ImagePlan plan_images(const ConvolutionJob& job, int side, std::int64_t threads)
   const Planes products(points, step, staggered(slab));
   const std::int64_t seat_floats =
       std::max(patches.floats() + products.floats() + slab, 9 * depth * width);
-  const std::int64_t floats = depth + weights.floats() + (threads * seat_floats);
+  const std::int64_t floats = staggered(depth) + weights.floats() + (threads * seat_floats);
   return {slab, step, weights, patches, products, seat_floats, floats};
 }
 
@@ -138,12 +159,12 @@ void to_images(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
       plan_images(job, side, workers.threads());
   float* zeros = scratch.take(Slot::work, floats);
   std::fill_n(zeros, depth, 0.0F);
-  weights.start = zeros + depth;
+  weights.start = zeros + staggered(depth);
   float* seats = weights.start + weights.floats();
 
   for (std::int64_t first = 0; first < result.channels; first += slab) {
     const std::int64_t columns = std::min(slab, result.channels - first);
-    workers.run_seated(columns / width, [&](std::int64_t panel, std::int64_t seat) {
+    workers.run_seated(parts_of(columns, width), [&](std::int64_t panel, std::int64_t seat) {
       float* packed = seats + (seat * seat_floats);
       pack_weights(job, first + (panel * width), packed);
       Square<const float> taps;
@@ -161,6 +182,8 @@ void to_images(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
             tiling.square<const float>(pixels, source, (part * step) + i, side + 2, margin, zeros),
             left.row<float>(i), depth);
       }
+      const Upcoming written = tiling.rows_of(job.result, result, part * step, tiles);
+      const Upcoming read = tiling.rows_of(pixels, source, (part + workers.threads()) * step, step);
       for (std::int64_t point = 0; point < points; ++point) {
         for (std::int64_t done = 0; done < depth; done += most_tile_depth) {
           const loops::Span span{done, done * width, std::min(most_tile_depth, depth - done)};
@@ -170,9 +193,10 @@ void to_images(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
                                  .panel_step = weights.row_step,
                                  .result = {sums.plane(point), sums.row_step},
                                  .rows = tiles,
-                                 .columns = columns,
+                                 .columns = parts_of(columns, width) * width,
                                  .spans = {&span, 1},
-                                 .accumulate = done > 0});
+                                 .accumulate = done > 0,
+                                 .next = {written.part(point, points), read.part(point, points)}});
         }
       }
       for (std::int64_t i = 0; i < tiles; ++i) {
@@ -201,10 +225,10 @@ WeightPlan plan_weight(const Sliding& s, int side) {
   const std::int64_t step = even_part(tiling.count, 128);
   return {slab,
           step,
-          std::max(s.in, slab),
-          {points, step, staggered(s.in)},
+          std::max(in_whole_panels(s.in), slab),
+          {points, step, staggered(in_whole_panels(s.in))},
           {points, step, staggered(slab)},
-          {points, slab, staggered(s.in)}};
+          {points, slab, staggered(in_whole_panels(s.in))}};
 }
 
 /// The threads transform a run of tiles together, and then share out the points.
@@ -239,6 +263,8 @@ void to_weight(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
                            patches.row<float>(i), s.in);
         }
       });
+      const Upcoming inputs = tiling.rows_of(job.input, input_of(s), done + step, step);
+      const Upcoming outputs = tiling.rows_of(job.output, output_of(s), done + step, step);
       workers.run_seated(points, [&](std::int64_t point, std::int64_t /*seat*/) {
         loops::multiply_block({.left = {gradients.plane(point), 1},
                                .left_step = gradients.row_step,
@@ -247,9 +273,10 @@ void to_weight(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
                                .panel_step = loops::panel_width(),
                                .result = {sums.plane(point), sums.row_step},
                                .rows = rows,
-                               .columns = s.in,
+                               .columns = in_whole_panels(s.in),
                                .spans = {&span, 1},
-                               .accumulate = done > 0});
+                               .accumulate = done > 0,
+                               .next = {inputs.part(point, points), outputs.part(point, points)}});
       });
     }
     workers.run_seated(rows, [&](std::int64_t row, std::int64_t /*seat*/) {
@@ -266,7 +293,7 @@ void to_weight(const ConvolutionJob& job, int side, Workers& workers, Scratch& s
 int winograd_tile(const ConvolutionJob& job) {
   const Sliding& s = job.sizes;
   if (s.down.taps != 3 || s.across.taps != 3 || s.down.stride != 1 || s.down.dilation != 1 ||
-      s.in % loops::widest_panel != 0 || s.out % loops::widest_panel != 0) {
+      !fills_panels(s.in) || !fills_panels(s.out)) {
     return 0;
   }
   // In multiply-adds for each pair of channels. Transforming a point takes about as long as 16 of

@@ -5,7 +5,7 @@ find_package(hwy REQUIRED)
 millrace_test(millrace_cpu_tests
               SOURCES doctor_test.cpp executor_test.cpp kernels_test.cpp open_devices_test.cpp
               LIBRARIES millrace_device_rig TBB::tbb)
-target_sources(millrace_cpu_tests PRIVATE convolutions_test.cpp host_memory_test.cpp)
+target_sources(millrace_cpu_tests PRIVATE convolutions_test.cpp fft_test.cpp host_memory_test.cpp)
 target_sources(millrace_cpu_tests PRIVATE matmul_test.cpp ../simulated_test.cpp)
 
 add_test(NAME millrace_device_tests_four_replicas COMMAND millrace_device_tests "~[ops]")
