@@ -14,6 +14,7 @@
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/devices/device.hpp>
 #include <millrace/devices/ranks.hpp>
+#include <millrace/models/airbench.hpp>
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/functions.hpp>
 #include <millrace/models/generator.hpp>
@@ -30,7 +31,9 @@
 #include <millrace/models/sequence_layers.hpp>
 #include <millrace/models/shared_state.hpp>
 #include <millrace/models/training.hpp>
+#include <millrace/models/views.hpp>
 #include <millrace/models/vit.hpp>
+#include <millrace/models/whitening.hpp>
 #include <millrace/models/weight_import.hpp>
 #include <millrace/pipeline/graph.hpp>
 #include <millrace/stages/all_reduce.hpp>

@@ -1,4 +1,7 @@
-// The `cifar` app: a small-stemmed ResNet or a ViT on CIFAR-10, CIFAR-100 or other small images.
+// The `cifar` app: airbench's network, a small-stemmed ResNet or a ViT on CIFAR-10, CIFAR-100 or
+// other small images.
+#include <algorithm>
+
 #include <millrace/apps/train.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/download.hpp>
@@ -18,9 +21,10 @@ std::vector<Transform> cifar_transforms(const ImageOptions& images, int size) {
     if (image.height == size && image.width == size) return image;
     return CenterCrop{size}(resize(std::move(image), random), random);
   };
-  return with_augmentation(
-      {fit, RandomCrop{size, static_cast<int>(images.crop_padding.value_or(0))}}, images,
-      AutoAugment::Policy::cifar10, Interpolation::nearest);
+  RandomCrop crop{size, static_cast<int>(images.crop_padding.value_or(0))};
+  if (images.padding_mode == "reflect") crop.padding_mode = PaddingMode::reflect;
+  return with_augmentation({fit, crop}, images, AutoAugment::Policy::cifar10,
+                           Interpolation::nearest);
 }
 
 /// For --data-on-device: each image is fitted once, and the devices crop and flip it.
@@ -30,8 +34,12 @@ ResidentBatcher resident_images(const Run& run, const BatchShape& shape) {
     Random unused(0);
     return decode_image(record, fit, unused);
   };
+  const auto alternating = alternating_flip(run.options());
   return {run.devices(), shape, run.datasets(), decode,
-          CropAndFlip{static_cast<int>(images.crop_padding.value_or(0)), images.flip.value_or(0)}};
+          CropAndFlip{.padding = static_cast<int>(images.crop_padding.value_or(0)),
+                      .flip = alternating ? 0 : images.flip.value_or(0),
+                      .reflects = images.padding_mode == "reflect",
+                      .alternating_flip = alternating}};
 }
 
 Flow<Step> wire_cifar(Graph& graph, const Run& run) {
@@ -56,21 +64,29 @@ Flow<Step> wire_cifar(Graph& graph, const Run& run) {
 /// A ResNet from --init gets this app's stem and trains on, but a ViT needs the size of its
 /// weights.
 std::string cifar_recipe(const std::string& model, bool has_init) {
+  if (model == "airbench") return model;
   if (!model.starts_with("vit")) return "";
   return has_init ? finetune_recipe_name : "vit";
 }
 
 void complete_cifar(TrainOptions& options, DeviceKind /*kind*/, const ModelDescription& saved) {
   complete_image_model(options, saved, has_small_images);
+  if (options.recipe == "airbench" && options.model != "airbench") {
+    throw InputError("--recipe airbench is made for its own network, not for a " + options.model);
+  }
   if (options.optimizer == "sgd" && !options.weight_decay) options.weight_decay = 2e-2;
   ImageOptions& images = options.images;
   if (!images.image_size) images.image_size = 32;
   if (!images.eval_size) images.eval_size = images.image_size;
   if (!images.eval_resize) images.eval_resize = images.eval_size;
 
+  // The recipe's own choice gives way to what needs the samples on the host.
   const auto refuse = [&](bool is_so, const std::string& reason) {
-    if (options.data_on_device && is_so) throw InputError("--data-on-device " + reason);
+    if (!options.data_on_device || !is_so) return;
+    if (options.recipe != "airbench") throw InputError("--data-on-device " + reason);
+    options.data_on_device = false;
   };
+  if (options.recipe == "airbench" && !extensions_of(options).empty()) options.data_on_device = false;
   refuse(images.augment.value_or("none") != "none",
          "can crop, flip and erase, but no more; add --augment none");
   refuse(images.eval_size != images.image_size || images.eval_resize != images.image_size,
@@ -93,6 +109,7 @@ std::filesystem::path download_cifar() {
 Options cifar_options(TrainOptions& options) {
   const Options own{
       {&options.images.crop_padding, "--crop-padding", "N", "Around the random crop", {0, 8192}},
+      {&options.images.padding_mode, "--padding-mode", "constant|reflect", "Of that crop"},
       data_on_device_option(options)};
   return joined({image_model_flags(options), joined({image_options(options.images), own}, "Images"),
                  joined({image_file_options(options.source),
@@ -126,14 +143,17 @@ App cifar_app() {
     return describe_image_model(options, has_small_images);
   };
   const auto eval_batch = [](const Devices& devices, std::int64_t micro_batch) {
-    return micro_batch > 0 ? 2 * micro_batch : 256 * count_in_all(devices);
+    const std::int64_t usual = 256 * count_in_all(devices);
+    if (micro_batch == 0) return usual;
+    // Larger ones are no faster on a CPU.
+    return devices[0]->kind() == DeviceKind::cpu ? std::min(2 * micro_batch, usual) : 2 * micro_batch;
   };
   TrainOptions completed = adam;
   complete_cifar(completed, DeviceKind::cpu, {});
   return {.name = "cifar",
-          .about = "A ResNet or a ViT on CIFAR-10, CIFAR-100 or other small images",
-          .example = "--epochs 24 --devices cuda:0,1",
-          .recipes = {adam, finetuning_recipe(adam), vit_recipe(adam, "vit-tiny")},
+          .about = "A convolutional network or a ViT on CIFAR-10, CIFAR-100 or other small images",
+          .example = "--recipe airbench",
+          .recipes = {adam, airbench_recipe(), finetuning_recipe(adam), vit_recipe(adam, "vit-tiny")},
           .options = cifar_options,
           .data = image_source({download_cifar, describe}),
           .wire = wire_cifar,

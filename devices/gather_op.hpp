@@ -12,10 +12,12 @@ struct Pick {
 
   std::uint64_t key = 0;
   std::int32_t sample = 0;
-  /// The sample's pixel that lands in the first row and column. What lies outside it is zeros.
+  /// The sample's pixel that lands in the first row and column.
   std::int32_t top = 0, left = 0;
   /// If not 0, the columns are then reversed.
-  std::int32_t is_flipped = 0;
+  std::int16_t is_flipped = 0;
+  /// If not 0, the sample is mirrored about its outermost pixels, once. Else zeros lie around it.
+  std::int16_t reflects = 0;
 
   constexpr bool is_plain() const { return top == 0 && left == 0 && is_flipped == 0; }
 
@@ -24,6 +26,10 @@ struct Pick {
                                    std::int64_t width) const {
     row += top;
     column = left + (is_flipped != 0 ? width - 1 - column : column);
+    if (reflects != 0) {
+      row = row < 0 ? -row : (row < height ? row : (2 * (height - 1)) - row);
+      column = column < 0 ? -column : (column < width ? column : (2 * (width - 1)) - column);
+    }
     return row < 0 || row >= height || column < 0 || column >= width ? -1 : (row * width) + column;
   }
 };

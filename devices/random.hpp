@@ -47,7 +47,8 @@ enum class RandomUse : std::uint8_t {
   sample = 3,
   split = 4,
   data = 5,
-  mixing = 6
+  mixing = 6,
+  flip = 7
 };
 
 constexpr Random random_for(std::uint64_t seed, RandomUse use) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include <millrace/datasets/memory_claim.hpp>
 #include <millrace/devices/random.hpp>
@@ -17,10 +18,12 @@ Samples<Image> DecodeAugment::operator()(Samples<Record> records) const {
 
 std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& records,
                                                          detail::MemoryQuota& quota) const {
-  const int dataset = records.header.share.ticket.dataset;
+  const Ticket& ticket = records.header.share.ticket;
+  const int dataset = ticket.dataset;
   const Random epoch(records.header.share.random_key);
-  const auto& transforms =
-      records.header.share.ticket.phase == Phase::train ? training : evaluation;
+  const bool trains = ticket.phase == Phase::train;
+  const std::int64_t epoch_number = ticket.epoch;
+  const auto& transforms = trains ? training : evaluation;
   const auto decode = [&](std::int64_t id, const Record& record) {
     Random random = epoch.fork(id).fork(detail::transforms_site);
     try {
@@ -40,6 +43,9 @@ std::optional<Samples<Image>> DecodeAugment::work_within(Samples<Record>& record
     Record& record = records.samples[place];
     if (record.name.empty() && record.channels == 0) record.name = "sample " + std::to_string(id);
     Image image = decode(id, record);
+    if (trains && alternating_flip && alternating_flip->mirrors(id, epoch_number)) {
+      image = flip(std::move(image));
+    }
     detail::warn_if_over_budget(quota, id, record.name);
     record = {};
     return image;

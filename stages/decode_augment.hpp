@@ -7,6 +7,7 @@
 #include <millrace/datasets/transforms.hpp>
 #include <millrace/pipeline/detail/memory_quota.hpp>
 #include <millrace/pipeline/stage.hpp>
+#include <millrace/stages/alternating_flip.hpp>
 #include <millrace/stages/bad_samples.hpp>
 #include <millrace/stages/image_cache.hpp>
 #include <millrace/stages/sample.hpp>
@@ -27,6 +28,8 @@ struct DecodeAugment {
   /// Is asked for the raw pixels of a sample that was refused, by its index, before that counts as
   /// bad. It may have none either.
   std::function<std::optional<Record>(std::int64_t)> other_decoder;
+  /// After the `training` transforms.
+  std::optional<AlternatingFlip> alternating_flip;
 
   StageOptions options() const { return {.concurrency = all_threads, .find_cures = find_cures}; }
   Samples<Image> operator()(Samples<Record> records) const;

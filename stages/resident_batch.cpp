@@ -71,6 +71,9 @@ ResidentBatcher::ResidentBatcher(Devices devices, const BatchShape& shape,
   if (const Shape& input = state_->shape.input; input.rank() != 3 || input[0] != input[1]) {
     throw InputError("only square images can be cropped on a device, not " + to_string(input));
   }
+  if (augmentation->reflects && augmentation->padding >= state_->shape.input[0]) {
+    throw InputError("on a device, reflected padding must be less than the image's side");
+  }
   if (!(augmentation->flip >= 0 && augmentation->flip <= 1)) {
     throw InputError("the probability of a flip must be from 0 to 1");
   }
@@ -123,7 +126,10 @@ Pick ResidentBatcher::State::pick(const Share& share, std::int64_t index) const 
   const Box box = detail::box_of(RandomCrop{side, augmentation->padding}, {side, side}, random);
   result.top = box.top;
   result.left = box.left;
-  result.is_flipped = random.uniform() < augmentation->flip ? 1 : 0;
+  const auto& alternating = augmentation->alternating_flip;
+  const bool alternates = alternating && alternating->mirrors(index, share.ticket.epoch);
+  result.is_flipped = (random.uniform() < augmentation->flip) != alternates ? 1 : 0;
+  result.reflects = augmentation->reflects ? 1 : 0;
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <millrace/datasets/dataset.hpp>
+#include <millrace/stages/alternating_flip.hpp>
 #include <millrace/stages/batch.hpp>
 
 namespace millrace {
@@ -16,6 +17,9 @@ namespace millrace {
 struct CropAndFlip {
   int padding = 0;
   double flip = 0;
+  /// `PaddingMode::reflect`, in place of black. The padding must then be less than the side.
+  bool reflects = false;
+  std::optional<AlternatingFlip> alternating_flip;
 };
 
 /// The `batch` stage for data that fits each device's memory. It follows `sample` directly, and

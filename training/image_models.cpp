@@ -1,7 +1,11 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include <millrace/base/error.hpp>
+#include <millrace/models/views.hpp>
+#include <millrace/training/detail/assembly.hpp>
 #include <millrace/training/image_models.hpp>
 #include <millrace/training/images.hpp>
 #include <millrace/training/images/model_family.hpp>
@@ -49,6 +53,16 @@ void adjust_for_finetuning(Training& training, const std::string& head) {
 
 }  // namespace
 
+void detail::refuse_vit_options(const TrainOptions& options, const std::string& network) {
+  const LanguageOptions& sizes = options.language;
+  for (const auto& [is_given, flag] : {std::pair{sizes.layers.has_value(), "--layers"},
+                                       {sizes.heads.has_value(), "--heads"},
+                                       {options.images.patch_size.has_value(), "--patch-size"},
+                                       {sizes.recompute, "--recompute"}}) {
+    if (is_given) throw InputError(fmt::format("{} is for a ViT, and this is {}", flag, network));
+  }
+}
+
 Json detail::described_input(const ImageOptions& images) {
   if (!images.eval_size || !images.eval_resize)
     throw Error("an image app must set `images.eval_size` and `images.eval_resize`");
@@ -58,6 +72,7 @@ Json detail::described_input(const ImageOptions& images) {
              {"eval_resize", *images.eval_resize}};
   if (images.interpolation == "bicubic") input["interpolation"] = "bicubic";
   if (images.crop_mode == "squash") input["crop_mode"] = "squash";
+  if (images.views.value_or("1") != "1") input["views"] = std::stoi(images.views.value_or("1"));
   return input;
 }
 
@@ -81,15 +96,16 @@ ImageInput detail::input_of(const Json& model, const TrainOptions& options) {
 Options image_model_flags(TrainOptions& options) {
   LanguageOptions& sizes = options.language;
   return joined({{
-      {&options.model, "--model", "resnet18|resnet34|resnet50|resnet101|resnet152|vit-tiny|vit-small|vit-base|vit-large",
+      {&options.model, "--model", "resnet18|resnet34|resnet50|resnet101|resnet152|vit-tiny|vit-small|vit-base|vit-large|airbench",
        "The network"},
-      {&options.width, "--width", "N", "The channels of a ResNet's first stage, or a ViT's width", {1, 1024}},
+      {&options.width, "--width", "N", "The channels of the first stage, or a ViT's width", {1, 1024}},
       {&options.images.stem_pool, "--stem-pool", "yes|no", "Whether a max-pool follows a ResNet's stem", inference_too},
       {&sizes.layers, "--layers", "N", "A ViT's blocks", {1, 1024}},
       {&sizes.heads, "--heads", "N", "A ViT's attention heads", {.least = 1, .most = 1024, .for_inference = true}},
       {&options.images.patch_size, "--patch-size", "N", "A ViT's; 16, or 8 under 128 pixels, or 4 under 64", {1, 1024}},
       {&sizes.recompute, "--recompute", "", "Run a ViT's blocks again in backward, to save memory", no_effect},
-      dropout_option(options, "Before a ResNet's head, or throughout a ViT")},
+      {&options.images.views, "--views", "1|2|6", "Score a saved model on so many mirrored and shifted views", inference_too},
+      dropout_option(options, "Before the head, or throughout a ViT")},
       classifier_options(options)}, "Model");
 }
 // clang-format on
@@ -103,7 +119,7 @@ void complete_image_model(TrainOptions& options, const ModelDescription& weights
   const detail::ModelFamily& family = detail::family_of_model(saved);
   // Only fine-tuning takes a ResNet's depth from its weights.
   const bool follows = !options.given.contains("model") &&
-                       (options.recipe == finetune_recipe_name || &family == &detail::vit_family());
+                       (options.recipe == finetune_recipe_name || &family != &detail::resnet_family());
   if (!follows && &family != &detail::family_named(options.model)) {
     throw InputError("the weights are not of a " + options.model + "; try --model " +
                      family.name_of(saved));
@@ -122,9 +138,12 @@ Objective image_objective(const Run& run) {
   const TrainOptions& options = run.options();
   const Json& model = json_of(run.model());
   const detail::ModelFamily& family = detail::family_of_model(model);
-  Objective objective{.model = family.build(model, options),
-                      .loss = CrossEntropy{static_cast<float>(options.label_smoothing)},
-                      .groups = family.groups()};
+  Objective objective = family.objective(run);
+  objective.loss = CrossEntropy{static_cast<float>(options.label_smoothing)};
+  // Between epochs, one view serves.
+  if (!run.state().data.train) {
+    objective.model = with_views(std::move(objective.model), model.value("views", 1));
+  }
   if (options.schedule == "cosine" && !options.warmup) {
     objective.schedule = [floor = options.min_lr, by_step = options.schedule_unit == "step"](
                              double rate, const Progress& progress) {

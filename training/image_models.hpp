@@ -1,4 +1,4 @@
-// For an app that trains a ResNet or a ViT. `small_images` are such as CIFAR's: a ResNet then has a
+// For an app that trains a ResNet, a ViT or airbench's network. `small_images` are such as CIFAR's: a ResNet then has a
 // 3x3 stem, unless it is fine-tuned from weights with another.
 #pragma once
 
@@ -39,6 +39,9 @@ std::shared_ptr<const detail::WeightFormat> image_weights(const TrainOptions& re
 /// The recipe "vit": `usual`'s input with AdamW, a warm-up and clipping, to train a ViT from
 /// scratch.
 TrainOptions vit_recipe(TrainOptions usual, std::string model);
+
+/// The recipe "airbench", for CIFAR-10: 94% in eight epochs.
+TrainOptions airbench_recipe();
 
 // Fine-tuning: first the head alone, then all layers at a small learning rate.
 

@@ -38,7 +38,9 @@ Options image_options(ImageOptions& images) {
        {.least = 1, .most = most_side, .for_inference = true, .part_of = "eval-size"}},
       {&images.crop_mode, "--crop-mode", "center|squash", "With squash, that is the length of both sides", inference_too},
       {&images.interpolation, "--interpolation", "bilinear|bicubic", "Of resizing", inference_too},
-      {&images.flip, "--flip", "P", "The chance of a mirror image", {0, 1}},
+      {&images.flip, "--flip", "P", "The chance of a mirror image",
+       {.least = 0, .most = 1, .part_of = "flip-mode", .only_with = "random"}},
+      {&images.flip_mode, "--flip-mode", "random|alternate", "With alternate, each image is mirrored in every other epoch"},
       {&images.augment, "--augment", "none|auto|trivial", "AutoAugment or TrivialAugmentWide"},
       {&images.erase, "--erase", "P", "The chance of random erasing", {0, 1}},
       {&images.mixup, "--mixup", "X", "Blend pairs of images, with a weight from Beta(X, X); 0 for never", {0, 1e6}},
@@ -59,10 +61,15 @@ Interpolation interpolation_of(const ImageOptions& images) {
 std::vector<Transform> with_augmentation(std::vector<Transform> transforms,
                                          const ImageOptions& images, AutoAugment::Policy policy,
                                          Interpolation interpolation) {
-  transforms.emplace_back(Flip{images.flip.value_or(0)});
+  if (images.flip_mode != "alternate") transforms.emplace_back(Flip{images.flip.value_or(0)});
   if (images.augment == "auto") transforms.emplace_back(AutoAugment{policy, interpolation});
   if (images.augment == "trivial") transforms.emplace_back(TrivialAugmentWide{interpolation});
   return transforms;
+}
+
+std::optional<AlternatingFlip> alternating_flip(const TrainOptions& options) {
+  if (options.images.flip_mode != "alternate") return std::nullopt;
+  return AlternatingFlip{options.seed};
 }
 
 DecodeAugment decode_augment(const Run& run, std::vector<Transform> training,
@@ -75,7 +82,8 @@ DecodeAugment decode_augment(const Run& run, std::vector<Transform> training,
       .evaluation = std::move(evaluation),
       .decoding = images.fast_decode ? Decoding::fast : Decoding::exact,
       .bad_samples = run.bad_samples(),
-      .cache = run.state().cache.value_or(cached > 0 ? ImageCache(cached) : ImageCache())};
+      .cache = run.state().cache.value_or(cached > 0 ? ImageCache(cached) : ImageCache()),
+      .alternating_flip = alternating_flip(run.options())};
   decode.find_cures = detail::image_cures(run.state(), decode.training);
   return decode;
 }

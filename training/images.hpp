@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include <millrace/datasets/transforms.hpp>
@@ -36,6 +37,9 @@ Interpolation interpolation_of(const ImageOptions& images);
 std::vector<Transform> with_augmentation(std::vector<Transform> transforms,
                                          const ImageOptions& images, AutoAugment::Policy policy,
                                          Interpolation interpolation);
+
+/// Set if --flip-mode is alternate. `with_augmentation` then adds no flip, and `decode_augment` does.
+std::optional<AlternatingFlip> alternating_flip(const TrainOptions& options);
 
 /// The `decode` stage with the run's --cache, --fast-decode and --on-bad-sample, and extensions'
 /// transforms. Give its `bad_samples` and `cache` to the `Reader` too.

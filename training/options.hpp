@@ -63,6 +63,8 @@ struct ImageOptions {
   std::optional<double> mixup, cutmix;
   std::optional<std::int64_t> aug_repeats;
   std::optional<double> norm_weight_decay;
+  std::string flip_mode = "random";
+  std::optional<std::string> padding_mode, views;
 };
 
 /// How text is read. The encoding is also that of tables and label files.
@@ -165,6 +167,8 @@ struct TrainOptions {
   std::string precision = "auto";
   /// What "auto" means on a GPU; bf16 becomes fp16 on one that lacks it. It has no flag.
   std::string gpu_precision = "fp32";
+  /// The same on a CPU that multiplies bf16 natively. Any other takes fp32. It has no flag.
+  std::string cpu_precision = "fp32";
   bool sync_bn = false;
   bool deterministic = false;
   std::string reduce_precision = "fp32";

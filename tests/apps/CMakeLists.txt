@@ -20,7 +20,7 @@ millrace_test(shard_runs_test SOURCES shards_test.cpp
             millrace_dataset_helpers)
 
 millrace_test(program_test HAS_FULL PARTS 6
-  SOURCES average_test.cpp image_input_test.cpp mnist_test.cpp regression_test.cpp resnet_test.cpp
+  SOURCES airbench_test.cpp average_test.cpp image_input_test.cpp mnist_test.cpp regression_test.cpp resnet_test.cpp
           resume_test.cpp usage_test.cpp
   LIBRARIES millrace_test_program millrace_fixtures millrace_loopback_server)
 if(MILLRACE_HAS_CUDA)

@@ -156,6 +156,11 @@ TEST_CASE_METHOD(Forecasts, "CPU replicas allocate what was forecast") {
       "gpt2 -d short.txt --recompute --precision bf16 --optimizer rmsprop --devices cpu:2"));
 }
 
+TEST_CASE_METHOD(Forecasts, "airbench allocates what was forecast, also with fused pools") {
+  add_photos(128);
+  check_on_cpu("cifar -d photos --recipe airbench --width 16 -b 128 --precision bf16 --devices cpu");
+}
+
 TEST_CASE_METHOD(Forecasts, "mocked GPUs allocate what was forecast") {
   add_photos(128);
   check_on_mocks(GENERATE(

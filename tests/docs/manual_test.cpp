@@ -87,6 +87,11 @@ TEST_CASE("the manual's transformer block has the right gradients") {
   CHECK(report.passed());
 }
 
+TEST_CASE("the manual's airbench is sound") {
+#include "airbench_training.inc"
+  CHECK_NOTHROW(training.check());
+}
+
 TEST_CASE("the manual's ViT is sound") {
 #include "vit_training.inc"
   CHECK_NOTHROW(training.check());

@@ -3,7 +3,7 @@ add_library(millrace_graph_rig OBJECT convnets.cpp rig.cpp)
 target_link_libraries(millrace_graph_rig PUBLIC millrace_fixtures millrace_test_support)
 millrace_share_precompiled(millrace_test_support millrace_graph_rig)
 target_sources(millrace_device_tests PRIVATE
-  muon_steps_test.cpp
+  airbench_test.cpp muon_steps_test.cpp
   convnet_test.cpp overlap_test.cpp precision_test.cpp prefetch_test.cpp replay_test.cpp
   report_test.cpp training_test.cpp named_batch_test.cpp targets_test.cpp mixing_test.cpp
   average_test.cpp)

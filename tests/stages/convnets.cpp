@@ -1,6 +1,7 @@
 #include "stages/convnets.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/resnet.hpp>
@@ -56,11 +57,15 @@ Weights first_weights(const Parameters& parameters, std::uint64_t seed) {
 
 Experiment recorded_convnet(const std::string& name) {
   const Fixture recorded = Fixture("convnets")["cases"][name];
+  return recorded_convnet(recorded, model_of(recorded));
+}
+
+Experiment recorded_convnet(const Fixture& recorded, Model model) {
   const auto rows = static_cast<std::int64_t>(recorded["rows"].number());
   const auto sides = recorded["image"].values_as<std::int64_t>();
   const Shape image{sides[0], sides[1], 3};
 
-  Training training{.model = model_of(recorded),
+  Training training{.model = std::move(model),
                     .loss = CrossEntropy{0.05F},
                     .optimizer = Sgd{.lr = 0.002, .momentum = 0.9, .weight_decay = 0.02},
                     .clip_norm = recorded.number_or("clip_norm", 0),

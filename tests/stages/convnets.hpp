@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "fixtures/fixture.hpp"
 #include "stages/rig.hpp"
 
 namespace millrace::testing {
@@ -9,6 +10,8 @@ namespace millrace::testing {
 /// A case of the "convnets" fixture, as convnet_cases.py runs it: each of ten epochs is one step.
 /// Replicas share their statistics.
 Experiment recorded_convnet(const std::string& name);
+/// The same images and first weights, for another model.
+Experiment recorded_convnet(const Fixture& recorded, Model model);
 
 /// What that script keeps of each tensor.
 std::vector<double> digests_of(const Weights& weights);

@@ -63,11 +63,12 @@ void announce_run(const Run::State& run, const std::string& title) {
     notice(fmt::format("The average of the weights will span about the last {:.0f} of {} steps.",
                        ema->memory({.total_steps = steps, .total_epochs = options.epochs}), steps));
   }
-  if (devices[0]->kind() == DeviceKind::cpu && options.precision != "fp32") {
+  const bool gains = cpu_multiplies_bf16() && options.precision == options.cpu_precision;
+  if (devices[0]->kind() == DeviceKind::cpu && options.precision != "fp32" && !gains) {
     notice(options.precision == "tf32"
                ? "A CPU has no tf32, and computes in fp32."
                : "On a CPU, " + options.precision +
-                     " gives the same rounding as on a GPU, but is no faster than fp32.");
+                     " gives the same rounding as on a GPU, but is seldom faster than fp32.");
   }
   if (monitor.metric.empty() && options.monitor != "none") {
     notice("With no validation there is no " + options.monitor + ", so no epoch becomes best.h5.");

@@ -38,6 +38,7 @@ void settle_input(SavedModel& saved, const TrainOptions& options) {
     unsupported.erase("--eval-resize");
   }
   if (options.images.crop_mode) model["crop_mode"] = *options.images.crop_mode;
+  if (options.images.views) model["views"] = std::stoi(*options.images.views);
   if (unsupported.empty()) return;
   refuse(saved.file, "{}; to use it all the same, pass {}", unsupported.front().get<std::string>(),
          unsupported.begin().key());

@@ -1,13 +1,14 @@
 #pragma once
 
-// What ResNets and ViTs do differently in an image app. The keys of their descriptions are part of
-// the checkpoint format. Those of the input are the same for both: "mean", "deviation", "eval_size"
-// and "eval_resize", and where they are not the usual, "interpolation" and "crop_mode".
+// What the kinds of network do differently in an image app. The keys of their descriptions are part of
+// the checkpoint format. Those of the input are the same for all: "mean", "deviation", "eval_size"
+// and "eval_resize", and where they are not the usual, "interpolation", "crop_mode" and "views".
 
 #include <string>
 #include <vector>
 
 #include <millrace/training/images/model_config.hpp>
+#include <millrace/training/run.hpp>
 
 namespace millrace::detail {
 
@@ -29,7 +30,10 @@ class ModelFamily {
   virtual Json describe(const TrainOptions& options, bool small_images) const = 0;
   /// `options` give what a description leaves out, such as the dropout.
   virtual Model build(const Json& model, const TrainOptions& options = {}) const = 0;
-  virtual std::vector<ParameterGroup> groups() const { return {}; }
+  /// The model for a run, with its groups and whatever else it needs of training.
+  virtual Objective objective(const Run& run) const {
+    return {.model = build(json_of(run.model()), run.options())};
+  }
 
   // Saved weights.
 
@@ -42,8 +46,8 @@ class ModelFamily {
   virtual bool is_for_small_images(const Json& model) const = 0;
   /// For --init: fits the `weights` of `saved` to `model`. Adds the patterns of those that may be
   /// left out to `replaceable`, and returns lines for the report.
-  virtual std::string adapt(const SavedModel& saved, const Json& model, Weights& weights,
-                            std::vector<std::string>& replaceable) const = 0;
+  virtual std::string adapt(const SavedModel& /*saved*/, const Json& /*model*/, Weights& /*weights*/,
+                            std::vector<std::string>& /*replaceable*/) const { return ""; }
   /// For `eval` and `predict`, once the input is settled.
   virtual void amend(SavedModel& saved, const TrainOptions& options) const = 0;
   /// Returns false if it has no form for a folder.
@@ -55,15 +59,20 @@ class ModelFamily {
 
 const ModelFamily& resnet_family();
 const ModelFamily& vit_family();
+const ModelFamily& airbench_family();
 
 /// By a value of --model.
 inline const ModelFamily& family_named(const std::string& name) {
+  if (name == "airbench") return airbench_family();
   return name.starts_with("vit") ? vit_family() : resnet_family();
 }
 /// A ResNet's description has no "family".
 inline const ModelFamily& family_of_model(const Json& model) {
   return family_named(model.value("family", ""));
 }
+
+/// Throws `InputError` for an option that only a ViT has.
+void refuse_vit_options(const TrainOptions& options, const std::string& network = "a ResNet");
 
 /// The keys of the input. Both sizes of evaluation must be set.
 Json described_input(const ImageOptions& images);

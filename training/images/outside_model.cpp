@@ -43,6 +43,7 @@ SavedModel load_outside_model(const std::filesystem::path& file, const WeightFil
                     excerpt(content.skipped[0])));
   }
   const ModelFamily& family = config                             ? *config->family
+                              : content.weights.contains("whiten.weight") ? airbench_family()
                               : has_class_token(content.weights) ? vit_family()
                                                                  : resnet_family();
   SavedModel saved{file, {family.with_own_names(content.weights)}};

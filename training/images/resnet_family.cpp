@@ -23,16 +23,6 @@ void expect_known_stem(const SavedModel& saved, bool is_given) {
                    "--stem-pool no if it was removed, as is usual for CIFAR, or --stem-pool yes");
 }
 
-void refuse_vit_options(const TrainOptions& options) {
-  const LanguageOptions& sizes = options.language;
-  for (const auto& [is_given, flag] : {std::pair{sizes.layers.has_value(), "--layers"},
-                                       {sizes.heads.has_value(), "--heads"},
-                                       {options.images.patch_size.has_value(), "--patch-size"},
-                                       {sizes.recompute, "--recompute"}}) {
-    if (is_given) throw InputError(fmt::format("{} is for a ViT, and this is a ResNet", flag));
-  }
-}
-
 int timm_depth(const ConfigFile& config) {
   std::string name = timm_architecture(config);
   std::erase(name, '-');

@@ -158,8 +158,9 @@ class VitFamily final : public ModelFamily {
     return vit(network);
   }
 
-  std::vector<ParameterGroup> groups() const override {
-    return {{.patterns = {"*.bias", "*norm*", "cls_token", "pos_embed"}, .weight_decay = 0.0}};
+  Objective objective(const Run& run) const override {
+    return {.model = build(json_of(run.model()), run.options()),
+            .groups = {{.patterns = {"*.bias", "*norm*", "cls_token", "pos_embed"}, .weight_decay = 0.0}}};
   }
 
   ModelConfig read_config(const ConfigFile& config, const FindFile& beside) const override {

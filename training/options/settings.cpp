@@ -105,7 +105,9 @@ TrainOptions resolved(const App& app, TrainOptions options, const Devices& devic
   if (app.complete) app.complete(options, devices[0]->kind(), saved);
   options.lr = options.lr.value_or(defaults.lr.value_or(0));
   if (options.precision == "auto") {
-    options.precision = devices[0]->kind() == DeviceKind::cpu ? "fp32" : defaults.gpu_precision;
+    options.precision = devices[0]->kind() != DeviceKind::cpu ? defaults.gpu_precision
+                        : cpu_multiplies_bf16()               ? defaults.cpu_precision
+                                                              : "fp32";
     const auto has_bf16 = [](const auto& device) { return device->supports(DType::bf16); };
     if (options.precision == "bf16" && !std::ranges::all_of(devices, has_bf16)) {
       options.precision = "fp16";

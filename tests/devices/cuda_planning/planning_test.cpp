@@ -13,6 +13,7 @@
 #include <fmt/format.h>
 
 #include <millrace/devices/cuda/cudnn/engines.hpp>
+#include <millrace/models/airbench.hpp>
 #include <millrace/models/image_layers.hpp>
 #include <millrace/models/resnet.hpp>
 
@@ -116,6 +117,17 @@ TEST_CASE("cuDNN plans a step of ResNet-18") {
   const auto is_folded = [](const Problem& problem) { return problem.window == ops::Window{4, 1}; };
   CHECK(std::ranges::count_if(recording.problems, is_folded) ==
         (precision.type == DType::f32 ? 0 : 2));
+  check_plans(gpu, precision, recording);
+}
+
+TEST_CASE("cuDNN plans a step of airbench, and its final evaluation") {
+  const Card gpu = chosen_card();
+  const Precision precision = GENERATE_COPY(gpu.usual_type() == DType::f16 ? fp16 : bf16, fp32);
+  const bool trains = precision.type != DType::f32;
+  Recording recording;
+  record_pass(airbench({}), {trains ? 2000 : 4000, 32, 32, 3}, precision.type, {}, trains, recording);
+  // The third group's first convolution is like the one before it, and the images get no gradient.
+  CHECK(recording.problems.size() == (trains ? (3 * 6) - 1 : 6));
   check_plans(gpu, precision, recording);
 }
 
