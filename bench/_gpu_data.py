@@ -68,13 +68,15 @@ def link_into_classes(folder: Path, images: list[Path], count: int, classes: int
         link.symlink_to(image)
 
 
-def write_cifar(folder: Path, count: int) -> None:
+def write_cifar(folder: Path, count: int, held_out: int = 0) -> None:
     noise = random.Random(0)
     pictures = [picture(noise, 32, 32) for _ in range(min(count, 512))]
     planes = [rgb[0::3] + rgb[1::3] + rgb[2::3] for rgb in pictures]
     records = [bytes([i % 10]) + planes[i % len(planes)] for i in range(count)]
     folder.mkdir()
     (folder / "data_batch_1.bin").write_bytes(b"".join(records))
+    if held_out:
+        (folder / "test_batch.bin").write_bytes(b"".join(records[:held_out]))
 
 
 def write_tokens(folder: Path, app: App, count: int) -> None:

@@ -4,18 +4,22 @@ import math
 import shutil
 import statistics
 import sys
+import time
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from _gpu_agree import compare_before_timing
+from _gpu_agree import compare_before_timing, forget_run
 from _gpu_apps import App, devices, with_dropout
 from _gpu_commands import FAILED, NO_TIME, Ended, Failure
+from _gpu_data import write_cifar
 from _gpu_results import Row
 from _gpu_session import Session
 from _launchers import under_torchrun
 from _turns import cores, millrace, on_cores, peer
 
 SAVES = 3
+LEAST_AIRBENCH_ACCURACY = 0.936
 # For `sim:8` where `time` has no rate: about what a step should take on an H100.
 ASSUMED_STEP_MS = {"imagenet": 28, "cifar": 3}
 
@@ -85,6 +89,30 @@ def time_saves(session: Session, app: App, row: Row) -> None:
     row.text += f" and costs training {max(lost, 0):.2f} s"
 
 
+def time_airbench(session: Session, row: Row) -> None:
+    """The whole process, with its loading, planning, evaluations and saves."""
+    given, scratch = session.given, session.commands.scratch
+    data = Path(given.cifar or scratch / "airbench").resolve()
+    if not given.cifar:
+        write_cifar(data, *((10, 1) if given.tiny else (50_000, 10_000)))
+    options: list[object] = ["train", "cifar", "--recipe", "airbench", "--data", data]
+    options += ["--width", 4, "--image-size", 12, "--epochs", 1] if given.tiny else []
+    options += ["--precision", given.precision, "--devices", devices(1), "--out", scratch / "run"]
+    forget_run(session)
+    began = time.monotonic()
+    ended = session.run_app(row, options)
+    took = time.monotonic() - began
+    summary = row.facts["summary"] = ended.json()
+    row.text = f"{took:.1f} s in all, at {summary['samples_per_second'] or 0:,.0f} samples/s"
+    if not given.cifar:
+        row.text += f", on generated images; --cifar gives the accuracy{ended.fallbacks()}"
+        return
+    accuracy = (summary["test"] or summary["val"])["accuracy"]
+    row.text += f", accuracy {accuracy:.2%}{ended.fallbacks()}"
+    if accuracy < LEAST_AIRBENCH_ACCURACY:
+        raise Failure(FAILED, f"{row.text}; it should reach {LEAST_AIRBENCH_ACCURACY:.1%}")
+
+
 def time_millrace(session: Session) -> None:
     apps, cards = session.apps(), session.cards()
 
@@ -96,6 +124,8 @@ def time_millrace(session: Session) -> None:
 
     for count in sorted({1, cards}):
         time_on(count, apps)
+    if "cifar" in session.given.apps:
+        session.attempt(Row("time", "airbench from a cold start"), partial(time_airbench, session))
     time_on(1, with_dropout(apps))
     for app in apps:
         if app.size:

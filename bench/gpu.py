@@ -51,6 +51,7 @@ def arguments() -> argparse.Namespace:
     add("--cards", type=at_least(1), help="use the first so many; by default all")
     add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto")
     add("--images", help="ImageNet's folder; else generated JPEG files")
+    add("--cifar", help="all of CIFAR-10, for airbench's accuracy; else generated images")
     add("--scratch", help="a folder in which to save, and to leave the generated data")
     add("--python", help="one with PyTorch for CUDA")
     add("--modes", nargs="+", choices=PEER_MODES, default=PEER_MODES)

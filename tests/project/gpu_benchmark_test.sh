@@ -23,6 +23,7 @@ case_a_sound_machine_agrees_and_is_timed() {
   done
   expect_within "$(row "cifar resnet18, batch 1 x 4")" "losses agree"
   expect_within "$(row "cifar resnet18, batch 1 x 4, saving")" "one takes"
+  expect_within "$(row "airbench from a cold start")" "s in all"
   expect_within "$(<out/report.md)" "These are not GPU figures"
   expect_equal "$(bench agree --apps cifar --resume | grep -c '^ok' || true)" 0
 }
