@@ -1,5 +1,8 @@
 // --ema, --mixup, --cutmix and the recipe that has them all, through the program.
 
+#include <algorithm>
+#include <cmath>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -141,6 +144,14 @@ TEST_CASE_METHOD(Averaged, "data on the device is mixed and repeated as any othe
   millrace_.train(run + " --aug-repeats 2", "unmixed");
   CHECK(millrace_.losses("host") == millrace_.losses("device"));
   CHECK(millrace_.losses("host") != millrace_.losses("unmixed"));
+}
+
+TEST_CASE_METHOD(Averaged, "a preview shows the mixing and the repeats") {
+  const std::string preview = "preview cifar -d photos --count 6 --aug-repeats 2 --json --to ";
+  const Json labels = millrace_(preview + "plain.png").json()["labels"];
+  for (std::size_t i = 0; i < 3; ++i) CHECK(labels[i] == labels[i + 3]);
+  CHECK(millrace_(preview + "mixed.png --mixup 1").json()["labels"] == labels);
+  CHECK(millrace_.text_of("plain.png") != millrace_.text_of("mixed.png"));
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 // The average of the weights: its rule, and whole graphs on the test devices.
 
+#include <algorithm>
+#include <cmath>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 

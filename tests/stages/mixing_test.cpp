@@ -1,5 +1,8 @@
 // Mixup and cutmix: their draws, what a draw does, and whole graphs on the test devices.
 
+#include <algorithm>
+#include <cmath>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

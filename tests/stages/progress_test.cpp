@@ -37,6 +37,19 @@ TEST_CASE("away from a terminal, progress is plain lines") {
             epoch_line);
 }
 
+TEST_CASE("a long first step shows no loss before it has one") {
+  std::string shown;
+  ProgressDisplay display(
+      {"cpu:0"}, [&](const std::string& text) { shown += text; }, [] { return 0; });
+  display({.ticket = {.phase = Phase::train,
+                      .epoch = 1,
+                      .position = {1},
+                      .total_steps = 9,
+                      .total_epochs = 3},
+           .pace = {11}});
+  CHECK(shown == "epoch 1/3  step 1/9  starting  busy\n");
+}
+
 TEST_CASE("on a terminal, a bar that fits is drawn, and cleared for an epoch's line") {
   CHECK(shown_with(72) ==
         "\repoch 1/4 [====             ] loss 0.25  320/s  1:15 left  busy 96% 40%\x1b[K\r\x1b[K" +
