@@ -62,6 +62,14 @@ void fill(Workers& workers, const TensorView& output, const Body& body) {
                 [&](std::int64_t first, std::int64_t count) { fill(output, first, count, body); });
 }
 
+void run_gelu(Workers& workers, const TensorView& input, const TensorView& gradient,
+              const TensorView& result) {
+  workers.split(input.elements(), 1, [&](std::int64_t first, std::int64_t count) {
+    loops::gelu(input.slice(first, {count}), gradient ? gradient.slice(first, {count}) : gradient,
+                result.slice(first, {count}));
+  });
+}
+
 }  // namespace
 
 void Kernels::run(const ops::Zero& op) {
@@ -97,12 +105,16 @@ void Kernels::run(const ops::ReluGradient& op) {
 }
 
 void Kernels::run(const ops::Unary& op) {
+  if (op.function.kind == ops::UnaryFunction::gelu) return run_gelu(workers_, op.input, {}, op.output);
   fill(workers_, op.output, [&](Span& part, float* results) {
     loops::unary(op.function, part.read(op.input), part.count(), results);
   });
 }
 
 void Kernels::run(const ops::UnaryGradient& op) {
+  if (op.function.kind == ops::UnaryFunction::gelu) {
+    return run_gelu(workers_, op.saved, op.output_gradient, op.input_gradient);
+  }
   fill(workers_, op.input_gradient, [&](Span& part, float* results) {
     loops::unary_gradient(op.function, part.read(op.saved), part.read(op.output_gradient),
                           part.count(), results);

@@ -67,8 +67,6 @@ HWY_INLINE Vector value_of(const ops::UnaryFunction& function, Vector x) {
       return hn::Add(rectified(x), hn::Log1p(floats, exponential(hn::Neg(hn::Abs(x)))));
     case Kind::silu:
       return hn::Mul(x, sigmoid_of(x));
-    case Kind::gelu:
-      return exact_gelu(x);
     case Kind::sqrt:
       return hn::Sqrt(x);
     case Kind::rsqrt:
@@ -109,8 +107,6 @@ HWY_INLINE Vector gradient_of(const ops::UnaryFunction& function, Vector x, Vect
       return times(sigmoid_of(x));
     case Kind::silu:
       return times(silu_slope(x));
-    case Kind::gelu:
-      return times(exact_gelu_slope(x));
     case Kind::sqrt:
       return hn::Div(gradient, hn::Add(x, x));
     case Kind::rsqrt:
@@ -156,25 +152,26 @@ HWY_INLINE Vector value_of(ops::BinaryFunction function, Vector a, Vector b) {
 
 // The function is chosen anew for each vector, which a processor predicts.
 
-/// In a loop of its own, GELU's many constants stay in registers.
-template <class Loop>
-HWY_INLINE void with_gelu_apart(const ops::UnaryFunction& function, const Loop& loop) {
-  function.kind == ops::UnaryFunction::gelu ? loop({ops::UnaryFunction::gelu}) : loop(function);
-}
-
 void unary_run(ops::UnaryFunction function, const float* input, std::int64_t count, float* output) {
-  with_gelu_apart(function, [=](const ops::UnaryFunction& known) MILLRACE_INLINED {
-    for_pieces(count, [=](auto piece) MILLRACE_INLINED {
-      piece.store(value_of(known, piece.load(input)), output);
-    });
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
+    piece.store(value_of(function, piece.load(input)), output);
   });
 }
 
 void unary_gradient_run(ops::UnaryFunction function, const float* saved, const float* gradient,
                         std::int64_t count, float* result) {
-  with_gelu_apart(function, [=](const ops::UnaryFunction& known) MILLRACE_INLINED {
-    for_pieces(count, [=](auto piece) MILLRACE_INLINED {
-      piece.store(gradient_of(known, piece.load(saved), piece.load(gradient)), result);
+  for_pieces(count, [&](auto piece) MILLRACE_INLINED {
+    piece.store(gradient_of(function, piece.load(saved), piece.load(gradient)), result);
+  });
+}
+
+void gelu_run(const TensorView& input, const TensorView& gradient, const TensorView& result) {
+  with_type(input.type, [&]<class T>(T /*type*/) MILLRACE_INLINED {
+    for_pieces(input.elements(), [from = input.as<T>(), given = gradient.as<T>(),
+                                  to = result.as<T>()](auto piece) MILLRACE_INLINED {
+      const Vector x = piece.stream(from);
+      piece.write(
+          given == nullptr ? exact_gelu(x) : hn::Mul(exact_gelu_slope(x), piece.stream(given)), to);
     });
   });
 }
@@ -204,6 +201,7 @@ namespace millrace::cpu {
 
 HWY_EXPORT(unary_run);
 HWY_EXPORT(unary_gradient_run);
+HWY_EXPORT(gelu_run);
 HWY_EXPORT(binary_run);
 HWY_EXPORT(extreme_run);
 
@@ -215,6 +213,10 @@ void loops::unary(const ops::UnaryFunction& function, const float* input, std::i
 void loops::unary_gradient(const ops::UnaryFunction& function, const float* saved,
                            const float* gradient, std::int64_t count, float* result) {
   HWY_DYNAMIC_DISPATCH(unary_gradient_run)(function, saved, gradient, count, result);
+}
+
+void loops::gelu(const TensorView& input, const TensorView& gradient, const TensorView& result) {
+  HWY_DYNAMIC_DISPATCH(gelu_run)(input, gradient, result);
 }
 
 void loops::binary(ops::BinaryFunction function, const float* left, const float* right,

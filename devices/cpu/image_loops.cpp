@@ -127,7 +127,7 @@ HWY_INLINE void for_deviations(const Pixels p, const Body& body) {
     const std::int64_t at = pixel * p.channels;
     std::uint8_t* bits = p.mask != nullptr ? p.mask + (pixel * ((p.channels + 7) / 8)) : nullptr;
     for_pieces(p.channels, [&](auto piece) MILLRACE_INLINED {
-      body(piece, at, hn::Sub(piece.read(input + at), piece.load(p.centre)), bits);
+      body(piece, at, hn::Sub(piece.stream(input + at), piece.load(p.centre)), bits);
     });
   }
 }
@@ -154,13 +154,6 @@ HWY_INLINE Vector passed_by(const std::uint8_t* bits, Place piece, Vector values
   return hn::IfThenZeroElse(hn::RebindMask(floats, cut), values);
 }
 
-/// Calls `body` with a value of the type.
-template <class Body>
-HWY_INLINE void with_type(DType type, const Body& body) {
-  if (type == DType::f32) return body(0.0F);
-  type == DType::bf16 ? body(hwy::bfloat16_t{}) : body(hwy::float16_t{});
-}
-
 /// Without a gradient, the deviations stand in for it.
 void sum_products_run(const Pixels p, const void* gradient, float* sums) {
   float* products = sums + p.channels;
@@ -168,7 +161,7 @@ void sum_products_run(const Pixels p, const void* gradient, float* sums) {
   with_type(p.type, [=]<class T>(T /*type*/) MILLRACE_INLINED {
     const auto* given = static_cast<const T*>(gradient);
     for_deviations<T>(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
-      const Vector g = given != nullptr ? passed_by(bits, piece, piece.read(given + at)) : d;
+      const Vector g = given != nullptr ? passed_by(bits, piece, piece.stream(given + at)) : d;
       piece.store(hn::Add(g, piece.load(sums)), sums);
       piece.store(hn::MulAdd(g, d, piece.load(products)), products);
     });
@@ -181,7 +174,7 @@ void normalize_run(const Pixels p, const float* factor, const float* bias, const
     const auto* added = static_cast<const T*>(residual);
     for_deviations<T>(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
       Vector values = hn::MulAdd(d, piece.load(factor), piece.load(bias));
-      if (added != nullptr) values = hn::Add(values, piece.read(added + at));
+      if (added != nullptr) values = hn::Add(values, piece.stream(added + at));
       if (bits != nullptr) store_bits(hn::Le(values, hn::Zero(floats)), piece, bits);
       piece.write(relu ? rectified(values) : values, static_cast<T*>(output) + at);
     });
@@ -194,7 +187,7 @@ void normalize_gradient_run(const Pixels p, const void* gradient, const float* t
   const float* factor = slope + p.channels;
   with_type(p.type, [=]<class T>(T /*type*/) MILLRACE_INLINED {
     for_deviations<T>(p, [=](auto piece, std::int64_t at, Vector d, auto* bits) MILLRACE_INLINED {
-      const Vector g = passed_by(bits, piece, piece.read(static_cast<const T*>(gradient) + at));
+      const Vector g = passed_by(bits, piece, piece.stream(static_cast<const T*>(gradient) + at));
       if (passed != nullptr) piece.write(g, static_cast<T*>(passed) + at);
       const Vector rest = hn::NegMulAdd(d, piece.load(slope), hn::Sub(g, piece.load(terms)));
       piece.write(hn::Mul(rest, piece.load(factor)), static_cast<T*>(result) + at);

@@ -27,10 +27,14 @@ void relu(const float* input, std::int64_t count, float* output);
 void relu_gradient(const float* output, const float* gradient, std::int64_t count, float* result);
 /// sums += values * weight.
 void add_scaled(const float* values, float weight, std::int64_t count, float* sums);
+/// These two take any function but GELU.
 void unary(const ops::UnaryFunction& function, const float* input, std::int64_t count,
            float* output);
 void unary_gradient(const ops::UnaryFunction& function, const float* saved, const float* gradient,
                     std::int64_t count, float* result);
+/// The exact GELU of a real tensor, or with a `gradient`, that of its input. It is common enough for
+/// a loop that converts as it goes.
+void gelu(const TensorView& input, const TensorView& gradient, const TensorView& result);
 void binary(ops::BinaryFunction function, const float* left, const float* right, std::int64_t count,
             float* output);
 /// The largest or the least, or NaN if there is one.

@@ -12,6 +12,8 @@
 
 #include <hwy/highway.h>
 
+#include <millrace/devices/shape.hpp>
+
 /// For a lambda that is the body of a loop.
 #define MILLRACE_INLINED HWY_ATTR __attribute__((always_inline))
 
@@ -78,6 +80,13 @@ struct Piece {
     }
   }
 
+  /// `read`, for a pass over a tensor that is too large for the caches.
+  template <class T>
+  HWY_INLINE Vector stream(const T* run) const {
+    __builtin_prefetch(run + index + (4096 / sizeof(T)), 0, 2);
+    return read(run);
+  }
+
   template <class T>
   HWY_INLINE void write(Vector values, T* run) const {
     if constexpr (std::is_same_v<T, float>) {
@@ -100,6 +109,13 @@ HWY_INLINE void for_pieces(std::int64_t count, const Body& body) {
   std::int64_t index = 0;
   for (; index + lanes <= count; index += lanes) body(Piece<true>{index});
   if (index < count) body(Piece<false>{index, static_cast<std::size_t>(count - index)});
+}
+
+/// Calls `body` with a value of a real type.
+template <class Body>
+HWY_INLINE void with_type(DType type, const Body& body) {
+  if (type == DType::f32) return body(0.0F);
+  type == DType::bf16 ? body(hwy::bfloat16_t{}) : body(hwy::float16_t{});
 }
 
 /// The sum of one vector for each piece of a row. A lane's error grows with its terms, so every 32

@@ -193,10 +193,10 @@ class Fft : FftPlan {
  private:
   float* square_of(std::int64_t seat) const { return other_ + shared_floats + (seat * seat_floats); }
 
-  /// Calls `body(i, square)`. A thread takes neighbours, since each call prefetches for the next.
+  /// Calls `body(i, square)`. A thread takes one stretch, since each call prefetches for the next.
   template <class Body>
   void share_out(std::int64_t count, const Body& body) const {
-    const std::int64_t runs = std::min<std::int64_t>(count, 4 * workers_->threads());
+    const std::int64_t runs = std::min<std::int64_t>(count, workers_->threads());
     workers_->run_seated(runs, [&](std::int64_t run, std::int64_t seat) {
       for (std::int64_t i = run * count / runs; i < (run + 1) * count / runs; ++i) {
         body(i, square_of(seat));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <type_traits>
+#include <utility>
 
 #include <millrace/devices/cpu/convolution/fft_loops.hpp>
 
@@ -244,9 +245,20 @@ HWY_INLINE Vector plus_dot(Vector sum, Words left, Words right) {
   return hn::RearrangeToOddPlusEven(sum, other);
 }
 
+/// Prefetches a little at each step of the depth. In bursts, that would hold the other loads up.
+struct Trickle {
+  Trickle(Upcoming memory, std::int64_t steps)
+      : at(static_cast<const std::byte*>(memory.start)),
+        step(std::min<std::int64_t>((memory.bytes + steps - 1) / steps, 64)) {}
+
+  const std::byte* at;
+  std::int64_t step;
+};
+
 /// `Rows` by two vectors. The sums stay in registers, so the loops over them must be unrolled.
 template <int Rows>
-HWY_INLINE void multiply_tile(const ComplexBlock& b, std::int64_t row, std::int64_t column) {
+HWY_INLINE void multiply_tile(const ComplexBlock& b, std::int64_t row, std::int64_t column,
+ std::array<Trickle, 3>& next) {
   std::array<Part, 2 * Rows> sums;
   const std::int64_t partial = 2 * ((column * b.rows) + (row * 2 * lanes));
   HWY_UNROLL(12)
@@ -264,6 +276,8 @@ HWY_INLINE void multiply_tile(const ComplexBlock& b, std::int64_t row, std::int6
   // Unlike a rotation, a shuffle leaves the multipliers' ports free.
   const Words swap = hn::Dup128VecFromValues(words, 0x01000302, 0x05040706, 0x09080b0a, 0x0d0c0f0e);
   for (std::int64_t k = b.depth; k > 0; --k, left += depth_step, right += spectrum_panel) {
+    HWY_UNROLL(3)
+    for (Trickle& fetch : next) __builtin_prefetch(std::exchange(fetch.at, fetch.at + fetch.step), 0, 2);
     // (a, b) . (c, d) is the real part of (a + bi)(c - di), and (a, b) . (-d, c) the imaginary.
     std::array<Words, 2> plain;
     std::array<Words, 2> turned;
@@ -295,16 +309,13 @@ HWY_INLINE void multiply_tile(const ComplexBlock& b, std::int64_t row, std::int6
 }
 
 void multiply_complex_run(const ComplexBlock b) {
-  const std::int64_t tiles = (b.rows + 5) / 6 * b.panels * spectrum_panel / 2 / lanes;
-  std::array<Prefetcher, 3> next{{{b.next[0], tiles}, {b.next[1], tiles}, {b.next[2], tiles}}};
+  const std::int64_t steps = (b.rows + 5) / 6 * b.depth * b.panels * spectrum_panel / 2 / lanes;
+  std::array<Trickle, 3> next{{{b.next[0], steps}, {b.next[1], steps}, {b.next[2], steps}}};
   for (std::int64_t column = 0; column < b.panels * spectrum_panel; column += 2 * lanes) {
     std::int64_t row = 0;
-    for (; b.rows - row >= 6 && b.rows - row != 8; row += 6) {
-      for (Prefetcher& fetch : next) fetch();
-      multiply_tile<6>(b, row, column);
-    }
-    for (; b.rows - row >= 4; row += 4) multiply_tile<4>(b, row, column);
-    for (; row < b.rows; ++row) multiply_tile<1>(b, row, column);
+    for (; b.rows - row >= 6 && b.rows - row != 8; row += 6) multiply_tile<6>(b, row, column, next);
+    for (; b.rows - row >= 4; row += 4) multiply_tile<4>(b, row, column, next);
+    for (; row < b.rows; ++row) multiply_tile<1>(b, row, column, next);
   }
 }
 
