@@ -33,8 +33,8 @@
 #include <millrace/models/training.hpp>
 #include <millrace/models/views.hpp>
 #include <millrace/models/vit.hpp>
-#include <millrace/models/whitening.hpp>
 #include <millrace/models/weight_import.hpp>
+#include <millrace/models/whitening.hpp>
 #include <millrace/pipeline/graph.hpp>
 #include <millrace/stages/all_reduce.hpp>
 #include <millrace/stages/checkpoint.hpp>

@@ -86,7 +86,8 @@ void complete_cifar(TrainOptions& options, DeviceKind /*kind*/, const ModelDescr
     if (options.recipe != "airbench") throw InputError("--data-on-device " + reason);
     options.data_on_device = false;
   };
-  if (options.recipe == "airbench" && !extensions_of(options).empty()) options.data_on_device = false;
+  if (options.recipe == "airbench" && !extensions_of(options).empty())
+    options.data_on_device = false;
   refuse(images.augment.value_or("none") != "none",
          "can crop, flip and erase, but no more; add --augment none");
   refuse(images.eval_size != images.image_size || images.eval_resize != images.image_size,
@@ -146,26 +147,28 @@ App cifar_app() {
     const std::int64_t usual = 256 * count_in_all(devices);
     if (micro_batch == 0) return usual;
     // Larger ones are no faster on a CPU.
-    return devices[0]->kind() == DeviceKind::cpu ? std::min(2 * micro_batch, usual) : 2 * micro_batch;
+    return devices[0]->kind() == DeviceKind::cpu ? std::min(2 * micro_batch, usual)
+                                                 : 2 * micro_batch;
   };
   TrainOptions completed = adam;
   complete_cifar(completed, DeviceKind::cpu, {});
-  return {.name = "cifar",
-          .about = "A convolutional network or a ViT on CIFAR-10, CIFAR-100 or other small images",
-          .example = "--recipe airbench",
-          .recipes = {adam, airbench_recipe(), finetuning_recipe(adam), vit_recipe(adam, "vit-tiny")},
-          .options = cifar_options,
-          .data = image_source({download_cifar, describe}),
-          .wire = wire_cifar,
-          .complete = complete_cifar,
-          .fit_to_data = fit_finetuning,
-          .eval_batch_size = eval_batch,
-          .evaluates_first = true,
-          .weights = image_weights(completed, has_small_images, {"imagenet"}),
-          .finetune_recipe = finetune_recipe_name,
-          .default_recipe = cifar_recipe,
-          .prepare_weights = fit_head,
-          .image_input = image_input};
+  return {
+      .name = "cifar",
+      .about = "A convolutional network or a ViT on CIFAR-10, CIFAR-100 or other small images",
+      .example = "--recipe airbench",
+      .recipes = {adam, airbench_recipe(), finetuning_recipe(adam), vit_recipe(adam, "vit-tiny")},
+      .options = cifar_options,
+      .data = image_source({download_cifar, describe}),
+      .wire = wire_cifar,
+      .complete = complete_cifar,
+      .fit_to_data = fit_finetuning,
+      .eval_batch_size = eval_batch,
+      .evaluates_first = true,
+      .weights = image_weights(completed, has_small_images, {"imagenet"}),
+      .finetune_recipe = finetune_recipe_name,
+      .default_recipe = cifar_recipe,
+      .prepare_weights = fit_head,
+      .image_input = image_input};
 }
 
 }  // namespace millrace

@@ -64,7 +64,9 @@ def main() -> None:
         turns.append(partial(time_millrace, data, given.steps, ours))
         turns.append(partial(time_pytorch, data, given.steps, theirs, best[theirs][1]))
     default, peer_rates, *in_fp32 = in_turns(turns, given.rounds)
-    print(f"Millrace is {times(default, peer_rates, 'PyTorch at its best')}; the target is {TARGET}.")
+    print(
+        f"Millrace is {times(default, peer_rates, 'PyTorch at its best')}; the target is {TARGET}."
+    )
     if in_fp32:
         print(f"With both in fp32, it is {times(in_fp32[0], in_fp32[1], 'as fast')}.")
 

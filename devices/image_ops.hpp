@@ -52,8 +52,9 @@ struct Window {
 /// As "3x3 with stride 2 and padding 1".
 std::string to_string(const Window& window);
 
-/// A 2x2 max-pool with stride 2 as part of a convolution, where `Stream::fuses_pool`. The output and
-/// its gradient are then the pool's. There is no bias, and an input's gradient does not accumulate.
+/// A 2x2 max-pool with stride 2 as part of a convolution, where `Stream::fuses_pool`. The output
+/// and its gradient are then the pool's. There is no bias, and an input's gradient does not
+/// accumulate.
 struct FusedPool {
   static constexpr Window window{2, 2, 2};
 

@@ -21,8 +21,8 @@ Convolution near_identity(Parameters& parameters, const std::string& name, std::
     std::fill_n(values.begin(), kept * in * 9, 0.0F);
     for (std::int64_t i = 0; i < kept; ++i) values[(((i * in) + i) * 9) + 4] = 1;
   };
-  return {parameters, name, in, out,
-          {.window = {3, 1, 1}, .bias = false, .initializer = initialize}};
+  return {
+      parameters, name, in, out, {.window = {3, 1, 1}, .bias = false, .initializer = initialize}};
 }
 
 struct ConvolutionGroup {
@@ -62,11 +62,11 @@ Model airbench(const AirbenchOptions& options) {
 
   model.forward = [=, input = options.input, probability = options.dropout](Tape& tape,
                                                                             const Value& images) {
-    Value x = normalize_images(tape, images, input);                     // [samples, 32, 32, 3]
-    x = gelu(tape, whiten(tape, x));                                     // [samples, 31, 31, 24]
-    for (const ConvolutionGroup& group : groups) x = group(tape, x);     // [samples, 3, 3, wide]
+    Value x = normalize_images(tape, images, input);                  // [samples, 32, 32, 3]
+    x = gelu(tape, whiten(tape, x));                                  // [samples, 31, 31, 24]
+    for (const ConvolutionGroup& group : groups) x = group(tape, x);  // [samples, 3, 3, wide]
     const auto side = static_cast<int>(x.tensor.shape[1]);
-    x = flatten(tape, max_pool(tape, x, {side, side}));                  // [samples, wide]
+    x = flatten(tape, max_pool(tape, x, {side, side}));  // [samples, wide]
     x = linear(tape, dropout(tape, x, probability), head);
     return scale(tape, x, 1 / static_cast<float>(wide));
   };

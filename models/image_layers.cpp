@@ -133,9 +133,13 @@ Value Convolution::convolve(Tape& tape, const Value& input, const Tensor& winner
     if (images) {
       const Tape::ParameterGradient filter = back.gradient_of(layer.weight_);
       const Tape::ParameterGradient bias = back.gradient_of(layer.bias_);
-      back.stream().run(ops::ConvolutionParameterGradient{gradient, images, filter.values,
-                                                          bias.values, layer.window_,
-                                                          filter.accumulate || bias.accumulate, {winners}});
+      back.stream().run(ops::ConvolutionParameterGradient{gradient,
+                                                          images,
+                                                          filter.values,
+                                                          bias.values,
+                                                          layer.window_,
+                                                          filter.accumulate || bias.accumulate,
+                                                          {winners}});
       images = {};  // its gradient can take its memory
     }
     if (entry < 0) return;
@@ -143,8 +147,8 @@ Value Convolution::convolve(Tape& tape, const Value& input, const Tensor& winner
     Tensor result = winners ? Tensor{} : back.reclaim_gradient({.entry = entry});
     const bool accumulate = static_cast<bool>(result);
     if (!accumulate) result = back.take(shape, back.real());
-    back.stream().run(ops::ConvolutionInputGradient{gradient, back.weights(layer.weight_), result,
-                                                    layer.window_, accumulate, {winners}});
+    back.stream().run(ops::ConvolutionInputGradient{
+        gradient, back.weights(layer.weight_), result, layer.window_, accumulate, {winners}});
     back.add_gradient({.entry = entry}, std::move(result));
   };
   return tape.record(std::move(output), {input}, {weight_, bias_}, std::move(backward));

@@ -118,8 +118,9 @@ void complete_image_model(TrainOptions& options, const ModelDescription& weights
   if (options.recipe == finetune_recipe_name) follow_input(options, saved);
   const detail::ModelFamily& family = detail::family_of_model(saved);
   // Only fine-tuning takes a ResNet's depth from its weights.
-  const bool follows = !options.given.contains("model") &&
-                       (options.recipe == finetune_recipe_name || &family != &detail::resnet_family());
+  const bool follows =
+      !options.given.contains("model") &&
+      (options.recipe == finetune_recipe_name || &family != &detail::resnet_family());
   if (!follows && &family != &detail::family_named(options.model)) {
     throw InputError("the weights are not of a " + options.model + "; try --model " +
                      family.name_of(saved));

@@ -1,5 +1,5 @@
-// For an app that trains a ResNet, a ViT or airbench's network. `small_images` are such as CIFAR's: a ResNet then has a
-// 3x3 stem, unless it is fine-tuned from weights with another.
+// For an app that trains a ResNet, a ViT or airbench's network. `small_images` are such as CIFAR's:
+// a ResNet then has a 3x3 stem, unless it is fine-tuned from weights with another.
 #pragma once
 
 #include <memory>

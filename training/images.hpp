@@ -38,7 +38,8 @@ std::vector<Transform> with_augmentation(std::vector<Transform> transforms,
                                          const ImageOptions& images, AutoAugment::Policy policy,
                                          Interpolation interpolation);
 
-/// Set if --flip-mode is alternate. `with_augmentation` then adds no flip, and `decode_augment` does.
+/// Set if --flip-mode is alternate. `with_augmentation` then adds no flip, and `decode_augment`
+/// does.
 std::optional<AlternatingFlip> alternating_flip(const TrainOptions& options);
 
 /// The `decode` stage with the run's --cache, --fast-decode and --on-bad-sample, and extensions'

@@ -15,7 +15,8 @@ constexpr std::int64_t band_pixels = 128;
 loops::Pixels all_pixels(const TensorView& input, const float* centre = nullptr,
                          const TensorView& mask = {}) {
   const std::int64_t channels = input.shape[3];
-  return {0, input.elements() / channels, channels, input.type, input.data, centre, mask.as<std::uint8_t>()};
+  return {0,      input.elements() / channels, channels, input.type, input.data,
+          centre, mask.as<std::uint8_t>()};
 }
 
 loops::Pixels band_of(loops::Pixels all, std::int64_t band) {
@@ -123,9 +124,7 @@ void Kernels::run(const ops::FixedBatchNorm& op) {
 }
 
 void Kernels::run(const ops::ChannelMoments& op) {
-  take_moments(workers_, scratch_,
-               op.input,
-               op.moments.as<double>());
+  take_moments(workers_, scratch_, op.input, op.moments.as<double>());
 }
 
 void Kernels::run(const ops::BatchNorm& op) {

@@ -105,7 +105,8 @@ void Kernels::run(const ops::ReluGradient& op) {
 }
 
 void Kernels::run(const ops::Unary& op) {
-  if (op.function.kind == ops::UnaryFunction::gelu) return run_gelu(workers_, op.input, {}, op.output);
+  if (op.function.kind == ops::UnaryFunction::gelu)
+    return run_gelu(workers_, op.input, {}, op.output);
   fill(workers_, op.output, [&](Span& part, float* results) {
     loops::unary(op.function, part.read(op.input), part.count(), results);
   });

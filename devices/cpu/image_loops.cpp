@@ -241,7 +241,7 @@ void loops::normalize(const Pixels& pixels, const float* factor, const float* bi
 }
 
 void loops::normalize_gradient(const Pixels& pixels, const void* gradient, const float* terms,
- void* input_gradient, void* passed) {
+                               void* input_gradient, void* passed) {
   HWY_DYNAMIC_DISPATCH(normalize_gradient_run)(pixels, gradient, terms, input_gradient, passed);
 }
 

@@ -32,8 +32,8 @@ void unary(const ops::UnaryFunction& function, const float* input, std::int64_t 
            float* output);
 void unary_gradient(const ops::UnaryFunction& function, const float* saved, const float* gradient,
                     std::int64_t count, float* result);
-/// The exact GELU of a real tensor, or with a `gradient`, that of its input. It is common enough for
-/// a loop that converts as it goes.
+/// The exact GELU of a real tensor, or with a `gradient`, that of its input. It is common enough
+/// for a loop that converts as it goes.
 void gelu(const TensorView& input, const TensorView& gradient, const TensorView& result);
 void binary(ops::BinaryFunction function, const float* left, const float* right, std::int64_t count,
             float* output);

@@ -53,7 +53,8 @@ TEST_CASE_METHOD(TinyRuns, "airbench refuses what it cannot follow, and skips wh
   millrace_.check_refused(train + " --image-size 128", "9 to 96");
   millrace_.check_refused(train + " --flip 0", "--flip-mode random");
   millrace_.check_refused(train + " --layers 2", "is for a ViT");
-  millrace_.check_refused("train imagenet -d photos --model airbench", "train cifar --recipe airbench");
+  millrace_.check_refused("train imagenet -d photos --model airbench",
+                          "train cifar --recipe airbench");
 
   const std::string bad = "photos/train/grün/0.jpg";
   write_text(millrace_ / bad, millrace_.text_of(bad).substr(0, 100));

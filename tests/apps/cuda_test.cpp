@@ -171,7 +171,8 @@ TEST_CASE_METHOD(Photos, "mocked GPUs gather the batches that the host would mak
   millrace_.environment = {"MILLRACE_CUDA_BACK_END=" MOCKED_BACK_END};
   const std::string run = GENERATE("regression -b 300 -e 1",
                                    "cifar -d photos --width 4 -b 8 --augment none --max-steps 1",
- "cifar -d photos --width 4 -b 8 --augment none --max-steps 1 --flip-mode alternate --padding-mode reflect");
+                                   "cifar -d photos --width 4 -b 8 --augment none --max-steps 1 "
+                                   "--flip-mode alternate --padding-mode reflect");
   const std::string on_gpus = " --no-eval --deterministic --devices cuda:0,1";
   millrace_.train(run + on_gpus, "host");
   millrace_.train(run + on_gpus + " --data-on-device", "device");

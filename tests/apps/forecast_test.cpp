@@ -158,7 +158,8 @@ TEST_CASE_METHOD(Forecasts, "CPU replicas allocate what was forecast") {
 
 TEST_CASE_METHOD(Forecasts, "airbench allocates what was forecast, also with fused pools") {
   add_photos(128);
-  check_on_cpu("cifar -d photos --recipe airbench --width 16 -b 128 --precision bf16 --devices cpu");
+  check_on_cpu(
+      "cifar -d photos --recipe airbench --width 16 -b 128 --precision bf16 --devices cpu");
 }
 
 TEST_CASE_METHOD(Forecasts, "mocked GPUs allocate what was forecast") {

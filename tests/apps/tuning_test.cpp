@@ -24,7 +24,7 @@ TEST_CASE_METHOD(TinyRuns, "tuning changes no result, and a run prints its limit
 TEST_CASE_METHOD(TinyRuns, "data on the devices gives the bits of data on the host", "[tuning]") {
   const std::string app =
       GENERATE(digits_app.arguments, cifar_app.arguments + " --augment none --erase 0.5",
- cifar_app.arguments + " --augment none --flip-mode alternate --padding-mode reflect",
+               cifar_app.arguments + " --augment none --flip-mode alternate --padding-mode reflect",
                std::string("regression -b 300 --accumulate 4 --val-split 0.1 --monitor val_loss"));
   const std::string run = app + " --devices cpu:3" + up_to(7);
   millrace_.train(run, "host");

@@ -22,8 +22,9 @@ void check_airbench_options(const TrainOptions& options) {
   if (options.images.stem_pool) throw InputError("--stem-pool is for a ResNet, not for airbench");
   for (const auto side : {options.images.image_size, options.images.eval_size}) {
     if (!side || (*side >= least_airbench_side && *side <= most_airbench_side)) continue;
-    throw InputError(fmt::format("airbench takes an --image-size and --eval-size of {} to {}, not {}",
-                                 least_airbench_side, most_airbench_side, *side));
+    throw InputError(
+        fmt::format("airbench takes an --image-size and --eval-size of {} to {}, not {}",
+                    least_airbench_side, most_airbench_side, *side));
   }
 }
 
@@ -68,11 +69,13 @@ class AirbenchFamily final : public ModelFamily {
 
   void complete(TrainOptions& options, const Json& saved, bool small_images) const override {
     if (!small_images || options.recipe == finetune_recipe_name) {
-      throw InputError("airbench's network is trained by `train cifar --recipe airbench`, also from --init");
+      throw InputError(
+          "airbench's network is trained by `train cifar --recipe airbench`, also from --init");
     }
     check_airbench_options(options);
     if (uses_own_optimizers(options) && (options.adamw_lr || options.beta1 != AdamW{}.beta1)) {
-      throw InputError("airbench's biases and head take SGD, so --adamw-lr and --beta1 do not apply");
+      throw InputError(
+          "airbench's biases and head take SGD, so --adamw-lr and --beta1 do not apply");
     }
     if (saved.is_null()) return;
     options.model = airbench_name;
@@ -102,7 +105,8 @@ class AirbenchFamily final : public ModelFamily {
             .adjust = [muon, batch = options.batch_size.value_or(1)](Training& training) {
               // A plug-in may have replaced the network.
               const auto& entries = training.model.parameters.entries();
-              if (std::ranges::count(entries, "whiten.weight", &Parameters::Entry::name) == 0) return;
+              if (std::ranges::count(entries, "whiten.weight", &Parameters::Entry::name) == 0)
+                return;
               fix_airbench_layers(training);
               if (muon) use_airbench_optimizers(training, *muon, batch);
             }};

@@ -1,8 +1,9 @@
 #pragma once
 
-// What the kinds of network do differently in an image app. The keys of their descriptions are part of
-// the checkpoint format. Those of the input are the same for all: "mean", "deviation", "eval_size"
-// and "eval_resize", and where they are not the usual, "interpolation", "crop_mode" and "views".
+// What the kinds of network do differently in an image app. The keys of their descriptions are part
+// of the checkpoint format. Those of the input are the same for all: "mean", "deviation",
+// "eval_size" and "eval_resize", and where they are not the usual, "interpolation", "crop_mode" and
+// "views".
 
 #include <string>
 #include <vector>
@@ -46,8 +47,10 @@ class ModelFamily {
   virtual bool is_for_small_images(const Json& model) const = 0;
   /// For --init: fits the `weights` of `saved` to `model`. Adds the patterns of those that may be
   /// left out to `replaceable`, and returns lines for the report.
-  virtual std::string adapt(const SavedModel& /*saved*/, const Json& /*model*/, Weights& /*weights*/,
-                            std::vector<std::string>& /*replaceable*/) const { return ""; }
+  virtual std::string adapt(const SavedModel& /*saved*/, const Json& /*model*/,
+                            Weights& /*weights*/, std::vector<std::string>& /*replaceable*/) const {
+    return "";
+  }
   /// For `eval` and `predict`, once the input is settled.
   virtual void amend(SavedModel& saved, const TrainOptions& options) const = 0;
   /// Returns false if it has no form for a folder.

@@ -42,10 +42,10 @@ SavedModel load_outside_model(const std::filesystem::path& file, const WeightFil
                     "weights that are neither quantised nor masked",
                     excerpt(content.skipped[0])));
   }
-  const ModelFamily& family = config                             ? *config->family
+  const ModelFamily& family = config                                      ? *config->family
                               : content.weights.contains("whiten.weight") ? airbench_family()
-                              : has_class_token(content.weights) ? vit_family()
-                                                                 : resnet_family();
+                              : has_class_token(content.weights)          ? vit_family()
+                                                                          : resnet_family();
   SavedModel saved{file, {family.with_own_names(content.weights)}};
   const Weights& weights = saved.state.weights;
   About& about = saved.about;

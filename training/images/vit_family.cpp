@@ -160,7 +160,8 @@ class VitFamily final : public ModelFamily {
 
   Objective objective(const Run& run) const override {
     return {.model = build(json_of(run.model()), run.options()),
-            .groups = {{.patterns = {"*.bias", "*norm*", "cls_token", "pos_embed"}, .weight_decay = 0.0}}};
+            .groups = {
+                {.patterns = {"*.bias", "*norm*", "cls_token", "pos_embed"}, .weight_decay = 0.0}}};
   }
 
   ModelConfig read_config(const ConfigFile& config, const FindFile& beside) const override {

@@ -73,7 +73,8 @@ void check_same_run(const Run::State& run, const std::vector<std::string>& fault
   earlier.update(before.model);
   later.update(json_of(run.model));
   for (const auto& [name, value] : later.items()) {
-    if (name == changeable_key || name == "eval_size" || name == "eval_resize" || name == "views") continue;
+    if (name == changeable_key || name == "eval_size" || name == "eval_resize" || name == "views")
+      continue;
     expect("model's " + name, earlier.value(name, Json()), value);
   }
 }

@@ -128,7 +128,8 @@ inline void validate(const OpCheck& check, const ops::NormalizeImages& op) {
 
 inline void validate(const OpCheck& check, const ops::Convolution& op) {
   const Operand input{"input", op.input};
-  const Shape weight = check_convolution(check, input, {"output", op.output}, op.window, op.pool, static_cast<bool>(op.bias));
+  const Shape weight = check_convolution(check, input, {"output", op.output}, op.window, op.pool,
+                                         static_cast<bool>(op.bias));
   check.is({"weight", op.weight}, op.input.type, weight, &input);
   check.aligned({"weight", op.weight});
   check.none_or({"bias", op.bias}, op.input.type, {weight[0]}, &input);
@@ -136,16 +137,16 @@ inline void validate(const OpCheck& check, const ops::Convolution& op) {
 
 inline void validate(const OpCheck& check, const ops::ConvolutionInputGradient& op) {
   const Operand input{"input_gradient", op.input_gradient};
-  const Shape weight =
-      check_convolution(check, input, {"output_gradient", op.output_gradient}, op.window, op.pool, op.accumulate);
+  const Shape weight = check_convolution(check, input, {"output_gradient", op.output_gradient},
+                                         op.window, op.pool, op.accumulate);
   check.is({"weight", op.weight}, op.input_gradient.type, weight, &input);
   check.aligned({"weight", op.weight});
 }
 
 inline void validate(const OpCheck& check, const ops::ConvolutionParameterGradient& op) {
   const Operand input{"input", op.input};
-  const Shape weight =
-      check_convolution(check, input, {"output_gradient", op.output_gradient}, op.window, op.pool, static_cast<bool>(op.bias_gradient));
+  const Shape weight = check_convolution(check, input, {"output_gradient", op.output_gradient},
+                                         op.window, op.pool, static_cast<bool>(op.bias_gradient));
   check.none_or({"weight_gradient", op.weight_gradient}, DType::f32, weight, &input);
   check.aligned({"weight_gradient", op.weight_gradient});
   check.none_or({"bias_gradient", op.bias_gradient}, DType::f32, {weight[0]}, &input);

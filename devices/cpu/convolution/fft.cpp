@@ -85,10 +85,11 @@ struct FftPlan {
   std::int64_t panels = parts_of(columns, spectrum_panel);
   /// The samples that go through all steps together, while their spectra are in a cache. Each such
   /// run reads all of the weight's spectra, or all of its gradient's sums and writes them back.
-  std::int64_t step = even_part(
-      samples,
-      (to_weight ? 4 : 1) * std::clamp<std::int64_t>(1'000'000 / (side * side * (depth + columns)), 18, 48),
-      6);
+  std::int64_t step =
+      even_part(samples,
+                (to_weight ? 4 : 1) *
+                    std::clamp<std::int64_t>(1'000'000 / (side * side * (depth + columns)), 18, 48),
+                6);
   Spectra left = Spectra::in_rows(side, step, depth);
   Spectra right = Spectra::in_panels(side, to_weight ? step : depth, columns);
   Spectra result = Spectra::in_rows(side, to_weight ? depth : step, columns);
@@ -129,8 +130,8 @@ class Fft : FftPlan {
       const std::int64_t first = run * step;
       const std::int64_t count = std::min(step, samples - first);
       for (std::int64_t i = 0; i < count; ++i) {
-        loops::to_spectrum(sample_of<const std::uint16_t>(*job_, forward, first + i), sources.row(i),
-                           square);
+        loops::to_spectrum(sample_of<const std::uint16_t>(*job_, forward, first + i),
+                           sources.row(i), square);
       }
       for (std::int64_t point = 0; point < left.points(); ++point) {
         loops::multiply_complex(
@@ -191,7 +192,9 @@ class Fft : FftPlan {
   }
 
  private:
-  float* square_of(std::int64_t seat) const { return other_ + shared_floats + (seat * seat_floats); }
+  float* square_of(std::int64_t seat) const {
+    return other_ + shared_floats + (seat * seat_floats);
+  }
 
   /// Calls `body(i, square)`. A thread takes one stretch, since each call prefetches for the next.
   template <class Body>
@@ -245,7 +248,8 @@ std::optional<FftJob> fft_job(const ops::Convolution& op) {
 
 std::optional<FftJob> fft_job(const ops::ConvolutionInputGradient& op) {
   const TensorView& output = op.output_gradient;
-  if (op.accumulate || !suits_fft(op.input_gradient, output.shape[3], op.window)) return std::nullopt;
+  if (op.accumulate || !suits_fft(op.input_gradient, output.shape[3], op.window))
+    return std::nullopt;
   return FftJob{Direction::to_input, op.input_gradient, op.weight, output, op.pool};
 }
 

@@ -2,9 +2,9 @@
 
 // 3x3 convolutions of small bf16 images, each transformed whole. A 7x7 image takes 32 complex
 // products for each pair of channels instead of 441 real ones, and bf16's dot product does half of
-// one. The transform is unitary, so rounding the spectra to bf16 costs about as much as rounding the
-// images; in Winograd's algorithm it would cost ten times that. The number of threads changes no
-// bit of the results.
+// one. The transform is unitary, so rounding the spectra to bf16 costs about as much as rounding
+// the images; in Winograd's algorithm it would cost ten times that. The number of threads changes
+// no bit of the results.
 
 #include <cstdint>
 #include <optional>

@@ -103,9 +103,9 @@ HWY_NOINLINE void points_to_columns(const Spectrum spectrum, const Complex* poin
     HWY_UNROLL(32)
     for (int y = 0; y < Side; ++y, point += spectrum.point_step) {
       const Words both = hn::Load(words, point);
-      parts[y] = {
-          hn::BitCast(floats, hn::ShiftLeft<16>(both)),
-          hn::BitCast(floats, hn::And(hn::Xor(both, sign_of(spectrum)), hn::Set(words, 0xffff0000)))};
+      parts[y] = {hn::BitCast(floats, hn::ShiftLeft<16>(both)),
+                  hn::BitCast(floats, hn::And(hn::Xor(both, sign_of(spectrum)),
+                                              hn::Set(words, 0xffff0000)))};
     }
     butterflies<true, Side, 0>(parts.data());
     HWY_UNROLL(32)
@@ -177,7 +177,8 @@ void to_spectrum_run(const Inset<const std::uint16_t> image, const Spectrum to, 
       winners();
       const bool is_inside = y >= image.margin && y < image.margin + (scale * image.height);
       hn::Store(hn::Zero(floats), floats, square.at(y, 0));
-      for (std::int64_t x = is_inside ? image.margin + (scale * image.width) : 1; x < to.side; ++x) {
+      for (std::int64_t x = is_inside ? image.margin + (scale * image.width) : 1; x < to.side;
+           ++x) {
         hn::Store(hn::Zero(floats), floats, square.at(y, x));
       }
       if (!is_inside) continue;
@@ -258,15 +259,15 @@ struct Trickle {
 /// `Rows` by two vectors. The sums stay in registers, so the loops over them must be unrolled.
 template <int Rows>
 HWY_INLINE void multiply_tile(const ComplexBlock& b, std::int64_t row, std::int64_t column,
- std::array<Trickle, 3>& next) {
+                              std::array<Trickle, 3>& next) {
   std::array<Part, 2 * Rows> sums;
   const std::int64_t partial = 2 * ((column * b.rows) + (row * 2 * lanes));
   HWY_UNROLL(12)
   for (int i = 0; i < 2 * Rows; ++i) {
     const std::int64_t at = partial + (2 * i * lanes);
-    sums[i] = b.resumes ? Part{hn::Load(floats, b.partial + at),
-                               hn::Load(floats, b.partial + at + lanes)}
-                        : Part{hn::Zero(floats), hn::Zero(floats)};
+    sums[i] = b.resumes
+                  ? Part{hn::Load(floats, b.partial + at), hn::Load(floats, b.partial + at + lanes)}
+                  : Part{hn::Zero(floats), hn::Zero(floats)};
   }
   const Complex* left = b.left + (row * b.row_step);
   const Complex* right =
@@ -277,7 +278,8 @@ HWY_INLINE void multiply_tile(const ComplexBlock& b, std::int64_t row, std::int6
   const Words swap = hn::Dup128VecFromValues(words, 0x01000302, 0x05040706, 0x09080b0a, 0x0d0c0f0e);
   for (std::int64_t k = b.depth; k > 0; --k, left += depth_step, right += spectrum_panel) {
     HWY_UNROLL(3)
-    for (Trickle& fetch : next) __builtin_prefetch(std::exchange(fetch.at, fetch.at + fetch.step), 0, 2);
+    for (Trickle& fetch : next)
+      __builtin_prefetch(std::exchange(fetch.at, fetch.at + fetch.step), 0, 2);
     // (a, b) . (c, d) is the real part of (a + bi)(c - di), and (a, b) . (-d, c) the imaginary.
     std::array<Words, 2> plain;
     std::array<Words, 2> turned;

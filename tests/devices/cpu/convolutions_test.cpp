@@ -142,8 +142,9 @@ TEST_CASE("convolutions of random sizes are exact on a grid of values") {
 
 TEST_CASE("Winograd keeps f32's accuracy across slabs of channels and runs of tiles") {
   Rig rig;
-  for (const auto& [input, out] :
-       {std::pair{Shape{5, 4, 4, 288}, 256}, {Shape{3, 27, 28, 32}, 32}, {Shape{3, 16, 15, 24}, 56}}) {
+  for (const auto& [input, out] : {std::pair{Shape{5, 4, 4, 288}, 256},
+                                   {Shape{3, 27, 28, 32}, 32},
+                                   {Shape{3, 16, 15, 24}, 56}}) {
     const ConvolutionCase layer(input, out, {3, 3, 1, 1}, dense_values);
     for (const Direction direction : directions) {
       REQUIRE(cpu::winograd_tile({{input, layer.output_shape, layer.window}, direction}) == 4);

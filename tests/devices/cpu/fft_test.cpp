@@ -52,10 +52,10 @@ Rig cpu_rig() {
 
 TEST_CASE("an FFT convolves within bf16's rounding, with the same bits on any threads") {
   // Each side of a square, full and not, channels that end within a vector, and several runs.
-  const auto [input, out] = GENERATE(
-      std::pair{Shape{5, 31, 31, 3}, 7}, std::pair{Shape{2, 17, 24, 24}, 16},
-      std::pair{Shape{8, 15, 15, 5}, 33}, std::pair{Shape{7, 6, 7, 40}, 72},
-      std::pair{Shape{400, 3, 3, 17}, 9}, std::pair{Shape{13, 1, 2, 8}, 8});
+  const auto [input, out] =
+      GENERATE(std::pair{Shape{5, 31, 31, 3}, 7}, std::pair{Shape{2, 17, 24, 24}, 16},
+               std::pair{Shape{8, 15, 15, 5}, 33}, std::pair{Shape{7, 6, 7, 40}, 72},
+               std::pair{Shape{400, 3, 3, 17}, 9}, std::pair{Shape{13, 1, 2, 8}, 8});
   CAPTURE(to_string(input), out);
   Rig rig = cpu_rig();
   const ConvolutionCase layer(input, out, same);
@@ -100,9 +100,8 @@ TEST_CASE("a pool within an FFT gives what the pool's own ops do") {
   const Values outputs = rig.get(whole);
   rig.run(ops::MaxPoolGradient{fused, pool.winners, whole, ops::FusedPool::window});
   const Values scattered = rig.get(whole);
-  CHECK(std::ranges::equal(scattered, outputs, [](double back, double was) {
-    return back == 0 || back == was;
-  }));
+  CHECK(std::ranges::equal(scattered, outputs,
+                           [](double back, double was) { return back == 0 || back == was; }));
   const auto gradients = [&](const TensorView& dy, const ops::FusedPool& through) {
     const TensorView dx = rig.blank(input, bf16);
     const TensorView dw = rig.blank(layer.weight_shape, DType::f32);
@@ -117,8 +116,8 @@ TEST_CASE("a stream fuses a pool only where it says so") {
   Rig rig = cpu_rig();
   for (const DType type : {DType::f32, bf16}) {
     const TensorView x = rig.put(grid_values(64 * 9 * 16, 1), {64, 3, 3, 16}, type);
-    const ops::Convolution op{x,  rig.put(grid_values(16 * 9 * 16, 2), {16, 3, 3, 16}, type),
-                              {}, rig.blank({64, 1, 1, 16}, type),
+    const ops::Convolution op{x,    rig.put(grid_values(16 * 9 * 16, 2), {16, 3, 3, 16}, type),
+                              {},   rig.blank({64, 1, 1, 16}, type),
                               same, {rig.blank({64, 1, 1, 16}, DType::u8)}};
     const bool fuses = rig.device().compute_stream().fuses_pool(x, 16, same);
     CHECK(fuses == (type == bf16 && cpu_multiplies_bf16()));

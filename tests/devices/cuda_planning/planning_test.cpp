@@ -125,7 +125,8 @@ TEST_CASE("cuDNN plans a step of airbench, and its final evaluation") {
   const Precision precision = GENERATE_COPY(gpu.usual_type() == DType::f16 ? fp16 : bf16, fp32);
   const bool trains = precision.type != DType::f32;
   Recording recording;
-  record_pass(airbench({}), {trains ? 2000 : 4000, 32, 32, 3}, precision.type, {}, trains, recording);
+  record_pass(airbench({}), {trains ? 2000 : 4000, 32, 32, 3}, precision.type, {}, trains,
+              recording);
   // The third group's first convolution is like the one before it, and the images get no gradient.
   CHECK(recording.problems.size() == (trains ? (3 * 6) - 1 : 6));
   check_plans(gpu, precision, recording);
