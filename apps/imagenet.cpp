@@ -143,6 +143,7 @@ App imagenet_app() {
           .about = "A ResNet or a ViT on any labelled images, from scratch or fine-tuned",
           .example = "--data pets --init hf:timm/resnet18.a1_in1k",
           .recipes = {sgd, finetuning_recipe(sgd), vit, torchvision_recipe(sgd)},
+          .recipes_note = "torchvision has not been run to its end.",
           .options = imagenet_options,
           .data = image_source({.describe =
                                     [](const TrainOptions& options) {

@@ -89,9 +89,14 @@ void choose_language_size(TrainOptions& options, DeviceKind kind, const ModelDes
 }
 
 void choose_language_rate(TrainOptions& options, std::int64_t width) {
-  if (options.lr) return;
-  const double rate = rate_for_width(width);
-  options.lr = options.schedule == "noam" ? 1 : options.init.empty() ? rate : rate / 10;
+  const bool is_muon = options.optimizer == "muon";
+  if (!options.lr) {
+    const double rate = rate_for_width(width);
+    options.lr = options.schedule == "noam" ? 1 : options.init.empty() ? rate : rate / 10;
+    if (is_muon) *options.lr *= options.init.empty() ? 10 : 5;
+  }
+  // New embeddings have far to go.
+  if (is_muon && options.init.empty() && !options.adamw_lr) options.adamw_lr = 0.4 * *options.lr;
 }
 
 // One sample's logits take 200 MB in OpenAI's sizes.

@@ -16,7 +16,7 @@ std::string tiny_shakespeare();
 
 /// Sets --model by the device and the amount of text, unless there is one, or `saved` weights.
 void choose_language_size(TrainOptions& options, DeviceKind kind, const ModelDescription& saved);
-/// Sets --lr by the model's width, unless there is one.
+/// Sets --lr and Muon's --adamw-lr by the model's width, unless they are set.
 void choose_language_rate(TrainOptions& options, std::int64_t width);
 
 /// For `App::eval_batch_size`.

@@ -8,7 +8,10 @@ namespace millrace {
 namespace {
 
 Flow<Step> wire_llama(Graph& graph, const Run& run) {
-  return wire_language(graph, run, llama(llama_options(run)), {"*norm.weight"});
+  LlamaOptions network = llama_options(run);
+  // No gradient would pass a matrix that stays zero.
+  network.zero_start = run.options().optimizer == "muon" && run.options().freeze.empty();
+  return wire_language(graph, run, llama(network), {"*norm.weight"});
 }
 
 void complete_llama(TrainOptions& options, DeviceKind kind, const ModelDescription& saved) {
@@ -17,6 +20,9 @@ void complete_llama(TrainOptions& options, DeviceKind kind, const ModelDescripti
     options.dropout = saved.get<double>("latest/dropout");
   }
   if (options.optimizer == "adamw" && !options.weight_decay) options.weight_decay = 0.1;
+  if (options.optimizer == "muon" && saved.empty() && !options.language.tie_embeddings) {
+    options.language.tie_embeddings = "no";
+  }
   const LlamaOptions network = llama_options(options, saved);
   if (!options.freeze.empty()) check_llama_patterns(options.freeze, network);
   choose_language_rate(options, network.width);
@@ -29,16 +35,25 @@ App llama_app() {
   adamw.recipe = adamw.optimizer = "adamw";
   adamw.beta2 = 0.95;
   adamw.clip_norm = 1;
+  TrainOptions muon = language_recipe();
+  muon.recipe = muon.optimizer = "muon";
+  muon.epochs = 2;
+  muon.momentum = 0.9;
+  muon.beta2 = 0.95;
+  muon.schedule = "linear";
   return {.name = "llama",
           .about = "A Llama-style language model, new or from Hugging Face",
           .example = "--data notes.txt --init hf:HuggingFaceTB/SmolLM2-135M-Instruct",
-          .recipes = {adamw},
+          .recipes = {muon, adamw},
           .options = llama_flags,
           .data = llama_text_source(tiny_shakespeare),
           .wire = wire_llama,
           .complete = complete_llama,
           .eval_batch_size = language_eval_batch,
-          .weights = llama_weights()};
+          .weights = llama_weights(),
+          .default_recipe = [](const std::string& /*model*/, bool has_init) {
+            return has_init ? "adamw" : "";
+          }};
 }
 
 }  // namespace millrace

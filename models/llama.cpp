@@ -20,10 +20,13 @@ class LlamaNetwork final : public detail::Decoder {
  public:
   LlamaNetwork(Parameters& parameters, const LlamaOptions& options)
       : options_(options),
-        embedding_(declare_table(parameters, "model.embed_tokens")),
+        embedding_(declare_table(parameters, "model.embed_tokens",
+                                 options.zero_start && !options.tied ? 0.3 : deviation)),
         blocks_(declare_blocks(parameters)),
         final_norm_(parameters, "model.norm", options.width, options.epsilon),
-        head_(options.tied ? embedding_ : declare_table(parameters, "lm_head")) {}
+        head_(options.tied
+                  ? embedding_
+                  : declare_table(parameters, "lm_head", options.zero_start ? 0 : deviation)) {}
 
   Value features(Tape& tape, const Value& ids, const detail::KeyValueCache& cache) const override {
     Value trunk = embedding_(tape, ids);  // [width]
@@ -45,16 +48,20 @@ class LlamaNetwork final : public detail::Decoder {
     Projection gate_up, down;
   };
 
-  Embedding declare_table(Parameters& parameters, const std::string& name) const {
-    return {parameters, name, "", {options_.vocabulary, options_.width, 0, deviation}};
+  Embedding declare_table(Parameters& parameters, const std::string& name, double spread) const {
+    return {parameters, name, "", {options_.vocabulary, options_.width, 0, spread}};
   }
 
   std::vector<Block> declare_blocks(Parameters& parameters) const {
     const LlamaOptions& o = options_;
     const std::int64_t queries = o.heads * o.head_size, keys = o.key_heads * o.head_size;
-    const ProjectionOptions in{.deviation = deviation, .bias = false};
+    ProjectionOptions in{.deviation = deviation, .bias = false};
     // The trunk adds up two branches for each layer.
-    const ProjectionOptions out{.deviation = deviation / std::sqrt(2.0 * o.layers), .bias = false};
+    ProjectionOptions out{.deviation = deviation / std::sqrt(2.0 * o.layers), .bias = false};
+    if (o.zero_start) {
+      in.deviation = 1 / std::sqrt(3 * o.width);  // as of PyTorch's linear layers
+      out.deviation = 0;
+    }
     std::vector<Block> blocks;
     for (int layer = 0; layer < o.layers; ++layer) {
       const std::string name = "model.layers." + std::to_string(layer);

@@ -31,6 +31,9 @@ struct LlamaOptions {
   float dropout = 0;
   /// Keeps only each block's input, and runs the block again in backward. No result changes.
   bool recompute = false;
+  /// First weights that suit Muon's large steps: the residual projections and an untied head are
+  /// zero, and the rest larger than Hugging Face's.
+  bool zero_start = false;
 
   /// With a number for each 0 above. Throws `InputError` for a value out of range, or for sizes
   /// that do not divide.

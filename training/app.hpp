@@ -24,6 +24,8 @@ struct App {
   std::string about, example;
   /// Sets of defaults, each with its name in `recipe`. The first is the usual one.
   std::vector<TrainOptions> recipes;
+  /// For --help: a sentence after their names.
+  std::string recipes_note;
   /// Its own options, beside those that all apps have.
   DeclareOptions options;
   DataSource data;

@@ -50,6 +50,7 @@ class Trainer {
     plan();
     const Graph graph = detail::training_graph(run_, {}, {});
     optimizer_ = run_.replicas->group().training().optimizer;
+    if (run_.group.leads()) detail::announce_optimizer(run_.replicas->group().training());
     run_.replicas.reset();
     graph.check();
     has_state_ = graph.has_stateful_stage();

@@ -125,6 +125,7 @@ std::string help_footer(const App& app, const TrainOptions& defaults) {
               ? fmt::format("Its recipes are {}; the defaults in brackets are those of {}.\n",
                             detail::in_prose(recipes), defaults.recipe)
               : "Its defaults are in brackets.\n";
+  if (!app.recipes_note.empty()) text += app.recipes_note + "\n";
   return text + (app.example.empty()
                      ? ""
                      : fmt::format("\nExample:\n  {} train {} {}\n", program_invocation_short_name,

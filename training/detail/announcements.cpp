@@ -4,6 +4,7 @@
 
 #include <millrace/base/notice.hpp>
 #include <millrace/devices/ranks.hpp>
+#include <millrace/models/detail/parameter_groups.hpp>
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/options/settings.hpp>
 #include <millrace/training/resume/run_changes.hpp>
@@ -118,6 +119,15 @@ void announce_start(const Run::State& run) {
         "The run now has {} epochs instead of {}, and follows the schedule of that length.",
         options.epochs, epochs));
   }
+}
+
+void announce_optimizer(const Training& training) {
+  if (!training.optimizer.takes_matrices || !training.companion) return;
+  const auto takes_matrices = [](const auto& group) { return group.optimizer->takes_matrices; };
+  if (std::ranges::any_of(trained_groups(training), takes_matrices)) return;
+  notice(
+      fmt::format("No hidden matrix is trained, so AdamW takes Muon's place, at --adamw-lr {:g}.",
+                  training.companion->lr));
 }
 
 }  // namespace millrace::detail

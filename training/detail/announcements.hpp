@@ -23,4 +23,7 @@ std::string leak_warning(const RunData& run, const Start& start);
 /// What was read, in a few lines.
 void announce_data(const DataDescription& description);
 
+/// Says so if Muon gets no parameter.
+void announce_optimizer(const Training& training);
+
 }  // namespace millrace::detail

@@ -10,6 +10,9 @@
 namespace millrace::detail {
 namespace {
 
+/// Muon's rate over that of the AdamW beside it.
+constexpr double muon_rate_factor = 5;
+
 std::int64_t batch_of_recipe(const TrainOptions& recipe) {
   return recipe.batch_size.value_or(recipe.lr_batch_size.value_or(32));
 }
@@ -26,12 +29,18 @@ Optimizer optimizer_for(const TrainOptions& o) {
 
 std::optional<Optimizer> companion_for(const TrainOptions& o) {
   if (o.optimizer != "muon") return std::nullopt;
-  return AdamW{o.adamw_lr.value_or(*o.lr / 10), o.beta1, *o.beta2, *o.epsilon, *o.weight_decay};
+  return AdamW{o.adamw_lr.value_or(*o.lr / muon_rate_factor), o.beta1, *o.beta2, *o.epsilon,
+               *o.weight_decay};
 }
 
-/// What a recipe has set for another optimizer does not suit Muon.
-void replace_for_muon(TrainOptions& o) {
-  if (o.lr && !o.given.contains("lr")) o.lr = o.init.empty() ? Muon{}.lr : Muon{}.lr / 10;
+/// Muon's rates follow from the one that Adam would get: the recipe's, or one fitted to the data.
+/// SGD's says nothing about that.
+void replace_for_muon(TrainOptions& o, const TrainOptions& recipe) {
+  if (o.lr && !o.given.contains("lr")) {
+    const double adam = recipe.optimizer == "sgd" && o.lr == recipe.lr ? 2e-3 : *o.lr;
+    o.lr = std::min(muon_rate_factor * adam, Muon{}.lr);
+    o.adamw_lr = o.adamw_lr.value_or(adam);
+  }
   if (!o.given.contains("momentum")) o.momentum = Muon{}.momentum;
   if (!o.given.contains("weight-decay")) o.weight_decay.reset();
 }
@@ -101,7 +110,8 @@ std::int64_t eval_batch_size(const App& app, const Devices& devices, std::int64_
 TrainOptions resolved(const App& app, TrainOptions options, const Devices& devices,
                       const ModelDescription& saved) {
   const TrainOptions defaults = recipe(app, options.recipe);
-  if (options.optimizer == "muon" && defaults.optimizer != "muon") replace_for_muon(options);
+  if (options.optimizer == "muon" && defaults.optimizer != "muon")
+    replace_for_muon(options, defaults);
   if (app.complete) app.complete(options, devices[0]->kind(), saved);
   options.lr = options.lr.value_or(defaults.lr.value_or(0));
   if (options.precision == "auto") {
@@ -126,8 +136,10 @@ TrainOptions resolved(const App& app, TrainOptions options, const Devices& devic
     options.accumulate = ((batch - 1) / (options.largest_share * count_in_all(devices))) + 1;
   }
   if (std::exchange(options.scale_lr, false)) {
-    *options.lr *= static_cast<double>(batch) /
-                   static_cast<double>(options.lr_batch_size.value_or(recipe_batch));
+    const double factor = static_cast<double>(batch) /
+                          static_cast<double>(options.lr_batch_size.value_or(recipe_batch));
+    *options.lr *= factor;
+    if (options.adamw_lr) *options.adamw_lr *= factor;
   }
   if (!options.eval_batch_size)
     options.eval_batch_size = eval_batch_size(app, devices, ((batch - 1) / options.accumulate) + 1);

@@ -85,9 +85,11 @@ Facts recipe_facts(const ShownRun& run) {
               {"optimizer", option_text(run, "optimizer")},
               {"learning rate", learning_rate_text(run)}};
   for (const std::string key :
-       {"momentum", "beta1", "beta2", "weight-decay", "clip-norm", "schedule", "schedule-unit",
-        "warmup", "restart-period", "min-lr", "batch-size", "accumulate", "epochs", "precision",
-        "augment", "label-smoothing", "dropout", "init", "freeze"}) {
+       {"adamw-lr",       "momentum", "beta1",           "beta2",      "weight-decay",
+        "clip-norm",      "schedule", "schedule-unit",   "warmup",     "constant-share",
+        "restart-period", "min-lr",   "batch-size",      "accumulate", "epochs",
+        "precision",      "augment",  "label-smoothing", "dropout",    "init",
+        "freeze"}) {
     const std::string value = option_text(run, key);
     if (value != (key == "accumulate" ? "1" : "0")) facts.emplace_back(key, value);
   }
