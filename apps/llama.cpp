@@ -38,9 +38,10 @@ App llama_app() {
   TrainOptions muon = language_recipe();
   muon.recipe = muon.optimizer = "muon";
   muon.epochs = 2;
-  muon.momentum = 0.9;
+  muon.momentum = 0.85;
   muon.beta2 = 0.95;
   muon.schedule = "linear";
+  muon.constant_share = 0.1;
   return {.name = "llama",
           .about = "A Llama-style language model, new or from Hugging Face",
           .example = "--data notes.txt --init hf:HuggingFaceTB/SmolLM2-135M-Instruct",

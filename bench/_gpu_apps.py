@@ -25,7 +25,10 @@ class App:
             "vit": ["--recipe", "vit", "--image-size", self.size, "--clip-norm", 0],
             "imagenet": ["--recipe", "sgd", "--image-size", self.size, "--lr", 1e-4],
             "gpt2": ["--context", self.size, "--dropout", self.dropout],
-            "llama": ["--recipe", "adamw", "--context", self.size, "--key-heads", key_heads, "--clip-norm", 0],
+            "llama": [
+                *["--recipe", "adamw", "--context", self.size],
+                *["--key-heads", key_heads, "--clip-norm", 0],
+            ],
         }
         own = by_app.get(self.name, []) + (["--width", self.width] if self.width else [])
         app = "imagenet" if self.name == "vit" else self.name

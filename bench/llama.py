@@ -11,8 +11,8 @@ LLAMA = Subject(
     "llama",
     parameters=114_114_048,
     target=1.2,
-    cpu_options=("--key-heads", 2, "--clip-norm", 0),
-    gpu_options=("--key-heads", 4, "--clip-norm", 0),
+    cpu_options=("--recipe", "adamw", "--key-heads", 2, "--clip-norm", 0),
+    gpu_options=("--recipe", "adamw", "--key-heads", 4, "--clip-norm", 0),
     compiles=True,
 )
 

@@ -51,7 +51,7 @@ add_test(NAME checkpoint_loads_in_pytorch COMMAND sh -c
 set_tests_properties(checkpoint_loads_in_pytorch PROPERTIES LABELS peers TIMEOUT 300 SKIP_RETURN_CODE 4)
 
 target_sources(program_test PRIVATE gpt2_test.cpp hang_test.cpp profile_test.cpp report_test.cpp
-                                    llama_test.cpp tuning_test.cpp)
+                                    llama_test.cpp optimizers_test.cpp tuning_test.cpp)
 add_test(NAME gpt2_is_that_of_hugging_face COMMAND sh -c
   [["${MILLRACE_PEERS_PYTHON:?must name a Python with transformers}" -B "$0" "$1"]]
   ${CMAKE_CURRENT_SOURCE_DIR}/gpt2_peer_test.py $<TARGET_FILE:millrace_cli>)

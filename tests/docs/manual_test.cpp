@@ -46,6 +46,10 @@ auto text_input() {
   return sample.ids;
 }
 
+void optimizer_groups(mr::Training& training) {
+#include "optimizer_groups.inc"
+}
+
 void hub_weights() {
 #include "hub_weights.inc"
 }

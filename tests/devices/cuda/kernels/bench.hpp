@@ -70,6 +70,8 @@ class Bench {
     return {new (allocate(sizeof(state))) ops::UpdateState(state), {sizeof(state)}, DType::u8};
   }
 
+  const cuda::LaunchContext& context() const { return context_; }
+
   void misalign_next() { ++offset_; }
 
   template <class Op>

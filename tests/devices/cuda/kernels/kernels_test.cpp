@@ -3,6 +3,9 @@
 
 #include <cmath>
 
+#include <millrace/devices/backend/muon_batches.hpp>
+#include <millrace/devices/cuda/kernels/muon_kernels.hpp>
+
 #include "kernels/bench.hpp"
 
 namespace millrace::testing {
@@ -152,6 +155,36 @@ TEST_CASE("optimizer kernels") {
   bench.run(ops::RmspropUpdate{target, floats(0), 0.75});
   CHECK(all_are(target.weights, 3.5));
   if (target.rounded) CHECK(all_are(target.rounded, 3.5));
+}
+
+TEST_CASE("Muon's kernels") {
+  const DType type = any_real();
+  // Less than a pack, and more than one part of a norm.
+  const auto [side, offset] = GENERATE(table<std::int64_t, int>({{1, 1}, {65, 0}, {65, 3}}));
+  Bench bench(offset);
+  const Shape shape{side, side};
+  const auto floats = [&](float value) { return bench.make(shape, DType::f32, value); };
+  const ops::MuonUpdate op{
+      .target = {bench.make(ops::UpdateState{.learning_rate = 2}), floats(8), floats(2),
+                 type == DType::f32 ? TensorView{} : bench.make(shape, type)},
+      .velocity = floats(4),
+      .momentum = 0.5F,
+      .normalizes_weights = true};
+  const TensorView parts = bench.make({2, backend::MuonBatch::most_parts}, DType::f64);
+  cuda::MuonMatrix matrix{&op, {0, side, side}, bench.make(shape, type), parts.as<double>()};
+
+  find_direction(bench.context(), matrix);
+  CHECK(all_are(op.velocity, 4));
+  CHECK(all_are(matrix.x, 1.0 / side));
+  matrix.x = bench.make(shape, type, -1);
+  move_weights(bench.context(), matrix);
+  CHECK(all_are(op.target.weights, 2 + (1 / std::sqrt(side))));
+  if (op.target.rounded) CHECK(all_are(op.target.rounded, 2 + (1 / std::sqrt(side))));
+
+  const TensorView squares = bench.make({2, side * side}, type, 1);
+  bench.run(cuda::NewtonSchulzFactor{bench.make(squares.shape, type, -1), squares, side});
+  CHECK(all_are(squares.slice(squares.elements() - 1, {1}), 10.251));
+  if (side > 1) CHECK(all_are(squares.slice(1, {side}), 6.8065));
 }
 
 }  // namespace millrace::testing
