@@ -33,7 +33,8 @@ class Optimizers : public Rhymes {
 TEST_CASE_METHOD(Optimizers, "--optimizer muon learns with no other flag, at rates of its own") {
   millrace_.write_digits("digits", 1000);
   const std::string mnist = "mnist -d digits --optimizer muon";
-  CHECK(millrace_.train(mnist, "a")["test"]["accuracy"] > 0.9);
+  CHECK(millrace_.train(mnist, "a")["test"]["loss"] <
+        millrace_.train("mnist -d digits", "rmsprop")["test"]["loss"]);
   check_config("a", {"lr = 0.005", "adamw-lr = 0.001", "momentum = 0.95"});
   const OptimizerState state = optimizer_at("a", 50);
   CHECK(state.name == "muon");
@@ -58,7 +59,7 @@ TEST_CASE_METHOD(Optimizers, "llama takes Muon from scratch, and AdamW to tune")
   check_config("a", {R"(recipe = "muon")", R"(tie-embeddings = "no")", "adamw-lr = 0.008"});
   CHECK(optimizer_at("a", 8).slots.at("momentum_buffer").size() == 4);
   std::vector<double> rates;
-  std::istringstream lines(millrace_.text_of("a/metrics.jsonl"));
+  std::istringstream lines(millrace_.text_of("a/steps.jsonl"));
   for (std::string line; std::getline(lines, line);) {
     if (const Json step = Json::parse(line); step.contains("lr")) rates.push_back(step["lr"]);
   }
