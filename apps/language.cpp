@@ -93,7 +93,7 @@ void choose_language_rate(TrainOptions& options, std::int64_t width) {
   if (!options.lr) {
     const double rate = rate_for_width(width);
     options.lr = options.schedule == "noam" ? 1 : options.init.empty() ? rate : rate / 10;
-    if (is_muon) *options.lr *= options.init.empty() ? 8 : 5;
+    if (is_muon) *options.lr *= 8;
   }
   // New embeddings have far to go.
   if (is_muon && options.init.empty() && !options.adamw_lr) options.adamw_lr = *options.lr / 2;

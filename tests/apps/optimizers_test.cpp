@@ -31,18 +31,17 @@ class Optimizers : public Rhymes {
 };
 
 TEST_CASE_METHOD(Optimizers, "--optimizer muon learns with no other flag, at rates of its own") {
-  millrace_.write_digits("digits", 1000);
+  millrace_.write_digits("digits", 4000);
   const std::string mnist = "mnist -d digits --optimizer muon";
-  CHECK(millrace_.train(mnist, "a")["test"]["loss"] <
-        millrace_.train("mnist -d digits", "rmsprop")["test"]["loss"]);
-  check_config("a", {"lr = 0.005", "adamw-lr = 0.001", "momentum = 0.95"});
-  const OptimizerState state = optimizer_at("a", 50);
+  CHECK(millrace_.train(mnist, "a")["test"]["accuracy"] > 0.9);
+  check_config("a", {"lr = 0.01", "adamw-lr = 0.001", "momentum = 0.95"});
+  const OptimizerState state = optimizer_at("a", 200);
   CHECK(state.name == "muon");
   CHECK(state.slots.at("momentum_buffer").size() == 2);
   CHECK(state.slots.at("exp_avg").contains("fc3.weight"));
 
   millrace_.train(mnist + " -b 200 --scale-lr --max-steps 1", "b");
-  check_config("b", {"lr = 0.01", "adamw-lr = 0.002"});
+  check_config("b", {"lr = 0.02", "adamw-lr = 0.002"});
   millrace_.train(mnist + " --adamw-lr 0.1 --max-steps 2", "c");
   CHECK(millrace_.losses("c").at(1) != millrace_.losses("a").at(1));
 

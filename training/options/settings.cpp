@@ -11,7 +11,7 @@ namespace millrace::detail {
 namespace {
 
 /// Muon's rate over that of the AdamW beside it.
-constexpr double muon_rate_factor = 5;
+constexpr double muon_rate_factor = 10;
 
 std::int64_t batch_of_recipe(const TrainOptions& recipe) {
   return recipe.batch_size.value_or(recipe.lr_batch_size.value_or(32));
