@@ -31,11 +31,11 @@ class Optimizers : public Rhymes {
 };
 
 TEST_CASE_METHOD(Optimizers, "--optimizer muon learns with no other flag, at rates of its own") {
-  millrace_.write_digits("digits", 4000);
+  millrace_.write_digits("digits", 3000);
   const std::string mnist = "mnist -d digits --optimizer muon";
   CHECK(millrace_.train(mnist, "a")["test"]["accuracy"] > 0.9);
   check_config("a", {"lr = 0.01", "adamw-lr = 0.001", "momentum = 0.95"});
-  const OptimizerState state = optimizer_at("a", 200);
+  const OptimizerState state = optimizer_at("a", 150);
   CHECK(state.name == "muon");
   CHECK(state.slots.at("momentum_buffer").size() == 2);
   CHECK(state.slots.at("exp_avg").contains("fc3.weight"));
