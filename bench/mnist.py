@@ -19,7 +19,7 @@ from _turns import (
     training,
 )
 
-TARGET = 3
+TARGET = 5
 
 
 def train(*options: str) -> Any:
@@ -29,8 +29,9 @@ def train(*options: str) -> Any:
 
 def time_millrace(data: str) -> Result:
     summary = train("--data", data)
-    accuracy = summary["test"]["accuracy"]
-    return Result("Millrace", summary["samples_per_second"], f"accuracy {accuracy:.4f}")
+    accuracy, busy = summary["test"]["accuracy"], summary["devices"][0]["busy"]
+    remark = f"accuracy {accuracy:.4f}, {busy:.0%} busy"
+    return Result("Millrace", summary["samples_per_second"], remark)
 
 
 def time_pytorch(data: str, threads: int, compiled: bool) -> Result:
@@ -40,7 +41,8 @@ def time_pytorch(data: str, threads: int, compiled: bool) -> Result:
     return Result(name, answer["rate"], f"accuracy {answer['accuracy']:.4f}")
 
 
-def best_pytorch(data: str) -> Run:
+def best_pytorch(data: str) -> list[Run]:
+    """The two fastest set-ups, since one short run of each can rank them wrongly."""
     print("PyTorch's set-ups, all with tensors in memory and fused Adam:")
     tried = []
     for threads in sorted({1, min(len(cores()), 2), min(len(cores()), 4)}):
@@ -52,7 +54,7 @@ def best_pytorch(data: str) -> Run:
                 if not compiled:
                     raise
                 print(f"  torch.compile does not work here: {error}")
-    return max(tried, key=lambda pair: pair[0])[1]
+    return [run for _, run in sorted(tried, key=lambda pair: -pair[0])[:2]]
 
 
 def find_data() -> str:
@@ -70,7 +72,8 @@ def main() -> None:
     arguments = parser.parse_args()
     data = arguments.data or find_data()
 
-    ours, theirs = in_turns([partial(time_millrace, data), best_pytorch(data)], arguments.rounds)
+    ours, *peers = in_turns([partial(time_millrace, data), *best_pytorch(data)], arguments.rounds)
+    theirs = [max(turn) for turn in zip(*peers, strict=True)]
     print(f"Millrace is {times(ours, theirs, 'PyTorch at its best')}; the target is {TARGET}.")
 
 

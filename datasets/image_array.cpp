@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/cache_lines.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/datasets/image_array.hpp>
 #include <millrace/datasets/io/records.hpp>
@@ -43,7 +44,10 @@ std::int32_t ImageArray::label(std::int64_t index) const {
 Record ImageArray::get(std::int64_t index) const {
   const std::int32_t its_label = label(index);
   const std::size_t bytes = static_cast<std::size_t>(height_) * width_ * channels_;
-  return {.bytes = std::as_bytes(std::span(pixels_)).subspan(index * bytes, bytes),
+  const auto image = std::as_bytes(std::span(pixels_)).subspan(index * bytes, bytes);
+  // A chunk's images lie far apart. Asked for now, they arrive side by side instead of in turn.
+  detail::fetch_lines(image.data(), std::min<std::size_t>(bytes, 1024));
+  return {.bytes = image,
           .label = its_label,
           .height = height_,
           .width = width_,

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include <millrace/base/detail/cache_lines.hpp>
 #include <millrace/base/error.hpp>
 #include <millrace/devices/backend/backend.hpp>
 #include <millrace/devices/random.hpp>
@@ -59,9 +60,14 @@ int BatchShape::resolved_depth(DeviceKind kind) const {
   // Small batches make short steps, and it takes many of those to cover a thread's wake-up. But a
   // ring that outgrows a core's cache slows a CPU replica down.
   const std::int64_t budget = kind == DeviceKind::cpu ? 1 << 19 : 4 << 20;
-  const std::int64_t bytes = detail::BatchBuffers::bytes_for(all_inputs(), rows);
+  const auto within = [&](std::int64_t bytes, const ShareSizes& sizes) {
+    return bytes / std::max<std::int64_t>(detail::BatchBuffers::bytes_for(all_inputs(), sizes), 1);
+  };
+  // A step touches only its own rows of a buffer, which may have room for a larger evaluation
+  // batch.
+  const ShareSizes usual = rows.train.empty() ? rows : ShareSizes{.train = rows.train};
   return static_cast<int>(
-      std::clamp<std::int64_t>(budget / std::max<std::int64_t>(bytes, 1), 4, 32));
+      std::clamp<std::int64_t>(std::min(within(budget, usual), within(16 << 20, rows)), 4, 32));
 }
 
 BatchShape image_batches(int height, int width, int channels, ShareSizes rows) {
@@ -216,6 +222,9 @@ void BatchAssembler::fill(const Batch& batch, std::int64_t first_row,
       row.expect_all_written();
   };
   for (std::size_t i = 0; i < ids.size(); ++i, inputs.advance(), targets.advance()) {
+    // A CPU device has read these rows last. Long ones the processor fetches by itself.
+    if (i + 2 < ids.size() && inputs.bytes() <= 1024)
+      fetch_lines_to_write(inputs.as<std::byte>() + (2 * inputs.bytes()), inputs.bytes());
     keys[i] = Random(batch.share.random_key).fork(ids[i]).key();
     try {
       pack(i, inputs, targets);

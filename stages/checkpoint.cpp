@@ -2,9 +2,9 @@
 #include <utility>
 
 #include <millrace/base/detail/heartbeat.hpp>
+#include <millrace/base/detail/task_thread.hpp>
 #include <millrace/base/detail/thread_time.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/pipeline/errors.hpp>
 #include <millrace/pipeline/report.hpp>
 #include <millrace/stages/checkpoint.hpp>

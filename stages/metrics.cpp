@@ -1,8 +1,8 @@
 #include <chrono>
 #include <utility>
 
+#include <millrace/base/detail/task_thread.hpp>
 #include <millrace/base/error.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/stages/detail/event_file.hpp>
 #include <millrace/stages/detail/run_files.hpp>
 #include <millrace/stages/detail/run_logs.hpp>

@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include <millrace/devices/backend/services.hpp>
 #include <millrace/stages/detail/curve_recorder.hpp>
 #include <millrace/stages/detail/device_meter.hpp>
 #include <millrace/stages/detail/metric_tracker.hpp>
@@ -107,9 +108,13 @@ void Readback::operator()(const Issued& issued, const Async<Step>& out) {
   state->group->tracker().wait_for(out.stage(), issued.ticket);
   state->issued = issued;
   state->events_left = issued.done.size();
+  const bool may_be_late = state->meter->may_be_late(issued.ticket);
+  backend::Services& services = replicas_.device(0).services();
   for (const EventPtr& event : issued.done) {
-    event->when_done(
-        [state, out](const std::exception_ptr& failure) { state->arrive(failure, out); });
+    const auto arrive = [state, out](const std::exception_ptr& failure) {
+      state->arrive(failure, out);
+    };
+    may_be_late ? services.when_done_at_leisure(*event, arrive) : event->when_done(arrive);
   }
 }
 

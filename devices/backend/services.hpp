@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include <millrace/devices/any_op.hpp>
+#include <millrace/devices/stream.hpp>
 
 namespace millrace::backend {
 
@@ -71,6 +75,14 @@ class Services {
   /// throws `Error` if the recording is spoilt. A tensor that the work names must outlive the
   /// recording's last replay, unless it was let go while recording.
   virtual std::unique_ptr<Recording> end_recording() { return nullptr; }
+
+  /// As `Event::when_done`, but a device with plenty of brief work may do some of that first, so
+  /// the call can come after those for later events. It never waits for long work, or for more
+  /// work.
+  virtual void when_done_at_leisure(const Event& event,
+                                    std::function<void(std::exception_ptr)> callback) {
+    event.when_done(std::move(callback));
+  }
 
   /// Keeps the calling thread to the cores that are nearest to the device, if those are known.
   virtual void adopt_thread() {}

@@ -51,8 +51,8 @@ Collective::Collective(std::vector<std::shared_ptr<Executor>> replicas,
   }
 }
 
-std::unique_ptr<Task> Collective::all_reduce(int replica, const TensorView& values) {
-  return std::make_unique<AllReduce>(*this, replica, values);
+void Collective::all_reduce(int replica, const TensorView& values) {
+  replicas_[replica]->enqueue(StreamKind::communication, AllReduce(*this, replica, values));
 }
 
 void Collective::end(const std::exception_ptr& error) {

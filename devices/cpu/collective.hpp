@@ -26,8 +26,9 @@ class Collective : public std::enable_shared_from_this<Collective> {
   /// `ranks` is null for one process.
   Collective(std::vector<std::shared_ptr<Executor>> replicas, std::shared_ptr<Ranks> ranks);
 
-  /// The task with which `replica` joins the next all-reduce. It must not outlive this object.
-  std::unique_ptr<Task> all_reduce(int replica, const TensorView& values);
+  /// Enqueues the task with which `replica` joins the next all-reduce. That must not outlive this
+  /// object.
+  void all_reduce(int replica, const TensorView& values);
 
   /// Fails every all-reduce that is not complete, now or later. Returns once no replica touches
   /// another's memory.

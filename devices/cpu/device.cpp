@@ -62,6 +62,10 @@ class CpuDevice final : public Device, backend::Services {
  private:
   std::int64_t progress() const override { return parts_.executor->tasks_done(); }
   backend::Activity activity() const override { return parts_.executor->activity(); }
+  void when_done_at_leisure(const Event& event,
+                            std::function<void(std::exception_ptr)> callback) override {
+    cpu::when_done_at_leisure(event, std::move(callback));
+  }
   std::unique_ptr<backend::ScratchForecast> forecast_scratch(bool /*tf32*/) const override {
     return cpu::forecast_scratch(parts_.kernels->threads());
   }
@@ -82,7 +86,7 @@ class CpuDevice final : public Device, backend::Services {
   /// The memory goes with the last of three tasks, one at the end of each stream.
   void free_behind_work(const std::shared_ptr<void>& memory) const {
     for (const StreamKind stream : stream_kinds) {
-      parts_.executor->enqueue(stream, make_task([memory] {}),
+      parts_.executor->enqueue(stream, CallTask([memory] {}),
                                stream == stream_kinds.back() ? Wake::now : Wake::later);
     }
   }
@@ -100,7 +104,8 @@ class CpuDevice final : public Device, backend::Services {
 Devices backend::open_cpu_devices(int replicas, const DeviceOptions& options) {
   const int threads = options.threads > 0 ? options.threads : usable_cores();
   std::vector<std::shared_ptr<cpu::Executor>> executors(replicas);
-  std::ranges::generate(executors, [] { return std::make_shared<cpu::Executor>(); });
+  std::ranges::generate(executors,
+                        [&] { return std::make_shared<cpu::Executor>(usable_cores() > replicas); });
   const auto collective = replicas > 1 || options.ranks
                               ? std::make_shared<cpu::Collective>(executors, options.ranks)
                               : nullptr;

@@ -51,9 +51,6 @@ Matmul first_matmul(const ops::BatchedMatmul& op, const float* left, const float
 }
 
 bool is_small_matmul(const Matmul& matmul) {
-  // In multiply-adds. Up to here one core needs at most 150 microseconds, too little to share, and
-  // from about here on packing pays for itself.
-  constexpr std::int64_t largest_small_matmul = 6'000'000;
   return matmul.rows * matmul.columns <= largest_small_matmul / matmul.depth;
 }
 

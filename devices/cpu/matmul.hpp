@@ -35,6 +35,10 @@ struct Matmul {
 Matmul first_matmul(const ops::BatchedMatmul& op, const float* left, const float* right,
                     float* result);
 
+/// In multiply-adds. Up to here one core needs at most 150 microseconds, too little to share, and
+/// from about here on packing pays for itself.
+constexpr std::int64_t largest_small_matmul = 6'000'000;
+
 /// Whether it is too little work to share among threads.
 bool is_small_matmul(const Matmul& matmul);
 

@@ -15,8 +15,9 @@ HWY_BEFORE_NAMESPACE();
 namespace millrace::cpu::HWY_NAMESPACE {
 namespace {
 
-// A tile keeps 12 sums in registers, which leaves AVX2's other four for the operands. Its loops
-// must be unrolled for that.
+// A tile keeps its sums in registers: 12 with AVX2, which leaves four for the operands, and 16 with
+// AVX-512. Its loops must be unrolled for that. Each sum has one order, so the size changes no bit.
+constexpr int tile_side = lanes == 16 ? 4 : 3;
 
 template <int Rows, int Columns>
 using Sums = std::array<std::array<Vector, Columns>, Rows>;
@@ -82,12 +83,19 @@ HWY_INLINE void dot_tile(const Matmul& p, std::int64_t row, std::int64_t column)
   }
 }
 
+/// Covers the rows from `row` on with tiles of `Rows`, and the rest with a lower tile.
+template <int Rows>
+HWY_INLINE void dot_tiles(const Matmul& p, std::int64_t row, std::int64_t first, std::int64_t end) {
+  for (; row + Rows <= p.rows; row += Rows) {
+    for (std::int64_t column = first; column < end; column += 4) dot_tile<Rows>(p, row, column);
+  }
+  if constexpr (Rows > 1) dot_tiles<Rows - 1>(p, row, first, end);
+}
+
 void multiply_by_dots(const Matmul p, std::int64_t first, std::int64_t count) {
-  for (std::int64_t column = first; column < first + count; column += 4) {
-    std::int64_t row = 0;
-    for (; row + 3 <= p.rows; row += 3) dot_tile<3>(p, row, column);
-    if (p.rows - row == 2) dot_tile<2>(p, row, column);
-    if (p.rows - row == 1) dot_tile<1>(p, row, column);
+  constexpr std::int64_t band = 8;  // so many rows of `right` stay in the first cache
+  for (std::int64_t column = first; column < first + count; column += band) {
+    dot_tiles<tile_side>(p, 0, column, std::min(column + band, first + count));
   }
 }
 
@@ -136,8 +144,8 @@ HWY_NOINLINE void outer_strip(const Matmul p, Place piece) {
 
 void multiply_by_outer_products(const Matmul& p) {
   std::int64_t column = 0;
-  for (; column + (3 * lanes) <= p.columns; column += 3 * lanes) {
-    outer_strip<3>(p, Piece<true>{column});
+  for (; column + (tile_side * lanes) <= p.columns; column += tile_side * lanes) {
+    outer_strip<tile_side>(p, Piece<true>{column});
   }
   for (; column + (2 * lanes) <= p.columns; column += 2 * lanes) {
     outer_strip<2>(p, Piece<true>{column});

@@ -24,10 +24,15 @@ concept SkippedInWarmUp =
                ops::LinearInputGeluGradient, ops::Gate, ops::GateGradient, ops::Rotary,
                ops::Attention, ops::AttentionGradient, ops::CachedAttention>;
 
-/// Work is worth a wake-up of its own if it moves a few tensors that the workers would share out.
-Wake wake_for(double bytes) {
+/// Work is worth a wake-up of its own if the workers would share it out: a few large tensors, or a
+/// large matmul.
+template <class Body>
+void enqueue_work(Executor& executor, StreamKind kind, const backend::Cost& cost, Body body) {
   constexpr double least_bytes = 4 * Workers::least_shared_elements * sizeof(float);
-  return bytes < least_bytes ? Wake::later : Wake::now;
+  CallTask task(std::move(body));
+  const bool is_brief = cost.bytes < least_bytes && cost.flops <= 2 * largest_small_matmul;
+  task.is_brief = is_brief;
+  executor.enqueue(kind, std::move(task), is_brief ? Wake::later : Wake::now);
 }
 
 }  // namespace
@@ -37,19 +42,19 @@ void CpuStream::defer(const Op& op) {
   Kernels* kernels = device_->kernels.get();
   if constexpr (SkippedInWarmUp<Op>) {
     if (backend::WarmUp::is_on()) {
-      return device_->executor->enqueue(kind(), make_task([kernels, op] {
+      return device_->executor->enqueue(kind(), CallTask([kernels, op] {
                                           const backend::WarmUp warming_up;
                                           kernels->run(op);
                                         }));
     }
   }
-  device_->executor->enqueue(kind(), make_task([kernels, op] { kernels->run(op); }),
-                             wake_for(backend::Cost::of(op).bytes));
+  enqueue_work(*device_->executor, kind(), backend::Cost::of(op),
+               [kernels, op] { kernels->run(op); });
 }
 
 void CpuStream::defer(const ops::Custom& op) {
   if (!op.cpu) throw Error(op.name + std::string(": this op has no `cpu` function"));
-  device_->executor->enqueue(kind(), make_task(op.cpu));
+  device_->executor->enqueue(kind(), CallTask(op.cpu));
 }
 
 bool CpuStream::fuses_pool(const TensorView& input, std::int64_t out,
@@ -62,13 +67,12 @@ void CpuStream::enqueue(ops::Any any) {
 }
 
 void CpuStream::enqueue_copy(const void* from, void* to, std::size_t bytes) {
-  device_->executor->enqueue(kind(), make_task([=] { std::memmove(to, from, bytes); }),
-                             wake_for(2 * static_cast<double>(bytes)));
+  enqueue_work(*device_->executor, kind(), {2 * static_cast<double>(bytes)},
+               [=] { std::memmove(to, from, bytes); });
 }
 
 void CpuStream::enqueue_all_reduce(const TensorView& values) {
-  if (!device_->collective) return;
-  device_->executor->enqueue(kind(), device_->collective->all_reduce(device_->rank, values));
+  if (device_->collective) device_->collective->all_reduce(device_->rank, values);
 }
 
 }  // namespace millrace::cpu

@@ -19,6 +19,9 @@ struct DeviceParts {
   std::string name() const { return "cpu:" + std::to_string(rank); }
 };
 
+/// `Services::when_done_at_leisure`.
+void when_done_at_leisure(const Event& event, std::function<void(std::exception_ptr)> callback);
+
 /// Turns each piece of work into a task of the device's executor.
 class CpuStream final : public Stream {
  public:

@@ -1,8 +1,8 @@
 #include <thread>
 #include <utility>
 
+#include <millrace/base/detail/task_thread.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/pipeline/detail/wrapper.hpp>
 #include <millrace/pipeline/errors.hpp>
 

@@ -15,6 +15,7 @@
 #endif
 
 #include <millrace/base/notice.hpp>
+#include <millrace/pipeline/detail/brief_calls.hpp>
 #include <millrace/pipeline/detail/executor.hpp>
 #include <millrace/pipeline/detail/reporting.hpp>
 #include <millrace/pipeline/detail/sample_counter.hpp>
@@ -82,6 +83,7 @@ class Executor {
   void perform(Actions& actions);
   void work(StageJob& job) noexcept;
   bool work_aside(StageJob& job);
+  bool work_briefly(StageJob& job);
   void hand_off(StageJob& job, HandOffNode::gateway_type& gateway) noexcept;
   std::vector<Item> take_arguments(StageJob& job) const;
   Output route(int stage, Item item) const;
@@ -93,6 +95,11 @@ class Executor {
   std::deque<Outlet> outlets_;  // by edge
   std::deque<Inlet> inlets_;
   SideThreads side_threads_;
+  BriefCalls brief_calls_{[this] { return scheduler_.input_is_ahead(); },
+                          [this](StageJob& job) {
+                            work(job);
+                            graph_.release_wait();
+                          }};
 };
 
 /// An item in an asynchronous stage. It keeps the graph waiting until it is closed.
@@ -226,6 +233,11 @@ void Executor::apply(const Change& change) noexcept {
     perform(taken);
   }
   pending_actions = outer;
+  if (scheduler_.input_is_ahead()) return;
+  for (StageJob* job : brief_calls_.recall()) {
+    nodes_[job->stage].work->try_put(job);
+    graph_.release_wait();
+  }
 }
 
 // Leaves `actions` empty.
@@ -239,7 +251,7 @@ void Executor::perform(Actions& actions) {
     Nodes& nodes = nodes_[job->stage];
     if (nodes.hand_off && !job->is_finish) {
       nodes.hand_off->try_put(job);
-    } else if (!job->is_aside || !work_aside(*job)) {
+    } else if (!(job->is_aside ? work_aside(*job) : job->is_brief && work_briefly(*job))) {
       nodes.work->try_put(job);
     }
   }
@@ -280,6 +292,14 @@ bool Executor::work_aside(StageJob& job) {
     work(job);
     graph_.release_wait();
   });
+  if (!is_posted) graph_.release_wait();
+  return is_posted;
+}
+
+bool Executor::work_briefly(StageJob& job) {
+  if (!scheduler_.input_is_ahead()) return false;
+  graph_.reserve_wait();
+  const bool is_posted = brief_calls_.post(job);
   if (!is_posted) graph_.release_wait();
   return is_posted;
 }

@@ -300,6 +300,7 @@ StageJob& Scheduler::launch(Stage& stage, Actions& actions) {
          .inputs = std::move(job.inputs),
          .outputs = std::move(job.outputs)};
   job.is_aside = stage.setting.is_aside;
+  job.is_brief = is_brief_input(stage);
   job.is_sampled = stage.meter.samples(job.number);
   stage.peak_jobs = std::max(stage.peak_jobs, static_cast<int>(stage.jobs.size()));
   ++stage.running;

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include <millrace/base/detail/cache_lines.hpp>
 #include <millrace/pipeline/detail/core_meter.hpp>
 #include <millrace/pipeline/detail/handover.hpp>
 #include <millrace/pipeline/detail/plan.hpp>
@@ -39,6 +40,7 @@ struct StageJob {
   bool has_begun = false;       // set through `begin`, under no lock
   std::size_t samples = 0;      // done so far; counted by `SampleCounter`, under no lock
   bool is_aside = false;        // for a thread outside the run's own
+  bool is_brief = false;        // of an input stage whose calls take microseconds
   bool is_sampled = false;      // as `CallTimer` takes it
   /// For a stage that cuts chunks. The rest of its chunk goes back into `inputs`, and the job is
   /// then paused until there is memory for another call.
@@ -123,6 +125,9 @@ class Scheduler {
   void complete(StageJob& job, std::vector<Output> outputs, const std::exception_ptr& error,
                 const CallTime& call, Actions& actions);
 
+  /// Whether a CPU device with short steps has batches in hand, and one thread can keep it so.
+  bool input_is_ahead() const { return input_is_ahead_; }
+
   std::vector<RunningJob> running_jobs();
   /// Fails the run from outside, and leaves the job running. The next change acts on it. Returns
   /// the error that the run had already, if any.
@@ -206,18 +211,20 @@ class Scheduler {
   // In scheduler_meters.cpp.
   void set_up_meters(const RunOptions& options);
   int steps_in_hand(const Stage& stage) const;
+  bool is_brief_input(const Stage& stage) const;
   int open_concurrency(const Stage& stage) const;
   void record_call(Stage& stage, StageJob& job, CallTime call, bool is_item);
   void record_state(Stage& stage, Clock::time_point now);
   void watch_buffers();
+  bool can_stay_ahead(int filled) const;
   void tune(Clock::time_point now);
   StageReport report_of(const Stage& stage) const;
 
-  // The lock and the account have cache lines of their own, since threads that do not hold the lock
+  // These three have cache lines of their own, since threads that do not hold the lock
   // use them too.
-  static constexpr std::size_t cache_line = 64;
   alignas(cache_line) TimedLock mutex_;
   alignas(cache_line) MemoryAccount memory_;
+  alignas(cache_line) std::atomic<bool> input_is_ahead_ = false;
   alignas(cache_line) Clock::time_point settled_;
   /// The stages that have ever refused an item.
   std::vector<int> refusers_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <millrace/base/detail/core_claim.hpp>
 #include <millrace/pipeline/detail/resources.hpp>
 #include <millrace/pipeline/detail/scheduler.hpp>
 
@@ -39,6 +40,14 @@ void Scheduler::set_up_meters(const RunOptions& options) {
 // How many items the readers of the buffers have each; -1 if the stage does not lead to any.
 int Scheduler::steps_in_hand(const Stage& stage) const {
   return feeder_ != nullptr && &stage <= feeder_ ? steps_in_hand_ : -1;
+}
+
+// By the mean, since the last call may have been pre-empted.
+bool Scheduler::is_brief_input(const Stage& stage) const {
+  constexpr double longest_seconds = 200e-6;
+  const StageTotals& totals = stage.meter.totals();
+  return steps_in_hand(stage) >= 0 && !stage.closing && !stage.setting.is_aside &&
+         totals.worked < longest_seconds * static_cast<double>(totals.items);
 }
 
 int Scheduler::open_concurrency(const Stage& stage) const {
@@ -80,10 +89,24 @@ void Scheduler::record_state(Stage& stage, Clock::time_point now) {
   stage.meter.set(now, state);
 }
 
+// Only a device with short steps claims its core.
+bool Scheduler::can_stay_ahead(int filled) const {
+  if (next_tuning_ == Clock::time_point::max() || !is_core_claimed(settled_)) return false;
+  if (input_is_ahead_) return filled > 1;
+  if (filled < std::max(feeder_->buffers->depth / 2, 4)) return false;
+  double worked = 0;
+  for (int stage = 0; stage <= index_of(*feeder_); ++stage)
+    worked += stages_[stage].meter.totals().worked;
+  return worked < seconds_of(settled_ - began_);
+}
+
 void Scheduler::watch_buffers() {
   if (feeder_ == nullptr) return;
   const Buffers& buffers = *feeder_->buffers;
-  const int steps = std::min(buffers.filled.load(std::memory_order_relaxed) / buffers.readers, 2);
+  const int filled = buffers.filled.load(std::memory_order_relaxed) / buffers.readers;
+  if (const bool is_ahead = can_stay_ahead(filled); is_ahead != input_is_ahead_)
+    input_is_ahead_ = is_ahead;
+  const int steps = std::min(filled, 2);
   if (std::exchange(steps_in_hand_, steps) == steps) return;
   for (int stage = 0; stage <= index_of(*feeder_); ++stage) mark(stage);
 }

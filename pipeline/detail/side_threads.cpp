@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <millrace/base/detail/core_claim.hpp>
 #include <millrace/pipeline/detail/side_threads.hpp>
 
 namespace millrace::detail {
@@ -26,6 +27,7 @@ bool SideThreads::post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (idle_ <= tasks_.size()) {
     try {
+      ignore_core_claim();
       threads_.emplace_back([this] { serve(); });
       ++idle_;
     } catch (const std::system_error&) {

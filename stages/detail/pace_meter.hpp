@@ -15,8 +15,12 @@ class PaceMeter {
 
   /// The warm-up is forgotten only once there is a later step to measure.
   bool restarts_at(const Ticket& next) const {
-    constexpr int warm_up_steps = 2;
     return next.phase == Phase::train && next.opens && steps_ == warm_up_steps;
+  }
+
+  /// Whether it may be added late, with those behind it. That moves time only into training.
+  bool may_be_late(const Ticket& next) const {
+    return next.phase == Phase::train && steps_ > warm_up_steps;
   }
 
   const Pace& add(const Issued& done, HostClock::time_point now) {
@@ -42,6 +46,8 @@ class PaceMeter {
   const Pace& pace() const { return pace_; }
 
  private:
+  static constexpr int warm_up_steps = 2;
+
   Pace pace_;
   HostClock::time_point last_;
   std::int64_t steps_ = 0;

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include <millrace/base/detail/task_thread.hpp>
 #include <millrace/models/detail/metric_sums.hpp>
 #include <millrace/models/detail/replica.hpp>
-#include <millrace/pipeline/detail/task_thread.hpp>
 #include <millrace/stages/batch.hpp>
 #include <millrace/stages/detail/batch_buffers.hpp>
 #include <millrace/stages/detail/replica_tracker.hpp>

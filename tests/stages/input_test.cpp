@@ -90,6 +90,16 @@ TEST_CASE("the batch stage uses as many of its buffers as it is told, and counts
   CHECK(fill() == 3);
 }
 
+TEST_CASE("the ring is as deep as the training batches allow, unless evaluation's fill memory") {
+  const auto depth = [](ShareSizes rows) {
+    return image_batches(28, 28, 1, std::move(rows)).resolved_depth(DeviceKind::cpu);
+  };
+  CHECK(depth({.train = {32}}) == 20);
+  CHECK(depth({.train = {32}, .evaluate = {1000}}) == 20);
+  CHECK(depth({.train = {32}, .evaluate = {2000}}) == 10);
+  CHECK(depth({.evaluate = {1000}}) == 4);
+}
+
 TEST_CASE("a sample that does not fit the batch is named") {
   const auto stretch = [](Image image) {
     if (image.label == 42) image = {1, 4, 1, image.pixels, 42};

@@ -1,9 +1,11 @@
 #include <future>
 #include <stdexcept>
+#include <thread>
 
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <millrace/base/error.hpp>
+#include <millrace/devices/backend/services.hpp>
 
 #include "devices/support/rig.hpp"
 
@@ -33,6 +35,24 @@ Tensor floats(Device& device, const std::vector<float>& values) {
   Tensor tensor = device.allocate({std::ssize(values)}, DType::f32);
   device.upload(values.data(), tensor);
   return tensor;
+}
+
+/// Adds 1 to `value` so many times, in brief ops.
+void count_steps(Device& device, const TensorView& value, int steps) {
+  for (int i = 0; i < steps; ++i) device.compute_stream().run(ops::Convert{value, value, 1, 1});
+}
+
+/// Gives whether the device had failed by this point of its compute stream.
+std::shared_future<bool> at_leisure(Device& device, Tensor held = {}) {
+  // A second call would throw from `set_value`.
+  const auto failed = std::make_shared<std::promise<bool>>();
+  std::shared_future<bool> result = failed->get_future();
+  device.services().when_done_at_leisure(
+      *device.compute_stream().record(),
+      [failed, held = std::move(held)](const std::exception_ptr& error) {
+        failed->set_value(error != nullptr);
+      });
+  return result;
 }
 
 }  // namespace
@@ -187,6 +207,66 @@ TEST_CASE("a callback may drop the last reference to its device") {
   gate.open();
   CHECK(outcome_of(*later).empty());
   CHECK(watched.expired());
+}
+
+TEST_CASE("a callback at leisure waits neither for more work nor for long work") {
+  const Devices devices = open_devices("cpu");
+  Device& device = *devices[0];
+  const Tensor value = floats(device, {0});
+  Stream& stream = device.compute_stream();
+  for (const int steps : {0, 3, 2000, 40, 0, 700, 5}) {
+    Gate gate(device);
+    const auto call = at_leisure(device);
+    // The op that waits for the call is enqueued once that is put off.
+    const auto has_run = std::make_shared<std::promise<void>>();
+    const auto ran = has_run->get_future();
+    stream.record()->when_done([&stream, call, has_run](const auto&) {
+      stream.run(ops::Custom{.cpu = [call, has_run] {
+        call.wait();
+        has_run->set_value();
+      }});
+    });
+    count_steps(device, value, steps);
+    gate.open();
+    ran.wait();
+    CHECK_FALSE(call.get());
+  }
+  Gate gate(device);
+  const auto last = at_leisure(device);
+  gate.open();
+  CHECK_FALSE(last.get());
+  CHECK(*value.as<float>() == 2748);
+}
+
+TEST_CASE("a callback at leisure gets only the errors from before its event") {
+  const Devices devices = open_devices("cpu");
+  Device& device = *devices[0];
+  const Tensor value = floats(device, {0});
+  Gate gate(device);
+  const auto before = at_leisure(device);
+  device.compute_stream().run(ops::Custom{.cpu = [] { throw std::range_error("broken"); }});
+  const auto after = at_leisure(device);
+  count_steps(device, value, 100);
+  device.compute_stream().record();
+  gate.open();
+  CHECK_FALSE(before.get());
+  CHECK(after.get());
+}
+
+TEST_CASE("a callback at leisure may hold the last reference to its device") {
+  Devices devices = open_devices("cpu");
+  const std::weak_ptr<Device> watched = devices[0];
+  Tensor value = floats(*devices[0], {0});
+  Gate gate(*devices[0]);
+  const auto call = at_leisure(*devices[0], value);
+  count_steps(*devices[0], value, 100);
+  const EventPtr later = devices[0]->compute_stream().record();
+  value = {};
+  devices.clear();
+  gate.open();
+  CHECK_FALSE(call.get());
+  CHECK(outcome_of(*later).empty());
+  while (!watched.expired()) std::this_thread::yield();
 }
 
 TEST_CASE("closing a replica finishes its work") {

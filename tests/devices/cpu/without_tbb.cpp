@@ -8,7 +8,7 @@
 namespace millrace {
 
 int usable_cores() {
-  return 1;
+  return 2;  // so that a lone replica hands its calls over
 }
 
 struct cpu::Workers::Arena {};

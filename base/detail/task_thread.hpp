@@ -1,19 +1,19 @@
 #pragma once
 
 #include <condition_variable>
+#include <exception>
 #include <functional>
 #include <future>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
-
-#include <millrace/pipeline/stage.hpp>
 
 namespace millrace::detail {
 
-/// A thread outside the TBB pool, for work that may block: a device's calls, or the disk. Its
-/// queue is bounded by the concurrency of the stages that post to it.
+/// A thread outside the TBB pool, which sleeps while it has no task. It is for work that may block,
+/// such as a device's calls or the disk. Those who post to it keep its queue bounded.
 class TaskThread {
  public:
   /// `name` shows in debuggers and profilers.
@@ -35,7 +35,18 @@ class TaskThread {
     return result;
   }
   /// For an asynchronous sink: finishes the item after `task`, or fails it with what `task` throws.
-  void post(const Async<>& item, std::function<void()> task);
+  template <class Item>
+  void post(const Item& item, std::function<void()> task) {
+    post([item, task = std::move(task)]() mutable {
+      try {
+        // What the task holds may be a pooled buffer, which must be back before the item ends.
+        std::exchange(task, nullptr)();
+        item.finish();
+      } catch (...) {
+        item.fail(std::current_exception());
+      }
+    });
+  }
 
  private:
   void serve();

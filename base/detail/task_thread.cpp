@@ -2,11 +2,14 @@
 
 #include <pthread.h>
 
-#include <millrace/pipeline/detail/task_thread.hpp>
+#include <millrace/base/detail/core_claim.hpp>
+#include <millrace/base/detail/task_thread.hpp>
 
 namespace millrace::detail {
 
-TaskThread::TaskThread(const std::string& name) : thread_([this] { serve(); }) {
+TaskThread::TaskThread(const std::string& name) {
+  ignore_core_claim();
+  thread_ = std::thread([this] { serve(); });
   constexpr std::size_t longest_name = 15;
   pthread_setname_np(thread_.native_handle(), name.substr(0, longest_name).c_str());
 }
@@ -28,18 +31,6 @@ void TaskThread::post(std::function<void()> task) {
   posted_.notify_one();
 }
 
-void TaskThread::post(const Async<>& item, std::function<void()> task) {
-  post([item, task = std::move(task)]() mutable {
-    try {
-      // What the task holds may be a pooled buffer, which must be back before the item ends.
-      std::exchange(task, nullptr)();
-      item.finish();
-    } catch (...) {
-      item.fail(std::current_exception());
-    }
-  });
-}
-
 void TaskThread::serve() {
   std::vector<std::function<void()>> taken;
   while (true) {
@@ -49,6 +40,7 @@ void TaskThread::serve() {
       if (tasks_.empty()) return;
       taken.swap(tasks_);
     }
+    heed_core_claim();
     for (auto& task : taken) std::exchange(task, nullptr)();
     taken.clear();
   }
