@@ -40,13 +40,14 @@ class MuonStep {
         matrix_(matrix),
         side_(matrix.short_side()),
         workers_(&workers),
-        scratch_(&scratch) {
+        scratch_(&scratch),
+        panels_(room) {
+    // The panels get what is left.
     const auto take = [&](std::int64_t floats) {
-      return std::exchange(room, room + Panels::padded(floats));
+      return std::exchange(panels_, panels_ + Panels::padded(floats));
     };
     for (float** whole : {&x_, &next_x_}) *whole = take(matrix.elements());
     for (float** square : {&gram_, &factor_, &product_, &spare_}) *square = take(side_ * side_);
-    panels_ = room;
   }
 
   void run() {
@@ -167,7 +168,7 @@ class MuonStep {
   float *x_ = nullptr, *next_x_ = nullptr;  // like the matrix
   float *gram_ = nullptr, *factor_ = nullptr, *product_ = nullptr,
         *spare_ = nullptr;  // [side, side]
-  float* panels_ = nullptr;
+  float* panels_;
 };
 
 }  // namespace

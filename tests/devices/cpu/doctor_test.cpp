@@ -113,7 +113,7 @@ TEST_CASE("doctor finds CPU replicas healthy, and says how little that shows") {
   const DoctorReport report = doctor("cpu:2");
   CHECK(report.healthy());
   const std::string text = to_text(report);
-  CHECK_THAT(text, ContainsSubstring("145 of 145 ops and types run and give finite, repeatable"));
+  CHECK_THAT(text, ContainsSubstring("148 of 148 ops and types run and give finite, repeatable"));
   CHECK_THAT(text, ContainsSubstring("4 MiB over 2 devices"));
 
   const auto json = nlohmann::json::parse(to_json(report));
