@@ -34,7 +34,7 @@ if(NOT MILLRACE_SANITIZE)
     image_ops.cpp ../base/printable.cpp cpu/gather.cpp backend/op_check.cpp
     cpu/collective.cpp cpu/event.cpp cpu/executor.cpp cpu/device.cpp cpu/stream.cpp)
   list(APPEND runtime ranks.cpp mpi/rank_devices.cpp ../base/detail/core_claim.cpp
-    ../base/detail/task_thread.cpp)
+    ../base/detail/task_thread.cpp ../base/detail/text.cpp sequence_ops.cpp)
   list(APPEND runtime backend/gpu_scratch.cpp simulated/card.cpp simulated/device.cpp simulated/memory.cpp
     simulated/step_budget.cpp simulated/timeline.cpp)
   # All of it is compiled again: one plain copy of an inline function would hide its atomics.
