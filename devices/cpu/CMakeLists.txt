@@ -20,7 +20,11 @@ millrace_unity(millrace_cpu_kernels)
 # Highway includes each of these again for every instruction set.
 set_source_files_properties(
   elementwise_loops.cpp function_loops.cpp image_loops.cpp row_loops.cpp small_matmul.cpp
-  update_loops.cpp convolution/fft_loops.cpp convolution/loops.cpp sequences/loops.cpp
+  update_loops.cpp convolution/complex_loops.cpp convolution/fft_loops.cpp
+  convolution/loops.cpp sequences/loops.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Beside the baseline, these are only for AVX-512 with BF16, which Highway calls ZEN4.
+set_source_files_properties(convolution/complex_loops.cpp convolution/fft_loops.cpp PROPERTIES COMPILE_OPTIONS
+  "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_ZEN4|HWY_SSE2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 set_source_files_properties(ordered_sum.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_libraries(millrace PRIVATE millrace_cpu_kernels)

@@ -1,6 +1,6 @@
 #pragma once
 
-// The vector loops of fft.cpp.
+// The vector loops of fft.cpp: its transforms, and in complex_loops.cpp its matmul.
 
 #include <array>
 #include <cstdint>

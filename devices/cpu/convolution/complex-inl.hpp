@@ -1,9 +1,9 @@
 // Included once for each instruction set, in Highway's way: the guard toggles with the target.
-#if defined(MILLRACE_CPU_BUTTERFLIES_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef MILLRACE_CPU_BUTTERFLIES_INL
-#undef MILLRACE_CPU_BUTTERFLIES_INL
+#if defined(MILLRACE_CPU_COMPLEX_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef MILLRACE_CPU_COMPLEX_INL
+#undef MILLRACE_CPU_COMPLEX_INL
 #else
-#define MILLRACE_CPU_BUTTERFLIES_INL
+#define MILLRACE_CPU_COMPLEX_INL
 #endif
 
 #include <array>
@@ -23,6 +23,16 @@ struct Part {
 
 template <int Count>
 using Parts = std::array<Part, Count>;
+
+constexpr hn::RebindToUnsigned<Floats> words;
+using Words = hn::Vec<hn::RebindToUnsigned<Floats>>;
+
+/// As a `loops::Complex`. Halves round away from zero.
+HWY_INLINE Words packed(Vector real, Vector imaginary) {
+  const Words half = hn::Set(words, 0x8000);
+  const Words low = hn::ShiftRight<16>(hn::Add(hn::BitCast(words, real), half));
+  return hn::OrAnd(low, hn::Add(hn::BitCast(words, imaginary), half), hn::Set(words, 0xffff0000));
+}
 
 /// Angles count 64ths of a turn.
 constexpr int quarter_turn = 16;
