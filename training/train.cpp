@@ -12,6 +12,7 @@
 #include <millrace/training/detail/announcements.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/detail/hang_guard.hpp>
+#include <millrace/training/detail/like_gpus.hpp>
 #include <millrace/training/detail/training_graph.hpp>
 #include <millrace/training/eval/scoring.hpp>
 #include <millrace/training/options/declared.hpp>
@@ -51,6 +52,7 @@ class Trainer {
     const Graph graph = detail::training_graph(run_, {}, {});
     optimizer_ = run_.replicas->group().training().optimizer;
     if (run_.group.leads()) detail::announce_optimizer(run_.replicas->group().training());
+    detail::expect_like_gpus(run_.replicas->group().training(), run_.devices, run_.group);
     run_.replicas.reset();
     graph.check();
     has_state_ = graph.has_stateful_stage();

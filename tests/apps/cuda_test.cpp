@@ -6,6 +6,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <millrace/training/detail/like_gpus.hpp>
+
 #include "apps/photos.hpp"
 #include "apps/rhymes.hpp"
 #include "fixtures/closeness.hpp"
@@ -177,6 +179,21 @@ TEST_CASE_METHOD(Photos, "mocked GPUs gather the batches that the host would mak
   millrace_.train(run + on_gpus, "host");
   millrace_.train(run + on_gpus + " --data-on-device", "device");
   CHECK(millrace_.losses("device") == millrace_.losses("host"));
+}
+
+TEST_CASE("Muon refuses unlike GPUs, which other optimizers take") {
+  const auto card = [](SimulatedCard kind) {
+    return open_devices("sim:1", {.simulation = {.card = kind}})[0];
+  };
+  const Devices like{card(SimulatedCard::h100), card(SimulatedCard::h100)};
+  const Devices unlike{like[0], card(SimulatedCard::a100)};
+  Training training{.optimizer = Muon{}};
+  training.model.parameters.add("weight", {4, 4}, {});
+  CHECK_NOTHROW(detail::expect_like_gpus(training, like, {}));
+  CHECK_THROWS_WITH(detail::expect_like_gpus(training, unlike, {}),
+                    Catch::Matchers::ContainsSubstring("GPUs of one kind"));
+  training.optimizer = AdamW{};
+  CHECK_NOTHROW(detail::expect_like_gpus(training, unlike, {}));
 }
 
 TEST_CASE_METHOD(Mocked, "CUDA graphs spare a step its launches, and change no bit") {

@@ -43,8 +43,6 @@ __device__ float power_of(float x, float exponent) {
       return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
     case Kind::silu:
       return x * sigmoid_of(x);
-    case Kind::gelu:
-      return x * normal_below(x);
     case Kind::sqrt:
       return sqrtf(x);
     case Kind::rsqrt:
@@ -80,8 +78,6 @@ __device__ float power_of(float x, float exponent) {
       return sigmoid_of(x) * gradient;
     case Kind::silu:
       return silu_slope(x) * gradient;
-    case Kind::gelu:
-      return exact_gelu_slope(x) * gradient;
     case Kind::sqrt:
       return gradient / (x + x);
     case Kind::rsqrt:
@@ -164,10 +160,17 @@ __global__ void binary_kernel(backend::StridedRows block, ApplyBinary function, 
 }  // namespace
 
 void run(const LaunchContext& context, const ops::Unary& op) {
+  if (op.function.kind == ops::UnaryFunction::gelu) {
+    return run(context, Gelu{op.input, op.output, ops::Gelu::exact});
+  }
   map_reals("unary", context, ApplyUnary{op.function}, op.output, op.input);
 }
 
 void run(const LaunchContext& context, const ops::UnaryGradient& op) {
+  if (op.function.kind == ops::UnaryFunction::gelu) {
+    return run(context,
+               GeluGradient{op.saved, op.output_gradient, op.input_gradient, ops::Gelu::exact});
+  }
   map_reals("unary_gradient", context, ApplyUnary{op.function}, op.input_gradient, op.saved,
             op.output_gradient);
 }
