@@ -32,7 +32,11 @@ ResidentBatcher resident_images(const Run& run, const BatchShape& shape) {
   const ImageOptions& images = run.options().images;
   const auto decode = [fit = evaluation_transforms(run.model())](const Record& record) {
     Random unused(0);
-    return decode_image(record, fit, unused);
+    try {
+      return decode_image(record, fit, unused);
+    } catch (const InputError& error) {
+      throw InputError(std::string(error.what()) + "; fix it, or pass --on-bad-sample skip");
+    }
   };
   const auto alternating = alternating_flip(run.options());
   return {run.devices(), shape, run.datasets(), decode,
@@ -98,6 +102,13 @@ void complete_cifar(TrainOptions& options, DeviceKind /*kind*/, const ModelDescr
          "decodes each image once, so it takes neither --cache nor --fast-decode");
 }
 
+/// airbench is tuned for 25 steps an epoch, so fewer images get smaller batches.
+void fit_cifar(TrainOptions& options, const Data& data) {
+  fit_finetuning(options, data);
+  if (options.recipe != "airbench" || options.given.contains("batch-size")) return;
+  options.batch_size = std::clamp<std::int64_t>(data.train->size() / 25, 16, 2000);
+}
+
 std::filesystem::path download_cifar() {
   try {
     return fetch_cifar();
@@ -161,7 +172,7 @@ App cifar_app() {
       .data = image_source({download_cifar, describe}),
       .wire = wire_cifar,
       .complete = complete_cifar,
-      .fit_to_data = fit_finetuning,
+      .fit_to_data = fit_cifar,
       .eval_batch_size = eval_batch,
       .evaluates_first = true,
       .weights = image_weights(completed, has_small_images, {"imagenet"}),

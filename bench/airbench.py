@@ -25,7 +25,8 @@ TARGET = 2.5
 
 def time_millrace(data: str, steps: int, precision: str) -> Result:
     options = ["--recipe", "airbench", "--data", data, "--precision", precision, "--no-eval"]
-    with training("cifar", *options, "--max-steps", WARM_UP + steps) as command:
+    options += ["--batch-size", str(BATCH_SIZE), "--max-steps", str(WARM_UP + steps)]
+    with training("cifar", *options) as command:
         return Result(f"Millrace, {precision}", output_of(command)["samples_per_second"])
 
 

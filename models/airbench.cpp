@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <millrace/base/error.hpp>
 #include <millrace/models/airbench.hpp>
 #include <millrace/models/batch_norm.hpp>
 #include <millrace/models/whitening.hpp>
@@ -79,9 +80,16 @@ void fix_airbench_layers(Training& training) {
 }
 
 void use_airbench_optimizers(Training& training, Muon muon, std::int64_t batch_size) {
+  // A step's effect on the logits grows with the samples that are summed, over the head's width.
+  // Past the recipe's ratio, training diverges.
+  const auto& entries = training.model.parameters.entries();
+  const auto head = std::ranges::find(entries, "fc.weight", &Parameters::Entry::name);
+  if (head == entries.end()) throw InputError("airbench's optimizers need a head named fc");
+  const double summed =
+      std::min(static_cast<double>(batch_size), static_cast<double>(head->shape[1]) * 2000 / 256);
   // At the recipe's first rate, a step takes 2e-6 of each weight for each sample.
   const auto sgd = [&](double rate) {
-    return Sgd{.lr = rate * static_cast<double>(batch_size) * muon.lr / airbench_muon.lr,
+    return Sgd{.lr = rate * summed * muon.lr / airbench_muon.lr,
                .momentum = 0.85,
                .weight_decay = 2e-6 / rate,
                .nesterov = true};

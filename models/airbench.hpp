@@ -30,7 +30,8 @@ Model airbench(const AirbenchOptions& options);
 void fix_airbench_layers(Training& training);
 
 /// Muon for the filters, and Nesterov's SGD for the biases and the head. Their rates follow
-/// `muon.lr`, and are those of a loss that is summed over the batch.
+/// `muon.lr`, and are those of a loss that is summed over the batch, or over as much of it as the
+/// network's width can bear.
 void use_airbench_optimizers(Training& training, Muon muon, std::int64_t batch_size);
 
 /// The recipe's Muon.

@@ -56,20 +56,27 @@ TEST_CASE_METHOD(TinyRuns, "airbench refuses what it cannot follow, and skips wh
   millrace_.check_refused("train imagenet -d photos --model airbench",
                           "train cifar --recipe airbench");
 
+  millrace_.check_refused(train + " --aug-repeats 4", "one image in a batch");
+  millrace_.check_refused("train cifar -d photos -b 1 --mixup 1", "at least 2");
+  CHECK(millrace_("profile " + tiny_airbench + " --until decode --max-steps 3").status == 0);
+
   const std::string bad = "photos/train/grün/0.jpg";
   write_text(millrace_ / bad, millrace_.text_of(bad).substr(0, 100));
   const Exit failed = millrace_(train + " --out a");
   CHECK(failed.status != 0);
-  CHECK_THAT(failed.err, Catch::Matchers::ContainsSubstring("grün/0.jpg"));
+  CHECK_THAT(failed.err, Catch::Matchers::ContainsSubstring("grün/0.jpg") &&
+                             Catch::Matchers::ContainsSubstring("--on-bad-sample skip"));
   CHECK(millrace_.train(tiny_airbench + " -e 1 --on-bad-sample skip", "b")["skipped"].size() == 1);
 }
 
 // Chance is 0.1. The whole run is in docs/reference/performance.md.
-TEST_CASE("a narrow airbench learns CIFAR-10 in two epochs") {
-  const Json summary = Program{}.train(
-      "cifar --recipe airbench --width 16 -e 2 -b 500 -d " + test_data("cifar10-subset").string(),
-      "a");
-  CHECK(summary["val"]["accuracy"] > 0.5);
+TEST_CASE("a narrow airbench learns CIFAR-10 in two epochs, also at the whole set's batch") {
+  const std::string run =
+      "cifar --recipe airbench --width 8 -e 2 -d " + test_data("cifar10-subset").string();
+  const Json fitted = Program{}.train(run, "a");
+  CHECK(fitted["steps"] == 50);
+  CHECK(fitted["val"]["accuracy"] > 0.5);
+  CHECK(Program{}.train(run + " -b 2000", "a")["val"]["accuracy"] > 0.3);
 }
 
 }  // namespace

@@ -73,9 +73,13 @@ class AirbenchFamily final : public ModelFamily {
           "airbench's network is trained by `train cifar --recipe airbench`, also from --init");
     }
     check_airbench_options(options);
-    if (uses_own_optimizers(options) && (options.adamw_lr || options.beta1 != AdamW{}.beta1)) {
+    const AdamW usual;
+    if (uses_own_optimizers(options) &&
+        (options.adamw_lr || options.beta1 != usual.beta1 ||
+         options.beta2.value_or(usual.beta2) != usual.beta2 ||
+         options.epsilon.value_or(usual.epsilon) != usual.epsilon)) {
       throw InputError(
-          "airbench's biases and head take SGD, so --adamw-lr and --beta1 do not apply");
+          "airbench's biases and head take SGD, so leave out --adamw-lr, the betas and --epsilon");
     }
     if (saved.is_null()) return;
     options.model = airbench_name;

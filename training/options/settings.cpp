@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <millrace/base/error.hpp>
 #include <millrace/devices/mpi/link.hpp>
 #include <millrace/training/detail/extensions.hpp>
 #include <millrace/training/options/quantities.hpp>
@@ -152,6 +153,13 @@ TrainOptions resolved(const App& app, TrainOptions options, const Devices& devic
   }
   if (options.schedule == "noam" && options.warmup.value_or(0) == 0) {
     options.warmup = Noam{}.warmup;
+  }
+  const ImageOptions& images = options.images;
+  if (images.aug_repeats.value_or(1) > std::max<std::int64_t>(batch / 2, 1)) {
+    throw InputError("--aug-repeats leaves one image in a batch; lower it, or raise --batch-size");
+  }
+  if (batch == 1 && images.mixup.value_or(0) + images.cutmix.value_or(0) > 0) {
+    throw InputError("--mixup and --cutmix mix pairs of images, so --batch-size must be at least 2");
   }
   check_data_on_device(options);
   return options;
