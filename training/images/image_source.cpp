@@ -138,7 +138,8 @@ Data open_images(const ImageFiles& files, const TrainOptions& options,
   Json pixels = Json::object();
   set_pixel_reading(pixels, options.source, saved);
   wanted.pixel_reading = pixel_reading_of(pixels);
-  wanted.wants_val = !options.no_eval;
+  // `profile` evaluates nothing, but forecasts the room that the set takes on a device.
+  wanted.wants_val = !options.no_eval || options.data_on_device;
   wanted.needs_val = options.val_split == 0 && options.val_data.empty();
   if (!options.val_data.empty()) wanted.val_labels.clear();
   ImageData images = open_images_with(options, source, wanted);
