@@ -54,8 +54,8 @@ void announce_run(const Run::State& run, const std::string& title) {
                     "balanced accuracy, where 0 is chance.") +
         (options.balance == "none" ? " See --balance." : ""));
   }
-  if ((options.schedule == "cosine" || options.schedule == "linear") && options.schedule_unit == "epoch" &&
-      options.warmup >= options.epochs) {
+  if ((options.schedule == "cosine" || options.schedule == "linear") &&
+      options.schedule_unit == "epoch" && options.warmup >= options.epochs) {
     notice("The whole run lies in the warm-up, so its rate only rises; see --warmup.");
   }
   if (const std::optional<Ema> ema = ema_for(options)) {
@@ -64,7 +64,8 @@ void announce_run(const Run::State& run, const std::string& title) {
     notice(fmt::format("The average of the weights will span about the last {:.0f} of {} steps.",
                        ema->memory({.total_steps = steps, .total_epochs = options.epochs}), steps));
   }
-  const bool gains = cpu_multiplies_bf16() && options.precision == recipe(*run.app, options.recipe).cpu_precision;
+  const bool gains =
+      cpu_multiplies_bf16() && options.precision == recipe(*run.app, options.recipe).cpu_precision;
   if (devices[0]->kind() == DeviceKind::cpu && options.precision != "fp32" && !gains) {
     notice(options.precision == "tf32"
                ? "A CPU has no tf32, and computes in fp32."

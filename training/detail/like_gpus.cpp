@@ -40,10 +40,11 @@ void expect_like_gpus(const Training& training, const Devices& devices, const Pr
   for (const auto& device : devices) kinds.push_back(kind_of_gpu(*device));
   const auto unlike = std::ranges::adjacent_find(kinds, std::ranges::not_equal_to{});
   if (unlike == kinds.end()) return;
-  throw InputError(fmt::format(
-      "Muon needs GPUs of one kind, or their weights drift apart, but these are '{}' and '{}'; choose "
-      "like ones with --devices, or pass --optimizer adamw",
-      unlike[0], unlike[1]));
+  throw InputError(
+      fmt::format("Muon needs GPUs of one kind, or their weights drift apart, but these are '{}' "
+                  "and '{}'; choose "
+                  "like ones with --devices, or pass --optimizer adamw",
+                  unlike[0], unlike[1]));
 }
 
 }  // namespace millrace::detail

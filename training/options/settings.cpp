@@ -159,7 +159,8 @@ TrainOptions resolved(const App& app, TrainOptions options, const Devices& devic
     throw InputError("--aug-repeats leaves one image in a batch; lower it, or raise --batch-size");
   }
   if (batch == 1 && images.mixup.value_or(0) + images.cutmix.value_or(0) > 0) {
-    throw InputError("--mixup and --cutmix mix pairs of images, so --batch-size must be at least 2");
+    throw InputError(
+        "--mixup and --cutmix mix pairs of images, so --batch-size must be at least 2");
   }
   check_data_on_device(options);
   return options;

@@ -22,7 +22,6 @@ using loops::spectrum_panel;
 
 constexpr hn::RebindToSigned<Floats> integers;
 
-
 /// A vector of channels for each place. Rows are padded, or a column would lie in few cache sets.
 struct Square {
   float* start;
