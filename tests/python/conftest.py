@@ -1,9 +1,20 @@
 import os
+import random
+import secrets
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from support import write_images
+
+
+@pytest.fixture(autouse=True)
+def repeatable_entropy(monkeypatch):
+    """Two loaders without a seed could otherwise draw the same crop now and then."""
+    monkeypatch.setattr(secrets, "randbits", random.Random(0).getrandbits)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
