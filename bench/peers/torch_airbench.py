@@ -18,9 +18,9 @@ SHIFT = 2
 
 
 def network() -> Any:
-    """The first layer keeps its random filters, which cost the same as fitted ones. Its bias is
-    frozen, as in the last five of the eight epochs, which spares a gradient."""
-    layers = [nn.Conv2d(3, 24, 2).requires_grad_(False), nn.GELU()]
+    """The first layer keeps its random filters, which cost the same as fitted ones."""
+    layers = [nn.Conv2d(3, 24, 2), nn.GELU()]
+    layers[0].weight.requires_grad_(False)
     for before, width in ((24, 64), (64, 256), (256, 256)):
         for inputs, pool in ((before, [nn.MaxPool2d(2)]), (width, [])):
             norm = nn.BatchNorm2d(width, eps=1e-12, momentum=0.4)
@@ -79,7 +79,9 @@ def main() -> None:
     forward = torch.compile(model, dynamic=False) if given.compile else model
     stream = batches(given.data, given.batch_size, real)
 
-    def train(steps: int) -> None:
+    def seconds_a_step(steps: int, trains_first_bias: bool) -> float:
+        model[0].bias.requires_grad_(trains_first_bias)
+        began = time.perf_counter()
         for _ in range(steps):
             images, labels = next(stream)
             model.zero_grad()
@@ -89,11 +91,15 @@ def main() -> None:
             sgd.step()
             for weight, velocity in filters:
                 muon_step(weight, velocity, real)
+        return (time.perf_counter() - began) / steps
 
-    train(given.warm_up)
-    began = time.perf_counter()
-    train(given.steps)
-    rate = given.steps * given.batch_size / (time.perf_counter() - began)
+    # The recipe freezes that bias after three of its eight epochs, which spares a gradient.
+    shares = {True: 3 / 8, False: 5 / 8}
+    for trains in shares:
+        seconds_a_step((given.warm_up + 1) // 2, trains)
+    each = (given.steps + 1) // 2
+    seconds = sum(share * seconds_a_step(each, trains) for trains, share in shares.items())
+    rate = given.batch_size / seconds
     print(json.dumps({"rate": rate, "library": f"PyTorch {torch.__version__}"}))
 
 

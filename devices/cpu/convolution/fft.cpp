@@ -83,25 +83,27 @@ struct FftPlan {
   /// The channels of the left factor, and those of the right one and the result.
   std::int64_t samples, depth, columns;
   std::int64_t panels = parts_of(columns, spectrum_panel);
+  /// Of one point of the weight's gradient.
+  std::int64_t sums = depth * panels * 2 * spectrum_panel;
+  /// Where those are small, each half of the batch has its own, and its own threads.
+  std::int64_t groups = to_weight && samples > 1 && side * side * sums <= 4'200'000 ? 2 : 1;
   /// The samples that go through all steps together, while their spectra are in a cache. Each such
   /// run reads all of the weight's spectra, or all of its gradient's sums and writes them back.
-  std::int64_t step =
-      even_part(samples,
-                (to_weight ? 4 : 1) *
-                    std::clamp<std::int64_t>(1'000'000 / (side * side * (depth + columns)), 18, 48),
-                6);
+  std::int64_t step = even_part(
+      parts_of(samples, groups),
+      (to_weight ? 4 / groups : 1) *
+          std::clamp<std::int64_t>(1'000'000 / (side * side * (depth + columns)), 18, 48),
+      6);
   Spectra left = Spectra::in_rows(side, step, depth);
   Spectra right = Spectra::in_panels(side, to_weight ? step : depth, columns);
   Spectra result = Spectra::in_rows(side, to_weight ? depth : step, columns);
-  /// Of one point of the weight's gradient.
-  std::int64_t sums = depth * panels * 2 * spectrum_panel;
-  /// For those, or for the transposed weight.
+  /// For the sums, or for the transposed weight.
   std::int64_t other_floats =
       to_weight ? left.points() * sums : staggered(parts_of(9 * depth * columns, 2));
-  /// A thread's square, and unless they are shared, its own `left` and `result`.
+  /// A thread's square, and unless its group has them, its own `left` and `result`.
   std::int64_t seat_floats =
       loops::square_floats(side) + (to_weight ? 0 : left.words() + result.words());
-  std::int64_t shared_floats =
+  std::int64_t group_floats =
       other_floats + right.words() + (to_weight ? left.words() + result.words() : 0);
 };
 
@@ -114,7 +116,9 @@ class Fft : FftPlan {
         other_(scratch.take(Slot::work, fft_floats(job, workers.threads()))) {
     right = right.at(other_ + other_floats);
     // The lanes past the last channel are multiplied too, and must not slow that down.
-    if (columns % spectrum_panel != 0) std::fill_n(right.start, right.words(), 0);
+    for (std::int64_t group = 0; group < groups && columns % spectrum_panel != 0; ++group) {
+      std::fill_n(right.start + (group * group_floats), right.words(), 0);
+    }
   }
 
   /// A thread takes each run of samples through all steps, since another core's cache may be far.
@@ -154,57 +158,78 @@ class Fft : FftPlan {
     });
   }
 
-  /// The threads transform a run of samples together, and then share out the points.
   void find_weight() const {
-    const Spectra gradients = left.at(right.end());
-    const Spectra products = result.at(gradients.end());
-    for (std::int64_t first = 0; first < samples; first += step) {
-      const std::int64_t count = std::min(step, samples - first);
-      share_out(count, [&](std::int64_t i, float* square) {
+    workers_->run(groups, [&](std::int64_t group) { sum_products(group); });
+    share_out(depth, [&](std::int64_t i, float* square) {
+      const loops::Inset<float> filter = image_of<float>(job_->weight, i);
+      if (!job_->accumulate) std::fill_n(filter.values, 9 * columns, 0.0F);
+      for (std::int64_t group = 0; group < groups; ++group) {
+        loops::add_from_spectrum(products_of(group).row(i, true), filter, square);
+      }
+    });
+  }
+
+ private:
+  /// A group's threads transform a run of samples together, and then share out the points.
+  void sum_products(std::int64_t group) const {
+    float* partials = other_ + (group * group_floats);
+    const Spectra inputs = right.at(partials + other_floats);
+    const Spectra gradients = left.at(inputs.end());
+    const Spectra products = products_of(group);
+    const std::int64_t threads = parts_of(workers_->threads(), groups);
+    const Interval seats{group * threads, (group + 1) * threads};
+    const Interval own{group * samples / groups, (group + 1) * samples / groups};
+    for (std::int64_t first = own.first; first < own.last; first += step) {
+      const std::int64_t count = std::min(step, own.last - first);
+      share_among(seats, count, [&](std::int64_t i, float* square) {
         for (const bool is_input : {false, true}) {
           loops::to_spectrum(sample_of<const std::uint16_t>(*job_, is_input, first + i),
-                             (is_input ? right : gradients).row(i), square);
+                             (is_input ? inputs : gradients).row(i), square);
         }
       });
-      share_out(left.points(), [&](std::int64_t point, float* /*square*/) {
-        float* partial = other_ + (point * sums);
+      share_among(seats, left.points(), [&](std::int64_t point, float* /*square*/) {
+        float* partial = partials + (point * sums);
         loops::multiply_complex(
             {.left = gradients.point(point),
              .row_step = 1,
              .depth_step = left.row_step,
-             .right = right.point(point),
+             .right = inputs.point(point),
              .panel_step = right.panel_step,
              .rows = depth,
              .depth = count,
              .panels = panels,
              .partial = partial,
-             .resumes = first > 0,
-             .result = first + count == samples ? products.point(point) : nullptr,
+             .resumes = first > own.first,
+             .result = first + count == own.last ? products.point(point) : nullptr,
              .result_step = result.row_step,
-             .next = {gradients.after(point), right.after(point), {partial + sums, 4 * sums}}});
+             .next = {gradients.after(point), inputs.after(point), {partial + sums, 4 * sums}}});
       });
     }
-    share_out(depth, [&](std::int64_t i, float* square) {
-      const loops::Inset<float> filter = image_of<float>(job_->weight, i);
-      if (!job_->accumulate) std::fill_n(filter.values, 9 * columns, 0.0F);
-      loops::add_from_spectrum(products.row(i, true), filter, square);
-    });
   }
 
- private:
+  Spectra products_of(std::int64_t group) const {
+    return result.at(other_ + ((group + 1) * group_floats) - result.words());
+  }
+
   float* square_of(std::int64_t seat) const {
-    return other_ + shared_floats + (seat * seat_floats);
+    return other_ + (groups * group_floats) + (seat * seat_floats);
   }
 
   /// Calls `body(i, square)`. A thread takes one stretch, since each call prefetches for the next.
   template <class Body>
-  void share_out(std::int64_t count, const Body& body) const {
-    const std::int64_t runs = std::min<std::int64_t>(count, workers_->threads());
-    workers_->run_seated(runs, [&](std::int64_t run, std::int64_t seat) {
+  void share_among(Interval seats, std::int64_t count, const Body& body) const {
+    const std::int64_t runs = std::min(count, seats.size());
+    workers_->run(runs, [&](std::int64_t run) {
+      const FlushDenormals flush;
       for (std::int64_t i = run * count / runs; i < (run + 1) * count / runs; ++i) {
-        body(i, square_of(seat));
+        body(i, square_of(seats.first + run));
       }
     });
+  }
+
+  template <class Body>
+  void share_out(std::int64_t count, const Body& body) const {
+    share_among({0, workers_->threads()}, count, body);
   }
 
   /// [in, 3, 3, out]
@@ -266,7 +291,7 @@ void convolve_by_fft(const FftJob& job, Workers& workers, Scratch& scratch) {
 
 std::int64_t fft_floats(const FftJob& job, int threads) {
   const FftPlan plan(job);
-  return plan.shared_floats + (threads * plan.seat_floats);
+  return plan.groups * (plan.group_floats + (parts_of(threads, plan.groups) * plan.seat_floats));
 }
 
 }  // namespace millrace::cpu
