@@ -89,11 +89,11 @@ struct FftPlan {
   std::int64_t groups = to_weight && samples > 1 && side * side * sums <= 4'200'000 ? 2 : 1;
   /// The samples that go through all steps together, while their spectra are in a cache. Each such
   /// run reads all of the weight's spectra, or all of its gradient's sums and writes them back.
-  std::int64_t step = even_part(
-      parts_of(samples, groups),
-      (to_weight ? 4 / groups : 1) *
-          std::clamp<std::int64_t>(1'000'000 / (side * side * (depth + columns)), 18, 48),
-      6);
+  std::int64_t step =
+      even_part(parts_of(samples, groups),
+                (to_weight ? 4 / groups : 1) *
+                    std::clamp<std::int64_t>(1'000'000 / (side * side * (depth + columns)), 18, 48),
+                6);
   Spectra left = Spectra::in_rows(side, step, depth);
   Spectra right = Spectra::in_panels(side, to_weight ? step : depth, columns);
   Spectra result = Spectra::in_rows(side, to_weight ? depth : step, columns);

@@ -55,7 +55,8 @@ TEST_CASE("an FFT convolves within bf16's rounding, with the same bits on any th
   const auto [input, out] =
       GENERATE(std::pair{Shape{5, 31, 31, 3}, 7}, std::pair{Shape{2, 17, 24, 24}, 16},
                std::pair{Shape{8, 15, 15, 5}, 33}, std::pair{Shape{7, 6, 7, 40}, 72},
-               std::pair{Shape{400, 3, 3, 17}, 9}, std::pair{Shape{13, 1, 2, 8}, 8}, std::pair{Shape{3, 17, 2, 33}, 40});
+               std::pair{Shape{400, 3, 3, 17}, 9}, std::pair{Shape{13, 1, 2, 8}, 8},
+               std::pair{Shape{3, 17, 2, 33}, 40});
   CAPTURE(to_string(input), out);
   Rig rig = cpu_rig();
   const ConvolutionCase layer(input, out, same);
