@@ -46,6 +46,16 @@ void replace_for_muon(TrainOptions& o, const TrainOptions& recipe) {
   if (!o.given.contains("weight-decay")) o.weight_decay.reset();
 }
 
+void check_room_in_batch(const ImageOptions& images, std::int64_t batch) {
+  if (images.aug_repeats.value_or(1) > std::max<std::int64_t>(batch / 2, 1)) {
+    throw InputError("--aug-repeats leaves one image in a batch; lower it, or raise --batch-size");
+  }
+  if (batch == 1 && images.mixup.value_or(0) + images.cutmix.value_or(0) > 0) {
+    throw InputError(
+        "--mixup and --cutmix mix pairs of images, so --batch-size must be at least 2");
+  }
+}
+
 Schedule schedule_for(const TrainOptions& o) {
   const ScheduleUnit unit = o.schedule_unit == "step" ? ScheduleUnit::step : ScheduleUnit::epoch;
   // A recipe's floor must not lift a small rate.
@@ -154,14 +164,7 @@ TrainOptions resolved(const App& app, TrainOptions options, const Devices& devic
   if (options.schedule == "noam" && options.warmup.value_or(0) == 0) {
     options.warmup = Noam{}.warmup;
   }
-  const ImageOptions& images = options.images;
-  if (images.aug_repeats.value_or(1) > std::max<std::int64_t>(batch / 2, 1)) {
-    throw InputError("--aug-repeats leaves one image in a batch; lower it, or raise --batch-size");
-  }
-  if (batch == 1 && images.mixup.value_or(0) + images.cutmix.value_or(0) > 0) {
-    throw InputError(
-        "--mixup and --cutmix mix pairs of images, so --batch-size must be at least 2");
-  }
+  check_room_in_batch(options.images, batch);
   check_data_on_device(options);
   return options;
 }
